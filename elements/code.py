@@ -1,0 +1,108 @@
+"""The source of one fused strand, as its elements write it.
+
+No name or value from a rule file enters the text. Variables are numbered, and everything else is a numbered
+constant that lives in the function's globals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elements.expressions import Expression
+    from elements.program import Rule
+
+
+class Code:
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.constants: dict[str, Any] = {}
+        self.setup: dict[str, str] = {}  # Expressions that are evaluated once for each node, and their names.
+        self.lines: list[str] = []
+        self.depth = 0  # Every open block is a loop, so `continue` drops the current bindings.
+        self.deepest = 0
+        self._marks: list[int] = []
+        self._variables: dict[str, str] = {}
+        self._temporaries = 0
+
+    def constant(self, value: Any) -> str:
+        if value is None:
+            return "None"
+        for name, existing in self.constants.items():
+            if existing is value:
+                return name
+        name = f"k{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def variable(self, name: str) -> str:
+        return self._variables.setdefault(name, f"v{len(self._variables)}")
+
+    def temporary(self) -> str:
+        self._temporaries += 1
+        return f"t{self._temporaries}"
+
+    def per_node(self, source: str) -> str:
+        return self.setup.setdefault(source, f"n{len(self.setup)}")
+
+    def workspace(self, attribute: str) -> str:
+        return self.per_node(f"workspace.{attribute}")
+
+    def table(self, name: str, attribute: str = "") -> str:
+        return self.per_node(f"workspace.tables[{self.constant(name)}]{attribute}")
+
+    @property
+    def drop(self) -> str:
+        return "continue" if self.depth else "return"
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    def require(self, condition: str) -> None:
+        self.line(f"if not {condition}: {self.drop}")
+
+    def loop(self, target: str, items: str) -> None:
+        """What follows runs once for each item, up to the next `close`."""
+        self.line(f"for {target} in {items}:")
+        self.depth += 1
+        self.deepest = max(self.deepest, self.depth)
+
+    def mark(self) -> None:
+        self._marks.append(self.depth)
+
+    def close(self) -> None:
+        """End the loops opened since the last `mark`."""
+        self.depth = self._marks.pop()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A failure in the lines written inside is reported, and drops the bindings."""
+        self.line("try:")
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("except Exception as error:")
+        self.line(f"    workspace.fail({self.constant(self.rule)}, error); {self.drop}")
+
+    def assign(self, target: str, expression: Expression) -> None:
+        if expression.can_fail():
+            with self.guarded():
+                self.line(f"{target} = {expression.source(self)}")
+        else:
+            self.line(f"{target} = {expression.source(self)}")
+
+    def value(self, expression: Expression) -> str:
+        """Source for the expression's value that cannot fail."""
+        if not expression.can_fail():
+            return expression.source(self)
+        name = self.temporary()
+        self.assign(name, expression)
+        return name
+
+    def spend(self) -> None:
+        """Count one derivation, for the rule and against the step's limit."""
+        self.line(f"{self.workspace('derived')}[{self.rule.number:d}] += 1")
+        self.line("workspace.budget -= 1")
+        self.line("if workspace.budget < 0: workspace.overdraw()")

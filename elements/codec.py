@@ -1,0 +1,77 @@
+"""Values as msgpack. This is a wire and disk format: changing it needs a new version of both.
+
+Lists are arrays, a tuple value is the one-entry map {name: fields}, an ID is extension 1 (20 bytes, big-endian),
+and an integer beyond 64 bits is extension 2 (two's complement, big-endian).
+"""
+
+from typing import Any
+
+import msgpack
+
+from elements.errors import CodecError
+from elements.values import ID, Fact, Value
+
+MAX_FRAME_BYTES = 32 * 2**20
+MAX_INTEGER_BITS = 4096
+_ID, _BIG_INTEGER = 1, 2
+
+
+def _to_msgpack(value: Any) -> Any:
+    kind = type(value)
+    if kind is tuple:
+        return list(value)
+    if kind is ID:
+        return tuple.__new__(msgpack.ExtType, (_ID, value.to_bytes(20)))  # ExtType's own checks are slow.
+    if kind is Fact:
+        return {value.name: list(value.fields)}
+    if kind is int and value.bit_length() <= MAX_INTEGER_BITS:
+        return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    raise TypeError(f"integer over the limit of {MAX_INTEGER_BITS} bits" if kind is int else f"a {kind.__name__}")
+
+
+def _from_extension(code: int, data: bytes) -> int:
+    if code == _ID and len(data) == 20:
+        return int.__new__(ID, int.from_bytes(data))
+    if code == _BIG_INTEGER and len(data) <= MAX_INTEGER_BITS // 8 + 1:
+        return int.from_bytes(data, signed=True)
+    raise ValueError(f"unknown extension {code}")
+
+
+def _from_map(pairs: list[tuple[Any, Any]]) -> Fact:
+    ((name, fields),) = pairs
+    if type(name) is not str or type(fields) is not tuple:
+        raise ValueError("a map that is not a tuple value")
+    return Fact(name, fields)
+
+
+class Encoder:
+    """Reuses its buffer, which makes small values several times cheaper. Not for sharing between threads."""
+
+    def __init__(self) -> None:
+        # Strict types, or a small ID would come back as a plain integer.
+        self._pack = msgpack.Packer(default=_to_msgpack, strict_types=True, unicode_errors="surrogatepass").pack
+
+    def encode(self, value: Value) -> bytes:
+        try:
+            data: bytes = self._pack(value)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise CodecError(f"cannot encode: {error}") from None
+        return data
+
+
+def encode(value: Value) -> bytes:
+    return Encoder().encode(value)
+
+
+def decode(data: bytes | bytearray | memoryview) -> Value:
+    try:
+        return msgpack.unpackb(
+            data,
+            use_list=False,
+            ext_hook=_from_extension,
+            object_pairs_hook=_from_map,
+            unicode_errors="surrogatepass",
+            timestamp=2,  # msgpack decodes its own timestamp extension unasked; make it a plain integer.
+        )
+    except (ValueError, TypeError, OverflowError, RecursionError, msgpack.UnpackException) as error:
+        raise CodecError(f"cannot decode: {error or type(error).__name__}") from None

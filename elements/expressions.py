@@ -1,0 +1,184 @@
+"""Expression trees, which can be evaluated as they are or written as Python for a fused strand."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from elements.operators import OPERATORS
+from elements.registry import Function
+from elements.values import Fact, Value, brief
+
+if TYPE_CHECKING:
+    from elements.code import Code
+    from elements.runtime.workspace import Workspace
+
+Bindings: TypeAlias = dict[str, Value]
+
+
+class Expression(ABC):
+    @abstractmethod
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value: ...
+
+    @abstractmethod
+    def source(self, code: Code) -> str: ...
+
+    def walk(self) -> Iterator[Expression]:
+        yield self
+
+    def variables(self) -> list[str]:
+        return [part.name for part in self.walk() if isinstance(part, Variable)]
+
+    def can_fail(self) -> bool:
+        return any(isinstance(part, Call) or (isinstance(part, Operation) and part.is_partial) for part in self.walk())
+
+
+@dataclass(frozen=True)
+class Constant(Expression):
+    value: Value
+
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        return self.value
+
+    def source(self, code: Code) -> str:
+        return code.constant(self.value)
+
+    def __str__(self) -> str:
+        return brief(self.value)
+
+
+@dataclass(frozen=True)
+class Variable(Expression):
+    name: str
+
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        return bindings[self.name]
+
+    def source(self, code: Code) -> str:
+        return code.variable(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+NODE_CONSTANTS = {"LOCALADDRESS": "address", "LANDMARK": "landmark", "NODEID": "node_id"}
+
+
+@dataclass(frozen=True)
+class NodeConstant(Expression):
+    """Read when the rule runs, so that one compiled program serves every node."""
+
+    name: str
+
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        return getattr(workspace, NODE_CONSTANTS[self.name])
+
+    def source(self, code: Code) -> str:
+        return code.workspace(NODE_CONSTANTS[self.name])
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Compound(Expression):
+    parts: tuple[Expression, ...]
+
+    def walk(self) -> Iterator[Expression]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def _values(self, bindings: Bindings, workspace: Workspace) -> tuple[Value, ...]:
+        return tuple([part.evaluate(bindings, workspace) for part in self.parts])
+
+    def _sources(self, code: Code) -> str:
+        return "".join(part.source(code) + ", " for part in self.parts)
+
+    def _listed(self) -> str:
+        return ", ".join(map(str, self.parts))
+
+
+@dataclass(frozen=True)
+class MakeList(Compound):
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        return self._values(bindings, workspace)
+
+    def source(self, code: Code) -> str:
+        return f"({self._sources(code)})"
+
+    def __str__(self) -> str:
+        return f"[{self._listed()}]"
+
+
+@dataclass(frozen=True)
+class MakeFact(Compound):
+    name: str
+
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        return Fact(self.name, self._values(bindings, workspace))
+
+    def source(self, code: Code) -> str:
+        return f"{code.constant(Fact)}({code.constant(self.name)}, ({self._sources(code)}))"
+
+    def __str__(self) -> str:
+        return f"{self.name}({self._listed()})"
+
+
+@dataclass(frozen=True)
+class Call(Compound):
+    function: Function
+
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        arguments = self._values(bindings, workspace)
+        return self.function.call(workspace, *arguments) if self.function.reads_node else self.function.call(*arguments)
+
+    def source(self, code: Code) -> str:
+        first = "workspace, " if self.function.reads_node else ""
+        return f"{code.constant(self.function.call)}({first}{self._sources(code)})"
+
+    def __str__(self) -> str:
+        return f"{self.function.name}({self._listed()})"
+
+
+# The operators that mean in Python what they mean in rules.
+_NATIVE = {
+    "==": "({} == {})",
+    "!=": "({} != {})",
+    "!": "(not {})",
+    "&&": "(True if {} and {} else False)",
+    "||": "(True if {} or {} else False)",
+    "?:": "({1} if {0} else {2})",
+}
+
+
+@dataclass(frozen=True)
+class Operation(Compound):
+    operator: str
+
+    @property
+    def is_partial(self) -> bool:
+        return self.operator not in _NATIVE
+
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        if self.operator == "?:":
+            return self.parts[1 if self.parts[0].evaluate(bindings, workspace) else 2].evaluate(bindings, workspace)
+        if self.operator in ("&&", "||"):
+            return (all if self.operator == "&&" else any)(part.evaluate(bindings, workspace) for part in self.parts)
+        return OPERATORS[self.operator](*self._values(bindings, workspace))
+
+    def source(self, code: Code) -> str:
+        if self.operator in _NATIVE:
+            return _NATIVE[self.operator].format(*(part.source(code) for part in self.parts))
+        return f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
+
+    def __str__(self) -> str:
+        parts = [f"({part})" if isinstance(part, Operation) else str(part) for part in self.parts]
+        if self.operator.startswith("in") and len(parts) == 3:
+            return f"{parts[0]} in {self.operator[2]}{parts[1]}, {parts[2]}{self.operator[3]}"
+        special = {"?:": "{} ? {} : {}", "index": "{}[{}]", "negate": "-{}", "number": "{}"}
+        if self.operator in special:
+            return special[self.operator].format(*parts)
+        return self.operator + parts[0] if len(parts) == 1 else f" {self.operator} ".join(parts)

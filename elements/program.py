@@ -1,0 +1,170 @@
+"""A compiled program. It holds no state, so any number of nodes can share one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from elements.aggregates import Grouping
+from elements.expressions import Expression
+
+if TYPE_CHECKING:
+    from elements.graph import Element
+
+DEFAULT_MAX_DERIVATIONS = 2_000_000
+LINK_RESET = "sys::linkReset"
+
+
+def change_event(table: str, change: str) -> str:
+    """The event that announces an insert, delete, expire or refresh."""
+    return f"{table}#{change}"
+
+
+def is_private(name: str) -> bool:
+    """Whether a relation belongs to a module, the runtime or the compiler."""
+    return "::" in name or "~" in name or "#" in name
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A statement of a rule file, as counters and errors name it."""
+
+    number: int  # Its place in Program.rules.
+    label: str  # The head's name where the rule has no label.
+    file: str
+    line: int
+    module: str | None = None
+    strict: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.label} ({self.file}:{self.line})"
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: str
+    arity: int | None = None  # None when no rule shows it.
+    location: int = 0
+    serial: bool = False
+    is_table: bool = False
+    lifetime_s: float = math.inf
+    size: float = math.inf
+    key: tuple[int, ...] | None = None  # Positions from 0, the location left out. None makes every insert a new row.
+    durable: bool = False
+    derived: bool = False  # A view or a maintained aggregate writes to it.
+    annotated_in: str | None = None  # The table that holds its rows together with what each rests on.
+
+    @property
+    def is_soft(self) -> bool:
+        return self.lifetime_s < math.inf
+
+    @property
+    def key_is_row(self) -> bool:
+        """Such a row is its own key, which saves building one."""
+        return self.key is not None and len(self.key) > 1 and len(self.key) + 1 == self.arity
+
+
+class Role(Enum):
+    """When a strand runs, and so how it is called."""
+
+    EVENT = "event"  # strand(row), for each event named by its trigger.
+    COUNT = "count"  # strand(rows, sign), while the changed rows of its trigger table are in that table.
+    FOLLOW = "follow"  # strand(rows, found): the heads of a recursive view that rest on these rows.
+    FOLLOW_ABSENCE = "follow absence"  # The same, for heads that rest on these rows being absent.
+    CHECK = "check"  # strand(rows, found): which of these heads of a recursive view can be derived.
+    RECOUNT = "recount"  # strand(rows, sign) on a whole table, for an aggregate that reads the clock or dice.
+
+
+@dataclass(frozen=True, eq=False)
+class Strand:
+    """A chain of elements, from the tuple that starts it to the effect that it has."""
+
+    rule: Rule
+    role: Role
+    trigger: str
+    elements: tuple[Element, ...]
+    target: str = ""  # The view or maintained aggregate that it feeds.
+    reads: tuple[str, ...] = ()  # The other tables in its rule's body.
+    row_by_row: bool = False  # Its count is right only if its trigger table changes one row at a time.
+
+    @cached_property
+    def fused(self) -> Callable[..., Any] | None:
+        """Generated on first use, so that a node starts without compiling what it may never run."""
+        from elements.fusion import fuse
+
+        return fuse(self)
+
+
+@dataclass(frozen=True)
+class MaintainedAggregate:
+    name: str
+    rule: Rule
+    head: str
+    grouping: Grouping
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """Views that are brought up to date together, after the aggregates that feed them."""
+
+    tables: tuple[str, ...]
+    aggregates: tuple[MaintainedAggregate, ...]
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """Rows (here, there, ...) of the view `outbox` are kept as rows (there, here, ...) of `inbox` there."""
+
+    rule: Rule
+    outbox: str
+    inbox: str
+    cyclic: bool
+
+
+@dataclass(frozen=True)
+class Periodic:
+    rule: Rule
+    event: str
+    period_s: float
+    count: int
+    delay_s: float
+    jitter_s: float
+
+
+@dataclass(frozen=True)
+class InitialFact:
+    rule: Rule
+    name: str
+    fields: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    relations: dict[str, Relation]
+    rules: tuple[Rule, ...]
+    strands: tuple[Strand, ...]
+    strata: tuple[Stratum, ...] = ()
+    shipments: tuple[Shipment, ...] = ()
+    periodics: tuple[Periodic, ...] = ()
+    facts: tuple[InitialFact, ...] = ()
+    watches: dict[str, frozenset[str]] = field(default_factory=dict)  # The kinds of observation to log.
+    ready_modules: frozenset[str | None] = frozenset()  # The node is ready when each has derived sys::ready.
+    announced: frozenset[str] = frozenset()  # The tables whose changes something waits for.
+    max_derivations: int = DEFAULT_MAX_DERIVATIONS
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def event_strands(self) -> dict[str, list[Strand]]:
+        by_trigger: dict[str, list[Strand]] = {}
+        for strand in self.strands:
+            if strand.role is Role.EVENT:
+                by_trigger.setdefault(strand.trigger, []).append(strand)
+        return by_trigger
+
+    @cached_property
+    def view_strands(self) -> list[Strand]:
+        return [strand for strand in self.strands if strand.role is not Role.EVENT]

@@ -1,0 +1,72 @@
+"""The one door through which Python reaches rules, for the bundled code and for plugins alike."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar
+
+from elements.errors import Error
+from elements.values import Value, to_value
+
+_Callable = TypeVar("_Callable", bound=Callable[..., Any])
+_BUNDLED_PACKAGES = ("elements", "chord", "dbops")
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    call: Callable[..., Value]
+    least_arguments: int
+    most_arguments: float
+    reads_node: bool = False  # It takes the runtime first, so it gives different results for the same arguments.
+    random: bool = False
+
+
+FUNCTIONS: dict[str, Function] = {}
+ELEMENTS: dict[str, Callable[..., Any]] = {}
+
+
+def _is_bundled(thing: Callable[..., Any]) -> bool:
+    return thing.__module__.partition(".")[0] in _BUNDLED_PACKAGES
+
+
+def _check_name(name: str, thing: Callable[..., Any], taken_by: Callable[..., Any] | None) -> None:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise Error(f"rules cannot spell the name {name}")
+    if taken_by and _is_bundled(taken_by) and not _is_bundled(thing):
+        raise Error(f"{name} is built in; give the plugin's another name")
+
+
+def add_function(call: Callable[..., Value], *, reads_node: bool = False, random: bool = False) -> None:
+    """Register a function that is trusted to return values."""
+    name = call.__name__ if call.__name__.startswith("f_") else "f_" + call.__name__
+    _check_name(name, call, FUNCTIONS[name].call if name in FUNCTIONS else None)
+    parameters = list(inspect.signature(call).parameters.values())[reads_node:]
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    most = float("inf") if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(positional)
+    least = sum(p.default is p.empty for p in positional)
+    FUNCTIONS[name] = Function(name, call, least, most, reads_node, random)
+
+
+def function(call: _Callable) -> _Callable:
+    """Let rules call this function, as `f_name`. Its result must depend on its arguments alone."""
+
+    @wraps(call)
+    def checked(*arguments: Value) -> Value:
+        return to_value(call(*arguments))
+
+    add_function(checked)
+    return call
+
+
+def element(definition: _Callable) -> _Callable:
+    """Let rules use this element in `stage("Name", in, out)`.
+
+    It is a function of `(context, event)`, or a class built from `(context)` and called with `(event)`.
+    Either returns or yields its output tuples.
+    """
+    _check_name(definition.__name__, definition, ELEMENTS.get(definition.__name__))
+    ELEMENTS[definition.__name__] = definition
+    return definition

@@ -1,0 +1,1 @@
+"""A running program: the node, its step, its timers and its effects."""

@@ -1,0 +1,138 @@
+"""Runs the Python elements that `stage` statements name."""
+
+import inspect
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import Any, TypeAlias, TypeVar
+
+from elements.errors import Halt
+from elements.program import Relation
+from elements.runtime.workspace import Workspace, misfit
+from elements.state.store import Store, is_fatal
+from elements.strand.stage import StageDefinition
+from elements.values import ID, Fact, Row, to_value
+
+Outputs: TypeAlias = Iterable[Fact | Row] | Fact | None
+_State = TypeVar("_State")
+
+
+def _short(name: str) -> str:
+    return name.rpartition("::")[2]
+
+
+def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Relation, Row]]:
+    for output in [outputs] if isinstance(outputs, Fact) else outputs or ():
+        if isinstance(output, Fact):
+            relation = next((known for known in definition.outputs if _short(known.name) == output.name), None)
+            if relation is None:
+                raise ValueError(f"{output.name} is not an output of the stage")
+        elif isinstance(output, tuple | list) and len(definition.outputs) == 1:
+            relation = definition.outputs[0]
+        else:
+            raise TypeError("an element yields Facts, or tuples of fields if its stage has one output")
+        row = to_value(output.fields if isinstance(output, Fact) else output)
+        if problem := misfit(relation, row):
+            raise ValueError(problem)
+        yield relation, row
+
+
+@dataclass(frozen=True)
+class BackgroundJob:
+    """Long work. The driver runs it on a snapshot of the store, and hands each output back as a step."""
+
+    definition: StageDefinition
+    work: Callable[[sqlite3.Connection], Outputs]
+
+    def run(self, snapshot: sqlite3.Connection) -> Iterator[tuple[Relation, Row]]:
+        yield from _checked(self.definition, self.work(snapshot))
+
+
+class Context:
+    """An element's view of its node."""
+
+    def __init__(self, stages: "Stages", definition: StageDefinition) -> None:
+        self._stages, self._definition = stages, definition
+
+    @property
+    def address(self) -> str:
+        return self._stages.workspace.address
+
+    @property
+    def node_id(self) -> ID:
+        return self._stages.workspace.node_id
+
+    @property
+    def now(self) -> float:
+        return self._stages.workspace.now
+
+    @property
+    def random(self) -> Random:
+        """The node's generator, which a simulation's seed fixes."""
+        return self._stages.workspace.random
+
+    @property
+    def is_durable(self) -> bool:
+        """Whether the store survives a restart."""
+        return self._stages.store.is_durable
+
+    def read(self) -> sqlite3.Connection:
+        """The store, for reading. Use up each cursor before returning."""
+        return self._stages.store.connection
+
+    def write(self) -> sqlite3.Connection:
+        """The store, for writing. The writes commit together with durable tables; never commit them yourself."""
+        return self._stages.store.write(in_element=True)
+
+    def background(self, work: Callable[[sqlite3.Connection], Outputs]) -> None:
+        """Call `work(snapshot)` outside the step, once this step's writes are synced. It must not use the context."""
+        self._stages.workspace.effects.jobs.append(BackgroundJob(self._definition, work))
+
+    def shared(self, kind: Callable[[], _State]) -> _State:
+        """The node's one `kind()`, for state that several elements need."""
+        if kind not in self._stages.shared:
+            self._stages.shared[kind] = kind()
+        state: _State = self._stages.shared[kind]
+        return state
+
+
+class Stages:
+    """Outlives a change of program, so that installing rules does not reset the other rules' elements."""
+
+    workspace: Workspace
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.shared: dict[object, Any] = {}
+        self._instances: dict[object, tuple[Context, Callable[[Fact], Outputs]]] = {}
+
+    def _instance(self, definition: StageDefinition) -> Callable[[Fact], Outputs]:
+        key = definition.element, definition.inputs
+        if key not in self._instances:
+            context, element = Context(self, definition), definition.element
+            call = element(context) if inspect.isclass(element) else lambda event: element(context, event)
+            self._instances[key] = context, call
+        context, call = self._instances[key]
+        context._definition = definition
+        return call
+
+    def run(self, definition: StageDefinition, name: str, row: Row) -> None:
+        workspace = self.workspace
+        jobs = len(workspace.effects.jobs)
+        try:
+            outputs = list(_checked(definition, self._instance(definition)(Fact(_short(name), row))))
+        except Halt:
+            raise
+        except Exception as error:
+            if is_fatal(error):
+                raise Halt(f"the store failed: {error}") from error
+            self.store.end_element(keep=False)
+            del workspace.effects.jobs[jobs:]
+            workspace.fail(definition.rule, error)
+            return
+        self.store.end_element(keep=True)
+        for relation, output in outputs:
+            workspace.spend(definition.rule)
+            workspace.trace(definition.rule, "derive", relation, output)
+            workspace.next_round.append((definition.rule, relation, output))

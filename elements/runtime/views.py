@@ -1,0 +1,185 @@
+"""Keeps views and maintained aggregates up to date, a stratum at a time.
+
+Rules that are not recursive count their derivations. Recursive rules delete and rederive: every row that rested on
+a lost one is withdrawn, those with another derivation come back, and growth then runs to a fixpoint.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from elements.program import MaintainedAggregate, Role, Strand, Stratum
+from elements.runtime.workspace import Workspace
+from elements.state.groups import Groups
+from elements.state.table import Hooks, Table
+from elements.state.view_table import ViewTable
+from elements.values import Row
+
+BatchStrand: TypeAlias = Callable[[Sequence[Row], Any], None]
+
+
+def _hooks(table: Table, strand: Strand) -> Hooks:
+    table.hooks = table.hooks or Hooks()
+    table.hooks.row_by_row |= strand.row_by_row
+    return table.hooks
+
+
+def _calling(run: BatchStrand, argument: Any) -> Callable[[Sequence[Row]], None]:
+    return lambda rows: run(rows, argument)
+
+
+class _Aggregate:
+    def __init__(self, workspace: Workspace, definition: MaintainedAggregate) -> None:
+        self._workspace, self._definition = workspace, definition
+        self._pending = workspace.pending[definition.name]
+        self._groups = Groups(definition.grouping)
+        self._recount: Callable[[], None] | None = None
+        self._counted: Counter[Row] = Counter()
+        self._is_stale = False
+
+    def recount_with(self, strand: Strand, run: BatchStrand) -> None:
+        tables = self._workspace.tables
+        self._recount = lambda: run(list(tables[strand.trigger].rows.values()), 1)
+        for name in strand.trigger, *strand.reads:
+            hooks = _hooks(tables[name], strand)
+            hooks.after_add.append(self._mark_stale)
+            hooks.before_remove.append(self._mark_stale)
+
+    def _mark_stale(self, rows: Sequence[Row]) -> None:
+        self._is_stale = True
+
+    def settle(self) -> None:
+        if self._is_stale and self._recount:
+            self._is_stale = False
+            self._recount()
+            counted, self._counted = self._counted, Counter(self._pending)
+            for match, count in counted.items():
+                self._pending[match] = self._pending.get(match, 0) - count
+        if not self._pending:
+            return
+        workspace, rule = self._workspace, self._definition.rule
+        head = workspace.relation(self._definition.head)
+        for old, new, is_empty in self._groups.update(self._pending):
+            if head.is_table:
+                pending = workspace.pending[head.name]
+                if old is not None:
+                    pending[old] = pending.get(old, 0) - 1
+                if not is_empty:
+                    pending[new] = pending.get(new, 0) + 1
+            elif new != old:
+                workspace.accept(head, new)
+            if new != old:
+                workspace.trace(rule, "derive", head, new)
+        self._pending.clear()
+
+
+class _Stratum:
+    def __init__(self, workspace: Workspace, definition: Stratum) -> None:
+        self._workspace = workspace
+        self.aggregates = {each.name: _Aggregate(workspace, each) for each in definition.aggregates}
+        tables = [workspace.tables[name] for name in definition.tables]
+        self._tables = {table.relation.name: table for table in tables if isinstance(table, ViewTable)}
+        self._suspects: dict[str, dict[Row, None]] = {name: {} for name in self._tables}
+        self._checks: list[tuple[Strand, BatchStrand]] = []
+        self._growth: list[tuple[Strand, BatchStrand, list[Row]]] = []  # With the changed rows each has yet to see.
+
+    def add_recursive(self, strand: Strand, run: BatchStrand) -> None:
+        if strand.role is Role.CHECK:
+            self._checks.append((strand, run))
+            return
+        hooks, unseen = _hooks(self._workspace.tables[strand.trigger], strand), list[Row]()
+        positive = strand.role is Role.FOLLOW
+        (hooks.before_remove if positive else hooks.before_add).append(_calling(run, self._suspects[strand.target]))
+        (hooks.after_add if positive else hooks.after_remove).append(unseen.extend)
+        self._growth.append((strand, run, unseen))
+
+    def settle(self) -> None:
+        for aggregate in self.aggregates.values():
+            aggregate.settle()
+        gained = [(table, self._count(table)) for table in self._tables.values()]
+        if self._growth:
+            self._delete_and_rederive()
+        for table, rows in gained:
+            table.fill_vacancies()
+            if rows:
+                table.offer(rows)
+        if self._growth:
+            self._grow()
+
+    def _count(self, table: ViewTable) -> list[Row]:
+        """Apply the changes in support. Rows that lost it all go; return those that gained their first."""
+        gained: list[Row] = []
+        pending, support = self._workspace.pending[table.relation.name], table.support
+        if not pending:
+            return gained
+        lost = self._suspects[table.relation.name].setdefault if self._growth else table.withdraw
+        for row, change in pending.items():
+            before = support.get(row, 0)
+            if before + change > 0:
+                support[row] = before + change
+                if not before:
+                    gained.append(row)
+            elif before:
+                del support[row]
+                lost(row)
+        pending.clear()
+        return gained
+
+    def _delete_and_rederive(self) -> None:
+        withdrawn: dict[str, list[Row]] = {name: [] for name in self._tables}
+        while any(self._suspects.values()):
+            for name, suspects in self._suspects.items():
+                table, rows = self._tables[name], list(suspects)
+                suspects.clear()
+                withdrawn[name] += [row for row in rows if row not in table.support and table.withdraw(row)]
+        for strand, run in self._checks:
+            self._derive(strand, run, withdrawn[strand.target])
+
+    def _grow(self) -> None:
+        for strand, _, unseen in self._growth:
+            if unseen and strand.role is Role.FOLLOW:  # A row may have come and gone within this commit.
+                unseen[:] = filter(self._workspace.tables[strand.trigger].holds, unseen)
+        while any(unseen for _, _, unseen in self._growth):
+            for strand, run, unseen in self._growth:
+                rows = unseen[:]
+                unseen.clear()
+                self._derive(strand, run, rows)
+
+    def _derive(self, strand: Strand, run: BatchStrand, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        found: dict[Row, None] = {}
+        table = self._tables[strand.target]
+        run(rows, found)
+        if self._workspace.tracing:
+            for row in found:
+                if not table.holds(row):
+                    self._workspace.trace(strand.rule, "derive", table.relation, row)
+        self._workspace.spend(strand.rule, table.offer(found))
+
+
+class Views:
+    def __init__(self, workspace: Workspace, bind: Callable[[Strand], BatchStrand]) -> None:
+        self._ledger = workspace.ledger
+        self._strata = [_Stratum(workspace, definition) for definition in workspace.program.strata]
+        aggregates = {name: each for stratum in self._strata for name, each in stratum.aggregates.items()}
+        homes = {
+            name: stratum
+            for stratum, definition in zip(self._strata, workspace.program.strata, strict=True)
+            for name in definition.tables
+        }
+        for strand in workspace.program.view_strands:
+            run = bind(strand)
+            if strand.role is Role.COUNT:
+                hooks = _hooks(workspace.tables[strand.trigger], strand)
+                hooks.after_add.append(_calling(run, 1))
+                hooks.before_remove.append(_calling(run, -1))
+            elif strand.role is Role.RECOUNT:
+                aggregates[strand.target].recount_with(strand, run)
+            else:
+                homes[strand.target].add_recursive(strand, run)
+
+    def settle(self) -> None:
+        for stratum in self._strata:
+            stratum.settle()
+        self._ledger.views_are_stale = False

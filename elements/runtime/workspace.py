@@ -1,0 +1,158 @@
+"""All that a strand can see and do: the node's tables and constants, and the lists that a round fills."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING
+
+from elements.errors import Error, Halt
+from elements.program import Program, Relation, Rule, is_private
+from elements.runtime.effects import Derivation, Effects, Failure
+from elements.state.table import Ledger, Table
+from elements.state.view_table import AnnotatedTable, ViewTable
+from elements.values import ID, Fact, Row, Value, brief
+
+if TYPE_CHECKING:
+    from elements.runtime.stages import Stages
+
+_SAMPLE_DERIVATIONS = 1000  # The rules that run in the last stretch before the limit are the ones to blame.
+_MAX_FAILURES = 1000  # Reported between two visits of the driver. The counters miss none.
+
+
+@dataclass(frozen=True)
+class Identity:
+    address: str
+    node_id: ID
+    landmark: str
+
+
+class Runaway(BaseException):
+    """A step over its limit. It is no Exception, so that it passes the guards around expressions and elements."""
+
+
+def misfit(relation: Relation, row: Row) -> str | None:
+    """Why this row cannot belong to the relation, if it cannot."""
+    if relation.arity is not None and len(row) != relation.arity:
+        return f"{relation.name} has {relation.arity} fields, not {len(row)}"
+    needed = max(relation.location, *relation.key or (0,)) + 1
+    return f"{relation.name} needs at least {needed} fields" if len(row) < needed else None
+
+
+class Workspace:
+    stages: Stages
+
+    def __init__(self, program: Program, identity: Identity, random: Random, effects: Effects) -> None:
+        self.program = program
+        self.address, self.node_id, self.landmark = identity.address, identity.node_id, identity.landmark
+        self.random = random
+        self.now = 0.0
+        self.tracing = False
+
+        self.ledger = Ledger()
+        self.tables = {name: self._table(relation) for name, relation in program.relations.items() if relation.is_table}
+        for table in self.tables.values():
+            if isinstance(table, AnnotatedTable) and table.relation.annotated_in:
+                table.annotated = self.tables[table.relation.annotated_in]
+
+        self.events: deque[tuple[str, Row]] = deque()
+        self.serial_events: deque[tuple[str, Row]] = deque()
+        self.next_round: list[tuple[Rule, Relation, Row]] = []
+        self.inserts: list[tuple[Table, Row]] = []
+        self.deletes: list[tuple[Table, Row]] = []
+        self.pending: dict[str, dict[Row, int]] = defaultdict(dict)  # Changes in derivation counts, by target.
+        self.timer_changes: list[tuple[Rule, Value, float | None, Fact | None]] = []
+        self.ready_modules: list[str | None] = []
+        self.effects = effects
+        self.sends = effects.sends
+
+        self.runs = [0] * len(program.rules)
+        self.derived = [0] * len(program.rules)
+        self.failed: dict[int, int] = defaultdict(int)
+        self.seconds: dict[int, float] = defaultdict(float)
+        self.allowance = max(program.max_derivations - _SAMPLE_DERIVATIONS, 0)
+        self.budget = self.allowance
+        self.sample: list[int] | None = None
+
+    def _table(self, relation: Relation) -> Table:
+        kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
+        return kind(relation, self.ledger)
+
+    def relation(self, name: str) -> Relation:
+        return self.program.relations.get(name) or Relation(name)
+
+    def accept(self, relation: Relation, row: Row) -> None:
+        if relation.is_table:
+            self.inserts.append((self.tables[relation.name], row))
+        else:
+            (self.serial_events if relation.serial else self.events).append((relation.name, row))
+
+    def route(self, rule: Rule, relation: Relation, row: Row) -> None:
+        if row[relation.location] == self.address:
+            self.accept(relation, row)
+        else:
+            self.sends.append((row[relation.location], relation.name, row, rule))
+
+    def emit(self, rule: Rule, destination: Value, fact: Value) -> None:
+        if placed := self.place(rule, destination, fact):
+            self.trace(rule, "derive", *placed)
+            self.route(rule, *placed)
+
+    def place(self, rule: Rule, destination: Value, fact: Value) -> tuple[Relation, Row] | None:
+        """A tuple value as a row at the destination, or None after reporting why it is not one."""
+        if type(fact) is not Fact:
+            self.fail(rule, f"{brief(fact)} is not a tuple")
+            return None
+        relation, fields = self.relation(fact.name), fact.fields
+        problem = misfit(relation, fields)
+        if fact.name.startswith("sys::") or is_private(fact.name.replace("::", "")):
+            problem = f"only the runtime makes {brief(fact.name)}"
+        if problem:
+            self.fail(rule, problem)
+            return None
+        return relation, (*fields[: relation.location], destination, *fields[relation.location + 1 :])
+
+    def after(self, rule: Rule, _: Value, key: Value, delay_s: Value, fact: Value) -> None:
+        if delay_s is None:
+            self.timer_changes.append((rule, key, None, None))
+        elif not isinstance(delay_s, int | float) or math.isnan(min(delay_s, math.inf)):
+            self.fail(rule, f"{brief(delay_s)} is not a number of seconds")
+        elif type(fact) is not Fact:
+            self.fail(rule, f"{brief(fact)} is not a tuple")
+        else:
+            self.timer_changes.append((rule, key, delay_s, fact))
+
+    def ready(self, rule: Rule, _: Value) -> None:
+        self.ready_modules.append(rule.module)
+
+    def trace(self, rule: Rule, action: str, relation: Relation, row: Row) -> None:
+        if self.tracing and relation.name != "sys::emit":
+            self.effects.derivations.append(Derivation(rule, action, relation.name, row, relation.location))
+
+    def fail(self, rule: Rule, cause: Exception | str) -> None:
+        """An expression or element failed, which only a strict module does not survive."""
+        plain = isinstance(cause, str | Error | TypeError | ValueError | ArithmeticError | IndexError)
+        message = str(cause) if plain else f"{type(cause).__name__}: {cause}"
+        if rule.strict:
+            raise Halt(f"{rule.file}:{rule.line}: {rule.label}: {message} (the module is strict, so the node stops)")
+        self.report(rule, message)
+
+    def report(self, rule: Rule | None, message: str) -> None:
+        if rule and rule.number < len(self.program.rules) and self.program.rules[rule.number] is rule:
+            self.failed[rule.number] += 1
+        if len(self.effects.failures) < _MAX_FAILURES:
+            self.effects.failures.append(Failure(self.now, self.address, rule, message))
+
+    def spend(self, rule: Rule, derivations: int = 1) -> None:
+        self.derived[rule.number] += derivations
+        self.budget -= derivations
+        if self.budget < 0:
+            self.overdraw()
+
+    def overdraw(self) -> None:
+        if self.sample is not None:
+            raise Runaway([rule for rule in self.program.rules if self.derived[rule.number] > self.sample[rule.number]])
+        self.sample = list(self.derived)
+        self.budget = self.program.max_derivations - self.allowance - 1

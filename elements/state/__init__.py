@@ -1,0 +1,1 @@
+"""What a node remembers: tables, views and the store."""

@@ -1,0 +1,60 @@
+"""Keeps the direct rows of durable tables in the store."""
+
+from collections.abc import Iterable
+
+from elements.codec import Encoder, decode
+from elements.errors import StoreError
+from elements.state.store import Store
+from elements.state.table import Table
+from elements.values import Value
+
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS durable_tables (name TEXT PRIMARY KEY, location INTEGER NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS durable_rows (slot INTEGER PRIMARY KEY, name TEXT NOT NULL, row BLOB NOT NULL, expiry)",
+)
+
+
+class DurableTables:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._slots: dict[Table, dict[Value, int]] = {}
+        self._encoder = Encoder()
+
+    def load(self, table: Table, address: str, now: float) -> bool:
+        """Fill the table from the store, and return whether the store knew it."""
+        relation, connection = table.relation, self._store.write()
+        for statement in _SCHEMA:
+            connection.execute(statement)
+        self._slots[table] = {}
+        known = connection.execute("SELECT location FROM durable_tables WHERE name = ?", (relation.name,)).fetchone()
+        if not known:
+            connection.execute("INSERT INTO durable_tables VALUES (?, ?)", (relation.name, relation.location))
+            return False
+        query = "SELECT slot, row, expiry FROM durable_rows WHERE name = ? ORDER BY slot"
+        slots, entries, location = [], [], known[0]
+        for slot, data, expiry in connection.execute(query, (relation.name,)).fetchall():
+            row = decode(data)
+            if relation.arity is not None and (len(row), location) != (relation.arity, relation.location):
+                raise StoreError(
+                    f"the durable table {relation.name} was stored with {len(row)} fields and its location in field "
+                    f"{location + 1}; the rules differ. Use the earlier layout, or another name for the table"
+                )
+            slots.append(slot)
+            entries.append(((*row[:location], address, *row[location + 1 :]), min(expiry, now + relation.lifetime_s)))
+        self._slots[table] = dict(zip(table.restore(entries), slots, strict=True))
+        if sum(1 for _ in table.entries()) < len(slots):
+            raise StoreError(
+                f"the durable table {relation.name} holds {len(slots)} stored rows, and its key or size in the rules "
+                "would lose some. Use the earlier declaration, or another name for the table"
+            )
+        return True
+
+    def save(self, touched: Iterable[tuple[Table, Value]]) -> None:
+        for table, key in touched:
+            slots, connection = self._slots[table], self._store.write()
+            if key in slots:
+                connection.execute("DELETE FROM durable_rows WHERE slot = ?", (slots.pop(key),))
+            if entry := table.entry(key):
+                values = table.relation.name, self._encoder.encode(entry[0]), entry[1]
+                cursor = connection.execute("INSERT INTO durable_rows (name, row, expiry) VALUES (?, ?, ?)", values)
+                slots[key] = cursor.lastrowid or 0

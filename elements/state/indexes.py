@@ -1,0 +1,88 @@
+"""Secondary indexes on a table."""
+
+import math
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from elements.values import Row, Value, order_key
+
+ORDERED_FROM_ROWS = 48  # Below this, scanning is faster than keeping order.
+
+Buckets: TypeAlias = dict[Value, dict[Value, Row]]  # Indexed fields -> key -> row. No bucket is empty.
+
+
+def _no_fields(row: Row) -> Row:
+    return ()
+
+
+def fields_getter(positions: tuple[int, ...]) -> Callable[[Row], Value]:
+    """One field stands for itself; any other number of them make a tuple."""
+    return itemgetter(*positions) if positions else _no_fields
+
+
+class HashIndex:
+    def __init__(self, positions: tuple[int, ...]) -> None:
+        self.buckets: Buckets = {}
+        self._fields = fields_getter(positions)
+
+    def add(self, key: Value, row: Row) -> None:
+        fields = self._fields(row)
+        if fields in self.buckets:
+            self.buckets[fields][key] = row
+        else:
+            self.buckets[fields] = {key: row}
+
+    def add_all(self, rows: dict[Value, Row]) -> None:
+        buckets, getter = self.buckets, self._fields
+        for key, row in rows.items():
+            try:
+                buckets[getter(row)][key] = row
+            except KeyError:
+                buckets[getter(row)] = {key: row}
+
+    def remove(self, key: Value, row: Row) -> None:
+        fields = self._fields(row)
+        bucket = self.buckets[fields]
+        del bucket[key]
+        if not bucket:
+            del self.buckets[fields]
+
+
+class OrderedIndex:
+    """Orders rows by one field, within each value of some others."""
+
+    def __init__(self, positions: tuple[int, ...], position: int) -> None:
+        from sortedcontainers import SortedList
+
+        self._prefix, self._position = fields_getter(positions), position
+        self._entries = SortedList()
+        self._by_key: dict[Value, tuple[Any, ...]] = {}
+        self._added = 0
+
+    def add(self, key: Value, row: Row) -> None:
+        self._added += 1
+        entry = self._by_key[key] = (order_key(self._prefix(row)), order_key(row[self._position]), self._added, row)
+        self._entries.add(entry)
+
+    def add_all(self, rows: dict[Value, Row]) -> None:
+        for key, row in rows.items():
+            self.add(key, row)
+
+    def remove(self, key: Value, row: Row) -> None:
+        self._entries.remove(self._by_key.pop(key))
+
+    def between(self, prefix: Value, low: Value, high: Value, wraps: bool) -> list[Row]:
+        """The rows from `low` to `high` inclusive, in insertion order. A null bound is no bound."""
+        group = order_key(prefix)
+        first, last = (group,), (group, (math.inf,))
+        start = first if low is None else (group, order_key(low))
+        end = last if high is None else (group, order_key(high), math.inf)
+        if not wraps or (low is not None and high is not None and order_key(low) < order_key(high)):
+            entries = list(self._entries.irange(start, end))
+        elif low == high or low is None or high is None:
+            entries = list(self._entries.irange(first, last))
+        else:
+            entries = [*self._entries.irange(start, last), *self._entries.irange(first, end)]
+        entries.sort(key=itemgetter(2))
+        return [entry[3] for entry in entries]

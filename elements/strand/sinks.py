@@ -1,0 +1,156 @@
+"""The elements that end a strand: push in, no output. Each hands the head's row to the step, which acts on it later.
+
+All of them count towards their rule's `derived` and the step's limit.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from elements.code import Code
+from elements.expressions import Bindings
+from elements.graph import Element
+from elements.program import Relation
+from elements.strand.match import ARGUMENT, HEAD
+from elements.values import Row
+
+
+@dataclass(eq=False)
+class Sink(Element):
+    output = None
+    relation: Relation
+
+    def process(self, bindings: Bindings) -> None:
+        self.workspace.spend(self.rule)
+        self.workspace.trace(self.rule, self.action, self.relation, bindings[HEAD])
+        self.take(bindings[HEAD])
+
+    def fuse(self, code: Code) -> None:
+        code.spend()
+        code.line(self.statement(code, code.variable(HEAD)))
+
+    action: ClassVar[str] = "derive"
+
+    def take(self, row: Row) -> None:
+        raise NotImplementedError
+
+    def statement(self, code: Code, row: str) -> str:
+        raise NotImplementedError
+
+    def detail(self) -> str:
+        return self.relation.name
+
+
+class Enqueue(Sink):
+    """A local event: for this round, or for a round of its own if it is serial."""
+
+    def take(self, row: Row) -> None:
+        self.workspace.accept(self.relation, row)
+
+    def statement(self, code: Code, row: str) -> str:
+        queue = code.workspace("serial_events" if self.relation.serial else "events")
+        return f"{queue}.append(({code.constant(self.relation.name)}, {row}))"
+
+
+class Insert(Enqueue):
+    """A row for a local table, at the commit."""
+
+    def statement(self, code: Code, row: str) -> str:
+        return f"{code.workspace('inserts')}.append(({code.table(self.relation.name)}, {row}))"
+
+
+class Delete(Sink):
+    """A row to remove from a local table, at the commit."""
+
+    action = "delete"
+
+    def take(self, row: Row) -> None:
+        self.workspace.deletes.append((self.workspace.tables[self.relation.name], row))
+
+    def statement(self, code: Code, row: str) -> str:
+        return f"{code.workspace('deletes')}.append(({code.table(self.relation.name)}, {row}))"
+
+
+class Send(Sink):
+    """A tuple that may be for another node. It leaves after the step."""
+
+    def take(self, row: Row) -> None:
+        self.workspace.route(self.rule, self.relation, row)
+
+    def fuse(self, code: Code) -> None:
+        row, local = code.variable(HEAD), (Insert if self.relation.is_table else Enqueue)(self.relation)
+        message = f"(to, {code.constant(self.relation.name)}, {row}, {code.constant(code.rule)})"
+        code.spend()
+        code.line(f"to = {row}[{self.relation.location:d}]")
+        code.line(f"if to == {code.workspace('address')}: {local.statement(code, row)}")
+        code.line(f"else: {code.workspace('sends')}.append({message})")
+
+
+class _SystemCall(Sink):
+    method: ClassVar[str]
+
+    def take(self, row: Row) -> None:
+        getattr(self.workspace, self.method)(self.rule, *row)
+
+    def statement(self, code: Code, row: str) -> str:
+        return f"workspace.{self.method}({code.constant(code.rule)}, *{row})"
+
+
+class Emit(_SystemCall):
+    """sys::emit: delivers a tuple value."""
+
+    method = "emit"
+
+
+class After(_SystemCall):
+    """sys::after: sets, resets or cancels a timer when the step ends."""
+
+    method = "after"
+
+
+class Ready(_SystemCall):
+    """sys::ready: the rule's module can serve."""
+
+    method = "ready"
+
+
+@dataclass(eq=False)
+class Count(Element):
+    """Adds to or takes from the number of ways in which a row of a view, or a match of an aggregate, is derived."""
+
+    output = None
+    target: str
+    negated: bool  # The changed table is under `notin`, so an insert takes derivations away.
+
+    def process(self, bindings: Bindings) -> None:
+        self.workspace.spend(self.rule)
+        pending, row = self.workspace.pending[self.target], bindings[HEAD]
+        change = -bindings[ARGUMENT] if self.negated else bindings[ARGUMENT]
+        pending[row] = pending.get(row, 0) + change
+        if self.target in self.workspace.tables:
+            action = "derive" if change > 0 else "retract"
+            self.workspace.trace(self.rule, action, self.workspace.tables[self.target].relation, row)
+
+    def fuse(self, code: Code) -> None:
+        pending, row = code.per_node(f"workspace.pending[{code.constant(self.target)}]"), code.variable(HEAD)
+        code.spend()
+        code.line(f"{pending}[{row}] = {pending}.get({row}, 0) {'-' if self.negated else '+'} argument")
+
+    def detail(self) -> str:
+        return self.target
+
+
+@dataclass(eq=False)
+class Collect(Element):
+    """Notes a row of a recursive view for its caller, who counts the rows that turn out to be new."""
+
+    output = None
+    target: str
+
+    def process(self, bindings: Bindings) -> None:
+        bindings[ARGUMENT][bindings[HEAD]] = None
+
+    def fuse(self, code: Code) -> None:
+        code.line(f"argument[{code.variable(HEAD)}] = None")
+
+    def detail(self) -> str:
+        return self.target

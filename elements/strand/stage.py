@@ -1,0 +1,35 @@
+"""Stage: push in, no output. Runs a plugin's element, whose tuples are events of the next round."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from elements.code import Code
+from elements.graph import Element
+from elements.program import Relation, Rule
+from elements.values import Row
+
+
+@dataclass(frozen=True, eq=False)
+class StageDefinition:
+    rule: Rule
+    element: Callable[..., Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[Relation, ...]
+
+
+@dataclass(eq=False)
+class Stage(Element):
+    output = None
+    definition: StageDefinition
+    event: str
+
+    def process(self, item: tuple[Row, None]) -> None:
+        self.workspace.runs[self.rule.number] += 1
+        self.workspace.stages.run(self.definition, self.event, item[0])
+
+    def fuse(self, code: Code) -> None:
+        code.line(f"workspace.stages.run({code.constant(self.definition)}, {code.constant(self.event)}, row)")
+
+    def detail(self) -> str:
+        return self.definition.element.__name__
