@@ -1,0 +1,3 @@
+from p2node._cli import main
+
+main(prog_name="p2node")

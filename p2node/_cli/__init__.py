@@ -1,0 +1,68 @@
+"""The command line. Each command is the click command of the same name in the module of the same name."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from elements.errors import Error
+from p2node._cli.options import node_options
+from p2node._terminal import printable
+
+# A module is imported only when its command runs, so that client commands start fast.
+_COMMANDS = {
+    "demo": "Query real flight data on a ring of processes.",
+    "cluster": "Run a ring of processes on this machine.",
+    "send": "Send a tuple to a node, and print the replies.",
+    "dump": "Print a rule table of a running node.",
+    "rules": "Print the counters and time of a running node's rules.",
+    "install": "Add rules to a running node.",
+    "uninstall": "Remove installed rules from a running node.",
+    "check": "Compile rule files without running them.",
+    "graph": "Draw the element graph or the rule graph.",
+    "sim": "Run rules on simulated nodes.",
+    "bench": "Run a benchmark.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            click.echo(printable(str(error)), err=True)
+            ctx.exit(1)
+
+
+@click.group(
+    "p2node",
+    cls=_Commands,
+    invoke_without_command=True,
+    subcommand_metavar="[COMMAND [ARGS]...]",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@node_options
+@click.pass_context
+def main(context: click.Context, /, **options: Any) -> None:
+    """Run one node of a peer-to-peer database whose protocols are rule files, or run a COMMAND."""
+    if context.invoked_subcommand is None:
+        from p2node._cli.node import run_node
+
+        run_node(**options)
+        return
+    for option in context.command.params:
+        if context.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"put {option.opts[0]} after '{context.invoked_subcommand}', or leave it out")

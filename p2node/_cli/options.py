@@ -1,0 +1,129 @@
+"""Options that several commands share. Each decorator names the parameters that it passes."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_LONGEST_TIMEOUT_S = 1e9  # Sockets refuse much more.
+
+
+def address(text: str) -> str:
+    """The type of an option that takes HOST:PORT."""
+    try:
+        split_address(text)
+    except AddressError as error:
+        raise ValueError(str(error)) from None
+    return text
+
+
+def _seconds(text: str) -> float:
+    if math.isnan(seconds := float(text)) or seconds <= 0:
+        raise ValueError(f"{text} is not a positive number of seconds")
+    return min(seconds, _LONGEST_TIMEOUT_S)
+
+
+def _parse_defines(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    defines: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not name.isidentifier():
+            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE")
+        defines.setdefault(name, value if equals else "1")  # The first definition of a macro wins.
+    return defines
+
+
+def _combined(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+# rules: tuple[str, ...]
+rules_option = click.option(
+    "--rules",
+    metavar="FILE",
+    multiple=True,
+    default=["chord.olg"],
+    help="A rule file, or the name of a bundled one. May repeat.  [default: chord.olg]",
+)
+
+# defines: dict[str, str]
+define_option = click.option(
+    "-D", "defines", metavar="NAME=VALUE", multiple=True, callback=_parse_defines, help="Define a macro. May repeat."
+)
+
+# defines: dict[str, str], plugins: tuple[str, ...]
+compile_options = _combined(
+    define_option,
+    click.option(
+        "--plugin",
+        "plugins",
+        metavar="MODULE_OR_FILE",
+        multiple=True,
+        help="Python code that adds functions and elements. May repeat.",
+    ),
+)
+
+# watches: tuple[str, ...]
+watch_option = click.option(
+    "--watch", "watches", metavar="RELATION", multiple=True, help="Log what happens to a relation. May repeat."
+)
+
+# node: str, timeout_s: float
+client_options = _combined(
+    click.option(
+        "--node",
+        metavar="HOST:PORT",
+        type=address,
+        envvar="P2NODE",
+        default=DEFAULT_ADDRESS,
+        help=f"The node to ask.  [default: $P2NODE, else {DEFAULT_ADDRESS}]",
+    ),
+    click.option(
+        "--timeout",
+        "timeout_s",
+        metavar="SECONDS",
+        type=_seconds,
+        default="30",
+        show_default=True,
+        help="How long to wait for the node.",
+    ),
+)
+
+node_options = _combined(
+    rules_option,
+    click.option(
+        "--listen",
+        metavar="HOST:PORT",
+        type=address,
+        default=DEFAULT_ADDRESS,
+        show_default=True,
+        help="Where peers and clients connect. Port 0 picks a free one.",
+    ),
+    click.option(
+        "--advertise", metavar="HOST:PORT", type=address, help="How others reach this node, if not at --listen."
+    ),
+    click.option(
+        "--join", "joins", metavar="HOST:PORT", type=address, multiple=True, help="A member to join. May repeat."
+    ),
+    click.option(
+        "--data",
+        metavar="DIR",
+        type=click.Path(path_type=Path),
+        help="Where to keep data. Without it, nothing is kept.",
+    ),
+    compile_options,
+    watch_option,
+    click.option(
+        "--insecure", is_flag=True, help="Listen beyond loopback, though anyone who connects has full control."
+    ),
+)
