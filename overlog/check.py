@@ -1,0 +1,191 @@
+"""Checks each rule, decides what kind it is, and puts it in the plain form that later passes expect."""
+
+import hashlib
+import math
+from collections import Counter
+from dataclasses import replace
+
+from elements.expressions import Expression, MakeFact, Variable
+from elements.program import Periodic, Relation
+from overlog.binding import closure, flatten, free_variables
+from overlog.errors import RuleError, did_you_mean
+from overlog.literals import constant_value
+from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
+from overlog.syntax import (
+    Atom,
+    Bind,
+    Clause,
+    FreshVariables,
+    Loop,
+    Term,
+    calls,
+    is_wildcard,
+    pattern_variables,
+    variables,
+    written,
+)
+
+_CHANGES = ("insert", "delete", "expire", "refresh")
+
+
+class Relations(dict[str, Relation]):
+    """The program's relations, to which the passes add hidden ones."""
+
+    def __init__(self, declared: dict[str, Relation]) -> None:
+        super().__init__(declared)
+        self._stems: Counter[str] = Counter()
+
+    def hidden_name(self, clause: Clause, detail: object = "") -> str:
+        """A name that comes from the rule's shape, so that nodes with other macro values or comments agree on it."""
+        shape = [clause.rule.module, detail, clause.head.name, *(atom.name for atom in clause.atoms)]
+        stem = f"{clause.head.name.partition('~')[0]}~{hashlib.sha1(repr(shape).encode()).hexdigest()[:6]}"
+        stem = stem.removeprefix("sys::")
+        self._stems[stem] += 1
+        return stem if self._stems[stem] == 1 else f"{stem}.{self._stems[stem]}"
+
+    def add_event(self, name: str, arity: int) -> None:
+        self[name] = Relation(name, arity)
+
+    def add_table(self, name: str, arity: int) -> None:
+        self[name] = Relation(name, arity, is_table=True, key=tuple(range(1, arity)))
+
+    def event_of(self, clause: Clause) -> Atom | None:
+        return next((atom for atom in clause.atoms if self.is_event(atom)), None)
+
+    def is_event(self, atom: Atom) -> bool:
+        return atom.change is not None or atom.name not in self or not self[atom.name].is_table
+
+
+def _check_atoms(clause: Clause, relations: Relations) -> None:
+    head = clause.head
+    tables = [name for name, relation in relations.items() if relation.is_table]
+    if head.change or head.name in SYSTEM_EVENTS or head.name == "periodic":
+        raise RuleError(head.position, f"only the runtime makes {head.name}{'#' + head.change if head.change else ''}")
+    if clause.delete and head.name not in tables:
+        raise RuleError(head.position, f"cannot delete from {head.name}: it is not a table", _table_hint(head, tables))
+    for atom in clause.atoms:
+        if atom.name in SYSTEM_HEADS:
+            raise RuleError(atom.position, f"{atom.name} can only be a rule's head")
+        if atom.change and atom.change not in _CHANGES:
+            raise RuleError(atom.position, f"unknown change #{atom.change}", "There are #insert, #delete and #expire.")
+        if (atom.negated or atom.change) and atom.name not in tables:
+            need = "notin" if atom.negated else f"#{atom.change}"
+            raise RuleError(
+                atom.position, f"{need} needs a table, and {atom.name} is an event", _table_hint(atom, tables)
+            )
+        if atom.negated and atom.change:
+            raise RuleError(atom.position, f"notin needs a table, and {atom.name}#{atom.change} is an event")
+    events = [atom for atom in clause.atoms if relations.is_event(atom)]
+    if len(events) > 1:
+        message = f"a body has at most one event, but this has {events[0].name} and {events[1].name}"
+        misspelt = next((atom for atom in events if did_you_mean(atom.name, tables)), events[1])
+        raise RuleError(events[1].position, message, _table_hint(misspelt, tables))
+    if all(atom.negated for atom in clause.atoms):
+        raise RuleError(head.position, f"the rule for {head.name} needs an event or a table in its body")
+
+
+def _table_hint(atom: Atom, tables: list[str]) -> str:
+    return did_you_mean(atom.name, tables) or f"To store {atom.name}, declare it with materialize."
+
+
+def _check_variables(clause: Clause) -> None:
+    bound: dict[str, None] = {}
+    free = free_variables(clause)
+    stuck = closure(clause.body, bound, free)
+    needed = [
+        name
+        for term in stuck
+        for name in variables(
+            [term.value] if isinstance(term, Bind) else [term.items] if isinstance(term, Loop) else []
+        )
+    ]
+    head = [part for part in clause.head.fields if not clause.delete or part is clause.head.place]
+    patterns = [part for part in clause.head.fields if clause.delete]
+    wild = {name for part in patterns for name in pattern_variables(part) if is_wildcard(name)}
+    unbound = [n for n in (*needed, *variables(stuck), *variables(head)) if n not in bound and n not in free]
+    unbound += [name for name in variables(patterns) if name not in bound and name not in wild]
+    if unbound:
+        name = written(next((name for name in unbound if "'" not in name), unbound[0]))
+        hint = did_you_mean(name, bound) or ("Is a #define or -D missing?" if name.isupper() and name[2:] else None)
+        raise clause.error(name, f"the variable {name} is not bound", hint)
+
+
+def _check_aggregates(clause: Clause, has_event: bool) -> None:
+    for place, aggregate in clause.aggregates:
+        if not has_event and (aggregate.kind == "choose" or place == clause.head.location):
+            what = "choose" if aggregate.kind == "choose" else f"{aggregate.kind} over the location"
+            raise RuleError(aggregate.position, f"{what} needs an event in the body")
+
+
+def _replace_periodic(clause: Clause, relations: Relations, periodics: list[Periodic]) -> Clause:
+    atom = next((atom for atom in clause.atoms if atom.name == "periodic"), None)
+    if atom is None:
+        return clause
+    if not 3 <= len(atom.fields) <= 6 or atom.location != 0:
+        hint = "The form is periodic(@N, E, Period[, Count[, Delay[, Jitter]]])."
+        raise RuleError(atom.position, "periodic has 3 to 6 fields, with the location first", hint)
+    names = "period", "count", "delay", "jitter"
+    given = [
+        constant_value(p, atom.position, f"the {n} of periodic") for n, p in zip(names, atom.fields[2:], strict=False)
+    ]
+    for name, value in zip(names, given, strict=False):
+        if not isinstance(value, int if name == "count" else int | float) or not 0 <= value < 1e15:
+            raise RuleError(atom.position, f"the {name} of periodic must be a number from 0")
+    period_s, count, delay_s, jitter_s = [*given, *[0, given[0], 0][len(given) - 1 :]]
+    if not period_s and not count:
+        raise RuleError(atom.position, "periodic with period 0 needs a count, or it would never end")
+    event = "periodic~" + relations.hidden_name(clause, (clause.rule.file, given)).partition("~")[2]
+    relations.add_event(event, 2)
+    periodics.append(Periodic(clause.rule, event, period_s, count, delay_s, jitter_s))
+    timer = replace(atom, name=event, fields=atom.fields[:2])
+    return replace(clause, body=tuple([timer if term is atom else term for term in clause.body]))
+
+
+def _plain(clause: Clause) -> Clause:
+    """Every body location becomes a variable, and every positive atom's field a variable or a constant."""
+    fresh = FreshVariables("F")
+    places: dict[Expression, Variable] = {}
+
+    def placed(atom: Atom) -> Atom:
+        if isinstance(atom.place, Variable) or (atom is clause.head and atom.place not in places):
+            return atom
+        place = places.setdefault(atom.place, places.get(atom.place) or fresh())
+        return replace(atom, fields=tuple([place if n == atom.location else f for n, f in enumerate(atom.fields)]))
+
+    body: list[Term] = []
+    for term in clause.body:
+        if isinstance(term, Atom):
+            body += [placed(term)] if term.negated else flatten(placed(term), fresh)
+        else:
+            body.append(term)
+    head = placed(clause.head)
+    return replace(clause, head=head, body=(*(Bind(old, new, symmetric=True) for old, new in places.items()), *body))
+
+
+def _check_timer_tuple(clause: Clause, relations: Relations) -> None:
+    """A tuple that is written where it is delivered can be checked now, rather than when it is."""
+    value = clause.head.fields[-1]
+    if clause.head.name in ("sys::emit", "sys::after") and isinstance(value, MakeFact) and value.name in relations:
+        arity = relations[value.name].arity
+        if arity is not None and arity != len(value.parts):
+            name = value.name.rpartition("::")[2]
+            raise clause.error(name, f"{value.name} has {len(value.parts)} fields here, but {arity} elsewhere")
+
+
+def check(clause: Clause, relations: Relations, periodics: list[Periodic]) -> Clause:
+    _check_atoms(clause, relations)
+    _check_timer_tuple(clause, relations)
+    clause = _plain(_replace_periodic(clause, relations, periodics))
+    _check_variables(clause)
+    has_event = relations.event_of(clause) is not None
+    _check_aggregates(clause, has_event)
+    if has_event:
+        return clause
+    involved = [relations[atom.name] for atom in (clause.head, *clause.atoms)]
+    is_view = not clause.delete and all(each.is_table and each.lifetime_s == math.inf for each in involved)
+    impure = [call for term in (clause.head, *clause.body) for call in calls(term) if call.function.reads_node]
+    if is_view and impure:
+        name = impure[0].function.name
+        hint = f"A view must follow from its tables alone. To fire once for each new row, write {clause.atoms[0].name}#insert."
+        raise clause.error(name, f"{name} cannot be used in a view", hint)
+    return replace(clause, maintained=is_view or bool(clause.aggregates))

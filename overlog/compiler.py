@@ -1,0 +1,113 @@
+"""Runs the passes in order."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from elements.graph import Graph
+from elements.program import (
+    DEFAULT_MAX_DERIVATIONS,
+    MaintainedAggregate,
+    Periodic,
+    Program,
+    Role,
+    Strand,
+    Stratum,
+)
+from elements.strand.stage import Stage, StageDefinition
+from overlog import lint
+from overlog.check import Relations, check
+from overlog.declarations import StageStatement, read_declarations
+from overlog.errors import RuleError
+from overlog.localize import Localizer
+from overlog.modules import Modules
+from overlog.parse import parse
+from overlog.plan import Planner
+from overlog.preprocess import Preprocessor
+from overlog.provenance import annotate_cycles
+from overlog.sources import Source
+from overlog.stratify import stratify
+from overlog.syntax import Clause
+
+
+def _stage_strands(stage: StageStatement, relations: Relations) -> list[Strand]:
+    outputs = tuple([relations[name] for name in stage.outputs])
+    definition = StageDefinition(stage.rule, stage.element, stage.inputs, outputs)
+    return [Strand(stage.rule, Role.EVENT, name, (Stage(definition, name),)) for name in stage.inputs]
+
+
+def _plan(clauses: Sequence[Clause], relations: Relations) -> tuple[list[Strand], list[Stratum]]:
+    groups = stratify(clauses)
+    group_of = {name: group for group in groups for name in group}
+    for name in group_of:
+        relations[name] = replace(relations[name], derived=relations[name].is_table)
+    strands: list[Strand] = []
+    aggregates: list[MaintainedAggregate] = []
+    for clause in clauses:
+        planner = Planner(clause, relations)
+        if not clause.maintained:
+            strands += planner.firing_strands()
+        elif clause.aggregates:
+            aggregates.append(planner.maintained_aggregate())
+            strands += planner.counting_strands(aggregates[-1].name)
+        elif any(atom.name in group_of[clause.head.name] for atom in clause.atoms):
+            strands += planner.recursive_strands(group_of[clause.head.name])
+        else:
+            strands += planner.counting_strands(clause.head.name)
+    strata = [
+        Stratum(tuple([n for n in group if relations[n].is_table]), tuple([a for a in aggregates if a.head in group]))
+        for group in groups
+    ]
+    return strands, strata
+
+
+def _max_derivations(preprocessor: Preprocessor) -> int:
+    tokens = preprocessor.macros.body("MAX_DERIVATIONS")
+    if tokens is None:
+        return DEFAULT_MAX_DERIVATIONS
+    if len(tokens) != 1 or type(tokens[0].value) is not int or tokens[0].value < 1:
+        raise RuleError(tokens[0].position if tokens else None, "MAX_DERIVATIONS must be a positive integer")
+    return tokens[0].value
+
+
+def compile_sources(
+    sources: Sequence[str | os.PathLike[str] | Source], defines: Mapping[str, object], bundled: Sequence[Path]
+) -> Program:
+    preprocessor = Preprocessor(defines, bundled)
+    for source in sources:
+        preprocessor.add(source)
+    statements = parse(preprocessor.tokens)
+    declared = read_declarations(statements, Modules(statements, preprocessor.includes))
+
+    relations, periodics = Relations(declared.relations), list[Periodic]()
+    checked = [check(clause, relations, periodics) for clause in declared.clauses]
+    localizer = Localizer(relations)
+    for clause in checked:
+        localizer.add(clause)
+    stratify(localizer.clauses)  # Before the annotation, so that an error names the author's own tables.
+    clauses, shipments = annotate_cycles(localizer.clauses, localizer.shipments, relations)
+
+    strands, strata = _plan(clauses, relations)
+    strands += [strand for stage in declared.stages for strand in _stage_strands(stage, relations)]
+    strands.sort(key=lambda strand: strand.rule.number)
+    graph = Graph()
+    for strand in strands:
+        graph.chain(strand.elements)
+    graph.check()
+
+    changing = {strand.trigger.partition("#")[0] for strand in strands if "#" in strand.trigger}
+    return Program(
+        relations=dict(relations),
+        rules=tuple(declared.rules),
+        strands=tuple(strands),
+        strata=tuple(strata),
+        shipments=tuple(shipments),
+        periodics=tuple(periodics),
+        facts=tuple(declared.facts),
+        watches=declared.watches,
+        ready_modules=frozenset(clause.rule.module for clause in checked if clause.head.name == "sys::ready"),
+        announced=frozenset(changing | {shipment.outbox for shipment in shipments}),
+        max_derivations=_max_derivations(preprocessor),
+        warnings=lint.warnings(declared, checked, relations, periodics),
+    )

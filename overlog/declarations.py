@@ -1,0 +1,234 @@
+"""Sorts statements into declarations, facts and clauses, and works out what each relation is."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from elements.expressions import Expression, MakeList, NodeConstant, Variable
+from elements.program import InitialFact, Relation, Rule
+from elements.registry import ELEMENTS
+from elements.values import Value
+from overlog.errors import Position, RuleError, did_you_mean
+from overlog.literals import constant_value
+from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, Modules
+from overlog.parse import as_atom
+from overlog.syntax import Aggregated, Applied, Atom, Clause, Statement, Symbol, rewrite, written
+
+_WATCH_FLAGS = {"insert": "ia", "delete": "dz", "refresh": "r", "event": "c", "send": "sh"}
+_FORMS = {
+    "materialize": "materialize(name, Lifetime, Size, keys(1, 2)).",
+    "watch": "watch(name).",
+    "watchmod": 'watchmod(name, "flags").',
+    "durable": "durable(name).",
+    "serial": "serial(name).",
+    "stage": 'stage("Element", in, out).',
+}
+
+
+@dataclass(frozen=True)
+class StageStatement:
+    rule: Rule
+    element: Callable[..., object]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass
+class Declarations:
+    relations: dict[str, Relation] = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)
+    clauses: list[Clause] = field(default_factory=list)
+    facts: list[InitialFact] = field(default_factory=list)
+    stages: list[StageStatement] = field(default_factory=list)
+    watches: dict[str, frozenset[str]] = field(default_factory=dict)
+    positions: dict[str, Position] = field(default_factory=dict)  # Where each relation is first mentioned.
+    exported: set[str] = field(default_factory=set)
+
+
+class _Reader:
+    def __init__(self, modules: Modules) -> None:
+        self.result = Declarations()
+        self._modules = modules
+        self._tables: dict[str, tuple[tuple[float, float, tuple[int, ...]], Position]] = {}
+        self._flags: dict[tuple[str, str], Position] = {}
+        self._arities: dict[str, tuple[int, Position]] = {}
+        self._locations: dict[str, tuple[int, Position]] = {}
+        self._facts: list[tuple[Rule, Atom]] = []
+        self._fact_rules: dict[tuple[str, str], Rule] = {}
+        self._stage_relations: dict[str, Position] = {}
+
+    def read(self, statement: Statement) -> None:
+        head = statement.head
+        if statement.body is not None:
+            atom = self._modules.head(as_atom(head))
+            body = tuple(map(self._modules.term, statement.body))
+            clause = Clause(self._rule(statement, head.name), statement.tokens, atom, body, statement.delete)
+            for each in atom, *clause.atoms:
+                if each.location is None:
+                    hint = f"Mark the field that holds the node's address: {each.name.rpartition('::')[2]}(@N, ...)."
+                    raise RuleError(each.position, f"{each.name} has no location", hint)
+                self._use(each)
+            self.result.clauses.append(clause)
+        elif head.name in _FORMS and not head.marks:
+            self._declare(statement)
+        else:
+            if any(isinstance(part, Symbol) for part in head.parts[:1]) and (hint := did_you_mean(head.name, _FORMS)):
+                raise RuleError(head.position, f"unknown declaration {head.name}", hint)
+            atom = self._modules.head(as_atom(head))
+            self._use(atom)
+            # One counter for all the facts of a relation in a file, of which there can be thousands.
+            key = statement.position.file.name, atom.name
+            if key not in self._fact_rules:
+                self._fact_rules[key] = self._rule(statement, head.name)
+            self._facts.append((self._fact_rules[key], atom))
+
+    def _rule(self, statement: Statement, default_label: str) -> Rule:
+        file, line, _ = statement.position
+        module, strict = self._modules.module(file), self._modules.is_strict(file)
+        rule = Rule(
+            len(self.result.rules), statement.label or default_label, Path(file.name).name, line, module, strict
+        )
+        self.result.rules.append(rule)
+        return rule
+
+    def _use(self, atom: Atom) -> None:
+        self.result.positions.setdefault(atom.name, atom.position)
+        if not atom.fields:
+            raise RuleError(atom.position, f"{atom.name} needs at least a location field")
+        if atom.name == "periodic":
+            return
+        arity = SYSTEM_HEADS.get(atom.name) or SYSTEM_EVENTS.get(atom.name)
+        if arity and (len(atom.fields), atom.location) != (arity, 0):
+            raise RuleError(atom.position, f"{atom.name} has {arity} fields, with the location first")
+        arity, first = self._arities.setdefault(atom.name, (len(atom.fields), atom.position))
+        if arity != len(atom.fields):
+            raise RuleError(atom.position, f"{atom.name} has {len(atom.fields)} fields here, but {arity} at {first}")
+        if atom.location is not None:
+            location, first = self._locations.setdefault(atom.name, (atom.location, atom.position))
+            if location != atom.location:
+                message = f"{atom.name} is located by field {atom.location + 1} here, but by {location + 1} at {first}"
+                raise RuleError(atom.position, message)
+
+    def _name(self, head: Applied, part: Expression) -> str:
+        if not isinstance(part, Symbol):
+            raise RuleError(head.position, f"{head.name} needs a relation's name", f"The form is {_FORMS[head.name]}")
+        if "::" in part.name and head.name.startswith("watch"):
+            return part.name
+        name = self._modules.relation(part.name, part.position)
+        if (name == "periodic" or name.startswith("sys::")) and head.name not in ("watch", "watchmod", "stage"):
+            raise RuleError(part.position, f"{name} is built in")
+        self.result.positions.setdefault(name, part.position)
+        return name
+
+    def _constant(self, head: Applied, part: Expression, what: str) -> Value:
+        return constant_value(self._modules.expression(part), head.position, what)
+
+    def _declare(self, statement: Statement) -> None:
+        head = statement.head
+        if len(head.parts) != {"materialize": 4, "watchmod": 2, "stage": 3}.get(head.name, 1):
+            raise RuleError(
+                head.position, f"{head.name} has the wrong number of arguments", f"The form is {_FORMS[head.name]}"
+            )
+        if head.name == "stage":
+            self._declare_stage(statement)
+            return
+        name = self._name(head, head.parts[0])
+        if head.name == "materialize":
+            self._declare_table(head, name)
+        elif head.name.startswith("watch"):
+            flags = str(self._constant(head, head.parts[1], "the flags")) if head.parts[1:] else "idc"
+            kinds = {kind for kind, letters in _WATCH_FLAGS.items() if set(letters) & set(flags)}
+            self.result.watches[name] = self.result.watches.get(name, frozenset()) | kinds
+        else:
+            self._flags[head.name, name] = head.position
+
+    def _declare_table(self, head: Applied, name: str) -> None:
+        lifetime_s = self._constant(head, head.parts[1], f"the lifetime of {name}")
+        size = self._constant(head, head.parts[2], f"the size of {name}")
+        for what, value in ("lifetime", lifetime_s), ("size", size):
+            if not isinstance(value, int | float) or not value >= 0 or 1e300 < value < math.inf:
+                raise RuleError(head.position, f"the {what} of {name} must be a number from 0, or infinity")
+        keys = head.parts[3]
+        if not isinstance(keys, Applied) or keys.name != "keys":
+            raise RuleError(head.position, f"{name} needs keys(...)", f"The form is {_FORMS['materialize']}")
+        positions = [self._constant(keys, part, "a key position") for part in keys.parts]
+        if not all(type(position) is int and position >= 1 for position in positions):
+            raise RuleError(keys.position, f"a key position of {name} is out of range: positions start at 1")
+        shape = lifetime_s, size, tuple(sorted({position - 1 for position in positions}))
+        earlier, first = self._tables.setdefault(name, (shape, keys.position))
+        if earlier != shape:
+            raise RuleError(head.position, f"{name} is declared differently at {first}")
+
+    def _declare_stage(self, statement: Statement) -> None:
+        head = statement.head
+        name = str(self._constant(head, head.parts[0], "the element's name"))
+        if name not in ELEMENTS:
+            hint = did_you_mean(name, ELEMENTS) or "A plugin's elements need --plugin."
+            raise RuleError(head.position, f"unknown element {name}", hint)
+        inputs, outputs = (
+            tuple([self._name(head, each) for each in (part.parts if isinstance(part, MakeList) else (part,))])
+            for part in head.parts[1:]
+        )
+        self._stage_relations |= dict.fromkeys(inputs, head.position)
+        self.result.stages.append(StageStatement(self._rule(statement, name), ELEMENTS[name], inputs, outputs))
+
+    def finish(self) -> Declarations:
+        result = self.result
+        for name in result.positions:
+            if name != "periodic":
+                result.relations[name] = self._relation(name)
+        for (flag, name), position in self._flags.items():
+            if (flag == "durable") != (name in self._tables):
+                kind = "a table, and only events can be" if name in self._tables else "not a table, so it cannot be"
+                raise RuleError(position, f"{name} is {kind} {flag}", did_you_mean(name, self._tables))
+        for name, position in self._stage_relations.items():
+            if name in self._tables:
+                raise RuleError(position, f"a stage consumes events, and {name} is a table")
+        result.facts = [self._fact(rule, atom) for rule, atom in self._facts]
+        return result
+
+    def _relation(self, name: str) -> Relation:
+        arity = self._arities[name][0] if name in self._arities else SYSTEM_EVENTS.get(name)
+        location = self._locations[name][0] if name in self._locations else 0
+        relation = Relation(name, arity, location, serial=("serial", name) in self._flags)
+        if name not in self._tables:
+            return relation
+        (lifetime_s, size, key), position = self._tables[name]
+        if arity and key and key[-1] >= arity:
+            raise RuleError(position, f"key position {key[-1] + 1} is out of range: {name} has {arity} fields")
+        return replace(
+            relation,
+            is_table=True,
+            lifetime_s=lifetime_s,
+            size=size,
+            key=tuple([place for place in key if place != location]) if key else None,
+            durable=("durable", name) in self._flags,
+        )
+
+    def _fact(self, rule: Rule, atom: Atom) -> InitialFact:
+        if atom.name == "periodic" or atom.name.startswith("sys::") or atom.change:
+            raise RuleError(atom.position, f"{atom.name} cannot be a fact")
+        place = atom.fields[self.result.relations[atom.name].location]
+
+        def bind(part: Expression) -> Expression:
+            if isinstance(part, Aggregated):
+                raise RuleError(part.position, "a fact cannot hold an aggregate")
+            if not isinstance(part, Variable):
+                return part
+            if part != place:
+                hint = "A fact's only variable is its location. Is a #define or -D missing?"
+                raise RuleError(atom.position, f"the variable {written(part.name)} is not bound", hint)
+            return NodeConstant("LOCALADDRESS")
+
+        return InitialFact(rule, atom.name, tuple([rewrite(part, bind) for part in atom.fields]))
+
+
+def read_declarations(statements: Sequence[Statement], modules: Modules) -> Declarations:
+    reader = _Reader(modules)
+    for statement in statements:
+        if not statement.bare:
+            reader.read(statement)
+        elif statement.head.name == "export":
+            reader.result.exported.update(part.name for part in statement.head.parts if isinstance(part, Symbol))
+    return reader.finish()

@@ -1,0 +1,263 @@
+"""From tokens to statements, by the grammar in grammar.lark."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lark
+
+from elements.aggregates import KINDS
+from elements.expressions import (
+    NODE_CONSTANTS,
+    Compound,
+    Constant,
+    Expression,
+    MakeList,
+    NodeConstant,
+    Operation,
+    Variable,
+)
+from overlog.errors import Position, RuleError
+from overlog.syntax import Aggregated, Applied, Atom, Bind, Condition, Loop, Statement, Symbol, Term
+from overlog.tokens import Token, bad_token
+
+_MAX_DEPTH = 64
+_MAX_TERMS = 200
+_AGGREGATE = re.compile(rf"(?:a_)?(?:mk(?=list|set))?({'|'.join(KINDS)})", re.IGNORECASE)
+
+
+class _Word(lark.Token):
+    """What lark passes around: a terminal's name, and our own token as its value."""
+
+    value: Token
+
+
+class _Located(NamedTuple):
+    expression: Expression
+
+
+def as_atom(applied: Applied, negated: bool = False) -> Atom:
+    if len(applied.marks) > 1:
+        raise RuleError(applied.position, f"{applied.name} has more than one field marked with @")
+    location = applied.marks[0] if applied.marks else None
+    return Atom(applied.name, applied.parts, applied.position, location, applied.change, negated)
+
+
+def _term(parsed: Term | Expression) -> Term:
+    if isinstance(parsed, Applied) and not parsed.name.startswith("f_"):
+        return as_atom(parsed)
+    return Condition(parsed) if isinstance(parsed, Expression) else parsed
+
+
+def _bare(keyword: Token, names: Sequence[Token]) -> Applied:
+    symbols = tuple([Symbol((), name.position, name.text) for name in names])
+    return Applied(symbols, keyword.position, keyword.text, (), None)
+
+
+@lark.v_args(inline=True)
+class _Builder(lark.Transformer[_Word, Any]):
+    """Runs as the parser reduces, so no depth of nesting makes it recurse."""
+
+    def rule(self, head: dict[str, Any], body: tuple[Term, ...]) -> dict[str, Any]:
+        return head | {"body": body}
+
+    def labelled_rule(self, label: str, head: dict[str, Any], body: tuple[Term, ...]) -> dict[str, Any]:
+        return head | {"body": body, "label": label}
+
+    def fact(self, head: Applied) -> dict[str, Any]:
+        return {"head": head}
+
+    def labelled_fact(self, label: str, head: Applied) -> dict[str, Any]:
+        return {"head": head, "label": label}
+
+    def declaration(self, keyword: _Word, names: Sequence[Token] = ()) -> dict[str, Any]:
+        return {"head": _bare(keyword.value, names), "bare": True}
+
+    def label(self, word: _Word) -> str:
+        return word.value.text
+
+    def names(self, *words: _Word) -> list[Token]:
+        return [word.value for word in words]
+
+    def head(self, delete: _Word | None, atom: Applied) -> dict[str, Any]:
+        return {"head": atom, "delete": delete is not None}
+
+    def body(self, *terms: Term | Expression) -> tuple[Term, ...]:
+        return tuple(map(_term, terms))
+
+    def negation(self, _: _Word, atom: Applied) -> Atom:
+        return as_atom(atom, negated=True)
+
+    def binding(self, pattern: Expression, value: Expression) -> Bind:
+        return Bind(pattern, value)
+
+    def loop(self, _: _Word, pattern: Expression, __: _Word, items: Expression) -> Loop:
+        return Loop(pattern, items)
+
+    def atom(self, name: _Word, change: _Word | None, at: _Word | None, fields: Sequence[Any] | None) -> Applied:
+        parts = tuple([field.expression if isinstance(field, _Located) else field for field in fields or ()])
+        marks = tuple([place for place, field in enumerate(fields or ()) if isinstance(field, _Located)])
+        if at is not None:  # P2's first spelling: name@X(X, ...).
+            if Variable(at.value.text) not in parts:
+                raise RuleError(at.value.position, f"the location {at.value.text} is not a field of {name.value.text}")
+            marks += (parts.index(Variable(at.value.text)),)
+        return Applied(
+            parts, name.value.position, name.value.text, marks, None if change is None else change.value.value
+        )
+
+    def fields(self, *fields: Any) -> tuple[Any, ...]:
+        return fields
+
+    items = fields
+
+    def located(self, expression: Expression) -> _Located:
+        return _Located(expression)
+
+    def typed(self, expression: Expression, _: _Word) -> Expression:
+        return expression
+
+    def count_all(self, word: _Word) -> Aggregated:
+        if word.value.value != "count":
+            raise RuleError(word.value.position, f"{word.value.text} needs a variable; only count takes *")
+        return self.aggregate(word, Constant(1))
+
+    def aggregate(self, word: _Word, argument: Expression) -> Aggregated:
+        return Aggregated((argument,), word.value.position, word.value.value)
+
+    def located_aggregate(self, word: _Word, argument: Expression) -> _Located:
+        return _Located(self.aggregate(word, argument))
+
+    def choice(self, *parts: Expression) -> Operation:
+        return Operation(parts, "?:")
+
+    def binary(self, left: Expression, symbol: _Word, right: Expression) -> Operation:
+        return Operation((left, right), "!=" if symbol.value.text == "<>" else symbol.value.text)
+
+    def interval(self, value: Expression, *rest: Any) -> Operation:
+        _, opening, low, _, high, closing = rest
+        return Operation((value, low, high), f"in{opening.value.text}{closing.value.text}")
+
+    def unary(self, word: _Word, operand: Expression) -> Expression:
+        symbol = word.value.text
+        if symbol == "-" and isinstance(operand, Constant) and type(operand.value) in (int, float):
+            return Constant(-operand.value)
+        return Operation((operand,), {"-": "negate", "+": "number"}.get(symbol, symbol))
+
+    def index(self, container: Expression, position: Expression) -> Operation:
+        return Operation((container, position), "index")
+
+    def literal(self, word: _Word) -> Constant:
+        return Constant(word.value.value)
+
+    def variable(self, word: _Word) -> Expression:
+        token = word.value
+        if token.text in NODE_CONSTANTS:
+            return NodeConstant(token.text)
+        return Variable(f"_#{word.start_pos}" if token.text == "_" else token.text)
+
+    def symbol(self, word: _Word) -> Expression:
+        token = word.value
+        return Constant(float("inf")) if token.text == "infinity" else Symbol((), token.position, token.text)
+
+    def make_list(self, items: tuple[Expression, ...] | None) -> Expression:
+        return MakeList(items or ())
+
+
+@cache
+def _parser() -> tuple[lark.Lark, dict[str, str]]:
+    """The parser, and lark's name for each punctuation mark."""
+    grammar = Path(__file__).with_name("grammar.lark").read_text()
+    parser = lark.Lark(grammar, parser="lalr", lexer="basic", start="statement", transformer=_Builder())
+    return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
+
+
+def _ends_field(tokens: Sequence[Token], start: int) -> bool:
+    """Whether the field that goes on at `start` ends with `>`, as no comparison can."""
+    depth = 0
+    for place in range(start, len(tokens)):
+        kind = tokens[place].kind
+        depth += (kind in ("(", "[")) - (kind in (")", "]"))
+        if depth < 0 or (kind == "," and not depth):
+            return tokens[place - 1].kind == ">"
+    return False
+
+
+def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
+    kinds = [token.kind for token in tokens] + ["END"]
+    for place, token in enumerate(tokens):
+        before, after = kinds[place - 1] if place else "", kinds[place + 1]
+        if token.kind not in ("NAME", "VARIABLE"):
+            yield token
+        elif after == "<" and _ends_field(tokens, place + 1):
+            if not (match := _AGGREGATE.fullmatch(token.text)):
+                raise RuleError(token.position, f"unknown aggregate {token.text}", f"There are {', '.join(KINDS)}.")
+            yield token._replace(kind="AGGREGATE", value=match[1].lower())
+        elif (
+            (token.text in ("delete", "notin") and after == "NAME")
+            or (token.text == "for" and after in ("VARIABLE", "[", "NAME") and place > 0)
+            or (token.text == "in" and before in ("VARIABLE", "LITERAL", ")", "]"))
+        ):
+            yield token._replace(kind=token.text.upper())
+        else:
+            yield token
+
+
+def _expected(before: Sequence[Token], found: Token) -> str:
+    if not before:
+        return "A statement starts with a name."
+    if before[-1].kind not in ("NAME", "VARIABLE", "LITERAL", ")", "]", ">"):
+        return "Expected a value or an atom."
+    if sum((token.kind in ("(", "[")) - (token.kind in (")", "]")) for token in before) > 0:
+        return "Expected ',' or a closing bracket."
+    if before[-1].kind == "VARIABLE" and found.kind == "(":
+        return "A relation's name starts with a small letter."
+    marks = "',' or '.'" if any(token.kind == ":-" for token in before) else "':-' or '.'"
+    if found.position.line > before[-1].position.line:
+        return f"Is {marks} missing at the end of line {before[-1].position.line}?"
+    return f"Expected {marks}."
+
+
+def _syntax_error(tokens: Sequence[Token], place: int) -> RuleError:
+    token = tokens[place]
+    if token.kind == "BAD":
+        return bad_token(token)
+    cause = "the file ends within a statement" if token.kind == "END" else f"unexpected {token.text[:40]}"
+    return RuleError(token.position, f"syntax error: {cause}", _expected(tokens[:place], token))
+
+
+def _check_size(statement: Statement, position: Position) -> None:
+    if len(statement.body or ()) > _MAX_TERMS:
+        raise RuleError(position, f"this rule is over the limit of {_MAX_TERMS} terms")
+    level: list[Expression] = [statement.head, *(part for term in statement.body or () for part in term.expressions)]
+    for _ in range(_MAX_DEPTH):
+        level = [part for each in level if isinstance(each, Compound) for part in each.parts]
+        if not level:
+            return
+    raise RuleError(position, f"an expression is nested over the limit of {_MAX_DEPTH} deep")
+
+
+def _statement(tokens: Sequence[Token]) -> Statement:
+    parser, names = _parser()
+    state = parser.parse_interactive()
+    for place, token in enumerate(_with_keywords(tokens)):
+        word = _Word(names.get(token.kind, token.kind), "", place)
+        word.value = token
+        try:
+            state.feed_token(word)
+        except lark.UnexpectedToken:
+            raise _syntax_error(tokens, place) from None
+    statement = Statement(tokens, **state.feed_eof())  # type: ignore[no-untyped-call]
+    _check_size(statement, tokens[0].position)
+    return statement
+
+
+def parse(tokens: Sequence[Token]) -> list[Statement]:
+    """A full stop only ever ends a statement, so each is parsed by itself."""
+    statements, start = [], 0
+    for place, token in enumerate(tokens):
+        if token.kind in (".", "END") or place == len(tokens) - 1:
+            statements.append(_statement(tokens[start : place + 1]))
+            start = place + 1
+    return statements
