@@ -1,0 +1,1 @@
+"""Connections to a node, real or simulated."""

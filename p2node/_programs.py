@@ -1,0 +1,53 @@
+"""Finds rule files and plugins, and compiles them."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import TypeAlias
+
+import chord
+import dbops
+from elements.errors import Error
+from elements.program import Program
+from overlog import Source, compile_sources
+
+RuleFile: TypeAlias = str | os.PathLike[str] | Source
+Plugin: TypeAlias = str | os.PathLike[str] | ModuleType
+
+STOCK_RULES = "chord.olg"
+BUNDLED_FOLDERS = tuple(Path(file).parent for file in (__file__, chord.__file__, dbops.__file__))
+
+
+def compile_rules(files: Sequence[RuleFile], defines: Mapping[str, object] | None = None) -> Program:
+    """Compile paths, names of bundled files and texts as one program. Raises RuleError."""
+    return compile_sources(files, defines or {}, BUNDLED_FOLDERS)
+
+
+def load_plugins(plugins: Iterable[Plugin]) -> None:
+    """Import each module or file, whose decorators register what it adds."""
+    for plugin in plugins:
+        if isinstance(plugin, ModuleType):
+            continue
+        name = os.fspath(plugin)
+        try:
+            if name.endswith(".py") or os.sep in name:
+                _import_file(Path(name))
+            else:
+                importlib.import_module(name)
+        except Exception as error:
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+            place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+            raise Error(f"cannot load the plugin {name}{place}: {type(error).__name__}: {error}") from error
+
+
+def _import_file(path: Path) -> None:
+    specification = importlib.util.spec_from_file_location(f"p2node_plugin_{path.stem}", path)
+    if not specification or not specification.loader or not path.is_file():
+        raise FileNotFoundError("there is no such Python file")
+    module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)

@@ -1,0 +1,1 @@
+"""The second driver: the same nodes on virtual time, in one process."""

@@ -1,0 +1,66 @@
+"""A client of a simulated node. Its waits advance virtual time."""
+
+from collections import deque
+
+from elements.codec import MAX_FRAME_BYTES, encode
+from elements.errors import CodecError, Refused
+from elements.runtime.node import Node
+from elements.values import Fact, Row
+from p2node._client.connection import REFUSED
+from p2node._errors import OperationalError, ProgrammingError
+from p2node._simulation.clock import Clock
+from p2node._simulation.host import Host
+from p2node._simulation.network import Network
+
+_LONGEST_WAIT_S = 3600.0  # Timers keep a simulation going for ever, so even a wait without a timeout must end.
+
+
+class SimulatedChannel:
+    def __init__(self, address: str, host: Host, clock: Clock, network: Network) -> None:
+        self.node, self.address, self.host = host.address, address, host
+        self._clock, self._network, self._incarnation = clock, network, host.node
+        self._inbox: deque[Fact] = deque()
+        network.clients[address] = self
+
+    @property
+    def _is_broken(self) -> bool:
+        return self.host.node is not self._incarnation
+
+    def _broken(self) -> OperationalError:
+        return OperationalError(f"the connection to {self.node} broke")
+
+    def send(self, fact: Fact) -> None:
+        try:
+            if len(encode((fact.name, fact.fields))) > MAX_FRAME_BYTES:
+                raise CodecError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
+        except CodecError as error:
+            raise ProgrammingError(f"cannot send {fact.name}: {error}") from None
+        if self._is_broken:
+            raise self._broken()
+        self.host.later(0.0, self._arrive, fact)
+
+    def _arrive(self, node: Node, fact: Fact) -> None:
+        try:
+            node.check_client_tuple(fact.name, fact.fields)
+        except Refused as error:
+            self.deliver(REFUSED, (self.address, str(error)))
+        else:
+            node.receive(self._clock.now, fact.name, fact.fields, self.address)
+
+    def deliver(self, name: str, row: Row) -> None:
+        if not self._is_broken:
+            self._inbox.append(Fact(name, row))
+
+    def receive(self, timeout_s: float | None) -> Fact:
+        timeout_s = _LONGEST_WAIT_S if timeout_s is None else timeout_s
+        if not self._clock.run(self._clock.now + timeout_s, lambda: self._inbox or self._is_broken):
+            raise TimeoutError(f"no tuple came within {timeout_s:g} simulated seconds")
+        if not self._inbox:
+            raise self._broken()
+        return self._inbox.popleft()
+
+    def close(self) -> None:
+        del self._network.clients[self.address]
+        if not self._is_broken:
+            gone = self.node, self.address
+            self.host.later(0.0, lambda node: node.receive(self._clock.now, "sys::clientGone", gone, None))

@@ -1,0 +1,155 @@
+"""A simulated machine: a disk, and a node while it is up."""
+
+from __future__ import annotations
+
+import math
+import sqlite3
+from collections.abc import Callable
+from functools import cache
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from elements.errors import Halt
+from elements.program import Program, Relation, Rule
+from elements.runtime.effects import Failure
+from elements.runtime.node import Node
+from elements.runtime.stages import BackgroundJob
+from elements.runtime.workspace import Identity
+from elements.state.store import Store
+from elements.values import Row
+
+if TYPE_CHECKING:
+    from p2node._simulation.clock import Clock
+    from p2node._simulation.network import Link, Network
+    from p2node._simulation.recorder import Recorder
+
+_JOB_DELAY_S = 0.0001
+
+
+class Host:
+    def __init__(
+        self, identity: Identity, program: Program, random: Random, clock: Clock, network: Network, recorder: Recorder
+    ) -> None:
+        self.address, self.program = identity.address, program
+        self.node: Node | None = None
+        self.links: dict[str, Link] = {}
+        self._identity, self._random = identity, random
+        self._clock, self._network, self._recorder = clock, network, recorder
+        self._disk = cache(lambda: sqlite3.connect(":memory:", isolation_level=None))
+        self._wake_at = math.inf
+        self._resets: dict[str, float] = {}
+        self._is_loaded = False
+
+    def start(self) -> None:
+        recorder = self._recorder
+        store = Store(self._disk, is_durable=True)
+        node = Node(
+            self._identity, self._random, store, fused=recorder.fused, tracing=recorder.tracing, clock=recorder.timer
+        )
+        for name in recorder.watches:
+            node.watch(name)
+        self.node, self._wake_at, self._is_loaded = node, math.inf, False
+        # Its first step comes when time next runs, so that a watch made before then sees its facts.
+        self.later(0.0, self._load)
+
+    def _load(self, node: Node) -> None:
+        self._is_loaded = True
+        node.load(self._clock.now, self.program)
+
+    def table(self, name: str) -> list[Row]:
+        return self.node.table(name) if self.node and self._is_loaded else []
+
+    def crash(self) -> None:
+        if self.node:
+            self.node.store.abandon()
+            self.node = None
+            self._resets.clear()
+            self._network.cut(self)
+
+    def later(self, delay_s: float, action: Callable[..., None], *arguments: Any) -> None:
+        """Call `action(node, ...)` and perform the effects, unless the node has crashed by then."""
+        if self.node:
+            self._clock.at(self._clock.now + delay_s, self._act, self.node, action, arguments)
+
+    def _act(self, node: Node, action: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        if node is self.node:
+            try:
+                action(node, *arguments)
+                self._perform(node)
+            except Halt as error:
+                self._halt(error)
+
+    def receive(self, name: str, row: Row, source: str | None) -> None:
+        if node := self.node:
+            try:
+                node.receive(self._clock.now, name, row, source)
+                self._perform(node)
+            except Halt as error:
+                self._halt(error)
+
+    def _halt(self, error: Halt) -> None:
+        self.crash()
+        self._recorder.fail([Failure(self._clock.now, self.address, None, str(error))])
+
+    def drop(self, rule: Rule | None, message: str) -> None:
+        if self.node:
+            self.node.report(self._clock.now, rule, message)
+
+    def reset_later(self, peer: str, delay_s: float) -> None:
+        due = self._clock.now + delay_s
+        if self.node and due < self._resets.get(peer, math.inf):
+            self._resets[peer] = due
+            self.later(delay_s, self._reset, peer, due)
+
+    def hasten_reset(self, peer: str) -> None:
+        """The peer is back, and refuses the old connection."""
+        if peer in self._resets:
+            self.reset_later(peer, self._network.latency())
+
+    def _reset(self, node: Node, peer: str, due: float) -> None:
+        if self._resets.get(peer) == due:
+            del self._resets[peer]
+            node.link_reset(self._clock.now, peer)
+
+    def _wake(self, node: Node, due: float) -> None:
+        if due == self._wake_at and node is self.node:
+            self._wake_at = math.inf
+            try:
+                node.wake(self._clock.now)
+                self._perform(node)
+            except Halt as error:
+                self._halt(error)
+
+    def _perform(self, node: Node) -> None:
+        effects = node.effects
+        if node.store.is_dirty:
+            node.store.sync()
+        if effects.jobs:
+            for job in effects.jobs:
+                self._run_job(job)
+            effects.jobs.clear()
+        if effects.sends:
+            send = self._network.send
+            for destination, name, row, rule in effects.sends:
+                send(self, destination, name, row, rule)
+            effects.sends.clear()
+        if effects.observations or effects.failures or effects.derivations:
+            self._recorder.take(self._clock.now, self.address, effects)
+        deadline = node.deadline
+        if deadline < self._wake_at:
+            self._wake_at = deadline
+            self._clock.at(max(deadline, self._clock.now), self._wake, node, deadline)
+
+    def _run_job(self, job: BackgroundJob) -> None:
+        """The store is at rest, so it is its own snapshot. Only the results are delayed."""
+        disk = self._disk()
+        disk.execute("PRAGMA query_only = ON")
+        try:
+            for relation, row in job.run(disk):
+                self.later(_JOB_DELAY_S, self._job_output, job, relation, row)
+        except Exception as error:
+            self.later(_JOB_DELAY_S, lambda node, error: node.job_failed(self._clock.now, job, error), error)
+        disk.execute("PRAGMA query_only = OFF")
+
+    def _job_output(self, node: Node, job: BackgroundJob, relation: Relation, row: Row) -> None:
+        node.job_output(self._clock.now, job, relation, row)

@@ -1,0 +1,127 @@
+"""Simulated connections: ordered, delayed, and honest about loss, as TCP is.
+
+A crash or a partition is silent. The ends of a connection that it breaks find out after a timeout.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+from typing import TYPE_CHECKING, NamedTuple
+
+from elements.codec import MAX_FRAME_BYTES, Encoder
+from elements.errors import CodecError
+from elements.program import Rule
+from elements.values import Row, Value, brief
+from p2node._simulation.clock import Clock
+
+if TYPE_CHECKING:
+    from p2node._simulation.channel import SimulatedChannel
+    from p2node._simulation.host import Host
+
+TIMEOUT_S = 3.0
+_LENGTH_BYTES = 4
+
+
+class Traffic(NamedTuple):
+    messages: int
+    bytes: int
+
+
+@dataclass(slots=True)
+class Link:
+    """One direction of a connection."""
+
+    source: Host
+    target: Host
+    last_arrival: float = 0.0
+    free_at: float = 0.0
+    is_broken: bool = False
+
+
+class Network:
+    def __init__(self, clock: Clock, random: Random, latency_s: tuple[float, float], bandwidth: float | None) -> None:
+        self.hosts: dict[str, Host] = {}
+        self.clients: dict[str, SimulatedChannel] = {}
+        self.loss = 0.0
+        self.groups: dict[str, int] | None = None
+        self.received: Counter[str] = Counter()
+        self.counts: dict[str, list[int]] = {}  # Messages and bytes, by relation.
+        self._clock, self._random, self._bandwidth = clock, random, bandwidth
+        self._least_s, self._spread_s = latency_s[0], latency_s[1] - latency_s[0]
+        self._encode = Encoder().encode
+
+    def latency(self) -> float:
+        return self._least_s + self._spread_s * self._random.random()
+
+    def _can_reach(self, source: Host, target: Host) -> bool:
+        if target.node is None:
+            return False
+        return self.groups is None or self.groups.get(source.address, -1) == self.groups.get(target.address, -1)
+
+    def send(self, source: Host, destination: Value, name: str, row: Row, rule: Rule | None) -> None:
+        # Values cross the network unchanged, so the tuple is encoded for its size and limits, and delivered as it is.
+        try:
+            size = len(self._encode((name, row))) + _LENGTH_BYTES
+            if size > MAX_FRAME_BYTES:
+                raise CodecError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
+        except CodecError as error:
+            source.drop(rule, f"dropped {name}: {error}")
+            return
+        link = source.links.get(destination)
+        client = None
+        if link is None:
+            client = self.clients.get(destination)
+            if client and client.host is source:
+                client.deliver(name, row)
+                return
+            link = self._connect(source, client.host.address if client else destination)
+        if not client and (link or destination in self.hosts):
+            count = self.counts.get(name) or self.counts.setdefault(name, [0, 0])
+            count[0] += 1
+            count[1] += size
+        if link is None:
+            source.drop(rule, f"dropped {name}: {brief(destination)} cannot be reached")
+        elif self.loss and self._random.random() < self.loss:
+            self._break(source, link.target, self.latency())
+            source.drop(rule, f"dropped {name}: the connection to {brief(destination)} broke")
+        else:
+            departure = self._clock.now
+            if self._bandwidth:
+                departure = link.free_at = max(departure, link.free_at) + size / self._bandwidth
+            arrival = departure + self._least_s + self._spread_s * self._random.random()
+            if arrival > link.last_arrival:
+                link.last_arrival = arrival
+            self._clock.at(link.last_arrival, self._arrive, link, name, row, client)
+
+    def _connect(self, source: Host, destination: Value) -> Link | None:
+        if destination in source.links:
+            return source.links[destination]
+        target = self.hosts.get(destination)
+        if target is None or not self._can_reach(source, target):
+            if isinstance(destination, str):
+                source.reset_later(destination, TIMEOUT_S)
+            return None
+        source.links[destination], target.links[source.address] = Link(source, target), Link(target, source)
+        return source.links[destination]
+
+    def _arrive(self, link: Link, name: str, row: Row, client: SimulatedChannel | None) -> None:
+        if link.is_broken:
+            return
+        if client:
+            client.deliver(name, row)
+        else:
+            self.received[link.target.address] += 1
+            link.target.receive(name, row, link.source.address)
+
+    def _break(self, one: Host, other: Host, noticed_after_s: float) -> None:
+        for host, peer in (one, other), (other, one):
+            host.links.pop(peer.address).is_broken = True
+            host.reset_later(peer.address, noticed_after_s)
+
+    def cut(self, host: Host) -> None:
+        """Break the host's connections that can no longer work."""
+        for link in list(host.links.values()):
+            if host.node is None or not self._can_reach(host, link.target):
+                self._break(host, link.target, TIMEOUT_S)

@@ -1,0 +1,51 @@
+"""Collects what simulated nodes report."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from elements.runtime.effects import Derivation, Effects, Failure, Observation
+from elements.values import Row
+
+_MAX_ERRORS = 100_000  # The older half then goes, so that a long run with faults stays bounded.
+
+
+class Seen(NamedTuple):
+    time: float
+    node: str
+    kind: str  # event, insert or delete
+    fields: Row
+    source: str | None  # The sender: the node itself for its own rules, and None for Simulation.send.
+
+
+@dataclass
+class Recorder:
+    fused: bool = True
+    timer: Callable[[], float] | None = None  # Times each rule.
+    on_derivation: Callable[[float, str, Derivation], None] | None = None
+    on_observation: Callable[[float, str, Observation], None] | None = None
+    watches: dict[str, list[list[Seen]]] = field(default_factory=dict)
+    errors: list[Failure] = field(default_factory=list)
+
+    @property
+    def tracing(self) -> bool:
+        return self.on_derivation is not None
+
+    def take(self, now: float, address: str, effects: Effects) -> None:
+        if self.on_derivation:
+            for derivation in effects.derivations:
+                self.on_derivation(now, address, derivation)
+        for observation in effects.observations:
+            if self.on_observation:
+                self.on_observation(now, address, observation)
+            if observation.kind in ("event", "insert", "delete"):
+                for seen in self.watches.get(observation.name, ()):
+                    seen.append(Seen(now, address, observation.kind, observation.fields, observation.source))
+        self.fail(effects.failures)
+        for taken in effects.derivations, effects.observations, effects.failures:
+            taken.clear()
+
+    def fail(self, failures: Iterable[Failure]) -> None:
+        self.errors += failures
+        if len(self.errors) > _MAX_ERRORS:
+            del self.errors[: _MAX_ERRORS // 2]

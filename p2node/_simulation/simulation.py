@@ -1,0 +1,198 @@
+"""The public face of the simulator."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from random import Random
+
+from elements.errors import Error
+from elements.program import Program
+from elements.runtime.effects import Failure
+from elements.runtime.node import Node
+from elements.runtime.workspace import Identity, misfit
+from elements.values import ID, ID_BITS, Row, Value, to_value
+from overlog import Source
+from overlog.errors import did_you_mean
+from p2node._client.connection import Connection
+from p2node._errors import ProgrammingError, Unavailable
+from p2node._programs import STOCK_RULES, Plugin, RuleFile, compile_rules, load_plugins
+from p2node._simulation.channel import SimulatedChannel
+from p2node._simulation.clock import Clock
+from p2node._simulation.host import Host
+from p2node._simulation.network import Network, Traffic
+from p2node._simulation.recorder import Recorder, Seen
+
+
+class Simulation:
+    """Nodes on virtual time, in one process. The seed fixes the whole run.
+
+    `latency` is in seconds one way, a number or a range. `bandwidth` is in bytes per second on each link.
+    """
+
+    def __init__(
+        self,
+        seed: int = 1,
+        latency: float | tuple[float, float] = (0.001, 0.005),
+        bandwidth: float | None = None,
+        plugins: Iterable[Plugin] = (),
+    ) -> None:
+        least_s, most_s = (latency, latency) if isinstance(latency, int | float) else latency
+        if not 0 <= least_s <= most_s < math.inf or (bandwidth is not None and not bandwidth > 0):
+            raise ProgrammingError("latency is a number of seconds from 0 or a range of them, and bandwidth is above 0")
+        load_plugins([plugins] if isinstance(plugins, str | os.PathLike) else plugins)
+        self._seed = seed
+        self._clock = Clock()
+        self._network = Network(self._clock, Random(f"{seed} network"), (least_s, most_s), bandwidth)
+        self._recorder = Recorder()
+        self._programs: dict[object, Program] = {}
+        self._connections = 0
+
+    @property
+    def now(self) -> float:
+        return self._clock.now
+
+    def add(
+        self,
+        address: str,
+        rules: RuleFile | Sequence[RuleFile] = STOCK_RULES,
+        join: str | None = None,
+        defines: Mapping[str, object] | None = None,
+    ) -> None:
+        """Start a node. `rules` is a path or a bundled name, or several, and `defines` are as -D."""
+        if not isinstance(address, str) or address in self._network.hosts:
+            raise ProgrammingError(f"{address!r} is not a new address")
+        files = (rules,) if isinstance(rules, str | os.PathLike | Source) else tuple(rules)
+        key = files, tuple(map(_version, files)), repr(defines or {})
+        if key not in self._programs:
+            self._programs[key] = compile_rules(files, defines)
+        random = Random(f"{self._seed} node {address}")  # Its own, so that adding a node does not change the others.
+        identity = Identity(address, ID(random.getrandbits(ID_BITS)), join or address)
+        host = Host(identity, self._programs[key], random, self._clock, self._network, self._recorder)
+        self._network.hosts[address] = host
+        host.start()
+
+    def run(self, seconds: float = math.inf, until: Callable[[], object] | None = None) -> bool:
+        """Advance time by `seconds`, or only until the predicate holds. Return whether it does."""
+        if not seconds >= 0 or (seconds == math.inf and until is None):
+            raise ProgrammingError("run needs a number of seconds from 0, or until=")
+        return self._clock.run(self.now + seconds, until)
+
+    def _host(self, address: Value) -> Host:
+        if not isinstance(address, str) or address not in self._network.hosts:
+            raise ProgrammingError(f"there is no node {address!r}")
+        return self._network.hosts[address]
+
+    def _addressed(self, name: str, fields: Row, at: str | None) -> tuple[Host, Row]:
+        try:
+            row: Row = to_value(fields)
+        except TypeError as error:
+            raise ProgrammingError(f"cannot send {name}: {error}") from None
+        return self._host(row[0] if at is None and row else at), row
+
+    def send(self, name: str, *fields: Value, at: str | None = None) -> None:
+        """Hand a tuple to the node `at`, by default its first field. A table's tuple is inserted."""
+        host, row = self._addressed(name, fields, at)
+        host.later(0.0, lambda node: node.receive(self.now, name, row, None))
+
+    def delete(self, name: str, *fields: Value, at: str | None = None) -> None:
+        """Delete the row that equals this one."""
+        host, row = self._addressed(name, fields, at)
+        self._check_table(host, name)
+        if problem := misfit(host.program.relations[name], row):
+            raise ProgrammingError(problem)
+        host.later(0.0, lambda node: node.delete(self.now, name, row))
+
+    def _check_table(self, host: Host, name: str) -> None:
+        relations = host.program.relations
+        if name not in relations or not relations[name].is_table:
+            tables = [name for name, relation in relations.items() if relation.is_table and "~" not in name]
+            raise ProgrammingError(f"{host.address} has no table {name}. {did_you_mean(name, tables) or ''}".strip())
+
+    def table(self, address: str, name: str) -> list[Row]:
+        """A rule table's rows, in insertion order. A node that is down has none."""
+        self._check_table(self._host(address), name)
+        return self._host(address).table(name)
+
+    def watch(self, name: str) -> list[Seen]:
+        """A list that grows with each event of this relation, or each net change of this table, on any node."""
+        seen: list[Seen] = []
+        self._recorder.watches.setdefault(name, []).append(seen)
+        for node in self._nodes():
+            node.watch(name)
+        return seen
+
+    def _nodes(self) -> list[Node]:
+        return [host.node for host in self._network.hosts.values() if host.node]
+
+    @property
+    def errors(self) -> list[Failure]:
+        """Failed expressions, dropped tuples and undone steps: `time`, `node`, `rule` and `message`."""
+        return self._recorder.errors
+
+    def crash(self, address: str) -> None:
+        """Stop a node at once and in silence. It loses all that was not on disk."""
+        self._host(address).crash()
+
+    def restart(self, address: str) -> None:
+        """Start a node again from its disk, crashing it first if it is up."""
+        self._host(address).crash()
+        self._host(address).start()
+        for host in self._network.hosts.values():
+            host.hasten_reset(address)
+
+    def partition(self, *groups: Iterable[str]) -> None:
+        """Only nodes in the same group can talk. Those in no group form one more."""
+        members = [[group] if isinstance(group, str) else group for group in groups]
+        self._network.groups = {self._host(name).address: n for n, group in enumerate(members) for name in group}
+        for host in self._network.hosts.values():
+            self._network.cut(host)
+
+    def heal(self) -> None:
+        self._network.groups = None
+
+    @property
+    def loss(self) -> float:
+        """The chance that a connection breaks at a send, losing what was in flight."""
+        return self._network.loss
+
+    @loss.setter
+    def loss(self, chance: float) -> None:
+        if not 0 <= chance <= 1:
+            raise ProgrammingError("loss is a chance from 0 to 1")
+        self._network.loss = chance
+
+    @property
+    def messages(self) -> int:
+        return sum(count[0] for count in self._network.counts.values())
+
+    @property
+    def bytes(self) -> int:
+        return sum(count[1] for count in self._network.counts.values())
+
+    @property
+    def received(self) -> Counter[str]:
+        """How many tuples each node has received from the others."""
+        return self._network.received
+
+    @property
+    def traffic(self) -> dict[str, Traffic]:
+        """The `messages` and `bytes` sent between nodes so far, by relation."""
+        counts = {name: Traffic(*count) for name, count in self._network.counts.items()}
+        return defaultdict(lambda: Traffic(0, 0), counts)
+
+    def connect(self, address: str, *, timeout: float = 30, autocommit: bool = False) -> Connection:
+        """A client of this node, whose waits advance virtual time."""
+        host = self._host(address)
+        if host.node is None:
+            raise Unavailable(f"{address} is down")
+        self._connections += 1
+        return Connection(SimulatedChannel(f"{address}/{self._connections}", host, self._clock, self._network))
+
+
+def _version(file: RuleFile) -> object:
+    """Changes when the file does, so that a node added later runs what the file says then."""
+    try:
+        return None if isinstance(file, Source) else (os.stat(file).st_mtime_ns, os.stat(file).st_size)
+    except OSError:
+        return None
