@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
 
-from elements.errors import Error
 from elements.program import Program
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node

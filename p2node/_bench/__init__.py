@@ -1,0 +1,7 @@
+"""Benchmarks. Each is the `@benchmark` of the same name in the module of the same name, imported only to run it."""
+
+BENCHMARKS = {
+    "messages": "The cost of lookups, broadcasts, aggregates and joins against ring size.",
+    "chord": "The overlay at scale, under failure and under churn.",
+    "engine": "The rule engine against SQLite and hand-written Python.",
+}

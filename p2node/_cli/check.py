@@ -1,0 +1,30 @@
+import click
+
+from elements.program import Program
+from p2node._cli.options import compile_options
+from p2node._programs import compile_rules, load_plugins
+from p2node._terminal import printable
+
+
+def compile_and_warn(files: tuple[str, ...], defines: dict[str, str], plugins: tuple[str, ...]) -> Program:
+    load_plugins(plugins)
+    program = compile_rules(files, defines)
+    for warning in program.warnings:
+        click.echo(printable(warning), err=True)
+    return program
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@compile_options
+def check(files: tuple[str, ...], defines: dict[str, str], plugins: tuple[str, ...]) -> None:
+    """Compile rule files as one program, without running it. Errors and warnings go to stderr."""
+    program = compile_and_warn(files, defines, plugins)
+    rules = {strand.rule for strand in program.strands}
+    tables = [name for name, relation in program.relations.items() if relation.is_table and "~" not in name]
+    sizes = counted(len(rules), "rule"), counted(len(tables), "table"), counted(len(program.warnings), "warning")
+    click.echo(f"ok: {', '.join(sizes)}")
