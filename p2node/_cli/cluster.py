@@ -1,0 +1,67 @@
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from elements.errors import Error
+from p2node._cli.options import compile_options, rules_option, watch_option
+from p2node._cli.signals import interrupt_once
+from p2node._local_cluster import LocalCluster, NodeProcess
+
+_POLL_S = 0.25
+_say = partial(click.echo, err=True)
+
+
+@click.command()
+@click.option("-n", "--nodes", "count", type=click.IntRange(1, 256), default=3, show_default=True, help="How many.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535 - 256),
+    default=10000,
+    show_default=True,
+    help="The first node's port; the others follow it. 0 picks free ones.",
+)
+@click.option(
+    "--data", metavar="DIR", type=click.Path(path_type=Path), help="Keep data in DIR/node1, DIR/node2 and so on."
+)
+@rules_option
+@compile_options
+@watch_option
+def cluster(
+    count: int,
+    port: int,
+    data: Path | None,
+    rules: tuple[str, ...],
+    defines: dict[str, str],
+    plugins: tuple[str, ...],
+    watches: tuple[str, ...],
+) -> None:
+    """Run a ring of processes on this machine, until Ctrl-C."""
+    macros = [f"{name}={value}" for name, value in defines.items()]
+    passed_on = {"--rules": rules, "-D": macros, "--plugin": plugins, "--watch": watches}
+    arguments = [word for option, values in passed_on.items() for value in values for word in (option, value)]
+    interrupt_once()
+    with suppress(KeyboardInterrupt), LocalCluster(arguments, data=data, first_port=port, on_log=_say) as local:
+        try:
+            local.start(count)
+        except Error as error:
+            raise Error(str(error).partition(";")[0]) from None  # Its log has been shown already.
+        for number, node in enumerate(local.nodes, 1):
+            _say(f"node{number} is process {node.process.pid}")
+            click.echo(f"ready {node.address}")
+        _say("Ctrl-C stops every node.")
+        _report_ends(local.nodes)
+
+
+def _report_ends(nodes: list[NodeProcess]) -> None:
+    """The others go on when one node ends: killing one is how to watch a ring repair itself."""
+    running = dict(enumerate(nodes, 1))
+    while running:
+        time.sleep(_POLL_S)
+        for number, node in list(running.items()):
+            if (status := node.process.poll()) is not None:
+                del running[number]
+                _say(f"node{number} ended with {f'signal {-status}' if status < 0 else f'status {status}'}")
+    raise Error("every node has ended")

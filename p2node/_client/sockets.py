@@ -1,0 +1,153 @@
+"""A client's connection over TCP, on a blocking socket."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from elements.codec import Encoder
+from elements.errors import CodecError
+from elements.values import Fact, Value
+from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
+from p2node._client.connection import REFUSED, Connection
+from p2node._errors import OperationalError, ProgrammingError, Unavailable
+from p2node._wire import (
+    ANSWERED,
+    ITEM,
+    READ_BYTES,
+    Frames,
+    ProtocolError,
+    describe,
+    frame,
+    greeting,
+    has_types,
+    parse_greeting,
+)
+
+_GOODBYE_S = 1.0
+_LONGEST_WAIT_S = 1e9  # Sockets refuse much more.
+
+
+def connect(address: str | Sequence[str] | None = None, timeout: float = 30, autocommit: bool = False) -> Connection:
+    """Connect to the node at HOST:PORT, or to the first of several that answers within its share of `timeout`.
+
+    The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. `autocommit` concerns SQL only: a request
+    that is sent as a tuple always commits by itself.
+    """
+    if address is None:
+        address = os.environ.get("P2NODE") or DEFAULT_ADDRESS
+    addresses = [address] if isinstance(address, str) else list(address)
+    if not addresses or not timeout > 0:
+        raise ProgrammingError("connect needs at least one address, and a timeout above zero")
+    causes = []
+    for candidate in addresses:
+        try:
+            return Connection(SocketChannel(candidate, timeout, connect_timeout_s=timeout / len(addresses)))
+        except Unavailable as error:
+            causes.append(str(error))
+    raise Unavailable("; ".join(causes))
+
+
+class SocketChannel:
+    node: str
+    address: str
+
+    def __init__(self, node: str, timeout_s: float, connect_timeout_s: float | None = None) -> None:
+        self._timeout_s = min(timeout_s, _LONGEST_WAIT_S)
+        self._frames, self._encoder = Frames(), Encoder()
+        self._failure = ""
+        connect_timeout_s = min(connect_timeout_s or timeout_s, _LONGEST_WAIT_S)
+        try:
+            self._socket = socket.create_connection(split_address(node), connect_timeout_s)
+            try:
+                self._greet(connect_timeout_s)
+            except BaseException:
+                self._socket.close()
+                raise
+        except AddressError as error:
+            raise ProgrammingError(str(error)) from None
+        except (OSError, ProtocolError) as error:
+            raise Unavailable(f"cannot reach a node at {node}: {describe(error)}") from None
+
+    def _greet(self, timeout_s: float) -> None:
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        self._socket.sendall(greeting("client"))
+        kind, fields = parse_greeting(self._read(timeout_s))
+        if kind != "welcome" or not has_types(fields, str, str):
+            raise ProtocolError("a malformed greeting")
+        self.node, self.address = fields
+
+    def send(self, fact: Fact) -> None:
+        self._write(fact.name, (fact.name, fact.fields))
+
+    def receive(self, timeout_s: float | None) -> Fact:
+        if self._failure:
+            raise OperationalError(self._failure)
+        try:
+            value = self._read(timeout_s)
+            if not has_types(value, str, tuple):
+                raise ProtocolError("a frame that is not a tuple")
+        except (OSError, ProtocolError) as error:
+            if isinstance(error, TimeoutError) and error.errno is None:  # Ours, rather than the kernel's verdict.
+                raise TimeoutError(f"nothing came from {self.node} within {timeout_s:g} s") from None
+            raise self._broken(error) from None
+        return Fact(*value)
+
+    def request(self, name: str, *arguments: Value) -> Iterator[Value]:
+        """Ask the node itself, rather than its rules, and yield the items of the answer."""
+        self._write(name, Fact(name, arguments))
+        while True:
+            try:
+                reply = self.receive(self._timeout_s)
+            except TimeoutError as error:
+                raise OperationalError(str(error)) from None
+            if reply.name == ANSWERED:
+                return
+            if reply.name == REFUSED:
+                raise ProgrammingError(reply.fields[1])
+            if reply.name == ITEM:
+                yield reply.fields[0]
+
+    def close(self) -> None:
+        # Closing with replies unread would reset the connection, and the node could lose the last tuples sent.
+        deadline = time.monotonic() + _GOODBYE_S
+        with self._socket, suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.settimeout(_GOODBYE_S)
+            while self._socket.recv(READ_BYTES) and time.monotonic() < deadline:
+                pass
+
+    def _write(self, name: str, value: Value) -> None:
+        if self._failure:
+            raise Unavailable(self._failure)
+        try:
+            data = frame(self._encoder, value)
+        except CodecError as error:
+            raise ProgrammingError(f"cannot send {name}: {error}") from None
+        try:
+            self._wait_at_most(self._timeout_s)
+            self._socket.sendall(data)
+        except OSError as error:
+            raise self._broken(error) from None
+
+    def _read(self, timeout_s: float | None) -> Value:
+        deadline = None if timeout_s is None else time.monotonic() + min(timeout_s, _LONGEST_WAIT_S)
+        while True:
+            for value in self._frames:
+                return value
+            self._wait_at_most(None if deadline is None else max(deadline - time.monotonic(), 0))
+            try:
+                self._frames.feed(self._socket.recv(READ_BYTES))
+            except BlockingIOError:
+                raise TimeoutError("timed out") from None
+
+    def _wait_at_most(self, timeout_s: float | None) -> None:
+        if timeout_s != self._socket.gettimeout():  # Setting it costs a system call.
+            self._socket.settimeout(timeout_s)
+
+    def _broken(self, error: Exception) -> OperationalError:
+        self._socket.close()
+        self._failure = f"lost the connection to {self.node}: {describe(error)}"
+        return OperationalError(self._failure)

@@ -1,0 +1,190 @@
+"""Gives a node the time, and performs its effects: sync, pin, send, wake.
+
+Whichever task has a tuple runs the step itself, then flushes. Nothing here waits, so steps never interleave.
+"""
+
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+import trio
+
+from elements.codec import Encoder
+from elements.errors import CodecError, Halt, Refused
+from elements.program import Relation
+from elements.runtime.node import Node
+from elements.runtime.stages import BackgroundJob
+from elements.values import Row, Value, brief
+from p2node._addresses import AddressError
+from p2node._disk import Disk
+from p2node._network import log
+from p2node._network.jobs import Jobs
+from p2node._network.links import Links
+from p2node._network.outbox import Outbox
+from p2node._wire import Member, frame
+
+_TIMERS_PER_FLUSH = 64
+
+
+class Driver:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        node: Node,
+        disk: Disk,
+        me: Callable[[], Member],
+        watches: Collection[str],
+        problems: log.Problems,
+    ) -> None:
+        """A Halt cancels the nursery, and is left in `halt`."""
+        self.node, self.address = node, node.identity.address
+        self.links = Links(nursery, me, self._lose_link)
+        self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
+        self.clients: dict[str, Outbox] = {}  # By reply address.
+        self.encoder = Encoder()
+        self.halt: Halt | None = None
+        self._nursery, self._watches, self._problems = nursery, watches, problems
+        self._is_stopped = self._is_announced = False
+        self._alarm, self._alarm_time = trio.CancelScope(), -math.inf
+        self._epoch = time.time() - time.monotonic()  # Setting the system's clock must not move timers.
+        for name in watches:
+            node.watch(name)
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def step(self, method: Callable[..., None], *arguments: Value) -> None:
+        """Call a method of the node that takes the time. The caller must flush before it waits."""
+        if not self._is_stopped:
+            try:
+                method(self._epoch + time.monotonic(), *arguments)
+            except Halt as halt:
+                self._stop_for(halt)
+
+    async def flush_together(self) -> list[Outbox]:
+        """Flush, but first let the other tasks that have tuples share the sync, if there is to be one."""
+        if self.node.store.is_dirty:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        return self.flush()
+
+    def flush(self) -> list[Outbox]:
+        """Perform the effects of all steps so far. Return the congested queues that this added to."""
+        node, effects = self.node, self.node.effects
+        if self._is_stopped:
+            return []
+        try:
+            node.store.sync()
+            if effects.jobs:
+                self._start_jobs()
+        except Halt as halt:
+            self._stop_for(halt)
+            return []
+        congested = self._send() if effects.sends else []
+        if effects.failures or effects.observations:
+            self._log()
+        if (deadline := node.deadline) < self._alarm_time:
+            self._set_alarm(deadline)
+        if not self._is_announced and node.ready:
+            self._is_announced = True
+            with suppress(OSError):
+                print("ready", self.address, flush=True)
+        return congested
+
+    def forward(self, name: str, row: Row, client: str) -> None:
+        """Send a tuple to a client of this node: after the sync, and in order with what the rules send."""
+        if client in self.clients:
+            self.node.effects.sends.append((client, name, row, None))
+        else:
+            self.step(self.node.report, None, f"dropped {name[:80]}: its client has gone")
+
+    def reset_link(self, peer: str) -> None:
+        self.step(self.node.link_reset, peer)
+        self.flush()
+
+    async def run_timers(self) -> None:
+        while True:
+            self._alarm = trio.CancelScope()
+            self._set_alarm(self.node.deadline)
+            with self._alarm:
+                await trio.sleep_forever()
+            now = self.now()
+            for _ in range(_TIMERS_PER_FLUSH):
+                if self.node.deadline > now:
+                    break
+                self.step(self.node.wake)
+            await self.flush_together()
+
+    def stop(self) -> None:
+        """From now on, nothing runs, syncs or leaves."""
+        self._is_stopped = True
+        self.jobs.close()
+
+    def _stop_for(self, halt: Halt) -> None:
+        self.halt, self._is_stopped = halt, True
+        self._nursery.cancel_scope.cancel()
+
+    def _set_alarm(self, deadline: float) -> None:
+        self._alarm_time = deadline
+        self._alarm.deadline = trio.current_time() + (deadline - self.now())
+
+    def _start_jobs(self) -> None:
+        for job in self.node.effects.jobs:
+            try:
+                self.jobs.start(job)
+            except (Refused, sqlite3.Error) as error:
+                self.node.job_failed(self.now(), job, error)
+        self.node.effects.jobs.clear()
+
+    def _send(self) -> list[Outbox]:
+        sends = self.node.effects.sends
+        written: dict[Outbox, None] = {}
+        for destination, name, row, rule in sends:
+            try:
+                written[self._write(destination, name, row)] = None
+            except (AddressError, CodecError, Refused) as error:
+                self.node.report(self.now(), rule, f"dropped {name}: {error}")
+        sends.clear()
+        for outbox in written:
+            outbox.push()
+        return [outbox for outbox in written if outbox.is_congested]
+
+    def _write(self, destination: Value, name: str, row: Row) -> Outbox:
+        if type(destination) is not str:
+            raise AddressError(f"{brief(destination)} is not an address")
+        peer, is_client, _ = destination.partition("/")
+        if peer != self.address:
+            data = frame(self.encoder, (name, row, destination) if is_client else (name, row))
+            outbox = self.links.outbox(peer)
+        elif destination in self.clients:
+            data, outbox = frame(self.encoder, (name, row)), self.clients[destination]
+        else:
+            raise Refused("its client has gone")
+        outbox.write(data)
+        return outbox
+
+    def _log(self) -> None:
+        effects, declared = self.node.effects, self.node.program.watches
+        for seen in effects.observations:
+            kinds = declared.get(seen.name, ())
+            is_derived_here = seen.kind == "event" and seen.source == self.address
+            if seen.name in self._watches or seen.kind in kinds or (is_derived_here and "send" in kinds):
+                log.say_observation(seen, self.address)
+        for failure in effects.failures:
+            self._problems.say(str(failure))
+        effects.observations.clear()
+        effects.failures.clear()
+
+    def _lose_link(self, peer: str, outbox: Outbox) -> None:
+        if outbox.has_dropped:
+            self.step(self.node.report, None, f"dropped tuples for {peer}: {outbox.failure}")
+        self.reset_link(peer)
+
+    def _take_job_output(self, job: BackgroundJob, relation: Relation, row: Row) -> list[Outbox]:
+        self.step(self.node.job_output, job, relation, row)
+        return self.flush()
+
+    def _fail_job(self, job: BackgroundJob, error: Exception) -> None:
+        self.step(self.node.job_failed, job, error)
+        self.flush()

@@ -1,0 +1,128 @@
+"""Starts a node, and runs it until it is told to stop or has to."""
+
+import gc
+import ipaddress
+import resource
+import secrets
+import signal
+import socket
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import trio
+
+from elements.errors import Error, Refused
+from elements.runtime.node import Node
+from elements.runtime.workspace import Identity
+from p2node._addresses import join_address, split_address
+from p2node._disk import Disk, open_disk
+from p2node._network import log, tcp
+from p2node._network.driver import Driver
+from p2node._network.joining import find_landmark
+from p2node._network.requests import Requests
+from p2node._network.rulebook import Rulebook
+from p2node._network.server import Server
+from p2node._wire import Member
+
+_WANTED_FILES = 16_384  # The limits on connections, peers and jobs together.
+_THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    advertise: str | None
+    joins: Sequence[str]
+    data: Path | None
+    watches: Sequence[str]
+    insecure: bool
+
+
+def launch(rulebook: Rulebook, settings: Settings) -> None:
+    """Return after SIGINT or SIGTERM. Raises Error if the node cannot start, or halts."""
+    for warning in rulebook.program.warnings:
+        log.say(warning)
+    for name in settings.watches:
+        try:
+            rulebook.check_name(name, is_table=False)
+        except Refused as error:
+            log.say(f"warning: --watch: {error}")
+    with tcp.listen(settings.listen, beyond_loopback=settings.insecure) as listener:
+        address = _advertised_address(settings, listener)
+        with open_disk(settings.data) as disk:
+            if not settings.data:
+                log.say("no --data directory: nothing is kept when this node stops")
+            _tune_process()
+            trio.run(_Process(rulebook, settings, address, disk).run, listener)
+
+
+def _advertised_address(settings: Settings, listener: socket.socket) -> str:
+    bound_host, bound_port, *_ = listener.getsockname()
+    if not settings.advertise and ipaddress.ip_address(bound_host).is_unspecified:
+        raise Error(f"others cannot reach a node at {settings.listen}; say where they can with --advertise HOST:PORT")
+    host, port = split_address(settings.advertise or settings.listen)
+    return join_address(host, port or bound_port)
+
+
+def _tune_process() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _WANTED_FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_WANTED_FILES if hard < 0 else min(_WANTED_FILES, hard), hard))
+    sys.setswitchinterval(_THREAD_SWITCH_S)
+    gc.freeze()  # The modules and the program stay, so collections need not walk them.
+
+
+class _Process:
+    def __init__(self, rulebook: Rulebook, settings: Settings, address: str, disk: Disk) -> None:
+        self._rulebook, self._settings, self._address, self._disk = rulebook, settings, address, disk
+        self._problems = log.Problems()
+        self._server = Server(self._me, self._problems)
+        self._driver: Driver | None = None
+
+    def _me(self) -> Member:
+        disk = self._disk
+        return Member(self._address, disk.node_id, disk.boot_count, disk.cluster_id, self._rulebook.has_database)
+
+    async def run(self, listener: socket.socket) -> None:
+        failure: Error | None = None
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._stop_at_signal, nursery.cancel_scope)
+                nursery.start_soon(self._server.accept, listener)
+                try:
+                    await self._start(nursery)
+                except Error as error:
+                    failure = error
+                    nursery.cancel_scope.cancel()
+        finally:
+            if self._driver:
+                self._driver.stop()
+            self._problems.summarize()
+        if failure := failure or (self._driver.halt if self._driver else None):
+            raise failure
+
+    async def _stop_at_signal(self, scope: trio.CancelScope) -> None:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            await anext(signals)
+        for number in signal.SIGINT, signal.SIGTERM:  # A second one must not cut the cleaning up short.
+            signal.signal(number, signal.SIG_IGN)
+        scope.cancel()
+
+    async def _start(self, nursery: trio.Nursery) -> None:
+        disk, settings = self._disk, self._settings
+        landmark = await find_landmark(self._me(), settings.joins)
+        if not disk.cluster_id:
+            disk.enter_cluster(landmark.cluster_id if landmark else secrets.token_hex(16))
+        identity = Identity(self._address, disk.node_id, landmark.address if landmark else self._address)
+        node = Node(identity, Random(), disk.store, clock=time.perf_counter)
+        driver = self._driver = Driver(nursery, node, disk, self._me, settings.watches, self._problems)
+        driver.step(node.load, self._rulebook.program)
+        self._server.open(driver, Requests(driver, self._rulebook))
+        nursery.start_soon(driver.run_timers)
+        driver.flush()

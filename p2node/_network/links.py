@@ -1,0 +1,74 @@
+"""Connections to peers. Each carries tuples one way, from the node that dialled it."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+import trio
+
+from elements.errors import Refused
+from p2node._addresses import split_address
+from p2node._network.outbox import Outbox
+from p2node._network.tcp import Wire, dial
+from p2node._wire import Member, ProtocolError, describe
+
+MAX_LINKS = 4096
+_FIRST_BACKOFF_S, _LAST_BACKOFF_S = 0.05, 1.0
+
+
+class _Link:
+    def __init__(self) -> None:
+        self.outbox = Outbox()
+        self.peer: Member | None = None  # While connected.
+        self.backoff = trio.CancelScope()
+
+
+class Links:
+    def __init__(self, nursery: trio.Nursery, me: Callable[[], Member], on_loss: Callable[[str, Outbox], None]) -> None:
+        """`on_loss(address, outbox)` is called after each failure, before anything more is sent there."""
+        self._nursery, self._me, self._on_loss = nursery, me, on_loss
+        self._links: dict[str, _Link] = {}
+
+    def outbox(self, address: str) -> Outbox:
+        """The queue for a peer, which is dialled if need be. Raises AddressError or Refused."""
+        link = self._links.get(address)
+        if link is None:
+            split_address(address)
+            if len(self._links) >= MAX_LINKS:
+                raise Refused(f"this node is at its limit of {MAX_LINKS:,} peers")
+            link = self._links[address] = _Link()
+            self._nursery.start_soon(self._maintain, address, link)
+        return link.outbox
+
+    def heard_from(self, peer: Member) -> None:
+        """A peer has dialled this node, so it is up, and a connection to an earlier run of it is dead."""
+        if link := self._links.get(peer.address):
+            link.backoff.cancel()
+            if link.peer and (link.peer.node_id, link.peer.boot_count) != (peer.node_id, peer.boot_count):
+                link.outbox.fail("it restarted")
+
+    async def _maintain(self, address: str, link: _Link) -> None:
+        backoff_s = _FIRST_BACKOFF_S
+        while True:
+            try:
+                wire, link.peer = await dial(address, "peer", self._me())
+            except (OSError, ProtocolError) as error:
+                link.outbox.fail(describe(error))
+            else:
+                backoff_s = _FIRST_BACKOFF_S
+                with closing(wire):
+                    await link.outbox.serve(wire.socket, partial(_expect_silence, wire))
+            lost, link.outbox, link.peer, link.backoff = link.outbox, Outbox(), None, trio.CancelScope()
+            self._on_loss(address, lost)
+            with link.backoff:  # New tuples wait meanwhile, so rules that resend after each reset cannot spin.
+                await trio.sleep(backoff_s)
+            backoff_s = min(2 * backoff_s, _LAST_BACKOFF_S)
+            if link.outbox.is_empty and not link.outbox.failure:
+                del self._links[address]
+                return
+
+
+async def _expect_silence(wire: Wire) -> None:
+    """Reading is how a sender learns at once that the other end has gone."""
+    await wire.fill()
+    raise ProtocolError("it wrote on a one-way connection")

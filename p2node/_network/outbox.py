@@ -1,0 +1,95 @@
+"""The bounded queue of frames that wait for one connection."""
+
+import socket
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from p2node._wire import ProtocolError, describe
+
+HIGH_WATER_BYTES = 4 * 2**20
+MAX_QUEUE_BYTES = 128 * 2**20
+_STALL_S = 60.0  # Jobs wait for a congested queue while they pin a snapshot, so that must end.
+
+
+class Outbox:
+    """Once it has failed it stays failed, and drops what it is given: nothing is ever sent after a gap."""
+
+    def __init__(self) -> None:
+        self.failure = ""
+        self.has_dropped = False
+        self._queue = bytearray()
+        self._socket: socket.socket | None = None
+        self._serving = trio.CancelScope()
+        self._blocked = trio.Event()  # While it is set, the writer task does the sending.
+        self._relieved = trio.lowlevel.ParkingLot()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._queue
+
+    @property
+    def is_congested(self) -> bool:
+        return len(self._queue) > HIGH_WATER_BYTES
+
+    def write(self, data: bytes) -> None:
+        if self.failure:
+            self.has_dropped = True
+            return
+        self._queue += data
+        if len(self._queue) > MAX_QUEUE_BYTES:
+            self.fail(f"its queue is over the limit of {MAX_QUEUE_BYTES:,} bytes")
+
+    def push(self) -> None:
+        """Send what the socket takes now, and leave the rest to the writer task."""
+        if self._socket and not self._blocked.is_set():
+            self._send(self._socket)
+            if self._queue:
+                self._blocked.set()
+
+    def fail(self, cause: str) -> None:
+        self.failure = self.failure or cause
+        self.has_dropped |= bool(self._queue)
+        self._queue.clear()
+        self._socket = None
+        self._serving.cancel()
+        self._relieved.unpark_all()
+
+    async def wait_for_room(self) -> None:
+        while self.is_congested:
+            await self._relieved.park()
+
+    async def serve(self, connected: socket.socket, read: Callable[[], Awaitable[None]]) -> None:
+        """Send on this socket while `read` runs, until either fails. `failure` then says why."""
+        with self._serving:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._write_the_rest, connected)
+                self._socket = None if self.failure else connected
+                self.push()
+                try:
+                    await read()
+                except (OSError, ProtocolError) as error:
+                    self.fail(describe(error))
+
+    async def _write_the_rest(self, connected: socket.socket) -> None:
+        while True:
+            await self._blocked.wait()
+            while self._queue:
+                with trio.move_on_after(_STALL_S) as stall:
+                    await trio.lowlevel.wait_writable(connected)
+                    self._send(connected)
+                if stall.cancelled_caught and self.is_congested:
+                    self.fail(f"it has read nothing for {_STALL_S:g} s")
+            self._blocked = trio.Event()
+
+    def _send(self, connected: socket.socket) -> None:
+        try:
+            sent_bytes = connected.send(self._queue) if self._queue else 0
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.fail(describe(error))
+            return
+        del self._queue[:sent_bytes]
+        if self._relieved and not self.is_congested:
+            self._relieved.unpark_all()

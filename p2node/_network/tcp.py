@@ -1,0 +1,101 @@
+"""Plain non-blocking sockets. Trio's own would switch tasks at every call, even one that need not wait."""
+
+import ipaddress
+import os
+import socket
+
+import trio
+
+from elements.errors import Error
+from elements.values import Row, Value
+from p2node._addresses import split_address
+from p2node._wire import READ_BYTES, Frames, Member, ProtocolError, describe, greeting, parse_greeting
+
+HANDSHAKE_TIMEOUT_S = 5.0
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_UNACKNOWLEDGED_MS = 25_000
+
+
+def listen(address: str, *, beyond_loopback: bool) -> socket.socket:
+    try:
+        choices = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
+        family, *_, place = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
+        if not beyond_loopback and not ipaddress.ip_address(place[0]).is_loopback:
+            raise Error(
+                f"refusing to listen on {address}: beyond loopback, anyone who connects has full control of the node. "
+                "Pass --insecure if you trust the network"
+            )
+        listener = socket.create_server(place, family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        cause = describe(error).partition(" (while")[0]
+        raise Error(f"cannot listen on {address}: {cause}; choose another address with --listen") from None
+    listener.setblocking(False)
+    return listener
+
+
+class Wire:
+    """One connection."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket, self.frames = connected, Frames()
+        connected.setblocking(False)
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+    async def fill(self) -> None:
+        """Wait for more bytes, and add them to `frames`."""
+        await trio.lowlevel.wait_readable(self.socket)
+        try:
+            data = self.socket.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        self.frames.feed(data)
+
+    def greet(self, kind: str, *fields: Value) -> None:
+        self.socket.sendall(greeting(kind, *fields))  # It always fits a new connection's buffer.
+
+    async def read_greeting(self) -> tuple[str, Row]:
+        while True:
+            for value in self.frames:
+                return parse_greeting(value)
+            await self.fill()
+
+    def close(self) -> None:
+        if self.socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self.socket)
+            self.socket.close()
+
+
+async def dial(address: str, kind: str, me: Member) -> tuple[Wire, Member]:
+    """Connect to a node and exchange greetings. Raises OSError or ProtocolError."""
+    with trio.move_on_after(HANDSHAKE_TIMEOUT_S):
+        wire = await _connect(address)
+        try:
+            wire.greet(kind, tuple(me), address)
+            answer, fields = await wire.read_greeting()
+            if answer != "member":
+                raise ProtocolError("a malformed greeting")
+            other = Member.parse(fields)
+            me.check(other)
+        except BaseException:
+            wire.close()
+            raise
+        return wire, other
+    raise ProtocolError(f"no answer within {HANDSHAKE_TIMEOUT_S:g} s")
+
+
+async def _connect(address: str) -> Wire:
+    failure = OSError("the host has no address")
+    for family, kind, _, _, place in await trio.socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM):
+        try:
+            with trio.socket.socket(family, kind) as attempt:
+                if hasattr(socket, "TCP_USER_TIMEOUT"):  # Keepalive covers only an idle connection.
+                    attempt.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_MS)
+                await attempt.connect(place)
+                return Wire(socket.socket(fileno=attempt.detach()))
+        except OSError as error:
+            failure = OSError(os.strerror(error.errno)) if error.errno else error
+    raise failure

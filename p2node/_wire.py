@@ -1,0 +1,128 @@
+"""What travels on a connection: frames, and the greetings that open it. docs/running.md describes the format."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from elements.codec import MAX_FRAME_BYTES, Encoder, decode
+from elements.errors import CodecError, Error
+from elements.values import ID, Row, Value, brief
+from p2node._addresses import AddressError, split_address
+
+PROTOCOL_VERSION = 1
+MAX_GREETING_BYTES = 4096
+READ_BYTES = 2**16
+
+# A node answers a client's request with any number of ITEM(Value), then ANSWERED() or a refusal.
+ITEM, ANSWERED = "sys::item", "sys::answered"
+
+_MAGIC = "p2node"
+_LENGTH = struct.Struct(">I")
+
+
+class ProtocolError(Error):
+    """The other end does not follow the protocol, or has hung up."""
+
+
+class Rejected(ProtocolError):
+    """One end understood the other's greeting, and will never talk to it."""
+
+
+def describe(error: Exception) -> str:
+    """Why a connection failed, without an error number."""
+    return getattr(error, "strerror", None) or str(error)
+
+
+def frame(encoder: Encoder, value: Value) -> bytes:
+    data = encoder.encode(value)
+    if len(data) > MAX_FRAME_BYTES:
+        raise CodecError(f"{len(data):,} bytes are over the limit of {MAX_FRAME_BYTES:,} for one tuple")
+    return _LENGTH.pack(len(data)) + data
+
+
+class Frames:
+    """Cuts the bytes of one connection into values. The first is a greeting, so a stranger gets little memory."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._limit_bytes = MAX_GREETING_BYTES
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise ProtocolError("the connection was closed")
+        self._buffer += data
+
+    def __iter__(self) -> Iterator[Value]:
+        """Take out each value that is complete."""
+        buffer = self._buffer
+        while len(buffer) >= _LENGTH.size:
+            (length,) = _LENGTH.unpack_from(buffer)
+            if length > self._limit_bytes:
+                raise ProtocolError(f"a frame is over the limit of {self._limit_bytes:,} bytes; is that p2node?")
+            end = _LENGTH.size + length
+            if len(buffer) < end:
+                return
+            try:
+                value = decode(buffer[_LENGTH.size : end])
+            except CodecError as error:
+                raise ProtocolError(str(error)) from None
+            del buffer[:end]
+            self._limit_bytes = MAX_FRAME_BYTES
+            yield value
+
+
+def has_types(value: Value, *types: type) -> bool:
+    """Whether this is a list of exactly these types."""
+    return type(value) is tuple and tuple(map(type, value)) == types
+
+
+def greeting(kind: str, *fields: Value) -> bytes:
+    return frame(Encoder(), (_MAGIC, PROTOCOL_VERSION, kind, fields))
+
+
+def parse_greeting(value: Value) -> tuple[str, Row]:
+    """Return its kind and fields. Every version must keep the first two items, so that a mismatch can be named."""
+    if type(value) is not tuple or not has_types(value[:2], str, int) or value[0] != _MAGIC:
+        raise ProtocolError("the other end is not p2node")
+    if value[1] != PROTOCOL_VERSION:
+        raise Rejected(
+            f"the other end speaks protocol version {brief(value[1])}, and this one {PROTOCOL_VERSION}; "
+            "upgrade the older one"
+        )
+    if not has_types(value[2:], str, tuple):
+        raise ProtocolError("a malformed greeting")
+    kind, fields = value[2:]
+    if kind in ("rejected", "busy") and has_types(fields, str):
+        raise (Rejected if kind == "rejected" else ProtocolError)(fields[0])
+    return kind, fields
+
+
+class Member(NamedTuple):
+    """How a node introduces itself."""
+
+    address: str
+    node_id: ID
+    boot_count: int
+    cluster_id: str  # Empty until it has joined.
+    has_database: bool
+
+    @classmethod
+    def parse(cls, fields: Value) -> "Member":
+        if not has_types(fields, str, ID, int, str, bool):
+            raise ProtocolError("a malformed greeting")
+        try:
+            split_address(fields[0])
+        except AddressError as error:
+            raise ProtocolError(str(error)) from None
+        return cls(*fields)
+
+    def check(self, other: "Member") -> None:
+        """Raise Rejected if the two must not talk. Without a database, there is nothing that mixing could harm."""
+        if self.node_id == other.node_id and self.address != other.address:
+            raise Rejected(f"{self.address} and {other.address} run on copies of one data directory")
+        are_strangers = self.cluster_id and other.cluster_id and self.cluster_id != other.cluster_id
+        if are_strangers and (self.has_database or other.has_database):
+            raise Rejected(
+                f"{self.address} and {other.address} belong to different clusters, which never merge; "
+                "only a node with an empty data directory can join another cluster"
+            )

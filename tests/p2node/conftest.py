@@ -1,0 +1,3 @@
+from tests.p2node.processes import nodes
+
+__all__ = ["nodes"]
