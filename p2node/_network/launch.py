@@ -8,9 +8,10 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -58,7 +59,7 @@ def launch(rulebook: Rulebook, settings: Settings) -> None:
             if not settings.data:
                 log.say("no --data directory: nothing is kept when this node stops")
             _tune_process()
-            trio.run(_Process(rulebook, settings, address, disk).run, listener)
+            _Process(rulebook, settings, address, disk).run(listener)
 
 
 def _advertised_address(settings: Settings, listener: socket.socket) -> str:
@@ -84,35 +85,43 @@ class _Process:
         self._problems = log.Problems()
         self._server = Server(self._me, self._problems)
         self._driver: Driver | None = None
+        self._cancel: Callable[[], None] | None = None
+        self._is_signalled = False
 
     def _me(self) -> Member:
         disk = self._disk
         return Member(self._address, disk.node_id, disk.boot_count, disk.cluster_id, self._rulebook.has_database)
 
-    async def run(self, listener: socket.socket) -> None:
-        failure: Error | None = None
+    def run(self, listener: socket.socket) -> None:
+        for number in signal.SIGINT, signal.SIGTERM:  # Before trio starts, which an exception must not interrupt.
+            signal.signal(number, self._on_signal)
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._stop_at_signal, nursery.cancel_scope)
-                nursery.start_soon(self._server.accept, listener)
-                try:
-                    await self._start(nursery)
-                except Error as error:
-                    failure = error
-                    nursery.cancel_scope.cancel()
+            failure = trio.run(self._serve, listener)
         finally:
             if self._driver:
                 self._driver.stop()
             self._problems.summarize()
-        if failure := failure or (self._driver.halt if self._driver else None):
+        if failure:
             raise failure
 
-    async def _stop_at_signal(self, scope: trio.CancelScope) -> None:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            await anext(signals)
-        for number in signal.SIGINT, signal.SIGTERM:  # A second one must not cut the cleaning up short.
-            signal.signal(number, signal.SIG_IGN)
-        scope.cancel()
+    def _on_signal(self, *_: object) -> None:
+        self._is_signalled = True
+        if self._cancel:
+            with suppress(trio.RunFinishedError):
+                self._cancel()
+
+    async def _serve(self, listener: socket.socket) -> Error | None:
+        async with trio.open_nursery() as nursery:
+            self._cancel = partial(trio.lowlevel.current_trio_token().run_sync_soon, nursery.cancel_scope.cancel)
+            if self._is_signalled:
+                return None
+            nursery.start_soon(self._server.accept, listener)
+            try:
+                await self._start(nursery)
+            except Error as error:
+                nursery.cancel_scope.cancel()
+                return error
+        return self._driver.halt if self._driver else None
 
     async def _start(self, nursery: trio.Nursery) -> None:
         disk, settings = self._disk, self._settings
