@@ -131,7 +131,8 @@ def _replace_periodic(clause: Clause, relations: Relations, periodics: list[Peri
     for name, value in zip(names, given, strict=False):
         if not isinstance(value, int if name == "count" else int | float) or not 0 <= value < 1e15:
             raise RuleError(atom.position, f"the {name} of periodic must be a number from 0")
-    period_s, count, delay_s, jitter_s = [*given, *[0, given[0], 0][len(given) - 1 :]]
+    defaults = [None, 0, given[0], 0]
+    period_s, count, delay_s, jitter_s = given + defaults[len(given) :]
     if not period_s and not count:
         raise RuleError(atom.position, "periodic with period 0 needs a count, or it would never end")
     event = "periodic~" + relations.hidden_name(clause, (clause.rule.file, given)).partition("~")[2]
@@ -186,6 +187,7 @@ def check(clause: Clause, relations: Relations, periodics: list[Periodic]) -> Cl
     impure = [call for term in (clause.head, *clause.body) for call in calls(term) if call.function.reads_node]
     if is_view and impure:
         name = impure[0].function.name
-        hint = f"A view must follow from its tables alone. To fire once for each new row, write {clause.atoms[0].name}#insert."
+        table = clause.atoms[0].name
+        hint = f"A view must follow from its tables alone. To fire once for each new row, write {table}#insert."
         raise clause.error(name, f"{name} cannot be used in a view", hint)
     return replace(clause, maintained=is_view or bool(clause.aggregates))

@@ -9,7 +9,7 @@ from elements.expressions import Expression, MakeList, NodeConstant, Variable
 from elements.program import InitialFact, Relation, Rule
 from elements.registry import ELEMENTS
 from elements.values import Value
-from overlog.errors import Position, RuleError, did_you_mean
+from overlog.errors import Position, RuleError, did_you_mean, similar
 from overlog.literals import constant_value
 from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, Modules
 from overlog.parse import as_atom
@@ -73,8 +73,8 @@ class _Reader:
         elif head.name in _FORMS and not head.marks:
             self._declare(statement)
         else:
-            if any(isinstance(part, Symbol) for part in head.parts[:1]) and (hint := did_you_mean(head.name, _FORMS)):
-                raise RuleError(head.position, f"unknown declaration {head.name}", hint)
+            if any(isinstance(part, Symbol) for part in head.parts[:1]) and similar(head.name, _FORMS):
+                raise RuleError(head.position, f"unknown declaration {head.name}", did_you_mean(head.name, _FORMS))
             atom = self._modules.head(as_atom(head))
             self._use(atom)
             # One counter for all the facts of a relation in a file, of which there can be thousands.

@@ -63,20 +63,17 @@ class _Builder(lark.Transformer[_Word, Any]):
     def rule(self, head: dict[str, Any], body: tuple[Term, ...]) -> dict[str, Any]:
         return head | {"body": body}
 
-    def labelled_rule(self, label: str, head: dict[str, Any], body: tuple[Term, ...]) -> dict[str, Any]:
-        return head | {"body": body, "label": label}
+    def labelled_rule(self, label: _Word, head: dict[str, Any], body: tuple[Term, ...]) -> dict[str, Any]:
+        return head | {"body": body, "label": label.value.text}
 
     def fact(self, head: Applied) -> dict[str, Any]:
         return {"head": head}
 
-    def labelled_fact(self, label: str, head: Applied) -> dict[str, Any]:
-        return {"head": head, "label": label}
+    def labelled_fact(self, label: _Word, head: Applied) -> dict[str, Any]:
+        return {"head": head, "label": label.value.text}
 
     def declaration(self, keyword: _Word, names: Sequence[Token] = ()) -> dict[str, Any]:
         return {"head": _bare(keyword.value, names), "bare": True}
-
-    def label(self, word: _Word) -> str:
-        return word.value.text
 
     def names(self, *words: _Word) -> list[Token]:
         return [word.value for word in words]

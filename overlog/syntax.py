@@ -21,7 +21,8 @@ class _Syntax(Compound):
     def evaluate(self, *_: object) -> NoReturn:
         raise NotImplementedError
 
-    source = evaluate
+    def source(self, code: object) -> NoReturn:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

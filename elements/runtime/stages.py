@@ -1,9 +1,9 @@
 """Runs the Python elements that `stage` statements name."""
 
-import inspect
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any, TypeAlias, TypeVar
 
@@ -20,6 +20,10 @@ _State = TypeVar("_State")
 
 def _short(name: str) -> str:
     return name.rpartition("::")[2]
+
+
+def _is_class(element: object) -> bool:
+    return isinstance(element, type)
 
 
 def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Relation, Row]]:
@@ -111,7 +115,7 @@ class Stages:
         key = definition.element, definition.inputs
         if key not in self._instances:
             context, element = Context(self, definition), definition.element
-            call = element(context) if inspect.isclass(element) else lambda event: element(context, event)
+            call = element(context) if _is_class(element) else partial(element, context)
             self._instances[key] = context, call
         context, call = self._instances[key]
         context._definition = definition

@@ -68,8 +68,8 @@ class Lookup:
             rows = (table.index(self.positions).get(key, {}) if self.positions else table.rows).values()
             if self.range and len(rows) >= ORDERED_FROM_ROWS:
                 try:
-                    bounds = self.range.bounds.evaluate(bindings, element.workspace)
-                    rows = table.ordered(self.positions, self.range.position).between(key, *bounds, self.range.wraps)
+                    low, high = self.range.bounds.evaluate(bindings, element.workspace)
+                    rows = table.ordered(self.positions, self.range.position).between(key, low, high, self.range.wraps)
                 except Exception:
                     pass  # The rule's own condition fails in the same way, and reports it.
         if self.skip is Skip.OWN_ROW:
