@@ -17,6 +17,7 @@ from elements.runtime.stages import BackgroundJob
 from elements.runtime.workspace import Identity
 from elements.state.store import Store
 from elements.values import Row
+from p2node._simulation.counters import Totals
 
 if TYPE_CHECKING:
     from p2node._simulation.clock import Clock
@@ -33,6 +34,7 @@ class Host:
         self.address, self.program = identity.address, program
         self.node: Node | None = None
         self.links: dict[str, Link] = {}
+        self.earlier = Totals()  # What it counted before each crash.
         self._identity, self._random = identity, random
         self._clock, self._network, self._recorder = clock, network, recorder
         self._disk = cache(lambda: sqlite3.connect(":memory:", isolation_level=None))
@@ -61,6 +63,7 @@ class Host:
 
     def crash(self) -> None:
         if self.node:
+            self.earlier.add_node(self.node)
             self.node.store.abandon()
             self.node = None
             self._resets.clear()

@@ -2,13 +2,14 @@
 
 import math
 import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from random import Random
 
 from elements.program import Program
 from elements.runtime.effects import Failure
-from elements.runtime.node import Node
+from elements.runtime.node import Node, RuleCounters
 from elements.runtime.workspace import Identity, misfit
 from elements.values import ID, ID_BITS, Row, Value, to_value
 from overlog import Source
@@ -18,6 +19,7 @@ from p2node._errors import ProgrammingError, Unavailable
 from p2node._programs import STOCK_RULES, Plugin, RuleFile, compile_rules, load_plugins
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.clock import Clock
+from p2node._simulation.counters import ElementCounters, Totals
 from p2node._simulation.host import Host
 from p2node._simulation.network import Network, Traffic
 from p2node._simulation.recorder import Recorder, Seen
@@ -27,6 +29,7 @@ class Simulation:
     """Nodes on virtual time, in one process. The seed fixes the whole run.
 
     `latency` is in seconds one way, a number or a range. `bandwidth` is in bytes per second on each link.
+    `timed` measures the real time that each rule takes. Without `fused`, each element runs by itself and counts.
     """
 
     def __init__(
@@ -35,6 +38,9 @@ class Simulation:
         latency: float | tuple[float, float] = (0.001, 0.005),
         bandwidth: float | None = None,
         plugins: Iterable[Plugin] = (),
+        *,
+        timed: bool = False,
+        fused: bool = True,
     ) -> None:
         least_s, most_s = (latency, latency) if isinstance(latency, int | float) else latency
         if not 0 <= least_s <= most_s < math.inf or (bandwidth is not None and not bandwidth > 0):
@@ -43,7 +49,7 @@ class Simulation:
         self._seed = seed
         self._clock = Clock()
         self._network = Network(self._clock, Random(f"{seed} network"), (least_s, most_s), bandwidth)
-        self._recorder = Recorder()
+        self._recorder = Recorder(fused, time.perf_counter if timed else None)
         self._programs: dict[object, Program] = {}
         self._connections = 0
 
@@ -128,6 +134,24 @@ class Simulation:
     def errors(self) -> list[Failure]:
         """Failed expressions, dropped tuples and undone steps: `time`, `node`, `rule` and `message`."""
         return self._recorder.errors
+
+    def _totals(self, address: str | None) -> Totals:
+        totals = Totals()
+        for host in self._network.hosts.values() if address is None else [self._host(address)]:
+            totals.add(host.earlier)
+            if host.node:
+                totals.add_node(host.node)
+        return totals
+
+    def counters(self, address: str | None = None) -> list[RuleCounters]:
+        """Each `rule` with its `runs`, `derived`, `failed` and `seconds` so far, on one node or summed over all."""
+        return list(self._totals(address).rules.values())
+
+    def element_counters(self, address: str | None = None) -> list[ElementCounters]:
+        """Each `rule`'s every `element`, with the tuples that it `received` and `emitted`."""
+        if self._recorder.fused:
+            raise ProgrammingError("fused elements do not count: use Simulation(fused=False)")
+        return list(self._totals(address).elements.values())
 
     def crash(self, address: str) -> None:
         """Stop a node at once and in silence. It loses all that was not on disk."""

@@ -1,0 +1,144 @@
+import math
+from collections.abc import Sequence
+
+import click
+
+from elements.errors import Error
+from elements.program import Program
+from p2node._cli.check import compile_and_warn
+from p2node._cli.options import compile_options, rules_option, watch_option
+from p2node._cli.sim_run import Run, written
+from p2node._cli.sim_script import Action, Script, find_relation
+from p2node._terminal import printable
+
+_DEFAULT_RUN_S = 60.0
+
+
+def _amount(text: str) -> float:
+    if not 0 <= (number := float(text)) < math.inf:
+        raise ValueError(f"{text} is not a number from 0")
+    return number
+
+
+def _chance(text: str) -> float:
+    if not 0 <= (number := float(text)) <= 1:
+        raise ValueError(f"{text} is not a chance from 0 to 1")
+    return number
+
+
+def _rate(text: str) -> float:
+    if not (number := float(text)) > 0:
+        raise ValueError(f"{text} is not a number above 0")
+    return number
+
+
+def _latency(text: str) -> tuple[float, float]:
+    try:
+        ends = [_amount(end) for end in text.split(",")]
+    except ValueError:
+        ends = []
+    if len(ends) not in (1, 2) or ends[0] > ends[-1]:
+        raise ValueError(f"{text} is not seconds, such as 0.02, or a range of them, such as 0.01,0.05")
+    return ends[0], ends[-1]
+
+
+def _parse_actions(script: Script, texts: Sequence[str], until_s: float | None) -> list[Action]:
+    actions = []
+    for text in texts:
+        try:
+            actions.append(script.parse(text))
+            if until_s is not None and actions[-1].time > until_s:
+                raise Error(f"it comes after the end, at --until {until_s:g}")
+        except Error as error:
+            raise click.BadParameter(printable(f"'{text}': {error}"), param_hint="--at") from None
+    return sorted(actions, key=lambda action: action.time)
+
+
+def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]) -> None:
+    for name in dumps:
+        try:
+            find_relation(program, name, is_table=True)
+        except Error as error:
+            raise click.BadParameter(printable(str(error)), param_hint="--dump") from None
+    for name in followed:
+        try:
+            find_relation(program, name)
+        except Error as error:  # It can still arrive inside a tuple value.
+            click.echo(printable(f"warning: {error}"), err=True)
+
+
+@click.command(context_settings={"show_default": True})
+@rules_option
+@click.option("-n", "--nodes", type=click.IntRange(min=1), metavar="N", default=3, help="How many nodes.")
+@click.option("--seed", default=1, help="Fixes the whole run.")
+@click.option(
+    "--until", "until_s", metavar="SECONDS", type=_amount, help="When to stop.  [default: 60 after the last --at]"
+)
+@click.option("--at", "script", metavar="'TIME ACTION'", multiple=True, help="Do something then. May repeat.")
+@watch_option
+@click.option("--dump", "dumps", metavar="TABLE", multiple=True, help="Print every node's rows at the end. May repeat.")
+@click.option("--trace", is_flag=True, help="Print each derivation: time, sender, rule and tuple.")
+@click.option("--trace-only", "traced", metavar="RELATION", multiple=True, help="Trace just this relation. May repeat.")
+@click.option("--counters", is_flag=True, help="Print each rule's counters and time at the end.")
+@click.option("--elements", is_flag=True, help="Run unfused, and print each element's counters at the end.")
+@click.option("--latency", metavar="SECONDS[,MOST]", type=_latency, default="0.001,0.005", help="One way.")
+@click.option("--bandwidth", metavar="BYTES", type=_rate, help="Each second, on each link.  [default: no limit]")
+@click.option("--loss", metavar="CHANCE", type=_chance, default="0", help="That a connection breaks at a send.")
+@compile_options
+def sim(
+    rules: tuple[str, ...],
+    nodes: int,
+    seed: int,
+    until_s: float | None,
+    script: tuple[str, ...],
+    watches: tuple[str, ...],
+    dumps: tuple[str, ...],
+    trace: bool,
+    traced: tuple[str, ...],
+    counters: bool,
+    elements: bool,
+    latency: tuple[float, float],
+    bandwidth: float | None,
+    loss: float,
+    defines: dict[str, str],
+    plugins: tuple[str, ...],
+) -> None:
+    """Run rules on simulated nodes n1...nN, which join through n1. A summary of traffic and errors goes to stderr.
+
+    \b
+    --at '10 crash n3'
+    --at '20 restart n3'
+    --at '30 partition n1,n2 n3'            Nodes left out form one more group.
+    --at '40 heal'
+    --at '50 loss 0.01'
+    --at '60 send ping(@"n2", Client)'      Node stands for n1. Tuples for Client are printed.
+    --at '70 delete link(@"n1", "n2")'
+    """
+    program = compile_and_warn(rules, defines, plugins)
+    addresses = [f"n{number}" for number in range(1, nodes + 1)]
+    actions = _parse_actions(Script(program, addresses), script, until_s)
+    _check_names(program, dumps, (*watches, *traced))
+    if until_s is None:
+        until_s = _DEFAULT_RUN_S + (actions[-1].time if actions else 0)
+
+    run = Run(seed, latency, bandwidth, timed=counters, fused=not elements)
+    run.loss = loss
+    run.print_watches(watches)
+    if trace or traced:
+        run.print_trace(traced)
+    for address in addresses:
+        run.add(address, rules, join=addresses[0], defines=defines)
+    for action in actions:
+        run.run_to(action.time)
+        action.perform(run)
+    run.run_to(until_s)
+
+    for name in dumps:
+        for address in addresses:
+            for row in run.table(address, name):
+                click.echo(written(name, row))
+    if counters:
+        click.echo(run.rule_table())
+    if elements:
+        click.echo(run.element_table())
+    click.echo(run.summary(), err=True)

@@ -1,0 +1,105 @@
+"""A simulation that prints what happens in it, and its summary."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import click
+
+from elements.program import Rule
+from elements.runtime.effects import Derivation, Failure, Observation
+from elements.values import Fact, Row, show
+from p2node._cli.check import counted
+from p2node._columns import columns
+from p2node._simulation.channel import SimulatedChannel
+from p2node._simulation.simulation import Simulation
+from p2node._terminal import printable
+
+_MOST_KINDS_OF_ERROR = 20
+
+
+def written(name: str, fields: Row) -> str:
+    try:
+        return show(Fact(name, fields))
+    except RecursionError:
+        return f"{name}(nested too deeply to show)"
+
+
+def _say(now: float, address: str, what: str, text: str) -> None:
+    click.echo(printable(f"{now:8.3f}  {address:<4} {what:<7} {text}"))
+
+
+class _PrintingClient(SimulatedChannel):
+    def deliver(self, name: str, row: Row) -> None:
+        _say(self._clock.now, self.node, "reply", written(name, row))
+
+
+class Run(Simulation):
+    def print_watches(self, names: Collection[str]) -> None:
+        """These relations, and those that the program itself watches."""
+
+        def say(now: float, address: str, seen: Observation) -> None:
+            kinds = self._host(address).program.watches.get(seen.name, ())
+            is_asked_for = seen.name in names and seen.kind in ("event", "insert", "delete")
+            is_derived_here = seen.kind == "event" and seen.source == address
+            if is_asked_for or seen.kind in kinds or (is_derived_here and "send" in kinds):
+                sender = "" if seen.source in (None, address) else f" from {seen.source}"
+                _say(now, address, seen.kind, written(seen.name, seen.fields) + sender)
+
+        self._recorder.on_observation = say
+        for name in names:
+            self._recorder.watches.setdefault(name, [])  # With no list to fill, a long run keeps nothing.
+
+    def print_trace(self, names: Collection[str]) -> None:
+        """The derivations of these relations, or of all if there are none. Call it before adding nodes."""
+
+        def say(now: float, address: str, derivation: Derivation) -> None:
+            rule, action, name, fields, location = derivation
+            if not names or name.partition("~")[0] in names:
+                verb = "" if action == "derive" else f"{action} "
+                receiver = "" if fields[location] == address else f" -> {show(fields[location])}"
+                _say(now, address, rule.label, verb + written(name, fields) + receiver)
+
+        self._recorder.on_derivation = say
+
+    def run_to(self, time: float) -> None:
+        self._clock.run(time)
+
+    def client(self, address: str) -> str:
+        """The address of a client of this node, whose replies are printed."""
+        return _PrintingClient(f"{address}/client", self._host(address), self._clock, self._network).address
+
+    def rule_table(self) -> str:
+        """The costliest first. A rule that never ran is listed too, since that is often the bug."""
+        facts = {fact.rule for host in self._network.hosts.values() for fact in host.program.facts}
+        counters = sorted(self.counters(), key=lambda each: -each.seconds)
+        counters = [each for each in counters if each.failed or each.rule not in facts]
+        rows = [(str(c.rule), c.runs, c.derived, c.failed, c.seconds * 1000 or None) for c in counters]
+        return columns(("rule", "runs", "derived", "failed", "ms"), rows)
+
+    def element_table(self) -> str:
+        rows = [(each.rule.label, each.received, each.emitted, each.element) for each in self.element_counters()]
+        return columns(("rule", "in", "out", "element"), rows)
+
+    def summary(self) -> str:
+        totals = counted(self.messages, "message"), counted(self.bytes, "byte"), counted(len(self.errors), "error")
+        parts = [f"{counted(len(self._network.hosts), 'node')}, {self.now:g} s: {', '.join(totals)}"]
+        if traffic := sorted(self.traffic.items(), key=lambda item: -item[1].bytes):
+            parts.append(columns(("relation", "messages", "bytes"), [(name, *counts) for name, counts in traffic]))
+        if self.errors:
+            parts.append(self._error_table())
+        return "\n".join(parts)
+
+    def _error_table(self) -> str:
+        """One line for each rule and kind of error, which the first word of its message tells well enough."""
+        first: dict[tuple[Rule | None, str], Failure] = {}
+        counts: Counter[tuple[Rule | None, str]] = Counter()
+        for error in self.errors:
+            kind = error.rule, error.message.partition(" ")[0]
+            first.setdefault(kind, error)
+            counts[kind] += 1
+        # Dropped tuples are routine after a fault, and must not crowd out a failed expression.
+        kinds = sorted(counts, key=lambda kind: (kind[1] == "dropped", -counts[kind]))
+        rows = [(counts[kind], f"{first[kind].time:.3f}", first[kind].node, str(first[kind])) for kind in kinds]
+        rest = rows[_MOST_KINDS_OF_ERROR:]
+        table = columns(("errors", "first", "node", "the first of them"), rows[:_MOST_KINDS_OF_ERROR])
+        return f"{table}\nand {sum(row[0] for row in rest):,} more" if rest else table

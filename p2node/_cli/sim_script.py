@@ -1,0 +1,119 @@
+"""The actions of `p2node sim --at`. All are checked before anything runs."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from elements.errors import Error
+from elements.program import Program, Relation
+from elements.runtime.workspace import misfit
+from elements.values import brief
+from overlog import parse_tuple, tuple_variables
+from overlog.errors import did_you_mean
+from p2node._cli.sim_run import Run
+
+_FORMS = {
+    "crash": "10 crash n3",
+    "restart": "10 restart n3",
+    "partition": "10 partition n1,n2 n3,n4",
+    "heal": "10 heal",
+    "loss": "10 loss 0.01",
+    "send": '10 send ping(@"n1", 7)',
+    "delete": '10 delete link(@"n1", "n2")',
+}
+
+
+class Action(NamedTuple):
+    time: float
+    perform: Callable[[Run], None]
+
+
+def find_relation(program: Program, name: str, *, is_table: bool = False) -> Relation:
+    relation = program.relations.get(name)
+    if relation and (relation.is_table or not is_table):
+        return relation
+    if relation:
+        raise Error(f"{name} is an event, so it is never stored")
+    known = [r.name for r in program.relations.values() if "~" not in r.name and (r.is_table or not is_table)]
+    private = [other for other in known if other.endswith(f"::{name}")]
+    hint = f"Did you mean {' or '.join(private)}?" if private else did_you_mean(name, known)
+    raise Error(f"the rules have no {'table' if is_table else 'relation'} {name}. {hint or ''}".strip())
+
+
+def _number(text: str, what: str, most: float) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 <= number <= most or number == math.inf:
+        raise Error(f"{text!r} is not {what}")
+    return number
+
+
+def _each(method: Callable[[Run, str], None], addresses: Sequence[str], run: Run) -> None:
+    for address in addresses:
+        method(run, address)
+
+
+@dataclass(frozen=True)
+class Script:
+    program: Program
+    addresses: Sequence[str]
+
+    def parse(self, text: str) -> Action:
+        when, verb, rest = [*text.split(maxsplit=2), "", "", ""][:3]
+        time = _number(when, "a time in seconds; an action is like '10 crash n3'", math.inf)
+        if verb not in _FORMS:
+            raise Error(f"the action must be one of {', '.join(_FORMS)}. {did_you_mean(verb, _FORMS) or ''}".strip())
+        if bool(rest.strip(" ,|")) == (verb == "heal"):
+            raise Error(f"{verb} is like '{_FORMS[verb]}'")
+        return Action(time, self._action(verb, rest.strip()))
+
+    def _action(self, verb: str, rest: str) -> Callable[[Run], None]:
+        match verb:
+            case "crash" | "restart":
+                return partial(_each, Run.crash if verb == "crash" else Run.restart, self._nodes(rest))
+            case "partition":
+                groups = self._groups(rest)
+                return lambda run: run.partition(*groups)
+            case "loss":
+                chance = _number(rest, "a chance from 0 to 1", 1)
+                return lambda run: setattr(run, "loss", chance)
+            case "send" | "delete":
+                return self._tuple(rest, is_delete=verb == "delete")
+        return Run.heal
+
+    def _node(self, address: object) -> str:
+        if not isinstance(address, str) or address not in self.addresses:
+            raise Error(f"there is no node {brief(address)}: the nodes are n1 to {self.addresses[-1]}")
+        return address
+
+    def _nodes(self, text: str) -> list[str]:
+        return [self._node(address) for address in text.replace(",", " ").split()]
+
+    def _groups(self, text: str) -> list[list[str]]:
+        parts = text.split("|") if "|" in text else re.sub(r"\s*,\s*", ",", text).split()
+        groups = [self._nodes(part) for part in parts]
+        seen: set[str] = set()
+        for group in groups:
+            if twice := seen.intersection(group):
+                raise Error(f"{min(twice)} is in two groups")
+            seen.update(group)
+        return groups
+
+    def _tuple(self, text: str, *, is_delete: bool) -> Callable[[Run], None]:
+        fact = parse_tuple(text, {"Node": self.addresses[0], "Client": "Client"})
+        relation = find_relation(self.program, fact.name, is_table=is_delete)
+        if problem := misfit(relation, fact.fields):
+            raise Error(problem)
+        address = self._node(fact.fields[relation.location])
+
+        def perform(run: Run) -> None:
+            client = run.client(address) if "Client" in tuple_variables(text) else None
+            fields = parse_tuple(text, {"Node": self.addresses[0], "Client": client}).fields
+            (run.delete if is_delete else run.send)(fact.name, *fields, at=address)
+
+        return perform
