@@ -1,0 +1,185 @@
+"""Seeded random programs, both as text and as the naive evaluator reads them.
+
+Relations come in levels, and a rule is set off only by lower ones, so every step ends.
+"""
+
+import json
+import math
+from random import Random
+
+from tests.overlog.naive import AGGREGATES, Atom, Rule, Table
+
+
+def value_text(value):
+    return f"[{', '.join(map(value_text, value))}]" if isinstance(value, tuple) else json.dumps(value)
+
+
+def text(expression):
+    kind, *parts = expression
+    if kind in ("var", "const", "any"):
+        return "_" if kind == "any" else parts[0] if kind == "var" else value_text(parts[0])
+    if kind == "aggregate":
+        return f"{parts[0]}<{text(parts[1])}>"
+    parts = [text(part) for part in parts]
+    if kind == "in":
+        return "({} in ({}, {}])".format(*parts)
+    return f"[{', '.join(parts)}]" if kind == "list" else f"({parts[0]} {kind} {parts[1]})"
+
+
+def term_text(term):
+    if isinstance(term, Atom):
+        return f"{'notin ' * term.negated}{term.name}{term.change}(@{', '.join(map(text, term.fields))})"
+    return {"if": "{}", "bind": "{} := {}", "for": "for {} in {}"}[term[0]].format(*map(text, term[1:]))
+
+
+class RandomProgram:
+    """Each relation has a string of column kinds: n for a node's address, and v for any other value."""
+
+    def __init__(self, seed, nodes=("a",), domain=4):
+        self.random, self.nodes, self.domain = Random(seed), nodes, domain
+        self.columns, self.tables, self.strata = {}, {}, []
+        self.inputs = []  # What a test may send.
+
+    def text(self):
+        lines = []
+        for name, table in self.tables.items():
+            lifetime, size = ("infinity" if limit == math.inf else limit for limit in (table.lifetime, table.size))
+            lines.append(f"materialize({name}, {lifetime}, {size}, keys({', '.join(str(n + 1) for n in table.key)})).")
+        for rule in (rule for stratum in self.strata for rule in stratum):
+            body = [term_text(term) for term in rule.body]
+            Random(str(body)).shuffle(body)
+            lines.append(f"{'delete ' * rule.delete}{term_text(rule.head)} :- {', '.join(body)}.")
+        return "\n".join(lines) + "\n"
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def value(self):
+        if self.chance(0.85):
+            return self.random.randrange(self.domain)
+        return self.random.choice([None, "s", (0, 1), (1, 1), (2,), (), (1, "s")])
+
+    def row(self, name):
+        return tuple(self.random.choice(self.nodes) if kind == "n" else self.value() for kind in self.columns[name])
+
+    def relation(self, stem, *, keys=None, **limits):
+        """An event, or a table with one of these kinds of key: the whole `row`, `part` of it, or `none`."""
+        name = f"{stem}{len(self.columns)}"
+        shapes = ["nv", "nvv", "nvv"] if len(self.nodes) == 1 else ["nn", "nn", "nnv", "nv"]
+        columns = self.columns[name] = self.random.choice(shapes)
+        if keys:
+            whole = tuple(range(len(columns)))
+            self.tables[name] = Table(
+                {"row": whole, "part": whole[:-1], "none": ()}[self.random.choice(keys)], **limits
+            )
+        return name
+
+    def add_base(self, keys=("row", "row", "part", "none"), **limits):
+        self.inputs.append(self.relation("base", keys=keys, **limits))
+
+    def add_views(self, keys):
+        """One stratum, which may be recursive."""
+        lower = [name for name, table in self.tables.items() if table.lifetime == math.inf]
+        if self.chance(0.25):
+            name = self.relation("summary", keys=["row"])
+            self.strata.append([self.rule(name, list(self.tables)[:-1], lower, aggregate=True)])
+            return
+        heads = [self.relation("view", keys=keys) for _ in range(self.random.randint(1, 2))]
+        rules = [self.rule(head, lower, lower) for head in heads]
+        for _ in range(self.random.randint(0, 3)):
+            head, first = self.random.choice(heads), self.random.choice(heads + lower[:1])
+            rules.append(self.rule(head, lower + heads, lower, first=first))
+        self.strata.append(rules)
+        self.inputs += heads[: self.chance(0.3)]
+
+    def add_reactions(self):
+        """Rules that fire, for a new event or table."""
+        lower, tables = list(self.columns), list(self.tables)
+        lifetime = self.random.choice([math.inf, 2.5, 6.5])
+        head = self.relation("effect", keys=self.random.choice([None, ["row"], ["row", "none"]]), lifetime=lifetime)
+        rules = []
+        for number in range(self.random.randint(1, 3)):
+            first = self.random.choice(lower)
+            delete = head in self.tables and number > 0 and self.chance(0.5)
+            changes = ["#insert", "#delete", "#expire"] + [""] * 3 * (head not in self.tables or lifetime < 9 or delete)
+            change = self.random.choice(changes) if first in tables else ""
+            has_event = change or first not in tables
+            aggregate = not delete and (has_event or head not in self.tables) and self.chance(0.3)
+            readable = list(self.tables) if has_event else tables
+            rules.append(self.rule(head, readable, readable, first, change, aggregate, delete))
+        self.strata.append(rules)
+
+    def rule(self, head, positive, negative, first=None, change="", aggregate=False, delete=False):
+        return _RuleMaker(self).make(head, positive, negative, first, change, aggregate, delete)
+
+
+class _RuleMaker:
+    def __init__(self, program):
+        self.program, self.chance, self.choice = program, program.chance, program.random.choice
+        self.bound = {"n": [], "v": []}
+        self.count = 0
+
+    def new(self, kind, binds=True):
+        self.count += 1
+        variable = "var", f"{kind.upper()}{self.count}"
+        self.bound[kind] += [variable] * binds
+        return variable
+
+    def number(self):
+        return "const", self.program.random.randrange(self.program.domain)
+
+    def known(self, kind="v"):
+        return (
+            self.choice(self.bound[kind]) if self.bound[kind] and (kind == "n" or self.chance(0.9)) else self.number()
+        )
+
+    def expression(self):
+        """Its value stays small, so that recursion ends."""
+        return "%", (self.choice("+-*/"), self.known(), self.choice([self.known(), self.number()])), ("const", 4)
+
+    def atom(self, name, negated=False, change="", plain=False):
+        place = self.known("n") if self.bound["n"] else self.new("n")
+        computed = None if plain else self.expression()
+        fields = [place]
+        for kind in self.program.columns[name][1:]:
+            if self.bound[kind] and self.chance(0.6 if negated else 0.25):
+                fields.append(self.known(kind))
+            elif self.chance(0.1):
+                fields.append(("any",))
+            elif kind == "v" and self.chance(0.15):
+                pair = self.new("v", not negated)
+                shapes = [self.number(), ("list", pair, ("any",)), ("list", pair, pair)]
+                fields.append(self.choice(shapes if plain else [*shapes, computed, computed]))
+                if fields[-1][0] != "list" and not negated:
+                    self.bound["v"].pop()
+            else:
+                fields.append(self.new(kind, not negated))
+        return Atom(name, tuple(fields), negated, change)
+
+    def other_term(self):
+        if self.chance(0.5):
+            if self.chance(0.2):
+                return "if", ("in", self.known(), self.number(), self.number())
+            return "if", (self.choice(["==", "!=", "<", "<=", ">", ">="]), self.known(), self.known())
+        if self.chance(0.6):
+            value = self.expression()
+            return "bind", self.new("v"), value
+        items = self.known() if self.bound["v"] and self.chance(0.2) else ("list", self.known(), self.known())
+        return "for", self.new("v"), items
+
+    def make(self, head, positive, negative, first, change, aggregate, delete):
+        body = [self.atom(first or self.choice(positive), change=change, plain=True)]
+        for _ in range(self.choice([0, 1, 1, 1, 2, 2, 3])):
+            if self.chance(0.5) and sum(isinstance(term, Atom) for term in body) < 3:
+                body.append(self.atom(self.choice(positive)))
+            else:
+                body.append(self.atom(self.choice(negative), negated=True) if self.chance(0.4) else self.other_term())
+        fields = [self.known(kind) for kind in self.program.columns[head]]
+        if aggregate:
+            self.program.columns[head] = self.program.columns[head][:-1] + "v"
+            fields[-1] = "aggregate", self.choice(AGGREGATES), self.known()
+        elif delete and self.chance(0.5):
+            fields[-1] = ("any",)
+        elif self.program.columns[head][-1] == "v" and self.chance(0.2):
+            fields[-1] = self.expression()
+        return Rule(Atom(head, tuple(fields)), tuple(body), delete)
