@@ -1,0 +1,1 @@
+"""The catalog: who the members are, and where each fragment lives."""

@@ -1,0 +1,1 @@
+"""Running a request from the node that was asked."""

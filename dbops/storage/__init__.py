@@ -1,0 +1,1 @@
+"""The rows of fragments and of LOCAL tables, in the node's store."""

@@ -1,0 +1,15 @@
+"""SQL values as opaque bytes. Rules take 1 and 1.0 for the same, and would pay for every field that they could see."""
+
+from typing import Any
+
+import msgpack
+
+
+def pack(plain: Any) -> bytes:
+    """Nested lists, tuples and dicts of null, 64-bit integers, floats, text and blobs."""
+    data: bytes = msgpack.packb(plain)
+    return data
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data, use_list=False)
