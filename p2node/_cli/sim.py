@@ -126,8 +126,7 @@ def sim(
     run.print_watches(watches)
     if trace or traced:
         run.print_trace(traced)
-    for address in addresses:
-        run.add(address, rules, join=addresses[0], defines=defines)
+    run.start(program, addresses)
     for action in actions:
         run.run_to(action.time)
         action.perform(run)

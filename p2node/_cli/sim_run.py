@@ -1,11 +1,11 @@
 """A simulation that prints what happens in it, and its summary."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import click
 
-from elements.program import Rule
+from elements.program import Program, Rule
 from elements.runtime.effects import Derivation, Failure, Observation
 from elements.values import Fact, Row, show
 from p2node._cli.check import counted
@@ -50,7 +50,7 @@ class Run(Simulation):
             self._recorder.watches.setdefault(name, [])  # With no list to fill, a long run keeps nothing.
 
     def print_trace(self, names: Collection[str]) -> None:
-        """The derivations of these relations, or of all if there are none. Call it before adding nodes."""
+        """The derivations of these relations, or of all if there are none. Call it before `start`."""
 
         def say(now: float, address: str, derivation: Derivation) -> None:
             rule, action, name, fields, location = derivation
@@ -60,6 +60,10 @@ class Run(Simulation):
                 _say(now, address, rule.label, verb + written(name, fields) + receiver)
 
         self._recorder.on_derivation = say
+
+    def start(self, program: Program, addresses: Sequence[str]) -> None:
+        for address in addresses:
+            self._start(address, program, join=addresses[0])
 
     def run_to(self, time: float) -> None:
         self._clock.run(time)

@@ -71,9 +71,12 @@ class Simulation:
         key = files, tuple(map(_version, files)), repr(defines or {})
         if key not in self._programs:
             self._programs[key] = compile_rules(files, defines)
+        self._start(address, self._programs[key], join)
+
+    def _start(self, address: str, program: Program, join: str | None) -> None:
         random = Random(f"{self._seed} node {address}")  # Its own, so that adding a node does not change the others.
         identity = Identity(address, ID(random.getrandbits(ID_BITS)), join or address)
-        host = Host(identity, self._programs[key], random, self._clock, self._network, self._recorder)
+        host = Host(identity, program, random, self._clock, self._network, self._recorder)
         self._network.hosts[address] = host
         host.start()
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.p2node.commands import rule_file, run
+from tests.p2node.processes import cli
 from tests.support import tables
 
 PROGRAM = (
@@ -125,6 +126,11 @@ def test_counters(sim):
 def test_a_mistake_is_refused_before_anything_runs(sim, option, mention):
     result = sim("--until=10", "--trace", option, status=2)
     assert mention in result.stderr and not result.stdout
+
+
+def test_rules_from_a_pipe_are_read_once():
+    result = cli("sim", "--rules=/dev/stdin", "-n2", "--until=1.5", "--dump=heard", input=PROGRAM)
+    assert lines(result.stdout) == heard((2, 1))
 
 
 def test_watching_an_unknown_relation_warns(sim):
