@@ -45,6 +45,8 @@ class Table(NamedTuple):
     family: int = 0  # The id of the table whose fragments it shares: its own unless it is colocated.
     next_column_id: int = 0
     indexes: tuple[tuple[str, str], ...] = ()  # The name and the CREATE INDEX of each.
+    has_integer_key: bool = False  # Its key is an INTEGER PRIMARY KEY: always an integer, and generated if left out.
+    has_unique: bool = False  # It has UNIQUE constraints besides its key.
 
 
 class View(NamedTuple):

@@ -1,0 +1,129 @@
+"""Keys as bytes that are equal exactly when SQLite takes the keys for equal, and the fragments that they hash to.
+
+The encoding is frozen: the hash of it decides where every stored row lies. Each value is a tag and a body.
+
+    n                      NULL
+    i, 8 bytes             an integer, or a real that equals one
+    r, 8 bytes             any other real
+    t, 4 bytes, UTF-8      text, with its length, as its collation sees it
+    b, 4 bytes, bytes      a blob, with its length
+"""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from functools import lru_cache
+from struct import Struct
+from typing import Any
+
+from mmh3 import hash64
+
+from dbops.placement.catalog import OWN_ROWS, Catalog, Group
+from dbops.sql.schema import HIDDEN_KEY, LOCAL, Column, Table
+
+_HIDDEN = (Column(-1, HIDDEN_KEY, "INTEGER"),)
+_INTEGER, _REAL, _LENGTH = Struct(">cq").pack, Struct(">cd").pack, Struct(">cI").pack
+_SHORT_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_MAYBE_NUMBER = re.compile(r"\s*[-+.0-9][-+.0-9eE]*\s*(\0.*)?", re.DOTALL)
+
+
+def with_affinity(value: Any, affinity: str) -> Any:
+    """What a parameter or a literal becomes when it is compared with a column of this affinity."""
+    if isinstance(value, str):
+        if affinity in ("TEXT", "BLOB") or not _MAYBE_NUMBER.fullmatch(value):
+            return value
+        if _SHORT_INTEGER.fullmatch(value):
+            return int(value)
+        return _ask_sqlite("SELECT iif(CAST(?1 AS NUMERIC) = ?1, CAST(?1 AS NUMERIC), ?1)", value)
+    if isinstance(value, int):
+        return f"{value:d}" if affinity == "TEXT" else value
+    if isinstance(value, float):
+        if value != value:  # SQLite binds NaN as NULL.
+            return None
+        return _ask_sqlite("SELECT CAST(? AS TEXT)", value) if affinity == "TEXT" else value
+    return value
+
+
+@lru_cache(maxsize=256)
+def _ask_sqlite(query: str, value: str | float) -> Any:
+    """Python rounds differently between reals and text."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        return connection.execute(query, (value,)).fetchone()[0]
+
+
+def encode_value(value: Any, collation: str) -> bytes:
+    """For a value that has its column's affinity already."""
+    if isinstance(value, int):
+        return _INTEGER(b"i", value)
+    if isinstance(value, str):
+        text = value.encode()
+        if collation == "NOCASE":
+            # Past a NUL, this collation compares only lengths.
+            text = text.partition(b"\0")[0].lower().ljust(len(text), b"\0")
+        elif collation == "RTRIM":
+            text = text.rstrip(b" ")
+        return _LENGTH(b"t", len(text)) + text
+    if isinstance(value, float):
+        return _INTEGER(b"i", int(value)) if value.is_integer() and -(2**63) <= value < 2**63 else _REAL(b"r", value)
+    if value is None:
+        return b"n"
+    blob = bytes(value)
+    return _LENGTH(b"b", len(blob)) + blob
+
+
+def _encode(table: Table, positions: tuple[int, ...], values: Sequence[Any]) -> bytes:
+    encoded = b""
+    for column, value in zip([table.columns[position] for position in positions] or _HIDDEN, values, strict=True):
+        encoded += encode_value(with_affinity(value, column.affinity), column.collation)
+    return encoded
+
+
+def encode_rows(table: Table, positions: tuple[int, ...], rows: Sequence[Sequence[Any]]) -> list[bytes]:
+    """These columns of each stored row, or with no positions its hidden key."""
+    if not positions or (table.has_integer_key and positions == table.key):
+        position = positions[0] if positions else -1
+        return [_INTEGER(b"i", row[position]) for row in rows]
+    columns = []
+    for position in positions:
+        collation = table.columns[position].collation
+        columns.append([encode_value(row[position], collation) for row in rows])
+    return columns[0] if len(columns) == 1 else list(map(b"".join, zip(*columns, strict=True)))
+
+
+def lock_key(table: Table, values: Sequence[Any]) -> bytes:
+    """`values` are those of `table.key`, in its order, or the hidden key alone. They need not have its affinities."""
+    return lock_prefix(table) + _encode(table, table.key, values)
+
+
+def lock_prefix(table: Table) -> bytes:
+    """Colocated tables share a fragment's locks."""
+    return table.id.to_bytes(4)
+
+
+def partition_hash(table: Table, values: Sequence[Any]) -> int:
+    """`values` are those of `table.partition`, as for lock_key."""
+    return hash64(_encode(table, table.partition, values), signed=False)[0]
+
+
+def group_of(catalog: Catalog, table: Table, values: Sequence[Any]) -> Group:
+    if table.placement == LOCAL:
+        return OWN_ROWS
+    fragments = catalog.fragments_of(table)
+    return fragments[0] if len(fragments) == 1 else catalog.fragment_at(table, partition_hash(table, values))
+
+
+def groups_of(catalog: Catalog, table: Table) -> Sequence[Group]:
+    """Every group in which a statement on this node can change the table."""
+    return [OWN_ROWS] if table.placement == LOCAL else catalog.fragments_of(table)
+
+
+def rows_by_group(catalog: Catalog, table: Table, rows: Sequence[Sequence[Any]]) -> dict[Group, list[Sequence[Any]]]:
+    """Sort stored rows by where they belong."""
+    groups = groups_of(catalog, table)
+    if len(groups) == 1:
+        return {groups[0]: list(rows)} if rows else {}
+    found: dict[Group, list[Sequence[Any]]] = {}
+    for row, encoded in zip(rows, encode_rows(table, table.partition, rows), strict=True):
+        found.setdefault(catalog.fragment_at(table, hash64(encoded, signed=False)[0]), []).append(row)
+    return found

@@ -1,0 +1,86 @@
+"""What a write does to one group, as old and new row images. The log holds them, so this is a stored format."""
+
+import sqlite3
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+from dbops.placement.catalog import Group
+from dbops.storage.layout import Stored, ensure, find, read_layout
+from dbops.storage.packing import pack, unpack
+
+Row: TypeAlias = Sequence[Any]
+
+_PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
+
+
+class Change(NamedTuple):
+    """The old rows go, then the new ones come. An update is in both."""
+
+    layout: bytes
+    old_rows: Sequence[Row]
+    new_rows: Sequence[Row]
+
+
+class Guess(NamedTuple):
+    table_id: int
+    keys: Sequence[Row]
+
+
+def pack_changes(changes: Sequence[Change]) -> bytes:
+    return pack(changes)
+
+
+def pack_guesses(guesses: Sequence[Guess]) -> bytes:
+    return pack(guesses)
+
+
+def apply(connection: sqlite3.Connection, group: Group, changes: bytes) -> None:
+    """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer."""
+    for layout, old_rows, new_rows in unpack(changes):
+        put_rows(connection, group, layout, new_rows, old_rows)
+
+
+def put_rows(
+    connection: sqlite3.Connection, group: Group, layout: bytes, rows: Sequence[Row], old_rows: Sequence[Row] = ()
+) -> None:
+    delete, replace = _statements(ensure(connection, group, layout), layout)
+    if old_rows:
+        key = read_layout(layout).key
+        key_of = itemgetter(*key)
+        replaced = set(map(key_of, rows))
+        if gone := [[row[position] for position in key] for row in old_rows if key_of(row) not in replaced]:
+            connection.executemany(delete, gone)
+    connection.executemany(replace, rows)
+
+
+@lru_cache(maxsize=4096)
+def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
+    layout = read_layout(packed_layout)
+    names = [column.name for column in layout.columns]
+    return (
+        f"DELETE FROM {name} WHERE {' AND '.join(f'{key} = ?' for key in layout.key_names)}",
+        f"REPLACE INTO {name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})",
+    )
+
+
+def any_present(connection: sqlite3.Connection, group: Group, guesses: bytes) -> bool:
+    for table_id, keys in unpack(guesses):
+        if stored := find(connection, group, table_id):
+            count = 1 if len(keys) < 8 else _PROBE_KEYS
+            probe = _probe(stored, count)
+            keys += keys[:1] * (-len(keys) % count)
+            for start in range(0, len(keys), count):
+                if connection.execute(probe, tuple(chain.from_iterable(keys[start : start + count]))).fetchall():
+                    return True
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _probe(stored: Stored, count: int) -> str:
+    names = read_layout(stored.layout).key_names
+    keys = ", ".join([f"({', '.join('?' * len(names))})"] * count)
+    matches = " AND ".join(f"{name} = column{number}" for number, name in enumerate(names, 1))
+    return f"SELECT 1 FROM (VALUES {keys}) CROSS JOIN {stored.name} ON {matches} LIMIT 1"

@@ -1,0 +1,206 @@
+"""Where rows lie in the store: one SQLite table for each table and group, clustered by primary key.
+
+A stored table is made at its first write and gains a column when a change first names it, so a schema change touches
+no fragment. Its columns are named by id and have the user's affinity and collation, but no constraints. The table
+`stored_tables` lists them all. Being in the store, that list follows every rollback and every snapshot.
+"""
+
+import math
+import sqlite3
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from dbops.placement.catalog import Group
+from dbops.sql.schema import HIDDEN_KEY, Table, quote
+from dbops.storage.packing import pack, unpack
+
+Shape: TypeAlias = bytes  # What a scan carries about its table: a packed layout, and the names of its columns.
+
+_HIDDEN_ID = -1
+_AFFINITIES = ("INTEGER", "REAL", "NUMERIC", "TEXT", "BLOB")
+_COLLATIONS = ("BINARY", "NOCASE", "RTRIM")
+_DIRECTORY = """CREATE TABLE IF NOT EXISTS stored_tables (
+    number INTEGER PRIMARY KEY, owner NOT NULL, table_id INTEGER NOT NULL, layout BLOB NOT NULL,
+    UNIQUE (owner, table_id))"""
+
+
+class StoredColumn(NamedTuple):
+    id: int
+    affinity: int  # A position in _AFFINITIES.
+    collation: int  # A position in _COLLATIONS.
+    default: Any
+
+    @property
+    def name(self) -> str:
+        return "hidden" if self.id == _HIDDEN_ID else f"c{self.id:d}"
+
+
+class Layout(NamedTuple):
+    """A table without its names. Every change carries it packed, so this is a stored format."""
+
+    table_id: int
+    columns: tuple[StoredColumn, ...]  # With the hidden key, if there is one.
+    key: tuple[int, ...]  # Positions in `columns`.
+    has_integer_key: bool
+
+    @property
+    def key_names(self) -> list[str]:
+        return [self.columns[position].name for position in self.key]
+
+
+class Stored(NamedTuple):
+    name: str
+    layout: bytes
+
+
+def layout_of(table: Table) -> bytes:
+    columns = [
+        StoredColumn(column.id, _AFFINITIES.index(column.affinity), _COLLATIONS.index(column.collation), column.default)
+        for column in table.columns
+    ]
+    if table.key:
+        return pack(Layout(table.id, tuple(columns), table.key, table.has_integer_key))
+    return pack(Layout(table.id, (*columns, StoredColumn(_HIDDEN_ID, 0, 0, None)), (len(columns),), True))
+
+
+@lru_cache(maxsize=1024)
+def read_layout(layout: bytes) -> Layout:
+    table_id, columns, key, has_integer_key = unpack(layout)
+    return Layout(table_id, tuple([StoredColumn(*column) for column in columns]), key, has_integer_key)
+
+
+def shape_of(table: Table) -> Shape:
+    names = [column.name for column in table.columns]
+    return pack((layout_of(table), names if table.key else [*names, HIDDEN_KEY]))
+
+
+def source(connection: sqlite3.Connection, group: Group, shape: Shape) -> str:
+    """A SELECT of the group's rows under the user's column names, followed by HIDDEN_KEY if the table has no key."""
+    return _source(find(connection, group, _table_id(shape)), shape)
+
+
+@lru_cache(maxsize=1024)
+def _table_id(shape: Shape) -> int:
+    return read_layout(unpack(shape)[0]).table_id
+
+
+@lru_cache(maxsize=4096)
+def _source(stored: Stored | None, shape: Shape) -> str:
+    layout, names = unpack(shape)
+    present = {column.id for column in read_layout(stored.layout).columns} if stored else set()
+    results = ", ".join(
+        f"{column.name if column.id in present else _absent(column)} AS {quote(name)}"
+        for column, name in zip(read_layout(layout).columns, names, strict=True)
+    )
+    return f"SELECT {results} FROM {stored.name if stored else '(SELECT 1) WHERE 0'}"
+
+
+def _absent(column: StoredColumn) -> str:
+    # A CAST of the default could change it. A subquery has its first row's value and its last SELECT's affinity.
+    value = f"(SELECT {_literal(column.default)} UNION ALL SELECT CAST(NULL AS {_AFFINITIES[column.affinity]}))"
+    return f"{value} COLLATE {_COLLATIONS[column.collation]}"
+
+
+def _literal(value: Any) -> str:
+    """A DEFAULT cannot be a parameter."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, str):
+        return f"(CAST(x'{value.encode().hex()}' AS TEXT))"
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'"
+    if isinstance(value, float):
+        # Without the CAST, a default of 1.0 in an untyped column reads as 1.
+        return f"(CAST('{repr(value) if math.isfinite(value) else '9e999' if value > 0 else '-9e999'}' AS REAL))"
+    return f"{value:d}"
+
+
+def _definition(column: StoredColumn) -> str:
+    default = "" if column.default is None else f" DEFAULT {_literal(column.default)}"
+    return f"{column.name} {_AFFINITIES[column.affinity]} COLLATE {_COLLATIONS[column.collation]}{default}"
+
+
+def _directory(connection: sqlite3.Connection, query: str, parameters: tuple[Any, ...]) -> list[Any]:
+    try:
+        return connection.execute(query, parameters).fetchall()
+    except sqlite3.OperationalError as error:
+        if str(error) != "no such table: stored_tables":
+            raise
+        return []
+
+
+def find(connection: sqlite3.Connection, group: Group, table_id: int) -> Stored | None:
+    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner = ? AND table_id = ?"
+    found = _directory(connection, query, (group, table_id))
+    return Stored(*found[0]) if found else None
+
+
+def tables_of(connection: sqlite3.Connection, group: Group) -> dict[int, Stored]:
+    """By table id, in ascending order."""
+    query = "SELECT table_id, 'rows_' || number, layout FROM stored_tables WHERE owner = ? ORDER BY table_id"
+    return {table_id: Stored(*stored) for table_id, *stored in _directory(connection, query, (group,))}
+
+
+def ensure(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
+    """Return the name of a stored table that has at least these columns."""
+    wanted = read_layout(layout)
+    stored = find(connection, group, wanted.table_id)
+    if stored is None:
+        return _create(connection, group, layout)
+    if stored.layout != layout and (missing := _missing(stored.layout, layout)):
+        for column in missing:
+            connection.execute(f"ALTER TABLE {stored.name} ADD COLUMN {_definition(column)}")
+        old = read_layout(stored.layout)
+        connection.execute(
+            "UPDATE stored_tables SET layout = ? WHERE owner = ? AND table_id = ?",
+            (pack(old._replace(columns=old.columns + missing)), group, wanted.table_id),
+        )
+    return stored.name
+
+
+@lru_cache(maxsize=1024)
+def _missing(stored: bytes, wanted: bytes) -> tuple[StoredColumn, ...]:
+    present = {column.id for column in read_layout(stored).columns}
+    return tuple([column for column in read_layout(wanted).columns if column.id not in present])
+
+
+def _create(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
+    wanted = read_layout(layout)
+    connection.execute(_DIRECTORY)
+    entry = connection.execute("INSERT INTO stored_tables VALUES (NULL, ?, ?, ?)", (group, wanted.table_id, layout))
+    name = f"rows_{entry.lastrowid}"
+    body = f"{', '.join(map(_definition, wanted.columns))}, PRIMARY KEY ({', '.join(wanted.key_names)})"
+    connection.execute(f"CREATE TABLE {name} ({body}){'' if wanted.has_integer_key else ' WITHOUT ROWID'}")
+    return name
+
+
+def count_rows(connection: sqlite3.Connection, group: Group) -> dict[int, int]:
+    return {
+        table_id: connection.execute(f"SELECT count(*) FROM {stored.name}").fetchall()[0][0]
+        for table_id, stored in tables_of(connection, group).items()
+    }
+
+
+def move_group(connection: sqlite3.Connection, old: Group, new: Group) -> None:
+    """The tables of `old` take the place of those of `new`. No row moves."""
+    drop_group(connection, new)
+    _directory(connection, "UPDATE stored_tables SET owner = ? WHERE owner = ?", (new, old))
+
+
+def drop_group(connection: sqlite3.Connection, group: Group) -> None:
+    for (number,) in _directory(connection, "SELECT number FROM stored_tables WHERE owner = ?", (group,)):
+        _drop(connection, number)
+
+
+def drop_tables_except(connection: sqlite3.Connection, table_ids: Collection[int], below: int) -> None:
+    """Ids from `below` on are spared: they belong to a schema that the caller has not heard of yet."""
+    query = "SELECT number, table_id FROM stored_tables WHERE table_id < ?"
+    for number, table_id in _directory(connection, query, (below,)):
+        if table_id not in table_ids:
+            _drop(connection, number)
+
+
+def _drop(connection: sqlite3.Connection, number: int) -> None:
+    connection.execute(f"DROP TABLE rows_{number}")
+    connection.execute("DELETE FROM stored_tables WHERE number = ?", (number,))
