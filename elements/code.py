@@ -101,8 +101,8 @@ class Code:
         self.assign(name, expression)
         return name
 
-    def spend(self) -> None:
+    def spend(self, row: str) -> None:
         """Count one derivation, for the rule and against the step's limit."""
         self.line(f"{self.workspace('derived')}[{self.rule.number:d}] += 1")
         self.line("workspace.budget -= 1")
-        self.line("if workspace.budget < 0: workspace.overdraw()")
+        self.line(f"if workspace.budget < 0: workspace.overdraw({self.constant(self.rule)}, {row})")

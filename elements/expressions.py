@@ -133,11 +133,15 @@ class Call(Compound):
 
     def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
         arguments = self._values(bindings, workspace)
-        return self.function.call(workspace, *arguments) if self.function.reads_node else self.function.call(*arguments)
+        if self.function.reads_node:
+            return self.function.call(workspace, *arguments)
+        result = self.function.call(*arguments)
+        return workspace.weigh(result) if self.function.grows else result
 
     def source(self, code: Code) -> str:
         first = "workspace, " if self.function.reads_node else ""
-        return f"{code.constant(self.function.call)}({first}{self._sources(code)})"
+        call = f"{code.constant(self.function.call)}({first}{self._sources(code)})"
+        return f"{code.workspace('weigh')}({call})" if self.function.grows else call
 
     def __str__(self) -> str:
         return f"{self.function.name}({self._listed()})"
@@ -167,12 +171,15 @@ class Operation(Compound):
             return self.parts[1 if self.parts[0].evaluate(bindings, workspace) else 2].evaluate(bindings, workspace)
         if self.operator in ("&&", "||"):
             return (all if self.operator == "&&" else any)(part.evaluate(bindings, workspace) for part in self.parts)
-        return OPERATORS[self.operator](*self._values(bindings, workspace))
+        result = OPERATORS[self.operator](*self._values(bindings, workspace))
+        return workspace.weigh(result) if self.operator == "+" else result
 
     def source(self, code: Code) -> str:
         if self.operator in _NATIVE:
             return _NATIVE[self.operator].format(*(part.source(code) for part in self.parts))
-        return f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
+        call = f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
+        has_number = any(isinstance(part, Constant) and isinstance(part.value, int | float) for part in self.parts)
+        return f"{code.workspace('weigh')}({call})" if self.operator == "+" and not has_number else call
 
     def __str__(self) -> str:
         parts = [f"({part})" if isinstance(part, Operation) else str(part) for part in self.parts]

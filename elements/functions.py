@@ -27,6 +27,11 @@ def _builtin(call: _Callable) -> _Callable:
     return call
 
 
+def _growing(call: _Callable) -> _Callable:
+    add_function(call, grows=True)
+    return call
+
+
 def as_list(value: Value) -> Row:
     if type(value) is not tuple:
         raise TypeError(f"{brief(value)} is not a list")
@@ -82,12 +87,12 @@ def f_hash(value: Value) -> ID:
 _NOTHING = object()
 
 
-@_builtin
+@_growing
 def f_append(first: Value, item: Value = _NOTHING) -> Row:
     return (first,) if item is _NOTHING else (*as_list(first), item)
 
 
-@_builtin
+@_growing
 def f_concat(first: Value, second: Value) -> Value:
     if type(first) is not type(second) or type(first) not in (tuple, str, bytes):
         raise TypeError(f"cannot concatenate {brief(first)} and {brief(second)}")
@@ -99,7 +104,7 @@ def f_member(items: Value, item: Value) -> bool:
     return item in as_list(items)
 
 
-@_builtin
+@_growing
 def f_cons(item: Value, items: Value) -> Row:
     return (item, *as_list(items))
 
@@ -133,7 +138,7 @@ def f_max(first: Value, *others: Value) -> Value:
     return aggregates.greatest(aggregates.known((first, *others) if others else as_list(first)))
 
 
-@_builtin
+@_growing
 def f_tostr(value: Value) -> str:
     return value if isinstance(value, str) else show(value)
 
@@ -174,7 +179,7 @@ def f_range(start: Value, end: Value) -> Row:
     return tuple(range(start, end))
 
 
-@_builtin
+@_growing
 def f_union(*lists: Value) -> Row:
     return aggregates.ordered(dict.fromkeys([item for items in lists for item in as_list(items)]))
 
@@ -185,7 +190,7 @@ def f_without(items: Value, unwanted: Value) -> Row:
     return tuple([item for item in as_list(items) if item not in dropped])
 
 
-@_builtin
+@_growing
 def f_flatten(lists: Value) -> Row:
     return tuple([item for items in as_list(lists) for item in as_list(items)])
 

@@ -33,6 +33,6 @@ def fuse(strand: Strand) -> Callable[..., Any] | None:
     if code.deepest > _MAX_LOOPS:
         return None
     namespace = dict(code.constants)
-    exec(compile(source, f"<rule {strand.rule}>", "exec"), namespace)
+    exec(compile(source, f"<rule {strand.rule.number}>", "exec"), namespace)
     bind: Callable[..., Any] = namespace["bind"]
     return bind

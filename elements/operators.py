@@ -33,6 +33,8 @@ def _arithmetic(symbol: str, compute: Callable[[Value, Value], Value]) -> Callab
             raise TypeError(f"cannot compute {brief(left)} {symbol} {brief(right)}")
         result = compute(left, right)
         if type(result) is float:
+            if result != result:  # NaN equals nothing, so a view could never take such a row back.
+                raise ArithmeticError(f"{brief(left)} {symbol} {brief(right)} is not a number")
             return result
         if left_type is ID or right_type is ID:
             return _new(ID, result & ID_MASK)

@@ -22,6 +22,7 @@ class Function:
     most_arguments: float
     reads_node: bool = False  # It takes the runtime first, so it gives different results for the same arguments.
     random: bool = False
+    grows: bool = False  # Its result is longer than its arguments, which counts against the step's limit.
 
 
 FUNCTIONS: dict[str, Function] = {}
@@ -39,7 +40,9 @@ def _check_name(name: str, thing: Callable[..., Any], taken_by: Callable[..., An
         raise Error(f"{name} is built in; give the plugin's another name")
 
 
-def add_function(call: Callable[..., Value], *, reads_node: bool = False, random: bool = False) -> None:
+def add_function(
+    call: Callable[..., Value], *, reads_node: bool = False, random: bool = False, grows: bool = False
+) -> None:
     """Register a function that is trusted to return values."""
     name = call.__name__ if call.__name__.startswith("f_") else "f_" + call.__name__
     _check_name(name, call, FUNCTIONS[name].call if name in FUNCTIONS else None)
@@ -47,7 +50,7 @@ def add_function(call: Callable[..., Value], *, reads_node: bool = False, random
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     most = float("inf") if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(positional)
     least = sum(p.default is p.empty for p in positional)
-    FUNCTIONS[name] = Function(name, call, least, most, reads_node, random)
+    FUNCTIONS[name] = Function(name, call, least, most, reads_node, random, grows)
 
 
 def function(call: _Callable) -> _Callable:

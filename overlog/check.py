@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from elements.expressions import Expression, MakeFact, Variable
+from elements.expressions import Expression, MakeFact, MakeList, Variable
 from elements.program import Periodic, Relation
 from overlog.binding import closure, flatten, free_variables
 from overlog.errors import RuleError, did_you_mean
@@ -142,9 +142,25 @@ def _replace_periodic(clause: Clause, relations: Relations, periodics: list[Peri
     return replace(clause, body=tuple([timer if term is atom else term for term in clause.body]))
 
 
+def _computed_first(negated: Atom, free: set[str], fresh: FreshVariables) -> list[Term]:
+    """A field that fails must drop the derivation, and not pass for the absence of a row."""
+    terms: list[Term] = []
+
+    def plain(part: Expression) -> Expression:
+        if isinstance(part, MakeList | MakeFact):
+            return replace(part, parts=tuple(map(plain, part.parts)))
+        if not part.can_fail() or free.intersection(part.variables()):
+            return part
+        terms.append(Bind(variable := fresh(), part))
+        return variable
+
+    atom = replace(negated, fields=tuple(map(plain, negated.fields)))
+    return [*terms, atom]
+
+
 def _plain(clause: Clause) -> Clause:
     """Every body location becomes a variable, and every positive atom's field a variable or a constant."""
-    fresh = FreshVariables("F")
+    fresh, free = FreshVariables("F"), free_variables(clause)
     places: dict[Expression, Variable] = {}
 
     def placed(atom: Atom) -> Atom:
@@ -156,7 +172,7 @@ def _plain(clause: Clause) -> Clause:
     body: list[Term] = []
     for term in clause.body:
         if isinstance(term, Atom):
-            body += [placed(term)] if term.negated else flatten(placed(term), fresh)
+            body += _computed_first(placed(term), free, fresh) if term.negated else flatten(placed(term), fresh)
         else:
             body.append(term)
     head = placed(clause.head)

@@ -99,7 +99,7 @@ class _Reader:
         if atom.name == "periodic":
             return
         arity = SYSTEM_HEADS.get(atom.name) or SYSTEM_EVENTS.get(atom.name)
-        if arity and (len(atom.fields), atom.location) != (arity, 0):
+        if arity and (len(atom.fields), atom.location or 0) != (arity, 0):
             raise RuleError(atom.position, f"{atom.name} has {arity} fields, with the location first")
         arity, first = self._arities.setdefault(atom.name, (len(atom.fields), atom.position))
         if arity != len(atom.fields):
@@ -207,7 +207,7 @@ class _Reader:
         )
 
     def _fact(self, rule: Rule, atom: Atom) -> InitialFact:
-        if atom.name == "periodic" or atom.name.startswith("sys::") or atom.change:
+        if atom.name == "periodic" or atom.name in SYSTEM_EVENTS or atom.change:
             raise RuleError(atom.position, f"{atom.name} cannot be a fact")
         place = atom.fields[self.result.relations[atom.name].location]
 

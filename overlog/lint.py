@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from elements.expressions import MakeFact
-from elements.program import Periodic
+from elements.program import Periodic, Relation
 from overlog.check import Relations
 from overlog.declarations import Declarations
 from overlog.errors import similar
@@ -12,6 +12,27 @@ from overlog.syntax import Clause
 
 def _short(name: str) -> str:
     return name.rpartition("::")[2]
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """Whether the names differ as by a slip of the fingers: in case, by one letter, or by two that are swapped."""
+    left, right = sorted((one.lower(), other.lower()), key=len)
+    while left and left[0] == right[0]:
+        left, right = left[1:], right[1:]
+    while left and left[-1] == right[-1]:
+        left, right = left[:-1], right[:-1]
+    if len(left) == len(right) == 1:  # Not ping and pong, nor phase1 and phase2.
+        return len(one) > 4 and not (left + right).isdigit()
+    return not right or (len(right) == 1 and len(one + other) > 6) or (len(right) == 2 and left == right[::-1])
+
+
+def _may_be_meant(meant: Relation, used: Relation, clauses: Sequence[Clause]) -> bool:
+    if meant is used or (meant.is_table and used.is_table) or not _is_slip(_short(meant.name), _short(used.name)):
+        return False
+    if meant.is_table and meant.arity == used.arity:
+        return True
+    # Otherwise, two names that one rule uses together were both meant.
+    return not any({meant.name, used.name} <= {atom.name for atom in (each.head, *each.atoms)} for each in clauses)
 
 
 def _misspellings(declared: Declarations) -> Iterator[str]:
@@ -23,22 +44,15 @@ def _misspellings(declared: Declarations) -> Iterator[str]:
     read.update(name for stage in declared.stages for name in stage.inputs)
     written = {clause.head.name for clause in clauses} | {fact.name for fact in declared.facts}
     written.update(name for stage in declared.stages for name in stage.outputs)
-    for name, relation in declared.relations.items():
-        if (
-            name.startswith("sys::")
-            or name in values
-            or name in declared.exported
-            or (name in read) == (name in written)
-        ):
+    mentioned, both = read | written | values, read & written
+    used = {name: relation for name, relation in declared.relations.items() if name in mentioned}
+    for name, relation in used.items():
+        if name.startswith("sys::") or name in values or name in declared.exported or name in both:
             continue
-        others = [other for other in declared.relations if other != name and other in read | written | values]
-        # Two names that one rule uses together were both meant.
-        together = [{atom.name for atom in (clause.head, *clause.atoms)} for clause in clauses]
-        others = [other for other in others if not any(name in names and other in names for names in together)]
-        others = [o for o in others if not (relation.is_table and declared.relations[o].is_table)]
+        others = [other.name for other in used.values() if _may_be_meant(other, relation, clauses)]
         hidden = next((other for other in others if _short(other) == _short(name)), None)
-        visible = {_short(o): o for o in others if "::" not in o or o.partition("::")[0] == name.partition("::")[0]}
-        if hidden or (match := similar(_short(name), visible, cutoff=0.8)):
+        visible = [_short(o) for o in others if "::" not in o or o.partition("::")[0] == name.partition("::")[0]]
+        if hidden or (match := similar(_short(name), visible, cutoff=0.0)):
             hint = f"It is not {hidden}: is an export missing?" if hidden else f"Did you mean {match}?"
             what = "read but never written" if name in read else "written but never read"
             yield declared.positions[name].annotate("warning", f"{name} is {what}", hint)

@@ -1,7 +1,8 @@
 """Values that are known without running anything: constants in declarations, and tuples typed at a command line."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from types import SimpleNamespace
+from typing import Any
 
 from elements.expressions import Expression, NodeConstant
 from elements.values import Fact, Value
@@ -10,6 +11,8 @@ from overlog.modules import Modules
 from overlog.parse import parse
 from overlog.syntax import Applied, is_impure, written
 from overlog.tokens import Token, tokenize
+
+_NO_NODE: Any = SimpleNamespace(weigh=lambda value: value)
 
 
 def constant_value(expression: Expression, position: Position, what: str, variables: Mapping[str, Value] = {}) -> Value:
@@ -20,7 +23,7 @@ def constant_value(expression: Expression, position: Position, what: str, variab
     if is_impure(expression) or any(isinstance(part, NodeConstant) for part in expression.walk()):
         raise RuleError(position, f"{what} must be a constant, the same on every node")
     try:
-        return expression.evaluate(dict(variables), cast(Any, None))
+        return expression.evaluate(dict(variables), _NO_NODE)
     except Exception as error:
         raise RuleError(position, f"{what}: {error}") from None
 

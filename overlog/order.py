@@ -64,15 +64,11 @@ class Orderer:
     def _available(self) -> list[Term]:
         """The terms that could run now. A random one keeps its place among the atoms."""
         terms: list[Term] = []
-        multiplies_before = False
+        is_draw_waiting = False
         for term in self.waiting:
-            if is_ready(term, self.bound, self._free):
-                if is_random(term) and not _multiplies(term):
-                    if any(map(_multiplies, terms)):
-                        multiplies_before = True
-                        continue
-                elif multiplies_before and _multiplies(term):
-                    continue
+            if is_random(term) and not _multiplies(term) and any(map(_multiplies, terms)):
+                is_draw_waiting = True
+            elif is_ready(term, self.bound, self._free) and not (is_draw_waiting and _multiplies(term)):
                 terms.append(term)
         return terms
 

@@ -181,6 +181,18 @@ def _ends_field(tokens: Sequence[Token], start: int) -> bool:
     return False
 
 
+def _with_one_arrow(tokens: Sequence[Token]) -> Iterator[Token]:
+    """In `C ? 1 :-1` there is a colon and a minus."""
+    open_choices = 0
+    for token in tokens:
+        if token.kind == ":-" and open_choices:
+            yield token._replace(kind=":", text=":")
+            yield Token("-", "-", token.position._replace(column=token.position.column + 1))
+        else:
+            yield token
+        open_choices = max(0, open_choices + (token.kind == "?") - (token.kind in (":", ":-")))
+
+
 def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
     kinds = [token.kind for token in tokens] + ["END"]
     for place, token in enumerate(tokens):
@@ -204,6 +216,8 @@ def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
 def _expected(before: Sequence[Token], found: Token) -> str:
     if not before:
         return "A statement starts with a name."
+    if before[-1].text == "in" and len(before) > 1 and before[-2].kind != "NAME":
+        return "`in` takes an interval such as (A, B]. For a list, use f_member(List, X) or `for X in List`."
     if before[-1].kind not in ("NAME", "VARIABLE", "LITERAL", ")", "]", ">"):
         return "Expected a value or an atom."
     if sum((token.kind in ("(", "[")) - (token.kind in (")", "]")) for token in before) > 0:
@@ -255,6 +269,6 @@ def parse(tokens: Sequence[Token]) -> list[Statement]:
     statements, start = [], 0
     for place, token in enumerate(tokens):
         if token.kind in (".", "END") or place == len(tokens) - 1:
-            statements.append(_statement(tokens[start : place + 1]))
+            statements.append(_statement(list(_with_one_arrow(tokens[start : place + 1]))))
             start = place + 1
     return statements

@@ -1,5 +1,7 @@
 """Fills a program's tables: from the store, from the program that ran before, and from its facts."""
 
+from collections import Counter
+from collections.abc import Callable
 from typing import TypeAlias
 
 from elements.errors import Refused
@@ -19,7 +21,12 @@ def snapshot(workspace: Workspace) -> Snapshot:
             entries[table].pop(key, None)
         else:
             entries[table][key] = before
-    return {table.relation.name: (table.relation, list(rows.values())) for table, rows in entries.items()}
+    tables = {table.relation.name: (table.relation, list(rows.values())) for table, rows in entries.items()}
+    for name, table in workspace.tables.items():
+        if table.relation.annotated_in:  # The next program may not have the cycle that needs the annotation.
+            annotated, rows = tables.pop(table.relation.annotated_in)
+            tables[name] = annotated, [(row[:-1], expiry) for row, expiry in rows]
+    return tables
 
 
 def restore(workspace: Workspace, rows: Snapshot, durable: DurableTables | None) -> set[str]:
@@ -30,16 +37,34 @@ def restore(workspace: Workspace, rows: Snapshot, durable: DurableTables | None)
             stored.add(name)
     workspace.ledger.journal.clear()
     for name, (before, entries) in rows.items():
-        if name not in workspace.tables or (before.durable and name in stored):
+        if name not in workspace.tables:
             continue
         table = workspace.tables[name]
-        for row, _ in entries:
-            if misfit(table.relation, row) or row[table.relation.location] != workspace.address:
-                raise Refused(
-                    f"the table {name} holds rows of another layout; uninstall the rules that declare it first"
-                )
+        if before.durable and (table.relation.annotated_in or name) in stored:
+            continue
+        if any(misfit(table.relation, row) or row[table.relation.location] != workspace.address for row, _ in entries):
+            if "~" in name:  # An inbox, which its senders fill again.
+                continue
+            raise Refused(f"the table {name} holds rows of another layout; uninstall the rules that declare it first")
         table.restore([(row, min(expiry, workspace.now + table.relation.lifetime_s)) for row, expiry in entries])
     return stored
+
+
+def note_differences(workspace: Workspace, old: Workspace) -> None:
+    """Of all that filling the tables changed, only the difference from the program before is news."""
+    for name, table in workspace.tables.items():
+        if table.announced and name in old.tables:
+            unmatched = Counter(row for row in old.tables[name].rows.values() if not misfit(table.relation, row))
+            table.before.clear()
+            for key, row in table.rows.items():
+                if unmatched[row]:
+                    unmatched[row] -= 1
+                else:
+                    table.before[key] = None
+            table.before.update({object(): row for row in unmatched.elements()})
+    workspace.ledger.changed[:] = [table for table in workspace.tables.values() if table.before]
+    workspace.events.clear()
+    workspace.serial_events.clear()
 
 
 def _identity(fact: InitialFact) -> tuple[object, ...]:
@@ -48,6 +73,11 @@ def _identity(fact: InitialFact) -> tuple[object, ...]:
 
 def load_facts(workspace: Workspace, earlier: Program, stored: set[str]) -> None:
     loaded = set(map(_identity, earlier.facts))
+    system_calls: dict[str, Callable[..., None]] = {
+        "sys::emit": workspace.emit,
+        "sys::after": workspace.after,
+        "sys::ready": workspace.ready,
+    }
     for fact in workspace.program.facts:
         relation = workspace.relation(fact.name)
         if (relation.annotated_in or fact.name) in stored or (loaded and _identity(fact) in loaded):
@@ -57,6 +87,10 @@ def load_facts(workspace: Workspace, earlier: Program, stored: set[str]) -> None
         except Exception as error:
             workspace.fail(fact.rule, error)
             continue
-        if row[relation.location] == workspace.address:
-            workspace.trace(fact.rule, "derive", relation, row)
+        if row[relation.location] != workspace.address:
+            continue
+        workspace.trace(fact.rule, "derive", relation, row)
+        if fact.name in system_calls:
+            system_calls[fact.name](fact.rule, *row)
+        else:
             workspace.accept(relation, row)

@@ -10,20 +10,22 @@ from random import Random
 from typing import NamedTuple
 
 from elements.errors import CodecError, Halt, Refused, StoreError
-from elements.program import LINK_RESET, Periodic, Program, Relation, Rule, is_private
+from elements.program import LINK_RESET, Program, Relation, Rule
+from elements.runtime.admission import check_client_tuple
 from elements.runtime.dataflow import Dataflow
 from elements.runtime.effects import Effects, Observation
-from elements.runtime.loading import Snapshot, load_facts, restore, snapshot
+from elements.runtime.guard import TOO_DEEP, Runaway
+from elements.runtime.loading import Snapshot, load_facts, note_differences, restore, snapshot
+from elements.runtime.schedule import SHORTEST_DELAY_S, Schedule
 from elements.runtime.shipping import ROWS, Shipping
 from elements.runtime.stages import BackgroundJob, Stages
 from elements.runtime.timers import Timers
-from elements.runtime.workspace import Identity, Runaway, Workspace, misfit
+from elements.runtime.workspace import Identity, Workspace, misfit
 from elements.state.durable import DurableTables
 from elements.state.store import Store, is_fatal
-from elements.values import Fact, Row, Value, brief
+from elements.values import Fact, Row, brief
 
-_SHORTEST_DELAY_S = 1e-6  # So that a timer which sets itself cannot stop a simulation's clock.
-_LONGEST_DELAY_S = 1e15
+_REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
 
 
 class RuleCounters(NamedTuple):
@@ -32,19 +34,6 @@ class RuleCounters(NamedTuple):
     derived: int
     failed: int
     seconds: float
-
-
-def _private_name(value: Value) -> str | None:
-    unseen = [value]
-    while unseen:
-        value = unseen.pop()
-        if type(value) is Fact and is_private(value.name):
-            return value.name
-        if type(value) in (Fact, tuple):
-            unseen += [
-                part for part in (value if type(value) is tuple else value.fields) if type(part) in (Fact, tuple)
-            ]
-    return None
 
 
 class Node:
@@ -63,6 +52,7 @@ class Node:
         self.effects = Effects()
         self._random, self._fused, self._tracing, self._clock = random, fused and not tracing, tracing, clock
         self._timers = Timers()
+        self._schedule = Schedule(self._timers)
         self._stages = Stages(store)
         self._shipping = Shipping(self._timers)
         self._watched: dict[str, None] = {}
@@ -110,35 +100,19 @@ class Node:
             stored = self._build(program, rows, now)
         except (Refused, StoreError, Runaway) as error:
             self._undo(old.program, rows, now)
-            raise (Refused(self._blame(error)) if isinstance(error, Runaway) else error) from None
-        for periodic in old.program.periodics:
-            if all(periodic.event != kept.event for kept in program.periodics):
-                self._timers.cancel(periodic.event)
-        for periodic in program.periodics:
-            if all(periodic.event != running.event for running in old.program.periodics):
-                self._schedule(periodic, now + periodic.delay_s, 0)
+            raise (Refused(str(error)) if isinstance(error, Runaway) else error) from None
+        self._schedule.change_program(old.program, now)
+        self._shipping.resynchronize()
         self._step(now, partial(self._start, old, stored))
 
     def _start(self, old: Workspace, stored: set[str]) -> None:
-        workspace = self._workspace
-        for name, table in workspace.tables.items():
-            if table.announced and name in old.tables:  # Only the difference is news.
-                table.before = dict.fromkeys(table.rows) | old.tables[name].rows
-        workspace.ledger.changed[:] = [table for table in workspace.tables.values() if table.before]
-        workspace.events.clear()
-        load_facts(workspace, old.program, stored)
+        note_differences(self._workspace, old)
+        load_facts(self._workspace, old.program, stored)
         self._dataflow.commit()
-        self._shipping.resynchronize()
 
     def check_client_tuple(self, name: str, row: Row) -> None:
         """Raise Refused unless a client may send this."""
-        if private := _private_name(Fact(name, row)):
-            raise Refused(f"{brief(private)} is private, so a client cannot send it")
-        relation = self._workspace.relation(name)
-        if problem := misfit(relation, row):
-            raise Refused(problem)
-        if row[relation.location] != self.identity.address:
-            raise Refused(f"{name} is located at {brief(row[relation.location])}, not at {self.identity.address}")
+        check_client_tuple(self._workspace, name, row)
 
     def receive(self, now: float, name: str, row: Row, source: str | None) -> None:
         """Take a tuple from outside. One that does not fit is dropped and reported."""
@@ -202,36 +176,31 @@ class Node:
 
     def _expire(self, now: float) -> Workspace:
         if now >= self._workspace.ledger.next_expiry:
-            self._step(now, self._expire_rows)
-            if now >= self._workspace.ledger.next_expiry:  # The step was undone. The rows go all the same.
+            if not self._step(now, self._expire_and_commit):
+                for table in self._workspace.tables.values():  # The rows go all the same, and no rule hears of it.
+                    table.hooks = None
                 self._expire_rows()
                 self._finish_step()
                 self._undo(self.program, snapshot(self._workspace), now)
+            ledger = self._workspace.ledger
+            ledger.next_expiry = max(ledger.next_expiry, now + SHORTEST_DELAY_S)
         return self._workspace
 
     def _expire_rows(self) -> None:
         workspace = self._workspace
         soft = [table for table in workspace.tables.values() if table.relation.is_soft]
         workspace.ledger.next_expiry = min(table.expire(workspace.now) for table in soft)
+
+    def _expire_and_commit(self) -> None:
+        self._expire_rows()
         self._dataflow.commit()
 
-    def _schedule(self, periodic: Periodic, due: float, fired: int) -> None:
-        jitter_s = self._random.random() * periodic.jitter_s if periodic.jitter_s else 0.0
-        self._timers.set(periodic.event, due + jitter_s, partial(self._fire, periodic, due, fired + 1))
-
-    def _fire(self, periodic: Periodic, due: float, fired: int) -> None:
-        workspace = self._workspace
-        if fired != periodic.count:
-            # A node that was paused does not make up for every firing that it missed.
-            self._schedule(periodic, max(due + periodic.period_s, workspace.now - periodic.jitter_s), fired)
-        workspace.events.append((periodic.event, (workspace.address, self._random.getrandbits(63))))
-
-    def _deliver_later(self, rule: Rule, fact: Fact) -> None:
-        self._workspace.emit(rule, self.identity.address, fact)
-
-    def _step(self, now: float, begin: Callable[[], None] | None = None) -> None:
+    def _step(self, now: float, begin: Callable[[], None] | None = None) -> bool:
+        """Return False if the step was undone."""
         workspace, effects = self._workspace, self.effects
-        workspace.now, workspace.budget, workspace.sample = now, workspace.allowance, None
+        workspace.now, workspace.budget = now, workspace.guard.first_stretch
+        if not workspace.guard.is_fresh:
+            workspace.guard.reset()
         sends, jobs, observations = len(effects.sends), len(effects.jobs), len(effects.observations)
         try:
             if begin:
@@ -240,12 +209,8 @@ class Node:
             self._finish_step()
         except (Runaway, RecursionError, CodecError) as error:
             del effects.sends[sends:], effects.jobs[jobs:], effects.observations[observations:]
-            culprits: list[Rule] = error.args[0] if isinstance(error, Runaway) else []
-            if any(rule.strict for rule in culprits):
-                raise Halt(self._blame(error)) from None
-            self._undo(workspace.program, snapshot(workspace), now)
-            self._workspace.report(culprits[0] if culprits else None, f"the step was undone: {self._blame(error)}")
-            return
+            self._abort(error, now)
+            return False
         except sqlite3.Error as error:
             raise Halt(f"the store failed: {error}") from error
         self._dataflow.arrival = None
@@ -253,6 +218,15 @@ class Node:
             for _, name, row, _ in effects.sends[sends:]:
                 if name in self._watched:
                     effects.observations.append(Observation("send", name, row, workspace.address))
+        return True
+
+    def _abort(self, error: BaseException, now: float) -> None:
+        if not isinstance(error, Runaway):
+            error = self._workspace.guard.blame(TOO_DEEP if isinstance(error, RecursionError) else str(error))
+        if any(rule.strict for rule in error.rules):
+            raise Halt(f"{error} (the module is strict, so the node stops)") from None
+        self._undo(self.program, snapshot(self._workspace), now)
+        self._workspace.report(error.rules[0] if error.rules else None, f"the step was undone: {error}")
 
     def _finish_step(self) -> None:
         workspace = self._workspace
@@ -263,31 +237,19 @@ class Node:
         if self.store.step_wrote:
             self.store.end_step(keep=True)
         if workspace.timer_changes:
-            for rule, key, delay_s, fact in workspace.timer_changes:
-                if delay_s is None or fact is None:
-                    self._timers.cancel((rule.module, "after", key))
-                else:
-                    deadline = workspace.now + min(max(delay_s, _SHORTEST_DELAY_S), _LONGEST_DELAY_S)
-                    self._timers.set((rule.module, "after", key), deadline, partial(self._deliver_later, rule, fact))
-            workspace.timer_changes.clear()
+            self._schedule.apply_changes()
         if workspace.ready_modules:
             self._ready_modules.update(workspace.ready_modules)
             workspace.ready_modules.clear()
         if self._shipping.unsent:
             self._shipping.flush()
 
-    def _blame(self, error: BaseException) -> str:
-        if not isinstance(error, Runaway):
-            return "a value is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        rules = ", ".join(map(str, error.args[0]))
-        return f"over the limit of {self.program.max_derivations:,} derivations (MAX_DERIVATIONS), in {rules}"
-
     def _build(self, program: Program, rows: Snapshot, now: float) -> set[str]:
         """Set up a program with these rows and its views of them. Return the durable tables that the store knew."""
         workspace = self._workspace = Workspace(program, self.identity, self._random, self.effects)
         workspace.now, workspace.tracing, workspace.stages = now, self._tracing, self._stages
-        workspace.budget = max(workspace.allowance, 0) * 10  # Views that grew over many steps are rebuilt in one.
-        self._stages.workspace = workspace
+        workspace.guard.reset(_REBUILD_LEEWAY)
+        self._stages.workspace = self._schedule.workspace = workspace
         self._shipping.attach(workspace)
         self._dataflow = Dataflow(workspace, self._shipping, fused=self._fused, clock=self._clock)
         for name in [*self._watched, *program.watches]:
@@ -302,20 +264,22 @@ class Node:
 
     def _undo(self, program: Program, rows: Snapshot, now: float) -> None:
         """Start again from the rows as they were. It is rare, so simplicity matters more than speed."""
-        old = self._workspace
+        old, effects = self._workspace, self.effects
+        reported = [(kind, len(kind)) for kind in (effects.failures, effects.observations, effects.derivations)]
         self.store.end_step(keep=False)
         try:
             self._build(program, rows, now)
+            self._shipping.recover(self._dataflow.commit)
         except Runaway as error:
-            raise Halt(f"the views cannot be rebuilt: {self._blame(error)}") from None
+            raise Halt(f"the views cannot be rebuilt: {error}") from None
         workspace = self._workspace
         if old.program is program:
             workspace.runs[:], workspace.derived[:] = old.runs, old.derived
+            workspace.failed.clear()
             workspace.failed.update(old.failed)
             workspace.seconds.update(old.seconds)
-        for table in workspace.ledger.changed:
-            table.before.clear()
-        for rebuilt in workspace.ledger.changed, workspace.events, workspace.serial_events:
-            rebuilt.clear()
-        self._shipping.resynchronize()
+        for kind, length in reported:  # Nothing about the rebuilding is news.
+            del kind[length:]
+        workspace.events.clear()
+        workspace.serial_events.clear()
         self._finish_step()

@@ -41,7 +41,9 @@ class Shipping:
         self._timers = timers
         self._held: dict[Value, _Changes] = {}
         self._retries: dict[str, tuple[float, float]] = {}  # For each peer: the last wait, and when it ended.
-        self._unconfirmed: dict[str, dict[tuple[Table, Row], None]] = {}  # Rows that a copy has yet to repeat.
+        self._told: dict[Value, dict[tuple[str, Row], None]] = {}  # What each peer holds, if nothing was lost.
+        self._copies_due: dict[Value, int] = {}  # With their flags.
+        self._unconfirmed: dict[str, dict[tuple[str, Row], None]] = {}  # Rows that a copy has yet to repeat.
         self._shipments: dict[str, Shipment] = {}  # By inbox.
 
     def attach(self, workspace: Workspace) -> None:
@@ -49,7 +51,6 @@ class Shipping:
         self._shipments = {shipment.inbox: shipment for shipment in workspace.program.shipments}
         self.unsent.clear()
         self._held.clear()
-        self._unconfirmed.clear()
 
     def ship(self, shipment: Shipment, row: Row, is_added: bool) -> None:
         workspace = self.workspace
@@ -60,6 +61,9 @@ class Shipping:
 
     def flush(self) -> None:
         """Send the net changes of a step."""
+        for peer, flags in self._copies_due.items():
+            self._send_copy(peer, flags)
+        self._copies_due.clear()
         unsent, self.unsent = self.unsent, {}
         cyclic = {inbox for inbox, shipment in self._shipments.items() if shipment.cyclic}
         removes = any(inbox in cyclic and not added for each in unsent.values() for (inbox, _), added in each.items())
@@ -85,6 +89,14 @@ class Shipping:
             return
         if isinstance(peer, str):
             self._retries.setdefault(peer, (0.0, 0.0))
+        if first or peer not in self._told:
+            self._told[peer] = {}
+        told = self._told[peer]
+        for inbox, is_added, fields in listed:
+            if is_added:
+                told[inbox, fields] = None
+            else:
+                told.pop((inbox, fields), None)
         rule = self._shipments[listed[0][0]].rule if listed else None
         for start in range(0, len(listed) or 1, _CHANGES_PER_TUPLE):
             end = start + _CHANGES_PER_TUPLE
@@ -98,12 +110,36 @@ class Shipping:
             now, (wait_s, ended) = self.workspace.now, self._retries[peer]
             wait_s = min(wait_s * 2, _LAST_RETRY_S) if wait_s and now < ended + 2 * _LAST_RETRY_S else _FIRST_RETRY_S
             self._retries[peer] = wait_s, now + wait_s
-            self._timers.set(("copy", peer), now + wait_s, partial(self._send_copy, peer, _WANTS_COPY))
+            self._timers.set(("copy", peer), now + wait_s, partial(self._owe_copy, peer, _WANTS_COPY))
 
     def resynchronize(self) -> None:
-        """After the views were rebuilt, nothing that peers were told can be trusted."""
-        for peer in dict.fromkeys([*self._retries, *self.unsent]):
-            self._send_copy(peer, _WANTS_COPY)
+        """After a change of program, either end may need rows that it did not keep before."""
+        self._unconfirmed.clear()
+        for peer in self._retries:
+            self._owe_copy(peer, _WANTS_COPY)
+
+    def recover(self, commit: Callable[[], None]) -> None:
+        """Ship only what differs after an undone step's views were rebuilt, which is nothing unless rows share a key.
+
+        Whole copies would make a peer answer with the rows that ran away, again and again.
+        """
+        workspace = self.workspace
+        for peer in dict.fromkeys([*self._told, *self._copies_due]):
+            self.unsent[peer] = {change: False for change in self._told.get(peer, ()) if change[0] in self._shipments}
+        commit()  # Ships every rebuilt row, which cancels its removal.
+        for inbox, shipment in self._shipments.items():
+            outbox, own = workspace.tables[shipment.outbox], self._rows(inbox, workspace.address)
+            workspace.deletes.extend((workspace.tables[inbox], row) for row in own if not outbox.holds(row))
+        while workspace.inserts or workspace.deletes:
+            commit()
+
+    def _rows(self, box: str, peer: Value) -> Iterable[Row]:
+        return self.workspace.tables[box].index((1,)).get(peer, {}).values()
+
+    def _owe_copy(self, peer: Value, flags: int) -> None:
+        """A copy waits for the end of the step, which may yet be undone."""
+        self._copies_due[peer] = self._copies_due.get(peer, 0) | flags
+        self.unsent.setdefault(peer, {})
 
     def _send_copy(self, peer: Value, flags: int) -> None:
         self._held.pop(peer, None)
@@ -111,7 +147,7 @@ class Shipping:
         changes = [
             ((inbox, row[2:]), True)
             for inbox, shipment in self._shipments.items()
-            for row in self.workspace.tables[shipment.outbox].index((1,)).get(peer, {}).values()
+            for row in self._rows(shipment.outbox, peer)
         ]
         self._send(peer, changes, _BEGINS_COPY, _ENDS_COPY | flags)
 
@@ -134,13 +170,12 @@ class Shipping:
         workspace = self.workspace
         self._retries.setdefault(peer, (0.0, 0.0))
         if flags & _BEGINS_COPY:
-            inboxes = [workspace.tables[inbox] for inbox in self._shipments]
-            self._unconfirmed[peer] = {(t, row): None for t in inboxes for row in t.index((1,)).get(peer, {}).values()}
+            self._unconfirmed[peer] = {(box, row): None for box in self._shipments for row in self._rows(box, peer)}
         unconfirmed = self._unconfirmed.get(peer, {})
         for table, row, is_added in changes:
             (workspace.inserts if is_added else workspace.deletes).append((table, row))
-            unconfirmed.pop((table, row), None)
+            unconfirmed.pop((table.relation.name, row), None)
         if flags & _ENDS_COPY:
-            workspace.deletes.extend(self._unconfirmed.pop(peer, ()))
+            workspace.deletes.extend((workspace.tables[inbox], row) for inbox, row in self._unconfirmed.pop(peer, ()))
         if flags & _WANTS_COPY:
-            self._send_copy(peer, 0)
+            self._owe_copy(peer, 0)

@@ -123,9 +123,11 @@ class Stages:
 
     def run(self, definition: StageDefinition, name: str, row: Row) -> None:
         workspace = self.workspace
-        jobs = len(workspace.effects.jobs)
+        jobs, outputs = len(workspace.effects.jobs), []
         try:
-            outputs = list(_checked(definition, self._instance(definition)(Fact(_short(name), row))))
+            for relation, output in _checked(definition, self._instance(definition)(Fact(_short(name), row))):
+                workspace.spend(definition.rule, output)  # As they come, since an element may yield without end.
+                outputs.append((relation, output))
         except Halt:
             raise
         except Exception as error:
@@ -137,6 +139,5 @@ class Stages:
             return
         self.store.end_element(keep=True)
         for relation, output in outputs:
-            workspace.spend(definition.rule)
             workspace.trace(definition.rule, "derive", relation, output)
             workspace.next_round.append((definition.rule, relation, output))

@@ -155,7 +155,8 @@ class _Stratum:
             for row in found:
                 if not table.holds(row):
                     self._workspace.trace(strand.rule, "derive", table.relation, row)
-        self._workspace.spend(strand.rule, table.offer(found))
+        if found:
+            self._workspace.spend(strand.rule, next(iter(found)), table.offer(found))
 
 
 class Views:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from random import Random
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 from elements.errors import Error, Halt
 from elements.program import Program, Relation, Rule, is_private
 from elements.runtime.effects import Derivation, Effects, Failure
+from elements.runtime.guard import Guard
 from elements.state.table import Ledger, Table
 from elements.state.view_table import AnnotatedTable, ViewTable
 from elements.values import ID, Fact, Row, Value, brief
@@ -18,7 +18,7 @@ from elements.values import ID, Fact, Row, Value, brief
 if TYPE_CHECKING:
     from elements.runtime.stages import Stages
 
-_SAMPLE_DERIVATIONS = 1000  # The rules that run in the last stretch before the limit are the ones to blame.
+_ITEMS_PER_DERIVATION, _CHARACTERS_PER_DERIVATION = 32, 256
 _MAX_FAILURES = 1000  # Reported between two visits of the driver. The counters miss none.
 
 
@@ -27,10 +27,6 @@ class Identity:
     address: str
     node_id: ID
     landmark: str
-
-
-class Runaway(BaseException):
-    """A step over its limit. It is no Exception, so that it passes the guards around expressions and elements."""
 
 
 def misfit(relation: Relation, row: Row) -> str | None:
@@ -72,9 +68,8 @@ class Workspace:
         self.derived = [0] * len(program.rules)
         self.failed: dict[int, int] = defaultdict(int)
         self.seconds: dict[int, float] = defaultdict(float)
-        self.allowance = max(program.max_derivations - _SAMPLE_DERIVATIONS, 0)
-        self.budget = self.allowance
-        self.sample: list[int] | None = None
+        self.guard = Guard(program, self.derived)
+        self.budget = self.guard.first_stretch
 
     def _table(self, relation: Relation) -> Table:
         kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
@@ -117,7 +112,7 @@ class Workspace:
     def after(self, rule: Rule, _: Value, key: Value, delay_s: Value, fact: Value) -> None:
         if delay_s is None:
             self.timer_changes.append((rule, key, None, None))
-        elif not isinstance(delay_s, int | float) or math.isnan(min(delay_s, math.inf)):
+        elif not isinstance(delay_s, int | float) or delay_s != delay_s:
             self.fail(rule, f"{brief(delay_s)} is not a number of seconds")
         elif type(fact) is not Fact:
             self.fail(rule, f"{brief(fact)} is not a tuple")
@@ -145,14 +140,19 @@ class Workspace:
         if len(self.effects.failures) < _MAX_FAILURES:
             self.effects.failures.append(Failure(self.now, self.address, rule, message))
 
-    def spend(self, rule: Rule, derivations: int = 1) -> None:
+    def spend(self, rule: Rule, row: Row, derivations: int = 1) -> None:
         self.derived[rule.number] += derivations
         self.budget -= derivations
         if self.budget < 0:
-            self.overdraw()
+            self.overdraw(rule, row)
 
-    def overdraw(self) -> None:
-        if self.sample is not None:
-            raise Runaway([rule for rule in self.program.rules if self.derived[rule.number] > self.sample[rule.number]])
-        self.sample = list(self.derived)
-        self.budget = self.program.max_derivations - self.allowance - 1
+    def overdraw(self, rule: Rule, row: Row) -> None:
+        self.budget = self.guard.extend(-self.budget, rule, row)
+
+    def weigh(self, value: Value) -> Value:
+        """Count a long list or string as derivations too, or a loop that grows one would take hours to be stopped."""
+        if type(value) is tuple:
+            self.budget -= len(value) // _ITEMS_PER_DERIVATION
+        elif type(value) is str or type(value) is bytes:
+            self.budget -= len(value) // _CHARACTERS_PER_DERIVATION
+        return value

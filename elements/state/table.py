@@ -120,11 +120,11 @@ class Table:
         """Insert rows that keep their expiry, as far as today's lifetime allows, and return their keys."""
         if not self.relation.is_soft:
             return [self.insert(row, 0.0) for row, _ in entries]
-        keys = {
-            place: self.insert(entries[place][0], entries[place][1] - self.relation.lifetime_s)
-            for place in sorted(range(len(entries)), key=lambda place: entries[place][1])
-        }
-        return [keys[place] for place in range(len(entries))]
+        keys = [self.insert(row, expiry - self.relation.lifetime_s) for row, expiry in entries]
+        if ages := self._ages:
+            for key in sorted(ages, key=ages.__getitem__):
+                ages.move_to_end(key)
+        return keys
 
     def delete(self, row: Row) -> None:
         for key in self._keys_of(row):

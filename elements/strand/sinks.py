@@ -20,12 +20,12 @@ class Sink(Element):
     relation: Relation
 
     def process(self, bindings: Bindings) -> None:
-        self.workspace.spend(self.rule)
+        self.workspace.spend(self.rule, bindings[HEAD])
         self.workspace.trace(self.rule, self.action, self.relation, bindings[HEAD])
         self.take(bindings[HEAD])
 
     def fuse(self, code: Code) -> None:
-        code.spend()
+        code.spend(code.variable(HEAD))
         code.line(self.statement(code, code.variable(HEAD)))
 
     action: ClassVar[str] = "derive"
@@ -79,7 +79,7 @@ class Send(Sink):
     def fuse(self, code: Code) -> None:
         row, local = code.variable(HEAD), (Insert if self.relation.is_table else Enqueue)(self.relation)
         message = f"(to, {code.constant(self.relation.name)}, {row}, {code.constant(code.rule)})"
-        code.spend()
+        code.spend(code.variable(HEAD))
         code.line(f"to = {row}[{self.relation.location:d}]")
         code.line(f"if to == {code.workspace('address')}: {local.statement(code, row)}")
         code.line(f"else: {code.workspace('sends')}.append({message})")
@@ -122,7 +122,7 @@ class Count(Element):
     negated: bool  # The changed table is under `notin`, so an insert takes derivations away.
 
     def process(self, bindings: Bindings) -> None:
-        self.workspace.spend(self.rule)
+        self.workspace.spend(self.rule, bindings[HEAD])
         pending, row = self.workspace.pending[self.target], bindings[HEAD]
         change = -bindings[ARGUMENT] if self.negated else bindings[ARGUMENT]
         pending[row] = pending.get(row, 0) + change
@@ -132,7 +132,7 @@ class Count(Element):
 
     def fuse(self, code: Code) -> None:
         pending, row = code.per_node(f"workspace.pending[{code.constant(self.target)}]"), code.variable(HEAD)
-        code.spend()
+        code.spend(code.variable(HEAD))
         code.line(f"{pending}[{row}] = {pending}.get({row}, 0) {'-' if self.negated else '+'} argument")
 
     def detail(self) -> str:

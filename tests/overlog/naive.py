@@ -168,9 +168,8 @@ class Naive:
 
     def _options(self, term, bound):
         if isinstance(term, Atom):
-            for field in term.fields:
-                if field[0] not in ("var", "const", "any", "list"):
-                    evaluate(field, bound)
+            for field in filter(is_computed, term.fields):
+                evaluate(field, bound)
             rows = self.rows[term.name].items()
             found = [(match(("list", *term.fields), row, bound), (term.name, key)) for key, row in rows]
             return found if not term.negated else [] if any(each for each, _ in found) else [(bound, None)]
@@ -274,6 +273,9 @@ class Naive:
                 if not passed:
                     return []
                 bound = passed[0][0]
+        fields = [field for term in terms if isinstance(term, Atom) for field in term.fields if is_computed(field)]
+        if not all(list(self._solve([("bind", ("any",), f)], bound)) for f in fields if names_in(f) <= set(bound)):
+            return []
         group = [("const", None) if field[0] == "aggregate" else field for field in rule.head.fields]
         known = [evaluate(("list", *group), bound)] if names_in(("list", *group)) <= set(bound) else []
         return list(self._aggregate(rule, self._heads(rule, solutions), known).values())
@@ -329,6 +331,10 @@ class Naive:
 
     def delete(self, now, name, row):
         self._step(now, [(name, row)], [])
+
+
+def is_computed(field):
+    return field[0] not in ("var", "const", "any", "list")
 
 
 def names_in(expression):

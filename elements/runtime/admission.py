@@ -1,0 +1,26 @@
+"""What a client may send to a node."""
+
+from elements.errors import Refused
+from elements.program import is_private
+from elements.runtime.workspace import Workspace, misfit
+from elements.values import Fact, Row, Value, brief
+
+
+def _private_name(value: Value) -> str | None:
+    unseen = [value]
+    while unseen:
+        value = unseen.pop()
+        if type(value) is Fact and is_private(value.name):
+            return value.name
+        unseen += [part for part in (value if type(value) is tuple else value.fields) if type(part) in (Fact, tuple)]
+    return None
+
+
+def check_client_tuple(workspace: Workspace, name: str, row: Row) -> None:
+    if private := _private_name(Fact(name, row)):
+        raise Refused(f"{brief(private)} is private, so a client cannot send it")
+    relation = workspace.relation(name)
+    if problem := misfit(relation, row):
+        raise Refused(problem)
+    if row[relation.location] != workspace.address:
+        raise Refused(f"{name} is located at {brief(row[relation.location])}, not at {workspace.address}")
