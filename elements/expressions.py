@@ -152,8 +152,8 @@ _NATIVE = {
     "==": "({} == {})",
     "!=": "({} != {})",
     "!": "(not {})",
-    "&&": "(True if {} and {} else False)",
-    "||": "(True if {} or {} else False)",
+    "&&": "(True if {} else False)",
+    "||": "(True if {} else False)",
     "?:": "({1} if {0} else {2})",
 }
 
@@ -176,7 +176,10 @@ class Operation(Compound):
 
     def source(self, code: Code) -> str:
         if self.operator in _NATIVE:
-            return _NATIVE[self.operator].format(*(part.source(code) for part in self.parts))
+            parts = [part.source(code) for part in self.parts]
+            if self.operator in ("&&", "||"):
+                parts = [(" and " if self.operator == "&&" else " or ").join(parts)]
+            return _NATIVE[self.operator].format(*parts)
         call = f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
         has_number = any(isinstance(part, Constant) and isinstance(part.value, int | float) for part in self.parts)
         return f"{code.workspace('weigh')}({call})" if self.operator == "+" and not has_number else call

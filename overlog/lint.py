@@ -15,7 +15,7 @@ def _short(name: str) -> str:
 
 
 def _is_slip(one: str, other: str) -> bool:
-    """Whether the names differ as by a slip of the fingers: in case, by one letter, or by two that are swapped."""
+    """Whether the names differ by a slip: in case, by one letter, by two swapped, or in a long name a few."""
     left, right = sorted((one.lower(), other.lower()), key=len)
     while left and left[0] == right[0]:
         left, right = left[1:], right[1:]
@@ -23,13 +23,15 @@ def _is_slip(one: str, other: str) -> bool:
         left, right = left[:-1], right[:-1]
     if len(left) == len(right) == 1:  # Not ping and pong, nor phase1 and phase2.
         return len(one) > 4 and not (left + right).isdigit()
-    return not right or (len(right) == 1 and len(one + other) > 6) or (len(right) == 2 and left == right[::-1])
+    if not right or (len(right) == 1 and len(one + other) > 6) or (len(right) == 2 and left == right[::-1]):
+        return True
+    return abs(len(one) - len(other)) <= 2 and bool(similar(one, [other], cutoff=0.87))
 
 
 def _may_be_meant(meant: Relation, used: Relation, clauses: Sequence[Clause]) -> bool:
     if meant is used or (meant.is_table and used.is_table) or not _is_slip(_short(meant.name), _short(used.name)):
         return False
-    if meant.is_table and meant.arity == used.arity:
+    if meant.is_table and meant.arity == used.arity and used.name != f"{meant.name}s":
         return True
     # Otherwise, two names that one rule uses together were both meant.
     return not any({meant.name, used.name} <= {atom.name for atom in (each.head, *each.atoms)} for each in clauses)

@@ -12,7 +12,7 @@ from elements.program import Shipment
 from elements.registry import FUNCTIONS
 from overlog.binding import binds, free_variables, is_ready
 from overlog.check import Relations
-from overlog.errors import RuleError
+from overlog.errors import RuleError, similar
 from overlog.modules import SYSTEM_HEADS
 from overlog.syntax import (
     Aggregated,
@@ -144,7 +144,11 @@ class Localizer:
             raise RuleError(
                 elsewhere.position, message, "Aggregate at each, and combine the results in a further rule."
             )
-        segments = _split(clause, event.place, has_event=True)
+        try:
+            segments = _split(clause, event.place, has_event=True)
+        except RuleError:
+            self._blame_misspelling(event)
+            raise
         arrival: list[Term] = []
         for number, segment in enumerate(segments[:-1], 1):
             fields = [segments[number].place, *_needed(segment.bound, clause.head, segments[number:])]
@@ -153,6 +157,13 @@ class Localizer:
             self.clauses.append(replace(clause, head=hop, body=(*arrival, *segment.terms), delete=False))
             arrival = [hop]
         self._finish(replace(clause, body=(*arrival, *segments[-1].terms)), segments[-1].place)
+
+    def _blame_misspelling(self, event: Atom) -> None:
+        """A misspelt table is an event, so the body starts in the wrong place."""
+        tables = [name for name, relation in self._relations.items() if relation.is_table and "~" not in name]
+        if not event.change and (meant := similar(event.name, tables, cutoff=0.8)):
+            message = f"the body is disconnected: it starts at {event.place}, since {event.name} is an event"
+            raise RuleError(event.position, message, f"Did you mean {meant}?") from None
 
     def _standing_segments(self, clause: Clause) -> list[_Segment]:
         errors = []

@@ -10,6 +10,7 @@ from overlog.tokens import Token, tokenize
 
 _MAX_DEPTH = 50
 _MAX_EXPANDED_TOKENS = 500_000
+_MAX_INNER_USES = 5000  # Of macros within one macro.
 
 
 class _Macro(NamedTuple):
@@ -44,7 +45,7 @@ def _defined_as(name: str, value: object) -> list[Token]:
 class Macros:
     def __init__(self, defines: Mapping[str, object]) -> None:
         self._macros = {name: _Macro(None, _defined_as(name, value)) for name, value in defines.items()}
-        self._produced = 0
+        self._produced = self._inner_uses = 0
 
     def __contains__(self, name: str) -> bool:
         return name in self._macros
@@ -80,6 +81,9 @@ class Macros:
             values: dict[str, list[Token]] = {}
             if len(within) > _MAX_DEPTH:
                 raise RuleError(token.position, f"macros are nested over the limit of {_MAX_DEPTH} deep")
+            self._inner_uses = self._inner_uses + 1 if within else 0
+            if self._inner_uses > _MAX_INNER_USES:
+                raise RuleError(token.position, f"a macro uses others over the limit of {_MAX_INNER_USES} times")
             if macro.parameters is not None:
                 arguments, place = self._arguments(token, tokens, place)
                 if len(arguments) != len(macro.parameters):

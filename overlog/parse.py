@@ -130,6 +130,8 @@ class _Builder(lark.Transformer[_Word, Any]):
         return Operation(parts, "?:")
 
     def binary(self, left: Expression, symbol: _Word, right: Expression) -> Operation:
+        if isinstance(left, Operation) and left.operator == symbol.value.text and left.operator in ("&&", "||"):
+            return Operation((*left.parts, right), left.operator)  # So that a long chain is not a deep one.
         return Operation((left, right), "!=" if symbol.value.text == "<>" else symbol.value.text)
 
     def interval(self, value: Expression, *rest: Any) -> Operation:

@@ -85,6 +85,8 @@ def _token(kind: str, text: str, position: Position, starts_line: bool) -> Token
 
 
 def bad_token(token: Token) -> RuleError:
+    if isinstance(token.value, RuleError):
+        return token.value
     if token.text in ("/*", '"'):
         return RuleError(token.position, f"this {'comment' if token.text == '/*' else 'string'} is never closed")
     hint = 'Strings take straight double quotes: "text".' if token.text in "'\u2018\u2019\u201c\u201d" else None
@@ -98,7 +100,10 @@ def tokenize(file: File) -> list[Token]:
         kind, text = match.lastgroup or "", match[0]
         if kind != "blank":
             position = Position(file, line, match.start() - line_start + 1)
-            tokens.append(_token(kind, text, position, not tokens or tokens[-1].kind == "NEWLINE"))
+            try:
+                tokens.append(_token(kind, text, position, not tokens or tokens[-1].kind == "NEWLINE"))
+            except RuleError as error:
+                tokens.append(Token("BAD", text, position, error))
             if text == "/*":
                 raise bad_token(tokens[-1])
         if "\n" in text:
