@@ -1,0 +1,193 @@
+"""CREATE, DROP and ALTER. SQLite runs the statement on an empty copy of the schema, and the result is read back.
+
+No change of the schema touches a row: stored columns go by id, and what would need the rows is refused.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from dbops.query.system_tables import COLUMNS
+from dbops.sql.definitions import added_default, describe
+from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.needs import Attempt, Define, Done, Refresh, Steps
+from dbops.sql.schema import HIDDEN_KEY, LOCAL, Schema, Table, View, fold, quote
+from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
+from dbops.sql.words import Word, find_phrase, split_words
+from dbops.storage.packing import pack
+
+_REFUSED = {
+    ("create", "temp"): "CREATE TEMP is not supported",
+    ("create", "temporary"): "CREATE TEMPORARY is not supported",
+    ("create", "trigger"): "triggers are not supported",
+    ("drop", "trigger"): "triggers are not supported",
+    ("create", "virtual"): "virtual tables are not supported",
+    ("create", "unique"): "CREATE UNIQUE INDEX is not supported yet; declare UNIQUE in CREATE TABLE",
+}
+_REFUSED_FUNCTIONS = ("last_insert_rowid", "changes", "total_changes", "load_extension")
+# Views may name _node, and SQLite checks every view at an ALTER TABLE. The constraint's name marks it for removal.
+_NODE_COLUMN = "_node TEXT CONSTRAINT p2_node NULL"
+
+
+def run(attempt: Attempt, sql: str) -> Steps[Done]:
+    words = split_words(sql)
+    _refuse_by_name(words)
+    is_fresh = yield Refresh()
+    old = attempt.catalog.schema
+    try:
+        new = _changed(old, sql, words)
+    except (sqlite3.Error, sqlite3.Warning) as error:
+        raise as_sql_error(error) from None
+    except UnicodeError:
+        raise SqlError("the statement is not valid Unicode text", "DataError") from None
+    if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
+        return Done()
+    yield Define(new)  # Also for IF EXISTS that found nothing to do in a schema which may be out of date.
+    has_foreign_keys = find_phrase(words, "references") is not None
+    return Done(warnings=["foreign keys are accepted, but not enforced"] if has_foreign_keys else ())
+
+
+def _refuse_by_name(words: list[Word]) -> None:
+    outside = [word.key for word in words if not word.depth]
+    for start, message in _REFUSED.items():
+        if tuple(outside[:2]) == start:
+            raise SqlError(message, "NotSupportedError")
+    if outside[:1] not in (["create"], ["drop"], ["alter"]):
+        raise SqlError("only CREATE, DROP and ALTER change the schema", "NotSupportedError")
+    if outside[:2] == ["create", "table"] and "as" in outside:
+        message = "CREATE TABLE ... AS is not supported; create the table, then use INSERT ... SELECT"
+        raise SqlError(message, "NotSupportedError")
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        is_call = after.key == "(" and word.depth and before.key != "references"
+        if is_call and fold(word.name) in _REFUSED_FUNCTIONS:
+            raise SqlError(f"{fold(word.name)}() is not supported", "NotSupportedError")
+
+
+def _changed(schema: Schema, sql: str, words: list[Word]) -> Schema:
+    start = [word.key for word in words[:2]]
+    if start == ["create", "table"]:
+        return _create_table(schema, sql, words)
+    if start == ["alter", "table"] and len(words) > 3:
+        return _alter_table(schema, sql, words)
+    with _empty_copy(schema) as connection:
+        _execute(connection, sql[: words[-1].end])
+        return _read_back(connection, schema)
+
+
+@contextmanager
+def _empty_copy(schema: Schema) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+        for name, columns in COLUMNS.items():
+            connection.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
+        for table in schema.tables:
+            connection.execute(table.sql)
+            for _, index_sql in table.indexes:
+                connection.execute(index_sql)
+        for view in schema.views:
+            connection.execute(view.sql)
+        yield connection
+
+
+def _execute(connection: sqlite3.Connection, sql: str) -> None:
+    reserved = "SELECT name, sql FROM sqlite_master WHERE name LIKE 'p2!_%' ESCAPE '!' OR tbl_name GLOB 'p2_*'"
+    before = connection.execute(reserved).fetchall()
+    connection.execute(sql)
+    if connection.execute(reserved).fetchall() != before:
+        raise SqlError("names that start with p2_ are reserved for system tables")
+    if connection.execute("SELECT 1 FROM sqlite_temp_master").fetchall():
+        raise SqlError("TEMP tables and views are not supported", "NotSupportedError")
+
+
+def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
+    """Drop the tables that are gone, and take all the texts from the copy, since a rename rewrites other objects."""
+    texts, views = {}, []
+    indexes: dict[str, list[tuple[str, str]]] = {}
+    query = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid"
+    for kind, name, table_name, sql in connection.execute(query):
+        if kind == "table":
+            texts[name] = sql.replace(f", {_NODE_COLUMN}", "")
+        elif kind == "index":
+            indexes.setdefault(table_name, []).append((name, sql))
+        else:
+            views.append(View(name, sql))
+    tables = [
+        table._replace(sql=texts[table.name], indexes=tuple(indexes.get(table.name, ())))
+        for table in schema.tables
+        if table.name in texts
+    ]
+    return replace(schema, tables=tuple(tables), views=tuple(views))
+
+
+def _new_table(connection: sqlite3.Connection, schema: Schema) -> tuple[str, str] | None:
+    """The name and text of the copy's table that the schema does not have under that name."""
+    query = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name != 'sqlite_sequence'"
+    found = [(name, sql) for name, sql in connection.execute(query) if name not in COLUMNS and not schema.table(name)]
+    return found[0] if found else None
+
+
+def _create_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
+    sql, placement = cut_placement(sql, words)
+    with _empty_copy(schema) as connection:
+        _execute(connection, sql)
+        created = _new_table(connection, schema)
+    if created is None:
+        return schema
+    table = place(schema, describe(schema.next_table_id, *created), placement)
+    _check_column_names(table)
+    return replace(schema, tables=(*schema.tables, table), next_table_id=table.id + 1)
+
+
+def _check_column_names(table: Table) -> None:
+    for column in table.columns:
+        if fold(column.name) == HIDDEN_KEY or (fold(column.name) == "_node" and table.placement == LOCAL):
+            raise SqlError(f"the column name {column.name} is reserved")
+
+
+def _alter_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
+    name, *action = words[4:] if words[3].key == "." and len(words) > 4 else words[2:]
+    table = schema.table(name.name)
+    if action and action[0].key == "set":
+        if table is None:
+            raise SqlError(f"no such table: {name.name}", "OperationalError")
+        return replace(schema, tables=with_settings(schema, table, read_settings(action[1:])))
+    with _empty_copy(schema) as connection:
+        if action and action[0].key != "add" and any("_node" in fold(view.sql) for view in schema.views):
+            for each in schema.tables:
+                if each.placement == LOCAL:
+                    connection.execute(f"ALTER TABLE {quote(each.name)} ADD COLUMN {_NODE_COLUMN}")
+        _execute(connection, sql[: words[-1].end])
+        assert table is not None  # SQLite found it, and it is not a system table.
+        if renamed := _new_table(connection, schema):
+            return _read_back(connection, _with_table(schema, table._replace(name=renamed[0])))
+        schema = _read_back(connection, schema)
+    table = next(each for each in schema.tables if each.id == table.id)
+    table = _with_altered_columns(table, sql, action)
+    _check_column_names(table)
+    return _with_table(schema, table)
+
+
+def _with_table(schema: Schema, table: Table) -> Schema:
+    return replace(schema, tables=tuple([table if each.id == table.id else each for each in schema.tables]))
+
+
+def _with_altered_columns(table: Table, sql: str, action: list[Word]) -> Table:
+    """`table` has its new text, and still its old columns."""
+    columns = describe(table.id, table.name, table.sql).columns
+    if action[0].key == "add":
+        first = action[2 if action[1].key == "column" else 1]
+        default = added_default(table, sql[first.start : action[-1].end])
+        added = columns[-1]._replace(id=table.next_column_id, default=default)
+        return table._replace(columns=(*table.columns, added), next_column_id=added.id + 1)
+    if len(columns) == len(table.columns):
+        renamed = [old._replace(name=new.name) for old, new in zip(table.columns, columns, strict=True)]
+        return table._replace(columns=tuple(renamed))
+    names = {column.name for column in columns}
+    gone = next(position for position, column in enumerate(table.columns) if column.name not in names)
+    if gone in table.partition:
+        raise SqlError(f"cannot drop the column {table.columns[gone].name}: the table is partitioned by it")
+    return table._replace(
+        columns=table.columns[:gone] + table.columns[gone + 1 :],
+        key=tuple([position - (position > gone) for position in table.key]),
+        partition=tuple([position - (position > gone) for position in table.partition]),
+    )

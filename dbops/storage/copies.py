@@ -1,0 +1,63 @@
+"""Copying a whole group in chunks, while it is being written.
+
+The copy is fuzzy: each row is as it was at some time during the copy. Replaying the log from where it stood before
+the first chunk makes it exact. Chunks go to staging tables, so the receiver keeps its old rows until the end.
+"""
+
+import sqlite3
+from contextlib import closing
+from typing import Any
+
+from dbops.placement.catalog import Group
+from dbops.storage.changes import put_rows
+from dbops.storage.layout import Stored, drop_group, move_group, read_layout, tables_of
+from dbops.storage.packing import pack, unpack
+
+CHUNK_BYTES = 256 * 2**10
+
+
+def read_chunk(connection: sqlite3.Connection, group: Group, position: bytes | None) -> tuple[bytes, bytes | None]:
+    """The rows after `position`, or from the start, and the position after them, or None if they are the last."""
+    first_table_id, last_key = unpack(position) if position else (0, ())
+    pieces: list[tuple[bytes, list[Any]]] = []
+    room = CHUNK_BYTES
+    for table_id, stored in tables_of(connection, group).items():
+        if table_id < first_table_id:
+            continue
+        rows: list[Any] = []
+        pieces.append((stored.layout, rows))
+        with closing(_rows_after(connection, stored, last_key if table_id == first_table_id else ())) as cursor:
+            for row in cursor:
+                rows.append(row)
+                room -= len(pack(row))
+                if room <= 0:
+                    return pack(pieces), pack((table_id, [row[at] for at in read_layout(stored.layout).key]))
+    return pack(pieces), None
+
+
+def _rows_after(connection: sqlite3.Connection, stored: Stored, last_key: tuple[Any, ...]) -> sqlite3.Cursor:
+    layout = read_layout(stored.layout)
+    columns, key = ", ".join(column.name for column in layout.columns), ", ".join(layout.key_names)
+    where = f"WHERE ({key}) > ({', '.join('?' * len(last_key))})" if last_key else ""
+    return connection.execute(f"SELECT {columns} FROM {stored.name} {where} ORDER BY {key}", last_key)
+
+
+def _staging(group: Group) -> Group:
+    return f"staging {group}"
+
+
+def begin(connection: sqlite3.Connection, group: Group) -> None:
+    abandon(connection, group)
+
+
+def stage(connection: sqlite3.Connection, group: Group, chunk: bytes) -> None:
+    for layout, rows in unpack(chunk):
+        put_rows(connection, _staging(group), layout, rows)
+
+
+def finish(connection: sqlite3.Connection, group: Group) -> None:
+    move_group(connection, _staging(group), group)
+
+
+def abandon(connection: sqlite3.Connection, group: Group) -> None:
+    drop_group(connection, _staging(group))
