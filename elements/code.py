@@ -104,5 +104,8 @@ class Code:
     def spend(self, row: str) -> None:
         """Count one derivation, for the rule and against the step's limit."""
         self.line(f"{self.workspace('derived')}[{self.rule.number:d}] += 1")
-        self.line("workspace.budget -= 1")
+        self.charge(1, row)
+
+    def charge(self, derivations: float, row: str) -> None:
+        self.line(f"workspace.budget -= {derivations}")
         self.line(f"if workspace.budget < 0: workspace.overdraw({self.constant(self.rule)}, {row})")

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from elements.graph import Element
 
 DEFAULT_MAX_DERIVATIONS = 2_000_000
+# Other work counts against that limit too, or a loop in which each turn costs more would take hours to reach it.
+# An item is one of a list that grew, a match of an aggregate, or a match of a rule that joins its own view twice.
+ITEMS_PER_DERIVATION, CHARACTERS_PER_DERIVATION = 32, 256
 LINK_RESET = "sys::linkReset"
 
 

@@ -161,8 +161,10 @@ class Planner:
         wanted, *matches = flatten(head, self._fresh)
         assert isinstance(wanted, Atom)
         starts.append((Role.CHECK, head.name, self._begin(wanted, head.name, [*self._clause.body, *matches])))
+        nonlinear = sum(atom.name in stratum for atom in self._clause.atoms) > 1
         for role, trigger, orderer in starts:
             orderer.avoided = stratum
             orderer.finish()
             fields = wanted.fields if role is Role.CHECK else head.fields
-            yield self._strand(role, trigger, [*orderer.elements, Project(fields), Collect(head.name)], head.name)
+            elements = [*orderer.elements, Project(fields), Collect(head.name, nonlinear)]
+            yield self._strand(role, trigger, elements, head.name)

@@ -44,11 +44,11 @@ class Guard:
     def reset(self, leeway: int = 1) -> None:
         """Begin a step that may derive `leeway` times as much as usual."""
         self._limit = self._program.max_derivations * leeway
-        self._granted = self.first_stretch
+        self._granted: float = self.first_stretch
         self._marks.clear()
         self.is_fresh = leeway == 1
 
-    def extend(self, overdraft: int, rule: Rule, row: Value) -> int:
+    def extend(self, overdraft: float, rule: Rule, row: Value) -> float:
         """The next stretch, now that deriving this row has used up the last. Raises Runaway if there is none."""
         spent = self._granted + overdraft
         if spent > self._limit:

@@ -8,7 +8,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from elements.errors import Error, Halt
-from elements.program import Program, Relation, Rule, is_private
+from elements.program import CHARACTERS_PER_DERIVATION, ITEMS_PER_DERIVATION, Program, Relation, Rule, is_private
 from elements.runtime.effects import Derivation, Effects, Failure
 from elements.runtime.guard import Guard
 from elements.state.table import Ledger, Table
@@ -18,7 +18,6 @@ from elements.values import ID, Fact, Row, Value, brief
 if TYPE_CHECKING:
     from elements.runtime.stages import Stages
 
-_ITEMS_PER_DERIVATION, _CHARACTERS_PER_DERIVATION = 32, 256
 _MAX_FAILURES = 1000  # Reported between two visits of the driver. The counters miss none.
 
 
@@ -69,7 +68,7 @@ class Workspace:
         self.failed: dict[int, int] = defaultdict(int)
         self.seconds: dict[int, float] = defaultdict(float)
         self.guard = Guard(program, self.derived)
-        self.budget = self.guard.first_stretch
+        self.budget: float = self.guard.first_stretch
 
     def _table(self, relation: Relation) -> Table:
         kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
@@ -150,9 +149,9 @@ class Workspace:
         self.budget = self.guard.extend(-self.budget, rule, row)
 
     def weigh(self, value: Value) -> Value:
-        """Count a long list or string as derivations too, or a loop that grows one would take hours to be stopped."""
+        """Count a list or string that was just built against the step's limit."""
         if type(value) is tuple:
-            self.budget -= len(value) // _ITEMS_PER_DERIVATION
+            self.budget -= len(value) // ITEMS_PER_DERIVATION
         elif type(value) is str or type(value) is bytes:
-            self.budget -= len(value) // _CHARACTERS_PER_DERIVATION
+            self.budget -= len(value) // CHARACTERS_PER_DERIVATION
         return value

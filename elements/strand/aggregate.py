@@ -10,6 +10,7 @@ from elements.aggregates import FOLDS, Grouping
 from elements.code import Code
 from elements.expressions import Bindings, Expression, MakeList, Variable
 from elements.graph import FAILED, Element
+from elements.program import ITEMS_PER_DERIVATION
 from elements.strand.match import HEAD
 from elements.values import Row
 
@@ -29,6 +30,11 @@ class Scope(Element):
         code.loop("_", "(None,)")
 
 
+def _close_scope(code: Code) -> None:
+    code.close()
+    code.line(f"workspace.budget -= len(matches) // {ITEMS_PER_DERIVATION:d}")
+
+
 @dataclass(eq=False)
 class Aggregate(Element):
     grouping: Grouping
@@ -43,6 +49,7 @@ class Aggregate(Element):
 
     def finish(self, bindings: Bindings) -> None:
         matches, self.matches, random = self.matches, [], self.workspace.random
+        self.workspace.budget -= len(matches) // ITEMS_PER_DERIVATION
         template = self.template and self.evaluate(MakeList(self.template), bindings)
         if template is FAILED:
             return
@@ -64,7 +71,7 @@ class Aggregate(Element):
             self._fuse_one_value(code, self.template, position, kind)
             return
         code.line(f"matches.append({code.value(MakeList(self.fields))})")
-        code.close()
+        _close_scope(code)
         grouping, random = code.constant(self.grouping), code.workspace("random")
         template = self.template and code.value(MakeList(self.template))
         with code.guarded():
@@ -76,7 +83,7 @@ class Aggregate(Element):
         """The common case needs no groups, and no row for each match."""
         code.assign("value", self.fields[position])
         code.line("if value is not None: matches.append(value)")
-        code.close()
+        _close_scope(code)
         with code.guarded():
             code.line(f"{code.variable('$result')} = {code.constant(FOLDS[kind])}(matches)")
         code.assign(

@@ -9,7 +9,7 @@ from typing import ClassVar
 from elements.code import Code
 from elements.expressions import Bindings
 from elements.graph import Element
-from elements.program import Relation
+from elements.program import ITEMS_PER_DERIVATION, Relation
 from elements.strand.match import ARGUMENT, HEAD
 from elements.values import Row
 
@@ -145,11 +145,17 @@ class Collect(Element):
 
     output = None
     target: str
+    nonlinear: bool  # The body joins the view with itself, so matches can far outnumber new rows.
 
     def process(self, bindings: Bindings) -> None:
         bindings[ARGUMENT][bindings[HEAD]] = None
+        if self.nonlinear:
+            self.workspace.budget -= 1 / ITEMS_PER_DERIVATION
+            self.workspace.spend(self.rule, bindings[HEAD], 0)
 
     def fuse(self, code: Code) -> None:
+        if self.nonlinear:
+            code.charge(1 / ITEMS_PER_DERIVATION, code.variable(HEAD))
         code.line(f"argument[{code.variable(HEAD)}] = None")
 
     def detail(self) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import outputs, rows, start, tables
 
-LIMIT = {"MAX_DERIVATIONS": 20_000}
+LIMIT = {"MAX_DERIVATIONS": 2000}
 BYSTANDERS = (
     tables("kept 2", "copy 2", "t 2", "n 1")
     + """
@@ -24,6 +24,8 @@ LOOPS = {
     "table": "n(@N, 0) :- go(@N, _). one n(@N, X + 1) :- n#insert(@N, X).",
     "flip": "t(@N, 0) :- go(@N, _). one delete t(@N, X) :- t(@N, X). two t(@N, X) :- t#delete(@N, X).",
     "view": "t(@N, 0) :- go(@N, _). one t(@N, X + 1) :- t(@N, X).",
+    "self-join": "t(@N, 1) :- go(@N, _). one t(@N, X + Y) :- t(@N, X), t(@N, Y).",
+    "growing aggregate": "t(@N, 0) :- go(@N, _). one t(@N, count<*>) :- t#insert(@N, _), t(@N, _).",
     "growing list": "t(@N, []) :- go(@N, _). one t(@N, f_cons(1, L)) :- t(@N, L).",
     "growing string": 't(@N, "") :- go(@N, _). one t(@N, S + "more") :- t(@N, S).',
     "nested list": "t(@N, 0) :- go(@N, _). one t(@N, [1, L]) :- t(@N, L).",

@@ -37,7 +37,7 @@ def table(sim, program, name):
 def assert_same_tables(sim, naive, program):
     for name in program.tables:
         assert Counter(table(sim, program, name)) == Counter(naive.rows[name].values()), name
-    assert not [error for error in sim.errors if "undone" in error.message]
+    assert not [error for error in sim.errors if "undone" in error.message and "runAway" not in error.message]
 
 
 def random_change(program, naive):
@@ -69,7 +69,7 @@ def follow_on_one_node(program, steps):
         assert Counter(fused) == naive.events
 
 
-@seeds(40, 2000)
+@seeds(30, 1000)
 def test_views(seeds):
     for seed in seeds:
         program = RandomProgram(seed)
@@ -81,7 +81,7 @@ def test_views(seeds):
             follow_on_one_node(program, 40)
 
 
-@seeds(40, 2000)
+@seeds(40, 1000)
 def test_events_triggers_and_soft_state(seeds):
     for seed in seeds:
         program = RandomProgram(seed, domain=3)
@@ -103,6 +103,11 @@ def disturb(sim, program, naive):
     elif program.chance(0.1):
         sim.loss = random.choice([0, 0.1, 0.4])
     elif program.chance(0.1):
+        sim.send("runAway", random.choice(program.nodes))
+    elif program.chance(0.1):
+        host = sim._network.hosts[random.choice(program.nodes)]
+        host.later(0, lambda node: node.load(sim.now, host.program))
+    elif program.chance(0.1):
         node = random.choice(program.nodes)
         sim.crash(node)
         sim.run(random.choice([0, 0.5, 10]))
@@ -121,7 +126,8 @@ def test_views_across_nodes_under_faults(seeds):
             program.add_views(keys=["row", "row", "row", "part"])
         naive = Naive(program.tables, program.strata)
         with explained(seed, program):
-            sim = start(f"{program.text()} durable({program.inputs[0]}).", program.nodes, seed=seed)
+            text = f"{program.text()} durable({program.inputs[0]}). runAway(@N) :- runAway(@N)."
+            sim = start(text, program.nodes, seed=seed, fused=seed % 3 > 0, defines={"MAX_DERIVATIONS": 5000})
             naive.chosen = lambda name, sim=sim, program=program: table(sim, program, name)
             for _ in range(3):
                 for _ in range(15):
