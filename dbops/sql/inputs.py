@@ -1,0 +1,156 @@
+"""Fetching a statement's input: which groups are asked, under which locks, and for what."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from typing import Any
+
+from dbops.placement.catalog import Catalog, Group
+from dbops.query.system_tables import COLUMNS
+from dbops.sql import keys
+from dbops.sql.analysis import Statement
+from dbops.sql.cached_tables import CachedTables
+from dbops.sql.needs import MAX_KEY_LOCKS, WHOLE, Attempt, Fetch, Inspect, Lock, Read, Sink, Steps, Survey, Work
+from dbops.sql.outline import load_tokenizer
+from dbops.sql.pushdown import Access, Constant, Query, accesses, is_outlined
+from dbops.sql.schema import LOCAL, REPLICATED
+from dbops.sql.scratch import Scratch
+from dbops.sql.text import Bindings
+from dbops.storage.packing import pack
+from dbops.storage.scans import Scan
+
+_MAX_COMBINATIONS = 10_000  # Of the IN lists on the columns of one key.
+
+
+@dataclass
+class Fetched:
+    missed: list[str] = field(default_factory=list)  # Members that did not answer for a LOCAL table.
+    target_reads: list[Read] = field(default_factory=list)  # They hold the exclusive locks.
+    target_keys: set[bytes] = field(default_factory=set)  # The lock keys of the target's rows that were looked up.
+    target_groups: set[Group] = field(default_factory=set)  # Groups from which all the target's rows were fetched.
+
+
+class _Tokenizer:
+    is_loaded = False
+
+
+def plan(attempt: Attempt, statement: Statement) -> Steps[list[Access]]:
+    tokenizer: _Tokenizer = attempt.shared(_Tokenizer)
+    if not tokenizer.is_loaded and is_outlined(statement):
+        yield Work(load_tokenizer)  # The import would hold up a step for a fifth of a second.
+        tokenizer.is_loaded = True
+    return statement.derived(accesses)
+
+
+def fill(
+    attempt: Attempt,
+    statement: Statement,
+    parameter_sets: Sequence[Bindings],
+    scratch: Scratch,
+    target_sink: Sink | None = None,
+) -> Steps[Fetched]:
+    """Load into `scratch` all that the statement reads, with any of these parameters.
+
+    If it reads its target, those rows go to `target_sink` instead, as they are stored, under exclusive locks. Of a
+    LOCAL target, they are only this node's. A statement with a target must go on to a Commit.
+    """
+    fetched = Fetched()
+    reads: list[Read] = []
+    cached: CachedTables = attempt.shared(CachedTables)
+    visits = []
+    planned = yield from plan(attempt, statement)
+    is_narrowed = any(access.conditions for access in planned)
+    value_sets = [statement.parameters.values(bindings) for bindings in parameter_sets] if is_narrowed else [()]
+    for access in planned:
+        table, sink = access.table, scratch.sink(access.insert)
+        found = keys_named(access, value_sets)
+        query = access.filtered if len(value_sets) == 1 or not access.filtered.numbers else access.unfiltered
+        if table is statement.target:
+            assert target_sink
+            if found is None:
+                fetched.target_reads = scan_reads(attempt.catalog, access, query, value_sets, target_sink, True)
+                if query.sql == access.unfiltered.sql:
+                    fetched.target_groups = {read.group for read in fetched.target_reads}
+            else:
+                fetched.target_reads = key_reads(attempt.catalog, access, found.values(), target_sink, exclusive=True)
+                fetched.target_keys = set(found)
+            reads += fetched.target_reads
+        elif table.placement == LOCAL:
+            missed = yield Survey(packed_scan(access, query, value_sets[0] if value_sets else ()), sink)
+            fetched.missed += [address for address in missed if address not in fetched.missed]
+        elif found is not None:
+            reads += key_reads(attempt.catalog, access, found.values(), sink)
+        elif table.placement == REPLICATED and (visit := cached.visit(attempt.catalog, access, scratch)):
+            visits.append((len(reads), visit))
+            reads.append(visit.read)
+        else:
+            reads += scan_reads(attempt.catalog, access, query, value_sets, sink)
+    for name in statement.system_tables:
+        rows = yield Inspect(name)
+        scratch.load(f"INSERT INTO {name} VALUES ({', '.join('?' * len(COLUMNS[name]))})", rows)
+    if statement.reads_schema:
+        scratch.show_schema()
+    if reads:
+        versions = yield Fetch(reads, is_last=statement.target is None)
+        for at, visit in visits:
+            yield from visit.finish(versions[at])
+    return fetched
+
+
+def packed_scan(access: Access, query: Query, values: Sequence[Any], *, is_one_batch: bool = False) -> bytes:
+    return pack(Scan(access.shape, query.sql, [query.values(values)], is_one_batch=is_one_batch))
+
+
+def keys_named(access: Access, value_sets: Sequence[Sequence[Any]]) -> dict[bytes, tuple[Any, ...]] | None:
+    """By lock key, the primary keys outside of which the statement needs no row, if it lists them."""
+    found = _combinations(access.key_choices, value_sets)
+    return None if found is None else {keys.lock_key(access.table, key): key for key in found}
+
+
+def key_reads(
+    catalog: Catalog, access: Access, wanted: Iterable[Sequence[Any]], sink: Sink, *, exclusive: bool = False
+) -> list[Read]:
+    """Look up rows by their primary or hidden keys, which must differ."""
+    table = access.table
+    places = [table.key.index(position) for position in table.partition] if table.key else [0]
+    by_group: dict[Group, list[Sequence[Any]]] = {}
+    for key in wanted:
+        by_group.setdefault(keys.group_of(catalog, table, [key[at] for at in places]), []).append(key)
+    reads = []
+    for group, own in by_group.items():
+        is_small = len(own) <= MAX_KEY_LOCKS
+        locks = [Lock(keys.lock_key(table, key), exclusive) for key in own] if is_small else [Lock(WHOLE, exclusive)]
+        reads.append(Read(group, locks, pack(Scan(access.shape, access.by_key, own)), sink, is_small))
+    return reads
+
+
+def scan_reads(
+    catalog: Catalog,
+    access: Access,
+    query: Query,
+    value_sets: Sequence[Sequence[Any]],
+    sink: Sink,
+    exclusive: bool = False,
+) -> list[Read]:
+    """Run the query in each group that may hold rows for these parameters, which must agree on those that it uses."""
+    scan = packed_scan(access, query, value_sets[0] if value_sets else ())
+    return [Read(group, [Lock(WHOLE, exclusive)], scan, sink) for group in groups_named(catalog, access, value_sets)]
+
+
+def groups_named(catalog: Catalog, access: Access, value_sets: Sequence[Sequence[Any]]) -> Sequence[Group]:
+    found = _combinations(access.partition_choices, value_sets)
+    if found is None:
+        return keys.groups_of(catalog, access.table)
+    return list(dict.fromkeys(keys.group_of(catalog, access.table, values) for values in found))
+
+
+def _combinations(
+    choices: list[tuple[Constant, ...]] | None, value_sets: Sequence[Sequence[Any]]
+) -> list[tuple[Any, ...]] | None:
+    if choices is None or (len(choices) > 1 and prod(map(len, choices)) > _MAX_COMBINATIONS):
+        return None
+    found: list[tuple[Any, ...]] = []
+    for values in value_sets:
+        found += product(*[[values[number - 1] if number else literal for number, literal in one] for one in choices])
+    return found

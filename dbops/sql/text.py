@@ -1,0 +1,105 @@
+"""What can be told from a statement's text without parsing it: its first word, its names and its parameters."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from dbops.sql.errors import SqlError
+from dbops.sql.schema import fold
+
+Bindings: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+_LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
+_COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
+_QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
+_PARAMETER = rf"\?[0-9]*|[:@$](?:{_LETTER}|::)+(?:\([^\s)]*\))?"
+_FIRST_WORD = re.compile(rf"(?:[\s\ufeff]|{_COMMENT})*+([A-Za-z]+|;*\s*\Z|.)", re.DOTALL)
+_NAMES = re.compile(rf"{_COMMENT}|{_PARAMETER}|({_QUOTED}|{_LETTER}+)", re.DOTALL)
+_PARAMETERS = re.compile(rf"{_COMMENT}|{_QUOTED}|({_PARAMETER})|{_LETTER}+", re.DOTALL)
+
+
+def first_word(sql: str) -> tuple[str, str]:
+    """In capitals, and the text after it. It is empty if there is no statement."""
+    match = _FIRST_WORD.match(sql)
+    assert match
+    return "" if match.end() == len(sql) and not match[1].strip("; \t\r\n") else match[1].upper(), sql[match.end() :]
+
+
+def unquote(name: str) -> str:
+    if name[0] == "[":
+        return name[1:-1]
+    return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in "'\"`" else name
+
+
+def names_in(sql: str) -> list[str]:
+    """All that could be a name, folded. That includes strings, which SQLite takes for names in some places."""
+    return [unquote(name) for name in _NAMES.findall(fold(sql)) if name]
+
+
+class Parameters(NamedTuple):
+    names: tuple[str | None, ...]  # By number, from 1, as written. A bare ? has none.
+    places: dict[int, tuple[int, int]]  # From where each one starts in the text to where it ends and its number.
+
+    def values(self, bindings: Bindings) -> Sequence[Any]:
+        """By number, with sqlite3's errors."""
+        if isinstance(bindings, Mapping):
+            bindings = [_named(bindings, number, name) for number, name in enumerate(self.names, 1)]
+        elif len(bindings) != len(self.names):
+            raise SqlError(
+                "Incorrect number of bindings supplied. "
+                f"The current statement uses {len(self.names)}, and there are {len(bindings)} supplied."
+            )
+        for number, value in enumerate(bindings, 1):
+            if isinstance(value, int):
+                if not -(2**63) <= value < 2**63:
+                    raise SqlError("Python int too large to convert to SQLite INTEGER", "DataError")
+            elif isinstance(value, str):
+                if not value.isascii():
+                    check_text(value)
+            elif value is not None and not isinstance(value, float | bytes):
+                raise SqlError(f"Error binding parameter {number}: type '{type(value).__name__}' is not supported")
+        return bindings
+
+    def nulls(self, end: int | None = None) -> Bindings:
+        """Bindings with which the text, or the text up to `end`, can be prepared."""
+        numbers = [number for start, (_, number) in self.places.items() if end is None or start < end]
+        names = self.names[: max(numbers, default=0)]
+        named = {name[1:]: None for name in names if name}
+        return named if all(names) else [None] * len(names)
+
+
+def _named(bindings: Mapping[str, Any], number: int, name: str | None) -> Any:
+    if name is None:
+        raise SqlError(f"Binding {number} has no name, but you supplied a dictionary (which has only names).")
+    if name[1:] not in bindings:
+        raise SqlError(f"You did not supply a value for binding parameter :{name[1:]}.")
+    return bindings[name[1:]]
+
+
+def check_text(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise SqlError(f"text is not valid Unicode: {error.reason}", "DataError") from None
+
+
+def parameters_in(sql: str, limit: int) -> Parameters:
+    """Number them as SQLite does."""
+    names: list[str | None] = []
+    numbers: dict[str, int] = {}
+    places = {}
+    for match in _PARAMETERS.finditer(sql) if re.search("[?:@$]", sql) else ():
+        if not (name := match[1]):
+            continue
+        if name == "?":
+            number = len(names) + 1
+        elif name[0] == "?":
+            if not 1 <= (number := int(name[1:].lstrip("0")[:12] or 0)) <= limit:
+                raise SqlError(f"variable number must be between ?1 and ?{limit}", "OperationalError")
+        else:
+            number = numbers.setdefault(name, len(names) + 1)
+        names += [None] * (number - len(names))
+        if name != "?" and names[number - 1] is None:
+            names[number - 1] = name
+        places[match.start()] = match.end(), number
+    return Parameters(tuple(names), places)

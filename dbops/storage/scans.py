@@ -1,0 +1,103 @@
+"""The reflection elements' work: running, at the data, a query that arrives in a tuple.
+
+A scan is a query over one stored table. A stage is a query over rows that it is handed and rows that it carries:
+after a scan, it joins the table with a small one, and where partial aggregates meet, it combines them.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from itertools import chain
+from typing import Any, NamedTuple
+
+from dbops.placement.catalog import Group
+from dbops.sql.errors import SqlError, as_sql_error
+from dbops.storage.batches import MAX_ROW_BYTES, packed_batches
+from dbops.storage.layout import Shape, source
+from dbops.storage.packing import pack, unpack
+from elements.state.store import is_fatal
+
+ROWS = "_p2_rows"  # In a scan's query: the table's rows in this group, and the node's ADDRESS.
+ADDRESS = "_p2_address"
+
+
+class Stage(NamedTuple):
+    setup: Sequence[str]  # Makes its tables, in a private database.
+    insert: str  # Takes a row that it is handed.
+    query: str
+    values: Sequence[Any] = ()
+    carry: str = ""  # Takes a row that it carries.
+    carried: Sequence[bytes] = ()
+    clear: str = ""  # If given, the query runs for each batch, and this forgets the batch.
+
+
+class Scan(NamedTuple):
+    shape: Shape
+    query: str
+    value_sets: Sequence[Sequence[Any]] = ((),)  # The query runs once with each.
+    then: Stage | None = None
+    is_one_batch: bool = False
+
+
+def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str) -> Iterator[bytes]:
+    shape, query, value_sets, then, is_one_batch = unpack(scan)
+    with _sql_errors(), closing(connection.cursor()) as cursor:
+        sql = _over(source(connection, group, shape), query, address)
+        rows: Iterable[Any] = chain.from_iterable(cursor.execute(sql, values) for values in value_sets)
+        if then:
+            rows = _staged(Stage(*then), packed_batches(rows))
+        if not is_one_batch:
+            yield from packed_batches(rows)
+        elif batches := list(_limited(packed_batches(rows))):
+            yield batches[0] if len(batches) == 1 else pack([row for batch in batches for row in unpack(batch)])
+
+
+def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
+    """`merge` is a packed Stage. Null stands for the batch of a node that has no rows."""
+    with _sql_errors():
+        rows = list(_staged(Stage(*unpack(merge)), filter(None, batches)))
+    return next(_limited([pack(rows)]))
+
+
+@lru_cache(maxsize=256)
+def _over(rows: str, query: str, address: str) -> str:
+    rows = f"SELECT *, CAST(x'{address.encode().hex()}' AS TEXT) AS {ADDRESS} FROM ({rows})"
+    return f"WITH {ROWS} AS ({rows}) SELECT * FROM ({query})"
+
+
+def _staged(stage: Stage, batches: Iterable[bytes]) -> Iterator[Any]:
+    with closing(sqlite3.connect("", check_same_thread=False)) as private:
+        private.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        for statement in stage.setup:
+            private.execute(statement)
+        for batch in stage.carried:
+            private.executemany(stage.carry, unpack(batch))
+        for batch in batches:
+            private.executemany(stage.insert, unpack(batch))
+            if stage.clear:
+                yield from private.execute(stage.query, stage.values)
+                private.execute(stage.clear)
+        if not stage.clear:
+            yield from private.execute(stage.query, stage.values)
+
+
+def _limited(batches: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for batch in batches:
+        size += len(batch)
+        if size > MAX_ROW_BYTES:
+            raise SqlError(
+                f"the groups to combine on the way are over the limit of {MAX_ROW_BYTES >> 20} MB", "OperationalError"
+            )
+        yield batch
+
+
+@contextmanager
+def _sql_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, sqlite3.Warning, OverflowError) as error:
+        if is_fatal(error):
+            raise
+        raise as_sql_error(error) from None
