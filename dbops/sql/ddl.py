@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from dbops.query.system_tables import COLUMNS
-from dbops.sql.definitions import added_default, describe
+from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Define, Done, Refresh, Steps
 from dbops.sql.schema import HIDDEN_KEY, LOCAL, Schema, Table, View, fold, quote
@@ -142,6 +142,8 @@ def _check_column_names(table: Table) -> None:
     for column in table.columns:
         if fold(column.name) == HIDDEN_KEY or (fold(column.name) == "_node" and table.placement == LOCAL):
             raise SqlError(f"the column name {column.name} is reserved")
+    if not table.key and not rowid_name(table):
+        raise SqlError("a table with columns named rowid, _rowid_ and oid needs a primary key")
 
 
 def _alter_table(schema: Schema, sql: str, words: list[Word]) -> Schema:

@@ -46,7 +46,7 @@ class Table(NamedTuple):
     next_column_id: int = 0
     indexes: tuple[tuple[str, str], ...] = ()  # The name and the CREATE INDEX of each.
     has_integer_key: bool = False  # Its key is an INTEGER PRIMARY KEY: always an integer, and generated if left out.
-    has_unique: bool = False  # It has UNIQUE constraints besides its key.
+    unique_ids: tuple[int, ...] = ()  # The ids of the columns in its UNIQUE constraints, besides the key.
 
 
 class View(NamedTuple):

@@ -1,0 +1,160 @@
+"""A write's target in scratch: its rows go in, and what the statement did to them comes out as parts of a commit."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+from dbops.placement.catalog import Catalog, Group
+from dbops.sql import keys, mirrors
+from dbops.sql.definitions import rowid_name, with_autoincrement
+from dbops.sql.errors import SqlError
+from dbops.sql.inputs import Fetched
+from dbops.sql.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, WHOLE, Lock, Part
+from dbops.sql.pushdown import whole_rows
+from dbops.sql.schema import Schema, Table, quote
+from dbops.sql.scratch import Scratch
+from dbops.sql.words import find_phrase, split_words
+from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
+from dbops.storage.layout import layout_of
+from dbops.storage.packing import pack, unpack
+
+
+class Target:
+    """What is the same for every write to one table."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.layout, self.access = table, layout_of(table), whole_rows(table)
+        self.with_autoincrement = table._replace(sql=with_autoincrement(table))
+        self.resolves_conflicts = find_phrase(split_words(table.sql), "on", "conflict") is not None
+        self.key = table.key or (len(table.columns),)
+        self.given = [position for position, column in enumerate(table.columns) if not column.generated]
+        self.insert = mirrors.insert_into(table.name, [table.columns[position].name for position in self.given])
+        names = [quote(column.name) for column in table.columns] + ([] if table.key else [f"{rowid_name(table)} + ?"])
+        self.select = f"SELECT {', '.join(names)} FROM {quote(table.name)}"
+
+    def key_of(self, row: Row) -> Row:
+        return [row[position] for position in self.key]
+
+    def lock_keys(self, rows: Sequence[Row]) -> list[bytes]:
+        prefix = keys.lock_prefix(self.table)
+        return [prefix + key for key in keys.encode_rows(self.table, self.table.key, rows)]
+
+
+@lru_cache(maxsize=256)
+def target_of(schema: Schema, name: str) -> Target:
+    table = schema.table(name)
+    assert table
+    return Target(table)
+
+
+class Images(NamedTuple):
+    old_rows: Sequence[Row]
+    new_rows: Sequence[Row]
+
+
+class Workbench:
+    """The target of one statement, with the rows that were loaded into it."""
+
+    def __init__(self, target: Target, scratch: Scratch, catalog: Catalog) -> None:
+        self._target, self._scratch, self._catalog = target, scratch, catalog
+        self._batches: list[bytes] = []
+        self._max_bytes = MAX_CHANGE_BYTES * len(keys.groups_of(catalog, target.table))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._batches
+
+    def load(self, batch: bytes) -> None:
+        self._batches.append(batch)
+        rows, given = unpack(batch), self._target.given
+        if rows and len(given) < len(rows[0]):
+            rows = [[row[position] for position in given] for row in rows]
+        self._scratch.load(self._target.insert, rows, len(batch))
+
+    def all_as_new(self, first_hidden_key: int) -> Images:
+        """A quicker `compare`, if nothing was loaded and the request itself listed the rows."""
+        return Images((), self._select(first_hidden_key - 1).fetchall())
+
+    def compare(self, first_hidden_key: int | None) -> Images:
+        """How the table differs from what was loaded. With `first_hidden_key`, no changed row keeps its hidden key."""
+        is_keyless = not self._target.table.key
+        loaded: dict[bytes, None] = {}  # Packed, because 1 and 1.0 are equal to Python.
+        hidden_keys = []
+        for batch in self._batches:
+            rows = unpack(batch)
+            loaded.update(dict.fromkeys(map(pack, rows)))
+            hidden_keys += [row[-1] for row in rows] if is_keyless else []
+        fresh_keys = count(first_hidden_key) if is_keyless and first_hidden_key else None
+        new_rows, size_bytes = [], 0
+        with closing(self._select(0)) as cursor:
+            for row in _with_hidden_keys(cursor, hidden_keys) if is_keyless else cursor:
+                if (packed := pack(row)) in loaded:
+                    del loaded[packed]
+                    continue
+                new_rows.append((*row[:-1], next(fresh_keys)) if fresh_keys else row)
+                size_bytes += len(packed)
+                if size_bytes > self._max_bytes:
+                    raise _too_large()
+        if sum(map(len, loaded)) > self._max_bytes:
+            raise _too_large()
+        return Images(list(map(unpack, loaded)), new_rows)
+
+    def _select(self, rowid_offset: int) -> sqlite3.Cursor:
+        return self._scratch.connection.execute(self._target.select, () if self._target.table.key else (rowid_offset,))
+
+    def parts(self, images: Images, fetched: Fetched) -> list[Part]:
+        target, table = self._target, self._target.table
+        if not table.has_integer_key:
+            _refuse_null_keys(table, images.new_rows)
+        old, new = (keys.rows_by_group(self._catalog, table, rows) for rows in images)
+        held_whole = {read.group for read in fetched.target_reads if read.locks[0].key == WHOLE}
+        parts = []
+        for group in old | new:
+            old_rows, new_rows = old.get(group, ()), new.get(group, ())
+            unseen = self.unseen(group, Images(old_rows, new_rows), fetched)
+            if group in held_whole:
+                locks = []
+            elif len(unseen) > MAX_KEY_LOCKS:
+                locks = [Lock(WHOLE, True)]
+            else:
+                locks = [Lock(key, True) for key in target.lock_keys(unseen)]
+            guesses = pack_guesses([Guess(table.id, list(map(target.key_of, unseen)))]) if unseen else None
+            changes = pack_changes([Change(target.layout, old_rows, new_rows)])
+            if len(changes) + len(guesses or b"") > MAX_CHANGE_BYTES:
+                raise _too_large()
+            parts.append(Part(group, locks, guesses, changes))
+        return parts
+
+    def unseen(self, group: Group, images: Images, fetched: Fetched) -> Sequence[Row]:
+        """Those of a group's new rows at whose keys the store may hold a row which scratch did not see."""
+        if self._target.table.key and group in fetched.target_groups:
+            return ()
+        if not images.old_rows and not fetched.target_keys:
+            return images.new_rows
+        replaced = set(self._target.lock_keys(images.old_rows))
+        keyed = zip(self._target.lock_keys(images.new_rows), images.new_rows, strict=True)
+        return [row for key, row in keyed if key not in replaced and key not in fetched.target_keys]
+
+
+def _with_hidden_keys(cursor: sqlite3.Cursor, hidden_keys: list[int]) -> Iterator[Row]:
+    """In place of rowids, which count the rows as they were loaded."""
+    for *values, rowid in cursor:
+        yield *values, hidden_keys[rowid - 1] if rowid <= len(hidden_keys) else None
+
+
+def _refuse_null_keys(table: Table, rows: Sequence[Row]) -> None:
+    for position in table.key:
+        if any(row[position] is None for row in rows):
+            name = f"{table.name}.{table.columns[position].name}"
+            raise SqlError(f"NOT NULL constraint failed: {name}, which is in the primary key", "IntegrityError")
+
+
+def _too_large() -> SqlError:
+    return SqlError(
+        f"the statement's old and new rows pass the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for one fragment; "
+        "change fewer rows at a time",
+        "OperationalError",
+    )

@@ -1,0 +1,81 @@
+"""How much of its target a write must see, beyond the rows that it reads."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from dbops.sql import mirrors
+from dbops.sql.analysis import Statement
+from dbops.sql.errors import SqlError
+from dbops.sql.row_images import target_of
+from dbops.sql.schema import Table, fold, quote
+from dbops.sql.scratch import Blueprint, blueprint_for
+from dbops.sql.words import find_phrase, split_words
+
+_MANY_ROWS = 2**20
+
+
+class WritePlan:
+    def __init__(self, statement: Statement) -> None:
+        assert statement.target
+        self.statement, self.target = statement, target_of(statement.schema, statement.target.name)
+        table, mentions = statement.target, statement.mentions
+        self._blueprint: Blueprint | None = None
+        self.is_insert = statement.kind == "INSERT"
+        self.lists_rows = self.is_insert and "select" not in mentions
+        self.rows_per_set = statement.sql.count("(") + 1 if self.lists_rows else _MANY_ROWS  # A generous estimate.
+
+        words = split_words(statement.sql) if {"conflict", "replace", "ignore"} & mentions.keys() else []
+        phrases = (("on", "conflict"), ("or", "replace"), ("or", "ignore"), ("replace", "into"))
+        # Whether a key that is taken may lead to anything but an error.
+        self._resolves = self.target.resolves_conflicts or any(find_phrase(words, *p) is not None for p in phrases)
+        self._is_upsert = find_phrase(words, "do", "update") is not None
+        self._is_one_row = self.lists_rows and find_phrase(words, ")", ",", "(") is None
+
+        changed = _changed_positions(table, statement.assigned)
+        self._moves_keys = not changed.isdisjoint(table.key)
+        self._makes_keys = bool(table.key) and (self.is_insert or self._moves_keys)
+        written = range(len(table.columns)) if self.is_insert else changed
+        self._risks_unique = any(table.columns[position].id in table.unique_ids for position in written)
+        # A hidden key is unique only in its fragment, so a row that may land in another gets a new one.
+        self.renews_hidden_keys = not table.key and (self.is_insert or not changed.isdisjoint(table.partition))
+        self.needs_fresh_keys = self.renews_hidden_keys or (self.is_insert and table.has_integer_key)
+
+    def needs_whole_table(self, set_count: int, collisions: int) -> bool:
+        # A key that a row holds only for a while would be missed by a look at the outcome.
+        passes_keys = self._moves_keys and (self.is_insert or self._resolves or set_count > 1)
+        return self._risks_unique or passes_keys or (self._makes_keys and collisions > 1)
+
+    def needs_dry_run(self, collisions: int) -> bool:
+        """Whether to look up the keys that it writes, rather than guess that they are free."""
+        has_every_row = self.is_insert and self.target.table.name in self.statement.reads
+        return self._makes_keys and (self._resolves or collisions > 0) and not has_every_row
+
+    def is_certain(self, error: SqlError, set_count: int) -> bool:
+        """Whether the statement fails, given that a dry run without the rows at its keys did."""
+        if not self._resolves:
+            return True
+        # A new row's own constraints are checked before its key is, but DO UPDATE may have met an earlier new row.
+        return error.kind == "IntegrityError" and (not self._is_upsert or (self._is_one_row and set_count == 1))
+
+    @cached_property
+    def other_inputs(self) -> Statement:
+        """The statement as if it did not read its target."""
+        reads = {name: columns for name, columns in self.statement.reads.items() if name != self.target.table.name}
+        return replace(self.statement, reads=reads, _derived={})
+
+    def blueprint(self, address: str) -> Blueprint:
+        if self._blueprint is None:
+            setup: tuple[str, ...] = ()
+            if self.is_insert and self.target.table.has_integer_key:
+                table = self.target.with_autoincrement
+                setup = (f"DROP TABLE {quote(table.name)}", *mirrors.exact(table, self.statement.names_node, address))
+            self._blueprint = blueprint_for(self.statement, setup)
+        return self._blueprint
+
+
+def _changed_positions(table: Table, assigned: frozenset[str]) -> set[int]:
+    return {
+        position
+        for position, column in enumerate(table.columns)
+        if fold(column.name) in assigned or (column.generated and assigned)
+    }

@@ -1,0 +1,163 @@
+"""INSERT, UPDATE and DELETE.
+
+The original text runs in scratch, where the target has its constraints and holds the rows that were locked for it.
+What it changed there is committed as row images. A key that it writes without having looked is sent as a guess, so a
+plain INSERT takes one round trip. After a wrong guess, a dry run tells which keys to look up. The last resort is to
+lock and fetch the whole table.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from dbops.sql import inputs, keys
+from dbops.sql.analysis import analyse
+from dbops.sql.errors import SqlError
+from dbops.sql.fresh_keys import FreshKeys
+from dbops.sql.inputs import Fetched
+from dbops.sql.needs import Attempt, Columns, Commit, Done, Fetch, Part, Rows, Steps
+from dbops.sql.row_images import Images, Workbench
+from dbops.sql.scratch import Scratch
+from dbops.sql.text import Bindings
+from dbops.sql.write_plans import WritePlan
+from dbops.storage.batches import Batcher
+
+_MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
+_NO_ROWID = -(2**63) + 2  # SQLite's last rowid until the statement inserts a row.
+
+
+class _Outcome(NamedTuple):
+    changed: int
+    last_key: int | None
+    names: list[str] | None  # Of RETURNING.
+    rows: list[Any]
+
+
+class _NeedsWholeTable(Exception):
+    """A dry run failed, and might not have with the rows that it lacked."""
+
+
+def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
+    plan = analyse(attempt, sql).derived(WritePlan)
+    write = _Write(attempt, plan, parameter_sets, many)
+    try:
+        try:
+            parts, outcome = yield from write.prepare(plan.needs_whole_table(len(parameter_sets), attempt.collisions))
+        except _NeedsWholeTable:
+            parts, outcome = yield from write.prepare(sees_whole_table=True)
+    except SqlError:
+        if write.has_read and not attempt.is_cancelled:
+            yield Commit(())  # An error shows what was read, so that must be confirmed first.
+        raise
+    yield Commit(parts)
+    if outcome.names:
+        yield Columns(outcome.names)
+        batcher = Batcher(outcome.rows)
+        while rows := batcher.take():
+            yield Rows(rows)
+    return Done(outcome.changed, outcome.last_key, write.fetched.missed)
+
+
+class _Write:
+    def __init__(self, attempt: Attempt, plan: WritePlan, parameter_sets: Sequence[Bindings], many: bool) -> None:
+        self._attempt, self._plan, self._parameter_sets, self._many = attempt, plan, parameter_sets, many
+        self._target, self._table = plan.target, plan.target.table
+        self._is_small = len(parameter_sets) <= _MAX_SMALL_SETS
+        self._first_key: int | None = None
+        self.fetched = Fetched()
+        self.has_read = False
+
+    def prepare(self, sees_whole_table: bool) -> Steps[tuple[list[Part], _Outcome]]:
+        attempt, plan = self._attempt, self._plan
+        with Scratch.borrow(attempt, plan.blueprint(attempt.address)) as self._scratch:
+            self._bench = Workbench(self._target, self._scratch, attempt.catalog)
+            yield from self._fill(sees_whole_table)
+            fresh_keys: FreshKeys = attempt.shared(FreshKeys)
+            reserved = self._reserve_keys(fresh_keys) if plan.needs_fresh_keys else None
+            used = 0
+            try:
+                if plan.needs_dry_run(attempt.collisions) and not sees_whole_table:
+                    yield from self._fetch_written_keys()
+                parts, outcome, used = yield from self._scratch.evaluate(self._run, is_small=self._is_small)
+            finally:
+                if reserved is not None:
+                    fresh_keys.settle(reserved, used)
+        return parts, outcome
+
+    def _fill(self, sees_whole_table: bool) -> Steps[None]:
+        statement = self._plan.other_inputs if sees_whole_table else self._plan.statement
+        if statement.reads or statement.system_tables or statement.reads_schema:
+            self.fetched = yield from inputs.fill(
+                self._attempt, statement, self._parameter_sets, self._scratch, self._bench.load
+            )
+            self.has_read = True
+        if sees_whole_table:
+            access = self._target.access
+            reads = inputs.scan_reads(self._attempt.catalog, access, access.unfiltered, (), self._bench.load, True)
+            yield Fetch(reads, is_last=False)
+            self.fetched = Fetched(self.fetched.missed, reads, target_groups={read.group for read in reads})
+            self.has_read = True
+
+    def _reserve_keys(self, fresh_keys: FreshKeys) -> range:
+        reserved = fresh_keys.reserve(self._attempt, min(self._plan.rows_per_set * len(self._parameter_sets), 2**24))
+        is_spread = not self._table.key and len(keys.groups_of(self._attempt.catalog, self._table)) > 1
+        self._first_key = reserved.start + (fresh_keys.scatter(self._attempt) if is_spread else 0)
+        return reserved
+
+    def _fetch_written_keys(self) -> Steps[None]:
+        try:
+            rows = yield from self._scratch.evaluate(self._dry_run, is_small=self._is_small)
+        except SqlError as error:
+            if self._attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
+                raise
+            raise _NeedsWholeTable from None
+        wanted = map(self._target.key_of, rows)
+        if reads := inputs.key_reads(
+            self._attempt.catalog, self._target.access, wanted, self._bench.load, exclusive=True
+        ):
+            yield Fetch(reads, is_last=False)
+            self.fetched.target_reads = [*self.fetched.target_reads, *reads]
+            self.fetched.target_keys.update(self._target.lock_keys(rows))
+            self.has_read = True
+
+    def _dry_run(self) -> list[Any]:
+        """The rows that the statement would write at keys that have not been looked at."""
+        self._scratch.connection.execute("SAVEPOINT dry_run")
+        self._execute()
+        old, new = (keys.rows_by_group(self._attempt.catalog, self._table, rows) for rows in self._images())
+        self._scratch.connection.execute("ROLLBACK TO dry_run")
+        return [
+            row
+            for group, rows in new.items()
+            for row in self._bench.unseen(group, Images(old.get(group, ()), rows), self.fetched)
+            if None not in self._target.key_of(row)
+        ]
+
+    def _run(self) -> tuple[list[Part], _Outcome, int]:
+        outcome = self._execute()
+        images = self._images()
+        return self._bench.parts(images, self.fetched), outcome, len(images.new_rows)
+
+    def _images(self) -> Images:
+        if self._plan.lists_rows and self._bench.is_empty:
+            return self._bench.all_as_new(self._first_key or 0)
+        return self._bench.compare(self._first_key)
+
+    def _execute(self) -> _Outcome:
+        """After an error, the transaction may be gone, so nothing more may run in this scratch."""
+        statement = self._plan.statement
+        with closing(self._scratch.connection.cursor()) as cursor:
+            if generates_keys := self._table.has_integer_key and self._first_key:
+                cursor.execute("DELETE FROM sqlite_sequence")
+                seed = "INSERT INTO sqlite_sequence (rowid, name, seq) VALUES (?, ?, ? - 1)"
+                cursor.execute(seed, (_NO_ROWID, self._table.name, self._first_key))
+            if self._many and "returning" not in statement.mentions:
+                return _Outcome(cursor.executemany(statement.sql, self._parameter_sets).rowcount, None, None, [])
+            changed, rows = 0, []
+            for bindings in self._parameter_sets:
+                rows = cursor.execute(statement.sql, bindings).fetchall()
+                changed = max(changed + cursor.rowcount, -1)
+            if self._many:  # As in sqlite3, its rows are dropped.
+                return _Outcome(changed, None, None, [])
+            last_key = cursor.lastrowid if generates_keys and cursor.lastrowid != _NO_ROWID else None
+            return _Outcome(changed, last_key, [column[0] for column in cursor.description or ()], rows)
