@@ -109,9 +109,15 @@ def keys_named(access: Access, value_sets: Sequence[Sequence[Any]]) -> dict[byte
 
 
 def key_reads(
-    catalog: Catalog, access: Access, wanted: Iterable[Sequence[Any]], sink: Sink, *, exclusive: bool = False
+    catalog: Catalog,
+    access: Access,
+    wanted: Iterable[Sequence[Any]],
+    sink: Sink,
+    *,
+    exclusive: bool = False,
+    query: str | None = None,
 ) -> list[Read]:
-    """Look up rows by their primary or hidden keys, which must differ."""
+    """Look up rows by their primary or hidden keys, which must differ. `query` replaces `access.by_key`."""
     table = access.table
     places = [table.key.index(position) for position in table.partition] if table.key else [0]
     by_group: dict[Group, list[Sequence[Any]]] = {}
@@ -121,7 +127,7 @@ def key_reads(
     for group, own in by_group.items():
         is_small = len(own) <= MAX_KEY_LOCKS
         locks = [Lock(keys.lock_key(table, key), exclusive) for key in own] if is_small else [Lock(WHOLE, exclusive)]
-        reads.append(Read(group, locks, pack(Scan(access.shape, access.by_key, own)), sink, is_small))
+        reads.append(Read(group, locks, pack(Scan(access.shape, query or access.by_key, own)), sink, is_small))
     return reads
 
 

@@ -97,9 +97,13 @@ class Access:
         return Query.of(self.unfiltered.sql + self.where)
 
     @cached_property
+    def key_condition(self) -> str:
+        names = [self.table.columns[position].name for position in self.table.key] or [HIDDEN_KEY]
+        return " AND ".join(f"{quote(name)} = ?" for name in names)
+
+    @cached_property
     def by_key(self) -> str:
-        key = [f"{quote(self.table.columns[position].name)} = ?" for position in self.table.key]
-        return f"{self.unfiltered.sql} WHERE {' AND '.join(key or [f'{HIDDEN_KEY} = ?'])}"
+        return f"{self.unfiltered.sql} WHERE {self.key_condition}"
 
     @cached_property
     def key_choices(self) -> list[tuple[Constant, ...]] | None:
@@ -125,12 +129,13 @@ def whole_rows(table: Table) -> Access:
     return Access(table, table.columns, names if table.key else [*names, HIDDEN_KEY])
 
 
-def prepares(setup: Sequence[str], query: Query) -> bool:
+def prepares(setup: Sequence[str], *queries: Query) -> bool:
     with closing(sqlite3.connect(":memory:")) as connection:
         try:
             for statement in setup:
                 connection.execute(statement)
-            connection.execute(f"EXPLAIN SELECT * FROM ({query.sql})", [None] * len(query.numbers))
+            for query in queries:
+                connection.execute(f"EXPLAIN SELECT * FROM ({query.sql})", [None] * len(query.numbers))
         except sqlite3.Error:
             return False
     return True
