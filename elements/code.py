@@ -23,6 +23,7 @@ class Code:
         self.lines: list[str] = []
         self.depth = 0  # Every open block is a loop, so `continue` drops the current bindings.
         self.deepest = 0
+        self._constant_names: dict[int, str] = {}
         self._marks: list[int] = []
         self._variables: dict[str, str] = {}
         self._temporaries = 0
@@ -30,10 +31,7 @@ class Code:
     def constant(self, value: Any) -> str:
         if value is None:
             return "None"
-        for name, existing in self.constants.items():
-            if existing is value:
-                return name
-        name = f"k{len(self.constants)}"
+        name = self._constant_names.setdefault(id(value), f"k{len(self.constants)}")
         self.constants[name] = value
         return name
 

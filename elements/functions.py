@@ -140,7 +140,7 @@ def f_max(first: Value, *others: Value) -> Value:
 
 @_growing
 def f_tostr(value: Value) -> str:
-    return value if isinstance(value, str) else show(value)
+    return value if isinstance(value, str) else str(bounded(show(value)))
 
 
 @_builtin

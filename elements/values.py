@@ -108,6 +108,8 @@ def show(value: Value) -> str:
     if isinstance(value, ID):
         return f"{value:#x}I"
     if isinstance(value, str):
+        if value.isprintable():
+            return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
         return '"' + "".join(map(_show_character, value)) + '"'
     if isinstance(value, bytes):
         return 'b"' + "".join(_show_character(chr(b)) if b < 0x80 else f"\\x{b:02x}" for b in value) + '"'

@@ -1,6 +1,7 @@
 """Macros, expanded token by token so that errors still point at the line that the author wrote."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -39,6 +40,10 @@ def _defined_as(name: str, value: object) -> list[Token]:
     is_literal = kinds in (["LITERAL"], ["-", "LITERAL"]) or text == "infinity"
     if not isinstance(value, str) or (is_whole and (is_literal or is_list)):
         return tokens
+    if re.fullmatch(r'\[[^]["]+]', text):  # A shell takes the quotes out of ["a","b"].
+        start = Position(file, 1, 1)
+        items = [[*_defined_as(name, item.strip()), Token(",", ",", start)] for item in text[1:-1].split(",")]
+        return [Token("[", "[", start), *[token for item in items for token in item][:-1], Token("]", "]", start)]
     return [Token("LITERAL", show(text), Position(file, 1, 1), text)]
 
 

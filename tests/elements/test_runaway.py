@@ -65,6 +65,13 @@ def test_the_limit_is_exact_and_for_each_step(limit):
     assert f"{limit:,} derivations" in sim.errors[0].message
 
 
+@pytest.mark.parametrize("doubled", ["f_concat(X, X)", "f_tostr([X, X])"])
+def test_a_value_that_doubles_is_stopped(doubled):
+    sim = start(f'e(@N, "x") :- go(@N). e(@N, {doubled}) :- e(@N, X).', defines=LIMIT)
+    outputs(sim, ("go",))
+    assert "undone" in sim.errors[0].message
+
+
 def test_a_shipped_row_that_runs_away_is_not_sent_again_and_again():
     sim = start(tables("seed 2", "t 2") + "t(@To, 0) :- seed(@N, To). t(@N, X + 1) :- t(@N, X).", "ab", defines=LIMIT)
     sim.send("seed", "a", "b")
