@@ -12,7 +12,7 @@ from dbops.query.system_tables import COLUMNS
 from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Define, Done, Refresh, Steps
-from dbops.sql.schema import HIDDEN_KEY, LOCAL, Schema, Table, View, fold, quote
+from dbops.sql.schema import LOCAL, Schema, Table, View, fold, quote
 from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
 from dbops.sql.words import Word, find_phrase, split_words
 from dbops.storage.packing import pack
@@ -90,13 +90,17 @@ def _empty_copy(schema: Schema) -> Iterator[sqlite3.Connection]:
 
 
 def _execute(connection: sqlite3.Connection, sql: str) -> None:
-    reserved = "SELECT name, sql FROM sqlite_master WHERE name LIKE 'p2!_%' ESCAPE '!' OR tbl_name GLOB 'p2_*'"
-    before = connection.execute(reserved).fetchall()
+    before = _reserved_objects(connection)
     connection.execute(sql)
-    if connection.execute(reserved).fetchall() != before:
-        raise SqlError("names that start with p2_ are reserved for system tables")
+    if _reserved_objects(connection) != before:
+        raise SqlError("names that start with p2_ or _p2_ are reserved")
     if connection.execute("SELECT 1 FROM sqlite_temp_master").fetchall():
         raise SqlError("TEMP tables and views are not supported", "NotSupportedError")
+
+
+def _reserved_objects(connection: sqlite3.Connection) -> list[tuple[str, ...]]:
+    objects = connection.execute("SELECT name, tbl_name, sql FROM sqlite_master")
+    return [row for row in objects if any(fold(name).startswith(("p2_", "_p2_")) for name in row[:2])]
 
 
 def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
@@ -140,7 +144,7 @@ def _create_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
 
 def _check_column_names(table: Table) -> None:
     for column in table.columns:
-        if fold(column.name) == HIDDEN_KEY or (fold(column.name) == "_node" and table.placement == LOCAL):
+        if fold(column.name).startswith("_p2_") or (fold(column.name) == "_node" and table.placement == LOCAL):
             raise SqlError(f"the column name {column.name} is reserved")
     if not table.key and not rowid_name(table):
         raise SqlError("a table with columns named rowid, _rowid_ and oid needs a primary key")

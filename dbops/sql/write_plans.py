@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
+from dbops.query.system_tables import COLUMNS
 from dbops.sql import mirrors
 from dbops.sql.analysis import Statement
 from dbops.sql.errors import SqlError
 from dbops.sql.row_images import target_of
 from dbops.sql.schema import Table, fold, quote
 from dbops.sql.scratch import Blueprint, blueprint_for
-from dbops.sql.words import find_phrase, split_words
+from dbops.sql.words import Word, find_phrase, split_words
 
 _MANY_ROWS = 2**20
 
@@ -30,6 +32,8 @@ class WritePlan:
         self._resolves = self.target.resolves_conflicts or any(find_phrase(words, *p) is not None for p in phrases)
         self._is_upsert = find_phrase(words, "do", "update") is not None
         self._is_one_row = self.lists_rows and find_phrase(words, ")", ",", "(") is None
+        if (action := find_phrase(words, "conflict", "do", "update")) is not None:
+            self.statement = _with_reads_of(statement, words[action:])
 
         changed = _changed_positions(table, statement.assigned)
         self._moves_keys = not changed.isdisjoint(table.key)
@@ -71,6 +75,21 @@ class WritePlan:
                 setup = (f"DROP TABLE {quote(table.name)}", *mirrors.exact(table, self.statement.names_node, address))
             self._blueprint = blueprint_for(self.statement, setup)
         return self._blueprint
+
+
+def _with_reads_of(statement: Statement, action: list[Word]) -> Statement:
+    """The analysis misses the subqueries of a DO UPDATE without a target: on a table with no key, it is dead code."""
+    has_from = find_phrase(action, "from") is not None
+    if not has_from and not any(word.key == "in" and after.key != "(" for word, after in pairwise(action)):
+        return statement
+    reads = {
+        table.name: frozenset(range(len(mirrors.visible_columns(table, statement.names_node))))
+        for table in statement.schema.tables
+        if fold(table.name) in statement.mentions
+    }
+    system_tables = tuple([name for name in COLUMNS if name in statement.mentions])
+    reads_schema = "sqlite_master" in statement.mentions or "sqlite_schema" in statement.mentions
+    return replace(statement, reads=reads, system_tables=system_tables, reads_schema=reads_schema, _derived={})
 
 
 def _changed_positions(table: Table, assigned: frozenset[str]) -> set[int]:

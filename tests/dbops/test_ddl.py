@@ -1,0 +1,177 @@
+import random
+import sqlite3
+
+import pytest
+
+from dbops.sql import needs
+from dbops.sql.errors import SqlError
+from tests.dbops.cluster import Cluster, Twin
+
+MASTER = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name != 'sqlite_sequence'"
+
+
+@pytest.fixture
+def cluster():
+    cluster = Cluster()
+    cluster.sql("CREATE TABLE base (k INTEGER PRIMARY KEY, v) WITH (replicas = 2, fragments = 5)")
+    cluster.sql("CREATE TABLE heap (a, b) PARTITION BY HASH (b)")
+    cluster.sql("CREATE TABLE here (a) LOCAL")
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        ("", {"placement": "hash", "partition": (1, 0), "replicas": 3, "fragments": None}),
+        ("partition by hash ([A]);", {"partition": (0,)}),
+        ("STRICT, WITHOUT ROWID /* LOCAL */ REPLICATED WITH (replicas=5)", {"placement": "replicated", "replicas": 5}),
+        ("LOCAL -- WITH (replicas = 1)", {"placement": "local", "replicas": 3}),
+        ("WITH (fragments = 1024, max_nodes = 4)", {"fragments": 1024, "max_nodes": 4}),
+        ("PARTITION BY HASH (a) WITH (colocate = 'BASE')", {"family": 1, "replicas": 2, "fragments": 5}),
+    ],
+)
+def test_placement(cluster, rest, expected):
+    cluster.sql(f"CREATE TABLE local (a INT, `with` TEXT DEFAULT ') LOCAL', PRIMARY KEY (`with`, a)) {rest}")
+    table = cluster.catalog.schema.table("local")
+    assert {name: getattr(table, name) for name in expected} == expected
+    assert cluster.sql("INSERT INTO local (a) VALUES (1) RETURNING *").rows == [(1, ") LOCAL")]
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("CREATE TABLE t (a) PARTITION BY RANGE (a)", "RANGE is not supported"),
+        ("CREATE TABLE t (a) WITH (ttl = 5)", "ttl is not supported"),
+        ("CREATE TABLE t (a) PARTITION BY (a)", "PARTITION BY HASH"),
+        ("CREATE TABLE t (a) PARTITION BY HASH (b)", "no such column"),
+        ("CREATE TABLE t (a) PARTITION BY HASH (a, A)", "twice"),
+        ("CREATE TABLE t (a PRIMARY KEY, b) PARTITION BY HASH (b)", "part of the primary key"),
+        ("CREATE TABLE t (a) LOCAL REPLICATED", 'near "REPLICATED"'),
+        ("CREATE TABLE t (a) SHARDED", "unknown table option"),
+        ("CREATE TABLE t (a) WITH (copies = 2)", "unknown table option copies"),
+        ("CREATE TABLE t (a) WITH (replicas = 2, replicas = 2)", "twice"),
+        *((f"CREATE TABLE t (a) WITH (replicas = {bad})", "whole number") for bad in ("0", "-1", "1.5", "'2'", "NULL")),
+        ("CREATE TABLE t (a) WITH (fragments = 1025)", "from 1 to 1024"),
+        ("CREATE TABLE t (a) WITH (max_nodes = 2)", "too few for replicas = 3"),
+        ("CREATE TABLE t (a) WITH (replicas = 2", "incomplete"),
+        ("CREATE TABLE t (a) LOCAL WITH (replicas = 2)", "does not apply to a LOCAL"),
+        ("CREATE TABLE t (a) WITH (colocate = 'nope')", "no such table"),
+        ("CREATE TABLE t (a) WITH (colocate = 'base')", "no primary key"),
+        ("CREATE TABLE t (a PRIMARY KEY) WITH (colocate = here)", "LOCAL table"),
+        ("CREATE TABLE t (a TEXT PRIMARY KEY) WITH (colocate = base)", r"\(number\).*\(text\)"),
+        ("CREATE TABLE t (a INT PRIMARY KEY) WITH (colocate = base, replicas = 3)", "takes replicas from base"),
+        ("CREATE TABLE t (a, PRIMARY KEY (a COLLATE NOCASE))", "COLLATE inside"),
+        ("CREATE TABLE t (a DEFAULT (last_insert_rowid()))", "last_insert_rowid"),
+        ("CREATE TABLE t (a); DROP TABLE base", "one statement"),
+        ("CREATE TABLE t (a) LOCAL; DROP TABLE base", "one statement"),
+        ("CREATE TABLE t (a\0)", "null character"),
+        ("CREATE TABLE t (_p2_key)", "reserved"),
+        ("CREATE TABLE t (_node) LOCAL", "reserved"),
+        ("CREATE TABLE t (rowid, oid, _rowid_)", "needs a primary key"),
+        ("CREATE TABLE P2_mine (a)", "reserved"),
+        ("CREATE TABLE _p2_key_1 (a)", "reserved"),
+        ("CREATE INDEX i ON p2_nodes (id)", "reserved"),
+        ("DROP TABLE p2_nodes", "reserved"),
+        ("ALTER TABLE p2_nodes ADD x", "reserved"),
+        ("ALTER TABLE base RENAME TO p2_base", "reserved"),
+        ("CREATE TABLE t AS SELECT 1", "AS is not supported"),
+        ("CREATE TEMP TABLE t (a)", "TEMP"),
+        ("CREATE TABLE temp.t (a)", "TEMP"),
+        ("CREATE VIEW temp.v AS SELECT 1", "TEMP"),
+        ("CREATE UNIQUE INDEX i ON base (v)", "UNIQUE INDEX"),
+        ("CREATE TRIGGER g AFTER INSERT ON base BEGIN SELECT 1; END", "triggers"),
+        ("CREATE VIRTUAL TABLE t USING fts5(a)", "virtual"),
+        ("CREATE TABLE base (a)", "already exists"),
+        ("ALTER TABLE base ADD x CHECK (x > 0)", "CHECK"),
+        ("ALTER TABLE base ADD x AS (v + 1)", "generated"),
+        ("ALTER TABLE base ADD x NOT NULL", "NOT NULL"),
+        ("ALTER TABLE base ADD x DEFAULT CURRENT_TIME", "non-constant"),
+        ("ALTER TABLE base ADD x UNIQUE", "UNIQUE"),
+        ("ALTER TABLE base DROP k", "PRIMARY KEY"),
+        ("ALTER TABLE heap DROP b", "partitioned by it"),
+        ("ALTER TABLE here RENAME a TO _node", "reserved"),
+        ("ALTER TABLE base SET (fragments = 2)", "only when a table is created"),
+        ("ALTER TABLE base SET (max_nodes = 1)", "too few"),
+        ("ALTER TABLE base SET replicas = 1", r"SET \(replicas"),
+        ("ALTER TABLE nope SET (replicas = 1)", "no such table"),
+        *((sql, "incomplete|syntax") for sql in ("CREATE", "CREATE TABLE", "ALTER TABLE base", "ALTER TABLE main.")),
+    ],
+)
+def test_refusals_name_the_cause_and_change_nothing(cluster, sql, message):
+    before = cluster.catalog
+    with pytest.raises(SqlError, match=message):
+        cluster.sql(sql)
+    assert cluster.catalog is before
+
+
+@pytest.mark.parametrize(
+    "sql", ["CREATE TABLE IF NOT EXISTS BASE (a) LOCAL", "DROP TABLE IF EXISTS nope", "DROP VIEW IF EXISTS nope"]
+)
+def test_doing_nothing_needs_a_fresh_schema(cluster, sql):
+    assert not cluster.sql(sql).of_kind(needs.Define)
+    cluster._refresh = lambda *_: False
+    assert cluster.sql(sql).of_kind(needs.Define)
+
+
+def test_colocated_tables_change_together_and_outlive_each_other(cluster):
+    cluster.sql("CREATE TABLE child (k REAL, n, PRIMARY KEY (k, n)) PARTITION BY HASH (k) WITH (colocate = 'base')")
+    for k in range(10):
+        parts = [cluster.sql(f"INSERT INTO {name} VALUES (?, 1)", (k,)).needs[-1].parts for name in ("base", "child")]
+        assert parts[0][0].group == parts[1][0].group
+    cluster.sql("ALTER TABLE main.child SET (replicas = 1, max_nodes = 2)")
+    assert [table.replicas for table in cluster.catalog.schema.tables] == [1, 3, 3, 1]
+    cluster.sql("DROP TABLE base")
+    cluster.sql("ALTER TABLE child SET (max_nodes = NULL)")
+    assert cluster.sql("SELECT count(*) FROM child").rows == [(10,)]
+
+
+def test_a_foreign_key_is_accepted_with_a_warning(cluster):
+    assert "not enforced" in cluster.sql("CREATE TABLE t (a REFERENCES base (k))").done.warnings[0]
+    assert cluster.sql("INSERT INTO t VALUES (1)").done.changed == 1
+
+
+def test_a_view_that_names_node_follows_a_rename(cluster):
+    cluster.sql("INSERT INTO here VALUES (1)")
+    cluster.sql("CREATE VIEW v AS SELECT _node, a FROM here")
+    cluster.sql("ALTER TABLE here RENAME TO there")
+    cluster.sql("ALTER TABLE there RENAME a TO b")
+    assert cluster.sql("SELECT * FROM v").rows == [("n0", 1)]
+    assert cluster.catalog.schema.table("there").sql == 'CREATE TABLE "there" (b)'
+
+
+def test_odd_names():
+    twin = Twin()
+    twin.both("""CREATE TABLE "a ""b"" `c`" ([primary key] INTEGER PRIMARY KEY, "" TEXT, 'ü?' DEFAULT ':x', ß$)""")
+    twin.both("""INSERT INTO [a "b" `c`] ("primary key", "") VALUES (1, 2)""")
+    twin.both('''UPDATE [a "b" `c`] SET ß$ = "ü?"''')
+    twin.check('SELECT * FROM [a "b" `c`]')
+    twin.check(MASTER)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_schema_changes_match_sqlite(seed):
+    twin, rng = Twin(), random.Random(seed)
+    added = ["", "TEXT DEFAULT 5", "REAL NOT NULL DEFAULT -1", "INT DEFAULT '7'", "COLLATE NOCASE DEFAULT 'it''s'"]
+    templates = [
+        "CREATE TABLE IF NOT EXISTS {t} (a, b TEXT, k INTEGER PRIMARY KEY AUTOINCREMENT, c REFERENCES t1 (a))",
+        "CREATE TABLE {t} (a INT, b, c, k UNIQUE)",
+        *["INSERT INTO {t} (k, {c}) VALUES ({n}, {n})"] * 6,
+        *["ALTER TABLE {t} ADD COLUMN {c} {added}", "UPDATE {t} SET {c} = {n} WHERE k % 2"] * 2,
+        *("ALTER TABLE {t} DROP {c}", "ALTER TABLE {t} RENAME COLUMN {c} TO {d}", "ALTER TABLE {t} RENAME TO {u}"),
+        *("CREATE VIEW v AS SELECT {c} FROM {t}", "DROP VIEW v", "CREATE INDEX i ON {t} ({c})", "DROP INDEX i"),
+    ]
+    for n in range(150):
+        (t, u), (c, d) = rng.sample(["t1", "t2", "t3"], 2), rng.sample("abcde", 2)
+        template = rng.choice(templates) if rng.random() < 0.98 else "DROP TABLE {t}"
+        sql = template.format(t=t, u=u, c=c, d=d, n=n, added=rng.choice(added))
+        try:
+            twin.oracle.execute(sql)
+        except sqlite3.Error as error:
+            with pytest.raises(SqlError) as failure:
+                twin.cluster.sql(sql)
+            assert str(failure.value) == str(error)
+            continue
+        twin.cluster.sql(sql)
+        for kind, name, *_ in twin.check(MASTER).rows:
+            if kind == "table":
+                twin.check(f"SELECT * FROM {name}")

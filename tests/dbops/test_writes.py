@@ -1,0 +1,282 @@
+import random
+import sqlite3
+
+import pytest
+
+from dbops.sql import keys, needs, row_images
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import WHOLE, Lock
+from dbops.storage import layout
+from dbops.storage.packing import unpack
+from tests.dbops.cluster import Cluster, Twin, canonical
+
+
+class AuditedCluster(Cluster):
+    """Checks that a commit holds a lock for each row, and that its old rows are exactly those that it replaces."""
+
+    def attempt(self, *arguments):
+        self.history.append(needs_of_attempt := [])
+        self._needs = needs_of_attempt
+        return super().attempt(*arguments)
+
+    def run(self, *arguments, **options):
+        self.history = []
+        return super().run(*arguments, **options)
+
+    def _fetch(self, need, *rest):
+        self._needs.append(need)
+        return super()._fetch(need, *rest)
+
+    def _commit(self, need, attempt, result):
+        reads = [read for fetch in self._needs for read in fetch.reads]
+        self._needs.append(need)
+        expected = {}
+        for part in need.parts:
+            held = {lock for holder in [part, *reads] if holder.group == part.group for lock in holder.locks}
+            assert len(part.locks) <= needs.MAX_KEY_LOCKS
+            ((packed, old, new),) = unpack(part.changes)
+            stored = layout.read_layout(packed)
+            table = next(table for table in self.catalog.schema.tables if table.id == stored.table_id)
+            for row in old + new:
+                key = keys.lock_key(table, [row[position] for position in stored.key])
+                assert held & {Lock(WHOLE, True), Lock(key, True)}
+            before = self._stored(attempt, part.group, table)
+            assert set(canonical(old)) <= before
+            expected[part.group] = table, before - set(canonical(old)) | set(canonical(new))
+        super()._commit(need, attempt, result)
+        for group, (table, after) in expected.items():
+            assert self._stored(attempt, group, table) == after
+
+    def _stored(self, attempt, group, table):
+        store = self.stores[self.leader(group, attempt.address)]
+        return set(canonical(store.execute(layout.source(store, group, layout.shape_of(table)))))
+
+
+class WriteTwin(Twin):
+    def __init__(self, seed=1):
+        super().__init__()
+        self.cluster = AuditedCluster(seed=seed)
+
+    def write(self, sql, parameters=(), many=False):
+        """Returns the result, or None if both failed."""
+        self.oracle.execute("BEGIN")
+        try:
+            cursor = (self.oracle.executemany if many else self.oracle.execute)(sql, parameters)
+            rows = cursor.fetchall()
+        except sqlite3.Error as expected:
+            self.oracle.rollback()
+            with pytest.raises(SqlError) as failure:
+                (self.cluster.many if many else self.cluster.sql)(sql, parameters)
+            assert failure.value.kind == type(expected).__name__, (sql, parameters)
+            return None
+        self.oracle.commit()
+        result = (self.cluster.many if many else self.cluster.sql)(sql, parameters)
+        assert (result.done.changed, canonical(result.rows)) == (cursor.rowcount, canonical(rows)), (sql, parameters)
+        assert result.names == (cursor.description and [column[0] for column in cursor.description])
+        return result
+
+
+@pytest.fixture
+def twin():
+    twin = WriteTwin()
+    twin.create("t (k INTEGER PRIMARY KEY, v NOT NULL DEFAULT 0 CHECK (v < 1000))", rows=[(k, k) for k in range(200)])
+    return twin
+
+
+TABLES = [
+    ("(k INTEGER PRIMARY KEY, g TEXT, v)", ""),
+    ("(k INTEGER PRIMARY KEY AUTOINCREMENT, g TEXT NOT NULL DEFAULT 'd', v CHECK (v != 7))", "REPLICATED"),
+    ("(k INTEGER, g, v REAL, PRIMARY KEY (k DESC) ON CONFLICT REPLACE)", "WITH (fragments = 16)"),
+    ("(k INTEGER PRIMARY KEY ASC ON CONFLICT IGNORE, g, v, twice AS (v * 2))", "LOCAL"),
+    ("(k INT PRIMARY KEY, g TEXT, v ANY, size INT AS (length(g)) STORED) STRICT", ""),
+    ("(k TEXT COLLATE NOCASE PRIMARY KEY, g, v NUMERIC) WITHOUT ROWID", ""),
+    ("(k REAL, g TEXT COLLATE RTRIM NOT NULL, v, PRIMARY KEY (g, k))", "PARTITION BY HASH (g)"),
+    ("(k PRIMARY KEY, g, v UNIQUE)", ""),
+    ("(k, g, v)", ""),
+    ("(k, g, v, rowid DEFAULT 4)", "LOCAL"),
+    ("(k INT, g TEXT COLLATE NOCASE, v)", "PARTITION BY HASH (g)"),
+    ("(k INT UNIQUE, g, v, half AS (v / 2))", "PARTITION BY HASH (half)"),
+]
+ROW = "(:k, :g, :v)"
+WRITES = [
+    f"INSERT INTO t (k, g, v) VALUES {ROW}",
+    f"INSERT INTO t (k, g, v) VALUES {ROW}, (:j, 'b', 1) RETURNING *",
+    f"INSERT OR FAIL INTO t (k, g, v) VALUES (:j, 'a', 0), {ROW}",
+    f"INSERT OR ROLLBACK INTO t (k, g, v) VALUES (:j, 'a', 0), {ROW}",
+    f"INSERT OR IGNORE INTO t (k, g, v) VALUES {ROW}, (:j, :g, 2) RETURNING k, v",
+    f"REPLACE INTO t (k, g, v) VALUES {ROW}, (:j, :g, 3)",
+    f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO NOTHING",
+    f"INSERT INTO t (k, g, v) VALUES {ROW}, (:j, :g, 4) ON CONFLICT DO UPDATE SET v = v + excluded.v RETURNING v",
+    f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO UPDATE SET k = :j WHERE v > 1",
+    f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO UPDATE SET v = (SELECT count(*) FROM t)",
+    "INSERT INTO t (k, g, v) VALUES (:k, :g, (SELECT count(*) FROM t))",
+    "INSERT OR IGNORE INTO t (k, g, v) SELECT n + :j, :g, n + :j + 20 FROM other WHERE n < 3",
+    "INSERT INTO t (k, g, v) SELECT :j, g, 30 + :j FROM t WHERE k = :k ORDER BY g COLLATE BINARY, typeof(g) LIMIT 1",
+    "WITH new (k) AS (VALUES (:k)) INSERT INTO t (k, g, v) SELECT k, :g, :v FROM new",
+    "UPDATE t SET v = :v WHERE k = :k",
+    "UPDATE t SET v = v * 1.0 WHERE k = :k AND g = :g RETURNING *",
+    "UPDATE t SET v = v + 100 WHERE k IN (:k, :j) OR g = :g",
+    "UPDATE t AS x SET g = :g WHERE x.k = :k",
+    "UPDATE t SET g = upper(g) WHERE g = :g AND k = :k",
+    "UPDATE t SET k = :j WHERE k = :k AND g = :g",
+    "UPDATE OR REPLACE t SET k = :j WHERE k = :k AND g = :g",
+    "UPDATE OR IGNORE t SET k = :j, v = :v WHERE k = :k AND g = :g",
+    "UPDATE t SET v = n + 50 FROM other WHERE other.n = t.k AND n = :j",
+    "UPDATE t SET v = (SELECT count(*) FROM t AS u WHERE u.g = t.g) WHERE k = :k AND g = :g",
+    "UPDATE t SET v = abs(-9223372036854775807 - 1) WHERE k = :k",
+    "DELETE FROM t WHERE k = :k RETURNING *",
+    "DELETE FROM t WHERE g = :g AND v > 2",
+    "DELETE FROM t WHERE k IN (SELECT n FROM other WHERE n > :j)",
+    "WITH most AS (SELECT max(v) AS v FROM t) DELETE FROM t WHERE v = (SELECT v FROM most)",
+]
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 10))])
+@pytest.mark.parametrize(("columns", "placement"), TABLES)
+def test_random_writes_match_sqlite(columns, placement, seed):
+    twin, rng = WriteTwin(seed), random.Random(seed)
+    twin.create(f"t {columns}", placement)
+    twin.create("other (n INTEGER PRIMARY KEY)", rows=[(n,) for n in range(8)])
+
+    def parameters():
+        k = rng.choice([int, int, float, str])(rng.randrange(10)) if rng.random() < 0.9 else rng.choice("xX")
+        g, v = rng.choice(["a", "A", "a ", "b"]), rng.choice([None, 1, 1.0, "2", b"", *range(9)])
+        return {"k": k, "j": rng.randrange(10), "g": g, "v": v}
+
+    outcomes = []
+    for _ in range(250):
+        sql = rng.choice(WRITES)
+        if rng.random() < 0.25 and "RETURNING" not in sql:
+            outcomes.append(twin.write(sql, [parameters() for _ in range(rng.randrange(4))], many=True))
+        else:
+            outcomes.append(twin.write(sql, parameters()))
+        twin.check("SELECT * FROM t")
+    assert sum(bool(outcome and outcome.done.changed > 0) for outcome in outcomes) > 40
+
+
+def test_a_plain_insert_reads_nothing(twin):
+    result = twin.write("INSERT INTO t VALUES (500, 1)")
+    assert [type(need) for need in result.needs] == [needs.Commit] and result.done.last_key == 500
+    result = twin.write("INSERT INTO t VALUES (?, 1)", [(k,) for k in range(1000, 2000)], many=True)
+    assert not result.reads
+    assert [part.locks for part in result.needs[-1].parts] == [[Lock(WHOLE, True)]] * 3
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "INSERT INTO t VALUES (5, 1)",
+        "REPLACE INTO t VALUES (5, 1)",
+        "INSERT INTO t VALUES (5, 1) ON CONFLICT DO UPDATE SET v = 2",
+        "INSERT INTO t VALUES (5, NULL) ON CONFLICT DO UPDATE SET v = 2",
+        "UPDATE t SET v = 1 WHERE k = 5",
+        "UPDATE t SET k = 500 WHERE k = 5",
+        "UPDATE t SET k = 6 WHERE k = 5",
+        "DELETE FROM t WHERE k IN (5, 6)",
+    ],
+)
+def test_a_keyed_write_locks_only_keys(twin, sql):
+    twin.write(sql)
+    holders = [holder for attempt in twin.cluster.history for need in attempt for holder in need[0]]
+    assert all(lock.key != WHOLE for holder in holders for lock in holder.locks)
+    twin.check("SELECT * FROM t")
+
+
+def test_a_filtered_write_fetches_only_its_rows(twin):
+    assert twin.write("UPDATE t SET v = 0 WHERE v > 196").shipped == 3
+
+
+def test_an_error_that_rests_on_rows_waits_for_them_to_be_confirmed(twin):
+    for sql in "UPDATE t SET v = v + 999 WHERE k = 5", "INSERT INTO t VALUES (5, 1)":
+        assert twin.write(sql) is None
+        assert twin.cluster.history[-1][-1] == needs.Commit(())
+
+
+def test_a_dry_run_that_fails_for_lack_of_rows_is_not_the_last_word(twin):
+    assert twin.write("INSERT INTO t VALUES (5, 999), (5, 1) ON CONFLICT DO UPDATE SET v = v + 1")
+    twin.check("SELECT * FROM t")
+
+
+def test_a_long_statement_starts_again_as_work(twin):
+    count = "WITH RECURSIVE n (i) AS (SELECT 100 UNION ALL SELECT i + 1 FROM n LIMIT 20000)"
+    result = twin.write(f"INSERT OR IGNORE INTO t {count} SELECT i, 1 FROM n RETURNING k, printf('%20d', k)")
+    assert result.of_kind(needs.Work) and len(result.of_kind(needs.Rows)) > 1
+    assert twin.write(f"UPDATE t SET v = ({count} SELECT count(*) / 100 FROM n) WHERE k = 5").of_kind(needs.Work)
+    twin.check("SELECT * FROM t")
+
+
+def test_an_endless_write_ends_and_changes_nothing(twin):
+    endless = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
+    with pytest.raises(SqlError, match="timeout"):
+        twin.cluster.sql(f"UPDATE t SET v = ({endless}) WHERE k = 5", timeout_s=0.01)
+    twin.check("SELECT * FROM t")
+
+
+@pytest.mark.parametrize("key", ["k INTEGER PRIMARY KEY, v", "k INTEGER, v, CONSTRAINT c PRIMARY KEY (k)", "k, v"])
+def test_generated_keys_are_unique_across_nodes_at_one_instant(key):
+    cluster = AuditedCluster()
+    cluster.sql(f"CREATE TABLE t ({key}) REPLICATED")
+    attempts = 0
+    for address in cluster.addresses * 2:
+        cluster.many("INSERT INTO t (v) VALUES (?)", [(address,)] * 1500, at=address)
+        attempts += len(cluster.history)
+    assert attempts > 6, "no keys met"
+    assert cluster.sql("SELECT count(*), coalesce(max(k), 0) < 1 << 53 FROM t").rows == [(9000, 1)]
+
+
+def test_a_generated_key_is_reported_and_ascends():
+    cluster = Cluster()
+    cluster.sql("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    results = [cluster.sql("INSERT INTO t VALUES (NULL, ?) RETURNING k", (v,)) for v in range(20)]
+    reported = [result.done.last_key for result in results]
+    assert [result.rows for result in results] == [[(k,)] for k in reported]
+    assert cluster.sql("SELECT k FROM t ORDER BY k").rows == [(k,) for k in reported]
+    assert cluster.sql("INSERT OR IGNORE INTO t VALUES (?, 0)", reported[:1]).done.last_key is None
+    assert cluster.sql("REPLACE INTO t (v) VALUES (0)").done.last_key > reported[-1]
+
+
+@pytest.mark.parametrize("sql", ["INSERT OR IGNORE INTO p VALUES (NULL, 1)", "UPDATE p SET b = NULL"])
+def test_null_in_a_primary_key_is_refused(twin, sql):
+    twin.create("p (a, b, PRIMARY KEY (a, b))", rows=[(1, 1)])
+    with pytest.raises(SqlError, match=r"NOT NULL constraint failed: p\.") as failure:
+        twin.cluster.sql(sql)
+    assert failure.value.kind == "IntegrityError"
+
+
+def test_a_local_write_touches_only_its_own_node():
+    cluster = AuditedCluster()
+    cluster.sql("CREATE TABLE t (k INTEGER PRIMARY KEY, v) LOCAL")
+    for address in cluster.addresses:
+        cluster.sql("INSERT INTO t VALUES (1, 0)", at=address)
+    assert cluster.sql("UPDATE t SET v = _node RETURNING v", at="n1").rows == [("n1",)]
+    assert cluster.sql("DELETE FROM t WHERE _node = 'n1'", at="n2").done.changed == 0
+    assert cluster.sql("DELETE FROM t", at="n2").done.changed == 1
+    assert cluster.sql("SELECT v, _node FROM t ORDER BY 2").rows == [(0, "n0"), ("n1", "n1")]
+
+
+def test_executemany_drops_what_it_returns(twin):
+    result = twin.cluster.many("UPDATE t SET v = 0 WHERE k < ? RETURNING k", [(2,), (3,)])
+    assert (result.done.changed, result.names) == (5, None)
+
+
+@pytest.mark.parametrize("parameters", [(), (1, 2), (2**63,), ("\ud800",), ([],), {"k": 1}])
+@pytest.mark.parametrize("sql", ["INSERT INTO t VALUES (500, ?)", "DELETE FROM t WHERE k = ?"])
+def test_bad_parameters_change_nothing(twin, sql, parameters):
+    with pytest.raises(SqlError):
+        twin.cluster.many(sql, [(1,), parameters])
+    twin.check("SELECT * FROM t")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "INSERT INTO t VALUES (500, 0), (501, 0), (502, 0), (503, 0)",
+        "INSERT INTO t SELECT k + 500, v FROM t",
+        "DELETE FROM t",
+    ],
+)
+def test_too_large_a_change_names_the_limit(twin, sql, monkeypatch):
+    monkeypatch.setattr(row_images, "MAX_CHANGE_BYTES", 30)
+    with pytest.raises(SqlError, match=r"limit of .* MiB"):
+        twin.cluster.sql(sql)
+    twin.check("SELECT * FROM t")
