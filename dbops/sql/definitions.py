@@ -82,6 +82,7 @@ def added_default(table: Table, definition: str) -> Any:
         except sqlite3.OperationalError as error:
             raise SqlError(str(error), "NotSupportedError") from None
         connection.execute(f"INSERT INTO {name} DEFAULT VALUES")  # A STRICT table checks the default's type here.
+        connection.execute(f"UPDATE {name} SET {HIDDEN_KEY} = 0")  # Only this gives TRUE the column's affinity.
         return connection.execute(f"SELECT * FROM {name}").fetchall()[0][1]
 
 

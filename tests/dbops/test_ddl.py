@@ -139,6 +139,12 @@ def test_a_view_that_names_node_follows_a_rename(cluster):
     assert cluster.catalog.schema.table("there").sql == 'CREATE TABLE "there" (b)'
 
 
+def test_old_rows_hold_a_default_as_the_column_would_store_it(cluster):
+    cluster.sql("INSERT INTO base VALUES (1, 1)")
+    cluster.sql("ALTER TABLE base ADD flag TEXT DEFAULT TRUE")
+    assert cluster.sql("SELECT typeof(flag) FROM base WHERE typeof(flag) = 'text'").rows == [("text",)]
+
+
 def test_odd_names():
     twin = Twin()
     twin.both("""CREATE TABLE "a ""b"" `c`" ([primary key] INTEGER PRIMARY KEY, "" TEXT, 'ü?' DEFAULT ':x', ß$)""")

@@ -115,7 +115,7 @@ WRITES = [
     "WITH new (k) AS (VALUES (:k)) INSERT INTO t (k, g, v) SELECT k, :g, :v FROM new",
     "UPDATE t SET v = :v WHERE k = :k",
     "UPDATE t SET v = v * 1.0 WHERE k = :k AND g = :g RETURNING *",
-    "UPDATE t SET v = v + 100 WHERE k IN (:k, :j) OR g = :g",
+    "UPDATE t SET v = -abs(v) WHERE k IN (:k, :j) OR g = :g",
     "UPDATE t AS x SET g = :g WHERE x.k = :k",
     "UPDATE t SET g = upper(g) WHERE g = :g AND k = :k",
     "UPDATE t SET k = :j WHERE k = :k AND g = :g",
