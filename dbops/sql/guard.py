@@ -6,7 +6,7 @@ from contextlib import suppress
 from dbops.query.system_tables import COLUMNS
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.schema import Schema, Table, fold
-from dbops.sql.text import Bindings
+from dbops.sql.text import Bindings, names_in
 
 SCHEMA_TABLE = "sqlite_master"
 SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "index_xinfo", "foreign_key_list")
@@ -16,7 +16,7 @@ _TABLE_FUNCTIONS = ("json_each", "json_tree", *(f"pragma_{name}" for name in SCH
 _REFUSED_FUNCTIONS = {"last_insert_rowid", "changes", "total_changes", "load_extension", "fts3_tokenizer", "fts5"}
 _REFUSED_TABLES = ("sqlite_", "pragma_", "dbstat")
 _WRITES = {sqlite3.SQLITE_INSERT: "INSERT", sqlite3.SQLITE_UPDATE: "UPDATE", sqlite3.SQLITE_DELETE: "DELETE"}
-_VIRTUAL_TABLE_FAILED = "vtable constructor failed: "
+_VIRTUAL_TABLE = "this virtual table is not supported"
 
 
 def is_rowid(table: Table | None, column: str) -> bool:
@@ -42,8 +42,9 @@ class Guard:
         try:
             self._connection.execute("EXPLAIN " + sql, bindings).close()
         except (sqlite3.Error, sqlite3.Warning) as error:
-            if str(error).startswith(_VIRTUAL_TABLE_FAILED):
-                self._refusal = f"the virtual table {str(error).removeprefix(_VIRTUAL_TABLE_FAILED)} is not supported"
+            if self._refusal == _VIRTUAL_TABLE:
+                names = [name for name in names_in(sql) if name not in _TABLE_FUNCTIONS]
+                self._refusal += "".join(f": {name}" for name in names if name.startswith(_REFUSED_TABLES))
             raise SqlError(self._refusal, "NotSupportedError") if self._refusal else as_sql_error(error) from None
         except ValueError as error:
             raise SqlError(f"the statement cannot be read: {error}") from None
@@ -72,7 +73,7 @@ class Guard:
             if second:
                 self._assigned.add(fold(second))
             return self._objection_to_column(first, second)
-        return f"table {first} may not be modified"
+        return _VIRTUAL_TABLE if first == SCHEMA_TABLE else f"table {first} may not be modified"
 
     def _objection_to_column(self, name: str, column: str) -> str | None:
         table = self._schema.table(name)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dbops.sql import mirrors
 from dbops.sql.analysis import Statement
-from dbops.sql.outline import Span, calls, closing, split, text_of
+from dbops.sql.outline import Span, calls, closing, is_enclosed, split, text_of
 from dbops.sql.pushdown import Access, Query, accesses, calculator, can_travel, clauses_of, column_at, prepares
 from dbops.sql.schema import Column, fold, quote
 
@@ -194,6 +194,8 @@ class _Splitter:
     def _collation(self, argument: Span) -> str:
         if (position := column_at(self.access, argument)) is not None:
             return self.access.visible[position].collation
+        if argument[0].name not in (None, "cast", "all") and is_enclosed(argument[1:]):  # A call hides collations.
+            return "BINARY"
         names = {token.name for token in argument}
         if any(column.collation != "BINARY" and fold(column.name) in names for column in self.access.visible):
             raise _CannotSplit
@@ -217,8 +219,9 @@ def _partial(
     columns = [*members, *(column for column, _ in splitter.partials.values())]
     if not columns:
         return None
-    # Without GROUP BY, no rows would still give one, and its bare columns are nobody's.
-    grouping = f" GROUP BY {', '.join(terms)}" if terms else " HAVING count(*) > 0" if members else ""
+    # Without GROUP BY, no rows would still give one, which bare columns and DISTINCT would take for a member.
+    needs_member = members or "distinct" in splitter.mentioned
+    grouping = f" GROUP BY {', '.join(terms)}" if terms else " HAVING count(*) > 0" if needs_member else ""
     plain = ["NULL" if _aggregates_in(item) else text_of(item) for item in items] if terms else []
     bare = [quote(column.name) for column in members]
     plan = Partial(

@@ -16,6 +16,7 @@ from dbops.sql.errors import SqlError, as_sql_error
 from dbops.storage.batches import MAX_ROW_BYTES, packed_batches
 from dbops.storage.layout import Shape, source
 from dbops.storage.packing import pack, unpack
+from elements.codec import MAX_FRAME_BYTES
 from elements.state.store import is_fatal
 
 ROWS = "_p2_rows"  # In a scan's query: the table's rows in this group, and the node's ADDRESS.
@@ -42,7 +43,7 @@ class Scan(NamedTuple):
 
 def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str) -> Iterator[bytes]:
     shape, query, value_sets, then, is_one_batch = unpack(scan)
-    with _sql_errors(), closing(connection.cursor()) as cursor:
+    with _sql_errors(), _short_values(connection), closing(connection.cursor()) as cursor:
         sql = _over(source(connection, group, shape), query, address)
         rows: Iterable[Any] = chain.from_iterable(cursor.execute(sql, values) for values in value_sets)
         if then:
@@ -91,6 +92,16 @@ def _limited(batches: Iterable[bytes]) -> Iterator[bytes]:
                 f"the groups to combine on the way are over the limit of {MAX_ROW_BYTES >> 20} MB", "OperationalError"
             )
         yield batch
+
+
+@contextmanager
+def _short_values(connection: sqlite3.Connection) -> Iterator[None]:
+    """One expression could otherwise make a gigabyte for each row."""
+    usual = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
+    try:
+        yield
+    finally:
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
 
 
 @contextmanager

@@ -1,0 +1,375 @@
+import sqlite3
+from random import Random
+
+import pytest
+
+from dbops.sql import cached_tables, needs, statements
+from dbops.sql.errors import SqlError
+from dbops.storage.batches import BATCH_BYTES
+from dbops.storage.packing import pack
+from tests.dbops.cluster import Cluster, Twin
+
+PLACEMENTS = ["", "REPLICATED", "LOCAL"]
+INFINITY = float("inf")
+
+
+def shop(placement=""):
+    twin = Twin(nodes=4)
+    rows = [(k, k % 5, f"{'sS'[k % 2]}{k % 7}", k / 4 if k % 9 else None) for k in range(-50, 350)]
+    twin.create("t (k INTEGER PRIMARY KEY, g INT, s TEXT COLLATE NOCASE, x REAL)", placement, rows)
+    twin.create("u (g INT PRIMARY KEY, name TEXT)", placement, [(g, f"g{g}") for g in range(1, 8)])
+    return twin
+
+
+@pytest.fixture(scope="module", params=PLACEMENTS)
+def twin(request):
+    twin = shop(request.param)
+    twin.create('odd ("end" INT, "a ""b" TEXT, "left" INT, k INT)', request.param, [(i, i, -i, i) for i in range(9)])
+    twin.create("empty (a, b)", request.param)
+    twin.both("CREATE VIEW big AS SELECT * FROM t WHERE k > 300")
+    twin.both("CREATE INDEX by_g ON t (g)")
+    return twin
+
+
+@pytest.fixture(scope="module")
+def hashed():
+    return shop()
+
+
+@pytest.mark.parametrize(
+    "sql",
+    """
+    SELECT 1, 'a' AS b;
+    VALUES (1, 2), (3, 4)
+    SELECT * FROM t JOIN u USING (g)
+    SELECT count(*) FROM t NATURAL JOIN u WHERE g > 1 AND name != 'g3'
+    SELECT u.g, count(k) FROM u LEFT JOIN t ON t.g = u.g WHERE k IS NULL OR k > 340 GROUP BY 1
+    SELECT u.g FROM u LEFT OUTER JOIN t ON t.g = u.g WHERE k IS NULL
+    SELECT u.g FROM t RIGHT JOIN u ON t.g = u.g WHERE k IS NULL
+    SELECT a.k, b.k FROM t a, t b WHERE a.k = 1 AND b.k = 2
+    SELECT k, (SELECT count(*) FROM t AS o WHERE o.k < t.k) FROM t WHERE k = 7
+    SELECT k FROM t WHERE k > 340 AND x > (SELECT avg(x) FROM 't')
+    SELECT t.k, (SELECT count(*) FROM big) FROM t WHERE t.k = 1
+    SELECT k FROM t WHERE k IN (1, 2) UNION SELECT k FROM t WHERE k = 9
+    WITH t AS (SELECT g + 1 AS k FROM u) SELECT * FROM t WHERE k = 3
+    SELECT * FROM main.t WHERE main.t.k = 3
+    SELECT k FROM t INDEXED BY by_g WHERE g = 2
+    SELECT k + 1 AS z FROM t WHERE "z" = 3
+    SELECT k FROM t WHERE s = "s1"
+    SELECT g + 1 AS z, count(*) FROM t GROUP BY z HAVING sum("z") > 200
+    SELECT k FROM t WHERE k = 1 OR k = 2 AND g = 2
+    SELECT k FROM t WHERE g BETWEEN 0 AND k = 1
+    SELECT k FROM t WHERE NOT k = 1 AND (g = 1 AND (k < 12))
+    SELECT k FROM t WHERE k = 1 = 0
+    SELECT k FROM t WHERE k NOT IN (1, 2)
+    SELECT k FROM t WHERE k IN (1, '1', 1.0, -2, 0x10, NULL, 1e1, .5)
+    SELECT k FROM t WHERE k IN ()
+    SELECT k FROM t WHERE k = 1 AND k = 2
+    SELECT k FROM t WHERE x IS NOT DISTINCT FROM NULL
+    SELECT k FROM t WHERE CASE WHEN g = 1 AND k = 6 AND x THEN 0 ELSE 1 END
+    SELECT * FROM odd WHERE CASE WHEN end > 1 AND k = 5 AND 1 THEN 0 ELSE 1 END
+    SELECT "a ""b", [left] FROM odd WHERE "a ""b" = 3 -- no more
+    SELECT count(*) AND 0 FROM t
+    SELECT count(*), sum(a), total(a), avg(a), min(a), b FROM empty
+    SELECT avg(DISTINCT 87), count(*) FROM empty
+    SELECT a, count(*) FROM empty GROUP BY a
+    SELECT k, max(x) FROM t
+    SELECT g, k, min(x), count(*) FROM t GROUP BY g
+    SELECT k, count(*) FROM t WHERE x = 0.25
+    SELECT lower(min(s)), lower(max(+s)), max(s COLLATE BINARY), max(k, 3) > 0 FROM t
+    SELECT count(DISTINCT s), count(DISTINCT 1), sum(DISTINCT g), avg(DISTINCT x), count() FROM t
+    SELECT count(*) FILTER (WHERE s LIKE '_1'), count(DISTINCT g) FILTER (WHERE k = 1) FROM t
+    SELECT length(group_concat(s)), json_array_length(json_group_array(k)) FROM t
+    SELECT g, rank() OVER (ORDER BY sum(k)) FROM t GROUP BY g
+    SELECT DISTINCT count(*) FROM t GROUP BY s
+    SELECT DISTINCT g % 2, lower(s) FROM t
+    SELECT sum( k /* all */ ) / 7, -sum(k) % 7 FROM t
+    SELECT key, value FROM u, json_each(json_object('a', g, 'b', json_array(name))) WHERE g = 1
+    SELECT json_array(json_object('k', k)), json_object('k', k) ->> '$.k' FROM t WHERE g = 0
+    SELECT type, name, tbl_name, sql FROM sqlite_master
+    SELECT name, (SELECT count(*) FROM t) FROM sqlite_schema WHERE type = 'view'
+    SELECT name, type, pk FROM pragma_table_info('t')
+    PRAGMA table_info(t)
+    """.strip().splitlines(),
+)
+def test_same_answer_as_one_sqlite(twin, sql):
+    twin.check(sql)
+
+
+@pytest.mark.parametrize(
+    ("sql", "parameters"),
+    [
+        ("SELECT k, ? FROM t WHERE g = ? ORDER BY k DESC LIMIT ? OFFSET ?", ("?", 1, 3, "2")),
+        ("SELECT k FROM t ORDER BY x DESC, 1 LIMIT ?2, ?1", (3, 5)),
+        ("SELECT k FROM t ORDER BY k LIMIT ? OFFSET ?", (-1, 395)),
+        ("SELECT k FROM t ORDER BY k LIMIT ? OFFSET ?", (2**63 - 1, 395)),
+        ("SELECT -k AS g FROM t ORDER BY g LIMIT 2 OFFSET -1", ()),
+        ("SELECT g * :a, sum(k * @b) FROM t WHERE k > $c GROUP BY g * :a ORDER BY 2", {"a": 2, "b": 0.5, "c": 9}),
+        ("SELECT DISTINCT g FROM t ORDER BY g DESC LIMIT 2 OFFSET 1", ()),
+        ("SELECT ':no', s FROM t /* ? */ WHERE k=:k", {"k": "5", "other": 1}),
+    ],
+)
+def test_order_and_parameters(twin, sql, parameters):
+    twin.check(sql, parameters, ordered=True)
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_sums_are_as_exact_as_sqlites(placement):
+    twin = Twin(nodes=2)
+    groups = {1: [2**62, 1, 1, -(2**62)], 2: [INFINITY, 1, -INFINITY, 1], 3: ["3", "x", None, 1], 4: [None] * 4}
+    twin.create("t (g, v)", placement, [(g, v) for g, values in groups.items() for v in values])
+    twin.check("SELECT g, sum(v) FROM t GROUP BY g")
+    twin.check("SELECT g, avg(v), total(v) FROM t WHERE g > 1 GROUP BY g")
+    twin.create("huge (v)", placement, [(2**62,)] * 2)
+    with pytest.raises(SqlError, match="integer overflow"):
+        twin.cluster.sql("SELECT sum(v) FROM huge")
+
+
+def test_a_key_lookup_locks_and_reads_only_its_key(hashed):
+    for sql in "SELECT * FROM t WHERE k = ?", "SELECT x + 1 FROM t AS a WHERE g >= 0 AND ? = a.k":
+        (read,) = hashed.check(sql, (7,)).reads
+        assert read.is_small and [(lock.key != needs.WHOLE, lock.exclusive) for lock in read.locks] == [(True, False)]
+    assert [type(need) for need in hashed.check(sql, (8,)).needs] == [needs.Fetch, needs.Columns, needs.Rows]
+
+
+def test_a_partition_key_picks_the_fragment():
+    twin = Twin(nodes=4)
+    rows = [(a, b) for a in "abcdef" for b in range(9)]
+    twin.create("t (a TEXT COLLATE NOCASE, b INT, PRIMARY KEY (b, a))", "PARTITION BY HASH (a)", rows)
+    assert len(twin.check("SELECT count(*) FROM t WHERE a = 'C'").reads) == 1
+    assert twin.check("SELECT * FROM t WHERE a IN ('A', 'b') AND b IN (1, '2')").shipped == 4
+    assert len(twin.check("SELECT count(*) FROM t WHERE a = 'C' COLLATE BINARY").reads) == 4
+
+
+@pytest.mark.parametrize(
+    ("sql", "most"),
+    [
+        ("SELECT k FROM t WHERE x > 85", 9),
+        ("SELECT g, count(*), sum(k * 0.5), max(length(s)) FROM t GROUP BY g HAVING avg(x) > 0 ORDER BY 2", 20),
+        ("SELECT count(DISTINCT g) FROM t", 20),
+        ("SELECT DISTINCT g FROM t", 20),
+        ("SELECT 1 FROM t LIMIT 3", 12),
+        ("SELECT * FROM t ORDER BY x DESC LIMIT 3", 12),
+        ("SELECT * FROM t JOIN u ON t.g = u.g WHERE x > 85 AND name = 'g1'", 10),
+    ],
+)
+def test_work_is_done_at_the_data(twin, sql, most):
+    twin.check(sql)
+    assert twin.check(sql).shipped <= most
+
+
+def test_a_replicated_table_travels_again_only_once_it_has_changed(monkeypatch):
+    twin, sql = shop("REPLICATED"), "SELECT name, sum(k) FROM t JOIN u USING (g) WHERE k > 340 GROUP BY 1"
+    assert [twin.check(sql).shipped for _ in range(2)] == [407, 0]
+    twin.both("DELETE FROM u")
+    assert [twin.check(sql).shipped for _ in range(2)] == [0, 0]
+    twin.both("INSERT INTO u VALUES (1, 'again')")
+    assert [twin.check(sql).shipped for _ in range(2)] == [1, 0]
+    monkeypatch.setattr(cached_tables, "_MAX_TABLE_BYTES", 100)
+    twin.both("DELETE FROM t WHERE k = 0")
+    assert [twin.check(sql).shipped for _ in range(2)] == [399, 9]
+
+
+def test_local_rows_know_their_node():
+    cluster = Cluster()
+    cluster.sql("CREATE TABLE t (k INTEGER PRIMARY KEY) LOCAL")
+    cluster.sql("CREATE VIEW placed AS SELECT _node AS at FROM t")
+    for address in cluster.addresses:
+        cluster.sql("INSERT INTO t VALUES (1)", at=address)
+    assert cluster.sql("SELECT * FROM t WHERE k = 1").rows == [(1,)] * 3
+    assert cluster.sql("SELECT * FROM t WHERE _node > 'n1'").rows == [(1, "n2")]
+    assert cluster.sql("SELECT max(at) FROM placed JOIN p2_nodes ON address = at").rows == [("n2",)]
+    cluster.down = {"n1"}
+    for sql in "SELECT _node, count(*) FROM t GROUP BY 1", "SELECT _node, k FROM t", "SELECT at, 1 FROM placed":
+        result = cluster.sql(sql)
+        assert (result.rows, list(result.done.missed)) == ([("n0", 1), ("n2", 1)], ["n1"])
+
+
+def test_columns_that_were_added_later_read_as_their_default():
+    twin = shop()
+    twin.both("ALTER TABLE u ADD COLUMN tag TEXT COLLATE NOCASE DEFAULT '5a'")
+    twin.both("ALTER TABLE u ADD COLUMN n INT DEFAULT 5")
+    twin.both("INSERT INTO u VALUES (9, 'g9', 'b', 6)")
+    twin.check("SELECT tag, sum(n) FROM u WHERE tag IN ('5A', 'B') AND n >= '5' GROUP BY tag")
+
+
+def test_an_unknown_name_refreshes_the_catalog_once():
+    cluster = Cluster()
+    cluster.stale["n1"] = cluster.stale["n2"] = cluster.catalog
+    cluster.sql("CREATE TABLE t (a)")
+    assert len(cluster.sql("SELECT a FROM t", at="n1").of_kind(needs.Refresh)) == 1
+    assert cluster.sql("SELECT name FROM sqlite_master", at="n2").rows == [("t",)]
+
+
+@pytest.mark.parametrize(
+    ("sql", "parameters"),
+    [
+        ("SELECT nope FROM t", ()),
+        ("SELECT * FROM nowhere", ()),
+        ("please list the rows", ()),
+        ("SELECT 1; SELECT 2", ()),
+        ("SELECT * FROM t WHERE k = ?", ()),
+        ("SELECT * FROM t WHERE k = ?", {"k": 1}),
+        ("SELECT * FROM t WHERE k = :k", {"j": 1}),
+        ("SELECT * FROM t WHERE k = ?", (2**64,)),
+        ("SELECT * FROM t WHERE k = ?", ((1,),)),
+        ("SELECT ?0", ()),
+        ("SELECT k FROM t LIMIT 'few'", ()),
+        ("SELECT json(s) FROM t", ()),
+        ("SELECT '\0'", ()),
+    ],
+)
+def test_errors_are_sqlites_own(hashed, sql, parameters):
+    with pytest.raises((sqlite3.Error, OverflowError)) as expected:
+        hashed.oracle.execute(sql, parameters).fetchall()
+    with pytest.raises(SqlError) as raised:
+        hashed.cluster.sql(sql, parameters)
+    assert str(raised.value) == str(expected.value)
+
+
+@pytest.mark.parametrize(
+    ("sql", "name"),
+    [
+        ("ATTACH ':memory:' AS other", "ATTACH"),
+        ("/* first */ begin", "BEGIN"),
+        ("VACUUM", "VACUUM"),
+        ("PRAGMA writable_schema = ON", "writable_schema"),
+        ("SELECT * FROM pragma_database_list", "pragma_database_list"),
+        ("SELECT count(*) FROM dbstat", "dbstat"),
+        ("SELECT * FROM sqlite_temp_master", "sqlite_temp_master"),
+        ("SELECT load_extension('none')", "load_extension"),
+        ("SELECT last_insert_rowid()", "last_insert_rowid"),
+        ("SELECT rowid FROM t", "rowid"),
+        ("SELECT * FROM u ORDER BY oid", "rowid"),
+        ("DELETE FROM p2_nodes", "p2_nodes"),
+        ("SELECT * FROM t, pragma_table_info('t')", "pragma"),
+    ],
+)
+def test_refusals_name_their_cause(hashed, sql, name):
+    with pytest.raises(SqlError, match=name) as raised:
+        hashed.cluster.sql(sql)
+    assert raised.value.kind == "NotSupportedError"
+
+
+@pytest.mark.parametrize("sql", ["SELECT zeroblob(1e9)", "SELECT zeroblob(1e9) FROM t", "SELECT randomblob(1e9)"])
+def test_a_value_too_large_to_send_is_never_made(hashed, sql):
+    with pytest.raises(SqlError, match="too big"):
+        hashed.cluster.sql(sql)
+
+
+def test_no_statement_is_no_error(hashed):
+    assert [hashed.cluster.sql(sql).needs for sql in ("", " ; ", "-- nothing")] == [[], [], []]
+
+
+COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n {}) "
+
+
+def test_long_work_leaves_the_step_and_endless_work_ends(hashed):
+    result = hashed.check(COUNTING.format("LIMIT 50000") + "SELECT count(*), (SELECT sum(g) FROM u) FROM n")
+    assert result.of_kind(needs.Work)
+    with pytest.raises(SqlError, match="timeout"):
+        hashed.cluster.sql(COUNTING.format("") + "SELECT count(*) FROM n", timeout_s=0.02)
+
+
+def test_cancelling_stops_work(hashed):
+    attempt = hashed.cluster.attempt()
+    steps = statements.run(attempt, COUNTING.format("") + "SELECT count(*) FROM n", [()], False)
+    work = next(steps)
+    attempt.is_cancelled = True
+    with pytest.raises(SqlError, match="interrupted"):
+        work.call()
+    steps.close()
+
+
+@pytest.mark.parametrize("sql", ["SELECT * FROM wide", "SELECT * FROM wide ORDER BY k"])
+def test_results_come_in_bounded_batches(sql):
+    twin = Twin()
+    twin.create("wide (k INTEGER PRIMARY KEY, s TEXT)", rows=[(k, "x" * (k // 500 * 3000)) for k in range(1000)])
+    sizes = [len(pack(need.rows)) for need in twin.check(sql).of_kind(needs.Rows)]
+    assert len(sizes) > 3 and max(sizes) <= 2 * BATCH_BYTES
+
+
+def test_chance_and_time_come_from_the_node():
+    sql = "SELECT random(), randomblob(4), current_timestamp, date('now', '+1 day'), strftime('%s'), date('2001-02-03')"
+    first, again, other = (Cluster(seed=seed).sql(sql).rows[0] for seed in (1, 1, 2))
+    assert first == again != other
+    assert first[2:] == ("1970-01-02 00:00:00", "1970-01-03", "86400", "2001-02-03")
+
+
+def test_explain_says_where_the_work_is_done(hashed):
+    def explain(sql):
+        result = hashed.cluster.sql("EXPLAIN " + sql)
+        assert not result.reads
+        return [line for (line,) in result.rows]
+
+    assert explain("SELECT g, sum(x) FROM t WHERE x > 1 GROUP BY g") == [
+        "combine partial aggregates on this node",
+        "  scan t in 4 of 4 fragments",
+        "    filter: x > 1",
+        "    ship: one row for each group",
+    ]
+    assert explain("QUERY PLAN DELETE FROM t WHERE k = 1")[1] == "  look up 1 key of t in 1 of 4 fragments"
+
+
+class RandomQueries:
+    """Queries whose answers do not depend on the order of rows."""
+
+    VALUES = (None, 0, 1, 2, -3, 2.5, -0.5, "1", "2.5", "a", "A", "b ", "b", "", b"a")
+    LITERALS = ("NULL", "0", "1", "-3", "2.5", "'1'", "'a'", "'B'", "'b'", "x'61'", ":p", ":q")
+    COLUMNS = ("a", "b", "c", "k")
+
+    def __init__(self, seed):
+        self.random, self.twin = Random(seed), Twin(nodes=3, seed=seed)
+        self.pick = self.random.choice
+        for name in "tu":
+            kinds = [self.pick(["INT", "REAL", "NUMERIC", "TEXT", ""]) for _ in "abc"]
+            collations = [self.pick(["BINARY", "NOCASE", "RTRIM"]) for _ in "abc"]
+            columns = ", ".join(map("{} {} COLLATE {}".format, "abc", kinds, collations))
+            key = self.pick(["INTEGER PRIMARY KEY", "TEXT PRIMARY KEY", "REAL PRIMARY KEY", "INT"])
+            rows = [(*self.random.choices(self.VALUES, k=3), k) for k in range(self.pick([0, 2, 30, 30]))]
+            self.twin.create(f"{name} ({columns}, k {key})", self.pick([*PLACEMENTS, "WITH (fragments = 5)"]), rows)
+
+    def value(self, prefix=""):
+        column = prefix + self.pick(self.COLUMNS)
+        forms = ["{}", "{}", "{}", "+{}", "{} + 1", "length({})", "CAST({} AS TEXT)", "{} COLLATE NOCASE", "{} || :q"]
+        return self.pick(forms).format(column)
+
+    def condition(self, prefixes=("",), depth=2):
+        if depth and self.random.random() < 0.5:
+            form = self.pick(["{} AND {}", "{} AND {}", "{} OR {}", "NOT ({} AND {})", "({}) AND ({})"])
+            return form.format(self.condition(prefixes, depth - 1), self.condition(prefixes, depth - 1))
+        forms = ["{0} = {1}", "{1} = {0}", "{0} < {1}", "{0} IN ({1}, {2})", "{0} BETWEEN {1} AND {2}", "{0} IS {1}"]
+        other = self.pick([*self.LITERALS, *self.LITERALS, self.value(self.pick(prefixes))])
+        return self.pick([*forms, "{0} IS NOT {1}"]).format(self.value(self.pick(prefixes)), other, "2")
+
+    @staticmethod
+    def alike(value):
+        """The same for values that some collation takes for equal, of which SQLite may return any."""
+        return f"replace(lower(rtrim({value})), '.0', ''), ({value}) IS NULL"
+
+    def aggregate(self):
+        name = self.pick(["count", "sum", "total", "avg", "min", "max", "distinct"])
+        call = f"count(DISTINCT {self.value()})" if name == "distinct" else f"{name}({self.value()})"
+        call += self.pick(["", "", f" FILTER (WHERE {self.condition(depth=0)})"])
+        return self.alike(call) if name in ("min", "max") else call
+
+    def query(self):
+        where = self.pick(["1", self.condition(), self.condition()])
+        key, aggregates = self.value(), f"{self.aggregate()}, {self.aggregate()}"
+        join = self.pick(["JOIN", "LEFT JOIN", "FULL JOIN"])
+        forms = [
+            f"SELECT *, {key} FROM t WHERE {where}",
+            f"SELECT {aggregates} FROM t WHERE {where}",
+            f"SELECT {self.alike(key)}, {aggregates} FROM t WHERE {where} GROUP BY {key} HAVING count(*) > 1 OR :p",
+            f"SELECT k, {key} FROM t WHERE {where} ORDER BY {self.value()} DESC, 1 LIMIT 3 OFFSET 1",
+            f"SELECT t.k, u.k FROM t {join} u ON t.a = u.b WHERE {self.condition(('t.', 'u.'))}",
+            f"SELECT k FROM t WHERE {where} AND a NOT IN (SELECT b FROM u WHERE {self.condition()})",
+        ]
+        return self.pick(forms)
+
+
+@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(12, 120))])
+def test_random_queries(seed):
+    queries = RandomQueries(seed)
+    for _ in range(100):
+        queries.twin.check(queries.query(), {"p": queries.pick(queries.VALUES), "q": queries.pick(queries.VALUES)})
