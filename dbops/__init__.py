@@ -1,0 +1,8 @@
+"""The database: database.olg with its parts, and the elements that they call. Importing this registers them."""
+
+from dbops import replication, transactions
+from dbops.placement import functions
+from dbops.query import execute, requests, system_tables
+from dbops.storage import reflection, upkeep
+
+__all__ = ["execute", "functions", "reflection", "replication", "requests", "system_tables", "transactions", "upkeep"]

@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from elements.aggregates import Grouping
-from elements.expressions import Expression
+from elements.expressions import Constant, Expression
+from elements.values import Value
 
 if TYPE_CHECKING:
     from elements.graph import Element
@@ -167,6 +168,13 @@ class Program:
             if strand.role is Role.EVENT:
                 by_trigger.setdefault(strand.trigger, []).append(strand)
         return by_trigger
+
+    def modules_testing(self, value: Value) -> set[str | None]:
+        """The modules with a rule that compares something with this constant."""
+        from elements.strand.select import Select
+
+        selects = ((strand, each) for strand in self.strands for each in strand.elements if isinstance(each, Select))
+        return {strand.rule.module for strand, each in selects if Constant(value) in each.condition.walk()}
 
     @cached_property
     def view_strands(self) -> list[Strand]:

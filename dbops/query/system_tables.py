@@ -1,4 +1,17 @@
-"""The tables that describe the cluster."""
+"""The tables that describe the cluster, made from the catalog and from what every node reports."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
+from dbops.sql.schema import LOCAL
+from dbops.storage import layout
+from dbops.storage.heat import Heat
+from elements.functions import f_tostr
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import ID, Fact, Row
 
 COLUMNS = {
     "p2_cluster": ("nodes INTEGER", "live INTEGER", "settled INTEGER"),
@@ -10,3 +23,125 @@ COLUMNS = {
         *("runs INTEGER", "derived INTEGER", "failed INTEGER", "seconds REAL"),
     ),
 }
+
+
+class _Report(NamedTuple):
+    """What one node says of itself."""
+
+    node_id: ID
+    address: str
+    held: Row  # [G, Voters, Learners]
+    led: Row  # [G, Term, Id, IsCaughtUp], for each replica of each group that it leads.
+    details: Row  # Rows that only this node can make.
+
+
+@element
+def Report(context: Context, event: Fact) -> Iterator[Row]:
+    """report(@N, Ticket, Table, Held, Led, Statements) -> answer(@N, Ticket, [Report])"""
+    node, ticket, table, held, led, statements = event.fields
+    report = _Report(context.node_id, node, held, led, ())
+    heat = {group: context.shared(Heat).of(group, context.now) for group, _, _ in held}
+
+    def count_rows(snapshot: sqlite3.Connection) -> Iterator[Row]:
+        counts = [(group, heat[group], list(layout.count_rows(snapshot, group).items())) for group in heat]
+        yield node, ticket, [report._replace(details=tuple(counts))]
+
+    if table == "p2_replicas":
+        context.background(count_rows)
+        return
+    if table == "p2_queries":
+        details: list[Row] = [
+            (node, f_tostr(client), sql, context.now - txn[0], txn[3] + 1) for txn, client, sql in statements
+        ]
+        report = report._replace(details=tuple(details))
+    elif table == "p2_rules":
+        details = [(node, rule.label, rule.file, rule.line, *counts) for rule, *counts in context.counters()]
+        report = report._replace(details=tuple(details))
+    yield node, ticket, [report]
+
+
+def _leaders(reports: Sequence[_Report]) -> dict[Group, _Report]:
+    """A deposed leader may not know it yet, so the latest term wins."""
+    claims = sorted(((term, number) for number, report in enumerate(reports) for _, term, _, _ in report.led))
+    return {
+        group: reports[number]
+        for term, number in dict.fromkeys(claims)
+        for group, own, _, _ in reports[number].led
+        if own == term
+    }
+
+
+def _is_settled(catalog: Catalog, reports: Sequence[_Report]) -> bool:
+    live = {report.node_id for report in reports}
+    leaders = _leaders(reports)
+    memberships = {
+        (report.node_id, group): (set(voters), learners)
+        for report in reports
+        for group, voters, learners in report.held
+    }
+    caught_up = {
+        (report.node_id, group, other)
+        for report in reports
+        for group, _, other, is_caught_up in report.led
+        if is_caught_up
+    }
+    return all(
+        number in leaders
+        and (leader := leaders[number].node_id) == fragment.wanted[0]
+        and memberships[leader, number] == (set(fragment.wanted), ())
+        and set(fragment.placed) == set(fragment.wanted)
+        and all(node_id in live and (leader, number, node_id) in caught_up for node_id in fragment.wanted)
+        for number, fragment in catalog.fragments.items()
+    )
+
+
+def _replicas(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
+    leaders = _leaders(reports)
+    for report in reports:
+        voters = {group: voters for group, voters, _ in report.held}
+        for group, heat, counts in report.details:
+            fragment = catalog.fragments.get(group)
+            if group == OWN_ROWS:
+                tables, role = [table for table in catalog.schema.tables if table.placement == LOCAL], "leader"
+            elif fragment and report.node_id in fragment.placed + fragment.wanted:
+                tables = [table for table in catalog.schema.tables if table.family == fragment.family]
+                role = (
+                    "leader"
+                    if leaders.get(group) is report
+                    else "follower"
+                    if report.node_id in voters[group]
+                    else "learner"
+                )
+            else:
+                continue
+            for table in tables:
+                yield (
+                    table.name,
+                    None if group == OWN_ROWS else group,
+                    report.address,
+                    role,
+                    dict(counts).get(table.id, 0),
+                    heat,
+                )
+            if group == CATALOG:
+                yield "p2_catalog", group, report.address, role, 0, heat
+
+
+def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row]:
+    reports = sorted((_Report(*report) for report in plain_reports), key=lambda report: report.address)
+    live = {report.node_id: report.address for report in reports}
+    if table == "p2_cluster":
+        return [(len(catalog.members), len(live.keys() & catalog.members.keys()), int(_is_settled(catalog, reports)))]
+    if table == "p2_nodes":
+        return [
+            (
+                live.get(n, member.address),
+                f"{n:040x}",
+                "live" if n in live else "dead" if member.is_dead else "silent",
+                int(member.holds_replicas),
+            )
+            for n, member in catalog.members.items()
+        ]
+    if table == "p2_replicas":
+        return list(_replicas(catalog, reports))
+    return [row for report in reports for row in report.details]

@@ -20,7 +20,7 @@ class Dataflow:
         self, workspace: Workspace, shipping: Shipping, *, fused: bool, clock: Callable[[], float] | None
     ) -> None:
         self.workspace = workspace
-        self.arrival: Row | None = None  # The outside tuple of this step, and its sender.
+        self.arrival: tuple[str, Row] | None = None  # The outside tuple of this step, and its sender.
         self.source: str | None = None
         self.watched: set[str] = set()
         self.wiring: FusedWiring | UnfusedWiring
@@ -110,10 +110,10 @@ class Dataflow:
         if name in self._shipments:
             self._shipping.ship(self._shipments[name], row, change == "insert")
         if name in self.watched and change != "expire":
-            self._observe(change, name, row, row == self.arrival)
+            self._observe(change, name, row, (name, row) == self.arrival)
 
     def _observe_event(self, name: str, row: Row) -> None:
-        self._observe("event", name, row, row is self.arrival)
+        self._observe("event", name, row, self.arrival is not None and row is self.arrival[1])
 
     def _observe(self, kind: str, name: str, row: Row, arrived: bool) -> None:
         source = self.source if arrived else self.workspace.address

@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from typing import NamedTuple
 
 from elements.errors import CodecError, Halt, Refused, StoreError
 from elements.program import LINK_RESET, Program, Relation, Rule
@@ -20,20 +19,13 @@ from elements.runtime.schedule import SHORTEST_DELAY_S, Schedule
 from elements.runtime.shipping import ROWS, Shipping
 from elements.runtime.stages import BackgroundJob, Stages
 from elements.runtime.timers import Timers
-from elements.runtime.workspace import Identity, Workspace, misfit
+from elements.runtime.wiring import FusedWiring, UnfusedWiring
+from elements.runtime.workspace import Identity, RuleCounters, Workspace, misfit
 from elements.state.durable import DurableTables
 from elements.state.store import Store, is_fatal
 from elements.values import Fact, Row, brief
 
 _REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
-
-
-class RuleCounters(NamedTuple):
-    rule: Rule
-    runs: int
-    derived: int
-    failed: int
-    seconds: float
 
 
 class Node:
@@ -73,15 +65,15 @@ class Node:
         expiry, timer = self._workspace.ledger.next_expiry, self._timers.deadline
         return expiry if expiry < timer else timer
 
+    @property
+    def wiring(self) -> FusedWiring | UnfusedWiring:
+        return self._dataflow.wiring
+
     def table(self, name: str) -> list[Row]:
         return list(self._workspace.tables[name].rows.values())
 
     def counters(self) -> list[RuleCounters]:
-        counts = self._workspace
-        return [
-            RuleCounters(rule, counts.runs[n], counts.derived[n], counts.failed.get(n, 0), counts.seconds.get(n, 0.0))
-            for n, rule in enumerate(self.program.rules)
-        ]
+        return self._workspace.counters()
 
     def watch(self, name: str) -> None:
         """Report what happens to this relation in `effects.observations`."""
@@ -123,7 +115,7 @@ class Node:
         if relation is None or len(row) != relation.arity or row[relation.location] != workspace.address:
             self._receive_unusual(now, name, row, source)
             return
-        self._dataflow.arrival, self._dataflow.source = row, source
+        self._dataflow.arrival, self._dataflow.source = (name, row), source
         workspace.accept(relation, row)
         self._step(now)
 
@@ -140,7 +132,7 @@ class Node:
             return
         # The sender may know this node by another name, such as localhost.
         row = (*row[: relation.location], workspace.address, *row[relation.location + 1 :])
-        self._dataflow.arrival, self._dataflow.source = row, source
+        self._dataflow.arrival, self._dataflow.source = (name, row), source
         self._step(now, partial(workspace.accept, relation, row))
 
     def delete(self, now: float, name: str, row: Row) -> None:

@@ -1,7 +1,7 @@
 """Runs the Python elements that `stage` statements name."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -9,10 +9,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from elements.errors import Halt
 from elements.program import Relation
-from elements.runtime.workspace import Workspace, misfit
+from elements.runtime.workspace import RuleCounters, Workspace, misfit
 from elements.state.store import Store, is_fatal
 from elements.strand.stage import StageDefinition
-from elements.values import ID, Fact, Row, to_value
+from elements.values import ID, Fact, Row, Value, to_value
 
 Outputs: TypeAlias = Iterable[Fact | Row] | Fact | None
 _State = TypeVar("_State")
@@ -80,6 +80,14 @@ class Context:
     def is_durable(self) -> bool:
         """Whether the store survives a restart."""
         return self._stages.store.is_durable
+
+    def counters(self) -> list[RuleCounters]:
+        """Each rule's `runs`, `derived`, `failed` and `seconds` on this node."""
+        return self._stages.workspace.counters()
+
+    def is_tested_for(self, value: Value, outside: Collection[str]) -> bool:
+        """Whether a rule outside these modules compares something with this constant."""
+        return any(module not in outside for module in self._stages.workspace.program.modules_testing(value))
 
     def read(self) -> sqlite3.Connection:
         """The store, for reading. Use up each cursor before returning."""

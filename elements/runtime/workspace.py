@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from random import Random
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from elements.errors import Error, Halt
 from elements.program import CHARACTERS_PER_DERIVATION, ITEMS_PER_DERIVATION, Program, Relation, Rule, is_private
@@ -26,6 +26,14 @@ class Identity:
     address: str
     node_id: ID
     landmark: str
+
+
+class RuleCounters(NamedTuple):
+    rule: Rule
+    runs: int
+    derived: int
+    failed: int
+    seconds: float
 
 
 def misfit(relation: Relation, row: Row) -> str | None:
@@ -73,6 +81,12 @@ class Workspace:
     def _table(self, relation: Relation) -> Table:
         kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
         return kind(relation, self.ledger)
+
+    def counters(self) -> list[RuleCounters]:
+        return [
+            RuleCounters(rule, self.runs[n], self.derived[n], self.failed.get(n, 0), self.seconds.get(n, 0.0))
+            for n, rule in enumerate(self.program.rules)
+        ]
 
     def relation(self, name: str) -> Relation:
         return self.program.relations.get(name) or Relation(name)

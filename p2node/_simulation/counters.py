@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from elements.graph import Element
 from elements.program import Rule
-from elements.runtime.node import Node, RuleCounters
+from elements.runtime.node import Node
 from elements.runtime.wiring import UnfusedWiring
+from elements.runtime.workspace import RuleCounters
 
 
 class ElementCounters(NamedTuple):
@@ -23,7 +24,7 @@ class Totals:
     def add_node(self, node: Node) -> None:
         for counters in node.counters():
             self._add_rule(counters)
-        wiring = node._dataflow.wiring
+        wiring = node.wiring
         if isinstance(wiring, UnfusedWiring):
             for strand, copies in wiring.strands.items():
                 for element, copy in zip(strand.elements, copies, strict=True):

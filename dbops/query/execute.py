@@ -1,0 +1,251 @@
+"""Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
+
+In:  begin, proceed (the need is met), found and batch (rows), worked, more (the client has room), stop.
+Out: a need (fetch, commitAll, define, refresh, survey, share, inspect), replies to the client, and retry, giveUp or
+     finished.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dbops.placement import changes
+from dbops.placement.catalog import Group, read_catalog
+from dbops.query import system_tables
+from dbops.query.inflow import Inflow, StreamBroken
+from dbops.query.requests import TupleRequest, make_request
+from dbops.sql import needs
+from dbops.sql.errors import SqlError
+from dbops.sql.schema import LOCAL
+from dbops.storage.packing import pack
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import Fact, Row, Value
+
+MAX_STATEMENTS = 2000
+
+
+class _Run:
+    """One attempt. `_finish` turns the value of the next `proceed` into the generator's result."""
+
+    def __init__(self, context: Context, txn: Row, request: TupleRequest, attempt: needs.Attempt) -> None:
+        self.outputs: list[Fact] = []
+        self.is_over = self.is_working = False
+        self._context, self._txn, self._request, self._attempt = context, txn, request, attempt
+        self._steps: needs.Steps[needs.Done] | None = None
+        self._credit = request.credit
+        self._is_paused = False
+        self._slots = 0
+        self._inflow = Inflow({})
+        self._versions: dict[Group, int] = {}
+        self._finish: Callable[[Value], Callable[[], Any]] = lambda value: lambda: None
+        self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
+
+    def _emit(self, name: str, *fields: Value) -> None:
+        self.outputs.append(Fact(name, (self._attempt.address, self._txn, *fields)))
+
+    def _end(self, name: str, *fields: Value) -> None:
+        self.outputs.append(Fact(name, (self._attempt.address, self._txn[:3], *fields)))
+        self.stop()
+
+    def handle(self, name: str, fields: Row) -> None:
+        """Whatever goes wrong in one statement is that statement's failure, never the node's."""
+        try:
+            getattr(self, name)(*fields)
+        except StreamBroken:
+            self._emit("retry", "doubt")
+            self.stop()
+        except SqlError as error:
+            self._end("giveUp", error.kind, str(error))
+        except Exception as error:
+            self._end("giveUp", "InternalError", f"{type(error).__name__}: {error}")
+
+    def begin(self, running: int) -> None:
+        if running > MAX_STATEMENTS:
+            raise SqlError(f"this node is at its limit of {MAX_STATEMENTS} statements at once", "Unavailable")
+        self._steps = self._request.steps(self._attempt)
+        self._resume(None)
+
+    def proceed(self, value: Value) -> None:
+        self._result = self._finish(value)
+        if senders := self._resume_if_complete():
+            self._emit("streamsOpen", senders)
+
+    def found(self, group: Group, found: Row) -> None:
+        self._versions[group], pieces, stream = found
+        self._take(pieces, [stream] if stream else ())
+
+    def batch(self, *fields: Value) -> None:
+        self._inflow.take_batch(*fields)
+        if self._result and fields[-1] and (senders := self._resume_if_complete()):
+            self._emit("streamsOpen", senders)
+
+    def worked(self) -> None:
+        self.is_working = False
+        if self.is_over:
+            self.stop()
+        else:
+            self._resume(*self._work_result)
+
+    def more(self) -> None:
+        self._credit += 1
+        if self._is_paused:
+            self._is_paused = False
+            self._resume(None)
+
+    def stop(self) -> None:
+        self.is_over = self._attempt.is_cancelled = True
+        if self._steps and not self.is_working:
+            steps, self._steps = self._steps, None
+            steps.close()
+
+    def _take(self, pieces: Sequence[Row], streams: Sequence[Row]) -> None:
+        self._inflow.expected.update(streams)
+        for piece in pieces:
+            self._inflow.take_piece(piece)
+
+    def _resume_if_complete(self) -> list[str]:
+        """Returns the senders that it still waits for."""
+        senders = self._inflow.open_senders() if self._inflow.sinks else []
+        if not senders and self._result:
+            if self._inflow.expected:
+                self._emit("streamsOpen", ())
+            result, self._result, self._inflow = self._result(), None, Inflow({})
+            self._resume(result)
+        return senders
+
+    def _resume(self, result: Any, error: Exception | None = None) -> None:
+        assert self._steps
+        try:
+            need = self._steps.throw(error) if error else self._steps.send(result)
+            while self._meet(need):
+                need = self._steps.send(None)
+        except StopIteration as stop:
+            self.outputs += self._request.done(stop.value)
+            self._end("finished")
+
+    def _expect(self, sinks: Sequence[needs.Sink]) -> int:
+        """Give each sink a slot, and return the first."""
+        first, self._slots = self._slots, self._slots + len(sinks)
+        self._inflow = Inflow(dict(enumerate(sinks, first)))
+        return first
+
+    def _meet(self, need: needs.Need) -> bool:
+        """Returns whether the generator can go on at once."""
+        self._finish = lambda value: lambda: None
+        match need:
+            case needs.Columns(names):
+                self.outputs += self._request.columns(names)
+                return True
+            case needs.Rows(rows):
+                self.outputs.append(self._request.rows(rows))
+                self._credit -= 1
+                self._is_paused = self._credit <= 0
+                if self._is_paused:
+                    self._emit("paused")
+                return not self._is_paused
+            case needs.Fetch():
+                self._fetch(need)
+            case needs.Commit(parts):
+                self._emit("commitAll", self._attempt.catalog.schema.version, [part.group for part in parts], parts)
+            case needs.Survey(scan, sink, merge):
+                self._emit("survey", self._expect([sink]), scan, merge)
+                self._finish = self._surveyed
+            case needs.Share(groups, scan, sink):
+                self._emit("share", slot := self._expect([sink]), groups, scan)
+                self._finish = partial(self._shared, slot)
+            case needs.Refresh():
+                self._emit("refresh")
+                self._finish = self._adopt
+            case needs.Define():
+                self._define(need)
+            case needs.Inspect(table):
+                self._emit("inspect", table)
+                self._finish = lambda reports: partial(system_tables.rows, table, self._attempt.catalog, reports or ())
+            case needs.Work(call):
+                self.is_working = True
+                self._context.background(lambda snapshot: self._work(call))
+        return False
+
+    def _fetch(self, fetch: needs.Fetch) -> None:
+        by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
+        for slot, read in enumerate(fetch.reads, self._expect([read.sink for read in fetch.reads])):
+            locks, scans = by_group.setdefault(read.group, ([], []))
+            locks += read.locks
+            scans.append((slot, read.scan, read.is_small, read.cached_version))
+        reads = [(group, *wanted) for group, wanted in by_group.items()]
+        self._emit("fetch", self._attempt.catalog.schema.version, reads, fetch.is_last)
+        self._finish = lambda value: lambda: [self._versions[read.group] for read in fetch.reads]
+
+    def _surveyed(self, value: Row) -> Callable[[], list[str]]:
+        answer, answered = value
+        self._take(*answer or ((), ()))
+        inflow = self._inflow
+
+        def missed() -> list[str]:
+            heard = {*answered, *(member for _, member in inflow.ended())}
+            return [member.address for node_id, member in self._attempt.catalog.members.items() if node_id not in heard]
+
+        return missed
+
+    def _shared(self, slot: int, groups: Row) -> Callable[[], None]:
+        self._take((), [((slot, group), self._attempt.address) for group in groups])
+        return lambda: None
+
+    def _adopt(self, catalog: bytes | None) -> Callable[[], bool]:
+        if catalog:
+            self._attempt.catalog = read_catalog(catalog)
+        return lambda: catalog is not None
+
+    def _define(self, define: needs.Define) -> None:
+        catalog = self._attempt.catalog
+        old, new = catalog.schema, replace(define.schema, version=catalog.schema.version + 1)
+        if not changes.hosts(catalog) and any(t.placement != LOCAL and t.id >= old.next_table_id for t in new.tables):
+            raise SqlError("no member holds replicas: start a node without --no-replicas, or make the table LOCAL")
+        kept = {table.family for table in new.tables}
+        changed = [table for table in old.tables if table not in new.tables and table.family in kept]
+        fenced = list(dict.fromkeys(group for table in changed for group in catalog.fragments_of(table)))
+        tag = self._context.random.getrandbits(63)
+        self._emit("define", Fact("db::schema", (tag, old.version, pack(new.to_plain()), fenced)))
+        self._finish = self._adopt
+
+    def _work(self, call: Callable[[], Any]) -> Iterator[Fact]:
+        self._work_result: tuple[Any, Exception | None]
+        try:
+            self._work_result = call(), None
+        except Exception as error:
+            self._work_result = None, error
+        yield Fact("worked", (self._attempt.address, self._txn))
+
+
+@element
+class Execute:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._runs: dict[Row, _Run] = {}
+
+    def __call__(self, event: Fact) -> list[Fact]:
+        name, txn, fields = event.name, event.fields[1], event.fields[2:]
+        if name == "begin":
+            client, request_id, request, timeout_s, collisions, catalog = fields
+            context = self._context
+            attempt = needs.Attempt(
+                read_catalog(catalog),
+                context.address,
+                context.now,
+                timeout_s,
+                context.random,
+                context.shared,
+                collisions,
+            )
+            self._runs[txn] = _Run(context, txn, make_request(client, request_id, request), attempt)
+            fields = (len(self._runs),)
+        run = self._runs.get(txn)
+        if run is None or (run.is_over and name != "worked"):
+            return []
+        run.handle(name, fields)
+        if run.is_over and not run.is_working:
+            del self._runs[txn]
+        outputs, run.outputs = run.outputs, []
+        return outputs

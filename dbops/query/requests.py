@@ -1,0 +1,95 @@
+"""The two kinds of request, the data tuples and the Python client's SQL, and the replies that each gets."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import Attempt, Done, Steps
+from dbops.storage.packing import pack, unpack
+from elements.registry import element, function
+from elements.runtime.stages import Context
+from elements.values import Fact, Row, Value
+
+_REASONS = {"Conflict": "conflict", "Unavailable": "unavailable", "OutcomeUnknown": "unknown"}
+_SUMMARY_CHARACTERS = 1000
+
+
+class TupleRequest:
+    """Its sender may be a rule, which gives no credit, so rows are sent as fast as they come."""
+
+    credit = float("inf")
+
+    def __init__(self, client: Value, request_id: Value, name: str, fields: Row) -> None:
+        self._to, self._name, self._fields = (client, request_id), name, fields
+        self._count: int | None = None
+
+    def steps(self, attempt: Attempt) -> Steps[Done]:
+        from dbops.sql import tuples  # An idle node does not need the planner in memory.
+
+        return tuples.run(attempt, self._name, self._fields)
+
+    def columns(self, names: Sequence[str]) -> Iterator[Fact]:
+        self._count = 0
+        yield from ()
+
+    def rows(self, rows: Sequence[Sequence[Any]]) -> Fact:
+        self._count = (self._count or 0) + len(rows)
+        return Fact("rows", (*self._to, rows))
+
+    def done(self, done: Done) -> Iterator[Fact]:
+        if done.missed:
+            yield Fact("missed", (*self._to, done.missed))
+        yield Fact("done", (*self._to, max(done.changed, 0) if self._count is None else self._count))
+
+
+class ClientRequest(TupleRequest):
+    """p2Execute. The client answers each batch after the first two with p2More, so four are under way at most."""
+
+    credit = 4
+
+    def steps(self, attempt: Attempt) -> Steps[Done]:
+        from dbops.sql import statements
+
+        text, packed, is_many = self._fields
+        try:
+            parameter_sets = unpack(packed)
+        except (TypeError, ValueError):
+            parameter_sets = None
+        if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
+            raise SqlError("p2Execute needs a text and packed parameters")
+        return statements.run(attempt, text, parameter_sets, bool(is_many))
+
+    def columns(self, names: Sequence[str]) -> Iterator[Fact]:
+        yield Fact("p2Columns", (*self._to, names))
+
+    def rows(self, rows: Sequence[Sequence[Any]]) -> Fact:
+        return Fact("p2Rows", (*self._to, pack(rows)))
+
+    def done(self, done: Done) -> Iterator[Fact]:
+        yield Fact("p2Done", (*self._to, *done))
+
+
+def make_request(client: Value, request_id: Value, request: Row) -> TupleRequest:
+    return (ClientRequest if request[0] == "execute" else TupleRequest)(client, request_id, *request)
+
+
+@function
+def f_reason(kind: str, message: str) -> str:
+    return f"{_REASONS.get(kind, 'invalid')}: {message}"
+
+
+@function
+def f_summary(request: Row) -> str:
+    """A request as p2_queries shows it."""
+    name, (subject, *_) = request
+    return (str(subject) if name in ("execute", "sql") else f"{name} {subject}")[:_SUMMARY_CHARACTERS]
+
+
+@element
+def Strategy(context: Context, event: Fact) -> Iterator[Row]:
+    """offered(@N, Client, Id, Request, Timeout) -> submit, unless a user's rule tests for its strategy."""
+    from dbops.sql import tuples
+
+    name, (*_, strategy) = event.fields[3]
+    if strategy in tuples.STRATEGIES[name] or not context.is_tested_for(strategy, outside=("db", "ring")):
+        yield event.fields

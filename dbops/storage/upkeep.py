@@ -1,0 +1,63 @@
+"""The elements that change the store: applying entries, copying groups and dropping what is no longer wanted."""
+
+from collections.abc import Iterator
+
+from dbops.placement.catalog import read_catalog
+from dbops.storage import changes, copies, layout
+from dbops.storage.heat import Heat
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import Fact, Row
+
+
+@element
+def Durability(context: Context, event: Fact) -> Iterator[Row]:
+    """boot(@N) -> keepsData(@N, IsDurable)"""
+    yield context.address, context.is_durable
+
+
+@element
+def ApplyChanges(context: Context, event: Fact) -> None:
+    """store(@N, G, Changes)"""
+    _, group, data = event.fields
+    changes.apply(context.write(), group, data)
+
+
+@element
+def Probe(context: Context, event: Fact) -> Iterator[Row]:
+    """probeKeys(@N, G, Guesses, Tag) -> probed(@N, G, IsAnyPresent, Tag)"""
+    node, group, guesses, tag = event.fields
+    context.shared(Heat).add(group, context.now)
+    yield node, group, guesses is not None and changes.any_present(context.read(), group, guesses), tag
+
+
+@element
+def ReadChunk(context: Context, event: Fact) -> Iterator[Row]:
+    """readChunk(@N, G, To, Tag, Place) -> chunk(@To, G, Tag, Rows, NextPlace)"""
+    _, group, to, tag, place = event.fields
+    yield to, group, tag, *copies.read_chunk(context.read(), group, place)
+
+
+@element
+def StageCopy(context: Context, event: Fact) -> None:
+    """beginCopy(@N, G), stageChunk(@N, G, Rows), finishCopy(@N, G)"""
+    if event.name == "beginCopy":
+        copies.begin(context.write(), *event.fields[1:])
+    elif event.name == "stageChunk":
+        copies.stage(context.write(), *event.fields[1:])
+    else:
+        copies.finish(context.write(), *event.fields[1:])
+
+
+@element
+def DropGroup(context: Context, event: Fact) -> None:
+    """retire(@N, G)"""
+    copies.abandon(context.write(), event.fields[1])
+    layout.drop_group(context.write(), event.fields[1])
+
+
+@element
+def DropTables(context: Context, event: Fact) -> None:
+    """schemaChanged(@N, Catalog)"""
+    schema = read_catalog(event.fields[1]).schema
+    layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
