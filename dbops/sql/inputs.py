@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 from dbops.placement.catalog import Catalog, Group
 from dbops.query.system_tables import COLUMNS
@@ -19,6 +19,8 @@ from dbops.sql.scratch import Scratch
 from dbops.sql.text import Bindings
 from dbops.storage.packing import pack
 from dbops.storage.scans import Scan
+
+Keys: TypeAlias = dict[bytes, Sequence[Any]]  # The values of primary keys, by their lock keys.
 
 _MAX_COMBINATIONS = 10_000  # Of the IN lists on the columns of one key.
 
@@ -73,14 +75,14 @@ def fill(
                 if query.sql == access.unfiltered.sql:
                     fetched.target_groups = {read.group for read in fetched.target_reads}
             else:
-                fetched.target_reads = key_reads(attempt.catalog, access, found.values(), target_sink, exclusive=True)
+                fetched.target_reads = lookups(attempt.catalog, access, access.by_key, found, target_sink, True)
                 fetched.target_keys = set(found)
             reads += fetched.target_reads
         elif table.placement == LOCAL:
             missed = yield Survey(packed_scan(access, query, value_sets[0] if value_sets else ()), sink)
             fetched.missed += [address for address in missed if address not in fetched.missed]
         elif found is not None:
-            reads += key_reads(attempt.catalog, access, found.values(), sink)
+            reads += lookups(attempt.catalog, access, access.by_key, found, sink)
         elif table.placement == REPLICATED and (visit := cached.visit(attempt.catalog, access, scratch)):
             visits.append((len(reads), visit))
             reads.append(visit.read)
@@ -102,33 +104,38 @@ def packed_scan(access: Access, query: Query, values: Sequence[Any], *, is_one_b
     return pack(Scan(access.shape, query.sql, [query.values(values)], is_one_batch=is_one_batch))
 
 
-def keys_named(access: Access, value_sets: Sequence[Sequence[Any]]) -> dict[bytes, tuple[Any, ...]] | None:
-    """By lock key, the primary keys outside of which the statement needs no row, if it lists them."""
+def keys_named(access: Access, value_sets: Sequence[Sequence[Any]]) -> Keys | None:
+    """The primary keys outside of which the statement needs no row, if it lists them."""
     found = _combinations(access.key_choices, value_sets)
-    return None if found is None else {keys.lock_key(access.table, key): key for key in found}
+    return None if found is None else _by_lock_key(access, found)
 
 
 def key_reads(
-    catalog: Catalog,
-    access: Access,
-    wanted: Iterable[Sequence[Any]],
-    sink: Sink,
-    *,
-    exclusive: bool = False,
-    query: str | None = None,
+    catalog: Catalog, access: Access, wanted: Iterable[Sequence[Any]], sink: Sink, *, exclusive: bool = False
 ) -> list[Read]:
-    """Look up rows by their primary or hidden keys, which must differ. `query` replaces `access.by_key`."""
+    """Look up rows by their primary or hidden keys."""
+    return lookups(catalog, access, access.by_key, _by_lock_key(access, wanted), sink, exclusive)
+
+
+def lookups(
+    catalog: Catalog, access: Access, query: str, wanted: Keys, sink: Sink, exclusive: bool = False
+) -> list[Read]:
+    """Run the query for each key, in the key's group."""
     table = access.table
     places = [table.key.index(position) for position in table.partition] if table.key else [0]
-    by_group: dict[Group, list[Sequence[Any]]] = {}
-    for key in wanted:
-        by_group.setdefault(keys.group_of(catalog, table, [key[at] for at in places]), []).append(key)
+    by_group: dict[Group, Keys] = {}
+    for lock_key, key in wanted.items():
+        by_group.setdefault(keys.group_of(catalog, table, [key[at] for at in places]), {})[lock_key] = key
     reads = []
     for group, own in by_group.items():
         is_small = len(own) <= MAX_KEY_LOCKS
-        locks = [Lock(keys.lock_key(table, key), exclusive) for key in own] if is_small else [Lock(WHOLE, exclusive)]
-        reads.append(Read(group, locks, pack(Scan(access.shape, query or access.by_key, own)), sink, is_small))
+        locks = [Lock(lock_key, exclusive) for lock_key in (own if is_small else [WHOLE])]
+        reads.append(Read(group, locks, pack(Scan(access.shape, query, list(own.values()))), sink, is_small))
     return reads
+
+
+def _by_lock_key(access: Access, wanted: Iterable[Sequence[Any]]) -> Keys:
+    return {keys.lock_key(access.table, key): key for key in wanted}
 
 
 def scan_reads(

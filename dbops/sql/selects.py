@@ -71,7 +71,7 @@ def _ask(
         )
         return missed
     if by_key and (found := inputs.keys_named(access, [values])) is not None:
-        reads = inputs.key_reads(attempt.catalog, access, found.values(), sink, query=by_key)
+        reads = inputs.lookups(attempt.catalog, access, by_key, found, sink)
     else:
         reads = inputs.scan_reads(attempt.catalog, access, query, [values], sink)
     yield Fetch(reads, is_last=True)

@@ -21,6 +21,7 @@ class Batcher:
         self._run = 16
         self._held: list[Any] = []
         self._is_exhausted = False
+        self._last_run = 0, b""  # Its length, and its rows packed.
 
     @property
     def is_done(self) -> bool:
@@ -35,7 +36,8 @@ class Batcher:
                 self._held = list(islice(self._rows, self._run))
                 self._is_exhausted = len(self._held) < self._run
             run = self._held[: self._run]
-            run_size = len(pack(run))
+            self._last_run = len(run), pack(run)
+            run_size = len(self._last_run[1])
             self._run = max(1, min(_MAX_RUN, len(run) * BATCH_BYTES // (4 * run_size)))
             if run_size > MAX_ROW_BYTES and len(run) == 1:
                 raise SqlError(f"a row is over the limit of {MAX_ROW_BYTES >> 20} MB", "DataError")
@@ -45,8 +47,10 @@ class Batcher:
                 size += run_size
         return batch
 
+    def packed(self) -> Iterator[bytes]:
+        while not self.is_done and (batch := self.take()):
+            yield self._last_run[1] if self._last_run[0] == len(batch) else pack(batch)
+
 
 def packed_batches(rows: Iterable[Any]) -> Iterator[bytes]:
-    batcher = Batcher(rows)
-    while batch := batcher.take():
-        yield pack(batch)
+    return Batcher(rows).packed()

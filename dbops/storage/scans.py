@@ -6,7 +6,7 @@ after a scan, it joins the table with a small one, and where partial aggregates 
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -43,7 +43,10 @@ class Scan(NamedTuple):
 
 def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str) -> Iterator[bytes]:
     shape, query, value_sets, then, is_one_batch = unpack(scan)
-    with _sql_errors(), _short_values(connection), closing(connection.cursor()) as cursor:
+    cursor = connection.cursor()
+    # One expression could otherwise make a gigabyte for each row.
+    usual_limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
+    try:
         sql = _over(source(connection, group, shape), query, address)
         rows: Iterable[Any] = chain.from_iterable(cursor.execute(sql, values) for values in value_sets)
         if then:
@@ -52,12 +55,19 @@ def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str
             yield from packed_batches(rows)
         elif batches := list(_limited(packed_batches(rows))):
             yield batches[0] if len(batches) == 1 else pack([row for batch in batches for row in unpack(batch)])
+    except (sqlite3.Error, OverflowError) as error:
+        raise (error if is_fatal(error) else as_sql_error(error)) from None
+    finally:
+        cursor.close()
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual_limit)
 
 
 def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
-    """`merge` is a packed Stage. Null stands for the batch of a node that has no rows."""
-    with _sql_errors():
-        rows = list(_staged(Stage(*unpack(merge)), filter(None, batches)))
+    """`merge` is a packed Stage."""
+    try:
+        rows = list(_staged(Stage(*unpack(merge)), batches))
+    except (sqlite3.Error, OverflowError) as error:
+        raise as_sql_error(error) from None
     return next(_limited([pack(rows)]))
 
 
@@ -92,23 +102,3 @@ def _limited(batches: Iterable[bytes]) -> Iterator[bytes]:
                 f"the groups to combine on the way are over the limit of {MAX_ROW_BYTES >> 20} MB", "OperationalError"
             )
         yield batch
-
-
-@contextmanager
-def _short_values(connection: sqlite3.Connection) -> Iterator[None]:
-    """One expression could otherwise make a gigabyte for each row."""
-    usual = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
-    try:
-        yield
-    finally:
-        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
-
-
-@contextmanager
-def _sql_errors() -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, sqlite3.Warning, OverflowError) as error:
-        if is_fatal(error):
-            raise
-        raise as_sql_error(error) from None
