@@ -19,7 +19,7 @@ from p2node._local_cluster import LocalCluster
 
 _AIRPORTS = "EWR", "JFK", "LGA"
 _TIMEOUT_S = 30.0
-_BAR_CELLS = 14
+_BAR_CELLS = 10
 
 
 @click.command()
@@ -94,7 +94,7 @@ def _ring_table(holdings: dict[str, str]) -> Table:
 
 def _query_delays(console: Console, address: str) -> list[Row]:
     def ask(name: str, *fields: Value) -> list[Row]:
-        console.print(Text(f"  {name}(@Node, Client, 1, {', '.join(map(show, fields))})", style="cyan"))
+        console.print(Text(f"  {name}(@Node, Client, 1, {', '.join(map(show, fields))})", style="cyan"), soft_wrap=True)
         started = time.perf_counter()
         rows = _ask(address, name, *fields)
         console.print(f"  {len(rows)} rows in {(time.perf_counter() - started) * 1000:.0f} ms", style="dim")
