@@ -5,13 +5,44 @@ from typing import TYPE_CHECKING, Any
 from elements.errors import Error
 from elements.values import ID, Fact
 from p2node._client.connection import Connection
-from p2node._errors import DatabaseError, InterfaceError, OperationalError, ProgrammingError, Unavailable
+from p2node._client.cursor import Cursor
+from p2node._client.dbapi import (
+    BINARY,
+    DATETIME,
+    NUMBER,
+    ROWID,
+    STRING,
+    Binary,
+    Date,
+    DateFromTicks,
+    Time,
+    TimeFromTicks,
+    Timestamp,
+    TimestampFromTicks,
+)
+from p2node._errors import (
+    Conflict,
+    DatabaseError,
+    DataError,
+    IntegrityError,
+    InterfaceError,
+    InternalError,
+    NotSupportedError,
+    OperationalError,
+    OutcomeUnknown,
+    ProgrammingError,
+    Unavailable,
+    Warning,
+)
 
 if TYPE_CHECKING:
     from elements.registry import element, function
     from overlog.errors import RuleError
     from p2node._client.sockets import connect
     from p2node._simulation.simulation import Simulation
+
+# PEP 249. Threads may share the module but not a connection, and `:name` parameters work too.
+apilevel, threadsafety, paramstyle = "2.0", 1, "qmark"
 
 # Imported on first use, so that client commands start fast.
 _LAZY = {
@@ -23,20 +54,43 @@ _LAZY = {
 }
 
 __all__ = [
+    "BINARY",
+    "DATETIME",
     "ID",
+    "NUMBER",
+    "ROWID",
+    "STRING",
+    "Binary",
+    "Conflict",
     "Connection",
+    "Cursor",
+    "DataError",
     "DatabaseError",
+    "Date",
+    "DateFromTicks",
     "Error",
     "Fact",
+    "IntegrityError",
     "InterfaceError",
+    "InternalError",
+    "NotSupportedError",
     "OperationalError",
+    "OutcomeUnknown",
     "ProgrammingError",
     "RuleError",
     "Simulation",
+    "Time",
+    "TimeFromTicks",
+    "Timestamp",
+    "TimestampFromTicks",
     "Unavailable",
+    "Warning",
+    "apilevel",
     "connect",
     "element",
     "function",
+    "paramstyle",
+    "threadsafety",
 ]
 
 

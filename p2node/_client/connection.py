@@ -1,12 +1,18 @@
-"""A client's connection, whatever carries it."""
+"""A client's blocking connection, whatever carries it."""
 
-from types import TracebackType
+from _thread import allocate_lock
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import count
 from typing import Protocol, Self
 
-from elements.values import Fact, Value, to_value
-from p2node._errors import InterfaceError, ProgrammingError
-
-REFUSED = "sys::refused"  # sys::refused(Client, Reason): the node's answer to a tuple that it cannot take.
+from elements.values import Fact, Value
+from p2node._client.cursor import Cursor
+from p2node._client.parameters import Parameters
+from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.statement import SqlRow, Statement
+from p2node._errors import Closed, OperationalError, Unavailable
 
 
 class Channel(Protocol):
@@ -15,56 +21,244 @@ class Channel(Protocol):
     node: str
     address: str
 
-    def send(self, fact: Fact) -> None: ...
+    def send(self, fact: Fact) -> None:
+        """Raises OperationalError only if the node cannot have got the whole tuple."""
 
     def receive(self, timeout_s: float | None) -> Fact:
         """Raises TimeoutError, or OperationalError if the connection broke."""
 
     def close(self) -> None: ...
 
+    def abort(self) -> None:
+        """Close without waiting for the node."""
 
-class Connection:
-    def __init__(self, channel: Channel) -> None:
-        self._open_channel: Channel | None = channel
+    def dial(self, node: str, timeout_s: float) -> "Channel":
+        """Another channel of the same kind. Raises Unavailable."""
 
-    @property
-    def _channel(self) -> Channel:
-        if self._open_channel is None:
-            raise InterfaceError("the connection is closed")
-        return self._open_channel
+    def now(self) -> float: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class BaseConnection(ABC):
+    """All of a connection that never waits."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._is_closed = False
+        self._interrupts = 0
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise Closed("the connection is closed")
 
     @property
     def node(self) -> str:
         """The node's address."""
-        return self._channel.node
+        self._check_open()
+        return self._session.node
 
     @property
     def address(self) -> str:
-        """The address at which rules reach this client."""
-        return self._channel.address
+        """The address at which rules reach this client. It changes when a statement connects again."""
+        self._check_open()
+        return self._session.address
+
+    @property
+    def autocommit(self) -> bool:
+        return self._session.autocommit
+
+    def interrupt(self) -> None:
+        """Cancel the statements that are running. Each raises an error that says whether it may have taken effect."""
+        self._check_open()
+        self._interrupts += 1
+        self._session.interrupt()
+        self._flush()
+
+    def _abandon(self, statement: Statement) -> None:
+        self._session.abandon(statement)
+        self._flush()
+
+    def _will_retry(self, statement: Statement, left_s: float, interrupts: int) -> bool:
+        """`interrupts` is how many there had been when the statement began."""
+        if not statement.can_retry:
+            return False
+        self._check_open()
+        if interrupts != self._interrupts:
+            statement.fail(Unavailable("interrupted; nothing changed"))
+        elif left_s > 0:
+            statement.reset()
+            return True
+        statement.batches.clear()
+        return False
+
+    @abstractmethod
+    def _flush(self) -> None:
+        """Send the session's outbox. Other threads, signal handlers and finalizers call this, at any moment."""
+
+
+class Connection(BaseConnection):
+    """A PEP 249 connection, for one thread at a time. Only `interrupt` may be called from another."""
+
+    def __init__(self, channel: Channel, session: Session | None = None) -> None:
+        super().__init__(session or Session([channel.node], DEFAULT_TIMEOUT_S))
+        self._channel = channel
+        self._sending = allocate_lock()
+        self._session.connected(channel.node, channel.address)
+
+    def cursor(self) -> Cursor:
+        self._check_open()
+        return Cursor(self)
+
+    def execute(self, sql: str, parameters: Parameters = ()) -> Cursor:
+        return Cursor(self).execute(sql, parameters)
+
+    def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Cursor:
+        return Cursor(self).executemany(sql, parameter_sets)
+
+    def executescript(self, script: str) -> Cursor:
+        return Cursor(self).executescript(script)
+
+    def commit(self) -> None:
+        """Each statement has committed by itself, so there is nothing left to do."""
+        self._check_open()
+        self._session.commit()
+
+    def rollback(self) -> None:
+        """Raises NotSupportedError if there are writes that the caller would expect it to undo."""
+        self._check_open()
+        self._session.rollback()
 
     def send(self, name: str, *fields: Value) -> None:
         """Send a tuple to the node. If the node refuses it, the next `receive` raises ProgrammingError."""
+        self._check_open()
         try:
-            fact = to_value(Fact(name, fields))
-        except (TypeError, RecursionError) as error:
-            raise ProgrammingError(f"cannot send {name}: {error}") from None
-        self._channel.send(fact)
+            self._send(self._session.outgoing(name, fields))
+        except OperationalError as error:
+            self._disconnect(str(error))
+            raise
 
     def receive(self, timeout: float | None = None) -> Fact:
         """The next tuple addressed to this client. Raises TimeoutError after `timeout` seconds."""
-        fact = self._channel.receive(timeout)
-        if fact.name == REFUSED:
-            raise ProgrammingError(fact.fields[1])
-        return fact
+        self._check_open()
+        deadline = None if timeout is None else self._channel.now() + timeout
+        while not self._session.has_tuple():
+            self._read(timeout)
+            timeout = None if deadline is None else max(deadline - self._channel.now(), 0)
+        return self._session.next_tuple()
 
     def close(self) -> None:
-        if self._open_channel:
-            self._open_channel.close()
-            self._open_channel = None
+        if not self._is_closed and not self._session.failure:
+            self._session.disconnected("the connection is closed")
+            self._channel.close()
+        self._is_closed = True
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._session.leave(error)
         self.close()
+
+    def _execute(self, statement: Statement) -> Statement:
+        session, now, interrupts = self._session, self._channel.now, self._interrupts
+        deadline = now() + session.timeout_s
+        try:
+            for failures in count(1):
+                self._attempt(statement, deadline, interrupts)
+                pause_s = session.pause_s(failures)
+                if not self._will_retry(statement, deadline - now() - pause_s, interrupts):
+                    break
+                self._channel.sleep(pause_s)
+        except BaseException:
+            self._abandon(statement)
+            raise
+        finally:
+            session.executed(statement)
+        return statement
+
+    def _attempt(self, statement: Statement, deadline: float, interrupts: int) -> None:
+        session = self._session
+        if statement.may_write and not session.failure:
+            self._notice_hangup()
+        try:
+            if session.failure:
+                self._reconnect(deadline)
+            self._send(session.start(statement, deadline - self._channel.now()))
+        except OperationalError as error:
+            session.not_sent(statement, str(error))
+            self._disconnect(str(error))
+        if interrupts != self._interrupts:  # It came before there was anything to cancel.
+            session.interrupt()
+        while not statement.is_answered():
+            self._await_reply(deadline)
+
+    def _notice_hangup(self) -> None:
+        """A write sent to a node that has already gone would have an unknown outcome, for no good reason."""
+        try:  # noqa: SIM105, since suppress costs as much as the system call.
+            self._read(0)
+        except TimeoutError:
+            pass
+
+    def _next_batch(self, statement: Statement) -> tuple[SqlRow, ...] | None:
+        if not statement.has_news():
+            deadline = self._channel.now() + self._session.timeout_s
+            while not statement.has_news():
+                self._await_reply(deadline)
+        batch = self._session.next_batch(statement)
+        self._flush()
+        return batch
+
+    def _await_reply(self, deadline: float) -> None:
+        self._flush()
+        left_s = deadline - self._channel.now()
+        try:
+            if left_s < -self._session.timeout_s:  # Other tuples keep coming, but not this answer.
+                raise TimeoutError
+            self._read(max(left_s, 0))
+        except TimeoutError:
+            self._disconnect(self._session.silence())
+
+    def _read(self, timeout_s: float | None) -> None:
+        try:
+            self._session.take(self._channel.receive(timeout_s))
+        except OperationalError as error:
+            self._disconnect(str(error))
+
+    def _send(self, fact: Fact) -> None:
+        if self._session.failure:
+            raise Unavailable(self._session.failure)
+        with self._sending:
+            self._channel.send(fact)
+        self._flush()
+
+    def _flush(self) -> None:
+        outbox = self._session.outbox
+        while outbox and self._sending.acquire(blocking=False):  # Whoever holds the lock flushes after it.
+            try:
+                with suppress(OperationalError, IndexError):  # The next read finds that the connection broke.
+                    self._channel.send(outbox.popleft())
+            finally:
+                self._sending.release()
+
+    def _disconnect(self, cause: str) -> None:
+        if not self._session.failure:
+            self._session.disconnected(cause)
+            self._channel.abort()
+
+    def _reconnect(self, deadline: float) -> None:
+        session = self._session
+        share_s = max(deadline - self._channel.now(), 0.001) / len(session.addresses)
+        self._channel = self._channel.dial(session.next_address(), share_s)
+        session.connected(self._channel.node, self._channel.address)
+
+
+def open_connection(session: Session, dial: Callable[[str, float], Channel]) -> Connection:
+    """Connect to the first address that answers within its share of the timeout."""
+    causes = []
+    for _ in range(len(session.addresses)):
+        try:
+            return Connection(dial(session.next_address(), session.timeout_s / len(session.addresses)), session)
+        except Unavailable as error:
+            causes.append(str(error))
+    raise Unavailable("; ".join(causes))

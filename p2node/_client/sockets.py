@@ -3,14 +3,15 @@
 import os
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from elements.codec import Encoder
 from elements.errors import CodecError
 from elements.values import Fact, Value
 from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
-from p2node._client.connection import REFUSED, Connection
+from p2node._client.connection import Connection, open_connection
+from p2node._client.session import DEFAULT_TIMEOUT_S, REFUSED, Session
 from p2node._errors import OperationalError, ProgrammingError, Unavailable
 from p2node._wire import (
     ANSWERED,
@@ -29,24 +30,43 @@ _GOODBYE_S = 1.0
 _LONGEST_WAIT_S = 1e9  # Sockets refuse much more.
 
 
-def connect(address: str | Sequence[str] | None = None, timeout: float = 30, autocommit: bool = False) -> Connection:
+def connect(
+    address: str | Sequence[str] | None = None, timeout: float = DEFAULT_TIMEOUT_S, autocommit: bool = False
+) -> Connection:
     """Connect to the node at HOST:PORT, or to the first of several that answers within its share of `timeout`.
 
-    The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. `autocommit` concerns SQL only: a request
-    that is sent as a tuple always commits by itself.
+    The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. `timeout` also bounds each statement, and
+    each wait for more of its rows.
     """
+    session = Session(addresses_in(address), timeout, autocommit)
+    return open_connection(session, lambda node, share_s: SocketChannel(node, session.timeout_s, share_s))
+
+
+def addresses_in(address: str | Sequence[str] | None) -> list[str]:
+    """Checks them all now, rather than at a failover."""
     if address is None:
         address = os.environ.get("P2NODE") or DEFAULT_ADDRESS
-    addresses = [address] if isinstance(address, str) else list(address)
-    if not addresses or not timeout > 0:
-        raise ProgrammingError("connect needs at least one address, and a timeout above zero")
-    causes = []
-    for candidate in addresses:
-        try:
-            return Connection(SocketChannel(candidate, timeout, connect_timeout_s=timeout / len(addresses)))
-        except Unavailable as error:
-            causes.append(str(error))
-    raise Unavailable("; ".join(causes))
+    addresses = list(address) if isinstance(address, Iterable) and not isinstance(address, str) else [address]
+    try:
+        for each in addresses:
+            split_address(each if isinstance(each, str) else repr(each))
+    except AddressError as error:
+        raise ProgrammingError(str(error)) from None
+    return addresses
+
+
+def read_welcome(value: Value) -> tuple[str, str]:
+    """The node's address, and the client's."""
+    kind, fields = parse_greeting(value)
+    if kind != "welcome" or not has_types(fields, str, str):
+        raise ProtocolError("a malformed greeting")
+    return fields[0], fields[1]
+
+
+def read_tuple(value: Value) -> Fact:
+    if not has_types(value, str, tuple):
+        raise ProtocolError("a frame that is not a tuple")
+    return Fact(*value)
 
 
 class SocketChannel:
@@ -74,10 +94,16 @@ class SocketChannel:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         self._socket.sendall(greeting("client"))
-        kind, fields = parse_greeting(self._read(timeout_s))
-        if kind != "welcome" or not has_types(fields, str, str):
-            raise ProtocolError("a malformed greeting")
-        self.node, self.address = fields
+        self.node, self.address = read_welcome(self._read(timeout_s))
+
+    def dial(self, node: str, timeout_s: float) -> "SocketChannel":
+        return SocketChannel(node, self._timeout_s, timeout_s)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def send(self, fact: Fact) -> None:
         self._write(fact.name, (fact.name, fact.fields))
@@ -86,14 +112,11 @@ class SocketChannel:
         if self._failure:
             raise OperationalError(self._failure)
         try:
-            value = self._read(timeout_s)
-            if not has_types(value, str, tuple):
-                raise ProtocolError("a frame that is not a tuple")
+            return read_tuple(self._read(timeout_s))
         except (OSError, ProtocolError) as error:
             if isinstance(error, TimeoutError) and error.errno is None:  # Ours, rather than the kernel's verdict.
                 raise TimeoutError(f"nothing came from {self.node} within {timeout_s:g} s") from None
             raise self._broken(error) from None
-        return Fact(*value)
 
     def request(self, name: str, *arguments: Value) -> Iterator[Value]:
         """Ask the node itself, rather than its rules, and yield the items of the answer."""
@@ -119,6 +142,9 @@ class SocketChannel:
             while self._socket.recv(READ_BYTES) and time.monotonic() < deadline:
                 pass
 
+    def abort(self) -> None:
+        self._socket.close()
+
     def _write(self, name: str, value: Value) -> None:
         if self._failure:
             raise Unavailable(self._failure)
@@ -131,6 +157,9 @@ class SocketChannel:
             self._socket.sendall(data)
         except OSError as error:
             raise self._broken(error) from None
+        except BaseException:  # Such as Ctrl-C. Nothing can follow half a frame.
+            self._broken(ProtocolError("interrupted while sending"))
+            raise
 
     def _read(self, timeout_s: float | None) -> Value:
         deadline = None if timeout_s is None else time.monotonic() + min(timeout_s, _LONGEST_WAIT_S)

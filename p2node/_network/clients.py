@@ -6,7 +6,7 @@ import trio
 
 from elements.errors import Error, Refused
 from elements.values import Fact, Row, Value
-from p2node._client.connection import REFUSED
+from p2node._client.session import REFUSED
 from p2node._network.driver import Driver
 from p2node._network.outbox import Outbox
 from p2node._network.requests import Requests

@@ -1,12 +1,13 @@
 """A client of a simulated node. Its waits advance virtual time."""
 
 from collections import deque
+from collections.abc import Callable
 
 from elements.codec import MAX_FRAME_BYTES, encode
 from elements.errors import CodecError, Refused
 from elements.runtime.node import Node
 from elements.values import Fact, Row
-from p2node._client.connection import REFUSED
+from p2node._client.session import REFUSED
 from p2node._errors import OperationalError, ProgrammingError
 from p2node._simulation.clock import Clock
 from p2node._simulation.host import Host
@@ -16,14 +17,27 @@ _LONGEST_WAIT_S = 3600.0  # Timers keep a simulation going for ever, so even a w
 
 
 class SimulatedChannel:
-    def __init__(self, address: str, host: Host, clock: Clock, network: Network) -> None:
+    def __init__(
+        self, address: str, host: Host, clock: Clock, network: Network, dial: Callable[[str], "SimulatedChannel"]
+    ) -> None:
         self.node, self.address, self.host = host.address, address, host
         self._clock, self._network, self._incarnation = clock, network, host.node
         self._inbox: deque[Fact] = deque()
+        self._dial = dial
+        self.on_arrival: Callable[[Fact], None] = self._inbox.append
         network.clients[address] = self
 
+    def dial(self, node: str, timeout_s: float) -> "SimulatedChannel":
+        return self._dial(node)
+
+    def now(self) -> float:
+        return self._clock.now
+
+    def sleep(self, seconds: float) -> None:
+        self._clock.run(self._clock.now + seconds)
+
     @property
-    def _is_broken(self) -> bool:
+    def is_broken(self) -> bool:
         return self.host.node is not self._incarnation
 
     def _broken(self) -> OperationalError:
@@ -35,7 +49,7 @@ class SimulatedChannel:
                 raise CodecError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
         except CodecError as error:
             raise ProgrammingError(f"cannot send {fact.name}: {error}") from None
-        if self._is_broken:
+        if self.is_broken:
             raise self._broken()
         self.host.later(0.0, self._arrive, fact)
 
@@ -48,12 +62,12 @@ class SimulatedChannel:
             node.receive(self._clock.now, fact.name, fact.fields, self.address)
 
     def deliver(self, name: str, row: Row) -> None:
-        if not self._is_broken:
-            self._inbox.append(Fact(name, row))
+        if not self.is_broken:
+            self.on_arrival(Fact(name, row))
 
     def receive(self, timeout_s: float | None) -> Fact:
         timeout_s = _LONGEST_WAIT_S if timeout_s is None else timeout_s
-        if not self._clock.run(self._clock.now + timeout_s, lambda: self._inbox or self._is_broken):
+        if not self._clock.run(self._clock.now + timeout_s, lambda: self._inbox or self.is_broken):
             raise TimeoutError(f"no tuple came within {timeout_s:g} simulated seconds")
         if not self._inbox:
             raise self._broken()
@@ -61,6 +75,9 @@ class SimulatedChannel:
 
     def close(self) -> None:
         del self._network.clients[self.address]
-        if not self._is_broken:
+        self.on_arrival = lambda fact: None
+        if not self.is_broken:
             gone = self.node, self.address
             self.host.later(0.0, lambda node: node.receive(self._clock.now, "sys::clientGone", gone, None))
+
+    abort = close

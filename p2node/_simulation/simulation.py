@@ -9,19 +9,23 @@ from random import Random
 
 from elements.program import Program
 from elements.runtime.effects import Failure
-from elements.runtime.node import Node, RuleCounters
-from elements.runtime.workspace import Identity, misfit
+from elements.runtime.node import Node
+from elements.runtime.workspace import Identity, RuleCounters, misfit
 from elements.values import ID, ID_BITS, Row, Value, to_value
 from overlog import Source
 from overlog.errors import did_you_mean
-from p2node._client.connection import Connection
+from p2node._client.connection import Connection, open_connection
+from p2node._client.parameters import Parameters
+from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._errors import ProgrammingError, Unavailable
+from p2node._garbage import rare_collections
 from p2node._programs import STOCK_RULES, Plugin, RuleFile, compile_rules, load_plugins
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.clock import Clock
 from p2node._simulation.counters import ElementCounters, Totals
 from p2node._simulation.host import Host
 from p2node._simulation.network import Network, Traffic
+from p2node._simulation.pending import Pending
 from p2node._simulation.recorder import Recorder, Seen
 
 
@@ -84,7 +88,8 @@ class Simulation:
         """Advance time by `seconds`, or only until the predicate holds. Return whether it does."""
         if not seconds >= 0 or (seconds == math.inf and until is None):
             raise ProgrammingError("run needs a number of seconds from 0, or until=")
-        return self._clock.run(self.now + seconds, until)
+        with rare_collections():
+            return self._clock.run(self.now + seconds, until)
 
     def _host(self, address: Value) -> Host:
         if not isinstance(address, str) or address not in self._network.hosts:
@@ -207,13 +212,25 @@ class Simulation:
         counts = {name: Traffic(*count) for name, count in self._network.counts.items()}
         return defaultdict(lambda: Traffic(0, 0), counts)
 
-    def connect(self, address: str, *, timeout: float = 30, autocommit: bool = False) -> Connection:
-        """A client of this node, whose waits advance virtual time."""
+    def connect(
+        self, address: str | Sequence[str], *, timeout: float = DEFAULT_TIMEOUT_S, autocommit: bool = False
+    ) -> Connection:
+        """A client of this node, or of the first of several that is up. Its waits advance virtual time."""
+        addresses = address if isinstance(address, list | tuple) else [address]
+        session = Session([self._host(each).address for each in addresses], timeout, autocommit)
+        return open_connection(session, lambda node, timeout_s: self._dial(node))
+
+    def submit(self, address: str, sql: str, params: Parameters = ()) -> Pending:
+        """Start one statement without waiting. Whatever happens, it is done within the default timeout."""
+        host = self._host(address)
+        return Pending(lambda: self._dial(host.address), self._clock, sql, params)
+
+    def _dial(self, address: str) -> SimulatedChannel:
         host = self._host(address)
         if host.node is None:
             raise Unavailable(f"{address} is down")
         self._connections += 1
-        return Connection(SimulatedChannel(f"{address}/{self._connections}", host, self._clock, self._network))
+        return SimulatedChannel(f"{address}/{self._connections}", host, self._clock, self._network, self._dial)
 
 
 def _version(file: RuleFile) -> object:

@@ -1,0 +1,90 @@
+"""Adapts parameters as sqlite3 does, and packs them for the node."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import msgpack
+
+from elements.codec import MAX_FRAME_BYTES
+from p2node._client.text import parameter_names
+from p2node._errors import DataError, IntegerOverflow, ProgrammingError
+
+Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+MAX_REQUEST_BYTES = MAX_FRAME_BYTES - 2**12  # The rest of the frame is for addresses and lengths.
+
+
+def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
+    """Stops reading `parameter_sets` once they are too many for one request."""
+    if not isinstance(sql, str):
+        raise ProgrammingError(f"a statement must be a str, not {type(sql).__name__}")
+    packer, parts = msgpack.Packer(), []
+    size = len(sql) if sql.isascii() else len(sql.encode(errors="replace"))
+    for parameters in parameter_sets:
+        try:
+            part = packer.pack(_plain_set(sql, parameters))
+        except UnicodeEncodeError as error:
+            raise DataError(f"text is not valid Unicode: {error.reason}") from None
+        parts.append(part)
+        if (size := size + len(part)) > MAX_REQUEST_BYTES:
+            break
+    if size > MAX_REQUEST_BYTES:
+        raise DataError(
+            f"the statement and its parameters are over the limit of {MAX_FRAME_BYTES >> 20} MiB; send fewer at a time"
+        )
+    return b"".join([packer.pack_array_header(len(parts)), *parts])
+
+
+def _plain_set(sql: str, parameters: Any) -> list[Any] | dict[str, Any]:
+    if type(parameters) not in (tuple, list):
+        if isinstance(parameters, Mapping):
+            return _plain_mapping(sql, parameters)
+        if not hasattr(parameters, "__getitem__") or not hasattr(parameters, "__len__"):
+            raise ProgrammingError("parameters are of unsupported type")
+    return [
+        value if type(value) is str or (type(value) is int and -(2**63) <= value < 2**63) else _plain(value, number)
+        for number, value in enumerate(parameters, 1)
+    ]
+
+
+def _plain_mapping(sql: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Only what the statement names: the rest may be of any type. The node reports what is missing."""
+    plain = {}
+    for number, name in enumerate(parameter_names(sql), 1):
+        try:
+            value = parameters[name]
+        except LookupError:
+            continue
+        plain[name] = _plain(value, number)
+    return plain
+
+
+def _plain(value: Any, number: int) -> Any:
+    if value is not None and type(value) not in (float, int, str, bytes, bool):
+        value = _adapted(value)
+    if value is None or isinstance(value, str | bytes):
+        return value
+    if isinstance(value, float):
+        return value if value == value else None  # SQLite has no NaN.
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**63:
+            raise IntegerOverflow("Python int too large to convert to SQLite INTEGER")
+        return int(value)
+    raise ProgrammingError(f"Error binding parameter {number}: type '{type(value).__name__}' is not supported")
+
+
+def _adapted(value: Any) -> Any:
+    import datetime
+    import sqlite3
+
+    adapter = sqlite3.adapters.get((type(value), sqlite3.PrepareProtocol))
+    # sqlite3's own adapters, for dates, are deprecated.
+    if adapter is None or getattr(adapter, "__module__", None) != "sqlite3.dbapi2":
+        value = sqlite3.adapt(value, sqlite3.PrepareProtocol, value)
+    if isinstance(value, datetime.date | datetime.time):
+        return str(value)
+    with suppress(TypeError, ValueError, NotImplementedError):
+        view = memoryview(value)
+        return view.tobytes() if view.ndim else view.tolist()  # A NumPy scalar is a number, not a blob.
+    return value

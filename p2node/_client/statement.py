@@ -1,0 +1,64 @@
+"""One statement, and what has come of it so far."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import msgpack
+
+from elements.errors import Error
+from p2node._client.parameters import Parameters, pack_parameters
+from p2node._client.text import may_write
+from p2node._errors import InterfaceError, OutcomeUnknown, Unavailable
+
+SqlRow: TypeAlias = tuple[Any, ...]
+
+
+class Statement:
+    id = 0
+    names: tuple[str, ...] | None = None
+    is_done = False
+    error: Error | None = None
+    changed = -1
+    last_key: int | None = None
+    warnings: tuple[str, ...] = ()
+    can_retry = False  # Its connection broke, and sending it again is harmless.
+    is_interrupted = False
+    batches_taken = 0
+
+    def __init__(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool = False) -> None:
+        self.sql, self.packed, self.is_many = sql, pack_parameters(sql, parameter_sets), is_many
+        self.may_write = may_write(sql)
+        self.is_streamed = not self.may_write  # Else all rows are taken at once, since the outcome comes after them.
+        self.batches: deque[bytes] = deque()
+
+    def is_answered(self) -> bool:
+        """Whether `execute` can return. It looks one batch ahead, so that a short result is complete by then."""
+        return self.is_done or (self.is_streamed and len(self.batches) > 1)
+
+    def has_news(self) -> bool:
+        return self.is_done or bool(self.batches)
+
+    def reset(self) -> None:
+        self.names, self.error, self.is_done, self.can_retry = None, None, False, False
+        self.batches.clear()
+
+    def fail(self, error: Error) -> None:
+        self.error, self.is_done = error, True
+        if self.is_interrupted or not self.is_streamed:
+            self.batches.clear()
+
+    def lose(self, cause: str, *, was_sent: bool = True) -> None:
+        """No answer will come."""
+        if was_sent and self.may_write:
+            self.fail(OutcomeUnknown(f"{cause}; the statement may have taken effect"))
+        else:
+            self.fail(Unavailable(cause))
+            self.can_retry = True
+
+    def take_batch(self) -> tuple[SqlRow, ...]:
+        self.batches_taken += 1
+        try:
+            return tuple(msgpack.unpackb(self.batches.popleft(), use_list=False))
+        except (TypeError, ValueError) as error:
+            raise InterfaceError(f"the node sent malformed rows: {error}") from None

@@ -1,0 +1,69 @@
+"""A statement that runs while the simulation does."""
+
+from collections.abc import Callable
+
+from elements.errors import Error
+from elements.values import Fact
+from p2node._client.parameters import Parameters
+from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.statement import SqlRow, Statement
+from p2node._simulation.channel import SimulatedChannel
+from p2node._simulation.clock import Clock
+
+_CRASH_NOTICED_S = 0.25
+
+
+class Pending:
+    """Once it is `done`, it has `rows` or an `error`, and the time at which it `finished`. It is never retried."""
+
+    def __init__(self, dial: Callable[[], SimulatedChannel], clock: Clock, sql: str, parameters: Parameters) -> None:
+        self.done = False
+        self.rows: list[SqlRow] = []
+        self.error: Error | None = None
+        self.started = clock.now
+        self.finished: float | None = None
+        self._clock = clock
+        try:
+            self._statement = Statement(sql, (parameters,))
+            self._channel = channel = dial()
+        except Error as error:
+            self._finish(error)
+            return
+        self._statement.is_streamed = False
+        self._session = Session([channel.node], DEFAULT_TIMEOUT_S)
+        self._session.connected(channel.node, channel.address)
+        channel.on_arrival = self._take
+        channel.send(self._session.start(self._statement, DEFAULT_TIMEOUT_S))
+        self._watch()
+
+    def __repr__(self) -> str:
+        outcome = repr(self.error) if self.error else f"{len(self.rows)} rows" if self.done else "running"
+        return f"<Pending since {self.started:g}: {outcome}>"
+
+    def _take(self, fact: Fact) -> None:
+        self._session.take(fact)
+        while self._session.outbox:
+            self._channel.send(self._session.outbox.popleft())
+        if self._statement.is_done:
+            self._collect()
+
+    def _watch(self) -> None:
+        if self.done:
+            return
+        deadline = self.started + DEFAULT_TIMEOUT_S
+        if self._channel.is_broken or self._clock.now >= deadline:
+            self._statement.lose(
+                f"{self._channel.node} crashed" if self._channel.is_broken else self._session.silence()
+            )
+            self._collect()
+        else:
+            self._clock.at(min(self._clock.now + _CRASH_NOTICED_S, deadline), self._watch)
+
+    def _collect(self) -> None:
+        self._channel.close()
+        while self._statement.batches:
+            self.rows += self._statement.take_batch()
+        self._finish(self._statement.error)
+
+    def _finish(self, error: Error | None) -> None:
+        self.done, self.error, self.finished = True, error, self._clock.now
