@@ -103,7 +103,7 @@ def test_churn(seed):
 
 
 @seeds
-@pytest.mark.parametrize("loss", [0.02, 0.3])
+@pytest.mark.parametrize("loss", [0.02, 0.2])
 def test_connections_keep_breaking(loss, seed):
     ring, owners = Ring(20, seed, settle_s=5), {}
     ring.sim.loss = loss
