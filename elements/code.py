@@ -1,4 +1,4 @@
-"""The source of one fused strand, as its elements write it.
+"""The source of one fused function, as the elements of its strands write it.
 
 No name or value from a rule file enters the text. Variables are numbered, and everything else is a numbered
 constant that lives in the function's globals.
@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 
 class Code:
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
+    rule: Rule
+
+    def __init__(self) -> None:
         self.constants: dict[str, Any] = {}
         self.setup: dict[str, str] = {}  # Expressions that are evaluated once for each node, and their names.
         self.lines: list[str] = []
@@ -27,6 +28,20 @@ class Code:
         self._marks: list[int] = []
         self._variables: dict[str, str] = {}
         self._temporaries = 0
+        self._runs_once = False
+
+    @contextmanager
+    def strand(self, rule: Rule, *, for_each_row: bool) -> Iterator[None]:
+        """A block for one strand, which dropping its last bindings leaves."""
+        self.rule, self._variables, self._runs_once = rule, {}, not for_each_row
+        self.line("for row in rows:" if for_each_row else "while True:")
+        self.depth = 1
+        self.line(f"{self.workspace('runs')}[{rule.number:d}] += 1")
+        yield
+        self.depth = 1
+        if self._runs_once:
+            self.line("break")
+        self.depth = 0
 
     def constant(self, value: Any) -> str:
         if value is None:
@@ -53,7 +68,7 @@ class Code:
 
     @property
     def drop(self) -> str:
-        return "continue" if self.depth else "return"
+        return "break" if self._runs_once and self.depth == 1 else "continue"
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)

@@ -29,7 +29,7 @@ class Expression(ABC):
         yield self
 
     def variables(self) -> list[str]:
-        return [part.name for part in self.walk() if isinstance(part, Variable)]
+        return []
 
     def can_fail(self) -> bool:
         return any(isinstance(part, Call) or (isinstance(part, Operation) and part.is_partial) for part in self.walk())
@@ -58,6 +58,9 @@ class Variable(Expression):
 
     def source(self, code: Code) -> str:
         return code.variable(self.name)
+
+    def variables(self) -> list[str]:
+        return [self.name]
 
     def __str__(self) -> str:
         return self.name
@@ -90,6 +93,9 @@ class Compound(Expression):
         yield self
         for part in self.parts:
             yield from part.walk()
+
+    def variables(self) -> list[str]:
+        return [name for part in self.parts for name in part.variables()]
 
     def _values(self, bindings: Bindings, workspace: Workspace) -> tuple[Value, ...]:
         return tuple([part.evaluate(bindings, workspace) for part in self.parts])

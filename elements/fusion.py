@@ -1,6 +1,6 @@
-"""Turns a strand into one Python function."""
+"""Turns strands into one Python function: all those of one event, or one of a view."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from elements.code import Code
@@ -9,30 +9,33 @@ from elements.program import Role, Strand
 _MAX_LOOPS = 16  # Python refuses more than 20 nested blocks, and a guarded expression takes up to three.
 
 
-def generate(strand: Strand) -> tuple[str, Code]:
-    """The source of `bind(workspace)`, which returns the strand's function for one node."""
-    code = Code(strand.rule)
-    if strand.role is not Role.EVENT:
-        code.loop("row", "rows")
-    code.line(f"{code.workspace('runs')}[{strand.rule.number:d}] += 1")
-    for element in strand.elements:
-        element.fuse(code)
+def generate(strands: Sequence[Strand], is_timed: bool = False) -> tuple[str, Code]:
+    """The source of `bind(workspace, clock)`, which returns the function for one node."""
+    code, is_batch = Code(), strands[0].role is not Role.EVENT
+    if is_timed:
+        code.line("then = clock()")
+    for strand in strands:
+        with code.strand(strand.rule, for_each_row=is_batch):
+            for element in strand.elements:
+                element.fuse(code)
+        if is_timed:
+            code.line(f"now = clock(); {code.workspace('seconds')}[{strand.rule.number:d}] += now - then; then = now")
     lines = [
-        "def bind(workspace):",
+        "def bind(workspace, clock):",
         *(f"    {name} = {source}" for source, name in code.setup.items()),
-        f"    def strand({'row' if strand.role is Role.EVENT else 'rows, argument'}):",
+        f"    def fused({'rows, argument' if is_batch else 'row'}):",
         *(f"        {line}" for line in code.lines),
-        "    return strand",
+        "    return fused",
     ]
     return "\n".join(lines), code
 
 
-def fuse(strand: Strand) -> Callable[..., Any] | None:
-    """The strand's `bind`, or None if it nests too deeply for Python and has to run unfused."""
-    source, code = generate(strand)
+def fuse(strands: Sequence[Strand], is_timed: bool) -> Callable[..., Any] | None:
+    """Their `bind`, or None if one of them nests too deeply for Python and has to run unfused."""
+    source, code = generate(strands, is_timed)
     if code.deepest > _MAX_LOOPS:
         return None
     namespace = dict(code.constants)
-    exec(compile(source, f"<rule {strand.rule.number}>", "exec"), namespace)
+    exec(compile(source, f"<rule {strands[0].rule.number}>", "exec"), namespace)
     bind: Callable[..., Any] = namespace["bind"]
     return bind

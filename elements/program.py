@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -25,7 +26,7 @@ LINK_RESET = "sys::linkReset"
 
 def change_event(table: str, change: str) -> str:
     """The event that announces an insert, delete, expire or refresh."""
-    return f"{table}#{change}"
+    return sys.intern(f"{table}#{change}")
 
 
 def is_private(name: str) -> bool:
@@ -59,6 +60,7 @@ class Relation:
     size: float = math.inf
     key: tuple[int, ...] | None = None  # Positions from 0, the location left out. None makes every insert a new row.
     durable: bool = False
+    deferred: bool = False  # Durable, but tuples need not wait for its changes to reach the disk.
     derived: bool = False  # A view or a maintained aggregate writes to it.
     annotated_in: str | None = None  # The table that holds its rows together with what each rests on.
 
@@ -94,13 +96,6 @@ class Strand:
     target: str = ""  # The view or maintained aggregate that it feeds.
     reads: tuple[str, ...] = ()  # The other tables in its rule's body.
     row_by_row: bool = False  # Its count is right only if its trigger table changes one row at a time.
-
-    @cached_property
-    def fused(self) -> Callable[..., Any] | None:
-        """Generated on first use, so that a node starts without compiling what it may never run."""
-        from elements.fusion import fuse
-
-        return fuse(self)
 
 
 @dataclass(frozen=True)
@@ -160,6 +155,7 @@ class Program:
     announced: frozenset[str] = frozenset()  # The tables whose changes something waits for.
     max_derivations: int = DEFAULT_MAX_DERIVATIONS
     warnings: tuple[str, ...] = ()
+    fused: dict[object, Callable[..., Any] | None] = field(default_factory=dict)  # Generated on first use.
 
     @cached_property
     def event_strands(self) -> dict[str, list[Strand]]:

@@ -10,6 +10,8 @@ from overlog.syntax import Atom, Bind, Clause, Condition, FreshVariables, Loop, 
 
 def free_variables(clause: Clause) -> set[str]:
     """The variables that act as `_`: those of a `notin` pattern that the rule uses nowhere else."""
+    if not any(atom.negated for atom in clause.atoms):
+        return set()
     uses = Counter(name for term in (clause.head, *clause.body) for name in set(variables([term])))
     negated = [part for atom in clause.atoms if atom.negated for part in atom.fields if part is not atom.place]
     return {name for part in negated for name in pattern_variables(part) if uses[name] == 1}

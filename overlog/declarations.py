@@ -21,6 +21,7 @@ _FORMS = {
     "watch": "watch(name).",
     "watchmod": 'watchmod(name, "flags").',
     "durable": "durable(name).",
+    "deferred": "deferred(name).",
     "serial": "serial(name).",
     "stage": 'stage("Element", in, out).',
 }
@@ -179,7 +180,7 @@ class _Reader:
             if name != "periodic":
                 result.relations[name] = self._relation(name)
         for (flag, name), position in self._flags.items():
-            if (flag == "durable") != (name in self._tables):
+            if (flag != "serial") != (name in self._tables):
                 kind = "a table, and only events can be" if name in self._tables else "not a table, so it cannot be"
                 raise RuleError(position, f"{name} is {kind} {flag}", did_you_mean(name, self._tables))
         for name, position in self._stage_relations.items():
@@ -203,7 +204,8 @@ class _Reader:
             lifetime_s=lifetime_s,
             size=size,
             key=tuple([place for place in key if place != location]) if key else None,
-            durable=("durable", name) in self._flags,
+            durable=("durable", name) in self._flags or ("deferred", name) in self._flags,
+            deferred=("deferred", name) in self._flags,
         )
 
     def _fact(self, rule: Rule, atom: Atom) -> InitialFact:

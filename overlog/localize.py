@@ -144,6 +144,9 @@ class Localizer:
             raise RuleError(
                 elsewhere.position, message, "Aggregate at each, and combine the results in a further rule."
             )
+        if all(atom.place == event.place for atom in tables):
+            self._finish(clause, event.place)
+            return
         try:
             segments = _split(clause, event.place, has_event=True)
         except RuleError:

@@ -156,6 +156,10 @@ class _Builder(lark.Transformer[_Word, Any]):
             return NodeConstant(token.text)
         return Variable(f"_#{word.start_pos}" if token.text == "_" else token.text)
 
+    def alone(self, word: _Word) -> Expression:
+        token = word.value.value
+        return Constant(token.value) if token.kind == "LITERAL" else self.variable(word)
+
     def symbol(self, word: _Word) -> Expression:
         token = word.value
         return Constant(float("inf")) if token.text == "infinity" else Symbol((), token.position, token.text)
@@ -199,7 +203,9 @@ def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
     kinds = [token.kind for token in tokens] + ["END"]
     for place, token in enumerate(tokens):
         before, after = kinds[place - 1] if place else "", kinds[place + 1]
-        if token.kind not in ("NAME", "VARIABLE"):
+        if after in (",", ")", "]") and before in ("(", ",", "[", "@") and token.kind in ("VARIABLE", "LITERAL"):
+            yield Token("ALONE", token.text, token.position, token)
+        elif token.kind not in ("NAME", "VARIABLE"):
             yield token
         elif after == "<" and _ends_field(tokens, place + 1):
             if not (match := _AGGREGATE.fullmatch(token.text)):

@@ -15,6 +15,7 @@ import dbops
 from elements.errors import Error
 from elements.program import Program
 from overlog import Source, compile_sources
+from p2node._garbage import rare_collections
 
 RuleFile: TypeAlias = str | os.PathLike[str] | Source
 Plugin: TypeAlias = str | os.PathLike[str] | ModuleType
@@ -25,7 +26,8 @@ BUNDLED_FOLDERS = tuple(Path(file).parent for file in (__file__, chord.__file__,
 
 def compile_rules(files: Sequence[RuleFile], defines: Mapping[str, object] | None = None) -> Program:
     """Compile paths, names of bundled files and texts as one program. Raises RuleError."""
-    return compile_sources(files, defines or {}, BUNDLED_FOLDERS)
+    with rare_collections():
+        return compile_sources(files, defines or {}, BUNDLED_FOLDERS)
 
 
 def load_plugins(plugins: Iterable[Plugin]) -> None:

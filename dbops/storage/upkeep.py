@@ -20,7 +20,7 @@ def Durability(context: Context, event: Fact) -> Iterator[Row]:
 def ApplyChanges(context: Context, event: Fact) -> None:
     """store(@N, G, Changes)"""
     _, group, data = event.fields
-    changes.apply(context.write(), group, data)
+    changes.apply(context.write(deferred=True), group, data)
 
 
 @element

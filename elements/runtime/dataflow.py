@@ -1,7 +1,6 @@
 """One program's tables and strands on one node, and the rounds and commits that make up a step."""
 
 from collections.abc import Callable
-from functools import cache
 
 from elements.program import change_event
 from elements.runtime.effects import Observation
@@ -11,8 +10,6 @@ from elements.runtime.wiring import FusedWiring, UnfusedWiring
 from elements.runtime.workspace import Workspace
 from elements.state.table import Table
 from elements.values import Row, Value
-
-_change_event = cache(change_event)
 
 
 class Dataflow:
@@ -34,13 +31,13 @@ class Dataflow:
         self._with_fresh_rows: list[Table] = []
         self._refreshed: set[tuple[Table, Value]] = set()
         for name in workspace.program.announced:
-            workspace.tables[name].announced = True
+            self._listen(workspace.tables[name])
 
     def watch(self, name: str) -> None:
         self.watched.add(name)
         self.wiring.rewire()
         if name in self.workspace.tables:
-            self.workspace.tables[name].announced = True
+            self._listen(self.workspace.tables[name])
 
     def run(self) -> None:
         """Alternate rounds and commits until a round changes nothing."""
@@ -80,37 +77,54 @@ class Dataflow:
             table.fresh.clear()
         self._with_fresh_rows = changed[:]
         for table in changed:
-            for key, old in table.before.items():
-                if old is not None and table.rows.get(key) != old:
-                    self._change(table, "delete", old)
-                    if key in table.expired:
-                        self._change(table, "expire", old)
+            on_delete, on_expire = table.listeners.get("delete"), table.expired and table.listeners.get("expire")
+            if on_delete or on_expire:
+                for key, old in table.before.items():
+                    if old is not None and table.rows.get(key) != old:
+                        if on_delete:
+                            on_delete(old)
+                        if on_expire and key in table.expired:
+                            on_expire(old)
         for table in changed:
-            for key, old in table.before.items():
-                new = table.rows.get(key)
-                if new is None:
-                    continue
-                if new != old:
-                    self._change(table, "insert", new)
-                elif table.relation.is_soft and (table, key) not in self._refreshed and table.entry(key):
-                    self._refreshed.add((table, key))
-                    self._change(table, "refresh", new)
-                else:
-                    continue
-                table.fresh.add(id(new))
+            rows, on_insert, on_refresh = table.rows, table.listeners.get("insert"), table.listeners.get("refresh")
+            if on_insert or on_refresh:
+                for key, old in table.before.items():
+                    if (new := rows.get(key)) is None:
+                        continue
+                    if new != old:
+                        if on_insert:
+                            on_insert(new)
+                    elif on_refresh and (table, key) not in self._refreshed and table.entry(key):
+                        self._refreshed.add((table, key))
+                        on_refresh(new)
+                    else:
+                        continue
+                    table.fresh.add(id(new))
             table.before.clear()
-            table.expired.clear()
+            if table.expired:
+                table.expired.clear()
         changed.clear()
 
-    def _change(self, table: Table, change: str, row: Row) -> None:
-        name = table.relation.name
-        event = _change_event(name, change)
-        if event in self.workspace.program.event_strands:
-            self.workspace.events.append((event, row))
-        if name in self._shipments:
-            self._shipping.ship(self._shipments[name], row, change == "insert")
-        if name in self.watched and change != "expire":
-            self._observe(change, name, row, (name, row) == self.arrival)
+    def _listen(self, table: Table) -> None:
+        table.announced = True
+        for change in ("insert", "delete", "expire", "refresh") if table.relation.is_soft else ("insert", "delete"):
+            if listener := self._listener(table.relation.name, change):
+                table.listeners[change] = listener
+
+    def _listener(self, name: str, change: str) -> Callable[[Row], None] | None:
+        event, events = change_event(name, change), self.workspace.events
+        fires, shipment = event in self.workspace.program.event_strands, self._shipments.get(name)
+        is_watched = name in self.watched and change != "expire"
+
+        def tell_all(row: Row) -> None:
+            if fires:
+                events.append((event, row))
+            if shipment:
+                self._shipping.ship(shipment, row, change == "insert")
+            if is_watched:
+                self._observe(change, name, row, (name, row) == self.arrival)
+
+        return tell_all if fires or shipment or is_watched else None
 
     def _observe_event(self, name: str, row: Row) -> None:
         self._observe("event", name, row, self.arrival is not None and row is self.arrival[1])

@@ -1,6 +1,6 @@
 """What a node asks of its driver.
 
-After any number of steps a driver must, in this order: sync the store, pin a snapshot for each job, send, and
+After any number of steps a driver must, in this order: sync the store if it is dirty or there are jobs, pin a snapshot for each job, send, and
 arrange to wake the node at its deadline. It empties each list as it goes.
 """
 

@@ -223,8 +223,8 @@ class Node:
     def _finish_step(self) -> None:
         workspace = self._workspace
         if journal := workspace.ledger.journal:
-            if self._durable:
-                self._durable.save({(table, key): None for table, key, _ in journal if table.relation.durable})
+            if self._durable and (touched := [(table, key) for table, key, _ in journal if table.relation.durable]):
+                self._durable.save(touched)
             journal.clear()
         if self.store.step_wrote:
             self.store.end_step(keep=True)
@@ -238,6 +238,7 @@ class Node:
 
     def _build(self, program: Program, rows: Snapshot, now: float) -> set[str]:
         """Set up a program with these rows and its views of them. Return the durable tables that the store knew."""
+        self.store.write_held_back()  # Durable tables are filled from the store.
         workspace = self._workspace = Workspace(program, self.identity, self._random, self.effects)
         workspace.now, workspace.tracing, workspace.stages = now, self._tracing, self._stages
         workspace.guard.reset(_REBUILD_LEEWAY)
@@ -266,10 +267,9 @@ class Node:
             raise Halt(f"the views cannot be rebuilt: {error}") from None
         workspace = self._workspace
         if old.program is program:
-            workspace.runs[:], workspace.derived[:] = old.runs, old.derived
+            workspace.runs[:], workspace.derived[:], workspace.seconds[:] = old.runs, old.derived, old.seconds
             workspace.failed.clear()
             workspace.failed.update(old.failed)
-            workspace.seconds.update(old.seconds)
         for kind, length in reported:  # Nothing about the rebuilding is news.
             del kind[length:]
         workspace.events.clear()

@@ -18,10 +18,6 @@ Outputs: TypeAlias = Iterable[Fact | Row] | Fact | None
 _State = TypeVar("_State")
 
 
-def _short(name: str) -> str:
-    return name.rpartition("::")[2]
-
-
 def _is_class(element: object) -> bool:
     return isinstance(element, type)
 
@@ -29,7 +25,7 @@ def _is_class(element: object) -> bool:
 def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Relation, Row]]:
     for output in [outputs] if isinstance(outputs, Fact) else outputs or ():
         if isinstance(output, Fact):
-            relation = next((known for known in definition.outputs if _short(known.name) == output.name), None)
+            relation = definition.outputs_by_short_name.get(output.name)
             if relation is None:
                 raise ValueError(f"{output.name} is not an output of the stage")
         elif isinstance(output, tuple | list) and len(definition.outputs) == 1:
@@ -37,7 +33,7 @@ def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Re
         else:
             raise TypeError("an element yields Facts, or tuples of fields if its stage has one output")
         row = to_value(output.fields if isinstance(output, Fact) else output)
-        if problem := misfit(relation, row):
+        if len(row) != relation.arity and (problem := misfit(relation, row)):
             raise ValueError(problem)
         yield relation, row
 
@@ -93,9 +89,13 @@ class Context:
         """The store, for reading. Use up each cursor before returning."""
         return self._stages.store.connection
 
-    def write(self) -> sqlite3.Connection:
-        """The store, for writing. The writes commit together with durable tables; never commit them yourself."""
-        return self._stages.store.write(in_element=True)
+    def write(self, *, deferred: bool = False) -> sqlite3.Connection:
+        """The store, for writing. The writes commit together with durable tables; never commit them yourself.
+
+        Tuples do not wait for `deferred` writes to reach the disk.
+        """
+        # A failure in a strict module stops the node, so there the element's writes need not be undone alone.
+        return self._stages.store.write(in_element=not self._definition.rule.strict, deferred=deferred)
 
     def background(self, work: Callable[[sqlite3.Connection], Outputs]) -> None:
         """Call `work(snapshot)` outside the step, once this step's writes are synced. It must not use the context."""
@@ -133,7 +133,7 @@ class Stages:
         workspace = self.workspace
         jobs, outputs = len(workspace.effects.jobs), []
         try:
-            for relation, output in _checked(definition, self._instance(definition)(Fact(_short(name), row))):
+            for relation, output in _checked(definition, self._instance(definition)(Fact(name, row))):
                 workspace.spend(definition.rule, output)  # As they come, since an element may yield without end.
                 outputs.append((relation, output))
         except Halt:

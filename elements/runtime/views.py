@@ -5,7 +5,7 @@ a lost one is withdrawn, those with another derivation come back, and growth the
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, TypeAlias
 
 from elements.program import MaintainedAggregate, Role, Strand, Stratum
@@ -35,7 +35,7 @@ class _Aggregate:
         self._groups = Groups(definition.grouping)
         self._recount: Callable[[], None] | None = None
         self._counted: Counter[Row] = Counter()
-        self._is_stale = False
+        self.stale: set[bool] = set()  # Empty unless it has to be counted again.
 
     def recount_with(self, strand: Strand, run: BatchStrand) -> None:
         tables = self._workspace.tables
@@ -46,11 +46,11 @@ class _Aggregate:
             hooks.before_remove.append(self._mark_stale)
 
     def _mark_stale(self, rows: Sequence[Row]) -> None:
-        self._is_stale = True
+        self.stale.add(True)
 
     def settle(self) -> None:
-        if self._is_stale and self._recount:
-            self._is_stale = False
+        if self.stale and self._recount:
+            self.stale.clear()
             self._recount()
             counted, self._counted = self._counted, Counter(self._pending)
             for match, count in counted.items():
@@ -80,6 +80,10 @@ class _Stratum:
         tables = [workspace.tables[name] for name in definition.tables]
         self._tables = {table.relation.name: table for table in tables if isinstance(table, ViewTable)}
         self._suspects: dict[str, dict[Row, None]] = {name: {} for name in self._tables}
+        # While all of these are empty, there is nothing to do.
+        self.inputs: list[Sized] = [workspace.pending[name] for name in (*self.aggregates, *self._tables)]
+        self.inputs += [table.vacated for table in self._tables.values()]
+        self.inputs += [*self._suspects.values(), *(aggregate.stale for aggregate in self.aggregates.values())]
         self._checks: list[tuple[Strand, BatchStrand]] = []
         self._growth: list[tuple[Strand, BatchStrand, list[Row]]] = []  # With the changed rows each has yet to see.
 
@@ -92,6 +96,7 @@ class _Stratum:
         (hooks.before_remove if positive else hooks.before_add).append(_calling(run, self._suspects[strand.target]))
         (hooks.after_add if positive else hooks.after_remove).append(unseen.extend)
         self._growth.append((strand, run, unseen))
+        self.inputs.append(unseen)
 
     def settle(self) -> None:
         for aggregate in self.aggregates.values():
@@ -182,5 +187,6 @@ class Views:
 
     def settle(self) -> None:
         for stratum in self._strata:
-            stratum.settle()
+            if any(stratum.inputs):
+                stratum.settle()
         self._ledger.views_are_stale = False

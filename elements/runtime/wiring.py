@@ -1,8 +1,10 @@
 """The two ways to run a program's strands: as a graph of elements, or as fused functions."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
+from elements.fusion import fuse
 from elements.graph import Element, Graph
 from elements.program import Role, Strand
 from elements.runtime.workspace import Workspace
@@ -47,51 +49,56 @@ class UnfusedWiring:
         self._demux.drain(lambda name, row: self._observe(name, row) if name in self._watched else None)
 
 
+def _ignore(row: Row) -> None:
+    pass
+
+
+def _each(handlers: Sequence[Callable[[Row], None]]) -> Callable[[Row], None]:
+    def run(row: Row) -> None:
+        for handler in handlers:
+            handler(row)
+
+    return run
+
+
 class FusedWiring:
-    """One function for each strand, and a loop in place of the queue and the demux."""
+    """One function for each event, and a loop in place of the queue and the demux."""
 
     def __init__(
         self, workspace: Workspace, watched: set[str], observe: Observer, clock: Callable[[], float] | None
     ) -> None:
         self._workspace, self._watched, self._observe, self._clock = workspace, watched, observe, clock
         self._events = workspace.events
-        self._handlers: dict[str, list[Callable[[Row], None]]] = {}
+        self._handlers: dict[str, Callable[[Row], None]] = {}
 
-    def bind(self, strand: Strand) -> Callable[..., None]:
-        run: Callable[..., None]
-        if strand.fused:
-            run = strand.fused(self._workspace)
-        else:
-            elements = [element.attach(self._workspace, strand.rule) for element in strand.elements]
-            Graph().chain(elements)
-            run = _runner(elements[0], strand.role)
-        return self._timed(run, strand, self._clock) if self._clock else run
-
-    def _timed(self, run: Callable[..., None], strand: Strand, clock: Callable[[], float]) -> Callable[..., None]:
-        seconds, number = self._workspace.seconds, strand.rule.number
-
-        def timed(*arguments: Any) -> None:
-            start = clock()
-            run(*arguments)
-            seconds[number] += clock() - start
-
-        return timed
+    def bind(self, *strands: Strand) -> Callable[..., None]:
+        workspace, key = self._workspace, (strands, self._clock is not None)
+        if key not in workspace.program.fused:
+            workspace.program.fused[key] = fuse(*key)
+        if bind := workspace.program.fused[key]:
+            fused: Callable[..., None] = bind(workspace, self._clock)
+            return fused
+        if len(strands) > 1:
+            return _each([self.bind(strand) for strand in strands])
+        elements = [element.attach(workspace, strands[0].rule) for element in strands[0].elements]
+        Graph().chain(elements)
+        return _runner(elements[0], strands[0].role)
 
     def rewire(self) -> None:
         """The watched relations have changed."""
         self._handlers.clear()
 
-    def _connect(self, name: str) -> list[Callable[[Row], None]]:
-        handlers = [self.bind(strand) for strand in self._workspace.program.event_strands.get(name, ())]
+    def _connect(self, name: str) -> Callable[[Row], None]:
+        strands = self._workspace.program.event_strands.get(name)
+        handler = self.bind(*strands) if strands else _ignore
         if name in self._watched:
-            handlers.insert(0, lambda row: self._observe(name, row))
+            handler = _each([partial(self._observe, name), handler])
         if name.partition("#")[0] in self._workspace.program.relations:  # Outsiders can make up any number of names.
-            self._handlers[name] = handlers
-        return handlers
+            self._handlers[name] = handler
+        return handler
 
     def drain(self) -> None:
         events, handlers = self._events, self._handlers
         while events:
             name, row = events.popleft()
-            for strand in handlers[name] if name in handlers else self._connect(name):
-                strand(row)
+            (handlers.get(name) or self._connect(name))(row)

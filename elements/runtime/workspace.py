@@ -74,7 +74,7 @@ class Workspace:
         self.runs = [0] * len(program.rules)
         self.derived = [0] * len(program.rules)
         self.failed: dict[int, int] = defaultdict(int)
-        self.seconds: dict[int, float] = defaultdict(float)
+        self.seconds = [0.0] * len(program.rules)
         self.guard = Guard(program, self.derived)
         self.budget: float = self.guard.first_stretch
 
@@ -84,7 +84,7 @@ class Workspace:
 
     def counters(self) -> list[RuleCounters]:
         return [
-            RuleCounters(rule, self.runs[n], self.derived[n], self.failed.get(n, 0), self.seconds.get(n, 0.0))
+            RuleCounters(rule, self.runs[n], self.derived[n], self.failed.get(n, 0), self.seconds[n])
             for n, rule in enumerate(self.program.rules)
         ]
 

@@ -8,6 +8,7 @@ from elements.state.store import Store
 from elements.state.table import Table
 from elements.values import Value
 
+_MAX_UNWRITTEN = 10_000
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS durable_tables (name TEXT PRIMARY KEY, location INTEGER NOT NULL)",
     "CREATE TABLE IF NOT EXISTS durable_rows (slot INTEGER PRIMARY KEY, name TEXT NOT NULL, row BLOB NOT NULL, expiry)",
@@ -19,6 +20,9 @@ class DurableTables:
         self._store = store
         self._slots: dict[Table, dict[Value, int]] = {}
         self._encoder = Encoder()
+        self._unwritten: dict[tuple[Table, Value], tuple[bytes, float] | None] = {}
+        self._last_slot: int | None = None
+        store.before_commit = self._write
 
     def load(self, table: Table, address: str, now: float) -> bool:
         """Fill the table from the store, and return whether the store knew it."""
@@ -50,11 +54,30 @@ class DurableTables:
         return True
 
     def save(self, touched: Iterable[tuple[Table, Value]]) -> None:
-        for table, key in touched:
-            slots, connection = self._slots[table], self._store.write()
+        """Note the rows as they are now. They are written together at the sync, each once however often it changed."""
+        encode = self._encoder.encode
+        rows = [(place, (entry := place[0].entry(place[1])) and (encode(entry[0]), entry[1])) for place in touched]
+        for place, row in rows:
+            self._unwritten.pop(place, None)
+            self._unwritten[place] = row
+            if not place[0].relation.deferred:
+                self._store.is_dirty = True
+        if len(self._unwritten) > _MAX_UNWRITTEN:
+            self._store.is_dirty = True
+
+    def _write(self) -> None:
+        if not self._unwritten:
+            return
+        connection, gone, new = self._store.begin(), [], []
+        if self._last_slot is None:
+            self._last_slot = connection.execute("SELECT max(slot) FROM durable_rows").fetchone()[0] or 0
+        for (table, key), row in self._unwritten.items():
+            slots = self._slots[table]
             if key in slots:
-                connection.execute("DELETE FROM durable_rows WHERE slot = ?", (slots.pop(key),))
-            if entry := table.entry(key):
-                values = table.relation.name, self._encoder.encode(entry[0]), entry[1]
-                cursor = connection.execute("INSERT INTO durable_rows (name, row, expiry) VALUES (?, ?, ?)", values)
-                slots[key] = cursor.lastrowid or 0
+                gone.append((slots.pop(key),))
+            if row:
+                slots[key] = self._last_slot = self._last_slot + 1
+                new.append((self._last_slot, table.relation.name, *row))
+        self._unwritten.clear()
+        connection.executemany("DELETE FROM durable_rows WHERE slot = ?", gone)
+        connection.executemany("INSERT INTO durable_rows VALUES (?, ?, ?, ?)", new)

@@ -28,7 +28,9 @@ class Store:
         """`connect` gives a connection in autocommit mode. It is not called if the program stores nothing."""
         self._connect = connect
         self.is_durable = is_durable
-        self.is_dirty = False
+        self.is_dirty = False  # Whether tuples must wait for a sync.
+        self.before_commit: Callable[[], None] | None = None  # Writes what was held back.
+        self._is_open = False
         self.step_wrote = False
         self._element_wrote = False
 
@@ -36,10 +38,16 @@ class Store:
     def connection(self) -> sqlite3.Connection:
         return self._connect()
 
-    def write(self, *, in_element: bool = False) -> sqlite3.Connection:
-        if not self.is_dirty:
+    def begin(self) -> sqlite3.Connection:
+        """For writes that belong to no step."""
+        if not self._is_open:
             self.connection.execute("BEGIN")
-            self.is_dirty = True
+            self._is_open = True
+        return self.connection
+
+    def write(self, *, in_element: bool = False, deferred: bool = False) -> sqlite3.Connection:
+        self.begin()
+        self.is_dirty |= not deferred
         if not self.step_wrote:
             self.connection.execute("SAVEPOINT step")
             self.step_wrote = True
@@ -66,16 +74,27 @@ class Store:
         except sqlite3.Error as error:
             raise Halt(f"the store's transaction was lost: {error}") from error
 
+    def write_held_back(self) -> None:
+        if self.before_commit:
+            self._or_halt(self.before_commit)
+
+    @staticmethod
+    def _or_halt(write: Callable[[], None]) -> None:
+        try:
+            write()
+        except sqlite3.Error as error:
+            raise Halt(f"the store could not be written: {error}") from error
+
     def sync(self) -> None:
-        if self.is_dirty:
-            try:
-                self.connection.execute("COMMIT")
-            except sqlite3.Error as error:
-                raise Halt(f"the store could not be written: {error}") from error
-            self.is_dirty = False
+        """Commit all writes, deferred ones too. A driver must if `is_dirty`, and before it pins a snapshot."""
+        self.write_held_back()
+        if self._is_open:
+            self._or_halt(self.connection.commit)
+        self.is_dirty = self._is_open = False
 
     def abandon(self) -> None:
         """Forget all that was not synced, as a crash would."""
-        if self.is_dirty:
+        if self._is_open:
             self.connection.rollback()
-        self.is_dirty = self.step_wrote = self._element_wrote = False
+        self.before_commit = None
+        self.is_dirty = self._is_open = self.step_wrote = self._element_wrote = False

@@ -38,11 +38,17 @@ class Hooks:
 
 
 class Table:
+    __slots__ = (
+        *("relation", "rows", "hooks", "announced", "before", "expired", "fresh", "listeners"),
+        *("_ledger", "_indexes", "_serial", "_key", "_ages"),
+    )
+
     def __init__(self, relation: Relation, ledger: Ledger) -> None:
         self.relation = relation
         self.rows: dict[Value, Row] = {}  # By key, in insertion order.
         self.hooks: Hooks | None = None
         self.announced = False  # Whether anything waits for its net changes.
+        self.listeners: dict[str, Callable[[Row], None]] = {}  # What each kind of net change sets off.
         self.before: dict[Value, Row | None] = {}  # For each key that this commit touched, what it held.
         self.expired: set[Value] = set()
         self.fresh: set[int] = set()  # The ids of the rows that the last commit inserted or refreshed.
@@ -93,10 +99,18 @@ class Table:
             self._serial += 1
             key, row = self._serial, (*row,)  # A copy, since equal rows are told apart by identity.
         old = self.rows.get(key)
-        if old == row and self._ages is None:
+        if self._ages is None:
+            if old is None:
+                self._ledger.journal.append((self, key, None))
+            elif old == row:
+                return key
+            else:
+                self._ledger.journal.append((self, key, (old, math.inf)))
+                self._remove(key, old)
+            self._add(key, row)
             return key
         self._ledger.journal.append((self, key, None if old is None else self.entry(key)))
-        if old is not None and self._ages is not None and key not in self._ages:
+        if old is not None and key not in self._ages:
             self._displace(key, old)
         if old != row:
             if old is not None:
@@ -104,8 +118,7 @@ class Table:
             self._add(key, row)
         elif self.announced and self.relation.is_soft:
             self._note(key, old)
-        if self._ages is not None:
-            self._renew(self._ages, key, now + self.relation.lifetime_s)
+        self._renew(self._ages, key, now + self.relation.lifetime_s)
         return key
 
     def _renew(self, ages: OrderedDict[Value, float], key: Value, expiry: float) -> None:
@@ -127,6 +140,11 @@ class Table:
         return keys
 
     def delete(self, row: Row) -> None:
+        if self._key and self._ages is None:  # The common case, kept short.
+            if (old := self.rows.get(key := self._key(row))) == row:
+                self._ledger.journal.append((self, key, (old, math.inf)))
+                self._remove(key, old)
+            return
         for key in self._keys_of(row):
             if self._ages is None or key in self._ages:  # A derived row would only come back.
                 self._delete_key(key)
@@ -175,8 +193,10 @@ class Table:
         self.rows[key] = row
         for index in self._indexes.values():
             index.add(key, row)
-        if self.announced:
-            self._note(key, None)
+        if self.announced:  # As _note, which is too hot to call.
+            if not self.before:
+                self._ledger.changed.append(self)
+            self.before.setdefault(key, None)
         if self.hooks:
             self._run(self.hooks.after_add, (row,))
 

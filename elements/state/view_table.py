@@ -14,7 +14,7 @@ class ViewTable(Table):
         super().__init__(relation, ledger)
         self.support: dict[Row, int] = {}  # How many ways the rules that are not recursive derive each row.
         self._waiting: dict[Value, dict[Row, None]] = {}
-        self._vacated: list[Value] = []
+        self.vacated: list[Value] = []
 
     def _is_direct(self, key: Value) -> bool:
         return self._ages is not None and key in self._ages
@@ -25,7 +25,7 @@ class ViewTable(Table):
     def _delete_key(self, key: Value) -> None:
         super()._delete_key(key)
         if key in self._waiting:
-            self._vacated.append(key)
+            self.vacated.append(key)
             self._ledger.views_are_stale = True
 
     def offer(self, rows: Collection[Row]) -> int:
@@ -69,7 +69,7 @@ class ViewTable(Table):
             return self._stop_waiting(key, row)
         self._remove(key, held)
         if key in self._waiting:
-            self._vacated.append(key)
+            self.vacated.append(key)
         return True
 
     def _stop_waiting(self, key: Value, row: Row) -> bool:
@@ -83,8 +83,9 @@ class ViewTable(Table):
 
     def fill_vacancies(self) -> None:
         """The row that has waited longest takes over. Views across nodes need that fairness to converge."""
-        while self._vacated:
-            vacated, self._vacated = self._vacated, []
+        while self.vacated:
+            vacated = self.vacated[:]
+            self.vacated.clear()
             for key in vacated:
                 if key in self._waiting and key not in self.rows:
                     self.offer([next(iter(self._waiting[key]))])

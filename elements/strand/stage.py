@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from elements.code import Code
@@ -10,12 +11,21 @@ from elements.program import Relation, Rule
 from elements.values import Row
 
 
+def _short(name: str) -> str:
+    """An element knows relations without their module."""
+    return name.rpartition("::")[2]
+
+
 @dataclass(frozen=True, eq=False)
 class StageDefinition:
     rule: Rule
     element: Callable[..., Any]
     inputs: tuple[str, ...]
     outputs: tuple[Relation, ...]
+
+    @cached_property
+    def outputs_by_short_name(self) -> dict[str, Relation]:
+        return {_short(relation.name): relation for relation in self.outputs}
 
 
 @dataclass(eq=False)
@@ -26,10 +36,10 @@ class Stage(Element):
 
     def process(self, item: tuple[Row, None]) -> None:
         self.workspace.runs[self.rule.number] += 1
-        self.workspace.stages.run(self.definition, self.event, item[0])
+        self.workspace.stages.run(self.definition, _short(self.event), item[0])
 
     def fuse(self, code: Code) -> None:
-        code.line(f"workspace.stages.run({code.constant(self.definition)}, {code.constant(self.event)}, row)")
+        code.line(f"workspace.stages.run({code.constant(self.definition)}, {code.constant(_short(self.event))}, row)")
 
     def detail(self) -> str:
         return self.definition.element.__name__

@@ -75,7 +75,8 @@ class Driver:
         if self._is_stopped:
             return []
         try:
-            node.store.sync()
+            if node.store.is_dirty or effects.jobs:
+                node.store.sync()
             if effects.jobs:
                 self._start_jobs()
         except Halt as halt:

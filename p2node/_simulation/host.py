@@ -125,7 +125,7 @@ class Host:
 
     def _perform(self, node: Node) -> None:
         effects = node.effects
-        if node.store.is_dirty:
+        if node.store.is_dirty or effects.jobs:
             node.store.sync()
         if effects.jobs:
             for job in effects.jobs:

@@ -77,5 +77,5 @@ def test_no_text_of_a_rule_reaches_generated_source():
         delete zqT(@ZqN, _) :- zqT#insert(@ZqN, "zq").
         """
     )
-    sources = "\n".join(generate(strand)[0] for strand in program.strands).lower()
-    assert "def strand" in sources and "zq" not in sources and "9876" not in sources
+    sources = "\n".join(generate([strand])[0] for strand in program.strands).lower()
+    assert "def fused" in sources and "zq" not in sources and "9876" not in sources
