@@ -1,0 +1,84 @@
+"""An all-seeing checker of Raft's invariants. It looks at each node whenever one of its steps has been synced."""
+
+import sqlite3
+
+from dbops.storage import copies
+
+
+class _Listener(list):
+    def __init__(self, callback):
+        self.append = callback
+
+
+class RaftChecker:
+    def __init__(self, sim):
+        self.violations = []
+        self._sim = sim
+        self._leaders, self._votes, self._terms, self._applied, self._highest = {}, {}, {}, {}, {}
+        self._logs = {}
+        for name, callback in [
+            ("db::log", self._logged),
+            ("db::applying", self._applying),
+            ("db::term", self._term),
+            ("db::leading", self._leading),
+        ]:
+            sim._recorder.watches[name] = [_Listener(callback)]
+
+    def _require(self, holds, what, seen):
+        if not holds:
+            self.violations.append(f"{what}: {seen}")
+
+    @staticmethod
+    def _group(seen):
+        return (seen.node, "local") if seen.fields[1] == "local" else seen.fields[1]
+
+    def _logged(self, seen):
+        _, _, index, term, entry = seen.fields
+        if seen.kind == "insert" and entry.name == "db::entry":
+            first = self._logs.setdefault((self._group(seen), index, term), entry)
+            self._require(first == entry, "two entries with one index and term", seen)
+        if seen.kind == "insert":
+            self._logs[seen.node, self._group(seen), index] = term
+
+    def _applying(self, seen):
+        group, index = self._group(seen), seen.fields[2]
+        term = self._logs[seen.node, group, index]
+        self._require(self._applied.setdefault((group, index), term) == term, "two entries applied at one index", seen)
+        if index > self._highest.get(group, (0,))[0]:
+            self._highest[group] = index, self._terms[seen.node, group]
+
+    def _term(self, seen):
+        _, _, term, vote = seen.fields
+        key = seen.node, self._group(seen)
+        if seen.kind == "delete":
+            return
+        self._require(term >= self._terms.get(key, 0) or term == 0, "a term went back", seen)
+        self._terms[key] = term
+        if vote is not None:
+            self._require(self._votes.setdefault((*key, term), vote) == vote, "two votes in one term", seen)
+
+    def _leading(self, seen):
+        _, _, term, first = seen.fields
+        group = self._group(seen)
+        if seen.kind == "insert":
+            self._require(
+                self._leaders.setdefault((group, term), seen.node) == seen.node, "two leaders in a term", seen
+            )
+            index, applied_in = self._highest.get(group, (0, 0))
+            self._require(term < applied_in or first > index, "a leader lacks an applied entry", seen)
+
+    def compare_copies(self, names):
+        """Once the cluster is idle, all copies of a group hold the same rows and memos."""
+        states = {}
+        for name in names:
+            disk: sqlite3.Connection = self._sim._host(name)._disk()
+            for _, group, index in self._sim.table(name, "db::applied"):
+                chunks, place = [], None
+                while not chunks or place is not None:
+                    chunk, place = copies.read_chunk(disk, group, place)
+                    chunks.append(chunk)
+                memos = {row[2:] for row in self._sim.table(name, "db::memo") if row[1] == group}
+                if group != "local":
+                    first = states.setdefault(group, (index, memos, chunks, name))
+                    self._require(first[:2] == (index, memos), "copies differ in memos", (group, name, first[3]))
+                    self._require(first[2] == chunks, "copies differ in rows", (group, name, first[3]))

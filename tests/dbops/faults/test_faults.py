@@ -1,0 +1,84 @@
+"""The database under seeded faults. A failure names its seed, and the same seed gives the same run."""
+
+import random
+
+import pytest
+
+from overlog import Source, bundle
+from p2node._programs import BUNDLED_FOLDERS
+from tests.dbops.clusters import settle
+from tests.dbops.faults.history import Clients
+from tests.dbops.faults.invariants import RaftChecker
+from tests.dbops.faults.nemesis import PLANNED, Nemesis
+
+# Tables that hold something only while a statement or a copy is under way.
+TRANSIENT = (
+    "claim queued committing orphaned owing polling parked sent todo visited attempt statement producing awaiting"
+)
+
+
+def run(seed, rules="chord.olg", strikes=12):
+    rng = random.Random(seed)
+    # Short patience and little log, so that members are replaced and copies are made within the run.
+    defines = {"GRACE_S": rng.choice([4, 60]), "BACKLOG_BYTES": rng.choice([5000, 8_000_000])}
+    nemesis = Nemesis(seed, rng, rules, defines)
+    sim, clients = nemesis.sim, Clients(nemesis.sim, rng)
+    checker = RaftChecker(sim)
+    for _ in range(rng.choice([3, 4, 5])):
+        nemesis.add()
+        sim.run(0.3)
+    clients.create(sim.connect("n0", autocommit=True))
+    for _ in range(strikes):
+        nemesis.strike()
+        if rng.random() < 0.1:
+            nemesis.add()
+        for _ in range(rng.choice([5, 15, 30])):
+            if up := nemesis.up():
+                clients.submit(rng.choice(up))
+            sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
+        assert not checker.violations, checker.violations[:3]
+
+    nemesis.relent()
+    sim.run(35)
+    settle(sim, "n0")
+    healed_from = len(clients.operations)
+    for name in nemesis.names * 3:
+        clients.submit(name)
+    sim.run(31)
+    assert [each.pending.error for each in clients.operations[healed_from:] if each.pending.error] == []
+    clients.check(sim.connect("n1", autocommit=True))
+    settle(sim, "n0")
+    sim.run(1)
+    checker.compare_copies(nemesis.names)
+    assert not checker.violations, checker.violations[:3]
+    assert [str(e) for e in sim.errors if not e.message.startswith(("dropped", PLANNED))] == []
+    assert [(n, t) for n in nemesis.names for t in TRANSIENT.split() if sim.table(n, f"db::{t}")] == []
+    return clients.operations
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 300))])
+def test_history_is_strictly_serializable_and_the_cluster_heals(seed):
+    assert any(operation.pending.error is None for operation in run(seed))
+
+
+def planted(right, wrong):
+    name, text, includes = bundle(BUNDLED_FOLDERS[2] / "database.olg", BUNDLED_FOLDERS)
+    assert sum(right in part for _, part in includes) == 1
+    return ["ring.olg", Source(name, text, tuple((file, part.replace(right, wrong)) for file, part in includes))]
+
+
+BUGS = {
+    "commit without a majority": ("f_size(List) - f_size(Voters) / 2 - 1", "f_size(List) - 1"),
+    "readers do not wait for writers": ("f_clash(Locks, Theirs)", "Locks[0][1], f_clash(Locks, Theirs)"),
+    "a participant in doubt aborts by itself": ('Result == ok(null) ? "commit" : "abort"', '"abort"'),
+}
+
+
+@pytest.mark.parametrize(
+    "bug", [next(iter(BUGS)), *(pytest.param(bug, marks=pytest.mark.soak) for bug in list(BUGS)[1:])]
+)
+def test_a_planted_bug_is_caught(bug):
+    rules = planted(*BUGS[bug])
+    with pytest.raises(AssertionError):
+        for seed in range(100):
+            run(seed, rules)
