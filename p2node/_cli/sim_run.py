@@ -70,7 +70,8 @@ class Run(Simulation):
 
     def client(self, address: str) -> str:
         """The address of a client of this node, whose replies are printed."""
-        return _PrintingClient(f"{address}/client", self._host(address), self._clock, self._network).address
+        host = self._host(address)
+        return _PrintingClient(f"{address}/client", host, self._clock, self._network, self._dial).address
 
     def rule_table(self) -> str:
         """The costliest first. A rule that never ran is listed too, since that is often the bug."""
