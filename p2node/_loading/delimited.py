@@ -1,0 +1,111 @@
+"""CSV and its kin, as columns of texts."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
+
+from p2node._loading.decoding import MAX_RECORD_CHARACTERS, Passage
+from p2node._loading.layout import LINES_SEEN, find_layout
+from p2node._loading.records import BadRow, Chunk, InputError, Note, Options, counted, shown
+
+
+class Delimited:
+    def __init__(self, head: Passage, rest: Iterator[Passage], options: Options, note: Note) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_CHARACTERS))
+        lines = head.lines()
+        self._dialect, self.headings, first_line = find_layout(lines[:LINES_SEEN], head.line, options, note)
+        self.separator: str = self._dialect["delimiter"]
+        self._passages = chain([Passage(first_line, "".join(lines[first_line - head.line :]))], rest)
+        self._options, self._note = options, note
+        self._header = [heading.strip() for heading in self.headings]
+        # Separators at the end of the header promise no cells.
+        named = [place for place, heading in enumerate(self.headings, 1) if heading]
+        self._least_width = max(named, default=len(self.headings))
+
+    def chunks(self) -> Iterator[Chunk]:
+        unfinished = Passage(0, "")
+        for passage in self._passages:
+            if unfinished.text:
+                passage = Passage(unfinished.line, unfinished.text + passage.text)
+            elif chunk := self._split(passage):
+                yield chunk
+                continue
+            chunk, unfinished = self._parse(passage)
+            yield chunk
+            if len(unfinished.text) > MAX_RECORD_CHARACTERS:
+                break
+        if unfinished.text:
+            raise InputError(
+                f"line {unfinished.line}: a quote is never closed. If quotes are ordinary text, give --quote none."
+            )
+
+    def _split(self, passage: Passage) -> Chunk | None:
+        """A shortcut, three times as fast, for a passage in which each line is a full row without quotes."""
+        text, separator, width = passage.text, self.separator, len(self.headings)
+        if "\r" in text:
+            text = text.replace("\r\n", "\n")
+        if "\r" in text or (self._options.quote or "\0") in text or self._dialect["skipinitialspace"]:
+            return None
+        lines = text.removesuffix("\n").split("\n")
+        if set(map(str.count, lines, repeat(separator))) != {width - 1}:
+            return None
+        cells = separator.join(lines).split(separator)
+        columns = [cells[place::width] for place in range(width)]
+        return self._plain_chunk(range(passage.line, passage.line + len(lines)), columns)
+
+    def _plain_chunk(self, lines: Sequence[int], columns: Sequence[Sequence[str]]) -> Chunk | None:
+        """None if a row may be blank or repeat the header."""
+        may_be_blank = all("" in map(str.strip, column) for column in columns)
+        may_repeat = all(name in map(str.strip, column) for name, column in zip(self._header, columns, strict=True))
+        return None if may_be_blank or may_repeat else Chunk(lines, columns, [])
+
+    def _parse(self, passage: Passage) -> tuple[Chunk, Passage]:
+        """Also gives the start of a record that goes on in the next passage."""
+        texts = passage.lines()
+        # Strict, or a stray quote would swallow the rows that follow it.
+        reader = csv.reader(chain(texts, [""]), strict=True, **self._dialect)
+        lines, records, bad_rows, taken = [], [], [], 0
+        while taken < len(texts):
+            try:
+                record = next(reader)
+            except csv.Error:
+                if reader.line_num > len(texts):
+                    break
+                bad_rows.append(_stray_quote(passage.line + taken, passage.line + reader.line_num - 1))
+            else:
+                lines.append(passage.line + taken)
+                records.append(record)
+            taken = reader.line_num
+        unfinished = Passage(passage.line + taken, "".join(texts[taken:]))
+        is_even = not bad_rows and set(map(len, records)) == {len(self.headings)}
+        chunk = self._plain_chunk(lines, list(zip(*records, strict=True))) if is_even else None
+        return chunk or self._sift(lines, records, bad_rows), unfinished
+
+    def _sift(self, lines: list[int], records: list[list[str]], bad_rows: list[BadRow]) -> Chunk:
+        kept, width = {}, len(self.headings)
+        for line, cells in zip(lines, records, strict=True):
+            if not "".join(cells).strip():
+                continue
+            if width > 1 and cells[0].strip() == self._header[0] and list(map(str.strip, cells)) == self._header:
+                self._note(f"skipped line {line}, which repeats the header.")
+            elif "".join(cells[width:]).strip() or (len(cells) < self._least_width and not self._options.pad):
+                bad_rows.append(BadRow(line, self._raggedness(cells)))
+            else:
+                kept[line] = cells if len(cells) == width else (cells + [""] * width)[:width]
+        return Chunk(list(kept), list(zip(*kept.values(), strict=True)) or [()] * width, bad_rows)
+
+    def _raggedness(self, cells: list[str]) -> str:
+        advice = "If the last cells are empty, give --pad."
+        if len(cells) > self._least_width:
+            advice = f"A cell that holds {self.separator!r} needs quotes."
+        found = f"{counted(len(cells), 'cell')} where the first row has {self._least_width}"
+        return f"{found}: {shown(self.separator.join(cells))}. {advice}"
+
+
+def _stray_quote(line: int, last_line: int) -> BadRow:
+    extent = f", which takes in everything up to line {last_line}" if last_line > line else ""
+    return BadRow(
+        line,
+        f"text follows the closing quote of a cell{extent}. "
+        "Double each quote inside a cell. If quotes are ordinary text, give --quote none.",
+    )

@@ -1,0 +1,58 @@
+"""Prepares the next statement's rows while the database stores the last one's."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from itertools import chain
+
+from p2node._loading.records import Batch
+
+# A batch is one atomic statement, so it must stay well below a fragment's limit and the timeout.
+MAX_ROWS = 20_000
+_MAX_BLOCKS = 16
+
+
+def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Joins the reader's batches, one for each block of the file, into fewer and larger ones."""
+    parts: list[Batch] = []
+    for batch in batches:
+        parts.append(batch)
+        # A bad row goes at once: it may be the cause of an error that follows.
+        if len(parts) == _MAX_BLOCKS or sum(len(part.rows) for part in parts) >= MAX_ROWS or batch.bad_rows:
+            yield _joined(parts)
+            parts = []
+    if parts:
+        yield _joined(parts)
+
+
+def _joined(parts: list[Batch]) -> Batch:
+    lines, rows, bad_rows = (list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
+    return Batch(lines, rows, bad_rows)
+
+
+def read_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+    ready: queue.Queue[Batch | Exception | None] = queue.Queue(1)
+    is_closed = threading.Event()
+
+    def read() -> None:
+        try:
+            for batch in batches:
+                ready.put(batch)
+                if is_closed.is_set():
+                    return
+            ready.put(None)
+        except Exception as error:
+            ready.put(error)
+
+    # A daemon, and never joined, because it may be waiting for a pipe.
+    threading.Thread(target=read, name="read-ahead", daemon=True).start()
+    try:
+        while (item := ready.get()) is not None:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+    finally:
+        is_closed.set()
+        with suppress(queue.Empty):
+            ready.get_nowait()

@@ -1,0 +1,65 @@
+"""What the parts of the reader hand to each other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from elements.errors import Error
+
+Note: TypeAlias = Callable[[str], None]  # Tells the user of a guess.
+_SHOWN_CHARACTERS = 40
+
+
+class InputError(Error):
+    """The input cannot be read any further, or not without a guess that could change its values."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user has settled, by the flag of the same name. The rest is detected."""
+
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None  # Empty for a file of one column.
+    quote: str = '"'  # Empty if quotes are ordinary text.
+    decimal: str | None = None
+    skip: int | None = None
+    header: bool | None = None
+    columns: Sequence[str] = ()
+    types: Mapping[str, str] = field(default_factory=dict)
+    nulls: frozenset[str] = frozenset()
+    pad: bool = False
+    from_line: int = 1
+    to_line: int | None = None
+
+
+class BadRow(NamedTuple):
+    line: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.problem}"
+
+
+class Chunk(NamedTuple):
+    """Records by column, as the file has them."""
+
+    lines: Sequence[int]  # Where each record starts.
+    columns: Sequence[Sequence[Any]]
+    bad_rows: list[BadRow]
+
+
+class Batch(NamedTuple):
+    """Typed rows, and the records among them that could not be read. Both are in the order of their lines."""
+
+    lines: Sequence[int]
+    rows: Sequence[tuple[Any, ...]]
+    bad_rows: list[BadRow]
+
+
+def shown(text: str) -> str:
+    return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
