@@ -239,7 +239,7 @@ class Execute:
                 context.shared,
                 collisions,
             )
-            self._runs[txn] = _Run(context, txn, make_request(client, request_id, request), attempt)
+            self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
             fields = (len(self._runs),)
         run = self._runs.get(txn)
         if run is None or (run.is_over and name != "worked"):

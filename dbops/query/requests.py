@@ -19,8 +19,8 @@ class TupleRequest:
 
     credit = float("inf")
 
-    def __init__(self, client: Value, request_id: Value, name: str, fields: Row) -> None:
-        self._to, self._name, self._fields = (client, request_id), name, fields
+    def __init__(self, node: str, client: Value, request_id: Value, name: str, fields: Row) -> None:
+        self._node, self._to, self._name, self._fields = node, (client, request_id), name, fields
         self._count: int | None = None
 
     def steps(self, attempt: Attempt) -> Steps[Done]:
@@ -28,18 +28,21 @@ class TupleRequest:
 
         return tuples.run(attempt, self._name, self._fields)
 
+    def _say(self, name: str, value: Value) -> Fact:
+        return Fact("say", (self._node, Fact(name, (*self._to, value))))
+
     def columns(self, names: Sequence[str]) -> Iterator[Fact]:
         self._count = 0
         yield from ()
 
     def rows(self, rows: Sequence[Sequence[Any]]) -> Fact:
         self._count = (self._count or 0) + len(rows)
-        return Fact("rows", (*self._to, rows))
+        return self._say("rows", rows)
 
     def done(self, done: Done) -> Iterator[Fact]:
         if done.missed:
-            yield Fact("missed", (*self._to, done.missed))
-        yield Fact("done", (*self._to, max(done.changed, 0) if self._count is None else self._count))
+            yield self._say("missed", done.missed)
+        yield self._say("done", max(done.changed, 0) if self._count is None else self._count)
 
 
 class ClientRequest(TupleRequest):
@@ -69,8 +72,8 @@ class ClientRequest(TupleRequest):
         yield Fact("p2Done", (*self._to, *done))
 
 
-def make_request(client: Value, request_id: Value, request: Row) -> TupleRequest:
-    return (ClientRequest if request[0] == "execute" else TupleRequest)(client, request_id, *request)
+def make_request(node: str, client: Value, request_id: Value, request: Row) -> TupleRequest:
+    return (ClientRequest if request[0] == "execute" else TupleRequest)(node, client, request_id, *request)
 
 
 @function

@@ -1,7 +1,8 @@
 """What a node asks of its driver.
 
-After any number of steps a driver must, in this order: sync the store if it is dirty or there are jobs, pin a snapshot for each job, send, and
-arrange to wake the node at its deadline. It empties each list as it goes.
+After any number of steps a driver must, in this order: sync the store if it is dirty or there are jobs, pin a
+snapshot for each job, send, and arrange to wake the node at its deadline.
+It empties each list as it goes.
 """
 
 from __future__ import annotations
