@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Self
 
 from elements.errors import Error
+from p2node._client.sockets import connect
 
+P2NODE = sys.executable, "-P", "-m", "p2node"  # -P: files in the current folder are not modules.
+_POLL_S = 0.05
 _READY_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 10.0
 _KEPT_LINES = 200
@@ -22,7 +25,7 @@ class NodeProcess:
         self.address = ""  # Known once it is ready.
         self.log: deque[str] = deque(maxlen=_KEPT_LINES)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "p2node", *arguments],  # -P: files in the current folder are not modules.
+            [*P2NODE, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -92,6 +95,15 @@ class LocalCluster:
         for node in self.nodes[before:]:
             node.wait_until_ready()
         return self.nodes[before:]
+
+    def settle(self) -> None:
+        """Wait until every node is a live member, and every fragment has all its copies."""
+        deadline = time.monotonic() + _READY_TIMEOUT_S
+        with connect(self.addresses[0]) as db:
+            while db.execute("SELECT live, settled FROM p2_cluster").fetchall() != [(len(self.nodes), 1)]:
+                if time.monotonic() > deadline:
+                    raise Error(f"the cluster did not settle within {_READY_TIMEOUT_S:g} s")
+                time.sleep(_POLL_S)
 
     def _launch(self) -> None:
         name, on_log = f"node{len(self.nodes) + 1}", self._on_log

@@ -4,4 +4,5 @@ BENCHMARKS = {
     "messages": "The cost of lookups, broadcasts, aggregates and joins against ring size.",
     "chord": "The overlay at scale, under failure and under churn.",
     "engine": "The rule engine against SQLite and hand-written Python.",
+    "store": "The replicated store against etcd and SQLite.",
 }
