@@ -38,6 +38,7 @@ from p2node._errors import (
 if TYPE_CHECKING:
     from elements.registry import element, function
     from overlog.errors import RuleError
+    from p2node._client.async_connection import aconnect
     from p2node._client.sockets import connect
     from p2node._simulation.simulation import Simulation
 
@@ -49,6 +50,7 @@ _LAZY = {
     "element": "elements.registry",
     "function": "elements.registry",
     "RuleError": "overlog.errors",
+    "aconnect": "p2node._client.async_connection",
     "connect": "p2node._client.sockets",
     "Simulation": "p2node._simulation.simulation",
 }
@@ -85,6 +87,7 @@ __all__ = [
     "TimestampFromTicks",
     "Unavailable",
     "Warning",
+    "aconnect",
     "apilevel",
     "connect",
     "element",

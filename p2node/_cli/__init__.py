@@ -13,6 +13,9 @@ from p2node._terminal import printable
 _COMMANDS = {
     "demo": "Query real flight data on a ring of processes.",
     "cluster": "Run a ring of processes on this machine.",
+    "sql": "Run SQL, or open a shell.",
+    "status": "Show the cluster's health, nodes and tables.",
+    "load": "Load a CSV, TSV or JSON Lines file into a table.",
     "send": "Send a tuple to a node, and print the replies.",
     "dump": "Print a rule table of a running node.",
     "rules": "Print the counters and time of a running node's rules.",

@@ -189,7 +189,7 @@ class Connection(BaseConnection):
             session.not_sent(statement, str(error))
             self._disconnect(str(error))
         if interrupts != self._interrupts:  # It came before there was anything to cancel.
-            session.interrupt()
+            session.interrupt(statement)
         while not statement.is_answered():
             self._await_reply(deadline)
 

@@ -13,7 +13,7 @@ from p2node._client.text import split
 from p2node._errors import Closed, ProgrammingError, Warning
 
 if TYPE_CHECKING:
-    from p2node._client.connection import BaseConnection
+    from p2node._client.connection import BaseConnection, Connection  # noqa: F401
 
 _Connection = TypeVar("_Connection", bound="BaseConnection")
 

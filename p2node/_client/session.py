@@ -145,9 +145,9 @@ class Session:
             self._tell("p2Cancel", statement)
             statement.lose("interrupted")
 
-    def interrupt(self) -> None:
+    def interrupt(self, only: Statement | None = None) -> None:
         """Each statement still gets its answer, which says whether it took effect. Safe from any thread."""
-        for statement in list(self._running.values()):
+        for statement in [only] if only else list(self._running.values()):
             statement.is_interrupted = True
             self._tell("p2Cancel", statement)
 

@@ -26,7 +26,7 @@ from p2node._wire import (
     parse_greeting,
 )
 
-_GOODBYE_S = 1.0
+GOODBYE_S = 1.0
 _LONGEST_WAIT_S = 1e9  # Sockets refuse much more.
 
 
@@ -135,10 +135,10 @@ class SocketChannel:
 
     def close(self) -> None:
         # Closing with replies unread would reset the connection, and the node could lose the last tuples sent.
-        deadline = time.monotonic() + _GOODBYE_S
+        deadline = time.monotonic() + GOODBYE_S
         with self._socket, suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
-            self._socket.settimeout(_GOODBYE_S)
+            self._socket.settimeout(GOODBYE_S)
             while self._socket.recv(READ_BYTES) and time.monotonic() < deadline:
                 pass
 

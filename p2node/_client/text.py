@@ -1,7 +1,7 @@
 """What a client must know about SQL text: where statements end, whether one may write, and its parameters' names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 _LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
@@ -43,6 +43,9 @@ class Splitter:
         self._closer = ""  # What ends the quote or comment that is open.
         self._first_line = 1
 
+    def skip_line(self) -> None:
+        self._parts.append("\n")
+
     @property
     def is_between_statements(self) -> bool:
         return self._closer in ("", "\n") and is_blank("".join(self._parts))
@@ -76,6 +79,31 @@ class Splitter:
         blanks = _BLANKS.match(text)
         if blanks and blanks.end() < len(text):
             yield first_line + blanks[0].count("\n"), text[blanks.end() :]
+
+
+def _is_command(line: str, splitter: Splitter) -> bool:
+    return line.lstrip().startswith(".") and splitter.is_between_statements
+
+
+def steps_in(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Statements and dot commands, each with the number of its first line."""
+    splitter = Splitter()
+    for number, line in enumerate(lines, 1):
+        if _is_command(line, splitter):
+            splitter.skip_line()
+            yield number, line.strip()
+        else:
+            yield from splitter.feed(line)
+    yield from splitter.finish()
+
+
+def is_complete(text: str) -> bool:
+    """Whether the text ends between two statements or dot commands."""
+    splitter = Splitter()
+    for line in text.splitlines(keepends=True):
+        if not _is_command(line, splitter):
+            list(splitter.feed(line))
+    return splitter.is_between_statements
 
 
 def split(script: str) -> list[str]:

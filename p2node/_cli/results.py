@@ -1,0 +1,111 @@
+"""Writes a result as it arrives, as a table, CSV or JSON."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+from p2node._terminal import printable
+
+Batches: TypeAlias = Iterable[Sequence[Sequence[Any]]]
+# The last argument is the terminal's width, or None for a pipe or a file.
+Format: TypeAlias = Callable[[Sequence[str], Batches, int | None], Iterator[str]]
+
+_WIDEST_PADDING = 200  # One huge value must not make every line huge.
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else printable(value).replace("\n", "\\n").replace("\t", "\\t")
+    return "NULL" if value is None else f"x'{value.hex()}'" if isinstance(value, bytes) else repr(value)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _pad(text: str, width: int, to_right: bool = False) -> str:
+    padding = " " * (width - _width(text))
+    return padding + text if to_right else text + padding
+
+
+def as_table(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
+    """The first batch sets the widths. No value is cut: rows too wide for the terminal get a line for each column."""
+    batches, titles = iter(batches), [_cell(name) for name in names]
+    first = next(batches, ())
+    columns = [[row[place] for row in first] for place in range(len(names))]
+    widths = [
+        min(max(_width(_cell(value)) for value in (title, *column)), _WIDEST_PADDING)
+        for title, column in zip(titles, columns, strict=True)
+    ]
+    are_numbers = [
+        {type(value) for value in column} - {type(None)} in ({int}, {float}, {int, float}) for column in columns
+    ]
+
+    def line(cells: Iterable[Any]) -> str:
+        return "  ".join(map(_pad, map(_cell, cells), widths, are_numbers)).rstrip(" ") + "\n"
+
+    if terminal_width and first and len(names) > 1 and sum(widths) + 2 * (len(widths) - 1) > terminal_width:
+        yield from _as_records(titles, chain([first], batches))
+        return
+    yield line(titles) + line("-" * min(width, terminal_width or width) for width in widths)
+    for batch in chain([first], batches):
+        yield "".join(map(line, batch))
+
+
+def _as_records(titles: Sequence[str], batches: Batches) -> Iterator[str]:
+    width = max(map(_width, titles))
+    for number, row in enumerate(chain.from_iterable(batches), 1):
+        lines = (f"{_pad(title, width)}  {_cell(value)}\n" for title, value in zip(titles, row, strict=True))
+        yield f"-- row {number}\n" + "".join(lines)
+
+
+def as_csv(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
+    """NULL is an empty cell, and a blob is hexadecimal."""
+    for batch in chain([[names]], batches):
+        lines = []
+        for row in batch:
+            # The writer quotes only the line breaks that are in its own terminator, so that must hold both kinds.
+            csv.writer(line := io.StringIO()).writerow([each.hex() if type(each) is bytes else each for each in row])
+            lines.append(line.getvalue()[:-2] + "\n")
+        yield printable("".join(lines)) if terminal_width else "".join(lines)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """An object cannot hold a name twice, so later ones are numbered, as SQLite does in a subquery."""
+    keys: list[str] = []
+    for name in names:
+        key, number = name, 0
+        while key in keys or (number and key in names):
+            key = f"{name}:{(number := number + 1)}"
+        keys.append(key)
+    return keys
+
+
+def _json(value: Any) -> str:
+    if isinstance(value, str):
+        return json.encoder.encode_basestring(value) if value.isprintable() else json.dumps(value)
+    if isinstance(value, bytes):
+        return json.dumps({"bytes": value.hex()})
+    if isinstance(value, float) and math.isinf(value):  # JSON has no such number, but parsers round this one to it.
+        return "9e999" if value > 0 else "-9e999"
+    return "null" if value is None else repr(value)
+
+
+def as_json(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
+    """A result that fails midway lacks its closing bracket, so that no parser takes it for complete."""
+    keys, opening = [f"{_json(name)}: " for name in _distinct(names)], "["
+    for batch in batches:
+        yield opening + ",\n ".join("{" + ", ".join(map(str.__add__, keys, map(_json, row))) + "}" for row in batch)
+        opening = ",\n "
+    yield "[]\n" if opening == "[" else "]\n"
+
+
+FORMATS: dict[str, Format] = {"table": as_table, "csv": as_csv, "json": as_json}

@@ -1,0 +1,63 @@
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import click
+
+from elements.errors import Error
+from p2node._cli.options import client_options
+from p2node._cli.results import FORMATS
+from p2node._cli.sql_console import Console
+from p2node._client.sockets import connect
+from p2node._client.text import steps_in
+from p2node._errors import DataError
+
+
+@click.command()
+@click.argument("script", metavar="[STATEMENT]", required=False)
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(list(FORMATS)),
+    default="table",
+    show_default=True,
+    help="How to print results. json is one array of objects for each.",
+)
+@client_options
+def sql(script: str | None, format_name: str, node: str, timeout_s: float) -> None:
+    """Run SQL from the argument or from stdin, or open a shell.
+
+    Each statement commits by itself, and a script stops at the first that fails.
+
+    \b
+    p2node sql 'SELECT * FROM p2_nodes'
+    p2node sql --format csv < report.sql
+    """
+    with connect(node, timeout_s, autocommit=True) as db:
+        console = Console(db, format_name)
+        if script is not None and script != "-":
+            _run(console, io.StringIO(script, newline="\n"), names_lines="\n" in script.strip())
+        elif script or not sys.stdin.isatty():
+            _run(console, _input_lines(), names_lines=True)
+        else:
+            from p2node._cli.sql_shell import run_shell
+
+            run_shell(console, timeout_s)
+
+
+def _input_lines() -> Iterator[str]:
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        try:
+            yield line.decode("utf-8-sig" if number == 1 else "utf-8")
+        except UnicodeDecodeError:
+            raise DataError(f"line {number}: the script is not UTF-8 text") from None
+
+
+def _run(console: Console, lines: Iterable[str], *, names_lines: bool) -> None:
+    with suppress(EOFError):
+        for number, step in steps_in(lines):
+            try:
+                console.run(step)
+            except Error as error:
+                raise Error(f"line {number}: {error}" if names_lines else str(error)) from None

@@ -1,0 +1,110 @@
+"""Runs the statements and dot commands of a script or a shell, and prints what comes of them."""
+
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from p2node._cli.results import FORMATS
+from p2node._client.connection import Connection
+from p2node._client.cursor import Cursor
+from p2node._client.statement import SqlRow
+from p2node._errors import OperationalError, ProgrammingError
+from p2node._terminal import printable
+
+COMMANDS = {
+    ".tables": "List the tables and views.",
+    ".schema [NAME]": "Show how everything was created, or one table or view.",
+    ".format table|csv|json": "Choose how results are printed.",
+    ".help": "Show this list.",
+    ".quit": "Leave, as does Ctrl-D.",
+}
+_BATCH_ROWS = 1000
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class Console:
+    def __init__(self, db: Connection, format_name: str) -> None:
+        self.db = db
+        self._format = FORMATS[format_name]
+        self._rows = 0
+        self._is_interrupted = False
+
+    def run(self, step: str) -> None:
+        """A statement or a dot command. Raises EOFError to leave."""
+        (self._command if step.startswith(".") else self._statement)(step)
+
+    def _statement(self, sql: str) -> None:
+        started, self._rows = time.perf_counter(), 0
+        with self._interruptible(), self.db.execute(sql) as cursor:
+            if cursor.description:
+                width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+                for text in self._format([column[0] for column in cursor.description], self._batches(cursor), width):
+                    sys.stdout.write(text)
+                    sys.stdout.flush()
+        for _, warning in cursor.messages:
+            click.echo(f"warning: {printable(str(warning))}", err=True)
+        if sys.stderr.isatty():
+            changed = f"{_counted(cursor.rowcount, 'row')} changed" if cursor.rowcount >= 0 else "done"
+            took_s = time.perf_counter() - started
+            took = f"{took_s * 1000:.1f} ms" if took_s < 1 else f"{took_s:.2f} s"
+            click.secho(
+                f"{_counted(self._rows, 'row') if cursor.description else changed} in {took}", dim=True, err=True
+            )
+
+    def _batches(self, cursor: Cursor) -> Iterator[list[SqlRow]]:
+        while rows := cursor.fetchmany(_BATCH_ROWS):
+            self._rows += len(rows)
+            yield rows
+            if self._is_interrupted:
+                raise OperationalError("interrupted while printing the result")
+
+    @contextmanager
+    def _interruptible(self) -> Iterator[None]:
+        """Ctrl-C asks the node to stop, and its answer says whether anything changed. A second one does not wait."""
+
+        def interrupt(*_: object) -> None:
+            if self._is_interrupted:
+                raise OperationalError("interrupted without waiting for the node")
+            self._is_interrupted = True
+            self.db.interrupt()
+
+        self._is_interrupted = False
+        previous = signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def _command(self, line: str) -> None:
+        match line.strip().rstrip(";").split(maxsplit=1):
+            case [".tables"]:
+                self._print("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name")
+            case [".schema"]:
+                self._print("SELECT sql || ';' FROM sqlite_master WHERE sql IS NOT NULL")
+            case [".schema", name]:
+                query = "SELECT sql || ';' FROM sqlite_master WHERE sql IS NOT NULL AND tbl_name = ? COLLATE NOCASE"
+                if not self._print(query, name.strip("\"'")):
+                    raise ProgrammingError(f"no such table: {name}")
+            case [".format", name] if name in FORMATS:
+                self._format = FORMATS[name]
+            case [".help"]:
+                click.echo("\n".join(f"{usage:24}{purpose}" for usage, purpose in COMMANDS.items()))
+            case [".quit" | ".exit"]:
+                raise EOFError
+            case _:
+                raise ProgrammingError(f"{line.strip()} is not one of {', '.join(COMMANDS)}")
+
+    def _print(self, query: str, *parameters: str) -> bool:
+        with self._interruptible():
+            rows = self.db.execute(query, parameters).fetchall()
+        for (text,) in rows:
+            click.echo(printable(text))
+        return bool(rows)

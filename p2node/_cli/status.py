@@ -1,0 +1,99 @@
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from p2node._cli.options import client_options
+from p2node._client.connection import Connection
+from p2node._client.sockets import connect
+from p2node._columns import columns
+from p2node._errors import OperationalError
+
+_POLL_S = 0.2
+_PATIENCE_S = 2.0
+
+_NODES = """
+    SELECT address, state, coalesce(replicas, 0) AS replicas, coalesce(leading, 0) AS leading, id
+    FROM p2_nodes LEFT JOIN (
+        SELECT node, count(DISTINCT fragment) AS replicas,
+               count(DISTINCT fragment) FILTER (WHERE role = 'leader') AS leading
+        FROM p2_replicas GROUP BY node
+    ) ON node = address
+    ORDER BY address
+"""
+# Each node's share of a LOCAL table counts as a fragment. A table has as many copies as its weakest fragment.
+_TABLES = """
+    SELECT table_name AS name, sum(held) AS "rows", count(*) AS fragments, min(copies) AS copies
+    FROM (
+        SELECT table_name, coalesce(max("rows") FILTER (WHERE role = 'leader'), max("rows")) AS held,
+               sum(role != 'learner') AS copies
+        FROM p2_replicas WHERE table_name != 'p2_catalog' GROUP BY table_name, coalesce(fragment, node)
+    )
+    GROUP BY name ORDER BY name
+"""
+
+
+@click.command()
+@click.option("--wait", is_flag=True, help="First wait until the cluster has settled. Fail if it does not in time.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@client_options
+def status(wait: bool, as_json: bool, node: str, timeout_s: float) -> None:
+    """Show the cluster's health, its nodes, and each table's rows and copies on the nodes that answer.
+
+    A cluster has settled when every fragment has all its copies, up to date and on live nodes.
+    """
+    health = _await_settled(node, timeout_s) if wait else None
+    with connect(node, timeout_s) as db:
+        health = health or _health(db)
+        report = health | {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
+    if health["live"] < health["nodes"]:
+        report["tables"] += _unreachable_tables(node, {table["name"] for table in report["tables"]})
+    click.echo(json.dumps(report) if as_json else _text(report))
+    if wait and not health["settled"]:
+        raise OperationalError(f"the cluster did not settle within {timeout_s:g} s")
+
+
+def _records(db: Connection, sql: str) -> list[dict[str, Any]]:
+    cursor = db.execute(sql)
+    names = [column[0] for column in cursor.description or ()]
+    return [dict(zip(names, row, strict=True)) for row in cursor]
+
+
+def _health(db: Connection) -> dict[str, Any]:
+    ((nodes, live, settled),) = db.execute("SELECT nodes, live, settled FROM p2_cluster")
+    return {"nodes": nodes, "live": live, "settled": bool(settled)}
+
+
+def _await_settled(node: str, timeout_s: float) -> dict[str, Any]:
+    """The last health that was seen. The node itself may still be starting."""
+    deadline, health, cause = time.monotonic() + timeout_s, None, ""
+    while (left_s := deadline - time.monotonic()) > 0:
+        try:
+            with connect(node, left_s) as db:
+                health = _health(db)
+            if health["settled"]:
+                break
+        except OperationalError as error:
+            cause = f": {error}"
+        time.sleep(min(_POLL_S, left_s))
+    if health is None:
+        raise OperationalError(f"the cluster did not settle within {timeout_s:g} s{cause}")
+    return health
+
+
+def _unreachable_tables(node: str, seen: set[str]) -> list[dict[str, Any]]:
+    """Those of which no node that answers has a copy. Naming them takes the catalog's leader, which may be gone."""
+    with suppress(OperationalError), connect(node, _PATIENCE_S) as db:
+        names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")
+        return [{"name": name, "rows": None, "fragments": 0, "copies": 0} for (name,) in names if name not in seen]
+    return []
+
+
+def _text(report: dict[str, Any]) -> str:
+    parts = [f"{'settled' if report['settled'] else 'not settled'}: {report['live']} of {report['nodes']} nodes live"]
+    for key, titles in ("members", "node state replicas leading"), ("tables", "table rows fragments copies"):
+        if report[key]:
+            parts.append(columns(titles.split(), [list(record.values())[:4] for record in report[key]]))
+    return "\n\n".join(parts)

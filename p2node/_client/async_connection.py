@@ -1,0 +1,298 @@
+"""The trio twin of a connection. Any number of tasks may share one.
+
+It has no task of its own, and so needs no nursery: one of the tasks that wait reads for all of them.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any, Self
+
+import trio
+
+from elements.values import Fact, Value
+from p2node._client.async_sockets import AsyncChannel
+from p2node._client.connection import BaseConnection
+from p2node._client.cursor import BaseCursor
+from p2node._client.parameters import Parameters
+from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.sockets import GOODBYE_S, addresses_in
+from p2node._client.statement import SqlRow, Statement
+from p2node._client.text import split
+from p2node._errors import OperationalError, Unavailable
+
+
+class AsyncCursor(BaseCursor["AsyncConnection"]):
+    async def execute(self, sql: str, parameters: Parameters = ()) -> Self:
+        return self._adopt(await self.connection._execute(self._prepare(sql, (parameters,), False)))
+
+    async def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
+        """All of them take effect, or none."""
+        return self._adopt(await self.connection._execute(self._prepare(sql, parameter_sets, True)))
+
+    async def executescript(self, script: str) -> Self:
+        """Run statements one by one, up to the first that fails."""
+        for sql in split(script):
+            async for _ in await self.execute(sql):
+                pass
+        return self
+
+    async def _fill(self, count: float) -> None:
+        self._check_open()
+        while statement := self._lacking(count):
+            self._add(statement, await self.connection._next_batch(statement))
+
+    async def fetchone(self) -> SqlRow | None:
+        await self._fill(1)
+        return self._rows.popleft() if self._rows else None
+
+    async def fetchmany(self, size: int | None = None) -> list[SqlRow]:
+        await self._fill(count := self._count(size))
+        return self._take(count)
+
+    async def fetchall(self) -> list[SqlRow]:
+        return await self.fetchmany(-1)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> SqlRow:
+        if (row := await self.fetchone()) is None:
+            raise StopAsyncIteration
+        return row
+
+
+class AsyncConnection(BaseConnection):
+    def __init__(self, channel: AsyncChannel, session: Session) -> None:
+        super().__init__(session)
+        self._channel = channel
+        self._token = trio.lowlevel.current_trio_token()
+        self._connecting = trio.Lock()
+        self._is_reading = False
+        self._waiters: dict[Statement | None, trio.Event] = {}  # None waits for a tuple.
+        session.connected(channel.node, channel.address)
+
+    def cursor(self) -> AsyncCursor:
+        self._check_open()
+        return AsyncCursor(self)
+
+    async def execute(self, sql: str, parameters: Parameters = ()) -> AsyncCursor:
+        return await AsyncCursor(self).execute(sql, parameters)
+
+    async def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> AsyncCursor:
+        return await AsyncCursor(self).executemany(sql, parameter_sets)
+
+    async def executescript(self, script: str) -> AsyncCursor:
+        return await AsyncCursor(self).executescript(script)
+
+    async def commit(self) -> None:
+        await trio.lowlevel.checkpoint()
+        self._check_open()
+        self._session.commit()
+
+    async def rollback(self) -> None:
+        await trio.lowlevel.checkpoint()
+        self._check_open()
+        self._session.rollback()
+
+    async def send(self, name: str, *fields: Value) -> None:
+        await trio.lowlevel.checkpoint()
+        self._check_open()
+        try:
+            self._send(self._session.outgoing(name, fields))
+        except OperationalError as error:
+            self._disconnect(str(error))
+            raise
+        if self._channel.unsent:
+            await self._wait_for_node(None, lambda: not self._channel.unsent, self._session.timeout_s)
+            if self._session.failure:
+                raise OperationalError(self._session.failure)
+
+    async def receive(self, timeout: float | None = None) -> Fact:
+        await trio.lowlevel.checkpoint()
+        self._check_open()
+        if not self._session.has_tuple():
+            self._poll()
+        with trio.move_on_after(math.inf if timeout is None else max(timeout, 0)):
+            await self._wait(None, self._session.has_tuple)
+            return self._session.next_tuple()
+        raise TimeoutError(f"nothing came from {self._session.node} within {timeout:g} s")
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        try:
+            if not self._session.failure and not self._is_reading:
+                self._session.disconnected("the connection is closed")
+                with trio.move_on_after(GOODBYE_S), suppress(OSError, OperationalError, trio.ClosedResourceError):
+                    await self._channel.say_goodbye()
+        finally:
+            self._disconnect("the connection is closed")
+            self._channel.abort()
+
+    close = aclose
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._session.leave(error)
+        await self.aclose()
+
+    async def _execute(self, statement: Statement) -> Statement:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        session, interrupts = self._session, self._interrupts
+        deadline = trio.current_time() + session.timeout_s
+        try:
+            for failures in count(1):
+                await self._attempt(statement, deadline, interrupts)
+                pause_s = session.pause_s(failures)
+                if not self._will_retry(statement, deadline - trio.current_time() - pause_s, interrupts):
+                    break
+                await trio.sleep(pause_s)
+        except BaseException:
+            self._abandon(statement)
+            raise
+        finally:
+            session.executed(statement)
+        return statement
+
+    async def _attempt(self, statement: Statement, deadline: float, interrupts: int) -> None:
+        session = self._session
+        if statement.may_write:  # Sent to a node that has already gone, it would have an unknown outcome.
+            self._poll()
+        try:
+            if session.failure:
+                await self._reconnect(deadline)
+            self._send(session.start(statement, deadline - trio.current_time()))
+        except OperationalError as error:
+            session.not_sent(statement, str(error))
+            if not isinstance(error, Unavailable):
+                self._disconnect(str(error))
+        if interrupts != self._interrupts:  # It came before there was anything to cancel.
+            session.interrupt(statement)
+            self._send_outbox()
+        await self._wait_for_node(statement, statement.is_answered, deadline - trio.current_time())
+
+    async def _next_batch(self, statement: Statement) -> tuple[SqlRow, ...] | None:
+        if not statement.has_news():
+            await self._wait_for_node(statement, statement.has_news, self._session.timeout_s)
+        batch = self._session.next_batch(statement)
+        self._send_outbox()
+        return batch
+
+    async def _wait_for_node(self, key: Statement | None, is_ready: Callable[[], bool], timeout_s: float) -> None:
+        with trio.move_on_after(max(timeout_s, 0)):
+            await self._wait(key, is_ready)
+            return
+        self._poll()  # It may be this process that was held up.
+        if not is_ready():
+            self._disconnect(self._session.silence())
+
+    async def _wait(self, key: Statement | None, is_ready: Callable[[], bool]) -> None:
+        try:
+            while not is_ready():
+                if self._channel.unsent:
+                    await self._drain()
+                elif self._is_reading:
+                    await self._waiters.setdefault(key, trio.Event()).wait()
+                else:
+                    await self._read()
+        finally:
+            self._wake(key)
+            if self._waiters and not self._is_reading:  # Another must take over.
+                self._wake(next(iter(self._waiters)))
+
+    def _wake(self, key: Statement | None) -> None:
+        if key in self._waiters:
+            self._waiters.pop(key).set()
+
+    async def _drain(self) -> None:
+        channel = self._channel
+        try:
+            await channel.drain()
+        except OperationalError as error:
+            if channel is self._channel:
+                self._disconnect(str(error))
+            channel.abort()
+
+    async def _read(self) -> None:
+        self._is_reading = True
+        try:
+            await self._channel.wait_readable()
+        finally:
+            self._is_reading = False
+        self._poll()
+
+    def _poll(self) -> None:
+        if self._session.failure or self._is_reading:  # The reader would sleep through an answer that another took.
+            return
+        try:
+            for fact in self._channel.receive():
+                self._wake(self._session.take(fact))
+        except OperationalError as error:
+            self._disconnect(str(error))
+        self._send_outbox()
+
+    def _send(self, fact: Fact) -> None:
+        if self._session.failure:
+            raise Unavailable(self._session.failure)
+        self._channel.send(fact)
+
+    def _send_outbox(self) -> None:
+        while self._session.outbox:
+            with suppress(OperationalError):  # The next read finds that the connection broke.
+                self._send(self._session.outbox.popleft())
+
+    def _flush(self) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._send_outbox, idempotent=True)
+
+    def _disconnect(self, cause: str) -> None:
+        if not self._session.failure:
+            self._session.disconnected(cause)
+            self._channel.abort()
+            for key in list(self._waiters):
+                self._wake(key)
+
+    async def _reconnect(self, deadline: float) -> None:
+        session = self._session
+        with trio.move_on_at(deadline):
+            async with self._connecting:
+                if session.failure:
+                    share_s = max(deadline - trio.current_time(), 0) / len(session.addresses)
+                    self._channel = await AsyncChannel.dial(session.next_address(), share_s)
+                    if self._is_closed:
+                        self._channel.abort()
+                    self._check_open()
+                    session.connected(self._channel.node, self._channel.address)
+
+
+class _Connecting:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __await__(self) -> Generator[Any, None, AsyncConnection]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncConnection:
+        session, causes = self._session, []
+        for _ in range(len(session.addresses)):
+            try:
+                channel = await AsyncChannel.dial(session.next_address(), session.timeout_s / len(session.addresses))
+            except Unavailable as error:
+                causes.append(str(error))
+            else:
+                self._connection = AsyncConnection(channel, session)
+                return self._connection
+        raise Unavailable("; ".join(causes))
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._connection.__aexit__(kind, error, traceback)
+
+
+def aconnect(
+    address: str | Sequence[str] | None = None, timeout: float = DEFAULT_TIMEOUT_S, autocommit: bool = False
+) -> _Connecting:
+    """As `connect`, under trio: `async with aconnect(...) as db`, or `db = await aconnect(...)`."""
+    return _Connecting(Session(addresses_in(address), timeout, autocommit))

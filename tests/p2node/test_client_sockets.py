@@ -1,0 +1,121 @@
+"""Both clients, against real nodes."""
+
+import threading
+
+import pytest
+import trio
+
+import p2node
+from tests.p2node.processes import Nodes, RawWire, eventually
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n"
+SLOW = f"SELECT count(*) FROM ({ENDLESS})"
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with Nodes(tmp_path_factory.mktemp("nodes")) as nodes:
+        yield nodes.start().address
+
+
+def running(address):
+    with p2node.connect(address) as db:
+        return [sql for (sql,) in db.execute("SELECT sql FROM p2_queries") if "p2_queries" not in sql]
+
+
+def test_interrupt_from_another_thread(address):
+    with p2node.connect(address) as db:
+        db.interrupt()  # With nothing running, it must not linger.
+        thread = threading.Thread(target=lambda: eventually(lambda: running(address)) and db.interrupt())
+        thread.start()
+        with pytest.raises(p2node.OperationalError, match="interrupted"):
+            db.execute(SLOW)
+        thread.join()
+        assert not running(address) and db.execute("SELECT 1").fetchall() == [(1,)]
+
+
+def test_a_write_after_the_node_died_goes_elsewhere(nodes, address):
+    def greet_and_hang_up():
+        with RawWire(listener.accept()[0]) as wire:
+            wire.read()
+            wire.write(["p2node", 1, "welcome", [doomed, f"{doomed}/1"]])
+
+    listener, doomed = nodes.reserve()
+    listener.listen()
+    thread = threading.Thread(target=greet_and_hang_up)
+    thread.start()
+    with p2node.connect([doomed, address]) as db:
+        thread.join()
+        assert db.node == doomed
+        db.execute("CREATE TABLE moved (k)")
+        assert db.node == address
+
+
+async def test_many_statements_in_flight(address):
+    async def write_then_read(k):
+        assert (await db.execute("INSERT INTO many VALUES (?, ?)", (k, -k))).rowcount == 1
+        found[k] = await (await db.execute("SELECT v FROM many WHERE k = ?", (k,))).fetchall()
+
+    async def stream():
+        found["sum"] = sum(
+            [i async for i, _ in await db.execute(f"SELECT i, zeroblob(500) FROM ({ENDLESS}) LIMIT 20000")]
+        )
+
+    async def listen():
+        found["tuple"] = (await db.receive()).fields[2]
+
+    found = {}
+    async with p2node.aconnect(address) as db:
+        await db.execute("CREATE TABLE many (k INTEGER PRIMARY KEY, v)")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(listen)
+            nursery.start_soon(stream)
+            for k in range(200):
+                nursery.start_soon(write_then_read, k)
+            nursery.start_soon(db.send, "sql", db.node, db.address, 1, "SELECT 42", ())
+        assert (await db.receive(30)).name == "done"
+        with pytest.raises(TimeoutError):
+            await db.receive(0)
+        with pytest.raises(p2node.IntegrityError):
+            await db.executemany("INSERT INTO many VALUES (?, 0)", [(500,), (1,)])
+        with pytest.raises(p2node.NotSupportedError):
+            await db.rollback()
+        assert await (await db.execute("SELECT length(?)", [bytes(20_000_000)])).fetchone() == (20_000_000,)
+    assert found == {"sum": 200010000, "tuple": ((42,),)} | {k: [(-k,)] for k in range(200)}
+
+
+async def test_cancelling_a_task_cancels_its_statement_only(address):
+    async def slow():
+        with scope:
+            await db.execute(SLOW)
+
+    async def interrupted():
+        with pytest.raises(p2node.OperationalError, match="interrupted"):
+            await db.execute(SLOW + " -- other")
+
+    db, scope = await p2node.aconnect(address), trio.CancelScope()
+    async with db, trio.open_nursery() as nursery:
+        nursery.start_soon(slow)
+        await trio.to_thread.run_sync(eventually, lambda: running(address))  # So it reads for both.
+        nursery.start_soon(interrupted)
+        scope.cancel()
+        await trio.to_thread.run_sync(eventually, lambda: running(address) == [SLOW + " -- other"])
+        await trio.to_thread.run_sync(db.interrupt)
+
+
+async def test_async_failover_repeats_reads_and_never_writes(nodes, address):
+    async def expect(kind, sql):
+        with pytest.raises(kind):
+            await db.execute(sql)
+
+    doomed, dead = nodes.start(), nodes.reserve()[1]
+    with pytest.raises(p2node.Unavailable, match=f"{dead}: Connection refused"):
+        await p2node.aconnect(dead)
+    async with p2node.aconnect([doomed.address, dead, address]) as db, trio.open_nursery() as nursery:
+        await db.execute("CREATE TABLE only_there (k)")
+        nursery.start_soon(expect, p2node.OutcomeUnknown, f"INSERT INTO only_there {SLOW}")
+        nursery.start_soon(expect, p2node.Unavailable, SLOW)
+        await trio.to_thread.run_sync(eventually, lambda: len(running(doomed.address)) == 2)
+        doomed.process.kill()
+        await trio.to_thread.run_sync(eventually, lambda: running(address) == [SLOW])
+        db.interrupt()
