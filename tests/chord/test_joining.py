@@ -38,7 +38,11 @@ def test_lookups_take_half_log_n_hops(seed):
 def test_a_crowd_joins_at_one_instant(through, seed):
     ring = Ring(0, seed)
     for number in range(60):
-        choices = {"the founder": 0, "the one before": number - 1, "any earlier one": ring.random.randint(0, number) - 1}
+        choices = {
+            "the founder": 0,
+            "the one before": number - 1,
+            "any earlier one": ring.random.randint(0, number) - 1,
+        }
         ring.add(f"n{number}", f"n{max(choices[through], 0)}")
     ring.closes(8)
     ring.works()
