@@ -152,8 +152,8 @@ def _display(table: str) -> Iterator[tuple[Callable[[str], None], Callable[[int,
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-    label = TextColumn("{task.description}: {task.fields[rows]:,} rows", markup=False)
+    label = TextColumn("{task.description}: {task.fields[rows]}", markup=False)
     parts = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*parts, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task(printable(table), total=None, rows=0)
-        yield note, lambda rows, read, size: bar.update(task, rows=rows, completed=read, total=size)
+        task = bar.add_task(printable(table), total=None, rows="reading")
+        yield note, lambda rows, read, size: bar.update(task, rows=counted(rows, "row"), completed=read, total=size)

@@ -123,13 +123,15 @@ def decimal_mark(columns: dict[str, TextEvidence], separator: str) -> str | None
             doubts.append((name, *column.marked))
         elif separator == ";" or column.readings[marks[0]].has_floats or marks == ["."]:  # Not 192.168.100.200.
             votes.add(marks[0])
-    if votes:
-        return votes.pop() if len(votes) == 1 else "," if separator == ";" else "."
+    if len(votes) == 1:
+        return votes.pop()
     for name, line, cell in doubts:
-        if "," in cell or separator == ";":
+        if "," in cell or separator == ";" or (votes and separator != ","):
             point, comma = parse_number(cell, "."), parse_number(cell, ",")
             raise InputError(
                 f"line {line}: {shown(cell)} in column {name} is ambiguous. "
                 f"Give --decimal . for {point}, --decimal , for {comma}, or make the column text with --type."
             )
+    if votes:  # The columns disagree, and some will stay text.
+        return "," if separator == ";" else "."
     return "." if doubts else None

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from p2node._loading.numbers import MISSING
@@ -104,6 +104,8 @@ def _count_titles(records: Sequence[_Record], options: Options) -> int:
     # Not the commonest width: titles may outnumber the rows of a short table.
     usual = Counter(record.filled for record in records if record.filled > 1 and not record.cells[0].startswith("#"))
     width = max((filled for filled, count in usual.items() if count >= min(2, usual.total() / 3)), default=1)
+    if width == 1:
+        return _count_titles_of_one_column(records)
     titles = 0
     for place, (record, following) in enumerate(pairwise(records)):
         is_apart = following.line > record.next_line
@@ -115,9 +117,17 @@ def _count_titles(records: Sequence[_Record], options: Options) -> int:
         is_lone = record.filled == 1 and bool(record.cells[0]) and (len(record.cells) != 2 or is_apart)
         if is_lone and len(record.cells) == 1 and place == 0 and not is_apart and not is_evident:
             _refuse_lone_word(record, following)
-        if is_comment or is_evident or is_lone:
+        if is_comment or is_evident or (is_lone and titles == place):
             titles = place + 1
     return titles
+
+
+def _count_titles_of_one_column(records: Sequence[_Record]) -> int:
+    """Here a title has the shape of a row, so only a comment sign or a gap above the name of figures shows it."""
+    texts = list(takewhile(lambda record: not any(map(_FIGURE.fullmatch, record.cells)), records))
+    if 1 < len(texts) < len(records) and texts[-1].line > texts[-2].next_line and _tops_figures(texts[-1], records):
+        return len(texts) - 1
+    return len(list(takewhile(lambda record: record.cells[0].startswith("# "), records[:-1])))
 
 
 def _refuse_lone_word(record: _Record, following: _Record) -> None:

@@ -15,8 +15,12 @@ def explain_text(name: str, chunk: Chunk, place: int, mark: str | None, nulls: f
     cells = zip(chunk.lines[:_CELLS_SEEN], chunk.columns[place], strict=False)
     filled = [(line, cell) for line, cell in cells if cell not in MISSING and cell not in nulls]
     odd = [(line, cell) for line, cell in filled if parse_number(cell, mark or ".", is_forced=True) is None]
-    if odd and (len(odd) <= len(filled) / 3 or all(_WITH_UNIT.fullmatch(cell) for _, cell in odd)):
-        line, cell = odd[0]
+    if not odd:
+        return
+    (line, cell), other_mark = odd[0], "." if mark == "," else ","
+    if mark and all(isinstance(parse_number(cell, other_mark), float) for _, cell in odd):
+        note(f"column {name} is text, because {shown(cell)} in line {line} is a number only with another --decimal.")
+    elif len(odd) <= len(filled) / 3 or all(_WITH_UNIT.fullmatch(cell) for _, cell in odd):
         note(f"column {name} is text, because {shown(cell)} in line {line} is not a number.")
 
 

@@ -199,6 +199,6 @@ def test_the_command_on_a_real_node(nodes):
         with suppress(OSError), open(screen, "rb", buffering=0) as output:
             while more := output.read(4096):
                 shown += more
-    assert process.returncode == 0 and b"[bold]: 1 rows" in shown
+    assert process.returncode == 0 and b"[bold]: 1 row" in shown
     with p2node.connect(node[1]) as db:
         assert db.execute("SELECT * FROM my_prices ORDER BY zip").fetchall() == [("00420", 1.5), ("1", None)]

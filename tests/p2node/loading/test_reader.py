@@ -162,7 +162,16 @@ def test_what_cannot_be_read_says_why(read, content, message):
 def test_one_column_settles_the_decimal_mark_for_the_others(read):
     assert read("a;b\n1.234;0,5\n").rows == [(1234, 0.5)]
     assert read("a;b\n1.234;0.5\n").rows == [(1.234, 0.5)]
-    assert read('a,b\n"1,2",0.5\n').rows == [("1,2", 0.5)]
+    mixed = read('a,b\n"1,2",0.5\n')
+    assert mixed.rows == [("1,2", 0.5)] and "--decimal" in mixed.notes[0]
+    with pytest.raises(InputError, match="column c is ambiguous"):
+        read("a\tb\tc\n0,5\t0.5\t1.234\n")
+
+
+def test_titles_are_told_from_sparse_rows(read):
+    assert read("a,,c\nx,,\nx,y,z\nx,y,z\n").names == ["a", "c2", "c"]
+    assert read("Report\n\namount\n1\n2\n3\n").rows == [(1,), (2,), (3,)]
+    assert read("# Exported today\nname\n\nAnn\n").rows == [("Ann",)]
 
 
 def test_names(read):
