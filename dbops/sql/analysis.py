@@ -60,6 +60,7 @@ class _Copy:
 
     def __init__(self, statements: list[str]) -> None:
         self.connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=0)
+        self.connection.text_factory = lambda data: data.decode(errors="replace")  # EXPLAIN shows blobs as text.
         for statement in statements:
             self.connection.execute(statement)
         self.roots = dict(self.connection.execute("SELECT rootpage, tbl_name FROM sqlite_master"))
@@ -108,7 +109,7 @@ class _Copies:
         try:
             return self.bare.columns_read(sql, bindings)
         except sqlite3.Error as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_AUTH:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
                 raise SqlError(NO_ROWID, "NotSupportedError") from None
         # It names a key or an index.
         return {name: {-1} for name in self.exact.columns_read(sql, bindings)}

@@ -373,3 +373,9 @@ def test_random_queries(seed):
     queries = RandomQueries(seed)
     for _ in range(100):
         queries.twin.check(queries.query(), {"p": queries.pick(queries.VALUES), "q": queries.pick(queries.VALUES)})
+
+
+def test_a_blob_literal_need_not_be_text():
+    twin = Twin()
+    twin.create("t (k INTEGER PRIMARY KEY, v)", rows=[(1, b"\xff"), (2, b"a")])
+    assert twin.check("SELECT k FROM t WHERE v = x'ff'").rows == [(1,)]
