@@ -38,7 +38,7 @@ def count_line_ends(text: str) -> int:
 def passages(blocks: Iterable[bytes], encoding: str | None, note: Note) -> Iterator[Passage]:
     decoder, line, rest = _Decoder(encoding, note), 1, ""
     for block in chain(blocks, [b""]):
-        text = rest + decoder.decode(block, line + count_line_ends(rest))
+        text = rest + decoder.decode(block, line + rest.endswith("\r"))
         if line == 1:
             text = text.lstrip("\ufeff")
         if block:

@@ -26,12 +26,16 @@ class Delimited:
         unfinished = Passage(0, "")
         for passage in self._passages:
             if unfinished.text:
-                passage = Passage(unfinished.line, unfinished.text + passage.text)
-            elif chunk := self._split(passage):
+                may_close = self._options.quote in passage.text
+                unfinished = Passage(unfinished.line, unfinished.text + passage.text)
+                if may_close:
+                    chunk, unfinished = self._parse(unfinished)
+                    yield chunk
+            elif plain := self._split(passage):
+                yield plain._replace(characters=len(passage.text))
+            else:
+                chunk, unfinished = self._parse(passage)
                 yield chunk
-                continue
-            chunk, unfinished = self._parse(passage)
-            yield chunk
             if len(unfinished.text) > MAX_RECORD_CHARACTERS:
                 break
         if unfinished.text:
@@ -40,7 +44,7 @@ class Delimited:
             )
 
     def _split(self, passage: Passage) -> Chunk | None:
-        """A shortcut, three times as fast, for a passage in which each line is a full row without quotes."""
+        """A shortcut for a passage in which each line is a full row without quotes."""
         text, separator, width = passage.text, self.separator, len(self.headings)
         if "\r" in text:
             text = text.replace("\r\n", "\n")
@@ -79,7 +83,8 @@ class Delimited:
         unfinished = Passage(passage.line + taken, "".join(texts[taken:]))
         is_even = not bad_rows and set(map(len, records)) == {len(self.headings)}
         chunk = self._plain_chunk(lines, list(zip(*records, strict=True))) if is_even else None
-        return chunk or self._sift(lines, records, bad_rows), unfinished
+        chunk = chunk or self._sift(lines, records, bad_rows)
+        return chunk._replace(characters=len(passage.text) - len(unfinished.text)), unfinished
 
     def _sift(self, lines: list[int], records: list[list[str]], bad_rows: list[BadRow]) -> Chunk:
         kept, width = {}, len(self.headings)

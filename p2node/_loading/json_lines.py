@@ -50,7 +50,7 @@ class JsonLines:
                     bad_rows.append(BadRow(line, f"{error}."))
             self.headings = list(dict.fromkeys(chain(self.headings, *records.values())))
             columns = [[record.get(key) for record in records.values()] for key in self.headings]
-            yield Chunk(list(records), columns, bad_rows)
+            yield Chunk(list(records), columns, bad_rows, len(passage.text))
 
     def _record(self, text: str) -> dict[str, Any]:
         record = self._decode(text)

@@ -4,31 +4,30 @@ import queue
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from itertools import chain
+from typing import Any
 
 from p2node._loading.records import Batch
 
 # A batch is one atomic statement, so it must stay well below a fragment's limit and the timeout.
 MAX_ROWS = 20_000
-_MAX_BLOCKS = 16
+_MAX_CHARACTERS = 2**21
 
 
 def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Joins the reader's batches, one for each block of the file, into fewer and larger ones."""
-    parts: list[Batch] = []
+    lines: list[int] = []
+    rows: list[tuple[Any, ...]] = []
+    characters = 0
     for batch in batches:
-        parts.append(batch)
+        lines += batch.lines
+        rows += batch.rows
+        characters += batch.characters
         # A bad row goes at once: it may be the cause of an error that follows.
-        if len(parts) == _MAX_BLOCKS or sum(len(part.rows) for part in parts) >= MAX_ROWS or batch.bad_rows:
-            yield _joined(parts)
-            parts = []
-    if parts:
-        yield _joined(parts)
-
-
-def _joined(parts: list[Batch]) -> Batch:
-    lines, rows, bad_rows = (list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
-    return Batch(lines, rows, bad_rows)
+        if len(rows) >= MAX_ROWS or characters >= _MAX_CHARACTERS or batch.bad_rows:
+            yield Batch(lines, rows, batch.bad_rows, characters)
+            lines, rows, characters = [], [], 0
+    if rows:
+        yield Batch(lines, rows, [], characters)
 
 
 def read_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:

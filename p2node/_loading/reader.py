@@ -6,7 +6,7 @@ Types come from a sample at the start of the file. Each later cell is still chec
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import compress, islice
+from itertools import compress
 from typing import Any
 
 from p2node._loading.conversion import Column, Converter, Misfit, Type
@@ -19,7 +19,7 @@ from p2node._loading.oddities import explain_text, warn_of_totals
 from p2node._loading.records import BadRow, Batch, Chunk, InputError, Note, Options, counted, shown
 from p2node._loading.source import Source
 
-SAMPLE_BLOCKS = 16
+SAMPLE_CHARACTERS = 2**21
 _REMEMBERED_CELLS = 200_000
 
 
@@ -51,7 +51,7 @@ class Reader(ExitStack):
             self._parser = _parser(self.source, options, note)
             self._parser.headings = headings or self._parser.headings  # The survey may have met more JSON keys.
             self._chunks = self._parser.chunks()
-            self._sample = deque(islice(self._chunks, SAMPLE_BLOCKS))
+            self._sample = _take_sample(self._chunks)
             for chunk in self._sample:
                 self._see(chunk)
             self._choose_columns()
@@ -200,10 +200,18 @@ def _parser(source: Source, options: Options, note: Note) -> Delimited | JsonLin
     raise InputError("there is nothing to load")
 
 
+def _take_sample(chunks: Iterator[Chunk]) -> deque[Chunk]:
+    sample, characters = deque[Chunk](), 0
+    while characters < SAMPLE_CHARACTERS and (chunk := next(chunks, None)):
+        sample.append(chunk)
+        characters += chunk.characters
+    return sample
+
+
 def _from_line(chunk: Chunk, first_line: int) -> Chunk:
     start = sum(line < first_line for line in chunk.lines)
     bad_rows = [row for row in chunk.bad_rows if row.line >= first_line]
-    return Chunk(chunk.lines[start:], [cells[start:] for cells in chunk.columns], bad_rows)
+    return Chunk(chunk.lines[start:], [cells[start:] for cells in chunk.columns], bad_rows, chunk.characters)
 
 
 def _misfits(columns: list[Sequence[Any]]) -> dict[int, str]:
@@ -216,4 +224,4 @@ def _batch(chunk: Chunk, columns: list[Sequence[Any]], problems: dict[int, str])
     if problems:
         is_good = [row not in problems for row in range(len(rows))]
         lines, rows = list(compress(lines, is_good)), list(compress(rows, is_good))
-    return Batch(lines, rows, bad_rows)
+    return Batch(lines, rows, bad_rows, chunk.characters)

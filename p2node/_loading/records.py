@@ -47,6 +47,7 @@ class Chunk(NamedTuple):
     lines: Sequence[int]  # Where each record starts.
     columns: Sequence[Sequence[Any]]
     bad_rows: list[BadRow]
+    characters: int = 0  # How much of the file it took.
 
 
 class Batch(NamedTuple):
@@ -55,6 +56,7 @@ class Batch(NamedTuple):
     lines: Sequence[int]
     rows: Sequence[tuple[Any, ...]]
     bad_rows: list[BadRow]
+    characters: int = 0  # How much of the file it took.
 
 
 def shown(text: str) -> str:

@@ -16,7 +16,8 @@ from typing import IO, Any
 
 from p2node._loading.records import InputError
 
-BLOCK_BYTES = 2**17  # So that a block's cells fit the processor's cache. With 1 MiB, reading takes half again as long.
+FIRST_BLOCK_BYTES = 2**18  # The layout is found from this alone.
+BLOCK_BYTES = 2**15  # So that a block's cells fit the processor's cache.
 _HEAD_BYTES = 8
 _OTHER_FORMATS = {b"\xd0\xcf\x11\xe0": "a spreadsheet", b"PAR1\x15": "a Parquet file", b"SQLite f": "an SQLite file"}
 _SPREADSHEET_MEMBERS = {"[Content_Types].xml", "META-INF/manifest.xml"}
@@ -57,7 +58,9 @@ class Source(ExitStack):
 
     def blocks(self) -> Iterator[bytes]:
         with _explained():
-            while block := _read_fully(self._stream, BLOCK_BYTES):
+            size = FIRST_BLOCK_BYTES
+            while block := _read_fully(self._stream, size):
+                size = BLOCK_BYTES
                 self.position_bytes = self._file.tell() if self.size_bytes else 0
                 yield block
 

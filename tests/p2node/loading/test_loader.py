@@ -31,7 +31,8 @@ def db():
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 128)
-    monkeypatch.setattr(reader, "SAMPLE_BLOCKS", 2)
+    monkeypatch.setattr(source, "FIRST_BLOCK_BYTES", 128)
+    monkeypatch.setattr(reader, "SAMPLE_CHARACTERS", 200)
     monkeypatch.setattr(read_ahead, "MAX_ROWS", 20)
 
 

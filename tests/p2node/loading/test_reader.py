@@ -45,7 +45,8 @@ def read(tmp_path):
 @pytest.fixture
 def tiny_sample(monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(reader, "SAMPLE_BLOCKS", 2)
+    monkeypatch.setattr(source, "FIRST_BLOCK_BYTES", 64)
+    monkeypatch.setattr(reader, "SAMPLE_CHARACTERS", 64)
 
 
 def zipped(members):
@@ -244,7 +245,8 @@ def test_the_first_accent_may_come_late(read, tiny_sample):
 @pytest.mark.parametrize("seed", range(60))
 def test_what_the_csv_module_writes_comes_back_with_its_lines_wherever_blocks_end(read, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(source, "BLOCK_BYTES", rng.randrange(40, 200))
+    monkeypatch.setattr(source, "FIRST_BLOCK_BYTES", rng.randrange(40, 200))
+    monkeypatch.setattr(source, "BLOCK_BYTES", rng.randrange(1, 100))
     separator, ending = rng.choice(",;\t|"), rng.choice(["\n", "\r\n"])
     pieces = ["é", "€", "a", " ", "\u2028", "\x0c"] + ['"', ",", ";", "\t", "\n\n", "\r\n"] * (seed % 2)
     rows = [
