@@ -143,3 +143,16 @@ def test_a_partition_that_breaks_many_successor_lists(seed):
     ring.sim.heal()
     ring.closes(120)
     ring.works()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_each_part_of_a_large_ring_closes_though_some_nodes_lose_every_successor(seed):
+    ring = Ring(120, seed, SUCCESSORS=4)
+    parts = [ring.live[start::3] for start in range(3)]
+    ring.sim.partition(*parts)
+    for part in parts:
+        ring.closes(90, part)
+    ring.sim.heal()
+    ring.closes(60)
+    ring.works()
