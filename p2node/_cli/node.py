@@ -7,7 +7,11 @@ from typing import Any
 from p2node._cli.signals import interrupt_once
 
 
-def run_node(rules: Sequence[str], defines: Mapping[str, str], plugins: Sequence[str], **settings: Any) -> None:
+def run_node(
+    rules: Sequence[str], defines: Mapping[str, str], plugins: Sequence[str], no_replicas: bool, **settings: Any
+) -> None:
+    if no_replicas:
+        defines = {**defines, "HOLDS_REPLICAS": "false"}
     interrupt_once()
     with suppress(KeyboardInterrupt):
         # These imports are most of a start, so Ctrl-C must already be handled.

@@ -121,6 +121,9 @@ node_options = _combined(
         type=click.Path(path_type=Path),
         help="Where to keep data. Without it, nothing is kept.",
     ),
+    click.option(
+        "--no-replicas", is_flag=True, help="Hold only LOCAL tables, as an edge machine or a query server does."
+    ),
     compile_options,
     watch_option,
     click.option(
