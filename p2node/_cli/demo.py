@@ -3,6 +3,7 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
+from textwrap import indent
 
 import click
 from rich import box
@@ -13,6 +14,7 @@ from rich.text import Text
 from elements.values import ID_BITS, Row, Value, show
 from p2node import sample
 from p2node._cli.signals import interrupt_once
+from p2node._client.connection import Connection
 from p2node._client.sockets import SocketChannel, connect
 from p2node._errors import DatabaseError, OperationalError
 from p2node._local_cluster import LocalCluster
@@ -20,11 +22,17 @@ from p2node._local_cluster import LocalCluster
 _AIRPORTS = "EWR", "JFK", "LGA"
 _TIMEOUT_S = 30.0
 _BAR_CELLS = 10
+_CREATE = """CREATE TABLE week (day INTEGER, sched_dep_time INTEGER, carrier TEXT, flight INTEGER, origin TEXT,
+                   dest TEXT, dep_delay INTEGER, arr_delay INTEGER, distance INTEGER) WITH (replicas = 3)"""
+_QUESTION = """SELECT origin, count(*) AS flights, round(avg(dep_delay), 1) AS mean_delay
+FROM week GROUP BY origin ORDER BY origin"""
+_LEADER = """SELECT node, sum("rows") FROM p2_replicas WHERE table_name = 'week' AND role = 'leader' AND node != ?
+GROUP BY node ORDER BY 2 DESC LIMIT 1"""
 
 
 @click.command()
 def demo() -> None:
-    """Start a ring of four processes, load a week of New York's flights, query them, and clean up."""
+    """Start a ring of four processes, load a week of New York's flights, query them, kill a node, and clean up."""
     interrupt_once()
     console, started = Console(highlight=False), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="p2node-demo-") as folder, LocalCluster(data=Path(folder)) as local:
@@ -34,13 +42,22 @@ def demo() -> None:
         holdings = _load(local.addresses)
         console.print(_ring_table(holdings))
         console.print(_delay_table(_query_delays(console, local.addresses[0])))
+        _survive_a_kill(console, local)
     console.print(f"Stopped the nodes and removed their files, {time.monotonic() - started:.1f} s after the start.")
     console.print(f"Data: {sample.CREDIT}", style="dim")
-    console.print("For a ring of your own: [bold]p2node cluster -n 5[/], then [bold]p2node send --help[/]")
+    console.print("For a ring of your own: [bold]p2node cluster -n 5[/], then [bold]p2node sql[/]")
 
 
 def _heading(console: Console, text: str) -> None:
     console.print(text, style="bold")
+
+
+def _show_request(console: Console, text: str) -> None:
+    console.print(Text(indent(text, "  "), style="cyan"), soft_wrap=True)
+
+
+def _show_time(console: Console, rows: int, started: float) -> None:
+    console.print(f"  {rows:,} rows in {(time.perf_counter() - started) * 1000:,.0f} ms", style="dim")
 
 
 def _ask(address: str, name: str, *fields: Value) -> list[Row]:
@@ -94,10 +111,10 @@ def _ring_table(holdings: dict[str, str]) -> Table:
 
 def _query_delays(console: Console, address: str) -> list[Row]:
     def ask(name: str, *fields: Value) -> list[Row]:
-        console.print(Text(f"  {name}(@Node, Client, 1, {', '.join(map(show, fields))})", style="cyan"), soft_wrap=True)
+        _show_request(console, f"{name}(@Node, Client, 1, {', '.join(map(show, fields))})")
         started = time.perf_counter()
         rows = _ask(address, name, *fields)
-        console.print(f"  {len(rows)} rows in {(time.perf_counter() - started) * 1000:.0f} ms", style="dim")
+        _show_time(console, len(rows), started)
         return rows
 
     carrier, delay = (sample.Flight._fields.index(name) + 1 for name in ("carrier", "dep_delay"))
@@ -117,3 +134,35 @@ def _delay_table(joined: list[Row]) -> Table:
     ]
     flights, mean, longest = (Column(title, justify="right") for title in ("Flights", "Mean delay", "Longest"))
     return _table("Airline", flights, mean, Column(style="yellow"), longest, rows=rows)
+
+
+def _survive_a_kill(console: Console, local: LocalCluster) -> None:
+    _heading(console, "Loading the whole week into a table that keeps each row on three of the four nodes")
+    _show_request(console, _CREATE)
+    local.settle()
+    with connect(local.addresses[0], _TIMEOUT_S, autocommit=True) as db:
+        db.execute(_CREATE)
+        flights, started = sample.flights(), time.perf_counter()
+        db.executemany(f"INSERT INTO week VALUES ({', '.join('?' * len(sample.Flight._fields))})", flights)
+        _show_time(console, len(flights), started)
+        _heading(console, "Asking in SQL")
+        before = _query_airports(console, db)
+        local.settle()
+        ((address, rows),) = db.execute(_LEADER, (db.node,))
+        _heading(console, f"Killing {address}, the leader for {rows:,} of those rows, and asking again")
+        victim = local.nodes[local.addresses.index(address)]
+        victim.process.kill()
+        victim.wait()
+        if _query_airports(console, db) != before:
+            raise DatabaseError("the answer changed when a node was killed")
+    console.print("The same answer: the other copies elected a new leader.")
+
+
+def _query_airports(console: Console, db: Connection) -> list[Row]:
+    _show_request(console, _QUESTION)
+    started = time.perf_counter()
+    rows = db.execute(_QUESTION).fetchall()
+    _show_time(console, len(rows), started)
+    numbers = (Column(title, justify="right") for title in ("flights", "mean_delay"))
+    console.print(_table("origin", *numbers, rows=(map(str, row) for row in rows)))
+    return rows

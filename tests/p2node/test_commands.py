@@ -150,12 +150,15 @@ def test_cluster_runs_nodes_until_told_to_stop(nodes):
 def test_demo_agrees_with_sqlite_and_cleans_up(tmp_path):
     output = cli("demo", env={**os.environ, "TMPDIR": str(tmp_path), "COLUMNS": "100"}).stdout
     oracle = sqlite3.connect(":memory:")
-    oracle.execute("CREATE TABLE f (carrier, delay)")
-    oracle.executemany("INSERT INTO f VALUES (?, ?)", [(f.carrier, f.dep_delay) for f in sample.flights()])
+    oracle.execute("CREATE TABLE f (carrier, origin, delay)")
+    oracle.executemany("INSERT INTO f VALUES (?, ?, ?)", [(f.carrier, f.origin, f.dep_delay) for f in sample.flights()])
     expected = oracle.execute("SELECT carrier, count(*), avg(delay) FROM f GROUP BY 1").fetchall()
     assert len(expected) == 15
     for carrier, count, mean in expected:
         assert re.search(rf"{re.escape(dict(sample.airlines())[carrier])} +{count:,} +{mean:.1f} min", output), output
+    before, after = output.partition("Asking in SQL")[2].split("Killing")
+    for origin, count, mean in oracle.execute("SELECT origin, count(*), avg(delay) FROM f GROUP BY 1"):
+        assert all(re.search(rf"{origin} +{count} +{mean:.1f}", part) for part in (before, after)), output
     assert not list(tmp_path.iterdir())
 
 
