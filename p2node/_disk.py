@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from elements.errors import StoreError
+from elements.errors import Halt, StoreError
 from elements.state.store import Store
 from elements.values import ID, ID_BITS
 
@@ -16,6 +16,12 @@ FORMAT_VERSION = 1
 STORE_FILE = "store.sqlite"
 _APPLICATION_ID = int.from_bytes(b"p2nd")
 _KEPT_LOG_BYTES = 64 * 2**20  # A pinned snapshot makes the write-ahead log grow; this gives the space back.
+
+
+def _lacks_space(error: BaseException | None) -> bool:
+    """SQLite reports a quota or a limit on file size as a plain failure to write."""
+    codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
+    return getattr(error, "sqlite_errorcode", None) in codes
 
 
 class Disk:
@@ -86,5 +92,14 @@ def open_disk(folder: Path | None) -> Iterator[Disk]:
             raise StoreError(f"cannot use {folder} as a data directory: it is a file") from None
         except (OSError, sqlite3.Error) as error:
             cause = getattr(error, "strerror", None) or error
-            raise StoreError(f"cannot use {folder or 'a temporary folder'} as a data directory: {cause}") from None
-        yield disk
+            hint = "; its disk may be out of space" if _lacks_space(error) else ""
+            raise StoreError(
+                f"cannot use {folder or 'a temporary folder'} as a data directory: {cause}{hint}"
+            ) from None
+        try:
+            yield disk
+        except Halt as halt:
+            if not _lacks_space(halt.__cause__):
+                raise
+            advice = "; all that was acknowledged is kept, so make room and start the node again" if is_durable else ""
+            raise Halt(f"{halt}; the disk of {folder} may be out of space{advice}") from None

@@ -43,6 +43,15 @@ async def find_landmark(me: Member, addresses: Sequence[str]) -> Member | None:
     return found[0] if found else None
 
 
+async def await_answer(me: Member, address: str) -> Member | None:
+    """For a restarted member that has stopped waiting. None if the address is its own, or rejects it."""
+    try:
+        return await _ask_until_answered(me, address)
+    except Rejected as error:
+        log.say(f"cannot join through {address}: {error}")
+        return None
+
+
 async def _ask_until_answered(me: Member, address: str) -> Member | None:
     """None if the address turns out to be this node's own."""
     retry_s, said = _FIRST_RETRY_S, ""

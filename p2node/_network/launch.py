@@ -24,12 +24,13 @@ from p2node._addresses import join_address, split_address
 from p2node._disk import Disk, open_disk
 from p2node._network import log, tcp
 from p2node._network.driver import Driver
-from p2node._network.joining import find_landmark
+from p2node._network.joining import await_answer, find_landmark
 from p2node._network.requests import Requests
 from p2node._network.rulebook import Rulebook
 from p2node._network.server import Server
 from p2node._wire import Member
 
+_MEET = "meet"  # Every overlay that carries the database has it.
 _WANTED_FILES = 16_384  # The limits on connections, peers and jobs together.
 _THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
 
@@ -135,3 +136,12 @@ class _Process:
         self._server.open(driver, Requests(driver, self._rulebook))
         nursery.start_soon(driver.run_timers)
         driver.flush()
+        if not landmark and self._rulebook.has_database and _MEET in self._rulebook.program.relations:
+            for address in dict.fromkeys(settings.joins):
+                nursery.start_soon(self._meet_late, driver, address)
+
+    async def _meet_late(self, driver: Driver, address: str) -> None:
+        """If every member has moved, --join is all that they know of each other, however late it answers."""
+        if other := await await_answer(self._me(), address):
+            driver.step(driver.node.receive, _MEET, (self._address, other.address), None)
+            driver.flush()
