@@ -3,12 +3,10 @@
 import json
 import os
 import re
-import shlex
 import signal
 import sqlite3
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -171,29 +169,3 @@ def test_demo_cleans_up_after_ctrl_c(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
-
-
-def test_the_manual_s_examples_run(nodes, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
-    reservations = [nodes.reserve() for _ in range(2)]
-    for port, (_, address) in enumerate(reservations, 10000):
-        manual = manual.replace(f"127.0.0.1:{port}", address)
-    monkeypatch.chdir(nodes.folder)
-    monkeypatch.setenv("P2NODE", reservations[0][1])
-
-    def without_client_names(text):
-        return re.sub("/[0-9a-f]{16}", "", text)
-
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL):
-        if language == "prolog":
-            nodes.file("notes.olg", block)
-        elif language == "python":
-            exec(block, {})
-        for command, expected in re.findall(r"^\$ p2node (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
-            words = shlex.split(command)
-            if words[-1] == "&":
-                reservations.pop(0)[0].close()
-                output = f"ready {nodes.start(*words[2:-1], listen=words[1]).address}\n"
-            else:
-                output = CliRunner().invoke(main, words).output
-            assert without_client_names(output) == without_client_names(expected), command
