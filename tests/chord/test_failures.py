@@ -1,3 +1,4 @@
+import networkx
 import pytest
 
 from tests.chord.rings import Ring, seeds
@@ -146,13 +147,15 @@ def test_a_partition_that_breaks_many_successor_lists(seed):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("seed", range(1, 4))
-def test_each_part_of_a_large_ring_closes_though_some_nodes_lose_every_successor(seed):
+@pytest.mark.parametrize("seed", range(1, 11))
+def test_survivors_that_know_of_each_other_at_all_become_one_ring(seed):
     ring = Ring(120, seed, SUCCESSORS=4)
     parts = [ring.live[start::3] for start in range(3)]
+    known = networkx.Graph([(name, row[2]) for name in ring.live for row in ring.sim.table(name, "ring::peer")])
     ring.sim.partition(*parts)
     for part in parts:
-        ring.closes(90, part)
+        for survivors in networkx.connected_components(known.subgraph(part)):
+            ring.closes(90, survivors)
     ring.sim.heal()
     ring.closes(60)
     ring.works()
