@@ -3,6 +3,16 @@
 from dbops import replication, transactions
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
-from dbops.storage import reflection, upkeep
+from dbops.storage import outflow, reflection, upkeep
 
-__all__ = ["execute", "functions", "reflection", "replication", "requests", "system_tables", "transactions", "upkeep"]
+__all__ = [
+    "execute",
+    "functions",
+    "outflow",
+    "reflection",
+    "replication",
+    "requests",
+    "system_tables",
+    "transactions",
+    "upkeep",
+]

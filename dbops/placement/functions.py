@@ -28,7 +28,7 @@ def f_amend(data: bytes, change: Fact, absent: tuple[ID, ...]) -> bytes:
             new = changes.place(changes.bury(old, node_id), absent)
         case "placed", [number, epoch, placed]:
             new = changes.record_placement(old, number, epoch, placed)
-        case "schema", [tag, base_version, packed_schema, _]:
+        case "schema", [tag, base_version, packed_schema, *_]:
             new = changes.place(changes.define(old, tag, base_version, packed_schema), absent)
     is_same = (new.members, new.fragments, new.packed_schema) == (old.members, old.fragments, old.packed_schema)
     return data if is_same else replace(new, version=old.version + 1).to_bytes()

@@ -76,9 +76,9 @@ class _Run:
         self._versions[group], pieces, stream = found
         self._take(pieces, [stream] if stream else ())
 
-    def batch(self, *fields: Value) -> None:
-        self._inflow.take_batch(*fields)
-        if self._result and fields[-1] and (senders := self._resume_if_complete()):
+    def batch(self, source: Row, stream: int, number: int, piece: Row | None, is_last: bool, _: str | None) -> None:
+        self._inflow.take_batch(source, stream, number, piece, is_last)
+        if self._result and is_last and (senders := self._resume_if_complete()):
             self._emit("streamsOpen", senders)
 
     def worked(self) -> None:
@@ -206,8 +206,9 @@ class _Run:
         kept = {table.family for table in new.tables}
         changed = [table for table in old.tables if table not in new.tables and table.family in kept]
         fenced = list(dict.fromkeys(group for table in changed for group in catalog.fragments_of(table)))
+        dropped = [each.placed for each in catalog.fragments.values() if each.family and each.family not in kept]
         tag = self._context.random.getrandbits(63)
-        self._emit("define", Fact("db::schema", (tag, old.version, pack(new.to_plain()), fenced)))
+        self._emit("define", Fact("db::schema", (tag, old.version, pack(new.to_plain()), fenced, dropped)))
         self._finish = self._adopt
 
     def _work(self, call: Callable[[], Any]) -> Iterator[Fact]:

@@ -29,7 +29,7 @@ class TupleRequest:
         return tuples.run(attempt, self._name, self._fields)
 
     def _say(self, name: str, value: Value) -> Fact:
-        return Fact("say", (self._node, Fact(name, (*self._to, value))))
+        return Fact("say", (self._node, name, *self._to, value))
 
     def columns(self, names: Sequence[str]) -> Iterator[Fact]:
         self._count = 0
@@ -94,5 +94,5 @@ def Strategy(context: Context, event: Fact) -> Iterator[Row]:
     from dbops.sql import tuples
 
     name, (*_, strategy) = event.fields[3]
-    if strategy in tuples.STRATEGIES[name] or not context.is_tested_for(strategy, outside=("db", "ring")):
+    if strategy in tuples.STRATEGIES[name] or not context.is_tested_for(name, strategy, outside=("db",)):
         yield event.fields

@@ -28,6 +28,7 @@ _REFUSED = {
 _REFUSED_FUNCTIONS = ("last_insert_rowid", "changes", "total_changes", "load_extension")
 # Views may name _node, and SQLite checks every view at an ALTER TABLE. The constraint's name marks it for removal.
 _NODE_COLUMN = "_node TEXT CONSTRAINT p2_node NULL"
+_MAX_STORED_COLUMNS = 2000  # SQLite's limit. A stored table keeps dropped columns, and may have a hidden key.
 
 
 def run(attempt: Attempt, sql: str) -> Steps[Done]:
@@ -181,6 +182,9 @@ def _with_altered_columns(table: Table, sql: str, action: list[Word]) -> Table:
     """`table` has its new text, and still its old columns."""
     columns = describe(table.id, table.name, table.sql).columns
     if action[0].key == "add":
+        if table.next_column_id + 1 >= _MAX_STORED_COLUMNS:
+            limit = f"a table is at the limit of {_MAX_STORED_COLUMNS - 1:,} columns, dropped ones included"
+            raise SqlError(limit, "OperationalError")
         first = action[2 if action[1].key == "column" else 1]
         default = added_default(table, sql[first.start : action[-1].end])
         added = columns[-1]._replace(id=table.next_column_id, default=default)

@@ -1,7 +1,7 @@
 """The reflection elements. They take table, fields and operators from a scan that the request carries, so that one
 rule file runs any query on any schema.
 
-Long scans send their rows as a stream of batch(@Gateway, Txn, Source, Stream, Number, Piece, IsLast). A Piece is
+Long scans give a stream of produced(@N, Gateway, Txn, Source, Stream, Number, Piece, IsLast). A Piece is
 [Slot, Rows], null, or the [null, Kind, Message] of an error.
 """
 
@@ -12,15 +12,20 @@ from dbops.placement.catalog import OWN_ROWS, Group
 from dbops.sql.errors import SqlError
 from dbops.storage import scans
 from dbops.storage.heat import Heat
+from dbops.storage.outflow import Cancelled
 from elements.registry import element
 from elements.runtime.stages import Context
+from elements.state.store import is_fatal
 from elements.values import Fact, Row, Value
 
 _INLINE_MERGE_BYTES = 32_000
 
 
-def _error_piece(error: SqlError) -> Row:
-    return None, error.kind, str(error)
+def _error_piece(error: Exception) -> Row:
+    """Only a fault of the store itself is the node's. Anything else fails one statement."""
+    if is_fatal(error):
+        raise error
+    return None, error.kind if isinstance(error, SqlError) else "OperationalError", str(error)
 
 
 def _pieces(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str) -> Iterator[Row]:
@@ -28,19 +33,19 @@ def _pieces(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row],
         for slot, scan, *_ in wanted:
             for rows in scans.scan(connection, group, scan, address):
                 yield slot, rows
-    except SqlError as error:
+    except Exception as error:
         yield _error_piece(error)
 
 
-def _stream(
-    pieces: Iterator[Row], first: Row | None, gateway: str, txn: Value, source: Row, stream: int
-) -> Iterator[Fact]:
+def _stream(pieces: Iterator[Row], first: Row | None, header: Row, cancelled: Cancelled) -> Iterator[Fact]:
     """Looks one piece ahead, so that the last batch says so itself and a short stream is one message."""
     number, piece = 0, first
     for following in pieces:
-        yield Fact("batch", (gateway, txn, source, stream, number, piece, False))
+        if header[2] in cancelled.attempts:
+            return
+        yield Fact("produced", (*header, number, piece, False))
         number, piece = number + 1, following
-    yield Fact("batch", (gateway, txn, source, stream, number, piece, True))
+    yield Fact("produced", (*header, number, piece, True))
 
 
 @element
@@ -63,11 +68,11 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
         yield Fact("scanned", (node, group, gateway, tag, (version, (), (source, node))))
         pieces = _pieces(snapshot, group, wanted, node)
-        yield from _stream(pieces, next(pieces, None), gateway, txn, source, stream)
-        yield Fact("streamClosed", (node, txn, stream))
+        yield from _stream(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
 
+    cancelled = context.shared(Cancelled)
     context.background(work)
-    yield Fact("streamOpened", (node, txn, stream))
+    yield Fact("streamOpened", (node, gateway, txn, stream))
 
 
 @element
@@ -78,13 +83,15 @@ def ScanOwn(context: Context, event: Fact) -> None:
     """
     node, ticket, gateway, txn, slot, scan, merge = event.fields
     source, stream = (slot, context.node_id), context.random.getrandbits(32)
+    cancelled = context.shared(Cancelled)
 
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
         pieces = _pieces(snapshot, OWN_ROWS, [(slot, scan)], node)
         if merge is not None:
             yield Fact("answer", (node, ticket, (_merged(merge, list(pieces)), ())))
         elif first := next(pieces, None):
-            yield from _stream(pieces, first, gateway, txn, source, stream)
+            yield Fact("streamOpened", (node, gateway, txn, stream))
+            yield from _stream(pieces, first, (node, gateway, txn, source, stream), cancelled)
             yield Fact("answer", (node, ticket, ((), ((source, node),))))
         else:
             yield Fact("answer", (node, ticket, None))
@@ -98,7 +105,7 @@ def _merged(merge: bytes | None, pieces: Sequence[Row]) -> Sequence[Row]:
         return errors[:1] or pieces
     try:
         return [(pieces[0][0], scans.merge(merge, [rows for _, rows in pieces]))]
-    except SqlError as error:
+    except Exception as error:
         return [_error_piece(error)]
 
 
@@ -106,6 +113,8 @@ def _merged(merge: bytes | None, pieces: Sequence[Row]) -> Sequence[Row]:
 def MergeAnswers(context: Context, event: Fact) -> Iterator[Row]:
     """mergeAnswers(@N, Ticket, Merge, Answers) -> combined(@N, Ticket, Answer)"""
     node, ticket, merge, answers = event.fields
+    if not all(isinstance(answer, tuple) and list(map(type, answer)) == [tuple, tuple] for answer in answers):
+        answers = [([(None, "OperationalError", "a user's rule answered a question that the database asked")], ())]
     pieces = [piece for answer in answers for piece in answer[0]]
 
     def work(snapshot: object = None) -> Iterator[Row]:

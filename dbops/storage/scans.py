@@ -56,7 +56,9 @@ def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str
         elif batches := list(_limited(packed_batches(rows))):
             yield batches[0] if len(batches) == 1 else pack([row for batch in batches for row in unpack(batch)])
     except (sqlite3.Error, OverflowError) as error:
-        raise (error if is_fatal(error) else as_sql_error(error)) from None
+        # A scan only reads the store, so what is full is a temporary file.
+        is_stores = is_fatal(error) and getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL
+        raise (error if is_stores else as_sql_error(error)) from None
     finally:
         cursor.close()
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual_limit)

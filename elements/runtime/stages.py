@@ -81,9 +81,11 @@ class Context:
         """Each rule's `runs`, `derived`, `failed` and `seconds` on this node."""
         return self._stages.workspace.counters()
 
-    def is_tested_for(self, value: Value, outside: Collection[str]) -> bool:
-        """Whether a rule outside these modules compares something with this constant."""
-        return any(module not in outside for module in self._stages.workspace.program.modules_testing(value))
+    def is_tested_for(self, event: str, value: Value, outside: Collection[str]) -> bool:
+        """Whether, outside these modules, some rule handles the event and some rule compares with the constant."""
+        program = self._stages.workspace.program
+        handlers = {strand.rule.module for strand in program.event_strands.get(event, ())}
+        return bool((handlers & program.modules_testing(value)).difference(outside))
 
     def read(self) -> sqlite3.Connection:
         """The store, for reading. Use up each cursor before returning."""

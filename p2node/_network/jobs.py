@@ -4,6 +4,7 @@ import os
 import sqlite3
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -15,7 +16,8 @@ from elements.runtime.stages import BackgroundJob
 from elements.values import Row
 from p2node._network.outbox import Outbox
 
-MAX_JOBS = 1024  # Running or waiting. Each holds a connection to the store.
+MAX_JOBS = 100_000
+_MAX_PINS = 256  # Each takes a connection to the store. A job beyond them gets its snapshot when one is free.
 _CROWD = 32
 _THREADS = 4
 
@@ -38,15 +40,19 @@ class Jobs:
         self._nursery, self._open_reader = nursery, open_reader
         self._on_output, self._on_failure = on_output, on_failure
         self._threads = trio.CapacityLimiter(_THREADS)
-        self._unlimited = trio.CapacityLimiter(MAX_JOBS)
+        self._unlimited = trio.CapacityLimiter(_MAX_PINS)
         self._idle: list[sqlite3.Connection] = []
         self._pinned: set[sqlite3.Connection] = set()
+        self._unpinned: deque[BackgroundJob] = deque()
         self._finished = trio.lowlevel.ParkingLot()
 
     def start(self, job: BackgroundJob) -> None:
         """Pin the store as it is now, and run the job when a thread is free. Raises Refused or sqlite3.Error."""
-        if len(self._pinned) >= MAX_JOBS:
-            raise Refused(f"this node is at its limit of {MAX_JOBS:,} background jobs")
+        if len(self._pinned) >= _MAX_PINS:
+            if len(self._unpinned) >= MAX_JOBS:
+                raise Refused(f"this node is at its limit of {MAX_JOBS:,} background jobs")
+            self._unpinned.append(job)
+            return
         snapshot = self._idle.pop() if self._idle else self._open_reader()
         snapshot.execute("BEGIN")
         snapshot.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
@@ -81,6 +87,12 @@ class Jobs:
         self._threads.release_on_behalf_of(snapshot)
         self._pinned.remove(snapshot)
         self._recycle(snapshot)
+        if self._unpinned:
+            waiting = self._unpinned.popleft()
+            try:
+                self.start(waiting)
+            except sqlite3.Error as error:
+                self._on_failure(waiting, error)
         self._finished.unpark_all()
 
     async def _deliver(self, job: BackgroundJob, snapshot: sqlite3.Connection, relation: Relation, row: Row) -> None:

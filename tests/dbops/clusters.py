@@ -1,6 +1,9 @@
 """Simulated clusters of stock nodes."""
 
+from dataclasses import replace
+
 import p2node
+from p2node._simulation.host import Host
 
 
 def cluster(count, seed=1, rules="chord.olg", defines=None, **options):
@@ -32,3 +35,16 @@ def request(db, name, *fields):
         reply = db.receive(timeout=60)
         replies[reply.name] = [*replies["rows"], *reply.fields[2]] if reply.name == "rows" else reply.fields[2]
     return replies
+
+
+def move(sim, name, address, join, kind=Host):
+    """Crash a node, and start it from its disk at another address."""
+    old = sim._host(name)
+    old.crash()
+    identity = replace(old._identity, address=address, landmark=join)
+    new = sim._network.hosts[address] = kind(
+        identity, old.program, old._random, sim._clock, sim._network, sim._recorder
+    )
+    new._disk = old._disk
+    new.start()
+    return address

@@ -3,7 +3,8 @@
 import pytest
 
 import p2node
-from tests.dbops.clusters import cluster, request, settle
+from tests.dbops.clusters import cluster, move, request, settle
+from tests.support import compile_text
 
 
 def copies(db, table="t"):
@@ -175,3 +176,93 @@ def test_a_rule_on_the_node_has_stored_the_rows_when_it_hears_done(tmp_path):
     sim.send("go", "n0")
     sim.run(1)
     assert [each.fields for each in seen] == [("n0", 2)]
+
+
+def test_drop_does_not_return_while_the_old_table_can_still_be_written():
+    sim, db = cluster(5)
+    filled(db, "WITH (fragments = 1, replicas = 1)", rows=1)
+    holder = leader(db)
+    assert holder not in copies(db, "p2_catalog")[0]
+    sim.partition([holder])
+    with pytest.raises(p2node.OutcomeUnknown):
+        sim.connect("n0", timeout=10).execute("DROP TABLE t")
+
+
+def test_a_leader_that_is_back_at_once_on_another_address_leads_again():
+    sim, db = cluster(4)
+    filled(db, rows=20)
+    settle(sim, "n0")
+    move(sim, "n3", "elsewhere", "n0")
+    assert [count(sim.connect(name)) for name in ("n0", "n1", "n2", "elsewhere")] == [20] * 4
+
+
+def test_a_large_scan_crosses_a_slow_link_once():
+    sim, db = cluster(3, bandwidth=1_000_000)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v) WITH (fragments = 1)")
+    for k in range(30):
+        db.execute("INSERT INTO t VALUES (?, zeroblob(200000))", (k,))
+    reader = sim.connect(min({"n0", "n1", "n2"} - {leader(db)}))
+    assert len(reader.execute("SELECT * FROM t").fetchall()) == 30
+    assert sim.traffic["db::batch"].bytes < 6_100_000
+
+
+def test_no_statement_or_rule_of_a_user_stops_a_node(tmp_path):
+    (tmp_path / "rude.olg").write_text("""
+        #include "chord.olg"
+        materialize(rude, infinity, 1, keys(1)).
+        answer(@N, Ticket, 1) :- asked(@N, Ticket, _), rude(@N).
+        sql(@N, N, 1, "nonsense", []) :- failed(@N, 1, _), rude(@N).
+    """)
+    sim, db = cluster(3, rules=tmp_path / "rude.olg")
+    filled(db, rows=0)
+    db.execute("INSERT INTO t VALUES (10, x'ff')")
+    db.execute("CREATE TABLE here (x) LOCAL")
+    with pytest.raises(p2node.DatabaseError):
+        db.execute("SELECT k FROM t WHERE json_extract('{}', v) IS NOT NULL AND k > 9").fetchall()
+    for name in "n1", "n2":
+        sim.send("rude", name)
+    sim.send("failed", "n1", 1, "")
+    with pytest.raises(p2node.OperationalError, match="a user's rule"):
+        db.execute("SELECT count(*) FROM here").fetchall()
+    assert len(db.execute("SELECT * FROM p2_nodes").fetchall()) == 3
+    assert count(db) == 1 and not sim.errors
+
+
+def test_a_queue_for_one_key_costs_a_few_wakings_for_each_waiter():
+    sim, db = cluster(3)
+    filled(db, rows=1)
+    wakings = sim.watch("db::reconsider")
+    writers = [sim.submit("n1", "UPDATE t SET v = 1 + v WHERE k = 0") for _ in range(60)]
+    sim.run(until=lambda: all(writer.done for writer in writers))
+    assert db.execute("SELECT v FROM t").fetchone() == (60,) and len(wakings) < 4 * 60
+
+
+def test_an_unread_cursor_keeps_no_outcomes():
+    sim, db = cluster(1)
+    filled(db, rows=1500)
+    cursor = db.execute("SELECT * FROM t")
+    for k in range(2000, 2030):
+        db.execute("INSERT INTO t VALUES (?, 0)", (k,))
+        sim.run(0.001)
+    assert len(sim.table("n0", "db::memo")) < 10 and len(cursor.fetchall()) == 1500
+
+
+def test_a_leader_without_a_majority_steps_down_and_says_so():
+    sim, db = cluster(3)
+    filled(db, "WITH (fragments = 1)", rows=1)
+    settle(sim, "n0")
+    alone = leader(db)
+    sim.partition([alone])
+    sim.run(6)
+    with pytest.raises(p2node.Unavailable, match="of t .* has no leader"):
+        sim.connect(alone, timeout=3).execute("INSERT INTO t VALUES (7, 7)")
+
+
+def test_a_lone_node_creates_a_table_and_fills_it_at_once():
+    _, db = cluster(1)
+    assert request(db, "insertData", "sales", [["tea", 3]])["done"] == 1
+
+
+def test_a_rule_that_misreads_a_reply_does_not_compile():
+    with pytest.raises(p2node.RuleError, match="test.olg:2.* done has 2 fields"):
+        compile_text('#include "chord.olg"\ngot(@N) :- done(@N, _).')

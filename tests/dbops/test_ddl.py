@@ -181,3 +181,12 @@ def test_random_schema_changes_match_sqlite(seed):
         for kind, name, *_ in twin.check(MASTER).rows:
             if kind == "table":
                 twin.check(f"SELECT * FROM {name}")
+
+
+def test_dropped_columns_count_towards_the_stores_limit():
+    cluster = Cluster()
+    cluster.sql(f"CREATE TABLE wide ({', '.join(f'c{n}' for n in range(1998))})")
+    cluster.sql("ALTER TABLE wide DROP COLUMN c0")
+    cluster.sql("ALTER TABLE wide ADD COLUMN again")
+    with pytest.raises(SqlError, match="limit"):
+        cluster.sql("ALTER TABLE wide ADD COLUMN more")

@@ -29,3 +29,6 @@ def test_semijoin_gives_sqlites_answer_and_moves_less(placement):
     assert costs["semijoin"] < costs["central"] / 2
     assert "nowhere" in request(db, "joinStart", "wanted", "nowhere", [1], [1], ["=="], "semijoin")["failed"]
     assert "sideways" in request(db, "joinStart", "wanted", "stock", [1], [1], ["=="], "sideways")["failed"]
+    for on, op in (["k"], "=="), ([9], "=="), ([1], ">"):
+        assert "invalid" in request(db, "joinStart", "wanted", "stock", on, [1], [op], "semijoin")["failed"]
+    assert "semijoin" in request(db, "aggregateData", "stock", [], [1], ["sum"], "semijoin")["failed"]

@@ -28,9 +28,11 @@ class RaftChecker:
         if not holds:
             self.violations.append(f"{what}: {seen}")
 
-    @staticmethod
-    def _group(seen):
-        return (seen.node, "local") if seen.fields[1] == "local" else seen.fields[1]
+    def _node(self, seen):
+        return self._sim._host(seen.node)._identity.node_id
+
+    def _group(self, seen):
+        return (self._node(seen), "local") if seen.fields[1] == "local" else seen.fields[1]
 
     def _logged(self, seen):
         _, _, index, term, entry = seen.fields
@@ -38,18 +40,18 @@ class RaftChecker:
             first = self._logs.setdefault((self._group(seen), index, term), entry)
             self._require(first == entry, "two entries with one index and term", seen)
         if seen.kind == "insert":
-            self._logs[seen.node, self._group(seen), index] = term
+            self._logs[self._node(seen), self._group(seen), index] = term
 
     def _applying(self, seen):
         group, index = self._group(seen), seen.fields[2]
-        term = self._logs[seen.node, group, index]
+        term = self._logs[self._node(seen), group, index]
         self._require(self._applied.setdefault((group, index), term) == term, "two entries applied at one index", seen)
         if index > self._highest.get(group, (0,))[0]:
-            self._highest[group] = index, self._terms[seen.node, group]
+            self._highest[group] = index, self._terms[self._node(seen), group]
 
     def _term(self, seen):
         _, _, term, vote = seen.fields
-        key = seen.node, self._group(seen)
+        key = self._node(seen), self._group(seen)
         if seen.kind == "delete":
             return
         self._require(term >= self._terms.get(key, 0) or term == 0, "a term went back", seen)
@@ -62,7 +64,9 @@ class RaftChecker:
         group = self._group(seen)
         if seen.kind == "insert":
             self._require(
-                self._leaders.setdefault((group, term), seen.node) == seen.node, "two leaders in a term", seen
+                self._leaders.setdefault((group, term), self._node(seen)) == self._node(seen),
+                "two leaders in a term",
+                seen,
             )
             index, applied_in = self._highest.get(group, (0, 0))
             self._require(term < applied_in or first > index, "a leader lacks an applied entry", seen)

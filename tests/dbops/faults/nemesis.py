@@ -6,6 +6,7 @@ import p2node
 from elements.errors import Halt
 from p2node._simulation import simulation
 from p2node._simulation.host import Host
+from tests.dbops.clusters import move
 
 PLANNED = "a planned crash"
 
@@ -69,7 +70,7 @@ class Nemesis:
         sim, rng = self.sim, self._rng
         victim = rng.choice(self.names)
         kind = rng.choice(
-            ["crash", "doom", "doom", "restart", "restart", "split", "heal", "heal", "loss", "pause", "all"]
+            ["crash", "doom", "doom", "restart", "restart", "split", "heal", "heal", "loss", "pause", "all", "move"]
         )
         self.story.append((round(sim.now, 3), kind, victim))
         if kind == "crash":
@@ -89,9 +90,14 @@ class Nemesis:
             sim.loss = rng.choice([0.005, 0.02, 0.1])
         elif kind == "pause" and self.host(victim).paused_until < sim.now:
             self.host(victim).paused_until = sim.now + rng.choice([0.3, 2, 6])
+        elif kind == "move" and victim not in self.names[:2]:
+            self.move(victim)
         elif kind == "all" and rng.random() < 0.3:
             for name in self.names:
                 sim.restart(name)
+
+    def move(self, name):
+        self.names[self.names.index(name)] = move(self.sim, name, f"{name}m", self.names[0], FragileHost)
 
     def relent(self):
         self.sim.heal()
