@@ -198,27 +198,23 @@ def _tables(hops: dict[int, float], samples: list[_Sample]) -> dict[str, list[di
 
 
 def _charts(hops: dict[int, float], samples: list[_Sample]) -> list[Curves | Bars]:
-    def points(kind: str, height: Callable[[_Sample], float], suffix: str = "") -> dict[str, list[tuple[float, float]]]:
-        curves: dict[str, list[tuple[float, float]]] = {}
+    def curves(kind: str, title: str, unit: str, height: Callable[[Cost], float]) -> Curves:
+        points: dict[str, list[tuple[float, float]]] = {}
         for each in samples:
             if each.kind == kind and each.strategy != "auto":  # It would hide the curve of the one that it picks.
-                curves.setdefault(each.strategy + suffix, []).append((each.nodes, height(each)))
-        return curves
-
-    def traffic(kind: str) -> Curves:
-        results = points(kind, lambda each: each.cost.result.bytes / (each.nodes - 1), ": results")
-        queries = points(kind, lambda each: each.cost.query.bytes / (each.nodes - 1), ": query")
-        return Curves(f"{kind.title()}: traffic per node asked", "nodes", "bytes", results | queries, log_x=True)
-
-    def busiest(kind: str) -> Curves:
-        received = points(kind, lambda each: each.cost.busiest_bytes / 1000)
-        return Curves(f"{kind.title()}: the busiest node", "nodes", "kB received", received, log_x=True, log_y=True)
+                points.setdefault(each.strategy, []).append((each.nodes, height(each.cost)))
+        return Curves(f"{kind.title()}: {title}", "nodes", unit, points, log_x=True, log_y=True)
 
     lookups = {"measured": list(hops.items()), "log2(N)/2 + 1": [(size, _hop_bound(size)) for size in hops]}
-    times = points("broadcast", lambda each: each.cost.simulated_s * 1000)
-    return [
+    charts: list[Curves | Bars] = [
         Curves("Lookup: path length", "nodes", "mean hops", lookups, log_x=True),
-        *map(traffic, _QUERIES),
-        Curves("Broadcast: time for N - 1 messages", "nodes", "ms, at 1 ms a hop", times, log_x=True, log_y=True),
-        *map(busiest, _QUERIES),
+        curves("broadcast", "time for N - 1 messages", "ms, at 1 ms a hop", lambda cost: cost.simulated_s * 1000),
+        curves("aggregate", "fan-in", "most nodes that report to one", lambda cost: cost.most_reporters),
     ]
+    for kind in _QUERIES:
+        charts += [
+            curves(kind, "query traffic", "kB sent", lambda cost: cost.query.bytes / 1000),
+            curves(kind, "result traffic", "kB sent", lambda cost: cost.result.bytes / 1000),
+            curves(kind, "the busiest node", "kB received", lambda cost: cost.busiest_bytes / 1000),
+        ]
+    return charts
