@@ -33,6 +33,16 @@ def test_a_restarted_node_is_back_within_a_second_and_spoils_no_lookup(seed):
 
 
 @seeds
+@pytest.mark.parametrize("wiped", [False, True])
+def test_a_restarted_founder_does_not_claim_the_keys_that_are_routed_to_it(wiped, seed):
+    ring = Ring(20, seed)
+    ring.restart("n0", wiped)
+    results, owners = ring.sim.watch("lookupResults"), ring.start_lookups(200, askers=ring.live[1:])
+    ring.sim.run(5)
+    assert {owners[seen.fields[4]] for seen in results if seen.fields[3] == "n0"} <= {"n0"}
+
+
+@seeds
 @pytest.mark.parametrize("down_s", [0, 20])
 def test_a_node_whose_landmark_is_dead_is_found_by_its_old_peers(down_s, seed):
     ring = Ring(8, seed, settle_s=5)
@@ -107,7 +117,7 @@ def test_churn(seed):
 @pytest.mark.parametrize("loss", [0.02, 0.2])
 def test_connections_keep_breaking(loss, seed):
     ring, owners = Ring(20, seed, settle_s=5), {}
-    ring.sim.loss = loss
+    ring.sim.loss, results = loss, ring.sim.watch("lookupResults")
     for _ in range(15):
         owners |= ring.start_lookups(10)
         counted = ring.census(ring.random.choice(ring.live), 120 if loss > 0.1 else 15)
@@ -117,7 +127,9 @@ def test_connections_keep_breaking(loss, seed):
     ring.sim.run(3)
     ring.closes(60)
     ring.works()
-    assert loss > 0.1 or ring.share_right(owners) >= 0.97
+    if loss < 0.1:  # The owner's answer is not acknowledged, so it can be lost.
+        assert ring.share_right(owners) >= 0.9
+        assert all(owners.get(seen.fields[4], seen.fields[3]) == seen.fields[3] for seen in results)
 
 
 @seeds
