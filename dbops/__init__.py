@@ -1,6 +1,7 @@
 """The database: database.olg with its parts, and the elements that they call. Importing this registers them."""
 
 from dbops import replication, transactions
+from dbops.balancing import loads
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
 from dbops.storage import outflow, reflection, upkeep
@@ -8,6 +9,7 @@ from dbops.storage import outflow, reflection, upkeep
 __all__ = [
     "execute",
     "functions",
+    "loads",
     "outflow",
     "reflection",
     "replication",

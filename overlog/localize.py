@@ -128,7 +128,7 @@ class Localizer:
         )
 
     def _finish(self, clause: Clause, place: Expression) -> None:
-        must_be_local = clause.delete or clause.head.name in ("sys::after", "sys::ready")
+        must_be_local = clause.delete or clause.head.name in ("sys::after", "sys::ready", "sys::stop")
         if must_be_local and clause.head.place != place:
             self._through_event(clause)
         else:

@@ -9,7 +9,7 @@ from elements.registry import FUNCTIONS
 from overlog.errors import File, Position, RuleError, did_you_mean
 from overlog.syntax import Aggregated, Applied, Atom, Statement, Symbol, Term, rewrite, rewrite_term
 
-SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1}
+SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1, "sys::stop": 1}
 SYSTEM_EVENTS = {"sys::linkReset": 2, "sys::clientGone": 2}
 
 

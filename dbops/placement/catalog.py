@@ -1,6 +1,6 @@
 """The catalog, as one immutable value that rules hold as bytes. Its encoding is a stored format."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias
@@ -13,7 +13,6 @@ Group: TypeAlias = int | str  # A fragment's number, or OWN_ROWS.
 
 CATALOG = 0  # The group that replicates the catalog.
 OWN_ROWS = "local"  # On each node, the group of one that holds its rows of all LOCAL tables.
-HASH_SPACE = 2**64
 
 
 class Member(NamedTuple):
@@ -27,10 +26,19 @@ class Fragment(NamedTuple):
     """A span of one family of tables. It ends where the family's next fragment starts."""
 
     family: int  # 0 for the catalog itself.
-    start: int  # The least hash that it holds.
+    start: bytes | None  # The least position that it holds. None for a spare, which holds nothing.
     wanted: tuple[ID, ...]  # Where its copies should be, the preferred leader first.
     placed: tuple[ID, ...]  # Where they are, as its leader last reported.
     epoch: int = 0  # The index in its log of that membership. 0: those are the members that found it.
+    span_epoch: int = 0  # How often its span has changed. Its own log has the last word on that.
+    heir_of: int = 0  # A fragment that lost its majority for good, whose rows its founder brings along.
+
+
+class SpanChange(NamedTuple):
+    fragment: int
+    span_epoch: int
+    start: bytes | None
+    is_retired: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +55,12 @@ class Catalog:
         return read_schema(self.packed_schema)
 
     @cached_property
-    def _families(self) -> dict[int, tuple[list[int], list[int]]]:
-        families: dict[int, tuple[list[int], list[int]]] = {}
-        for number, fragment in sorted(self.fragments.items(), key=lambda item: item[1].start):
-            starts, numbers = families.setdefault(fragment.family, ([], []))
-            starts.append(fragment.start)
+    def _families(self) -> dict[int, tuple[list[bytes], list[int]]]:
+        families: dict[int, tuple[list[bytes], list[int]]] = {}
+        spans = [(each.start, number, each.family) for number, each in self.fragments.items() if each.start is not None]
+        for start, number, family in sorted(spans):
+            starts, numbers = families.setdefault(family, ([], []))
+            starts.append(start)
             numbers.append(number)
         return families
 
@@ -59,16 +68,23 @@ class Catalog:
         """In span order. A LOCAL table has none."""
         return self._families.get(table.family, ([], []))[1]
 
-    def fragment_at(self, table: Table, hashed: int) -> int:
-        """The fragment that holds this unsigned 64-bit hash of a partition key."""
+    def fragment_at(self, table: Table, position: bytes) -> int:
         starts, numbers = self._families[table.family]
-        return numbers[bisect_right(starts, hashed) - 1]
+        return numbers[bisect_right(starts, position) - 1]
+
+    def fragments_between(self, table: Table, low: bytes, high: bytes) -> list[int]:
+        """Those that overlap the positions from `low` up to, but without, `high`."""
+        starts, numbers = self._families[table.family]
+        return numbers[bisect_right(starts, low) - 1 : bisect_left(starts, high)] if low < high else []
+
+    def span_epoch(self, group: Group) -> int:
+        return self.fragments[group].span_epoch if isinstance(group, int) else 0
 
     def to_bytes(self) -> bytes:
         members = [(node_id.to_bytes(20), *member) for node_id, member in self.members.items()]
         fragments = [
-            (number, family, start, _joined(wanted), _joined(placed), epoch)
-            for number, (family, start, wanted, placed, epoch) in self.fragments.items()
+            (number, family, start, _joined(wanted), _joined(placed), *rest)
+            for number, (family, start, wanted, placed, *rest) in self.fragments.items()
         ]
         return pack((self.version, members, fragments, self.next_fragment, self.recent_changes, self.packed_schema))
 
@@ -94,8 +110,8 @@ def read_catalog(data: bytes) -> Catalog:
         version,
         {ID(int.from_bytes(node_id)): Member(*member) for node_id, *member in members},
         {
-            number: Fragment(family, start, _split(wanted), _split(placed), epoch)
-            for number, family, start, wanted, placed, epoch in fragments
+            number: Fragment(family, start, _split(wanted), _split(placed), *epochs)
+            for number, family, start, wanted, placed, *epochs in fragments
         },
         *rest,
     )

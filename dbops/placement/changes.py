@@ -1,20 +1,18 @@
 """The changes that the catalog's log holds. Every replica applies them, so nothing here may differ between nodes."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from dbops.placement.catalog import CATALOG, HASH_SPACE, Catalog, Fragment, Member, read_schema
-from dbops.sql.schema import LOCAL, REPLICATED, Table
+from dbops.placement.catalog import CATALOG, Catalog, Fragment, Member, SpanChange, read_schema
+from dbops.placement.placer import DEFAULT_FRAGMENTS, families, hosts
+from dbops.sql.schema import HASH, Table
 from elements.values import ID
 
-_CATALOG_REPLICAS = 3
-_DEFAULT_FRAGMENTS = 8
 _REMEMBERED_CHANGES = 256
 
 
 def first_catalog(node_id: ID, member: Member) -> Catalog:
-    return Catalog(1, {node_id: member}, {CATALOG: Fragment(0, 0, (node_id,), (node_id,))})
+    return Catalog(1, {node_id: member}, {CATALOG: Fragment(0, b"", (node_id,), (node_id,))})
 
 
 def enrol(catalog: Catalog, node_id: ID, member: Member) -> Catalog:
@@ -41,87 +39,78 @@ def record_placement(catalog: Catalog, number: int, epoch: int, placed: tuple[ID
     return replace(catalog, fragments=catalog.fragments | {number: fragment._replace(placed=placed, epoch=epoch)})
 
 
-def _families(catalog: Catalog) -> dict[int, Table]:
-    """For each family, the table whose options count: the oldest that is left."""
-    tables = sorted(catalog.schema.tables, key=lambda table: -table.id)
-    return {table.family: table for table in tables if table.placement != LOCAL}
+def first_starts(table: Table, host_count: int) -> list[bytes]:
+    """Nothing is known of a range table's keys, so it starts as one fragment."""
+    count = table.fragments or max(1, min(host_count, table.max_nodes or DEFAULT_FRAGMENTS, DEFAULT_FRAGMENTS))
+    return [b"", *((part * 2**64 // count).to_bytes(8) for part in range(1, count if table.placement == HASH else 1))]
 
 
-def hosts(catalog: Catalog) -> list[ID]:
-    return [node_id for node_id, member in catalog.members.items() if member.holds_replicas and not member.is_dead]
+def _with_new(catalog: Catalog, new: Sequence[Fragment]) -> Catalog:
+    """A new fragment's copies are chosen when the placer next sees it."""
+    fragments = catalog.fragments | dict(enumerate(new, catalog.next_fragment))
+    return replace(catalog, fragments=fragments, next_fragment=catalog.next_fragment + len(new))
 
 
 def define(catalog: Catalog, tag: int, base_version: int, packed_schema: bytes) -> Catalog:
-    """A new fragment is wanted nowhere until `place` has seen it."""
     if catalog.schema.version != base_version or read_schema(packed_schema).version != base_version + 1:
         return catalog
     recent = (*catalog.recent_changes[-_REMEMBERED_CHANGES:], tag)
     catalog = replace(catalog, packed_schema=packed_schema, recent_changes=recent)
-    families = _families(catalog)
-    fragments = {n: each for n, each in catalog.fragments.items() if n == CATALOG or each.family in families}
-    number = catalog.next_fragment
-    for family in sorted(families.keys() - {each.family for each in fragments.values()}):
-        table = families[family]
-        count = table.fragments or max(
-            1, min(len(hosts(catalog)), table.max_nodes or _DEFAULT_FRAGMENTS, _DEFAULT_FRAGMENTS)
-        )
-        count = 1 if table.placement == REPLICATED else count
-        for part in range(count):
-            fragments[number] = Fragment(family, part * HASH_SPACE // count, (), ())
-            number += 1
-    return replace(catalog, fragments=fragments, next_fragment=number)
+    tables, host_count = families(catalog), len(hosts(catalog))
+    kept = {n: each for n, each in catalog.fragments.items() if n == CATALOG or each.family in tables}
+    added = sorted(tables.keys() - {each.family for each in kept.values()})
+    new = [Fragment(family, start, (), ()) for family in added for start in first_starts(tables[family], host_count)]
+    return _with_new(replace(catalog, fragments=kept), new)
 
 
-class _Placer:
-    """Puts each missing copy on the node with the fewest, of its own family first and then overall."""
-
-    def __init__(self, catalog: Catalog, absent: Collection[ID]) -> None:
-        self._catalog, self._absent, self._hosts = catalog, frozenset(absent), hosts(catalog)
-        self._families = _families(catalog)
-        self._copies: Counter[ID] = Counter()
-        self._leads: Counter[tuple[int, ID]] = Counter()
-        self._by_family: dict[int, Counter[ID]] = {}
-        for fragment in catalog.fragments.values():
-            self._count(fragment.family, fragment.wanted, 1)
-
-    def _count(self, family: int, wanted: Sequence[ID], change: int) -> None:
-        for node_id in wanted:
-            self._copies[node_id] += change
-            self._by_family.setdefault(family, Counter())[node_id] += change
-        if wanted:
-            self._leads[family, wanted[0]] += change
-
-    def _allowed(self, family: int, max_nodes: int | None) -> list[ID]:
-        in_use = self._by_family.get(family, Counter())
-        used = sorted((node_id for node_id in self._hosts if in_use[node_id]), key=lambda node_id: -in_use[node_id])
-        return used[:max_nodes] if max_nodes and len(used) >= max_nodes else self._hosts
-
-    def place(self, fragment: Fragment) -> Fragment:
-        family, table = fragment.family, self._families.get(fragment.family)
-        max_nodes = table.max_nodes if table else None
-        copies = min(table.replicas, max_nodes or table.replicas) if table else _CATALOG_REPLICAS
-        allowed = frozenset(self._allowed(family, max_nodes))
-        wanted = [node_id for node_id in fragment.wanted if node_id in allowed][:copies]
-        if len(wanted) == len(fragment.wanted) == min(copies, len(self._hosts)):
-            return fragment
-        self._count(family, fragment.wanted, -1)
-        self._count(family, wanted, 1)
-        while len(wanted) < copies and (free := [n for n in self._allowed(family, max_nodes) if n not in wanted]):
-            in_family = self._by_family.get(family, Counter())
-            chosen = min(free, key=lambda n: (n in self._absent, in_family[n], self._copies[n]))
-            self._count(family, wanted, -1)
-            wanted.append(chosen)
-            self._count(family, wanted, 1)
-        self._count(family, wanted, -1)
-        wanted.sort(key=lambda node_id: (node_id in self._absent, self._leads[family, node_id]))
-        # A dead node that cannot be replaced stays, as it may return. Without it, too few copies would look enough.
-        stand_ins = [n for n in fragment.wanted if n not in wanted and n in self._catalog.members]
-        wanted += [n for n in stand_ins if self._catalog.members[n].is_dead][: copies - len(wanted)]
-        wanted = wanted or list(fragment.wanted) or list(self._catalog.members)[:1]
-        self._count(family, wanted, 1)
-        return fragment._replace(wanted=tuple(wanted), placed=fragment.placed or tuple(wanted))
+def add_spare(catalog: Catalog, family: int, leader: ID | None) -> Catalog:
+    has_one = any(each.family == family and each.start is None for each in catalog.fragments.values())
+    if has_one or family not in families(catalog):
+        return catalog
+    return _with_new(catalog, [Fragment(family, None, () if leader is None else (leader,), ())])
 
 
-def place(catalog: Catalog, absent: Collection[ID]) -> Catalog:
-    placer = _Placer(catalog, absent)
-    return replace(catalog, fragments={number: placer.place(each) for number, each in catalog.fragments.items()})
+def prefer(catalog: Catalog, number: int, leader: ID) -> Catalog:
+    fragment = catalog.fragments.get(number)
+    if fragment is None or leader not in fragment.wanted:
+        return catalog
+    wanted = tuple(sorted(fragment.wanted, key=lambda node_id: node_id != leader))
+    return replace(catalog, fragments=catalog.fragments | {number: fragment._replace(wanted=wanted)})
+
+
+def record_spans(catalog: Catalog, changes: Sequence[SpanChange]) -> Catalog:
+    """The fragments have committed this already, and each of them reports it."""
+    fragments = dict(catalog.fragments)
+    changes = [change for change in changes if change.fragment in fragments]
+    if any(fragments[change.fragment].span_epoch != change.span_epoch - 1 for change in changes):
+        return catalog
+    for number, span_epoch, start, is_retired in changes:
+        fragments[number] = fragments[number]._replace(start=start, span_epoch=span_epoch)
+        if is_retired:
+            del fragments[number]
+    return replace(catalog, fragments=fragments)
+
+
+def lost_without(catalog: Catalog, node_id: ID) -> list[int]:
+    """The fragments that could never again have a majority."""
+    return [
+        number
+        for number, fragment in catalog.fragments.items()
+        if node_id in fragment.placed
+        and 2 * sum(other != node_id and other in catalog.members for other in fragment.placed) <= len(fragment.placed)
+    ]
+
+
+def forget(catalog: Catalog, node_id: ID, is_forced: bool, absent: Collection[ID]) -> Catalog:
+    """A lost fragment is founded again under a new number, by a survivor if there is one, and otherwise empty."""
+    lost = lost_without(catalog, node_id)
+    if lost and (not is_forced or CATALOG in lost):
+        return catalog
+    members = {other: member for other, member in catalog.members.items() if other != node_id}
+    heirs = []
+    for number in lost:
+        old = catalog.fragments[number]
+        survivors = tuple(sorted(members.keys() & set(old.placed), key=lambda n: (n in absent, old.placed.index(n))))
+        heirs.append(Fragment(old.family, old.start, survivors[:1], survivors[:1], heir_of=number))
+    kept = {number: fragment for number, fragment in catalog.fragments.items() if number not in lost}
+    return _with_new(replace(catalog, members=members, fragments=kept), heirs)

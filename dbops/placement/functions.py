@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from dbops.placement import changes
-from dbops.placement.catalog import CATALOG, Group, Member, read_catalog
+from dbops.placement.catalog import CATALOG, Group, Member, SpanChange, read_catalog
+from dbops.placement.placer import place
 from elements.registry import function
 from elements.values import ID, Fact, Row
 
@@ -23,13 +24,23 @@ def f_amend(data: bytes, change: Fact, absent: tuple[ID, ...]) -> bytes:
     old = new = read_catalog(data)
     match change.name.rpartition("::")[2], change.fields:
         case "enrol", [[node_id, *member]]:
-            new = changes.place(changes.enrol(old, node_id, Member(*member)), absent)
+            new = place(changes.enrol(old, node_id, Member(*member)), absent)
         case "dead", [node_id]:
-            new = changes.place(changes.bury(old, node_id), absent)
+            new = place(changes.bury(old, node_id), absent)
         case "placed", [number, epoch, placed]:
             new = changes.record_placement(old, number, epoch, placed)
         case "schema", [tag, base_version, packed_schema, *_]:
-            new = changes.place(changes.define(old, tag, base_version, packed_schema), absent)
+            new = place(changes.define(old, tag, base_version, packed_schema), absent, moves_leaders=False)
+        case "spare", [family, leader]:
+            new = place(changes.add_spare(old, family, leader), absent, moves_leaders=False)
+        case "spans", [spans]:
+            new = changes.record_spans(old, [SpanChange(*span) for span in spans])
+            if len(new.fragments) < len(old.fragments):
+                new = place(new, absent, moves_leaders=False)
+        case "lead", [number, leader]:
+            new = changes.prefer(old, number, leader)
+        case "forget", [node_id, is_forced]:
+            new = place(changes.forget(old, node_id, is_forced, absent), absent)
     is_same = (new.members, new.fragments, new.packed_schema) == (old.members, old.fragments, old.packed_schema)
     return data if is_same else replace(new, version=old.version + 1).to_bytes()
 
@@ -97,7 +108,24 @@ def f_holders(data: bytes, group: Group) -> list[ID]:
 def f_founded(data: bytes, node_id: ID) -> list[Row]:
     """The groups that still have their first members, this node among them."""
     fragments = read_catalog(data).fragments
-    return [(number, each.placed) for number, each in fragments.items() if not each.epoch and node_id in each.placed]
+    return [
+        (n, each.placed, each.heir_of) for n, each in fragments.items() if not each.epoch and node_id in each.placed
+    ]
+
+
+@function
+def f_spanEpoch(data: bytes, group: Group) -> int | None:
+    catalog = read_catalog(data)
+    return catalog.span_epoch(group) if group in catalog.fragments else None
+
+
+@function
+def f_isDrained(data: bytes, node_id: ID) -> bool:
+    """Whether it is a member that holds no copy, and is to be given none."""
+    catalog = read_catalog(data)
+    member = catalog.members.get(node_id)
+    is_used = any(node_id in each.placed + each.wanted for each in catalog.fragments.values())
+    return bool(member and not member.holds_replicas and not is_used)
 
 
 @function

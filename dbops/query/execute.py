@@ -1,7 +1,7 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
 In:  begin, proceed (the need is met), found and batch (rows), worked, more (the client has room), stop.
-Out: a need (fetch, commitAll, define, refresh, survey, share, inspect), replies to the client, and retry, giveUp or
+Out: a need (fetch, commitAll, define, alter, refresh, survey, share, inspect), replies to the client, and retry, giveUp or
      finished.
 """
 
@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dbops.placement import changes
 from dbops.placement.catalog import Group, read_catalog
+from dbops.placement.placer import hosts
 from dbops.query import system_tables
 from dbops.query.inflow import Inflow, StreamBroken
 from dbops.query.requests import TupleRequest, make_request
@@ -33,7 +33,7 @@ class _Run:
         self.outputs: list[Fact] = []
         self.is_over = self.is_working = False
         self._context, self._txn, self._request, self._attempt = context, txn, request, attempt
-        self._steps: needs.Steps[needs.Done] | None = None
+        self._steps: needs.Steps[Any] | None = None
         self._credit = request.credit
         self._is_paused = False
         self._slots = 0
@@ -148,7 +148,11 @@ class _Run:
             case needs.Fetch():
                 self._fetch(need)
             case needs.Commit(parts):
-                self._emit("commitAll", self._attempt.catalog.schema.version, [part.group for part in parts], parts)
+                listed = [(p.group, self._planned_on(p.group), p.locks, p.guesses, (p.changes, p.span)) for p in parts]
+                self._emit("commitAll", [part.group for part in parts], listed)
+            case needs.Amend(change):
+                self._emit("alter", change)
+                self._finish = self._adopt
             case needs.Survey(scan, sink, merge):
                 self._emit("survey", self._expect([sink]), scan, merge)
                 self._finish = self._surveyed
@@ -168,14 +172,17 @@ class _Run:
                 self._context.background(lambda snapshot: self._work(call))
         return False
 
+    def _planned_on(self, group: Group) -> Row:
+        return self._attempt.catalog.schema.version, self._attempt.catalog.span_epoch(group)
+
     def _fetch(self, fetch: needs.Fetch) -> None:
         by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
         for slot, read in enumerate(fetch.reads, self._expect([read.sink for read in fetch.reads])):
             locks, scans = by_group.setdefault(read.group, ([], []))
             locks += read.locks
-            scans.append((slot, read.scan, read.is_small, read.cached_version))
-        reads = [(group, *wanted) for group, wanted in by_group.items()]
-        self._emit("fetch", self._attempt.catalog.schema.version, reads, fetch.is_last)
+            scans.append((slot, read.scan, read.is_small, read.cached_version, read.position))
+        reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
+        self._emit("fetch", reads, fetch.is_last)
         self._finish = lambda value: lambda: [self._versions[read.group] for read in fetch.reads]
 
     def _surveyed(self, value: Row) -> Callable[[], list[str]]:
@@ -201,7 +208,7 @@ class _Run:
     def _define(self, define: needs.Define) -> None:
         catalog = self._attempt.catalog
         old, new = catalog.schema, replace(define.schema, version=catalog.schema.version + 1)
-        if not changes.hosts(catalog) and any(t.placement != LOCAL and t.id >= old.next_table_id for t in new.tables):
+        if not hosts(catalog) and any(t.placement != LOCAL and t.id >= old.next_table_id for t in new.tables):
             raise SqlError("no member holds replicas: start a node without --no-replicas, or make the table LOCAL")
         kept = {table.family for table in new.tables}
         changed = [table for table in old.tables if table not in new.tables and table.family in kept]

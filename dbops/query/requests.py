@@ -1,8 +1,10 @@
-"""The two kinds of request, the data tuples and the Python client's SQL, and the replies that each gets."""
+"""The kinds of request, such as the data tuples and the Python client's SQL, and the replies that each gets."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dbops.balancing import moves
+from dbops.placement import forgetting
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Steps
 from dbops.storage.packing import pack, unpack
@@ -72,8 +74,26 @@ class ClientRequest(TupleRequest):
         yield Fact("p2Done", (*self._to, *done))
 
 
+class ForgetRequest(TupleRequest):
+    def steps(self, attempt: Attempt) -> Steps[Done]:
+        return forgetting.run(attempt, *self._fields)
+
+
+class MoveRequest(TupleRequest):
+    """From the balancer."""
+
+    def steps(self, attempt: Attempt) -> Steps[Any]:
+        return moves.shift(attempt, *self._fields) if self._name == "shift" else moves.retire(attempt, *self._fields)
+
+    def done(self, done: Any) -> Iterator[Fact]:
+        yield Fact("moved", (*self._to, *done))
+
+
+_KINDS = {"execute": ClientRequest, "forget": ForgetRequest, "shift": MoveRequest, "retire": MoveRequest}
+
+
 def make_request(node: str, client: Value, request_id: Value, request: Row) -> TupleRequest:
-    return (ClientRequest if request[0] == "execute" else TupleRequest)(node, client, request_id, *request)
+    return _KINDS.get(request[0], TupleRequest)(node, client, request_id, *request)
 
 
 @function

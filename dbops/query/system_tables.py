@@ -1,13 +1,13 @@
 """The tables that describe the cluster, made from the catalog and from what every node reports."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
 from dbops.sql.schema import LOCAL
 from dbops.storage import layout
-from dbops.storage.heat import Heat
+from dbops.storage.usage import Usage
 from elements.functions import f_tostr
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -17,6 +17,7 @@ COLUMNS = {
     "p2_cluster": ("nodes INTEGER", "live INTEGER", "settled INTEGER"),
     "p2_nodes": ("address TEXT", "id TEXT", "state TEXT", "holds_replicas INTEGER"),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
+    "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
     "p2_queries": ("node TEXT", "client TEXT", "sql TEXT", "seconds REAL", "attempts INTEGER"),
     "p2_rules": (
         *("node TEXT", "rule TEXT", "file TEXT", "line INTEGER"),
@@ -32,15 +33,18 @@ class _Report(NamedTuple):
     address: str
     held: Row  # [G, Voters, Learners]
     led: Row  # [G, Term, Id, IsCaughtUp], for each replica of each group that it leads.
+    to_balance: int  # How many tables the balancer is not done with, if it runs here.
+    moves: Row  # [Family, Move]
     details: Row  # Rows that only this node can make.
 
 
 @element
 def Report(context: Context, event: Fact) -> Iterator[Row]:
-    """report(@N, Ticket, Table, Held, Led, Statements) -> answer(@N, Ticket, [Report])"""
-    node, ticket, table, held, led, statements = event.fields
-    report = _Report(context.node_id, node, held, led, ())
-    heat = {group: context.shared(Heat).of(group, context.now) for group, _, _ in held}
+    """report(@N, Ticket, [Table, ToBalance, Moves], Held, Led, Statements) -> answer(@N, Ticket, [Report])"""
+    node, ticket, (table, to_balance, moves), held, led, statements = event.fields
+    report = _Report(context.node_id, node, held, led, to_balance, moves, ())
+    usage = context.shared(Usage)
+    heat = {group: usage[group].reads.at(context.now) + usage[group].writes.at(context.now) for group, _, _ in held}
 
     def count_rows(snapshot: sqlite3.Connection) -> Iterator[Row]:
         counts = [(group, heat[group], list(layout.count_rows(snapshot, group).items())) for group in heat]
@@ -85,7 +89,7 @@ def _is_settled(catalog: Catalog, reports: Sequence[_Report]) -> bool:
         for group, _, other, is_caught_up in report.led
         if is_caught_up
     }
-    return all(
+    return not any(report.to_balance or report.moves for report in reports) and all(
         number in leaders
         and (leader := leaders[number].node_id) == fragment.wanted[0]
         and memberships[leader, number] == (set(fragment.wanted), ())
@@ -127,6 +131,33 @@ def _replicas(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
                 yield "p2_catalog", group, report.address, role, 0, heat
 
 
+def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
+    names = {table.family: table.name for table in reversed(catalog.schema.tables)}
+
+    def addresses(ids: Iterable[ID]) -> str | None:
+        return ", ".join(catalog.members[n].address if n in catalog.members else "a lost node" for n in ids) or None
+
+    for family, move in (move for report in reports for move in report.moves):
+        ends = [catalog.fragments.get(number) for number in move.fields[:3:2]] if move.name == "db::shift" else [None]
+        if all(ends):
+            yield names.get(family), "rows", move.fields[0], *(addresses(end.wanted[:1]) for end in ends if end)
+    leaders = _leaders(reports)
+    learning = {group: ids for report in reports for group, _, ids in report.held if leaders.get(group) is report}
+    for number, each in catalog.fragments.items():
+        coming, going = (
+            [n for n in each.wanted if n not in each.placed],
+            [n for n in each.placed if n not in each.wanted],
+        )
+        if coming or going or learning.get(number):
+            yield (
+                names.get(each.family, "p2_catalog"),
+                "copy",
+                number,
+                addresses(going),
+                addresses(coming or learning.get(number, ())),
+            )
+
+
 def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row]:
     reports = sorted((_Report(*report) for report in plain_reports), key=lambda report: report.address)
     live = {report.node_id: report.address for report in reports}
@@ -142,6 +173,8 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
             )
             for n, member in catalog.members.items()
         ]
+    if table == "p2_moves":
+        return list(_moves(catalog, reports))
     if table == "p2_replicas":
         return list(_replicas(catalog, reports))
     return [row for report in reports for row in report.details]

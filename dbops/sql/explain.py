@@ -63,3 +63,5 @@ def _reading(
     else:
         names = ", ".join(name for name in access.names if name != HIDDEN_KEY)
         yield f"    ship: {names}{' of the rows within the LIMIT' if plan else ''}"
+        if plan and plan.direction and table.placement != LOCAL:
+            yield "    stop: once the fragments so far have enough rows"

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 from dbops.placement.catalog import Catalog, Group
 from dbops.query.system_tables import COLUMNS
-from dbops.sql import keys
+from dbops.sql import keys, positions
 from dbops.sql.analysis import Statement
 from dbops.sql.cached_tables import CachedTables
 from dbops.sql.needs import MAX_KEY_LOCKS, WHOLE, Attempt, Fetch, Inspect, Lock, Read, Sink, Steps, Survey, Work
 from dbops.sql.outline import load_tokenizer
 from dbops.sql.pushdown import Access, Constant, Query, accesses, is_outlined
-from dbops.sql.schema import LOCAL, REPLICATED
+from dbops.sql.schema import LOCAL, RANGE, REPLICATED
 from dbops.sql.scratch import Scratch
 from dbops.sql.text import Bindings
 from dbops.storage.packing import pack
@@ -123,14 +123,16 @@ def lookups(
     """Run the query for each key, in the key's group."""
     table = access.table
     places = [table.key.index(position) for position in table.partition] if table.key else [0]
-    by_group: dict[Group, Keys] = {}
+    by_group: dict[Group, tuple[bytes, Keys]] = {}
     for lock_key, key in wanted.items():
-        by_group.setdefault(keys.group_of(catalog, table, [key[at] for at in places]), {})[lock_key] = key
+        place = positions.position(table, [key[at] for at in places])
+        by_group.setdefault(positions.group_at(catalog, table, place), (place, {}))[1][lock_key] = key
     reads = []
-    for group, own in by_group.items():
+    for group, (place, own) in by_group.items():
         is_small = len(own) <= MAX_KEY_LOCKS
         locks = [Lock(lock_key, exclusive) for lock_key in (own if is_small else [WHOLE])]
-        reads.append(Read(group, locks, pack(Scan(access.shape, query, list(own.values()))), sink, is_small))
+        scan = pack(Scan(access.shape, query, list(own.values())))
+        reads.append(Read(group, locks, scan, sink, is_small, position=place))
     return reads
 
 
@@ -148,14 +150,38 @@ def scan_reads(
 ) -> list[Read]:
     """Run the query in each group that may hold rows for these parameters, which must agree on those that it uses."""
     scan = packed_scan(access, query, value_sets[0] if value_sets else ())
-    return [Read(group, [Lock(WHOLE, exclusive)], scan, sink) for group in groups_named(catalog, access, value_sets)]
+    groups = groups_named(catalog, access, value_sets)
+    return [Read(group, [Lock(WHOLE, exclusive)], scan, sink, position=place) for group, place in groups.items()]
 
 
-def groups_named(catalog: Catalog, access: Access, value_sets: Sequence[Sequence[Any]]) -> Sequence[Group]:
-    found = _combinations(access.partition_choices, value_sets)
-    if found is None:
-        return keys.groups_of(catalog, access.table)
-    return list(dict.fromkeys(keys.group_of(catalog, access.table, values) for values in found))
+def groups_named(catalog: Catalog, access: Access, value_sets: Sequence[Sequence[Any]]) -> dict[Group, bytes | None]:
+    """The groups that may hold the statement's rows, each with the position at which it starts looking, if it does."""
+    table, groups = access.table, dict[Group, bytes | None]()
+    if (found := _combinations(access.partition_choices, value_sets)) is not None:
+        places = [positions.position(table, values) for values in found]
+        return {positions.group_at(catalog, table, place): place for place in places}
+    if table.placement != RANGE:
+        return dict.fromkeys(positions.groups_of(catalog, table))
+    for values in value_sets:
+        prefixes = _combinations(access.prefix_choices, [values])
+        for prefix in [()] if prefixes is None else prefixes:
+            low, high = _interval(access, prefix, values)
+            for number, group in enumerate(catalog.fragments_between(table, low, high)):
+                groups.setdefault(group, None if number else low or None)
+    return groups
+
+
+def _interval(access: Access, prefix: tuple[Any, ...], values: Sequence[Any]) -> tuple[bytes, bytes]:
+    """The positions that start with these values, and meet the bounds on the next partition column."""
+    table = access.table
+    low = positions.position(table, prefix)
+    high = low + positions.BEYOND
+    for bound in access.bounds:
+        if table.partition[len(prefix) :][:1] == (bound.position,):
+            place = positions.position(table, (*prefix, bound.constant.value(values)))
+            place += positions.BEYOND if bound.operator in (">", "<=") else b""
+            low, high = (max(low, place), high) if bound.operator[0] == ">" else (low, min(high, place))
+    return low, high
 
 
 def _combinations(
@@ -165,5 +191,5 @@ def _combinations(
         return None
     found: list[tuple[Any, ...]] = []
     for values in value_sets:
-        found += product(*[[values[number - 1] if number else literal for number, literal in one] for one in choices])
+        found += product(*[[constant.value(values) for constant in one] for one in choices])
     return found

@@ -1,4 +1,4 @@
-"""Keys as bytes that are equal exactly when SQLite takes the keys for equal, and the fragments that they hash to.
+"""Keys as bytes that are equal exactly when SQLite takes the keys for equal.
 
 The encoding is frozen: the hash of it decides where every stored row lies. Each value is a tag and a body.
 
@@ -19,8 +19,7 @@ from typing import Any
 
 from mmh3 import hash64
 
-from dbops.placement.catalog import OWN_ROWS, Catalog, Group
-from dbops.sql.schema import HIDDEN_KEY, LOCAL, Column, Table
+from dbops.sql.schema import HIDDEN_KEY, Column, Table
 
 _HIDDEN = (Column(-1, HIDDEN_KEY, "INTEGER"),)
 _INTEGER, _REAL, _LENGTH = Struct(">cq").pack, Struct(">cd").pack, Struct(">cI").pack
@@ -52,17 +51,20 @@ def _ask_sqlite(query: str, value: str | float) -> Any:
         return connection.execute(query, (value,)).fetchone()[0]
 
 
+def collated(value: str, collation: str) -> bytes:
+    """Bytes that compare as the collation compares the text."""
+    text = value.encode()
+    if collation == "NOCASE":  # Past a NUL, this collation compares only lengths.
+        return text.partition(b"\0")[0].lower().ljust(len(text), b"\0")
+    return text.rstrip(b" ") if collation == "RTRIM" else text
+
+
 def encode_value(value: Any, collation: str) -> bytes:
     """For a value that has its column's affinity already."""
     if isinstance(value, int):
         return _INTEGER(b"i", value)
     if isinstance(value, str):
-        text = value.encode()
-        if collation == "NOCASE":
-            # Past a NUL, this collation compares only lengths.
-            text = text.partition(b"\0")[0].lower().ljust(len(text), b"\0")
-        elif collation == "RTRIM":
-            text = text.rstrip(b" ")
+        text = collated(value, collation)
         return _LENGTH(b"t", len(text)) + text
     if isinstance(value, float):
         return _INTEGER(b"i", int(value)) if value.is_integer() and -(2**63) <= value < 2**63 else _REAL(b"r", value)
@@ -104,26 +106,3 @@ def lock_prefix(table: Table) -> bytes:
 def partition_hash(table: Table, values: Sequence[Any]) -> int:
     """`values` are those of `table.partition`, as for lock_key."""
     return hash64(_encode(table, table.partition, values), signed=False)[0]
-
-
-def group_of(catalog: Catalog, table: Table, values: Sequence[Any]) -> Group:
-    if table.placement == LOCAL:
-        return OWN_ROWS
-    fragments = catalog.fragments_of(table)
-    return fragments[0] if len(fragments) == 1 else catalog.fragment_at(table, partition_hash(table, values))
-
-
-def groups_of(catalog: Catalog, table: Table) -> Sequence[Group]:
-    """Every group in which a statement on this node can change the table."""
-    return [OWN_ROWS] if table.placement == LOCAL else catalog.fragments_of(table)
-
-
-def rows_by_group(catalog: Catalog, table: Table, rows: Sequence[Sequence[Any]]) -> dict[Group, list[Sequence[Any]]]:
-    """Sort stored rows by where they belong."""
-    groups = groups_of(catalog, table)
-    if len(groups) == 1:
-        return {groups[0]: list(rows)} if rows else {}
-    found: dict[Group, list[Sequence[Any]]] = {}
-    for row, encoded in zip(rows, encode_rows(table, table.partition, rows), strict=True):
-        found.setdefault(catalog.fragment_at(table, hash64(encoded, signed=False)[0]), []).append(row)
-    return found

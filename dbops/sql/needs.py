@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from dbops.placement.catalog import Catalog, Group
+from dbops.placement.catalog import Catalog, Group, SpanChange
 from dbops.sql.schema import Schema
+from elements.values import Fact
 
 _Result = TypeVar("_Result")
 
@@ -35,6 +36,7 @@ class Read(NamedTuple):
     sink: Sink
     is_small: bool = False  # A few key lookups, which run within a step. Any other scan is a background job.
     cached_version: int | None = None  # The scan is skipped if the fragment is still at this version.
+    position: bytes | None = None  # Where it starts, so that the balancer can tell which part of a fragment is hot.
 
 
 class Fetch(NamedTuple):
@@ -74,6 +76,7 @@ class Part(NamedTuple):
     locks: Sequence[Lock]  # Those that the statement does not hold yet.
     guesses: bytes | None  # Keys that it took to be absent without looking, for storage.changes.any_present.
     changes: bytes  # For storage.changes.apply, on every copy.
+    span: tuple[int, Sequence[SpanChange]] | None = None  # The group's new span epoch, and what the catalog must hear.
 
 
 class Commit(NamedTuple):
@@ -94,6 +97,12 @@ class Define(NamedTuple):
     """
 
     schema: Schema
+
+
+class Amend(NamedTuple):
+    """Apply a change that is safe to repeat to the catalog. Afterwards, `Attempt.catalog` is the new one."""
+
+    change: Fact
 
 
 class Inspect(NamedTuple):
@@ -130,7 +139,7 @@ class Done(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-Need: TypeAlias = Fetch | Survey | Share | Commit | Refresh | Define | Inspect | Work | Columns | Rows
+Need: TypeAlias = Fetch | Survey | Share | Commit | Refresh | Define | Amend | Inspect | Work | Columns | Rows
 Steps: TypeAlias = Generator[Need, Any, _Result]
 
 

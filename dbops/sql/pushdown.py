@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from dbops.sql import mirrors
@@ -29,6 +30,7 @@ from dbops.storage.layout import Shape, shape_of
 from dbops.storage.scans import ADDRESS, ROWS
 
 _MAX_PLANNED_CHARACTERS = 100_000  # Beyond that, sqlglot would hold up the node for longer than a plan could save.
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _CURRENT = ("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP")
 
 
@@ -55,6 +57,17 @@ class Constant(NamedTuple):
     number: int  # Of a parameter, or 0.
     literal: Any = None
 
+    def value(self, values: Sequence[Any]) -> Any:
+        return values[self.number - 1] if self.number else self.literal
+
+
+class Bound(NamedTuple):
+    """The column at `position` is related by the operator, one of < <= > >=, to the constant."""
+
+    position: int
+    operator: str
+    constant: Constant
+
 
 @dataclass(eq=False)
 class Access:
@@ -67,6 +80,7 @@ class Access:
     conditions: Sequence[str] = ()
     is_exact: bool = False  # The table is the only source, and `conditions` are all of WHERE.
     pinned: tuple[tuple[int, tuple[Constant, ...]], ...] = ()  # Positions of columns that equal one of these.
+    bounds: tuple[Bound, ...] = ()
 
     @cached_property
     def shape(self) -> Shape:
@@ -107,15 +121,24 @@ class Access:
 
     @cached_property
     def key_choices(self) -> list[tuple[Constant, ...]] | None:
-        return self._choices(self.table.key)
+        return self._all_choices(self.table.key)
 
     @cached_property
     def partition_choices(self) -> list[tuple[Constant, ...]] | None:
+        return self._all_choices(self.table.partition)
+
+    @cached_property
+    def prefix_choices(self) -> list[tuple[Constant, ...]]:
+        """For as many of the first partition columns as are pinned."""
         return self._choices(self.table.partition)
 
-    def _choices(self, positions: tuple[int, ...]) -> list[tuple[Constant, ...]] | None:
+    def _all_choices(self, positions: tuple[int, ...]) -> list[tuple[Constant, ...]] | None:
+        choices = self._choices(positions)
+        return choices if positions and len(choices) == len(positions) else None
+
+    def _choices(self, positions: tuple[int, ...]) -> list[tuple[Constant, ...]]:
         pinned = dict(sorted(self.pinned, key=lambda pin: -len(pin[1])))
-        return [pinned[at] for at in positions] if positions and all(at in pinned for at in positions) else None
+        return [pinned[at] for at in takewhile(pinned.__contains__, positions)]
 
     def accepts(self, query: Query) -> bool:
         """Whether SQLite can run this over ROWS and nothing else."""
@@ -204,6 +227,25 @@ def _narrow(statement: Statement, access: Access, source: Source, where: Span) -
     access.conditions = [text_of(span) for span in kept]
     access.is_exact = source.is_alone and len(kept) == len(every)
     access.pinned = tuple(filter(None, pins))
+    access.bounds = tuple([bound for span in kept for bound in _bounds(access, span)])
+
+
+def _bounds(access: Access, condition: Span) -> list[Bound]:
+    """For a comparison of a column with a constant, or of rows that start so, and for BETWEEN."""
+    tests: list[tuple[Span, str, Span]] = []
+    if len(sides := split(condition, "BETWEEN")) == 2 and len(ends := split(sides[1], "AND")) == 2:
+        tests += [(sides[0], ">=", ends[0]), (sides[0], "<=", ends[1])] if all(map(_is_constant, ends)) else []
+    for operator, mirrored in _MIRRORED.items():
+        if len(sides := split(condition, operator)) == 2:
+            if all(map(is_enclosed, sides)):  # Of a row, the first values may be equal.
+                sides, operator, mirrored = (
+                    [split(side[1:-1], ",")[0] for side in sides],
+                    operator[0] + "=",
+                    mirrored[0] + "=",
+                )
+            tests += [(sides[0], operator, sides[1]), (sides[1], mirrored, sides[0])]
+    found = [(column_at(access, column), operator, value) for column, operator, value in tests if _is_constant(value)]
+    return [Bound(position, operator, _constant(value)) for position, operator, value in found if position is not None]
 
 
 def _pin(access: Access, condition: Span) -> tuple[int, tuple[Constant, ...]] | None:

@@ -8,13 +8,14 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from dbops.sql import mirrors
 from dbops.sql.analysis import Statement
 from dbops.sql.outline import Span, calls, closing, is_enclosed, split, text_of
 from dbops.sql.pushdown import Access, Query, accesses, calculator, can_travel, clauses_of, column_at, prepares
-from dbops.sql.schema import Column, fold, quote
+from dbops.sql.schema import RANGE, Column, fold, quote
 
 _PARTIALS = "_p2_partials"
 _SUMS = {"sum": "sum", "total": "total", "avg": "total"}
@@ -34,6 +35,8 @@ class First(NamedTuple):
 
     access: Access
     query: Query
+    size: Query  # How many rows that is, or -1 for all.
+    direction: int | None  # 1 or -1 if the fragments, taken in that order, give the rows in the statement's.
 
 
 class Partial(NamedTuple):
@@ -100,9 +103,33 @@ def _first(access: Access, clauses: dict[str, Span], items: list[Span]) -> First
         parts = split(clauses["LIMIT"], "OFFSET")
     limit, offset, *_ = [*(f"(({text_of(part)}) + 0)" for part in parts), "0"]
     order = f" ORDER BY {text_of(clauses['ORDER BY'])}" if "ORDER BY" in clauses else ""
-    rest = f"{access.where}{order} LIMIT iif({limit} < 0, -1, min({limit} + max({offset}, 0), {2**63 - 1}))"
-    query = _beside(list(map(text_of, items)), list(map(quote, access.names)), access.rows + rest)
-    return First(access, query) if access.accepts(query) else None
+    count = f"iif({limit} < 0, -1, min({limit} + max({offset}, 0), {2**63 - 1}))"
+    rest = f"{access.rows}{access.where}{order} LIMIT {count}"
+    query = _beside(list(map(text_of, items)), list(map(quote, access.names)), rest)
+    direction = _direction(access, split(clauses["ORDER BY"], ","), items) if order else 1
+    return First(access, query, Query.of(f"SELECT {count}"), direction) if access.accepts(query) else None
+
+
+def _direction(access: Access, terms: list[Span], items: list[Span]) -> int | None:
+    """Partition columns that are pinned to one value can be left out of the order."""
+    if access.table.placement != RANGE:
+        return None
+    fixed = len(list(takewhile(lambda choices: len(choices) == 1, access.prefix_choices)))
+    ordering = [(_ordered_column(access, term, items), -1 if term[-1].word == "DESC" else 1) for term in terms]
+    ordering = [term for term in ordering if term[0] not in access.table.partition[:fixed]]
+    pairs = list(zip(ordering, access.table.partition[fixed:], strict=False))
+    if not all(column == wanted and direction == ordering[0][1] for (column, direction), wanted in pairs):
+        return None
+    return ordering[0][1] if pairs else 1
+
+
+def _ordered_column(access: Access, term: Span, items: list[Span]) -> int | None:
+    term = term[:-1] if term[-1].word in ("ASC", "DESC") else term
+    if len(term) == 1 and term[0].text.isdecimal():
+        has_star = any(item[-1].word == "*" for item in items)
+        return None if has_star else column_at(access, items[int(term[0].text) - 1])
+    aliases = [item[-1].name for item in items if len(item) > 1 and column_at(access, item) is None]
+    return None if len(term) == 1 and term[0].name in aliases else column_at(access, term)
 
 
 def _beside(items: Sequence[str], wanted: Sequence[str], rest: str) -> Query:

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from dbops.placement.catalog import Catalog, Group
-from dbops.sql import keys, mirrors
+from dbops.sql import keys, mirrors, positions
 from dbops.sql.definitions import rowid_name, with_autoincrement
 from dbops.sql.errors import SqlError
 from dbops.sql.inputs import Fetched
@@ -61,7 +61,7 @@ class Workbench:
     def __init__(self, target: Target, scratch: Scratch, catalog: Catalog) -> None:
         self._target, self._scratch, self._catalog = target, scratch, catalog
         self._batches: list[bytes] = []
-        self._max_bytes = MAX_CHANGE_BYTES * len(keys.groups_of(catalog, target.table))
+        self._max_bytes = MAX_CHANGE_BYTES * len(positions.groups_of(catalog, target.table))
 
     @property
     def is_empty(self) -> bool:
@@ -109,7 +109,7 @@ class Workbench:
         target, table = self._target, self._target.table
         if not table.has_integer_key:
             _refuse_null_keys(table, images.new_rows)
-        old, new = (keys.rows_by_group(self._catalog, table, rows) for rows in images)
+        old, new = (positions.rows_by_group(self._catalog, table, rows) for rows in images)
         held_whole = {read.group for read in fetched.target_reads if read.locks[0].key == WHOLE}
         parts = []
         for group in old | new:

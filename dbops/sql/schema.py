@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-HASH, REPLICATED, LOCAL = "hash", "replicated", "local"
+HASH, RANGE, REPLICATED, LOCAL = "hash", "range", "replicated", "local"
 HIDDEN_KEY = "_p2_key"  # The name under which a scan sees the key of a table that declares none.
 
 _FOLD = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")

@@ -1,18 +1,21 @@
 """Running a query, by the cheapest plan that is sure to give one SQLite's answer."""
 
+import math
+import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
 from dbops.sql import inputs
 from dbops.sql.analysis import Statement
+from dbops.sql.errors import as_sql_error
 from dbops.sql.needs import Attempt, Done, Fetch, Sink, Steps, Survey
-from dbops.sql.pushdown import Access, Query
+from dbops.sql.pushdown import Access, Query, calculator
 from dbops.sql.reductions import First, Partial, Whole, reduction
 from dbops.sql.schema import LOCAL, Schema
 from dbops.sql.scratch import Blueprint, Scratch, blueprint_for
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings
-from dbops.storage.packing import pack
+from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Stage
 
 _NO_TABLES = Schema()
@@ -34,7 +37,11 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, *, by_tree: 
             yield from spool.stream(plan.names)
     elif isinstance(plan, First):
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-            missed = yield from _ask(attempt, plan.access, plan.query, values, scratch.sink(plan.access.insert))
+            sink = scratch.sink(plan.access.insert)
+            if plan.direction and plan.access.table.placement != LOCAL:
+                missed = yield from _ask_in_order(attempt, plan, plan.direction, values, sink)
+            else:
+                missed = yield from _ask(attempt, plan.access, plan.query, values, sink)
             yield from scratch.stream(statement.sql, bindings)
     elif isinstance(plan, Partial):
         merge = pack(Stage([plan.create], plan.insert, plan.merge.sql, plan.merge.values(values))) if by_tree else None
@@ -52,6 +59,33 @@ def gather(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[
         fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
         yield from scratch.stream(statement.sql, bindings)
     return Done(missed=fetched.missed)
+
+
+def _ask_in_order(
+    attempt: Attempt, plan: First, direction: int, values: Sequence[Any], sink: Sink
+) -> Steps[Sequence[str]]:
+    """One fragment, then two, then four, until there are enough rows."""
+    try:
+        ((missing,),) = calculator().execute(plan.size.sql, plan.size.values(values)).fetchall()
+    except (sqlite3.Error, OverflowError) as error:
+        raise as_sql_error(error) from None
+    if not isinstance(missing, int) or missing < 0:
+        missing = math.inf
+
+    def counting(batch: bytes) -> None:
+        nonlocal missing
+        missing -= len(unpack(batch))
+        sink(batch)
+
+    reads = inputs.scan_reads(attempt.catalog, plan.access, plan.query, [values], counting)
+    order = {group: direction * place for place, group in enumerate(attempt.catalog.fragments_of(plan.access.table))}
+    reads.sort(key=lambda read: order[int(read.group)])
+    step = 1
+    while len(reads) > step and 0 < missing < math.inf:
+        yield Fetch(reads[:step], is_last=False)
+        reads, step = reads[step:], 2 * step
+    yield Fetch(reads if missing > 0 else [], is_last=True)
+    return ()
 
 
 def _ask(

@@ -3,15 +3,20 @@
 from typing import NamedTuple, TypeAlias
 
 from dbops.sql.errors import SqlError
-from dbops.sql.schema import HASH, LOCAL, REPLICATED, Schema, Table, fold
+from dbops.sql.schema import HASH, LOCAL, RANGE, REPLICATED, Schema, Table, fold
 from dbops.sql.words import Word
 
 Options: TypeAlias = dict[str, int | str | None]
 
 MAX_FRAGMENTS = 1024
 _MAX_COUNT = 2**31 - 1
-_ALLOWED = {HASH: ("replicas", "fragments", "max_nodes", "colocate"), REPLICATED: ("replicas",), LOCAL: ()}
-_USAGE = "after its columns, a table takes [PARTITION BY HASH (columns) | REPLICATED | LOCAL] [WITH (name = value)]"
+_ALLOWED = {
+    HASH: ("replicas", "fragments", "max_nodes", "colocate"),
+    RANGE: ("replicas", "max_nodes", "colocate"),
+    REPLICATED: ("replicas",),
+    LOCAL: (),
+}
+_USAGE = "a table ends with [PARTITION BY HASH|RANGE (columns) | REPLICATED | LOCAL] [WITH (name = value)]"
 
 
 class Placement(NamedTuple):
@@ -62,8 +67,10 @@ def _read_placement(reader: _Reader) -> Placement:
     if reader.accept("partition"):
         reader.expect("by")
         if reader.accept("range"):
-            raise SqlError("PARTITION BY RANGE is not supported yet", "NotSupportedError")
-        reader.expect("hash", "(")
+            kind = RANGE
+        else:
+            reader.expect("hash")
+        reader.expect("(")
         columns.append(reader.take().name)
         while reader.accept(","):
             columns.append(reader.take().name)
@@ -175,7 +182,7 @@ def _companion(schema: Schema, table: Table, name: str) -> Table:
     other = schema.table(name)
     if other is None:
         raise SqlError(f"cannot colocate with {name}: no such table")
-    if other.placement != HASH:
+    if other.placement != table.placement:
         raise SqlError(f"cannot colocate with {name}: it is a {other.placement.upper()} table")
     for each in (table, other):
         if not each.partition:
@@ -189,7 +196,7 @@ def _companion(schema: Schema, table: Table, name: str) -> Table:
 
 
 def _partition_kinds(table: Table) -> str:
-    """Equal if values that SQL takes for equal hash alike."""
+    """Equal if values that SQL takes for equal have the same position."""
     columns = [table.columns[position] for position in table.partition]
     kinds = {"TEXT": "text", "BLOB": "untyped"}
     return ", ".join(

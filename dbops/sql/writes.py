@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from dbops.sql import inputs, keys
+from dbops.sql import inputs, positions
 from dbops.sql.analysis import analyse
 from dbops.sql.errors import SqlError
 from dbops.sql.fresh_keys import FreshKeys
@@ -100,7 +100,7 @@ class _Write:
 
     def _reserve_keys(self, fresh_keys: FreshKeys) -> range:
         reserved = fresh_keys.reserve(self._attempt, min(self._plan.rows_per_set * len(self._parameter_sets), 2**24))
-        is_spread = not self._table.key and len(keys.groups_of(self._attempt.catalog, self._table)) > 1
+        is_spread = not self._table.key and len(positions.groups_of(self._attempt.catalog, self._table)) > 1
         self._first_key = reserved.start + (fresh_keys.scatter(self._attempt) if is_spread else 0)
         return reserved
 
@@ -124,7 +124,7 @@ class _Write:
         """The rows that the statement would write at keys that have not been looked at."""
         self._scratch.connection.execute("SAVEPOINT dry_run")
         self._execute()
-        old, new = (keys.rows_by_group(self._attempt.catalog, self._table, rows) for rows in self._images())
+        old, new = (positions.rows_by_group(self._attempt.catalog, self._table, rows) for rows in self._images())
         self._scratch.connection.execute("ROLLBACK TO dry_run")
         return [
             row

@@ -37,10 +37,16 @@ def pack_guesses(guesses: Sequence[Guess]) -> bytes:
     return pack(guesses)
 
 
-def apply(connection: sqlite3.Connection, group: Group, changes: bytes) -> None:
-    """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer."""
+def apply(connection: sqlite3.Connection, group: Group, changes: bytes) -> tuple[int, int]:
+    """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer.
+
+    Returns how many old rows and new rows there were.
+    """
+    old_count = new_count = 0
     for layout, old_rows, new_rows in unpack(changes):
         put_rows(connection, group, layout, new_rows, old_rows)
+        old_count, new_count = old_count + len(old_rows), new_count + len(new_rows)
+    return old_count, new_count
 
 
 def put_rows(

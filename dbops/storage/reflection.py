@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dbops.placement.catalog import OWN_ROWS, Group
 from dbops.sql.errors import SqlError
 from dbops.storage import scans
-from dbops.storage.heat import Heat
 from dbops.storage.outflow import Cancelled
+from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.state.store import is_fatal
-from elements.values import Fact, Row, Value
+from elements.values import Fact, Row
 
 _INLINE_MERGE_BYTES = 32_000
 
@@ -52,11 +52,13 @@ def _stream(pieces: Iterator[Row], first: Row | None, header: Row, cancelled: Ca
 def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     """scan(@N, G, Txn, Gateway, Tag, Version, Scans) -> scanned(@N, G, Gateway, Tag, [Version, Pieces, Stream])
 
-    A scan is [Slot, Scan, IsSmall, CachedVersion]. Small ones are answered in Pieces. Otherwise `scanned` comes once
-    the snapshot is pinned, and Stream is the [Source, Sender] of the batches that follow.
+    A scan is [Slot, Scan, IsSmall, CachedVersion, Position]. Small ones are answered in Pieces. Otherwise `scanned`
+    comes once the snapshot is pinned, and Stream is the [Source, Sender] of the batches.
     """
     node, group, txn, gateway, tag, version, listed = event.fields
-    context.shared(Heat).add(group, context.now)
+    used = context.shared(Usage)[group]
+    used.reads.add(1, context.now)
+    used.places_read.extend([scan[4] for scan in listed if scan[4] is not None])
     wanted = [scan for scan in listed if scan[3] is None or scan[3] != version]
     if all(scan[2] for scan in wanted):
         yield Fact(

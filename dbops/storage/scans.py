@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import SqlError, as_sql_error
+from dbops.storage import slices
 from dbops.storage.batches import MAX_ROW_BYTES, packed_batches
 from dbops.storage.layout import Shape, source
 from dbops.storage.packing import pack, unpack
@@ -42,7 +43,11 @@ class Scan(NamedTuple):
 
 
 def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str) -> Iterator[bytes]:
-    shape, query, value_sets, then, is_one_batch = unpack(scan)
+    fields = unpack(scan)
+    if fields[0] == slices.KIND:
+        yield from slices.cut_slice(connection, group, slices.Wanted(*fields))
+        return
+    shape, query, value_sets, then, is_one_batch = fields
     cursor = connection.cursor()
     # One expression could otherwise make a gigabyte for each row.
     usual_limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)

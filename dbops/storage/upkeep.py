@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dbops.placement.catalog import read_catalog
 from dbops.storage import changes, copies, layout
-from dbops.storage.heat import Heat
+from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
@@ -18,16 +18,21 @@ def Durability(context: Context, event: Fact) -> Iterator[Row]:
 
 @element
 def ApplyChanges(context: Context, event: Fact) -> None:
-    """store(@N, G, Changes)"""
-    _, group, data = event.fields
-    changes.apply(context.write(deferred=True), group, data)
+    """store(@N, G, [Changes, Span])"""
+    _, group, (data, span) = event.fields
+    old_count, new_count = changes.apply(context.write(deferred=True), group, data)
+    used = context.shared(Usage)[group]
+    if used.rows is not None:
+        used.rows += new_count - old_count
+    if span is None:
+        used.rows_written.add(max(old_count, new_count), context.now)
 
 
 @element
 def Probe(context: Context, event: Fact) -> Iterator[Row]:
     """probeKeys(@N, G, Guesses, Tag) -> probed(@N, G, IsAnyPresent, Tag)"""
     node, group, guesses, tag = event.fields
-    context.shared(Heat).add(group, context.now)
+    context.shared(Usage)[group].writes.add(1, context.now)
     yield node, group, guesses is not None and changes.any_present(context.read(), group, guesses), tag
 
 
@@ -47,6 +52,7 @@ def StageCopy(context: Context, event: Fact) -> None:
         copies.stage(context.write(), *event.fields[1:])
     else:
         copies.finish(context.write(), *event.fields[1:])
+        context.shared(Usage).pop(event.fields[1], None)
 
 
 @element
@@ -54,6 +60,13 @@ def DropGroup(context: Context, event: Fact) -> None:
     """retire(@N, G)"""
     copies.abandon(context.write(), event.fields[1])
     layout.drop_group(context.write(), event.fields[1])
+    context.shared(Usage).pop(event.fields[1], None)
+
+
+@element
+def InheritRows(context: Context, event: Fact) -> None:
+    """inherit(@N, Lost, Heir)"""
+    layout.move_group(context.write(), *event.fields[1:])
 
 
 @element
@@ -61,3 +74,5 @@ def DropTables(context: Context, event: Fact) -> None:
     """schemaChanged(@N, Catalog)"""
     schema = read_catalog(event.fields[1]).schema
     layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
+    for used in context.shared(Usage).values():
+        used.rows = None

@@ -77,6 +77,7 @@ def load_facts(workspace: Workspace, earlier: Program, stored: set[str]) -> None
         "sys::emit": workspace.emit,
         "sys::after": workspace.after,
         "sys::ready": workspace.ready,
+        "sys::stop": workspace.stop,
     }
     for fact in workspace.program.facts:
         relation = workspace.relation(fact.name)

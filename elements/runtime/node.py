@@ -60,6 +60,11 @@ class Node:
         return self.program.ready_modules <= self._ready_modules
 
     @property
+    def is_stopping(self) -> bool:
+        """The rules want the driver to end this node, once it has performed the effects."""
+        return self._workspace.is_stopping
+
+    @property
     def deadline(self) -> float:
         """When to call `wake`. Infinite if there is nothing to wait for."""
         expiry, timer = self._workspace.ledger.next_expiry, self._timers.deadline

@@ -68,6 +68,7 @@ class Workspace:
         self.pending: dict[str, dict[Row, int]] = defaultdict(dict)  # Changes in derivation counts, by target.
         self.timer_changes: list[tuple[Rule, Value, float | None, Fact | None]] = []
         self.ready_modules: list[str | None] = []
+        self.is_stopping = False
         self.effects = effects
         self.sends = effects.sends
 
@@ -134,6 +135,9 @@ class Workspace:
 
     def ready(self, rule: Rule, _: Value) -> None:
         self.ready_modules.append(rule.module)
+
+    def stop(self, rule: Rule, _: Value) -> None:
+        self.is_stopping = True
 
     def trace(self, rule: Rule, action: str, relation: Relation, row: Row) -> None:
         if self.tracing and relation.name != "sys::emit":

@@ -113,6 +113,12 @@ class Ready(_SystemCall):
     method = "ready"
 
 
+class Stop(_SystemCall):
+    """sys::stop: the node ends once this step's effects are performed."""
+
+    method = "stop"
+
+
 @dataclass(eq=False)
 class Count(Element):
     """Adds to or takes from the number of ways in which a row of a view, or a match of an aggregate, is derived."""

@@ -91,6 +91,8 @@ class Driver:
             self._is_announced = True
             with suppress(OSError):
                 print("ready", self.address, flush=True)
+        if node.is_stopping:
+            self._stop_for(None)
         return congested
 
     def forward(self, name: str, row: Row, client: str) -> None:
@@ -122,7 +124,7 @@ class Driver:
         self._is_stopped = True
         self.jobs.close()
 
-    def _stop_for(self, halt: Halt) -> None:
+    def _stop_for(self, halt: Halt | None) -> None:
         self.halt, self._is_stopped = halt, True
         self._nursery.cancel_scope.cancel()
 

@@ -138,6 +138,8 @@ class Host:
             effects.sends.clear()
         if effects.observations or effects.failures or effects.derivations:
             self._recorder.take(self._clock.now, self.address, effects)
+        if node.is_stopping:
+            self.crash()
         deadline = node.deadline
         if deadline < self._wake_at:
             self._wake_at = deadline

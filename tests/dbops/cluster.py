@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
 
-from dbops.placement.catalog import HASH_SPACE, OWN_ROWS, Catalog, Fragment, Member
+from dbops.placement.catalog import OWN_ROWS, Catalog, Fragment, Member
+from dbops.placement.changes import first_starts
 from dbops.sql import needs, statements, tuples
-from dbops.sql.schema import LOCAL, REPLICATED
+from dbops.sql.schema import LOCAL
 from dbops.storage import changes, scans
 from dbops.storage.packing import pack, unpack
 from elements.values import ID, to_value
@@ -142,10 +143,9 @@ class Cluster:
         number = self.catalog.next_fragment
         for table in spread:
             if all(fragment.family != table.family for fragment in fragments.values()):
-                count = 1 if table.placement == REPLICATED else table.fragments or len(self.addresses)
-                for i in range(count):
-                    fragments[number + i] = Fragment(table.family, i * HASH_SPACE // count, (), ())
-                number += count
+                for start in first_starts(table, len(self.addresses)):
+                    fragments[number] = Fragment(table.family, start, (), ())
+                    number += 1
         packed = pack(schema.to_plain())
         self.catalog = replace(self.catalog, fragments=fragments, next_fragment=number, packed_schema=packed)
         attempt.catalog = self.catalog

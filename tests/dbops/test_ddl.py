@@ -40,7 +40,7 @@ def test_placement(cluster, rest, expected):
 @pytest.mark.parametrize(
     ("sql", "message"),
     [
-        ("CREATE TABLE t (a) PARTITION BY RANGE (a)", "RANGE is not supported"),
+        ("CREATE TABLE t (a) PARTITION BY RANGE (a) WITH (fragments = 2)", "does not apply to a RANGE"),
         ("CREATE TABLE t (a) WITH (ttl = 5)", "ttl is not supported"),
         ("CREATE TABLE t (a) PARTITION BY (a)", "PARTITION BY HASH"),
         ("CREATE TABLE t (a) PARTITION BY HASH (b)", "no such column"),

@@ -27,9 +27,10 @@ class Clients:
         self.operations = []
         self._sim, self._rng = sim, rng
 
-    def create(self, db):
-        db.execute("CREATE TABLE list (k INTEGER PRIMARY KEY, tags TEXT) WITH (fragments = 4)")
-        db.execute("CREATE TABLE mark (k TEXT PRIMARY KEY, tag TEXT) WITH (fragments = 3)")
+    def create(self, db, by_range):
+        placement = "PARTITION BY RANGE (k)" if by_range else "WITH (fragments = 4)"
+        db.execute(f"CREATE TABLE list (k INTEGER PRIMARY KEY, tags TEXT) {placement}")
+        db.execute(f"CREATE TABLE mark (k TEXT PRIMARY KEY, tag TEXT) {placement}")
         db.executemany("INSERT INTO list VALUES (?, '')", [(k,) for k in range(KEYS)])
 
     def submit(self, node):

@@ -12,20 +12,22 @@ from tests.dbops.faults.invariants import RaftChecker
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
-TRANSIENT = "claim behind insisting queued committing orphaned owing polling parked sent todo visited attempt statement producing awaiting"
+TRANSIENT = "moving incoming claim behind insisting queued committing orphaned owing polling parked sent todo visited attempt statement producing awaiting"
 
 
 def run(seed, rules="chord.olg", strikes=12):
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
     defines = {"GRACE_S": rng.choice([4, 60]), "BACKLOG_BYTES": rng.choice([5000, 8_000_000])}
+    if seed % 2:  # The tiny tables then split, shift and merge all the time.
+        defines |= {"GROW_ROWS": 2, "SHRINK_ROWS": 2, "SMALL_ROWS": 1, "HOT_READS": 1}
     nemesis = Nemesis(seed, rng, rules, defines)
     sim, clients = nemesis.sim, Clients(nemesis.sim, rng)
     checker = RaftChecker(sim)
     for _ in range(rng.choice([3, 4, 5])):
         nemesis.add()
         sim.run(0.3)
-    clients.create(sim.connect("n0", autocommit=True))
+    clients.create(sim.connect("n0", autocommit=True), by_range=seed % 4 == 1)
     for _ in range(strikes):
         nemesis.strike()
         if rng.random() < 0.1:

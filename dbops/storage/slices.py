@@ -1,0 +1,124 @@
+"""Cuts a slice of rows off one end of a fragment, for its neighbour to take."""
+
+import heapq
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from dbops.placement.catalog import Group
+from dbops.sql.positions import position
+from dbops.sql.schema import HIDDEN_KEY, RANGE, Schema, Table, quote
+from dbops.storage.batches import packed_batches
+from dbops.storage.layout import shape_of, source
+from dbops.storage.packing import pack
+
+KIND = "slice"
+SLICE_ROWS, SLICE_BYTES = 10_000, 4 * 2**20  # What one transaction moves, which bounds how long it holds its locks.
+_MAX_TIED_ROWS, _MAX_TIED_BYTES = 200_000, 16 * 2**20  # Rows with one position can only move together.
+
+
+class Wanted(NamedTuple):
+    """Travels as a scan. Neither `rows` nor `at` means all of the fragment."""
+
+    kind: str
+    schema: tuple[Any, ...]  # With only the family's tables.
+    is_upper: bool | None  # None: whichever side of `at` has fewer rows.
+    rows: int | None
+    at: bytes | None
+
+
+class Cut(NamedTuple):
+    """Ends the batches, which are [table id, packed rows] before it."""
+
+    is_upper: bool
+    at: bytes | None  # The new border. None if the whole span goes, or with no rows and `is_blocked`, none of it.
+    is_partial: bool  # There is more to move than fits in a slice.
+    is_blocked: bool  # Rows with one position stand in the way.
+
+
+class _Entry(NamedTuple):
+    place: bytes
+    table: Table
+    key: Sequence[Any]
+
+
+class _Fragment:
+    def __init__(self, connection: sqlite3.Connection, group: Group, tables: Sequence[Table]) -> None:
+        self._connection, self._tables = connection, tables
+        self._sources = {table.id: source(connection, group, shape_of(table)) for table in tables}
+        self._lookups = {
+            table.id: f"SELECT * FROM ({self._sources[table.id]}) WHERE {' = ? AND '.join(_names(table, table.key))} = ?"
+            for table in tables
+        }
+
+    def entries(self, order: str = "", limit: int = -1) -> Iterator[_Entry]:
+        """A range table can give just its first few. A hash table has to give all."""
+        for table in self._tables:
+            partition, key = _names(table, table.partition), _names(table, table.key)
+            query = f"SELECT {', '.join(partition + key)} FROM ({self._sources[table.id]})"
+            if order and table.placement == RANGE:
+                query += f" ORDER BY {', '.join(f'{name} {order}' for name in partition)} LIMIT {limit:d}"
+            with closing(self._connection.execute(query)) as cursor:
+                for row in cursor:
+                    yield _Entry(position(table, row[: len(partition)]), table, row[len(partition) :])
+
+    def nearest(self, is_upper: bool, count: int) -> list[_Entry]:
+        pick = heapq.nlargest if is_upper else heapq.nsmallest
+        return pick(count, self.entries("DESC" if is_upper else "ASC", count), key=itemgetter(0))
+
+    def row(self, entry: _Entry) -> Any:
+        return self._connection.execute(self._lookups[entry.table.id], entry.key).fetchall()[0]
+
+
+def _names(table: Table, places: Sequence[int]) -> list[str]:
+    return [quote(table.columns[place].name) for place in places] or [HIDDEN_KEY]
+
+
+def _between(one: bytes, other: bytes) -> bytes:
+    """The shortest border between two positions, since the catalog has to hold it."""
+    lower, upper = sorted((one, other))
+    return next(upper[:end] for end in range(1, len(upper) + 1) if upper[:end] > lower)
+
+
+def cut_slice(connection: sqlite3.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
+    fragment = _Fragment(connection, group, Schema.from_plain(wanted.schema).tables)
+    is_upper = wanted.is_upper
+    if is_upper is None:
+        is_upper = sum(1 if entry.place >= (wanted.at or b"") else -1 for entry in fragment.entries()) < 0
+    count = min(SLICE_ROWS, 2 * wanted.rows if wanted.rows else SLICE_ROWS) + 2
+    entries = fragment.nearest(is_upper, count)
+    if len(entries) == count and entries[0].place == entries[-1].place:
+        entries = fragment.nearest(is_upper, count := _MAX_TIED_ROWS)
+    taken: dict[int, list[Any]] = {}
+    cut = _take(fragment, entries, len(entries) == count, wanted._replace(is_upper=is_upper), taken)
+    for table_id, rows in taken.items():
+        for batch in packed_batches(rows):
+            yield pack((table_id, batch))
+    yield pack((None, cut))
+
+
+def _take(
+    fragment: _Fragment, entries: list[_Entry], is_truncated: bool, wanted: Wanted, taken: dict[int, list[Any]]
+) -> Cut:
+    is_upper, count, size_bytes, last = bool(wanted.is_upper), 0, 0, None
+    for place, tied in groupby(entries, key=itemgetter(0)):
+        together, border = list(tied), None if last is None else _between(last, place)
+        if wanted.at is not None and (place >= wanted.at) != is_upper:
+            break
+        if wanted.rows is not None and count + len(together) / 2 >= wanted.rows:  # Taking them would only overshoot.
+            return Cut(is_upper, border, is_partial=False, is_blocked=2 * count < wanted.rows)
+        rows, more_bytes = [], 0
+        for entry in together:
+            rows.append(fragment.row(entry))
+            if (more_bytes := more_bytes + len(pack(rows[-1]))) > _MAX_TIED_BYTES:
+                break
+        may_go_on = is_truncated and place == entries[-1].place
+        if may_go_on or more_bytes > _MAX_TIED_BYTES or (count and size_bytes + more_bytes > SLICE_BYTES):
+            return Cut(is_upper, border, is_partial=bool(count), is_blocked=not count)
+        for entry, row in zip(together, rows, strict=True):
+            taken.setdefault(entry.table.id, []).append(row)
+        count, size_bytes, last = count + len(rows), size_bytes + more_bytes, place
+    return Cut(is_upper, wanted.at, is_partial=False, is_blocked=False)

@@ -1,0 +1,55 @@
+"""How large each group is, and how much it is used. The balancer decides by this."""
+
+import sqlite3
+from collections import deque
+from dataclasses import dataclass, field
+
+from dbops.placement.catalog import Group
+from dbops.storage import layout
+
+WINDOW_S = 5.0
+_SAMPLES = 64
+
+
+class _Rate:
+    """Counts for each second, over the last one to two windows. Unlike a decaying average, it comes back to zero."""
+
+    def __init__(self) -> None:
+        self._window, self._earlier, self._current = 0, 0, 0
+
+    def add(self, count: int, now: float) -> None:
+        if (window := int(now // WINDOW_S)) != self._window:
+            self._earlier = self._current if window == self._window + 1 else 0
+            self._window, self._current = window, 0
+        self._current += count
+
+    def at(self, now: float) -> float:
+        self.add(0, now)
+        return (self._earlier + self._current) / (WINDOW_S + now % WINDOW_S)
+
+
+@dataclass
+class GroupUsage:
+    rows: int | None = None  # Counted when first asked for, and kept up from then on.
+    reads: _Rate = field(default_factory=_Rate)
+    writes: _Rate = field(default_factory=_Rate)
+    rows_written: _Rate = field(default_factory=_Rate)
+    places_read: deque[bytes] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
+
+    def median_read(self) -> bytes | None:
+        """A position that divides the latest reads about evenly, if there is one."""
+        places = sorted(self.places_read)
+        middle = places[len(places) // 2] if len(places) >= _SAMPLES // 4 else None
+        return middle if middle and places.index(middle) >= len(places) // 4 else None
+
+
+class Usage(dict[Group, GroupUsage]):
+    def __missing__(self, group: Group) -> GroupUsage:
+        return self.setdefault(group, GroupUsage())
+
+    def rows(self, group: Group, connection: sqlite3.Connection) -> int:
+        """Exact only on a replica that has applied all its log, since a copy and the log after it overlap."""
+        usage = self[group]
+        if usage.rows is None:
+            usage.rows = sum(layout.count_rows(connection, group).values())
+        return usage.rows
