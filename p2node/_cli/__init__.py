@@ -15,6 +15,8 @@ _COMMANDS = {
     "cluster": "Run a ring of processes on this machine.",
     "sql": "Run SQL, or open a shell.",
     "status": "Show the cluster's health, nodes and tables.",
+    "leave": "Drain a node and stop it.",
+    "forget": "Give up on a dead node.",
     "load": "Load a CSV, TSV or JSON Lines file into a table.",
     "send": "Send a tuple to a node, and print the replies.",
     "dump": "Print a rule table of a running node.",

@@ -1,4 +1,5 @@
 import json
+import math
 import time
 from contextlib import suppress
 from typing import Any
@@ -33,6 +34,11 @@ _TABLES = """
     )
     GROUP BY name ORDER BY name
 """
+_SPREAD = """
+    SELECT table_name, node, sum("rows") FROM p2_replicas WHERE table_name != 'p2_catalog' GROUP BY 1, 2 ORDER BY 1, 2
+"""
+_MOVES = 'SELECT table_name AS "table", kind, fragment, source, target FROM p2_moves ORDER BY 1, 3'
+_BAR_WIDTH = 30
 
 
 @click.command()
@@ -40,16 +46,20 @@ _TABLES = """
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @client_options
 def status(wait: bool, as_json: bool, node: str, timeout_s: float) -> None:
-    """Show the cluster's health, its nodes, and each table's rows and copies on the nodes that answer.
+    """Show the cluster's health, its nodes, each table's spread over those that answer, and the moves under way.
 
-    A cluster has settled when every fragment has all its copies, up to date and on live nodes.
+    A cluster has settled when every fragment has all its copies, up to date and on live nodes, and the balancer has
+    nothing left to do.
     """
     health = _await_settled(node, timeout_s) if wait else None
     with connect(node, timeout_s) as db:
         health = health or _health(db)
         report = health | {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
+        report["moves"], spread = _records(db, _MOVES), db.execute(_SPREAD).fetchall()
     if health["live"] < health["nodes"]:
         report["tables"] += _unreachable_tables(node, {table["name"] for table in report["tables"]})
+    for table in report["tables"]:
+        table["spread"] = {holder: rows for name, holder, rows in spread if name == table["name"]}
     click.echo(json.dumps(report) if as_json else _text(report))
     if wait and not health["settled"]:
         raise OperationalError(f"the cluster did not settle within {timeout_s:g} s")
@@ -96,4 +106,16 @@ def _text(report: dict[str, Any]) -> str:
     for key, titles in ("members", "node state replicas leading"), ("tables", "table rows fragments copies"):
         if report[key]:
             parts.append(columns(titles.split(), [list(record.values())[:4] for record in report[key]]))
+    bars = [
+        [table["name"], holder, rows, "#" * math.ceil(_BAR_WIDTH * rows / max(table["spread"].values()))]
+        for table in report["tables"]
+        if any(table["spread"].values())
+        for holder, rows in table["spread"].items()
+    ]
+    if bars:
+        parts.append(columns(["table", "node", "rows", "spread"], bars))
+    if report["moves"]:
+        parts.append(
+            columns(["table", "moving", "fragment", "from", "to"], [list(m.values()) for m in report["moves"]])
+        )
     return "\n\n".join(parts)

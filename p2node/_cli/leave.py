@@ -1,0 +1,29 @@
+import click
+
+from p2node._cli.membership import request
+from p2node._cli.options import client_options
+from p2node._client.sockets import connect
+from p2node._errors import OperationalError, ProgrammingError
+
+_OWN_ROWS = 'SELECT table_name, "rows" FROM p2_replicas WHERE node = ? AND fragment IS NULL AND "rows" > 0'
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Leave even though its rows of LOCAL tables go with it.")
+@client_options
+def leave(force: bool, node: str, timeout_s: float) -> None:
+    """Move all of a node's copies to the others, take it out of the cluster, and stop it."""
+    with connect(node, timeout_s) as db:
+        if not force and (own := db.execute(_OWN_ROWS, (db.node,)).fetchall()):
+            held = ", ".join(f"{rows:,} of {table}" for table, rows in own)
+            raise ProgrammingError(
+                f"{db.node} has LOCAL rows ({held}), which nobody else has; copy them or say --force"
+            )
+        try:
+            request(db, timeout_s, "p2Leave")
+        except TimeoutError:
+            raise OperationalError(
+                f"{db.node} is still handing over its copies after {timeout_s:g} s, and will stop when it has. "
+                "p2node status shows the moves, and restarting the node calls it off"
+            ) from None
+        click.echo(f"{db.node} has left")
