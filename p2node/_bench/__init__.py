@@ -4,5 +4,6 @@ BENCHMARKS = {
     "messages": "The cost of lookups, broadcasts, aggregates and joins against ring size.",
     "chord": "The overlay at scale, under failure and under churn.",
     "engine": "The rule engine against SQLite and hand-written Python.",
+    "balance": "How evenly a range table stays spread, and at what cost.",
     "store": "The replicated store against etcd and SQLite.",
 }
