@@ -1,8 +1,8 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
 In:  begin, proceed (the need is met), found and batch (rows), worked, more (the client has room), stop.
-Out: a need (fetch, commitAll, define, alter, refresh, survey, share, inspect), replies to the client, and retry, giveUp or
-     finished.
+Out: a need (fetch, commitAll, define, alter, refresh, survey, share, inspect), replies to the client, and retry,
+     giveUp or finished.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -6,8 +6,8 @@ from typing import Any
 from dbops.sql import ddl, inputs, joins, mirrors, selects, statements, writes
 from dbops.sql.analysis import analyse
 from dbops.sql.errors import SqlError
-from dbops.sql.positions import groups_of
 from dbops.sql.needs import MAX_CHANGE_BYTES, Attempt, Done, Refresh, Share, Steps
+from dbops.sql.positions import groups_of
 from dbops.sql.pushdown import Access
 from dbops.sql.schema import fold, quote
 from dbops.sql.spool import Spool

@@ -49,10 +49,10 @@ class _Fragment:
     def __init__(self, connection: sqlite3.Connection, group: Group, tables: Sequence[Table]) -> None:
         self._connection, self._tables = connection, tables
         self._sources = {table.id: source(connection, group, shape_of(table)) for table in tables}
-        self._lookups = {
-            table.id: f"SELECT * FROM ({self._sources[table.id]}) WHERE {' = ? AND '.join(_names(table, table.key))} = ?"
-            for table in tables
-        }
+        self._lookups = {}
+        for table in tables:
+            matches = " AND ".join(f"{name} = ?" for name in _names(table, table.key))
+            self._lookups[table.id] = f"SELECT * FROM ({self._sources[table.id]}) WHERE {matches}"
 
     def entries(self, order: str = "", limit: int = -1) -> Iterator[_Entry]:
         """A range table can give just its first few. A hash table has to give all."""

@@ -254,7 +254,7 @@ def test_a_leader_without_a_majority_steps_down_and_says_so():
     alone = leader(db)
     sim.partition([alone])
     sim.run(6)
-    with pytest.raises(p2node.Unavailable, match="of t .* has no leader"):
+    with pytest.raises(p2node.Unavailable, match=r"of t .* has no leader"):
         sim.connect(alone, timeout=3).execute("INSERT INTO t VALUES (7, 7)")
 
 
@@ -264,5 +264,5 @@ def test_a_lone_node_creates_a_table_and_fills_it_at_once():
 
 
 def test_a_rule_that_misreads_a_reply_does_not_compile():
-    with pytest.raises(p2node.RuleError, match="test.olg:2.* done has 2 fields"):
+    with pytest.raises(p2node.RuleError, match=r"test.olg:2.* done has 2 fields"):
         compile_text('#include "chord.olg"\ngot(@N) :- done(@N, _).')
