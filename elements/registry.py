@@ -29,14 +29,14 @@ FUNCTIONS: dict[str, Function] = {}
 ELEMENTS: dict[str, Callable[..., Any]] = {}
 
 
-def _is_bundled(thing: Callable[..., Any]) -> bool:
+def is_bundled(thing: Callable[..., Any]) -> bool:
     return thing.__module__.partition(".")[0] in _BUNDLED_PACKAGES
 
 
 def _check_name(name: str, thing: Callable[..., Any], taken_by: Callable[..., Any] | None) -> None:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise Error(f"rules cannot spell the name {name}")
-    if taken_by and _is_bundled(taken_by) and not _is_bundled(thing):
+    if taken_by and is_bundled(taken_by) and not is_bundled(thing):
         raise Error(f"{name} is built in; give the plugin's another name")
 
 

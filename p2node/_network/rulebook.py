@@ -8,6 +8,7 @@ from elements.errors import Refused
 from elements.program import Program
 from elements.values import brief
 from overlog import Source
+from p2node import _program_cache
 from p2node._programs import compile_rules
 
 
@@ -22,7 +23,9 @@ class Rulebook:
     def __init__(self, sources: Sequence[Source], defines: Mapping[str, str]) -> None:
         self._sources, self._defines = sources, defines
         self.installed: dict[str, Installed] = {}
-        self.program = self.compile({})
+        if not (program := _program_cache.load(sources, defines)):
+            _program_cache.save(sources, defines, program := self.compile({}))
+        self.program = program
 
     def compile(self, installed: Mapping[str, Installed]) -> Program:
         defines = dict(self._defines)
