@@ -74,7 +74,7 @@ class Share(NamedTuple):
 class Part(NamedTuple):
     group: Group
     locks: Sequence[Lock]  # Those that the statement does not hold yet.
-    guesses: bytes | None  # Keys that it took to be absent without looking, for storage.changes.any_present.
+    guesses: bytes | None  # Keys that it took to be absent without looking, for storage.changes.checked.
     changes: bytes  # For storage.changes.apply, on every copy.
     span: tuple[int, Sequence[SpanChange]] | None = None  # The group's new span epoch, and what the catalog must hear.
 

@@ -35,6 +35,12 @@ class WritePlan:
         if (action := find_phrase(words, "conflict", "do", "update")) is not None:
             self.statement = _with_reads_of(statement, words[action:])
 
+        # What REPLACE does is the same whatever it replaces, so it need not read that first.
+        is_replace = 0 in (find_phrase(words, "insert", "or", "replace"), find_phrase(words, "replace", "into"))
+        self.may_write_blind = (
+            is_replace and self.lists_rows and not statement.reads and "conflict" not in mentions and bool(table.key)
+        )
+
         changed = _changed_positions(table, statement.assigned)
         self._moves_keys = not changed.isdisjoint(table.key)
         self._makes_keys = bool(table.key) and (self.is_insert or self._moves_keys)

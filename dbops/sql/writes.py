@@ -21,6 +21,7 @@ from dbops.sql.scratch import Scratch
 from dbops.sql.text import Bindings
 from dbops.sql.write_plans import WritePlan
 from dbops.storage.batches import Batcher
+from dbops.storage.changes import REPLACES
 
 _MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
 _NO_ROWID = -(2**63) + 2  # SQLite's last rowid until the statement inserts a row.
@@ -64,6 +65,7 @@ class _Write:
         self._target, self._table = plan.target, plan.target.table
         self._is_small = len(parameter_sets) <= _MAX_SMALL_SETS
         self._first_key: int | None = None
+        self._is_blind = False
         self.fetched = Fetched()
         self.has_read = False
 
@@ -76,7 +78,10 @@ class _Write:
             reserved = self._reserve_keys(fresh_keys) if plan.needs_fresh_keys else None
             used = 0
             try:
-                if plan.needs_dry_run(attempt.collisions) and not sees_whole_table:
+                self._is_blind = (
+                    plan.may_write_blind and self._is_small and not (attempt.collisions or sees_whole_table)
+                )
+                if plan.needs_dry_run(attempt.collisions) and not (sees_whole_table or self._is_blind):
                     yield from self._fetch_written_keys()
                 parts, outcome, used = yield from self._scratch.evaluate(self._run, is_small=self._is_small)
             finally:
@@ -136,7 +141,12 @@ class _Write:
     def _run(self) -> tuple[list[Part], _Outcome, int]:
         outcome = self._execute()
         images = self._images()
-        return self._bench.parts(images, self.fetched), outcome, len(images.new_rows)
+        parts = self._bench.parts(images, self.fetched)
+        # A key that may have been generated must not replace anything, so it stays a guess.
+        first_key, key = self._first_key, self._target.key[0]
+        if self._is_blind and not (first_key and any(row[key] >= first_key for row in images.new_rows)):
+            parts = [part._replace(guesses=REPLACES) for part in parts]
+        return parts, outcome, len(images.new_rows)
 
     def _images(self) -> Images:
         if self._plan.lists_rows and self._bench.is_empty:

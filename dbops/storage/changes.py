@@ -8,10 +8,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.placement.catalog import Group
-from dbops.storage.layout import Stored, ensure, find, read_layout
+from dbops.storage.batches import MAX_ROW_BYTES
+from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, source
 from dbops.storage.packing import pack, unpack
 
 Row: TypeAlias = Sequence[Any]
+
+REPLACES = b""  # In place of guesses: the new rows replace whatever is at their keys.
 
 _PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
 
@@ -70,6 +73,27 @@ def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
         f"DELETE FROM {name} WHERE {' AND '.join(f'{key} = ?' for key in layout.key_names)}",
         f"REPLACE INTO {name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})",
     )
+
+
+def checked(connection: sqlite3.Connection, group: Group, guesses: bytes | None, changes: bytes) -> bytes | None:
+    """The changes to log, or None if a guess was wrong. The leader calls this once it holds the locks."""
+    if guesses != REPLACES:
+        return None if guesses and any_present(connection, group, guesses) else changes
+    ((layout, _, new_rows),) = unpack(changes)
+    query, key = _by_key(source(connection, group, _own_shape(layout)), layout), read_layout(layout).key
+    old_rows = [old for new in new_rows for old in connection.execute(query, [new[at] for at in key]).fetchall()]
+    changes = pack_changes([Change(layout, old_rows, new_rows)])
+    return changes if len(changes) <= MAX_ROW_BYTES else None
+
+
+@lru_cache(maxsize=1024)
+def _own_shape(layout: bytes) -> Shape:
+    return pack((layout, [column.name for column in read_layout(layout).columns]))
+
+
+@lru_cache(maxsize=1024)
+def _by_key(rows: str, layout: bytes) -> str:
+    return f"SELECT * FROM ({rows}) WHERE {' AND '.join(f'{name} = ?' for name in read_layout(layout).key_names)}"
 
 
 def any_present(connection: sqlite3.Connection, group: Group, guesses: bytes) -> bool:

@@ -30,10 +30,11 @@ def ApplyChanges(context: Context, event: Fact) -> None:
 
 @element
 def Probe(context: Context, event: Fact) -> Iterator[Row]:
-    """probeKeys(@N, G, Guesses, Tag) -> probed(@N, G, IsAnyPresent, Tag)"""
-    node, group, guesses, tag = event.fields
+    """probeKeys(@N, G, Guesses, [Changes, Span], Tag) -> probed(@N, G, [Changes, Span] or null, Tag)"""
+    node, group, guesses, (data, span), tag = event.fields
     context.shared(Usage)[group].writes.add(1, context.now)
-    yield node, group, guesses is not None and changes.any_present(context.read(), group, guesses), tag
+    data = changes.checked(context.read(), group, guesses, data)
+    yield node, group, None if data is None else (data, span), tag
 
 
 @element

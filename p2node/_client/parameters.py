@@ -12,6 +12,8 @@ from p2node._errors import DataError, IntegerOverflow, ProgrammingError
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
+_PLAIN_TYPES = frozenset({int, str, bytes, type(None)})
+_UNSIGNED_64 = b"\xcf"
 MAX_REQUEST_BYTES = MAX_FRAME_BYTES - 2**12  # The rest of the frame is for addresses and lengths.
 
 
@@ -23,7 +25,11 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
     size = len(sql) if sql.isascii() else len(sql.encode(errors="replace"))
     for parameters in parameter_sets:
         try:
-            part = packer.pack(_plain_set(sql, parameters))
+            part = packer.pack(plain := _plain_set(sql, parameters))
+            if _UNSIGNED_64 in part and not isinstance(plain, dict):  # It may be an integer from 2**63.
+                part = packer.pack([_plain(value, number) for number, value in enumerate(plain, 1)])
+        except OverflowError:
+            raise IntegerOverflow("Python int too large to convert to SQLite INTEGER") from None
         except UnicodeEncodeError as error:
             raise DataError(f"text is not valid Unicode: {error.reason}") from None
         parts.append(part)
@@ -36,12 +42,14 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
     return b"".join([packer.pack_array_header(len(parts)), *parts])
 
 
-def _plain_set(sql: str, parameters: Any) -> list[Any] | dict[str, Any]:
+def _plain_set(sql: str, parameters: Any) -> Sequence[Any] | dict[str, Any]:
     if type(parameters) not in (tuple, list):
         if isinstance(parameters, Mapping):
             return _plain_mapping(sql, parameters)
         if not hasattr(parameters, "__getitem__") or not hasattr(parameters, "__len__"):
             raise ProgrammingError("parameters are of unsupported type")
+    if _PLAIN_TYPES.issuperset(map(type, parameters)):  # Most rows, without a Python step for each value.
+        return parameters if type(parameters) in (tuple, list) else list(parameters)
     return [
         value if type(value) is str or (type(value) is int and -(2**63) <= value < 2**63) else _plain(value, number)
         for number, value in enumerate(parameters, 1)

@@ -22,6 +22,7 @@ from elements.runtime.node import Node
 from elements.runtime.workspace import Identity
 from p2node._addresses import join_address, split_address
 from p2node._disk import Disk, open_disk
+from p2node._garbage import ALLOCATIONS_PER_COLLECTION
 from p2node._network import log, tcp
 from p2node._network.driver import Driver
 from p2node._network.joining import await_answer, find_landmark
@@ -77,6 +78,7 @@ def _tune_process() -> None:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (_WANTED_FILES if hard < 0 else min(_WANTED_FILES, hard), hard))
     sys.setswitchinterval(_THREAD_SWITCH_S)
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.freeze()  # The modules and the program stay, so collections need not walk them.
 
 

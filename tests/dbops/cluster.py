@@ -124,10 +124,11 @@ class Cluster:
 
     def _commit(self, need, attempt, _):
         parts = [(self.stores[self.leader(part.group, attempt.address)], part) for part in need.parts]
-        if any(part.guesses and changes.any_present(store, part.group, part.guesses) for store, part in parts):
+        checked = [changes.checked(store, part.group, part.guesses, part.changes) for store, part in parts]
+        if None in checked:
             raise Collision
-        for store, part in parts:
-            changes.apply(store, part.group, part.changes)
+        for (store, part), data in zip(parts, checked, strict=True):
+            changes.apply(store, part.group, data)
             self.versions[part.group] = self.versions.get(part.group, 0) + 1
 
     def _refresh(self, _, attempt, __):

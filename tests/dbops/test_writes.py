@@ -6,7 +6,7 @@ import pytest
 from dbops.sql import keys, needs, row_images
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import WHOLE, Lock
-from dbops.storage import layout
+from dbops.storage import changes, layout
 from dbops.storage.packing import unpack
 from tests.dbops.cluster import Cluster, Twin, canonical
 
@@ -34,7 +34,10 @@ class AuditedCluster(Cluster):
         for part in need.parts:
             held = {lock for holder in [part, *reads] if holder.group == part.group for lock in holder.locks}
             assert len(part.locks) <= needs.MAX_KEY_LOCKS
-            ((packed, old, new),) = unpack(part.changes)
+            store = self.stores[self.leader(part.group, attempt.address)]
+            ((packed, old, new),) = unpack(
+                changes.checked(store, part.group, part.guesses, part.changes) or part.changes
+            )
             stored = layout.read_layout(packed)
             table = next(table for table in self.catalog.schema.tables if table.id == stored.table_id)
             for row in old + new:
@@ -279,4 +282,9 @@ def test_too_large_a_change_names_the_limit(twin, sql, monkeypatch):
     monkeypatch.setattr(row_images, "MAX_CHANGE_BYTES", 30)
     with pytest.raises(SqlError, match=r"limit of .* MiB"):
         twin.cluster.sql(sql)
+    twin.check("SELECT * FROM t")
+
+
+def test_replace_reads_nothing_first(twin):
+    assert not twin.write("INSERT OR REPLACE INTO t VALUES (5, 1), (900, 2)").reads
     twin.check("SELECT * FROM t")
