@@ -26,6 +26,7 @@ from p2node._network.outbox import Outbox
 from p2node._wire import Member, frame
 
 _TIMERS_PER_FLUSH = 64
+_FLUSHES_ALONE = 16  # How long it waits for company in vain before it stops, and then before it tries again.
 
 
 class Driver:
@@ -46,7 +47,8 @@ class Driver:
         self.encoder = Encoder()
         self.halt: Halt | None = None
         self._nursery, self._watches, self._problems = nursery, watches, problems
-        self._is_stopped = self._is_announced = False
+        self._is_stopped = self._is_announced = self._is_gathering = False
+        self._patience = 0
         self._alarm, self._alarm_time = trio.CancelScope(), -math.inf
         self._epoch = time.time() - time.monotonic()  # Setting the system's clock must not move timers.
         for name in watches:
@@ -64,9 +66,19 @@ class Driver:
                 self._stop_for(halt)
 
     async def flush_together(self) -> list[Outbox]:
-        """Flush, but first let the other tasks that have tuples share the sync, if there is to be one."""
-        if self.node.store.is_dirty:
+        """Flush, but first let the other tasks that have tuples share the sync and the writes.
+
+        That costs a turn of the event loop. So without a sync, it is kept up only while it finds company.
+        """
+        self._patience -= 1
+        if self._patience < -_FLUSHES_ALONE:
+            self._patience = 1
+        if self._is_gathering:
+            self._patience = _FLUSHES_ALONE
+        if self.node.store.is_dirty or self._patience > 0:
+            self._is_gathering = True
             await trio.lowlevel.cancel_shielded_checkpoint()
+            self._is_gathering = False
         return self.flush()
 
     def flush(self) -> list[Outbox]:
