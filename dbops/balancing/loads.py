@@ -75,6 +75,6 @@ class Weigh:
         for group, span_epoch in led:
             used, rows = usage[group], usage.rows(group, context.read())
             rates = round(used.reads.at(now)), math.ceil(used.rows_written.at(now))
-            load = group, span_epoch, context.node_id, rows, *rates, used.median_read() if rates[0] else None
+            load = group, span_epoch, context.node_id, rows, *rates, used.median_read(now) if rates[0] else None
             self._loads[group] = earlier[group] if group in earlier and earlier[group][0] == load else (load, now)
         yield node, ticket, [load for load, changed in self._loads.values() if wants_all or now < changed + _REPEAT_S]

@@ -22,6 +22,10 @@ class Moved(NamedTuple):
     rows: int = 0
     is_partial: bool = False
     is_blocked: bool = False
+    is_void: bool = False  # The move no longer fits the table, and nothing was done.
+
+
+_VOID = Moved(is_void=True)
 
 
 def _is_current(attempt: Attempt, number: int, span_epoch: int, *others: int) -> Steps[bool]:
@@ -44,15 +48,15 @@ def shift(
 ) -> Steps[Moved]:
     """Move about so many rows, or those on one side of `at`, or with neither all, as far as one slice goes."""
     if not (yield from _is_current(attempt, donor, span_epoch, receiver)):
-        return Moved()
+        return _VOID
     catalog = attempt.catalog
     giving, taking = catalog.fragments[donor], catalog.fragments[receiver]
     tables = {table.id: table for table in catalog.schema.tables if table.family == giving.family}
     order = catalog.fragments_of(next(iter(tables.values())))
     if giving.start is None or (receiver in order and abs(order.index(receiver) - order.index(donor)) != 1):
-        return Moved()
+        return _VOID
     if at is not None and (at <= giving.start or catalog.fragment_at(next(iter(tables.values())), at) != donor):
-        return Moved()
+        return _VOID
     is_upper = taking.start > giving.start if taking.start is not None else True if at is None else None
     schema = replace(catalog.schema, tables=tuple(tables.values()), views=())
     batches: list[bytes] = []

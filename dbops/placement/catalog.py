@@ -30,8 +30,13 @@ class Fragment(NamedTuple):
     wanted: tuple[ID, ...]  # Where its copies should be, the preferred leader first.
     placed: tuple[ID, ...]  # Where they are, as its leader last reported.
     epoch: int = 0  # The index in its log of that membership. 0: those are the members that found it.
+    learners: int = 0  # How many of `placed`, at its end, do not vote yet.
     span_epoch: int = 0  # How often its span has changed. Its own log has the last word on that.
     heir_of: int = 0  # A fragment that lost its majority for good, whose rows its founder brings along.
+
+    @property
+    def voters(self) -> tuple[ID, ...]:
+        return self.placed[: len(self.placed) - self.learners]
 
 
 class SpanChange(NamedTuple):

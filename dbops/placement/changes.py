@@ -32,11 +32,14 @@ def bury(catalog: Catalog, node_id: ID) -> Catalog:
     return replace(catalog, members=catalog.members | {node_id: catalog.members[node_id]._replace(is_dead=True)})
 
 
-def record_placement(catalog: Catalog, number: int, epoch: int, placed: tuple[ID, ...]) -> Catalog:
+def record_placement(
+    catalog: Catalog, number: int, epoch: int, voters: tuple[ID, ...], learners: tuple[ID, ...]
+) -> Catalog:
     fragment = catalog.fragments.get(number)
     if fragment is None or fragment.epoch >= epoch:
         return catalog
-    return replace(catalog, fragments=catalog.fragments | {number: fragment._replace(placed=placed, epoch=epoch)})
+    fragment = fragment._replace(placed=voters + learners, epoch=epoch, learners=len(learners))
+    return replace(catalog, fragments=catalog.fragments | {number: fragment})
 
 
 def first_starts(table: Table, host_count: int) -> list[bytes]:
@@ -96,8 +99,8 @@ def lost_without(catalog: Catalog, node_id: ID) -> list[int]:
     return [
         number
         for number, fragment in catalog.fragments.items()
-        if node_id in fragment.placed
-        and 2 * sum(other != node_id and other in catalog.members for other in fragment.placed) <= len(fragment.placed)
+        if node_id in fragment.voters
+        and 2 * sum(other != node_id and other in catalog.members for other in fragment.voters) <= len(fragment.voters)
     ]
 
 

@@ -27,8 +27,8 @@ def f_amend(data: bytes, change: Fact, absent: tuple[ID, ...]) -> bytes:
             new = place(changes.enrol(old, node_id, Member(*member)), absent)
         case "dead", [node_id]:
             new = place(changes.bury(old, node_id), absent)
-        case "placed", [number, epoch, placed]:
-            new = changes.record_placement(old, number, epoch, placed)
+        case "placed", [number, epoch, voters, learners]:
+            new = changes.record_placement(old, number, epoch, voters, learners)
         case "schema", [tag, base_version, packed_schema, *_]:
             new = place(changes.define(old, tag, base_version, packed_schema), absent, moves_leaders=False)
         case "spare", [family, leader]:

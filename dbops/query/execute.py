@@ -211,9 +211,9 @@ class _Run:
         if not hosts(catalog) and any(t.placement != LOCAL and t.id >= old.next_table_id for t in new.tables):
             raise SqlError("no member holds replicas: start a node without --no-replicas, or make the table LOCAL")
         kept = {table.family for table in new.tables}
-        changed = [table for table in old.tables if table not in new.tables and table.family in kept]
-        fenced = list(dict.fromkeys(group for table in changed for group in catalog.fragments_of(table)))
-        dropped = [each.placed for each in catalog.fragments.values() if each.family and each.family not in kept]
+        changed = [table for table in set(old.tables) ^ set(new.tables) if table.family in kept]
+        fenced = sorted({group for table in changed for group in catalog.fragments_of(table)})
+        dropped = [each.voters for each in catalog.fragments.values() if each.family and each.family not in kept]
         tag = self._context.random.getrandbits(63)
         self._emit("define", Fact("db::schema", (tag, old.version, pack(new.to_plain()), fenced, dropped)))
         self._finish = self._adopt

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
-from dbops.sql.schema import LOCAL
+from dbops.sql.schema import LOCAL, Table
 from dbops.storage import layout
 from dbops.storage.usage import Usage
 from elements.functions import f_tostr
@@ -16,6 +16,14 @@ from elements.values import ID, Fact, Row
 COLUMNS = {
     "p2_cluster": ("nodes INTEGER", "live INTEGER", "settled INTEGER"),
     "p2_nodes": ("address TEXT", "id TEXT", "state TEXT", "holds_replicas INTEGER"),
+    "p2_tables": (
+        "name TEXT",
+        "placement TEXT",
+        "partition_by TEXT",
+        "replicas INTEGER",
+        "max_nodes INTEGER",
+        "fragments INTEGER",
+    ),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
     "p2_queries": ("node TEXT", "client TEXT", "sql TEXT", "seconds REAL", "attempts INTEGER"),
@@ -158,6 +166,20 @@ def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
             )
 
 
+def _table(catalog: Catalog, table: Table) -> Row:
+    partition = ", ".join(table.columns[position].name for position in table.partition)
+    if table.placement == LOCAL:
+        return table.name, table.placement, None, 1, None, None
+    return (
+        table.name,
+        table.placement,
+        partition or None,
+        table.replicas,
+        table.max_nodes,
+        len(catalog.fragments_of(table)),
+    )
+
+
 def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row]:
     reports = sorted((_Report(*report) for report in plain_reports), key=lambda report: report.address)
     live = {report.node_id: report.address for report in reports}
@@ -173,6 +195,8 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
             )
             for n, member in catalog.members.items()
         ]
+    if table == "p2_tables":
+        return [_table(catalog, each) for each in catalog.schema.tables]
     if table == "p2_moves":
         return list(_moves(catalog, reports))
     if table == "p2_replicas":

@@ -160,7 +160,7 @@ def groups_named(catalog: Catalog, access: Access, value_sets: Sequence[Sequence
     if (found := _combinations(access.partition_choices, value_sets)) is not None:
         places = [positions.position(table, values) for values in found]
         return {positions.group_at(catalog, table, place): place for place in places}
-    if table.placement != RANGE:
+    if table.placement != RANGE or not (access.bounds or access.prefix_choices):
         return dict.fromkeys(positions.groups_of(catalog, table))
     for values in value_sets:
         prefixes = _combinations(access.prefix_choices, [values])

@@ -129,7 +129,8 @@ def _ordered_column(access: Access, term: Span, items: list[Span]) -> int | None
         has_star = any(item[-1].word == "*" for item in items)
         return None if has_star else column_at(access, items[int(term[0].text) - 1])
     aliases = [item[-1].name for item in items if len(item) > 1 and column_at(access, item) is None]
-    return None if len(term) == 1 and term[0].name in aliases else column_at(access, term)
+    has_quoted_alias = any(len(item) > 1 and item[-1].text.startswith("'") for item in items)
+    return None if has_quoted_alias or (len(term) == 1 and term[0].name in aliases) else column_at(access, term)
 
 
 def _beside(items: Sequence[str], wanted: Sequence[str], rest: str) -> Query:

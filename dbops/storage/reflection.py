@@ -58,7 +58,7 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     node, group, txn, gateway, tag, version, listed = event.fields
     used = context.shared(Usage)[group]
     used.reads.add(1, context.now)
-    used.places_read.extend([scan[4] for scan in listed if scan[4] is not None])
+    used.places_read.extend([(context.now, scan[4]) for scan in listed if scan[4] is not None])
     wanted = [scan for scan in listed if scan[3] is None or scan[3] != version]
     if all(scan[2] for scan in wanted):
         yield Fact(

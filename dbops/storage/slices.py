@@ -8,11 +8,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from dbops.placement.catalog import Group
+from dbops.placement.catalog import Catalog, Group
 from dbops.sql.positions import position
 from dbops.sql.schema import HIDDEN_KEY, RANGE, Schema, Table, quote
 from dbops.storage.batches import packed_batches
-from dbops.storage.layout import shape_of, source
+from dbops.storage.changes import put_rows
+from dbops.storage.layout import layout_of, shape_of, source
 from dbops.storage.packing import pack
 
 KIND = "slice"
@@ -81,6 +82,14 @@ def _between(one: bytes, other: bytes) -> bytes:
     """The shortest border between two positions, since the catalog has to hold it."""
     lower, upper = sorted((one, other))
     return next(upper[:end] for end in range(1, len(upper) + 1) if upper[:end] > lower)
+
+
+def drop_strays(connection: sqlite3.Connection, group: int, catalog: Catalog) -> None:
+    """Delete the rows that lie outside the fragment's span."""
+    tables = [table for table in catalog.schema.tables if table.family == catalog.fragments[group].family]
+    fragment = _Fragment(connection, group, tables)
+    for entry in [each for each in fragment.entries() if catalog.fragment_at(each.table, each.place) != group]:
+        put_rows(connection, group, layout_of(entry.table), (), [fragment.row(entry)])
 
 
 def cut_slice(connection: sqlite3.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dbops.placement.catalog import read_catalog
-from dbops.storage import changes, copies, layout
+from dbops.storage import changes, copies, layout, slices
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -26,6 +26,8 @@ def ApplyChanges(context: Context, event: Fact) -> None:
         used.rows += new_count - old_count
     if span is None:
         used.rows_written.add(max(old_count, new_count), context.now)
+    else:
+        used.places_read.clear()
 
 
 @element
@@ -66,8 +68,10 @@ def DropGroup(context: Context, event: Fact) -> None:
 
 @element
 def InheritRows(context: Context, event: Fact) -> None:
-    """inherit(@N, Lost, Heir)"""
-    layout.move_group(context.write(), *event.fields[1:])
+    """inherit(@N, Lost, Heir, Catalog). The survivor may have missed a move, and so have rows that others now hold."""
+    _, lost, heir, data = event.fields
+    layout.move_group(context.write(), lost, heir)
+    slices.drop_strays(context.write(), heir, read_catalog(data))
 
 
 @element

@@ -34,11 +34,11 @@ class GroupUsage:
     reads: _Rate = field(default_factory=_Rate)
     writes: _Rate = field(default_factory=_Rate)
     rows_written: _Rate = field(default_factory=_Rate)
-    places_read: deque[bytes] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
+    places_read: deque[tuple[float, bytes]] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
 
-    def median_read(self) -> bytes | None:
+    def median_read(self, now: float) -> bytes | None:
         """A position that divides the latest reads about evenly, if there is one."""
-        places = sorted(self.places_read)
+        places = sorted(place for then, place in self.places_read if now - then < 4 * WINDOW_S)
         middle = places[len(places) // 2] if len(places) >= _SAMPLES // 4 else None
         return middle if middle and places.index(middle) >= len(places) // 4 else None
 

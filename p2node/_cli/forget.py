@@ -20,4 +20,4 @@ def forget(member: str, force: bool, node: str, timeout_s: float) -> None:
             request(db, timeout_s, "p2Forget", member, force)
         except TimeoutError:
             raise OutcomeUnknown(f"no answer within {timeout_s:g} s; p2node status shows if it is a member") from None
-    click.echo(f"forgot {member}")
+    click.echo(f"forgot {member}" + ("; rows that only it held are lost" if force else ""))

@@ -1,7 +1,6 @@
 import json
 import math
 import time
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -13,7 +12,6 @@ from p2node._columns import columns
 from p2node._errors import OperationalError
 
 _POLL_S = 0.2
-_PATIENCE_S = 2.0
 
 _NODES = """
     SELECT address, state, coalesce(replicas, 0) AS replicas, coalesce(leading, 0) AS leading, id
@@ -26,12 +24,13 @@ _NODES = """
 """
 # Each node's share of a LOCAL table counts as a fragment. A table has as many copies as its weakest fragment.
 _TABLES = """
-    SELECT table_name AS name, sum(held) AS "rows", count(*) AS fragments, min(copies) AS copies
-    FROM (
+    SELECT name, sum(held) AS "rows", max(count(held), coalesce(fragments, 0)) AS fragments,
+           iif(count(held) < fragments, 0, min(copies)) AS copies
+    FROM p2_tables LEFT JOIN (
         SELECT table_name, coalesce(max("rows") FILTER (WHERE role = 'leader'), max("rows")) AS held,
                sum(role != 'learner') AS copies
         FROM p2_replicas WHERE table_name != 'p2_catalog' GROUP BY table_name, coalesce(fragment, node)
-    )
+    ) ON table_name = name
     GROUP BY name ORDER BY name
 """
 _SPREAD = """
@@ -56,8 +55,6 @@ def status(wait: bool, as_json: bool, node: str, timeout_s: float) -> None:
         health = health or _health(db)
         report = health | {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
         report["moves"], spread = _records(db, _MOVES), db.execute(_SPREAD).fetchall()
-    if health["live"] < health["nodes"]:
-        report["tables"] += _unreachable_tables(node, {table["name"] for table in report["tables"]})
     for table in report["tables"]:
         table["spread"] = {holder: rows for name, holder, rows in spread if name == table["name"]}
     click.echo(json.dumps(report) if as_json else _text(report))
@@ -91,14 +88,6 @@ def _await_settled(node: str, timeout_s: float) -> dict[str, Any]:
     if health is None:
         raise OperationalError(f"the cluster did not settle within {timeout_s:g} s{cause}")
     return health
-
-
-def _unreachable_tables(node: str, seen: set[str]) -> list[dict[str, Any]]:
-    """Those of which no node that answers has a copy. Naming them takes the catalog's leader, which may be gone."""
-    with suppress(OperationalError), connect(node, _PATIENCE_S) as db:
-        names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")
-        return [{"name": name, "rows": None, "fragments": 0, "copies": 0} for (name,) in names if name not in seen]
-    return []
 
 
 def _text(report: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from p2node._client.cursor import Cursor
 from p2node._client.parameters import Parameters
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
-from p2node._errors import Closed, OperationalError, Unavailable
+from p2node._errors import Closed, NotSupportedError, OperationalError, Unavailable
 
 
 class Channel(Protocol):
@@ -51,6 +51,16 @@ class BaseConnection(ABC):
     def _check_open(self) -> None:
         if self._is_closed:
             raise Closed("the connection is closed")
+
+    @property
+    def row_factory(self) -> None:
+        return None
+
+    @row_factory.setter
+    def row_factory(self, factory: object) -> None:
+        """Code written for sqlite3 would otherwise set it and get tuples all the same."""
+        if factory is not None:
+            raise NotSupportedError("row_factory is not supported: rows are tuples, and cursor.description names them")
 
     @property
     def node(self) -> str:

@@ -129,3 +129,41 @@ def test_the_papers_bounds_hold(workload):
 @pytest.mark.soak
 def test_a_small_busy_range_is_shared():
     assert busiest_share(2, minds_heat=True) <= 1 / 3
+
+
+def test_a_write_whose_fragment_retires_unanswered_is_not_repeated():
+    sim, db = cluster(3)
+    sim.add("edge", join="n0", defines={"HOLDS_REPLICAS": False})
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v DEFAULT 0) PARTITION BY RANGE (k)")
+    db.executemany("INSERT INTO t (k) VALUES (?)", [(k,) for k in range(900)])
+    settle(sim, "n0")
+    stored = sim.watch("db::store")
+    pending = sim.submit("edge", "UPDATE t SET v = v + 1 WHERE k = 0")
+    sim.run(until=lambda: stored)
+    sim.partition(["edge"])
+    db.execute("DELETE FROM t WHERE k BETWEEN 1 AND 850")
+    settle(sim, "n0")
+    sim.heal()
+    sim.run(until=lambda: pending.done)
+    assert db.execute("SELECT v FROM t WHERE k = 0").fetchone() == (1,)
+
+
+def test_learners_do_not_count_as_copies_when_forgetting():
+    sim, db = cluster(5, bandwidth=20_000)
+    fill(db, 200, "WITH (replicas = 1, fragments = 1)")
+    (holder,) = spread(db)
+    db.execute("ALTER TABLE t SET (replicas = 3)")
+    sim.crash(holder)
+    assert "rows of t" in request(db, "p2Forget", holder, False)["failed"]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("keys", [100, 400, 800])
+def test_steady_reads_do_not_keep_rows_moving(keys):
+    sim, db = cluster(4)
+    fill(db, 2000, "PARTITION BY RANGE (k) WITH (replicas = 1)")
+    rng, moves = random.Random(1), sim.watch("db::moved")
+    while sim.now < 240:
+        db.execute("SELECT * FROM t WHERE k = ?", (rng.randrange(keys),))
+        sim.run(0.03)
+    assert [seen for seen in moves if seen.time > 150] == []

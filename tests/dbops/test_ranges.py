@@ -72,7 +72,8 @@ def test_any_borders_give_sqlites_answers(seed):
     twin.both("DELETE FROM t WHERE a > 5 AND a < 'b'")
     scramble(twin, rng, 6)
     twin.check("SELECT * FROM t")
-    twin.check("SELECT -n AS a FROM t ORDER BY a LIMIT 3", ordered=True)
+    for alias in "a", "'a'":
+        twin.check(f"SELECT -n AS {alias} FROM t ORDER BY a LIMIT 3", ordered=True)
 
 
 @pytest.fixture
@@ -114,3 +115,8 @@ def test_rows_with_one_partition_key_stay_together():
     twin.create("t (a, n)", "PARTITION BY RANGE (a)", [(1, n) for n in range(100)])
     assert shift(twin.cluster, fragments(twin)[0], rows=50) == moves.Moved(0, is_partial=False, is_blocked=True)
     assert len(fragments(twin)) == 1
+
+
+def test_a_write_that_needs_the_whole_table_gets_it(eighths):
+    eighths.both("UPDATE OR REPLACE t SET k = 2 WHERE k = 700")
+    eighths.check("SELECT * FROM t")

@@ -98,6 +98,8 @@ TABLES = [
     ("(k, g, v)", ""),
     ("(k, g, v, rowid DEFAULT 4)", "LOCAL"),
     ("(k INT, g TEXT COLLATE NOCASE, v)", "PARTITION BY HASH (g)"),
+    ("(k INTEGER PRIMARY KEY, g TEXT UNIQUE, v)", "PARTITION BY RANGE (k)"),
+    ("(k REAL, g TEXT COLLATE NOCASE NOT NULL, v, PRIMARY KEY (g, k))", "PARTITION BY RANGE (g, k)"),
     ("(k INT UNIQUE, g, v, half AS (v / 2))", "PARTITION BY HASH (half)"),
 ]
 ROW = "(:k, :g, :v)"

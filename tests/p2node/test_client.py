@@ -234,3 +234,8 @@ def test_pandas_reads(db):
     frame = pandas.read_sql("SELECT * FROM big WHERE k < ? ORDER BY k", db, params=(2,))
     assert frame.to_dict("list") == {"k": [0, 1], "v": ["v0", "v1"]}
     assert [len(chunk) for chunk in pandas.read_sql("SELECT * FROM big", db, chunksize=15000)] == [15000, 5000]
+
+
+def test_a_row_factory_is_refused_rather_than_ignored(db):
+    with pytest.raises(p2node.NotSupportedError, match="row_factory"):
+        db.row_factory = dict
