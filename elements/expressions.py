@@ -63,7 +63,16 @@ class Variable(Expression):
         return [self.name]
 
     def __str__(self) -> str:
-        return self.name
+        return written(self.name)
+
+
+def is_wildcard(name: str) -> bool:
+    """The parser makes each `_` a variable of its own."""
+    return name.startswith("_#")
+
+
+def written(name: str) -> str:
+    return "_" if is_wildcard(name) else name
 
 
 NODE_CONSTANTS = {"LOCALADDRESS": "address", "LANDMARK": "landmark", "NODEID": "node_id"}

@@ -144,6 +144,13 @@ def f_tostr(value: Value) -> str:
 
 
 @_builtin
+def f_toid(value: Value) -> ID:
+    if not isinstance(value, int):
+        raise TypeError(f"{brief(value)} is not an ID or an integer; f_sha1 makes an ID of any value")
+    return ID(value)
+
+
+@_builtin
 def f_strfind(needle: Value, text: Value) -> int:
     if type(needle) is not str or type(text) is not str:
         raise TypeError(f"cannot look for {brief(needle)} in {brief(text)}")

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -27,17 +28,28 @@ class Function:
 
 FUNCTIONS: dict[str, Function] = {}
 ELEMENTS: dict[str, Callable[..., Any]] = {}
+_PLUGIN_MODULES: set[str] = set()
 
 
 def is_bundled(thing: Callable[..., Any]) -> bool:
     return thing.__module__.partition(".")[0] in _BUNDLED_PACKAGES
 
 
-def _check_name(name: str, thing: Callable[..., Any], taken_by: Callable[..., Any] | None) -> None:
+def place_in_plugin(error: Exception) -> str | None:
+    """The last line of a plugin that the error passed through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__") in _PLUGIN_MODULES:
+            return f"{frame.f_code.co_filename.rpartition('/')[2]}:{line}"
+    return None
+
+
+def _admit(name: str, thing: Callable[..., Any], taken_by: Callable[..., Any] | None) -> None:
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         raise Error(f"rules cannot spell the name {name}")
     if taken_by and is_bundled(taken_by) and not is_bundled(thing):
         raise Error(f"{name} is built in; give the plugin's another name")
+    if not is_bundled(thing):
+        _PLUGIN_MODULES.add(thing.__module__)
 
 
 def add_function(
@@ -45,7 +57,7 @@ def add_function(
 ) -> None:
     """Register a function that is trusted to return values."""
     name = call.__name__ if call.__name__.startswith("f_") else "f_" + call.__name__
-    _check_name(name, call, FUNCTIONS[name].call if name in FUNCTIONS else None)
+    _admit(name, call, FUNCTIONS[name].call if name in FUNCTIONS else None)
     parameters = list(inspect.signature(call).parameters.values())[reads_node:]
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     most = float("inf") if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(positional)
@@ -70,6 +82,6 @@ def element(definition: _Callable) -> _Callable:
     It is a function of `(context, event)`, or a class built from `(context)` and called with `(event)`.
     Either returns or yields its output tuples.
     """
-    _check_name(definition.__name__, definition, ELEMENTS.get(definition.__name__))
+    _admit(definition.__name__, definition, ELEMENTS.get(definition.__name__))
     ELEMENTS[definition.__name__] = definition
     return definition

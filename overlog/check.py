@@ -5,25 +5,14 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from elements.expressions import Expression, MakeFact, MakeList, Variable
+from elements.expressions import Expression, MakeFact, MakeList, Variable, is_wildcard, written
 from elements.program import Periodic, Relation
+from elements.suggestions import did_you_mean
 from overlog.binding import closure, flatten, free_variables
-from overlog.errors import RuleError, did_you_mean
+from overlog.errors import RuleError
 from overlog.literals import constant_value
 from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
-from overlog.syntax import (
-    Atom,
-    Bind,
-    Clause,
-    FreshVariables,
-    Loop,
-    Term,
-    calls,
-    is_wildcard,
-    pattern_variables,
-    variables,
-    written,
-)
+from overlog.syntax import Atom, Bind, Clause, FreshVariables, Loop, Term, calls, pattern_variables, variables
 
 _CHANGES = ("insert", "delete", "expire", "refresh")
 
@@ -78,14 +67,22 @@ def _check_atoms(clause: Clause, relations: Relations) -> None:
     events = [atom for atom in clause.atoms if relations.is_event(atom)]
     if len(events) > 1:
         message = f"a body has at most one event, but this has {events[0].name} and {events[1].name}"
-        misspelt = next((atom for atom in events if did_you_mean(atom.name, tables)), events[1])
+        misspelt = next((atom for atom in events if meant_table(atom.name, tables)), events[1])
         raise RuleError(events[1].position, message, _table_hint(misspelt, tables))
     if all(atom.negated for atom in clause.atoms):
         raise RuleError(head.position, f"the rule for {head.name} needs an event or a table in its body")
 
 
+def meant_table(name: str, tables: list[str], cutoff: float = 0.7) -> str | None:
+    """A hint, if this event looks like one of the tables."""
+    short = name.rpartition("::")[2]
+    if private := next((table for table in tables if table.endswith(f"::{short}")), None):
+        return f"The table {short} is private to module {private.partition('::')[0]}, which does not export it."
+    return did_you_mean(name, tables, cutoff)
+
+
 def _table_hint(atom: Atom, tables: list[str]) -> str:
-    return did_you_mean(atom.name, tables) or f"To store {atom.name}, declare it with materialize."
+    return meant_table(atom.name, tables) or f"To store {atom.name}, declare it with materialize."
 
 
 def _check_variables(clause: Clause) -> None:

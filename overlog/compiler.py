@@ -109,5 +109,5 @@ def compile_sources(
         ready_modules=frozenset(clause.rule.module for clause in checked if clause.head.name == "sys::ready"),
         announced=frozenset(changing | {shipment.outbox for shipment in shipments}),
         max_derivations=_max_derivations(preprocessor),
-        warnings=lint.warnings(declared, checked, relations, periodics),
+        warnings=(*preprocessor.warnings(), *lint.warnings(declared, checked, relations, periodics)),
     )

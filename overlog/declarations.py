@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from elements.expressions import Expression, MakeList, NodeConstant, Variable
+from elements.expressions import Expression, MakeList, NodeConstant, Variable, written
 from elements.program import InitialFact, Relation, Rule
 from elements.registry import ELEMENTS
+from elements.suggestions import did_you_mean, similar
 from elements.values import Value
-from overlog.errors import Position, RuleError, did_you_mean, similar
+from overlog.errors import Position, RuleError
 from overlog.literals import constant_value
 from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, Modules
 from overlog.parse import as_atom
-from overlog.syntax import Aggregated, Applied, Atom, Clause, Statement, Symbol, rewrite, written
+from overlog.syntax import Aggregated, Applied, Atom, Clause, Statement, Symbol, rewrite
 
 _WATCH_FLAGS = {"insert": "ia", "delete": "dz", "refresh": "r", "event": "c", "send": "sh"}
 _FORMS = {
@@ -165,7 +166,8 @@ class _Reader:
         head = statement.head
         name = str(self._constant(head, head.parts[0], "the element's name"))
         if name not in ELEMENTS:
-            hint = did_you_mean(name, ELEMENTS) or "A plugin's elements need --plugin."
+            hint = did_you_mean(name, ELEMENTS) or ""
+            hint = f"{hint} A plugin's elements need @p2node.element, and --plugin.".strip()
             raise RuleError(head.position, f"unknown element {name}", hint)
         inputs, outputs = (
             tuple([self._name(head, each) for each in (part.parts if isinstance(part, MakeList) else (part,))])

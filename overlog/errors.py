@@ -1,7 +1,5 @@
 """Compile errors, and the places that they point at."""
 
-import difflib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +12,7 @@ _EXCERPT_WIDTH = 160
 class File:
     name: str
     text: str
+    is_bundled: bool = False
 
 
 class Position(NamedTuple):
@@ -41,14 +40,3 @@ class RuleError(Error):
         super().__init__(
             position.annotate("error", message, hint) if position else f"{message}. {hint}" if hint else message
         )
-
-
-def similar(name: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
-    by_lowercase = {other.lower(): other for other in known if other != name}
-    matches = difflib.get_close_matches(name.lower(), by_lowercase, 1, cutoff)
-    return by_lowercase[matches[0]] if matches else None
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str | None:
-    match = similar(name, known)
-    return match and f"Did you mean {match}?"

@@ -1,13 +1,15 @@
 """Warnings: rules that compile, but probably do not do what their author meant."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
-from elements.expressions import MakeFact
+from elements.expressions import MakeFact, Variable
 from elements.program import Periodic, Relation
+from elements.suggestions import similar
 from overlog.check import Relations
 from overlog.declarations import Declarations
-from overlog.errors import similar
-from overlog.syntax import Clause
+from overlog.modules import SYSTEM_EVENTS
+from overlog.syntax import Bind, Clause
 
 
 def _short(name: str) -> str:
@@ -31,22 +33,29 @@ def _is_slip(one: str, other: str) -> bool:
 def _may_be_meant(meant: Relation, used: Relation, clauses: Sequence[Clause]) -> bool:
     if meant is used or (meant.is_table and used.is_table) or not _is_slip(_short(meant.name), _short(used.name)):
         return False
-    if meant.is_table and meant.arity == used.arity and used.name != f"{meant.name}s":
+    shorter, longer = sorted((_short(meant.name), _short(used.name)), key=len)
+    if meant.is_table and meant.arity == used.arity and longer != f"{shorter}s":
         return True
     # Otherwise, two names that one rule uses together were both meant.
-    return not any({meant.name, used.name} <= {atom.name for atom in (each.head, *each.atoms)} for each in clauses)
+    names = ({atom.name for atom in (each.head, *each.atoms)} | _tuple_values([each]) for each in clauses)
+    return not any({meant.name, used.name} <= together for together in names)
 
 
-def _misspellings(declared: Declarations) -> Iterator[str]:
+def _tuple_values(clauses: Sequence[Clause]) -> set[str]:
+    expressions = [part for clause in clauses for term in (clause.head, *clause.body) for part in term.expressions]
+    return {each.name for part in expressions for each in part.walk() if isinstance(each, MakeFact)}
+
+
+def _misspellings(declared: Declarations, values: set[str]) -> Iterator[str]:
     """A name on one side only is normal for a protocol's inputs and outputs, unless another is nearly the same."""
     clauses = declared.clauses
-    expressions = [part for clause in clauses for term in (clause.head, *clause.body) for part in term.expressions]
-    values = {each.name for part in expressions for each in part.walk() if isinstance(each, MakeFact)}
     read = {atom.name for clause in clauses for atom in clause.atoms}
     read.update(name for stage in declared.stages for name in stage.inputs)
     written = {clause.head.name for clause in clauses} | {fact.name for fact in declared.facts}
     written.update(name for stage in declared.stages for name in stage.outputs)
     mentioned, both = read | written | values, read & written
+    # Users neither know nor need the private names of bundled modules.
+    mentioned -= {name for name, position in declared.positions.items() if "::" in name and position.file.is_bundled}
     used = {name: relation for name, relation in declared.relations.items() if name in mentioned}
     for name, relation in used.items():
         if name.startswith("sys::") or name in values or name in declared.exported or name in both:
@@ -55,9 +64,41 @@ def _misspellings(declared: Declarations) -> Iterator[str]:
         hidden = next((other for other in others if _short(other) == _short(name)), None)
         visible = [_short(o) for o in others if "::" not in o or o.partition("::")[0] == name.partition("::")[0]]
         if hidden or (match := similar(_short(name), visible, cutoff=0.0)):
-            hint = f"It is not {hidden}: is an export missing?" if hidden else f"Did you mean {match}?"
+            private = hidden if hidden and "::" in hidden else name
+            hint = f"{private} is private to its module: is an export missing?" if hidden else f"Did you mean {match}?"
             what = "read but never written" if name in read else "written but never read"
             yield declared.positions[name].annotate("warning", f"{name} is {what}", hint)
+
+
+def _unprovided(declared: Declarations, values: set[str]) -> Iterator[str]:
+    """Any export may be a client's input, but one that sys::ready rests on is hardly meant to be."""
+    needs = [
+        (clause.head.name, {atom.name for atom in clause.atoms if not atom.negated})
+        for clause in declared.clauses
+        if not clause.delete
+    ]
+    needs += [(output, {name}) for stage in declared.stages for name in stage.inputs for output in stage.outputs]
+    possible = {"periodic", *SYSTEM_EVENTS, *values, *(fact.name for fact in declared.facts)}
+    while new := {head for head, body in needs if head not in possible and body <= possible}:
+        possible |= new
+    lacking = {"sys::ready"}
+    while new := {name for head, body in needs if head in lacking for name in body - possible} - lacking:
+        lacking |= new
+    for name in sorted((lacking & declared.exported) - {head for head, _ in needs}):
+        message = f"sys::ready waits for {name}, which no rule derives"
+        yield declared.positions[name].annotate("warning", message, "Is a rule file missing, such as an overlay?")
+
+
+def _reassignments(clauses: Sequence[Clause]) -> Iterator[str]:
+    for clause in clauses:
+        for term in clause.body:
+            if isinstance(term, Bind) and isinstance(term.pattern, Variable):
+                name = term.pattern.name
+                if name in term.value.variables():
+                    targets = (one for one, after in pairwise(clause.tokens) if after.kind in (":=", "="))
+                    token = next((each for each in targets if each.text == name), clause.tokens[0])
+                    message = f"{name} is bound already, so this compares it and does not change it"
+                    yield token.position.annotate("warning", message, "Give the new value a variable of its own.")
 
 
 def _early_expiry(clauses: Sequence[Clause], relations: Relations, periodics: Sequence[Periodic]) -> Iterator[str]:
@@ -83,4 +124,10 @@ def _early_expiry(clauses: Sequence[Clause], relations: Relations, periodics: Se
 def warnings(
     declared: Declarations, clauses: Sequence[Clause], relations: Relations, periodics: Sequence[Periodic]
 ) -> tuple[str, ...]:
-    return (*_misspellings(declared), *_early_expiry(clauses, relations, periodics))
+    values = _tuple_values(declared.clauses)
+    return (
+        *_misspellings(declared, values),
+        *_unprovided(declared, values),
+        *_reassignments(declared.clauses),
+        *_early_expiry(clauses, relations, periodics),
+    )

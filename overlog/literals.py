@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from elements.expressions import Expression, NodeConstant
+from elements.expressions import Expression, NodeConstant, written
 from elements.values import Fact, Value
 from overlog.errors import File, Position, RuleError
 from overlog.modules import Modules
 from overlog.parse import parse
-from overlog.syntax import Applied, is_impure, written
+from overlog.syntax import Applied, is_impure
 from overlog.tokens import Token, tokenize
 
 _NO_NODE: Any = SimpleNamespace(weigh=lambda value: value)

@@ -7,27 +7,14 @@ runtime keeps in a hidden table, an inbox, at the next location.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from elements.expressions import Call, Constant, Expression, Variable
+from elements.expressions import Call, Constant, Expression, Variable, is_wildcard
 from elements.program import Shipment
 from elements.registry import FUNCTIONS
 from overlog.binding import binds, free_variables, is_ready
-from overlog.check import Relations
-from overlog.errors import RuleError, similar
+from overlog.check import Relations, meant_table
+from overlog.errors import RuleError
 from overlog.modules import SYSTEM_HEADS
-from overlog.syntax import (
-    Aggregated,
-    Atom,
-    Bind,
-    Clause,
-    FreshVariables,
-    Loop,
-    Term,
-    is_impure,
-    is_random,
-    is_wildcard,
-    variables,
-    written,
-)
+from overlog.syntax import Aggregated, Atom, Bind, Clause, FreshVariables, Loop, Term, is_impure, is_random, variables
 
 
 @dataclass
@@ -75,7 +62,7 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
 def _disconnected(clause: Clause, atoms: Sequence[Atom], start: Expression) -> RuleError:
     if not atoms:
         return RuleError(clause.head.position, "the head's location cannot depend on f_now or a random function")
-    atom, name = atoms[0], written(str(atoms[0].place))
+    atom, name = atoms[0], str(atoms[0].place)
     hint = f"Bind {name} at an earlier location, or use the same location for both."
     return RuleError(
         atom.position, f"the body is disconnected: nothing at {start} says where {atom.name} at {name} is", hint
@@ -164,9 +151,9 @@ class Localizer:
     def _blame_misspelling(self, event: Atom) -> None:
         """A misspelt table is an event, so the body starts in the wrong place."""
         tables = [name for name, relation in self._relations.items() if relation.is_table and "~" not in name]
-        if not event.change and (meant := similar(event.name, tables, cutoff=0.8)):
+        if not event.change and (hint := meant_table(event.name, tables, cutoff=0.8)):
             message = f"the body is disconnected: it starts at {event.place}, since {event.name} is an event"
-            raise RuleError(event.position, message, f"Did you mean {meant}?") from None
+            raise RuleError(event.position, message, hint) from None
 
     def _standing_segments(self, clause: Clause) -> list[_Segment]:
         errors = []

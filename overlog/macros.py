@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from elements.values import show, to_value
@@ -17,6 +17,11 @@ _MAX_INNER_USES = 5000  # Of macros within one macro.
 class _Macro(NamedTuple):
     parameters: tuple[str, ...] | None
     body: Sequence[Token]
+    position: Position | None = None  # None for -D.
+
+    @property
+    def meaning(self) -> object:
+        return self.parameters, [token.text for token in self.body]
 
 
 def _is_word(token: Token) -> bool:
@@ -55,10 +60,14 @@ class Macros:
     def __contains__(self, name: str) -> bool:
         return name in self._macros
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._macros)
+
     def body(self, name: str) -> list[Token] | None:
         return self.expand(self._macros[name].body, (name,)) if name in self._macros else None
 
-    def define(self, directive: Token, line: Sequence[Token]) -> None:
+    def define(self, directive: Token, line: Sequence[Token]) -> Position | None:
+        """Return the place of an earlier #define that wins over this one and differs from it."""
         if not line or not _is_word(line[0]):
             raise RuleError(directive.position, "#define needs a name")
         name, body, parameters = line[0], line[1:], None
@@ -67,7 +76,9 @@ class Macros:
             if not all(len(argument) == 1 and _is_word(argument[0]) for argument in arguments):
                 raise RuleError(name.position, f"the parameters of {name.text} must be names")
             parameters, body = tuple(argument[0].text for argument in arguments), line[end:]
-        self._macros.setdefault(name.text, _Macro(parameters, body))
+        macro = _Macro(parameters, body, name.position)
+        first = self._macros.setdefault(name.text, macro)
+        return first.position if first.meaning != macro.meaning else None
 
     def expand(self, tokens: Sequence[Token], within: tuple[str, ...] = ()) -> list[Token]:
         result: list[Token] = []

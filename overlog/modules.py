@@ -6,7 +6,8 @@ from dataclasses import replace
 import elements.functions  # noqa: F401  (It registers the built-in functions.)
 from elements.expressions import Call, Constant, Expression, MakeFact
 from elements.registry import FUNCTIONS
-from overlog.errors import File, Position, RuleError, did_you_mean
+from elements.suggestions import did_you_mean
+from overlog.errors import File, Position, RuleError
 from overlog.syntax import Aggregated, Applied, Atom, Statement, Symbol, Term, rewrite, rewrite_term
 
 SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1, "sys::stop": 1}
@@ -105,7 +106,8 @@ class Modules:
             return MakeFact(part.parts, self.relation(part.name, part.position))
         function = FUNCTIONS.get(part.name)
         if function is None:
-            hint = did_you_mean(part.name, FUNCTIONS) or "A plugin's functions need --plugin."
+            hint = did_you_mean(part.name, FUNCTIONS) or ""
+            hint = f"{hint} A plugin's functions need @p2node.function, and --plugin.".strip()
             raise RuleError(part.position, f"unknown function {part.name}", hint)
         arguments = part.parts
         if not function.least_arguments <= len(arguments) <= function.most_arguments:

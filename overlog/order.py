@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from elements.expressions import Constant, Expression, MakeFact, MakeList, Operation, Variable
+from elements.expressions import Constant, Expression, MakeFact, MakeList, Operation, Variable, is_wildcard
 from elements.graph import Element
 from elements.operators import INTERVALS, ORDERINGS
 from elements.strand.antijoin import AntiJoin
@@ -15,7 +15,7 @@ from elements.strand.unnest import Unnest
 from elements.strand.unpack import Unpack
 from overlog.binding import is_bound, is_ready
 from overlog.check import Relations
-from overlog.syntax import Atom, Bind, Condition, FreshVariables, Loop, Term, is_impure, is_random, is_wildcard
+from overlog.syntax import Atom, Bind, Condition, FreshVariables, Loop, Term, is_impure, is_random
 
 
 def _conjuncts(test: Expression) -> Iterator[Operation]:

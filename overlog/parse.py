@@ -21,7 +21,8 @@ from elements.expressions import (
 )
 from overlog.errors import Position, RuleError
 from overlog.syntax import Aggregated, Applied, Atom, Bind, Condition, Loop, Statement, Symbol, Term
-from overlog.tokens import Token, bad_token
+from overlog.syntax_errors import NEGATION_HINT, QUERY_HINT, syntax_error
+from overlog.tokens import Token
 
 _MAX_DEPTH = 64
 _MAX_TERMS = 200
@@ -48,6 +49,10 @@ def as_atom(applied: Applied, negated: bool = False) -> Atom:
 def _term(parsed: Term | Expression) -> Term:
     if isinstance(parsed, Applied) and not parsed.name.startswith("f_"):
         return as_atom(parsed)
+    if isinstance(parsed, Operation) and parsed.operator == "!":
+        operand = parsed.parts[0]
+        if isinstance(operand, Applied) and not operand.name.startswith("f_"):
+            raise RuleError(operand.position, f"! cannot negate the relation {operand.name}", NEGATION_HINT)
     return Condition(parsed) if isinstance(parsed, Expression) else parsed
 
 
@@ -70,6 +75,8 @@ class _Builder(lark.Transformer[_Word, Any]):
         return {"head": head}
 
     def labelled_fact(self, label: _Word, head: Applied) -> dict[str, Any]:
+        if label.value.text == "Query":
+            raise RuleError(label.value.position, "there is no Query statement", QUERY_HINT)
         return {"head": head, "label": label.value.text}
 
     def declaration(self, keyword: _Word, names: Sequence[Token] = ()) -> dict[str, Any]:
@@ -221,31 +228,6 @@ def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
             yield token
 
 
-def _expected(before: Sequence[Token], found: Token) -> str:
-    if not before:
-        return "A statement starts with a name."
-    if before[-1].text == "in" and len(before) > 1 and before[-2].kind != "NAME":
-        return "`in` takes an interval such as (A, B]. For a list, use f_member(List, X) or `for X in List`."
-    if before[-1].kind not in ("NAME", "VARIABLE", "LITERAL", ")", "]", ">"):
-        return "Expected a value or an atom."
-    if sum((token.kind in ("(", "[")) - (token.kind in (")", "]")) for token in before) > 0:
-        return "Expected ',' or a closing bracket."
-    if before[-1].kind == "VARIABLE" and found.kind == "(":
-        return "A relation's name starts with a small letter."
-    marks = "',' or '.'" if any(token.kind == ":-" for token in before) else "':-' or '.'"
-    if found.position.line > before[-1].position.line:
-        return f"Is {marks} missing at the end of line {before[-1].position.line}?"
-    return f"Expected {marks}."
-
-
-def _syntax_error(tokens: Sequence[Token], place: int) -> RuleError:
-    token = tokens[place]
-    if token.kind == "BAD":
-        return bad_token(token)
-    cause = "the file ends within a statement" if token.kind == "END" else f"unexpected {token.text[:40]}"
-    return RuleError(token.position, f"syntax error: {cause}", _expected(tokens[:place], token))
-
-
 def _check_size(statement: Statement, position: Position) -> None:
     if len(statement.body or ()) > _MAX_TERMS:
         raise RuleError(position, f"this rule is over the limit of {_MAX_TERMS} terms")
@@ -266,7 +248,7 @@ def _statement(tokens: Sequence[Token]) -> Statement:
         try:
             state.feed_token(word)
         except lark.UnexpectedToken:
-            raise _syntax_error(tokens, place) from None
+            raise syntax_error(tokens, place) from None
     statement = Statement(tokens, **state.feed_eof())  # type: ignore[no-untyped-call]
     _check_size(statement, tokens[0].position)
     return statement

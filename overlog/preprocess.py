@@ -4,18 +4,21 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from elements.suggestions import did_you_mean
 from overlog import sources
-from overlog.errors import File, Position, RuleError, did_you_mean
+from overlog.errors import File, Position, RuleError
 from overlog.macros import Macros
 from overlog.sources import Source
+from overlog.syntax_errors import LINK_HINT
 from overlog.tokens import Token, tokenize
 
 _DIRECTIVES = ("define", "ifdef", "ifndef", "else", "endif", "include")
 _MAX_INCLUDE_DEPTH = 50
+_ALWAYS_USED = {"MAX_DERIVATIONS", "HOLDS_REPLICAS"}  # The compiler reads one, and --no-replicas defines the other.
 
 
-def _file(name: str, text: str) -> File:
-    return File(name, text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"))
+def _file(name: str, text: str, is_bundled: bool = False) -> File:
+    return File(name, text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"), is_bundled)
 
 
 def _lines(file: File) -> Iterator[list[Token]]:
@@ -40,6 +43,16 @@ def _included_name(line: Sequence[Token]) -> str:
     return line[1].value
 
 
+def _unknown_directive(line: Sequence[Token]) -> RuleError:
+    first = line[0]
+    hint = did_you_mean(first.value, _DIRECTIVES)
+    if first.value in ("if", "elif"):
+        hint = "Only whether a macro is defined can be tested: #ifdef NAME or #ifndef NAME."
+    elif not hint and any(token.kind == "(" for token in line[1:3]):
+        hint = LINK_HINT
+    return RuleError(first.position, f"unknown directive #{first.value}", hint or "Comments start with //, %% or /*.")
+
+
 class Preprocessor:
     def __init__(self, defines: Mapping[str, object], bundled: Sequence[Path]) -> None:
         self.tokens: list[Token] = []
@@ -48,6 +61,14 @@ class Preprocessor:
         self._bundled = bundled
         self._files: dict[str, File] = {}
         self._open: list[File] = []
+        self._unused = set(defines) - _ALWAYS_USED
+        self._ignored: list[str] = []
+
+    def warnings(self) -> Iterator[str]:
+        yield from self._ignored
+        for name in sorted(self._unused):
+            hint = did_you_mean(name, [other for other in self.macros if other not in self._unused])
+            yield f"warning: -D {name} is used nowhere in the rules" + (f". {hint}" if hint else "")
 
     def add(self, source: str | os.PathLike[str] | Source) -> None:
         if isinstance(source, Source):
@@ -64,7 +85,7 @@ class Preprocessor:
         elif found := sources.find_bundled(name, self._bundled):
             path = found
         else:
-            raise sources.not_found(name, self._bundled, position)
+            raise sources.not_found(name, beside, self._bundled, position)
         return self._process(os.path.realpath(path), str(path), sources.read(path, position), None, position)
 
     def _process(
@@ -77,12 +98,25 @@ class Preprocessor:
             return file
         if len(self._open) >= _MAX_INCLUDE_DEPTH:
             raise RuleError(position, f"includes are nested over the limit of {_MAX_INCLUDE_DEPTH} deep")
-        file = self._files[identity] = _file(name, text)
+        is_bundled = any(Path(identity).is_relative_to(folder.resolve()) for folder in self._bundled)
+        file = self._files[identity] = _file(name, text, is_bundled)
         self.includes[file] = []
         self._open.append(file)
         self._scan(file, texts)
         self._open.pop()
         return file
+
+    def _define(self, file: File, line: Sequence[Token]) -> None:
+        winner = self.macros.define(line[0], line[1:])
+        if winner is None or file.is_bundled:
+            return
+        included = list(self.includes[file])
+        for each in included:  # The list grows as it is read.
+            included += [other for other in self.includes[each] if other not in included]
+        if winner.file.is_bundled or winner.file in included:  # Otherwise the winner is there to override a default.
+            message = f"this #define is ignored: {line[1].text} was defined first at {winner}"
+            hint = "To override that one, define it before the file is included. Otherwise use another name."
+            self._ignored.append(line[1].position.annotate("warning", message, hint))
 
     def _scan(self, file: File, texts: dict[str, str] | None) -> None:
         conditions: list[tuple[Token, bool]] = []  # Each open #ifdef or #else, and whether its part is kept.
@@ -90,6 +124,8 @@ class Preprocessor:
         plain: list[Token] = []
         for line in _lines(file):
             first = line[0]
+            if self._unused:
+                self._unused.difference_update(token.text for token in line)
             if first.kind != "DIRECTIVE":
                 plain += () if left_out else line
                 continue
@@ -110,13 +146,12 @@ class Preprocessor:
             elif left_out:
                 continue
             elif first.value == "define":
-                self.macros.define(first, line[1:])
+                self._define(file, line)
             elif first.value == "include":
                 name = _included_name(line)
                 self.includes[file].append(self._include(name, _beside(file.name, name), texts, line[1].position))
             else:
-                hint = did_you_mean(first.value, _DIRECTIVES) or "Comments start with //, %% or /*."
-                raise RuleError(first.position, f"unknown directive #{first.value}", hint)
+                raise _unknown_directive(line)
         if conditions:
             raise RuleError(conditions[-1][0].position, f"#{conditions[-1][0].value} has no #endif")
         self.tokens += self.macros.expand(plain)
@@ -133,7 +168,7 @@ def bundle(path: str | os.PathLike[str], bundled: Sequence[Path]) -> Source:
     name = os.fspath(path)
     if not os.path.exists(name):
         if not sources.find_bundled(name, bundled):
-            raise sources.not_found(name, bundled, None)
+            raise sources.not_found(name, name, bundled, None)
         return Source(f"<{name}>", f'#include "{name}"')
     folders = [folder.resolve() for folder in bundled]
     name = os.path.realpath(name) if any(Path(name).resolve().is_relative_to(each) for each in folders) else name

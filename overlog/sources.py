@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from overlog.errors import Position, RuleError, did_you_mean
+from elements.suggestions import did_you_mean
+from overlog.errors import Position, RuleError
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -54,7 +55,9 @@ def find_bundled(name: str, folders: Sequence[Path]) -> Path | None:
     return next((folder / name for folder in folders if name.endswith(".olg") and os.path.isfile(folder / name)), None)
 
 
-def not_found(name: str, folders: Sequence[Path], position: Position | None) -> RuleError:
+def not_found(name: str, beside: str, folders: Sequence[Path], position: Position | None) -> RuleError:
     bundled = sorted(path.name for folder in folders for path in folder.glob("*.olg"))
     hint = did_you_mean(name, bundled) or f"The bundled files are {', '.join(bundled)}."
+    if os.path.isfile(f"{beside}.olg"):
+        hint = f"Did you mean {name}.olg?"
     return RuleError(position, f"there is no rule file {name!r}", hint)

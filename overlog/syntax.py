@@ -140,15 +140,6 @@ class Clause:
         return RuleError(token.position, message, hint)
 
 
-def is_wildcard(name: str) -> bool:
-    """The parser makes each `_` a variable of its own."""
-    return name.startswith("_#")
-
-
-def written(name: str) -> str:
-    return "_" if is_wildcard(name) else name
-
-
 def variables(things: Iterable[Term | Expression]) -> list[str]:
     """In the order of writing, with repeats."""
     parts = [part for thing in things for part in ((thing,) if isinstance(thing, Expression) else thing.expressions)]

@@ -12,9 +12,10 @@ from typing import TypeAlias
 
 import chord
 import dbops
+import overlog
 from elements.errors import Error
 from elements.program import Program
-from overlog import Source, compile_sources
+from overlog import Source
 from p2node._garbage import rare_collections
 
 RuleFile: TypeAlias = str | os.PathLike[str] | Source
@@ -23,11 +24,21 @@ Plugin: TypeAlias = str | os.PathLike[str] | ModuleType
 STOCK_RULES = "chord.olg"
 BUNDLED_FOLDERS = tuple(Path(file).parent for file in (__file__, chord.__file__, dbops.__file__))
 
+_MAX_KEPT = 16
+_bundled_programs: dict[object, Program] = {}
+
 
 def compile_rules(files: Sequence[RuleFile], defines: Mapping[str, object] | None = None) -> Program:
     """Compile paths, names of bundled files and texts as one program. Raises RuleError."""
+    # Bundled files do not change, so one process compiles them once, however many simulations it runs.
+    key = (*files, repr(defines or {})) if all(isinstance(f, str) and not os.path.exists(f) for f in files) else None
+    if key in _bundled_programs:
+        return _bundled_programs[key]
     with rare_collections():
-        return compile_sources(files, defines or {}, BUNDLED_FOLDERS)
+        program = overlog.compile_sources(files, defines or {}, BUNDLED_FOLDERS)
+    if key and len(_bundled_programs) < _MAX_KEPT:
+        _bundled_programs[key] = program
+    return program
 
 
 def load_plugins(plugins: Iterable[Plugin]) -> None:
@@ -42,6 +53,8 @@ def load_plugins(plugins: Iterable[Plugin]) -> None:
             else:
                 importlib.import_module(name)
         except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name and os.path.isfile(f"{name}.py"):
+                raise Error(f"there is no plugin module {name}. Did you mean the file {name}.py?") from error
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
             place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
             raise Error(f"cannot load the plugin {name}{place}: {type(error).__name__}: {error}") from error
@@ -51,5 +64,7 @@ def _import_file(path: Path) -> None:
     specification = importlib.util.spec_from_file_location(f"p2node_plugin_{path.stem}", path)
     if not specification or not specification.loader or not path.is_file():
         raise FileNotFoundError("there is no such Python file")
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # Last, so that a file beside the plugin cannot hide a module that the node needs.
     module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(module)

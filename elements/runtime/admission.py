@@ -1,9 +1,12 @@
 """What a client may send to a node."""
 
 from elements.errors import Refused
-from elements.program import is_private
+from elements.program import Program, is_private
 from elements.runtime.workspace import Workspace, misfit
+from elements.suggestions import did_you_mean
 from elements.values import Fact, Row, Value, brief
+
+_LONGEST_NAME = 100  # Comparing a longer one with every relation would hold up the node.
 
 
 def _private_name(value: Value) -> str | None:
@@ -24,3 +27,12 @@ def check_client_tuple(workspace: Workspace, name: str, row: Row) -> None:
         raise Refused(problem)
     if row[relation.location] != workspace.address:
         raise Refused(f"{name} is located at {brief(row[relation.location])}, not at {workspace.address}")
+
+
+def unheard(program: Program, name: str) -> str | None:
+    if name in program.relations or name.startswith("sys::"):
+        return None
+    hint = did_you_mean(name[:_LONGEST_NAME], [other for other in program.relations if not is_private(other)])
+    if private := next((other for other in program.relations if other.endswith(f"::{name}")), None):
+        hint = f"{private} is private to its module. {hint or ''}"
+    return f"the rules have no relation {brief(name)}. {hint or ''}".rstrip(". ")

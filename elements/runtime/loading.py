@@ -8,7 +8,8 @@ from elements.errors import Refused
 from elements.program import InitialFact, Program, Relation
 from elements.runtime.workspace import Workspace, misfit
 from elements.state.durable import DurableTables
-from elements.state.table import Entry
+from elements.state.table import Entry, Table
+from elements.values import Row
 
 Snapshot: TypeAlias = dict[str, tuple[Relation, list[Entry]]]
 
@@ -50,8 +51,14 @@ def restore(workspace: Workspace, rows: Snapshot, durable: DurableTables | None)
     return stored
 
 
-def note_differences(workspace: Workspace, old: Workspace) -> None:
-    """Of all that filling the tables changed, only the difference from the program before is news."""
+def _stored_rows(workspace: Workspace, table: Table) -> list[Row]:
+    if annotated_in := table.relation.annotated_in:
+        return [row[:-1] for _, (row, _) in workspace.tables[annotated_in].entries()]
+    return [row for _, (row, _) in table.entries()]
+
+
+def note_differences(workspace: Workspace, old: Workspace, stored: set[str]) -> None:
+    """Of all that filling the tables changed, only what neither the program before nor the store held is news."""
     for name, table in workspace.tables.items():
         if table.announced and name in old.tables:
             unmatched = Counter(row for row in old.tables[name].rows.values() if not misfit(table.relation, row))
@@ -62,6 +69,10 @@ def note_differences(workspace: Workspace, old: Workspace) -> None:
                 else:
                     table.before[key] = None
             table.before.update({object(): row for row in unmatched.elements()})
+        elif table.announced and (table.relation.annotated_in or name) in stored:
+            known = set(_stored_rows(workspace, table))
+            table.before.clear()
+            table.before.update({key: None for key, row in table.rows.items() if row not in known})
     workspace.ledger.changed[:] = [table for table in workspace.tables.values() if table.before]
     workspace.events.clear()
     workspace.serial_events.clear()

@@ -10,7 +10,7 @@ from random import Random
 
 from elements.errors import CodecError, Halt, Refused, StoreError
 from elements.program import LINK_RESET, Program, Relation, Rule
-from elements.runtime.admission import check_client_tuple
+from elements.runtime.admission import check_client_tuple, unheard
 from elements.runtime.dataflow import Dataflow
 from elements.runtime.effects import Effects, Observation
 from elements.runtime.guard import TOO_DEEP, Runaway
@@ -60,6 +60,11 @@ class Node:
         return self.program.ready_modules <= self._ready_modules
 
     @property
+    def awaited_modules(self) -> frozenset[str | None]:
+        """Those that have yet to derive sys::ready. None stands for the rules outside any module."""
+        return self.program.ready_modules - self._ready_modules
+
+    @property
     def is_stopping(self) -> bool:
         """The rules want the driver to end this node, once it has performed the effects."""
         return self._workspace.is_stopping
@@ -103,13 +108,19 @@ class Node:
         self._step(now, partial(self._start, old, stored))
 
     def _start(self, old: Workspace, stored: set[str]) -> None:
-        note_differences(self._workspace, old)
+        note_differences(self._workspace, old, stored)
         load_facts(self._workspace, old.program, stored)
         self._dataflow.commit()
 
     def check_client_tuple(self, name: str, row: Row) -> None:
         """Raise Refused unless a client may send this."""
         check_client_tuple(self._workspace, name, row)
+        if problem := self.unheard(name):
+            raise Refused(problem)
+
+    def unheard(self, name: str) -> str | None:
+        """A complaint, if no rule mentions this relation and nothing watches it."""
+        return None if name in self._watched else unheard(self.program, name)
 
     def receive(self, now: float, name: str, row: Row, source: str | None) -> None:
         """Take a tuple from outside. One that does not fit is dropped and reported."""

@@ -5,11 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from elements.errors import Halt
 from elements.program import Relation
+from elements.registry import is_bundled
 from elements.runtime.workspace import RuleCounters, Workspace, misfit
+from elements.state.plugin_connection import PluginConnection
 from elements.state.store import Store, is_fatal
 from elements.strand.stage import StageDefinition
 from elements.values import ID, Fact, Row, Value, to_value
@@ -111,6 +113,16 @@ class Context:
         return state
 
 
+class _PluginContext(Context):
+    """The bundled elements are trusted with the store's own connection, which is faster."""
+
+    def read(self) -> sqlite3.Connection:
+        return cast(sqlite3.Connection, PluginConnection(super().read, writes=False))
+
+    def write(self, *, deferred: bool = False) -> sqlite3.Connection:
+        return cast(sqlite3.Connection, PluginConnection(partial(super().write, deferred=deferred), writes=True))
+
+
 class Stages:
     """Outlives a change of program, so that installing rules does not reset the other rules' elements."""
 
@@ -124,7 +136,8 @@ class Stages:
     def _instance(self, definition: StageDefinition) -> Callable[[Fact], Outputs]:
         key = definition.element, definition.inputs
         if key not in self._instances:
-            context, element = Context(self, definition), definition.element
+            element = definition.element
+            context = (Context if is_bundled(element) else _PluginContext)(self, definition)
             call = element(context) if _is_class(element) else partial(element, context)
             self._instances[key] = context, call
         context, call = self._instances[key]

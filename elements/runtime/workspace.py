@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from elements.errors import Error, Halt
 from elements.program import CHARACTERS_PER_DERIVATION, ITEMS_PER_DERIVATION, Program, Relation, Rule, is_private
+from elements.registry import place_in_plugin
 from elements.runtime.effects import Derivation, Effects, Failure
 from elements.runtime.guard import Guard
 from elements.state.table import Ledger, Table
@@ -147,6 +148,8 @@ class Workspace:
         """An expression or element failed, which only a strict module does not survive."""
         plain = isinstance(cause, str | Error | TypeError | ValueError | ArithmeticError | IndexError)
         message = str(cause) if plain else f"{type(cause).__name__}: {cause}"
+        if isinstance(cause, Exception) and (place := place_in_plugin(cause)):
+            message += f" (at {place})"
         if rule.strict:
             raise Halt(f"{rule.file}:{rule.line}: {rule.label}: {message} (the module is strict, so the node stops)")
         self.report(rule, message)

@@ -41,15 +41,17 @@ class DurableTables:
             if relation.arity is not None and (len(row), location) != (relation.arity, relation.location):
                 raise StoreError(
                     f"the durable table {relation.name} was stored with {len(row)} fields and its location in field "
-                    f"{location + 1}; the rules differ. Use the earlier layout, or another name for the table"
+                    f"{location + 1}, but the rules give it {relation.arity} fields and its location in field "
+                    f"{relation.location + 1}. Use the earlier layout, or another name for the table"
                 )
             slots.append(slot)
             entries.append(((*row[:location], address, *row[location + 1 :]), min(expiry, now + relation.lifetime_s)))
         self._slots[table] = dict(zip(table.restore(entries), slots, strict=True))
-        if sum(1 for _ in table.entries()) < len(slots):
+        if (kept := sum(1 for _ in table.entries())) < len(slots):
+            limit = f"size of {relation.size:g}" if kept >= relation.size else "key"
             raise StoreError(
-                f"the durable table {relation.name} holds {len(slots)} stored rows, and its key or size in the rules "
-                "would lose some. Use the earlier declaration, or another name for the table"
+                f"the durable table {relation.name} holds {len(slots)} stored rows, and its {limit} in the rules "
+                f"would keep only {kept}. Use the earlier declaration, or another name for the table"
             )
         return True
 

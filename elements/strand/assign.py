@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from elements.code import Code
-from elements.expressions import Bindings, Expression
+from elements.expressions import Bindings, Expression, written
 from elements.graph import FAILED, Element
 
 
@@ -21,4 +21,4 @@ class Assign(Element):
         code.assign(code.variable(self.name), self.expression)
 
     def detail(self) -> str:
-        return f"{self.name} := {self.expression}"
+        return f"{written(self.name)} := {self.expression}"

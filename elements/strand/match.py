@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from elements.code import Code
-from elements.expressions import Bindings
+from elements.expressions import Bindings, written
 from elements.graph import Element
 from elements.values import Row
 
@@ -24,7 +24,7 @@ def fuse_binding(code: Code, names: Names, fields: str) -> None:
 
 
 def listed(names: Names) -> str:
-    return ", ".join(name or "_" for name in names)
+    return ", ".join(written(name or "_") for name in names)
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from elements.code import Code
-from elements.expressions import Bindings, Call, Expression
+from elements.expressions import Bindings, Call, Expression, written
 from elements.functions import as_list
 from elements.graph import FAILED, Element
 from elements.registry import Function
@@ -26,4 +26,4 @@ class Unnest(Element):
         code.loop(code.variable(self.name), code.value(Call((self.items,), _AS_LIST)))
 
     def detail(self) -> str:
-        return f"{self.name} in {self.items}"
+        return f"{written(self.name)} in {self.items}"

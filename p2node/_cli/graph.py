@@ -3,7 +3,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from elements.program import Program, Rule
-from overlog.errors import did_you_mean
+from elements.suggestions import did_you_mean
 from p2node._cli.check import compile_and_warn
 from p2node._cli.graph_drawings import element_graph, rule_graph
 from p2node._cli.graph_formats import as_dot, as_mermaid

@@ -68,6 +68,7 @@ def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]
 
 
 @click.command(context_settings={"show_default": True})
+@click.argument("files", metavar="[FILE]...", nargs=-1)
 @rules_option
 @click.option("-n", "--nodes", type=click.IntRange(min=1), metavar="N", default=3, help="How many nodes.")
 @click.option("--seed", default=1, help="Fixes the whole run.")
@@ -86,6 +87,7 @@ def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]
 @click.option("--loss", metavar="CHANCE", type=_chance, default="0", help="That a connection breaks at a send.")
 @compile_options
 def sim(
+    files: tuple[str, ...],
     rules: tuple[str, ...],
     nodes: int,
     seed: int,
@@ -105,6 +107,8 @@ def sim(
 ) -> None:
     """Run rules on simulated nodes n1...nN, which join through n1. A summary of traffic and errors goes to stderr.
 
+    Each FILE is as --rules FILE.
+
     \b
     --at '10 crash n3'
     --at '20 restart n3'
@@ -114,7 +118,9 @@ def sim(
     --at '60 send ping(@"n2", Client)'      Node stands for n1. Tuples for Client are printed.
     --at '70 delete link(@"n1", "n2")'
     """
-    program = compile_and_warn(rules, defines, plugins)
+    if files and click.get_current_context().get_parameter_source("rules") is click.core.ParameterSource.DEFAULT:
+        rules = ()
+    program = compile_and_warn((*rules, *files), defines, plugins)
     addresses = [f"n{number}" for number in range(1, nodes + 1)]
     actions = _parse_actions(Script(program, addresses), script, until_s)
     _check_names(program, dumps, (*watches, *traced))

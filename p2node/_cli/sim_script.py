@@ -10,9 +10,9 @@ from typing import NamedTuple
 from elements.errors import Error
 from elements.program import Program, Relation
 from elements.runtime.workspace import misfit
+from elements.suggestions import did_you_mean
 from elements.values import brief
 from overlog import parse_tuple, tuple_variables
-from overlog.errors import did_you_mean
 from p2node._cli.sim_run import Run
 
 _FORMS = {

@@ -32,6 +32,7 @@ from p2node._network.server import Server
 from p2node._wire import Member
 
 _MEET = "meet"  # Every overlay that carries the database has it.
+_PATIENCE_S = 5  # After which a node that is not ready says why.
 _WANTED_FILES = 16_384  # The limits on connections, peers and jobs together.
 _THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
 
@@ -80,6 +81,13 @@ def _tune_process() -> None:
     sys.setswitchinterval(_THREAD_SWITCH_S)
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.freeze()  # The modules and the program stay, so collections need not walk them.
+
+
+async def _explain_delay(node: Node) -> None:
+    await trio.sleep(_PATIENCE_S)
+    if awaited := sorted(f"module {name}" if name else "the rules outside modules" for name in node.awaited_modules):
+        landmark = "this node itself" if node.identity.landmark == node.identity.address else node.identity.landmark
+        log.say(f"not ready yet: waiting for {' and '.join(awaited)} to derive sys::ready; the landmark is {landmark}")
 
 
 class _Process:
@@ -137,6 +145,7 @@ class _Process:
         driver.step(node.load, self._rulebook.program)
         self._server.open(driver, Requests(driver, self._rulebook))
         nursery.start_soon(driver.run_timers)
+        nursery.start_soon(_explain_delay, node)
         driver.flush()
         if not landmark and self._rulebook.has_database and _MEET in self._rulebook.program.relations:
             for address in dict.fromkeys(settings.joins):

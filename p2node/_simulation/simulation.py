@@ -11,9 +11,9 @@ from elements.program import Program
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity, RuleCounters, misfit
+from elements.suggestions import did_you_mean
 from elements.values import ID, ID_BITS, Row, Value, to_value
 from overlog import Source
-from overlog.errors import did_you_mean
 from p2node._client.connection import Connection, open_connection
 from p2node._client.parameters import Parameters
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
@@ -65,17 +65,21 @@ class Simulation:
         self,
         address: str,
         rules: RuleFile | Sequence[RuleFile] = STOCK_RULES,
-        join: str | None = None,
+        join: str | Sequence[str] | None = None,
         defines: Mapping[str, object] | None = None,
     ) -> None:
         """Start a node. `rules` is a path or a bundled name, or several, and `defines` are as -D."""
-        if not isinstance(address, str) or address in self._network.hosts:
+        if not isinstance(address, str):
+            raise ProgrammingError(f'an address is a string, such as "a", not {address!r}')
+        if address in self._network.hosts:
             raise ProgrammingError(f"{address!r} is not a new address")
-        files = (rules,) if isinstance(rules, str | os.PathLike | Source) else tuple(rules)
+        if defines is not None and not (isinstance(defines, Mapping) and all(type(name) is str for name in defines)):
+            raise ProgrammingError(f'defines is a dict, such as {{"PERIOD": 1}}, not {defines!r}')
+        files, landmark = _rule_files(rules), _landmark(join)
         key = files, tuple(map(_version, files)), repr(defines or {})
         if key not in self._programs:
             self._programs[key] = compile_rules(files, defines)
-        self._start(address, self._programs[key], join)
+        self._start(address, self._programs[key], landmark)
 
     def _start(self, address: str, program: Program, join: str | None) -> None:
         random = Random(f"{self._seed} node {address}")  # Its own, so that adding a node does not change the others.
@@ -86,7 +90,9 @@ class Simulation:
 
     def run(self, seconds: float = math.inf, until: Callable[[], object] | None = None) -> bool:
         """Advance time by `seconds`, or only until the predicate holds. Return whether it does."""
-        if not seconds >= 0 or (seconds == math.inf and until is None):
+        if until is not None and not callable(until):
+            raise ProgrammingError(f"until is a function, such as lambda: sim.now >= 10, not {until!r}")
+        if not isinstance(seconds, int | float) or not seconds >= 0 or (seconds == math.inf and until is None):
             raise ProgrammingError("run needs a number of seconds from 0, or until=")
         with rare_collections():
             return self._clock.run(self.now + seconds, until)
@@ -106,7 +112,13 @@ class Simulation:
     def send(self, name: str, *fields: Value, at: str | None = None) -> None:
         """Hand a tuple to the node `at`, by default its first field. A table's tuple is inserted."""
         host, row = self._addressed(name, fields, at)
-        host.later(0.0, lambda node: node.receive(self.now, name, row, None))
+        host.later(0.0, self._hand_over, name, row)
+
+    def _hand_over(self, node: Node, name: str, row: Row) -> None:
+        if problem := node.unheard(name):
+            node.report(self.now, None, f"dropped a tuple: {problem}")
+        else:
+            node.receive(self.now, name, row, None)
 
     def delete(self, name: str, *fields: Value, at: str | None = None) -> None:
         """Delete the row that equals this one."""
@@ -231,6 +243,20 @@ class Simulation:
             raise Unavailable(f"{address} is down")
         self._connections += 1
         return SimulatedChannel(f"{address}/{self._connections}", host, self._clock, self._network, self._dial)
+
+
+def _rule_files(rules: RuleFile | Sequence[RuleFile]) -> tuple[RuleFile, ...]:
+    files = (rules,) if isinstance(rules, str | Source) or not isinstance(rules, Iterable) else tuple(rules)
+    if not all(isinstance(file, str | os.PathLike | Source) for file in files):
+        raise ProgrammingError(f"rules is a path, the name of a bundled file or a list of them, not {rules!r}")
+    return files
+
+
+def _landmark(join: str | Sequence[str] | None) -> str | None:
+    first = next(iter(join), None) if isinstance(join, list | tuple) else join
+    if first is not None and not isinstance(first, str):
+        raise ProgrammingError(f"join is an address or a list of them, not {join!r}")
+    return first
 
 
 def _version(file: RuleFile) -> object:

@@ -1,6 +1,8 @@
 """A node without a driver: changes of program, durable tables, stages and what comes from outside."""
 
 import itertools
+import linecache
+import re
 import sqlite3
 from random import Random
 
@@ -119,6 +121,17 @@ def test_durable_rows_follow_the_node_to_a_new_address_and_facts_load_once(boot)
     assert node.table("bag") == [("b", 1)] * 2
 
 
+@pytest.mark.parametrize("cycle", ["", "t(@A, X) :- link(@A, B), t(@B, X)."])
+def test_rows_that_come_back_from_the_store_are_no_news_but_views_of_them_are(boot, cycle):
+    text = DURABLE + tables("link 2") + cycle
+    text += 'out(@N, "insert") :- t#insert(@N, _). out(@N, "trigger") :- t(@N, _). out(@N, "view") :- v#insert(@N, _).'
+    assert sorted(taken(boot(text))) == [("insert",), ("trigger",), ("view",)]
+    node = boot(text)
+    assert taken(node) == [("view",)]
+    give(node, ("t", 1))
+    assert len(taken(node)) == 3
+
+
 def test_what_was_not_synced_is_lost_together(boot):
     node = boot(DURABLE)
     node.receive(0, "t", ("a", 5), None)
@@ -135,7 +148,7 @@ def test_durable_soft_rows_keep_their_expiry(boot):
 def test_stored_rows_of_another_layout_are_refused_and_kept(boot):
     boot(DURABLE)
     node = boot("")
-    with pytest.raises(StoreError, match="durable table t"):
+    with pytest.raises(StoreError, match=r"durable table t was stored with 2 fields.*rules give it 3"):
         node.load(0, compile_text(tables("t 2") + "durable(t). t(@Me, 0, 0)."))
     node.store.sync()
     assert boot(DURABLE).table("t") == [("a", 0)]
@@ -161,6 +174,7 @@ def test_ready_waits_for_every_module_that_derives_it(boot):
         ("t", ("a",)),
         ("t", ("b", 1)),
         ("unknown", ()),
+        ("unknown", ("a",)),
     ],
 )
 def test_what_a_client_cannot_send(boot, name, row):
@@ -270,6 +284,13 @@ def test_a_plugins_function_must_return_a_value():
     sim = start("out(@N, f_staged_pair(1, X)) :- go(@N, X).")
     assert outputs(sim, ("go", 2), ("go", "set")) == [((1, 2),)]
     assert "set is not a value" in sim.errors[0].message
+
+
+def test_a_plugins_exception_gives_its_line():
+    sim = start('stage("StagedNotes", note, out).')
+    outputs(sim, ("note", "fail"))
+    line = int(re.search(r"KeyError.* \(at test_node.py:(\d+)\)", sim.errors[0].message)[1])
+    assert "raise KeyError" in linecache.getline(__file__, line)
 
 
 def test_a_plugin_cannot_replace_a_built_in():

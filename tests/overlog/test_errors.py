@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from overlog import RuleError, parse_tuple
+from overlog import RuleError, Source, parse_tuple
+from p2node._programs import compile_rules
 from tests.support import compile_text, outputs, start, tables
 
 PRELUDE = tables("link 2", "reach 2")  # Two lines.
@@ -67,6 +68,18 @@ ERRORS = [
     ("$sys::emitt(@N, 1) :- go(@N).", "sys::emitt", "sys::emit?"),
     ("out(@N) :- $m::secret(@N).", "private", "export"),
     ("$module late.", "first statement", ""),
+    ("out(@N) :- go(@N), not $link(@N, _).", "unexpected link", "notin"),
+    ("out(@N) :- go(@N), !$link(@N, _).", "cannot negate", "notin"),
+    ("out(@N) :- go(@N), $#link(@N, X).", "unexpected #link", "drop it"),
+    ("out(@N) :- go(@N),\n$#link(@N, X).", "#link", "drop it"),
+    ("$Query reach(@N, X).", "no Query", "watch(name)"),
+    ("$#if X > 1", "#if", "#ifdef NAME"),
+    ("out(@N) :- go(@N, K), K in [1, 2$, 3].", "syntax error", "f_member"),
+    ("out(@N) :- go(@N, K), K > 1 $and K < 3.", "unexpected and", "&&"),
+    ("out(@N) :- go(@N, K), (K > 1 $or K < 3).", "unexpected or", "||"),
+    ('#include "ring.olg"\nout(@N) :- go(@N), $finger(@N, _, _, _).', "one event", "private to module ring"),
+    ('#include "ring.olg"\nreach(@A, C) :- link(@A, B), $succ(@B, _, C).', "is an event", "private to module ring"),
+    ("out(@N, $f_haversine(1)) :- go(@N).", "unknown function", "@p2node.function"),
     ('$#inclde "x"', "unknown directive", "include"),
     ('#include $"missing.olg"', "missing.olg", ""),
     ("$#ifdef X", "no #endif", ""),
@@ -103,6 +116,7 @@ def test_macros_that_multiply_get_an_error():
         ("bestsucc(@N) :- go(@N). out(@N) :- bestSucc(@N).", "bestsucc is written but never read.*bestSucc"),
         ("neighbour(@N) :- go(@N). out(@N) :- neighbor(@N).", "neighbor is read but never written.*neighbour"),
         ("pingReqest(@N) :- go(@N). out(@N) :- pingRequests(@N).", "pingReqest is written but never read"),
+        ("out(@N, X) :- go(@N, X), X := X + 1.", "X is bound already"),
         ("materialize(s, 5, 9, keys(1)). s(@N) :- periodic(@N, E, 10).", "s expires after 5 s"),
         ("materialize(s, 5, 9, keys(1)). materialize(t, 60, 9, keys(1)). s(@N) :- t(@N).", "s expires after 5 s"),
     ],
@@ -122,12 +136,50 @@ def test_warning(text, words):
         "work(@N) :- put(@N). out(@N) :- work(@N).",
         "link(@N, X) :- addLink(@N, X). delete link(@N, X) :- unlink(@N, X).",
         "links(@N, list<X>) :- ask(@N), link(@N, X).",
+        "materialize(items, 9, 9, keys(2)). item(@C, X) :- ask(@N, C), items(@N, X).",
+        "sys::emit(@C, links(C, X)) :- ask(@N, C), link(@N, X). out(@N) :- links(@N, _).",
+        '#include "ring.olg"\nout(@N) :- probe(@N, _). hop(@N) :- go(@N).',
+        "sys::ready(@N) :- go(@N).",
         "sys::after(@N, 1, 1, timeout(@N)) :- go(@N). timeouts(@N) :- timeout(@N).",
         "materialize(s, 15, 9, keys(1)). s(@N) :- periodic(@N, E, 10). s(@N) :- periodic(@N, E, 99, 1).",
     ],
 )
 def test_no_warning(text):
     assert compile_text(PRELUDE + text).warnings == ()
+
+
+def test_a_plural_beside_an_exported_table_is_no_slip():
+    assert not compile_text("module m. export link." + PRELUDE + "links(@C, X) :- ask(@N, C), link(@N, X).").warnings
+
+
+def test_the_database_needs_an_overlay():
+    (warning,) = compile_text('#include "database.olg"').warnings
+    assert "sys::ready waits for joined" in warning and "overlay" in warning
+
+
+def test_a_define_from_the_command_line_that_nothing_uses():
+    text = "#define PERIOD 1\n#ifdef LOUD\nout(@N, VOLUME) :- go(@N).\n#endif"
+    program = compile_text(text, PERIDO=2, VOLUME=3, HOLDS_REPLICAS=False, MAX_DERIVATIONS=99)
+    assert program.warnings == ("warning: -D PERIDO is used nowhere in the rules. Did you mean PERIOD?",)
+
+
+@pytest.mark.parametrize(
+    ("text", "defines", "is_ignored"),
+    [
+        ('#include "library.olg"\n#define PERIOD 5', {}, True),
+        ('#include "ring.olg"\n#define MAX_HOPS 5', {}, True),
+        ('#include "library.olg"\n#define PERIOD 1', {}, False),
+        ('#include "library.olg"\n#define PERIOD 5', {"PERIOD": 2}, False),
+        ('#define PERIOD 5\n#include "library.olg"', {}, False),
+        ('#include "settings.olg"\n#include "library.olg"', {}, False),
+    ],
+)
+def test_a_define_that_comes_too_late(text, defines, is_ignored):
+    files = ("library.olg", "#define PERIOD 1"), ("settings.olg", "#define PERIOD 9")
+    warnings = compile_rules([Source("test.olg", text, files)], defines).warnings
+    assert [each.startswith("test.olg:2:9: warning: this #define is ignored") for each in warnings] == [
+        True
+    ] * is_ignored
 
 
 SAMPLE = (

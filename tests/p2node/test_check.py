@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 from tests.p2node.commands import rule_file, run
 from tests.support import tables
 
@@ -33,3 +36,36 @@ def test_defines_and_plugins(tmp_path):
 def test_a_missing_file_or_a_folder(tmp_path):
     assert "no rule file" in run("check", tmp_path / "none.olg", status=1).stderr
     assert "cannot read" in run("check", tmp_path, status=1).stderr
+
+
+def test_a_file_named_without_its_suffix_is_suggested(tmp_path, monkeypatch):
+    rule_file(tmp_path, "", "shop.olg"), rule_file(tmp_path, "", "unsuffixed.py")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    assert "Did you mean shop.olg?" in run("check", "shop", status=1).stderr
+    assert "the file unsuffixed.py?" in run("check", "shop.olg", "--plugin", "unsuffixed", status=1).stderr
+
+
+def test_a_plugin_imports_a_module_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    rule_file(tmp_path, "", "beside_the_plugin.py")
+    plugin = rule_file(tmp_path, "import beside_the_plugin", "importer.py")
+    assert run("check", rule_file(tmp_path, ""), "--plugin", plugin).stdout.startswith("ok")
+
+
+def test_sim_takes_files_as_check_does(tmp_path):
+    facts = rule_file(tmp_path, "t(@Me, 1).", "facts.olg")
+    result = run("sim", rule_file(tmp_path, tables("t 2")), "--rules", facts, "-n", 2, "--dump", "t")
+    assert result.stdout == 't("n1", 1)\nt("n2", 1)\n'
+    assert " 0 messages" in run("sim", facts).stderr
+
+
+def test_graph_shows_wildcards_as_written(tmp_path):
+    rules = rule_file(tmp_path, tables("t 2") + "out(@N) :- go(@N, _, [_, L]), t(@N, _), for _ in L, _ := 1.")
+    assert "_#" not in run("graph", rules).stdout
+
+
+def test_send_does_not_import_the_compiler():
+    script = "import sys, p2node._cli.send; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "overlog.parse" in modules and "overlog.compiler" not in modules

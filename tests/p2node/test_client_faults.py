@@ -39,7 +39,7 @@ def test_a_read_and_an_unsent_write_move_to_the_next_address(sim):
 def test_a_write_in_flight_and_a_half_read_result_are_not_repeated(sim):
     db = sim.connect(["a", "b"])
     cursor, requests = db.execute(ENDLESS), sim.watch("p2Execute")
-    db.send("nothing", db.node)
+    db.send("meet", db.node, None)  # It has no effect and no reply.
     crash_soon(sim, "a")
     with pytest.raises(p2node.OutcomeUnknown):
         db.execute(WRITE)

@@ -59,7 +59,8 @@ def test_send_exits_with_the_outcome(run):
     assert "invalid: no" in run("send", "fail(@Node, Client)", status=1)
     assert "echoed" in run("send", "echo(@Node, Client, 1)", "--timeout", 0.5)
     assert "no done came" in run("send", "stall(@Node, Client)", "--timeout", 0.5, status=1)
-    assert "no reply came" in run("send", "unheard(@Node, Client)", "--timeout", 0.5, status=1)
+    assert "no reply came" in run("send", "echoed(@Node, Client)", "--timeout", 0.5, status=1)
+    assert "Did you mean stock?" in run("send", "stokc(@Node, 1)", status=1)
     assert "2 fields" in run("send", "hide(@Node)", status=1)
     assert "Nod" in run("send", "hide(@Nod, 1)", status=1)
     assert "^" in run("send", "hide(@Node, ", status=1)
@@ -107,7 +108,7 @@ def test_install_replaces_and_a_bad_file_changes_nothing(run, nodes):
     assert answer() == 2
     assert "installed are: extra" in run("uninstall", "other", status=1)
     run("uninstall", "extra")
-    assert "no reply" in run("send", "ask(@Node, Client)", "--timeout", 0.1, status=1)
+    assert "no relation" in run("send", "ask(@Node, Client)", status=1)
 
 
 def test_rules_that_do_not_fit_the_rows_change_nothing(run, nodes):

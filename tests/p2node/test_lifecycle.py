@@ -92,3 +92,8 @@ def test_a_node_that_cannot_start_says_why(nodes, rules):
     assert "HOST:PORT" in cli("--listen", "10000", status=2).stderr
     broken = nodes.file("broken.olg", "a(@N, X) :- b(@N).")
     assert "broken.olg:1:" in cli("--rules", broken, "--listen", address, status=1).stderr
+
+
+def test_a_node_that_is_not_ready_says_what_it_waits_for(nodes):
+    node = nodes.launch("--rules", nodes.file("slow.olg", "module slow. sys::ready(@N) :- never(@N)."))
+    await_log(node, "waiting for module slow to derive sys::ready; the landmark is this node itself")

@@ -7,7 +7,7 @@ import pytest
 
 import p2node
 from overlog import Source
-from tests.support import rows, start, tables
+from tests.support import outputs, rows, start, tables
 
 RELAY = "got(@To, X) :- go(@N, To, X). got(@To, X) :- burst(@N, To, Count), for X in f_range(0, Count)."
 STORE = tables("kept 2", "lost 2") + "durable(kept). kept(@N, X) :- put(@N, X). lost(@N, X) :- put(@N, X)."
@@ -236,6 +236,12 @@ def test_counters_add_up_over_nodes_and_restarts(options):
         (lambda sim: sim.run(), "until"),
         (lambda sim: setattr(sim, "loss", 2), "chance"),
         (lambda sim: p2node.Simulation(latency=(2, 1)), "latency"),
+        (lambda sim: sim.add(1), "an address is a string"),
+        (lambda sim: sim.add("z", rules=5), "rules is a path"),
+        (lambda sim: sim.add("z", join=5), "join is an address"),
+        (lambda sim: sim.add("z", defines=["A=1"]), "defines is a dict"),
+        (lambda sim: sim.run(5, until=10), "until is a function"),
+        (lambda sim: sim.run(lambda: True), "number of seconds"),
         (lambda sim: p2node.Simulation(bandwidth=0), "bandwidth"),
         (lambda sim: p2node.Simulation(plugins=["missing.py"]), "missing.py"),
     ],
@@ -243,6 +249,32 @@ def test_counters_add_up_over_nodes_and_restarts(options):
 def test_mistakes_are_named(mistake, mention):
     with pytest.raises(p2node.Error, match=mention):
         mistake(start(STORE))
+
+
+def test_join_may_be_a_list():
+    sim = p2node.Simulation()
+    sim.add("a", Source("test.olg", "out(@N, LANDMARK) :- go(@N)."), join=["b", "c"])
+    assert outputs(sim, ("go",)) == [("b",)]
+
+
+def test_a_tuple_that_nothing_reads_or_watches_is_reported():
+    sim = start("pong(@N) :- ping(@N).")
+    sim.send("pign", "a")
+    assert outputs(sim, ("out", 1)) == [(1,)]
+    assert [error.message for error in sim.errors] == [
+        'dropped a tuple: the rules have no relation "pign". Did you mean ping?'
+    ]
+    with sim.connect("a") as client, pytest.raises(p2node.ProgrammingError, match="Did you mean ping"):
+        client.send("pign", "a")
+        client.receive()
+
+
+def test_a_lookup_of_something_that_is_no_id_says_how_to_make_one():
+    sim = start('#include "ring.olg"')
+    sim.send("lookup", "a", "tea", "a", 1)
+    sim.run(1)
+    (error,) = sim.errors
+    assert "f_sha1" in error.message
 
 
 def test_the_seed_fixes_the_run_whatever_python_hashes_to():
