@@ -122,7 +122,7 @@ def test_idle_traffic_does_not_grow_with_fragments():
         sim, db = cluster(3)
         filled(db, f"WITH (fragments = {fragments})", rows=10)
         settle(sim, "n0")
-        sim.run(10)
+        sim.run(40)  # The census goes on for a while after the last request.
         before = sim.bytes
         sim.run(30)
         return sim.bytes - before

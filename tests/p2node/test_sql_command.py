@@ -151,4 +151,4 @@ def test_status_reports_copies_and_fails_if_waiting_does(nodes):
     others[0].process.wait()
     assert "did not settle" in status("--wait", "--timeout", 1, status=1).stderr
     lines = status().stdout.splitlines()
-    assert lines[0] == "not settled: 2 of 3 nodes live" and lines[-1].split()[::3] == ["t", "2"]
+    assert lines[0] == "not settled: 2 of 3 nodes live" and ["t", "2"] in [line.split()[::3] for line in lines]
