@@ -22,7 +22,7 @@ from p2node._errors import (
     error_named,
 )
 
-REFUSED = "sys::refused"  # sys::refused(Client, Reason): the node's answer to a tuple that it cannot take.
+REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answer to a tuple that it cannot take.
 DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
@@ -95,6 +95,10 @@ class Session:
     def take(self, fact: Fact) -> Statement | None:
         """Returns the statement that the tuple is about, if any."""
         name, fields = fact.name, fact.fields
+        if name == REFUSED and fields[2:] == ("p2Execute",) and self._running:
+            refused = self._running.pop(next(iter(self._running)))  # Refusals come in order.
+            refused.fail(NotSupportedError(f"{self.node} answers no SQL: its rules do not include database.olg"))
+            return refused
         if name not in _REPLIES or len(fields) < 3:
             self._keep(fact)
             return None
@@ -185,7 +189,7 @@ class Session:
 
     def _keep(self, fact: Fact) -> None:
         if len(self.inbox) < MAX_UNREAD_TUPLES:
-            self.inbox.append(ProgrammingError(fact.fields[-1]) if fact.name == REFUSED else fact)
+            self.inbox.append(ProgrammingError(fact.fields[1]) if fact.name == REFUSED else fact)
         elif not isinstance(self.inbox[-1], OperationalError):
             self.inbox.append(OperationalError(f"tuples were dropped, over the limit of {MAX_UNREAD_TUPLES:,} unread"))
 

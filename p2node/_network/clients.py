@@ -61,9 +61,9 @@ class ClientSession:
         try:
             driver.node.check_client_tuple(name, row)
         except Refused as error:
-            self._reply(REFUSED, self._address, str(error))
+            self._reply(REFUSED, self._address, str(error), name)
         except RecursionError:
-            self._reply(REFUSED, self._address, "the tuple is nested too deeply")
+            self._reply(REFUSED, self._address, "the tuple is nested too deeply", name)
         else:
             driver.step(driver.node.receive, name, row, self._address)
 
@@ -84,6 +84,6 @@ class ClientSession:
                         await outbox.wait_for_room()
                 outbox.push()
         except Error as error:
-            self._reply(REFUSED, self._address, str(error))
+            self._reply(REFUSED, self._address, str(error), request.name)
         else:
             self._reply(ANSWERED)

@@ -57,7 +57,7 @@ class SimulatedChannel:
         try:
             node.check_client_tuple(fact.name, fact.fields)
         except Refused as error:
-            self.deliver(REFUSED, (self.address, str(error)))
+            self.deliver(REFUSED, (self.address, str(error), fact.name))
         else:
             node.receive(self._clock.now, fact.name, fact.fields, self.address)
 

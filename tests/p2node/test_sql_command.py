@@ -152,3 +152,14 @@ def test_status_reports_copies_and_fails_if_waiting_does(nodes):
     assert "did not settle" in status("--wait", "--timeout", 1, status=1).stderr
     lines = status().stdout.splitlines()
     assert lines[0] == "not settled: 2 of 3 nodes live" and ["t", "2"] in [line.split()[::3] for line in lines]
+
+
+def test_sql_to_a_node_without_the_database_says_so(tmp_path):
+    with Nodes(tmp_path) as nodes:
+        node = nodes.start("--rules", "ring.olg")
+        assert "do not include database.olg" in run("sql", "SELECT 1", "--node", node.address, status=1).stderr
+    sim = p2node.Simulation()
+    sim.add("a", "ring.olg")
+    with pytest.raises(p2node.NotSupportedError, match="answers no SQL"):
+        sim.connect("a").execute("SELECT 1")
+    assert sim.now < 1
