@@ -30,13 +30,9 @@ _VOID = Moved(is_void=True)
 
 def _is_current(attempt: Attempt, number: int, span_epoch: int, *others: int) -> Steps[bool]:
     """False if the fragment has changed since the move was planned. If the catalog lags, its leader will refuse."""
-
-    def known() -> bool:
-        return all(each in attempt.catalog.fragments for each in (number, *others))
-
-    if not known() or attempt.catalog.fragments[number].span_epoch < span_epoch:
-        yield Refresh()
-    return known() and attempt.catalog.fragments[number].span_epoch <= span_epoch
+    yield Refresh()  # In an older catalog, the receiver may not yet be a spare or a neighbour.
+    fragments = attempt.catalog.fragments
+    return all(each in fragments for each in (number, *others)) and fragments[number].span_epoch <= span_epoch
 
 
 def _part(catalog: Catalog, number: int, changes: list[Change], spans: list[SpanChange]) -> Part:
