@@ -42,12 +42,13 @@ class Node:
         """`tracing` reports each derivation, and runs unfused. With a `clock`, fused rules are timed."""
         self.identity, self.store = identity, store
         self.effects = Effects()
+        self.is_stopping = False  # The rules want the driver to end this node, once it has performed the effects.
         self._random, self._fused, self._tracing, self._clock = random, fused and not tracing, tracing, clock
         self._timers = Timers()
         self._schedule = Schedule(self._timers)
         self._stages = Stages(store)
         self._shipping = Shipping(self._timers)
-        self._watched: dict[str, None] = {}
+        self._watched: dict[str, None] = {}  # By the driver. A program's own watches go with it.
         self._ready_modules: set[str | None] = set()
         self._build(Program({}, (), ()), {}, 0.0)
 
@@ -63,11 +64,6 @@ class Node:
     def awaited_modules(self) -> frozenset[str | None]:
         """Those that have yet to derive sys::ready. None stands for the rules outside any module."""
         return self.program.ready_modules - self._ready_modules
-
-    @property
-    def is_stopping(self) -> bool:
-        """The rules want the driver to end this node, once it has performed the effects."""
-        return self._workspace.is_stopping
 
     @property
     def deadline(self) -> float:
@@ -120,7 +116,7 @@ class Node:
 
     def unheard(self, name: str) -> str | None:
         """A complaint, if no rule mentions this relation and nothing watches it."""
-        return None if name in self._watched else unheard(self.program, name)
+        return None if name in self._dataflow.watched else unheard(self.program, name)
 
     def receive(self, now: float, name: str, row: Row, source: str | None) -> None:
         """Take a tuple from outside. One that does not fit is dropped and reported."""
@@ -222,9 +218,9 @@ class Node:
         except sqlite3.Error as error:
             raise Halt(f"the store failed: {error}") from error
         self._dataflow.arrival = None
-        if self._watched:
+        if watched := self._dataflow.watched:
             for _, name, row, _ in effects.sends[sends:]:
-                if name in self._watched:
+                if name in watched:
                     effects.observations.append(Observation("send", name, row, workspace.address))
         return True
 
@@ -249,6 +245,8 @@ class Node:
         if workspace.ready_modules:
             self._ready_modules.update(workspace.ready_modules)
             workspace.ready_modules.clear()
+        if workspace.is_stopping:
+            self.is_stopping = True
         if self._shipping.unsent:
             self._shipping.flush()
 
@@ -262,7 +260,7 @@ class Node:
         self._shipping.attach(workspace)
         self._dataflow = Dataflow(workspace, self._shipping, fused=self._fused, clock=self._clock)
         for name in [*self._watched, *program.watches]:
-            self.watch(name)
+            self._dataflow.watch(name)
         self._durable = DurableTables(self.store) if any(r.durable for r in program.relations.values()) else None
         try:
             stored = restore(workspace, rows, self._durable)

@@ -154,6 +154,23 @@ def test_stored_rows_of_another_layout_are_refused_and_kept(boot):
     assert boot(DURABLE).table("t") == [("a", 0)]
 
 
+def test_a_programs_watches_go_with_it(boot):
+    node = boot("watch(old).")
+    node.load(0, compile_text("out(@N) :- new(@N)."))
+    assert "no relation" in node.unheard("old")
+    give(node, ("old", 1), ("new",))
+    assert taken(node) == [()]
+
+
+def test_a_stop_outlives_a_later_step_that_is_undone_but_not_its_own(boot):
+    rules = "sys::stop(@N) :- stop(@N, _). loop(@N) :- stop(@N, true). loop(@N) :- loop(@N)."
+    node = boot(compile_text(rules, MAX_DERIVATIONS=100))
+    give(node, ("stop", True))
+    assert not node.is_stopping
+    give(node, ("stop", False), ("loop",))
+    assert node.is_stopping
+
+
 def test_ready_waits_for_every_module_that_derives_it(boot):
     assert boot("out(@N) :- go(@N).").ready
     files = [Source(f"{m}.olg", f"module {m}. export {m}Up. sys::ready(@N) :- {m}Up(@N).") for m in ("x", "y")]
