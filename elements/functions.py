@@ -38,7 +38,7 @@ def as_list(value: Value) -> Row:
     return value
 
 
-def as_fact(value: Value) -> Fact:
+def _as_fact(value: Value) -> Fact:
     if type(value) is not Fact:
         raise TypeError(f"{brief(value)} is not a tuple")
     return value
@@ -171,15 +171,15 @@ def f_tuple(name: Value, fields: Value) -> Fact:
 
 @_builtin
 def f_name(value: Value) -> str:
-    return as_fact(value).name
+    return _as_fact(value).name
 
 
 @_builtin
 def f_fields(value: Value) -> Row:
-    return as_fact(value).fields
+    return _as_fact(value).fields
 
 
-@_builtin
+@_growing
 def f_range(start: Value, end: Value) -> Row:
     if number(end) - number(start) > _MAX_RANGE:
         raise OverflowError(f"a range is over the limit of {_MAX_RANGE} items")

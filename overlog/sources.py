@@ -9,7 +9,7 @@ from typing import NamedTuple
 from elements.suggestions import did_you_mean
 from overlog.errors import Position, RuleError
 
-MAX_FILE_BYTES = 16 * 2**20
+_MAX_FILE_BYTES = 16 * 2**20
 
 
 class Source(NamedTuple):
@@ -41,11 +41,11 @@ def _decode_line(line: bytes) -> str:
 def read(path: Path, position: Position | None) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
         raise RuleError(position, f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise RuleError(position, f"{path} is over the limit of {MAX_FILE_BYTES} bytes for a rule file")
+    if len(data) > _MAX_FILE_BYTES:
+        raise RuleError(position, f"{path} is over the limit of {_MAX_FILE_BYTES} bytes for a rule file")
     return decode(data)
 
 

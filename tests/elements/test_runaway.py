@@ -60,9 +60,15 @@ def test_at_the_default_limit(name):
 
 @pytest.mark.parametrize("limit", [1, 100, 129, 5000])
 def test_the_limit_is_exact_and_for_each_step(limit):
-    sim = start("out(@N) :- go(@N, Count), for X in f_range(0, Count).", defines={"MAX_DERIVATIONS": limit})
-    assert len(outputs(sim, ("go", limit), ("go", limit + 1), ("go", limit))) == 2 * limit
+    sim = start("out(@N) :- go(@N, List), for X in List.", defines={"MAX_DERIVATIONS": limit})
+    assert len(outputs(sim, *[("go", [0] * count) for count in (limit, limit + 1, limit)])) == 2 * limit
     assert f"{limit:,} derivations" in sim.errors[0].message
+
+
+def test_a_long_range_counts_towards_the_limit():
+    sim = start("e(@N, I + 1) :- e(@N, I), I < 100, f_size(f_range(0, 10000)) > 0.", defines=LIMIT)
+    outputs(sim, ("e", 0))
+    assert "undone" in sim.errors[0].message
 
 
 @pytest.mark.parametrize("doubled", ["f_concat(X, X)", "f_tostr([X, X])"])
