@@ -34,14 +34,25 @@ def ordered(values: Collection[Value]) -> Row:
         return tuple(sorted(values, key=order_key))
 
 
+def _total(values: Collection[Value]) -> Value:
+    """Infinities of both signs give null, as in SQLite. NaN would equal nothing, so no rule could delete its row."""
+    result = sum(values)
+    return result if values and result == result else None
+
+
+def _mean(values: Collection[Value]) -> Value:
+    total = _total(values)
+    return None if total is None else total / len(values)
+
+
 # Each takes the values that are not null.
 FOLDS: dict[str, Callable[[Sequence[Value]], Value]] = {
     "min": least,
     "max": greatest,
     "count": len,
     "countdistinct": lambda values: len(dict.fromkeys(values)),
-    "sum": lambda values: sum(values) if values else None,
-    "avg": lambda values: sum(values) / len(values) if values else None,
+    "sum": _total,
+    "avg": _mean,
     "list": ordered,
     "set": lambda values: ordered(dict.fromkeys(values)),
 }

@@ -57,9 +57,10 @@ class _Column:
     def _sum(self) -> Value:
         if self._kind == "sum" and not self._floats:
             return int(self._total)
-        infinite = sum(value for value in (math.inf, -math.inf) if value in self._floats)
+        if infinite := [value for value in (math.inf, -math.inf) if value in self._floats]:
+            return infinite[0] if len(infinite) == 1 else None
         try:
-            return infinite or float(self._total / (self._count if self._kind == "avg" else 1))
+            return float(self._total / (self._count if self._kind == "avg" else 1))
         except OverflowError:
             return math.inf if self._total > 0 else -math.inf
 

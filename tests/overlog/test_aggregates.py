@@ -114,3 +114,13 @@ def test_a_maintained_aggregate_over_soft_state_may_read_the_clock():
     sim = start("materialize(t, 50, infinity, keys(2)). out(@N, count<*>) :- t(@N, X, At), f_now() - At < 5.")
     assert outputs(sim, ("t", 1, 0), ("t", 2, 0), seconds=10) == [(1,), (2,)]
     assert outputs(sim, ("t", 3, 10)) == [(1,)]
+
+
+@pytest.mark.parametrize("kind", ["sum", "avg"])
+def test_infinities_of_both_signs_give_null(kind):
+    sim = start(f"""{tables("t 2", "result 1")} t(@Me, infinity). t(@Me, -infinity).
+        out(@N, {kind}<X>) :- ask(@N), t(@N, X).
+        result(@N, {kind}<X>) :- t(@N, X).""")
+    assert outputs(sim, ("ask",)) == rows(sim, "result") == [(None,)]
+    sim.delete("t", "a", float("-inf"))
+    assert outputs(sim, ("ask",)) == rows(sim, "result") == [(float("inf"),)]
