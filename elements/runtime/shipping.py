@@ -4,8 +4,9 @@ Changes travel as `sys::rows(@To, Flags, Changes)`, where a change is [inbox, is
 each end sends all its rows again, which replace those it sent before, and asks the other to do the same.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from typing import NamedTuple
 
 from elements.errors import Refused
 from elements.program import Shipment
@@ -18,12 +19,21 @@ ROWS = "sys::rows"
 _BEGINS_COPY, _ENDS_COPY, _WANTS_COPY = 1, 2, 4
 _CHANGES_PER_TUPLE = 1000
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 4.0
+_PATIENCE_S = 600.0  # With a peer that cannot be reached, once no rows are shared with it.
 
 # In a cycle, a node that loses a row tends to find another derivation that is just as dead. Holding additions back
 # while removals spread lets those ghosts die out, instead of being explored one path at a time.
 _HOLD_S = 0.1
 
 _Changes = dict[tuple[str, Row], bool]
+
+
+class _Retry(NamedTuple):
+    """The last wait before a copy, when it ended, and when the copies began to fail."""
+
+    wait_s: float = 0.0
+    ended: float = 0.0
+    failing_since: float = 0.0
 
 
 def _merge(changes: _Changes, change: tuple[str, Row], is_added: bool) -> None:
@@ -40,7 +50,7 @@ class Shipping:
         self.unsent: dict[Value, _Changes] = {}
         self._timers = timers
         self._held: dict[Value, _Changes] = {}
-        self._retries: dict[str, tuple[float, float]] = {}  # For each peer: the last wait, and when it ended.
+        self._retries: dict[str, _Retry] = {}  # For each peer that rows went to or came from.
         self._told: dict[Value, dict[tuple[str, Row], None]] = {}  # What each peer holds, if nothing was lost.
         self._copies_due: dict[Value, int] = {}  # With their flags.
         self._unconfirmed: dict[str, dict[tuple[str, Row], None]] = {}  # Rows that a copy has yet to repeat.
@@ -88,7 +98,7 @@ class Shipping:
         if not listed and not last:
             return
         if isinstance(peer, str):
-            self._retries.setdefault(peer, (0.0, 0.0))
+            self._retries.setdefault(peer, _Retry())
         if first or peer not in self._told:
             self._told[peer] = {}
         told = self._told[peer]
@@ -106,11 +116,23 @@ class Shipping:
     def link_reset(self, peer: str) -> None:
         """Each copy that is lost causes another reset, so this repeats until one gets through."""
         self._unconfirmed.pop(peer, None)
-        if peer in self._retries and ("copy", peer) not in self._timers:
-            now, (wait_s, ended) = self.workspace.now, self._retries[peer]
-            wait_s = min(wait_s * 2, _LAST_RETRY_S) if wait_s and now < ended + 2 * _LAST_RETRY_S else _FIRST_RETRY_S
-            self._retries[peer] = wait_s, now + wait_s
-            self._timers.set(("copy", peer), now + wait_s, partial(self._owe_copy, peer, _WANTS_COPY))
+        if peer not in self._retries or ("copy", peer) in self._timers:
+            return
+        now, (wait_s, ended, failing_since) = self.workspace.now, self._retries[peer]
+        if wait_s and now < ended + 2 * _LAST_RETRY_S:
+            wait_s = min(wait_s * 2, _LAST_RETRY_S)
+        else:
+            wait_s, failing_since = _FIRST_RETRY_S, now
+        if now > failing_since + _PATIENCE_S and not self._shares_rows(peer):
+            # If it is alive and still holds rows from here, it goes on asking for a copy itself.
+            del self._retries[peer]
+            self._told.pop(peer, None)
+            return
+        self._retries[peer] = _Retry(wait_s, now + wait_s, failing_since)
+        self._timers.set(("copy", peer), now + wait_s, partial(self._owe_copy, peer, _WANTS_COPY))
+
+    def _shares_rows(self, peer: str) -> bool:
+        return any(self._rows(box, peer) for each in self._shipments.values() for box in (each.inbox, each.outbox))
 
     def resynchronize(self) -> None:
         """After a change of program, either end may need rows that it did not keep before."""
@@ -133,7 +155,7 @@ class Shipping:
         while workspace.inserts or workspace.deletes:
             commit()
 
-    def _rows(self, box: str, peer: Value) -> Iterable[Row]:
+    def _rows(self, box: str, peer: Value) -> Collection[Row]:
         return self.workspace.tables[box].index((1,)).get(peer, {}).values()
 
     def _owe_copy(self, peer: Value, flags: int) -> None:
@@ -168,7 +190,7 @@ class Shipping:
 
     def _take(self, peer: str, flags: int, changes: list[tuple[Table, Row, bool]]) -> None:
         workspace = self.workspace
-        self._retries.setdefault(peer, (0.0, 0.0))
+        self._retries.setdefault(peer, _Retry())
         if flags & _BEGINS_COPY:
             self._unconfirmed[peer] = {(box, row): None for box in self._shipments for row in self._rows(box, peer)}
         unconfirmed = self._unconfirmed.get(peer, {})

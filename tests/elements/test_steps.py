@@ -125,6 +125,25 @@ def test_a_silent_senders_rows_stay_until_it_restarts_without_them():
     assert rows(sim, "v") == []
 
 
+def test_a_lost_peer_is_given_up_only_when_no_rows_are_shared_with_it():
+    sim = start(tables("t 2", "v 2") + "v(@To, N) :- t(@N, To).", "abc")
+    sim.send("t", "a", "b")
+    assert rows(sim, "v", "b") == [("a",)]
+    sim.partition("a")
+    for peer in "c", "nobody":
+        sim.send("t", "a", peer)
+    sim.run(1)
+    for peer in "b", "nobody":
+        sim.delete("t", "a", peer)
+    sim.run(700)
+    sim.errors.clear()
+    sim.run(20)
+    assert not any("nobody" in error.message for error in sim.errors)
+    sim.heal()
+    sim.run(20)
+    assert (rows(sim, "v", "b"), rows(sim, "v", "c")) == ([], [("a",)])
+
+
 def test_negation_may_cycle_through_the_network():
     sim = start(
         tables("move 1,2", "wins 1") + 'move("a", "b"). move("b", "c"). wins(@A) :- move(@A, B), notin wins(@B).', "abc"
