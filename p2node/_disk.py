@@ -67,9 +67,11 @@ class Disk:
         self.cluster_id = cluster_id
 
     def open_reader(self) -> sqlite3.Connection:
-        """A read-only connection, which may pass from thread to thread."""
+        """A connection that can write only temporary tables. It may pass from thread to thread."""
         uri = f"{self._file.as_uri()}?mode=ro"
-        return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        reader = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        reader.execute("PRAGMA temp_store = FILE")
+        return reader
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """What a node asks of its driver.
 
-After any number of steps a driver must, in this order: sync the store if it is dirty or there are jobs, pin a
-snapshot for each job, send, and arrange to wake the node at its deadline.
-It empties each list as it goes.
+After any number of steps a driver must, in this order: free the released snapshots, sync the store if it is dirty
+or there are jobs, pin each new snapshot and one for each job that has none, send, and arrange to wake the node at its
+deadline. It empties each list as it goes.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from elements.program import Rule
 from elements.values import Row, Value
 
 if TYPE_CHECKING:
-    from elements.runtime.stages import BackgroundJob
+    from elements.runtime.stages import BackgroundJob, Snapshot
 
 Send: TypeAlias = tuple[Value, str, Row, Rule | None]  # Destination (any value), relation, fields, deriving rule.
 
@@ -53,7 +53,8 @@ class Derivation(NamedTuple):
 @dataclass(slots=True)
 class Effects:
     sends: list[Send] = field(default_factory=list)
-    jobs: list[BackgroundJob] = field(default_factory=list)
+    jobs: list[BackgroundJob | Snapshot] = field(default_factory=list)  # A snapshot here is to be pinned.
+    releases: list[Snapshot] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     derivations: list[Derivation] = field(default_factory=list)  # Only while tracing.

@@ -1,11 +1,11 @@
 """Runs the Python elements that `stage` statements name."""
 
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from random import Random
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast, overload
 
 from elements.errors import Halt
 from elements.program import Relation
@@ -18,6 +18,8 @@ from elements.values import ID, Fact, Row, Value, to_value
 
 Outputs: TypeAlias = Iterable[Fact | Row] | Fact | None
 _State = TypeVar("_State")
+
+MAX_HELD_SNAPSHOTS = 512
 
 
 def _is_class(element: object) -> bool:
@@ -40,15 +42,33 @@ def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Re
         yield relation, row
 
 
+class Snapshot:
+    """Names a state of the store, which the driver holds until it is released."""
+
+    is_released = False
+
+
 @dataclass(frozen=True)
 class BackgroundJob:
     """Long work. The driver runs it on a snapshot of the store, and hands each output back as a step."""
 
     definition: StageDefinition
-    work: Callable[[sqlite3.Connection], Outputs]
+    work: Callable[[Any], Outputs]
+    snapshot: Snapshot | None = None
+    is_urgent: bool = False
 
-    def run(self, snapshot: sqlite3.Connection) -> Iterator[tuple[Relation, Row]]:
-        yield from _checked(self.definition, self.work(snapshot))
+    @property
+    def is_dropped(self) -> bool:
+        """Whether its outputs and its failure are no longer wanted."""
+        return self.snapshot is not None and self.snapshot.is_released
+
+    def run(self, connection: sqlite3.Connection | None) -> Generator[tuple[Relation, Row], None, None]:
+        outputs = self.work(connection)
+        try:
+            yield from _checked(self.definition, outputs)
+        finally:
+            if isinstance(outputs, Generator):  # It must clean up while the connection is still its own.
+                outputs.close()
 
 
 class Context:
@@ -101,9 +121,40 @@ class Context:
         # A failure in a strict module stops the node, so there the element's writes need not be undone alone.
         return self._stages.store.write(in_element=not self._definition.rule.strict, deferred=deferred)
 
-    def background(self, work: Callable[[sqlite3.Connection], Outputs]) -> None:
-        """Call `work(snapshot)` outside the step, once this step's writes are synced. It must not use the context."""
-        self._stages.workspace.effects.jobs.append(BackgroundJob(self._definition, work))
+    def pin(self) -> Snapshot:
+        """Hold the store as of this step's sync, until `release`."""
+        snapshot = Snapshot()
+        self._stages.workspace.effects.jobs.append(snapshot)
+        return snapshot
+
+    def release(self, snapshot: Snapshot) -> None:
+        """Interrupt the snapshot's running job, drop those that wait, and free it. This is never undone."""
+        if not snapshot.is_released:
+            snapshot.is_released = True
+            self._stages.workspace.effects.releases.append(snapshot)
+
+    @overload
+    def background(
+        self, work: Callable[[sqlite3.Connection], Outputs], snapshot: None = None, is_urgent: bool = False
+    ) -> None: ...
+
+    @overload
+    def background(
+        self, work: Callable[[sqlite3.Connection | None], Outputs], snapshot: Snapshot | None, is_urgent: bool = False
+    ) -> None: ...
+
+    def background(
+        self, work: Callable[[Any], Outputs], snapshot: Snapshot | None = None, is_urgent: bool = False
+    ) -> None:
+        """Call `work(connection)` outside the step, once this step's writes are synced. It must not use the context.
+
+        The jobs of one snapshot run in order, and get None if it is lost. Temporary tables last for one job.
+        """
+        if snapshot is not None and not isinstance(snapshot, Snapshot):
+            raise TypeError(f"a snapshot comes from context.pin(), and cannot be a {type(snapshot).__name__}")
+        if snapshot and snapshot.is_released:
+            snapshot = Snapshot()  # One that was never pinned, and so is lost.
+        self._stages.workspace.effects.jobs.append(BackgroundJob(self._definition, work, snapshot, bool(is_urgent)))
 
     def shared(self, kind: Callable[[], _State]) -> _State:
         """The node's one `kind()`, for state that several elements need."""

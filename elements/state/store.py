@@ -30,6 +30,7 @@ class Store:
         self.is_durable = is_durable
         self.is_dirty = False  # Whether tuples must wait for a sync.
         self.before_commit: Callable[[], None] | None = None  # Writes what was held back.
+        self.before_begin: Callable[[], None] | None = None  # The last moment at which the store is as last synced.
         self._is_open = False
         self.step_wrote = False
         self._element_wrote = False
@@ -41,6 +42,8 @@ class Store:
     def begin(self) -> sqlite3.Connection:
         """For writes that belong to no step."""
         if not self._is_open:
+            if self.before_begin:
+                self.before_begin()
             self.connection.execute("BEGIN")
             self._is_open = True
         return self.connection

@@ -15,7 +15,7 @@ from elements.codec import Encoder
 from elements.errors import CodecError, Halt, Refused
 from elements.program import Relation
 from elements.runtime.node import Node
-from elements.runtime.stages import BackgroundJob
+from elements.runtime.stages import BackgroundJob, Snapshot
 from elements.values import Row, Value, brief
 from p2node._addresses import AddressError
 from p2node._disk import Disk
@@ -86,6 +86,8 @@ class Driver:
         node, effects = self.node, self.node.effects
         if self._is_stopped:
             return []
+        while effects.releases:
+            self.jobs.release(effects.releases.pop())
         try:
             if node.store.is_dirty or effects.jobs:
                 node.store.sync()
@@ -146,6 +148,9 @@ class Driver:
 
     def _start_jobs(self) -> None:
         for job in self.node.effects.jobs:
+            if isinstance(job, Snapshot):
+                self.jobs.hold(job)
+                continue
             try:
                 self.jobs.start(job)
             except (Refused, sqlite3.Error) as error:

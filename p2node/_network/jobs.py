@@ -1,18 +1,19 @@
-"""Runs background jobs on low-priority threads, each on a snapshot of the store."""
+"""Runs background jobs on threads, each on a snapshot of the store."""
 
 import os
 import sqlite3
 import sys
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import trio
 
 from elements.errors import Refused
 from elements.program import Relation
-from elements.runtime.stages import BackgroundJob
+from elements.runtime.stages import MAX_HELD_SNAPSHOTS, BackgroundJob, Snapshot
 from elements.values import Row
 from p2node._network.outbox import Outbox
 
@@ -20,12 +21,82 @@ MAX_JOBS = 100_000
 _MAX_PINS = 256  # Each takes a connection to the store. A job beyond them gets its snapshot when one is free.
 _CROWD = 32
 _THREADS = 4
+_URGENT_THREADS = 8
+_MAX_IDLE = 16
+_INTERRUPT_EVERY_S = 0.02
 
 
-def _lower_priority() -> None:
-    if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+def _start_lowly(work: Callable[[], None]) -> None:
+    def lowly() -> None:
+        if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        work()
+
+    trio.lowlevel.start_thread_soon(lowly, lambda outcome: None)
+
+
+def _start_urgently(work: Callable[[], None]) -> None:
+    """One of trio's threads may have had its priority lowered, which cannot be undone."""
+    threading.Thread(target=work, daemon=True).start()
+
+
+class _Lane:
+    """Jobs of one priority, which wait only for each other."""
+
+    def __init__(self, turns: int, start_thread: Callable[[Callable[[], None]], None]) -> None:
+        self.start_thread = start_thread
+        self.turns = trio.CapacityLimiter(turns)
+        self.threads = trio.CapacityLimiter(_MAX_PINS + MAX_HELD_SNAPSHOTS)  # Also of jobs that wait for a reader.
+        self.pins = 0
+        self.unpinned: deque[BackgroundJob] = deque()
+
+
+class _Run:
+    """One job, from its wait for a thread to its end."""
+
+    def __init__(self, job: BackgroundJob, connection: sqlite3.Connection | None, lane: _Lane) -> None:
+        self.job, self.connection, self.lane = job, connection, lane
+        self.error: Exception | None = None
+        self.is_intact = True  # Whether the connection is as it was before the job.
+        self.waiting = trio.CancelScope()
+        self._limiters: list[trio.CapacityLimiter] = []
+
+    async def acquire(self, limiter: trio.CapacityLimiter) -> None:
+        await limiter.acquire_on_behalf_of(self)
+        self._limiters.append(limiter)
+
+    def give_up_turn(self) -> None:
+        self._limiters.pop().release_on_behalf_of(self)
+
+    def give_up_all(self) -> None:
+        while self._limiters:
+            self._limiters.pop().release_on_behalf_of(self)
+
+    def interrupt(self) -> None:
+        if self.connection:
+            with suppress(sqlite3.Error):
+                self.connection.interrupt()
+
+    def work(self, deliver: Callable[[Relation, Row], None]) -> None:
+        """On the job's thread. The savepoint takes its temporary tables away, and shows that the pin has lasted."""
+        try:
+            if self.connection:
+                self.connection.execute("SAVEPOINT job")
+            with closing(self.job.run(self.connection)) as outputs:
+                for relation, row in outputs:
+                    deliver(relation, row)
+                    if self.job.is_dropped:
+                        break
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # An open cursor there would block the next job's DROP.
+            self.error = error
+        try:
+            if self.connection:
+                self.connection.execute("ROLLBACK TO job")
+                self.connection.execute("RELEASE job")
+        except sqlite3.Error:
+            self.is_intact = False
 
 
 class Jobs:
@@ -39,73 +110,148 @@ class Jobs:
         """`on_output` returns the congested queues that the output has added to."""
         self._nursery, self._open_reader = nursery, open_reader
         self._on_output, self._on_failure = on_output, on_failure
-        self._threads = trio.CapacityLimiter(_THREADS)
-        self._unlimited = trio.CapacityLimiter(_MAX_PINS)
+        self._lanes = _Lane(_THREADS, _start_lowly), _Lane(_URGENT_THREADS, _start_urgently)
         self._idle: list[sqlite3.Connection] = []
-        self._pinned: set[sqlite3.Connection] = set()
-        self._unpinned: deque[BackgroundJob] = deque()
+        self._spoiled: set[sqlite3.Connection] = set()  # Not to be used again after their present snapshot.
+        self._runs: dict[object, _Run] = {}  # By held snapshot, or else by the run itself.
+        self._held: dict[Snapshot, sqlite3.Connection] = {}
+        self._queues: dict[Snapshot, deque[BackgroundJob]] = {}  # Each has a task, which frees a released snapshot.
+        self._queued = 0
         self._finished = trio.lowlevel.ParkingLot()
 
     def start(self, job: BackgroundJob) -> None:
-        """Pin the store as it is now, and run the job when a thread is free. Raises Refused or sqlite3.Error."""
-        if len(self._pinned) >= _MAX_PINS:
-            if len(self._unpinned) >= MAX_JOBS:
-                raise Refused(f"this node is at its limit of {MAX_JOBS:,} background jobs")
-            self._unpinned.append(job)
+        """Run the job when a thread is free, on its snapshot or on the store as it is now.
+
+        Raises Refused or sqlite3.Error.
+        """
+        if job.is_dropped:
             return
-        snapshot = self._idle.pop() if self._idle else self._open_reader()
-        snapshot.execute("BEGIN")
-        snapshot.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
-        self._pinned.add(snapshot)
-        self._nursery.start_soon(self._run, job, snapshot)
+        lane = self._lanes[job.is_urgent]
+        if (self._queued if job.snapshot else len(lane.unpinned)) >= MAX_JOBS:
+            raise Refused(f"this node is at its limit of {MAX_JOBS:,} background jobs")
+        if job.snapshot:
+            if job.snapshot not in self._queues:
+                self._queues[job.snapshot] = deque()
+                self._nursery.start_soon(self._run_queue, job.snapshot)
+            self._queues[job.snapshot].append(job)
+            self._queued += 1
+        elif lane.pins >= _MAX_PINS:
+            lane.unpinned.append(job)
+        else:
+            self._nursery.start_soon(self._run_alone, job, self._pin())
+            lane.pins += 1
+
+    def hold(self, snapshot: Snapshot) -> None:
+        if not snapshot.is_released and len(self._held) < MAX_HELD_SNAPSHOTS:
+            with suppress(sqlite3.Error):  # It is lost, as its jobs will be told.
+                self._held[snapshot] = self._pin()
+
+    def release(self, snapshot: Snapshot) -> None:
+        if snapshot in self._runs:
+            self._nursery.start_soon(self._interrupt, snapshot)
+        elif snapshot not in self._queues:
+            self._free(snapshot)
 
     async def wait_for_room(self) -> None:
-        if len(self._pinned) > _CROWD:
+        if sum(lane.pins for lane in self._lanes) > _CROWD:
             await self._finished.park()
 
     def close(self) -> None:
-        for snapshot in self._pinned:
-            with suppress(sqlite3.Error):
-                snapshot.interrupt()
+        for run in self._runs.values():
+            run.interrupt()
+        for snapshot in self._held.keys() - self._runs.keys():
+            self._free(snapshot)
         for reader in self._idle:
             reader.close()
 
-    async def _run(self, job: BackgroundJob, snapshot: sqlite3.Connection) -> None:
-        token = trio.lowlevel.current_trio_token()
+    def _pin(self) -> sqlite3.Connection:
+        connection = self._idle.pop() if self._idle else self._open_reader()
+        connection.execute("BEGIN")
+        connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
+        return connection
 
-        def work() -> None:
-            _lower_priority()
-            for relation, row in job.run(snapshot):
-                trio.from_thread.run(self._deliver, job, snapshot, relation, row, trio_token=token)
-
-        await self._threads.acquire_on_behalf_of(snapshot)
-        try:
-            await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._unlimited)
-        except Exception as error:
-            snapshot.close()  # The traceback may hold a cursor, which would keep the old snapshot.
-            self._on_failure(job, error)
-        self._threads.release_on_behalf_of(snapshot)
-        self._pinned.remove(snapshot)
-        self._recycle(snapshot)
-        if self._unpinned:
-            waiting = self._unpinned.popleft()
+    async def _run_alone(self, job: BackgroundJob, connection: sqlite3.Connection) -> None:
+        lane = self._lanes[job.is_urgent]
+        await self._run(_Run(job, connection, lane))
+        lane.pins -= 1
+        self._recycle(connection)
+        while lane.unpinned and lane.pins < _MAX_PINS:
+            waiting = lane.unpinned.popleft()
             try:
                 self.start(waiting)
             except sqlite3.Error as error:
                 self._on_failure(waiting, error)
         self._finished.unpark_all()
 
-    async def _deliver(self, job: BackgroundJob, snapshot: sqlite3.Connection, relation: Relation, row: Row) -> None:
-        if congested := self._on_output(job, relation, row):
-            self._threads.release_on_behalf_of(snapshot)  # One slow reader must not hold up the jobs of others.
-            for outbox in congested:
-                await outbox.wait_for_room()
-            await self._threads.acquire_on_behalf_of(snapshot)
+    async def _run_queue(self, snapshot: Snapshot) -> None:
+        queue = self._queues[snapshot]
+        while queue and not snapshot.is_released:
+            job = queue.popleft()
+            self._queued -= 1
+            run = _Run(job, self._held.get(snapshot), self._lanes[job.is_urgent])
+            await self._run(run)
+            if not run.is_intact:
+                self._free(snapshot)
+        self._queued -= len(self._queues.pop(snapshot))
+        if snapshot.is_released:
+            self._free(snapshot)
+
+    async def _run(self, run: _Run) -> None:
+        job, token, ended = run.job, trio.lowlevel.current_trio_token(), trio.Event()
+
+        def deliver(relation: Relation, row: Row) -> None:
+            trio.from_thread.run(self._deliver, run, relation, row, trio_token=token)
+
+        def work() -> None:
+            try:
+                with suppress(trio.Cancelled):  # The node is stopping.
+                    run.work(deliver)
+            finally:
+                with suppress(trio.RunFinishedError):
+                    token.run_sync_soon(ended.set)
+
+        self._runs[job.snapshot or run] = run
+        with run.waiting:
+            await run.acquire(run.lane.threads)
+            await run.acquire(run.lane.turns)
+        if not job.is_dropped:
+            try:
+                run.lane.start_thread(work)
+            except RuntimeError as error:
+                run.error = error
+            else:
+                await ended.wait()
+        run.give_up_all()
+        del self._runs[job.snapshot or run]
+        if run.connection and (run.error or job.is_dropped or not run.is_intact):
+            self._spoiled.add(run.connection)  # A cursor that is still open would keep the old snapshot.
+        if run.error and not job.is_dropped:
+            self._on_failure(job, run.error)
+
+    async def _deliver(self, run: _Run, relation: Relation, row: Row) -> None:
+        if not run.job.is_dropped and (congested := self._on_output(run.job, relation, row)):
+            run.give_up_turn()  # One slow reader must not hold up the jobs of others.
+            with trio.CancelScope() as run.waiting:
+                for outbox in congested:
+                    await outbox.wait_for_room()
+                await run.acquire(run.lane.turns)
+
+    async def _interrupt(self, snapshot: Snapshot) -> None:
+        """Again and again, since SQLite forgets an interrupt that comes between two statements."""
+        while run := self._runs.get(snapshot):
+            run.waiting.cancel()
+            run.interrupt()
+            await trio.sleep(_INTERRUPT_EVERY_S)
+
+    def _free(self, snapshot: Snapshot) -> None:
+        if snapshot in self._held:
+            self._recycle(self._held.pop(snapshot))
 
     def _recycle(self, reader: sqlite3.Connection) -> None:
-        with suppress(sqlite3.Error):
-            reader.rollback()
-            if len(self._idle) < _THREADS:
+        if reader not in self._spoiled and len(self._idle) < _MAX_IDLE:
+            with suppress(sqlite3.Error):
+                reader.rollback()
                 self._idle.append(reader)
                 return
+        self._spoiled.discard(reader)
         reader.close()

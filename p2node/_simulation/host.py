@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import sqlite3
+import traceback
 from collections.abc import Callable
 from functools import cache
 from random import Random
@@ -13,11 +13,12 @@ from elements.errors import Halt
 from elements.program import Program, Relation, Rule
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node
-from elements.runtime.stages import BackgroundJob
+from elements.runtime.stages import BackgroundJob, Snapshot
 from elements.runtime.workspace import Identity
 from elements.state.store import Store
 from elements.values import Row
 from p2node._simulation.counters import Totals
+from p2node._simulation.snapshots import Snapshots, open_memory
 
 if TYPE_CHECKING:
     from p2node._simulation.clock import Clock
@@ -28,6 +29,8 @@ _JOB_DELAY_S = 0.0001
 
 
 class Host:
+    _snapshots: Snapshots
+
     def __init__(
         self, identity: Identity, program: Program, random: Random, clock: Clock, network: Network, recorder: Recorder
     ) -> None:
@@ -37,7 +40,7 @@ class Host:
         self.earlier = Totals()  # What it counted before each crash.
         self._identity, self._random = identity, random
         self._clock, self._network, self._recorder = clock, network, recorder
-        self._disk = cache(lambda: sqlite3.connect(":memory:", isolation_level=None))
+        self._disk = cache(open_memory)
         self._wake_at = math.inf
         self._resets: dict[str, float] = {}
         self._is_loaded = False
@@ -45,6 +48,7 @@ class Host:
     def start(self) -> None:
         recorder = self._recorder
         store = Store(self._disk, is_durable=True)
+        self._snapshots = Snapshots(store)
         node = Node(
             self._identity, self._random, store, fused=recorder.fused, tracing=recorder.tracing, clock=recorder.timer
         )
@@ -65,6 +69,7 @@ class Host:
         if self.node:
             self.earlier.add_node(self.node)
             self.node.store.abandon()
+            self._snapshots.close()
             self.node = None
             self._resets.clear()
             self._network.cut(self)
@@ -125,11 +130,16 @@ class Host:
 
     def _perform(self, node: Node) -> None:
         effects = node.effects
+        while effects.releases:
+            self._snapshots.release(effects.releases.pop())
         if node.store.is_dirty or effects.jobs:
             node.store.sync()
         if effects.jobs:
             for job in effects.jobs:
-                self._run_job(job)
+                if isinstance(job, Snapshot):
+                    self._snapshots.hold(job)
+                elif not job.is_dropped:
+                    self._run_job(job)
             effects.jobs.clear()
         if effects.sends:
             send = self._network.send
@@ -146,15 +156,19 @@ class Host:
             self._clock.at(max(deadline, self._clock.now), self._wake, node, deadline)
 
     def _run_job(self, job: BackgroundJob) -> None:
-        """The store is at rest, so it is its own snapshot. Only the results are delayed."""
-        disk = self._disk()
-        disk.execute("PRAGMA query_only = ON")
+        """It runs at once. Only the results are delayed."""
         try:
-            for relation, row in job.run(disk):
-                self.later(_JOB_DELAY_S, self._job_output, job, relation, row)
+            with self._snapshots.lend(job.snapshot) as connection:
+                for relation, row in job.run(connection):
+                    self.later(_JOB_DELAY_S, self._job_output, job, relation, row)
         except Exception as error:
-            self.later(_JOB_DELAY_S, lambda node, error: node.job_failed(self._clock.now, job, error), error)
-        disk.execute("PRAGMA query_only = OFF")
+            traceback.clear_frames(error.__traceback__)  # An open cursor there would block the store's next DROP.
+            self.later(_JOB_DELAY_S, self._job_failed, job, error)
 
     def _job_output(self, node: Node, job: BackgroundJob, relation: Relation, row: Row) -> None:
-        node.job_output(self._clock.now, job, relation, row)
+        if not job.is_dropped:
+            node.job_output(self._clock.now, job, relation, row)
+
+    def _job_failed(self, node: Node, job: BackgroundJob, error: Exception) -> None:
+        if not job.is_dropped:
+            node.job_failed(self._clock.now, job, error)
