@@ -6,4 +6,5 @@ BENCHMARKS = {
     "engine": "The rule engine against SQLite and hand-written Python.",
     "balance": "How evenly a range table stays spread, and at what cost.",
     "store": "The replicated store against etcd and SQLite.",
+    "tpch": "Queries derived from TPC-H against SQLite and DuckDB, speed-up and scale-up.",
 }
