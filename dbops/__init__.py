@@ -4,6 +4,7 @@ from dbops import replication, transactions
 from dbops.balancing import loads
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
+from dbops.stages import perform
 from dbops.storage import outflow, reflection, upkeep
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "functions",
     "loads",
     "outflow",
+    "perform",
     "reflection",
     "replication",
     "requests",

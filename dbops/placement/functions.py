@@ -61,6 +61,11 @@ def f_schemaVersion(data: bytes) -> int:
 
 
 @function
+def f_hasLapsedDraft(data: bytes, now: float) -> bool:
+    return any(table.lapses_at and table.lapses_at < now for table in read_catalog(data).schema.tables)
+
+
+@function
 def f_members(data: bytes) -> list[ID]:
     return list(read_catalog(data).members)
 

@@ -1,8 +1,8 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
-In:  begin, proceed (the need is met), found and batch (rows), worked, more (the client has room), stop.
-Out: a need (fetch, commitAll, define, alter, refresh, survey, share, inspect), replies to the client, and retry,
-     giveUp or finished.
+In:  begin, proceed (the need is met), found and batch (rows), performed, siteLost, nestedOver, worked, more (the client
+     has room), stop.
+Out: a need (see sql/needs.py), replies to the client, and retry, giveUp or finished.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -38,7 +38,9 @@ class _Run:
         self._is_paused = False
         self._slots = 0
         self._inflow = Inflow({})
-        self._versions: dict[Group, int] = {}
+        self._found: dict[Group, needs.Found] = {}
+        self._reports: dict[int, list[Row]] = {}  # By stage.
+        self._reports_due = 0
         self._finish: Callable[[Value], Callable[[], Any]] = lambda value: lambda: None
         self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
 
@@ -73,13 +75,31 @@ class _Run:
             self._emit("streamsOpen", senders)
 
     def found(self, group: Group, found: Row) -> None:
-        self._versions[group], pieces, stream = found
+        about, pieces, stream = found
+        self._found[group] = needs.Found(*about)
         self._take(pieces, [stream] if stream else ())
 
     def batch(self, source: Row, stream: int, number: int, piece: Row | None, is_last: bool, _: str | None) -> None:
         self._inflow.take_batch(source, stream, number, piece, is_last)
         if self._result and is_last and (senders := self._resume_if_complete()):
             self._emit("streamsOpen", senders)
+
+    def performed(self, stage: int, report: Row, error: Row | None) -> None:
+        if error:
+            self._reports_due = 0
+            self._resume(None, SqlError(error[1], error[0]))
+        elif self._reports_due:
+            self._reports[stage].append(report)
+            self._reports_due -= 1
+            if not self._reports_due:
+                self._resume(list(self._reports.values()))
+
+    def siteLost(self, address: str | None) -> None:
+        if address:
+            self._attempt.shared(needs.Suspects)[address] = self._context.now
+
+    def nestedOver(self, changed: int, error: Row | None) -> None:
+        self._resume(changed, SqlError(error[1], error[0]) if error else None)
 
     def worked(self) -> None:
         self.is_working = False
@@ -147,6 +167,16 @@ class _Run:
                 return not self._is_paused
             case needs.Fetch():
                 self._fetch(need)
+            case needs.Enlist(job, addresses):
+                self.outputs.append(Fact("enlist", (self._attempt.address, self._attempt.job(job), addresses)))
+                return True
+            case needs.Dismiss(job):
+                self.outputs.append(Fact("jobOver", (self._attempt.address, self._attempt.job(job))))
+                return True
+            case needs.Perform():
+                return self._perform(need)
+            case needs.Nested(request):
+                self._emit("nest", request)
             case needs.Commit(parts):
                 listed = [(p.group, self._planned_on(p.group), p.locks, p.guesses, (p.changes, p.span)) for p in parts]
                 self._emit("commitAll", [part.group for part in parts], listed)
@@ -183,7 +213,14 @@ class _Run:
             scans.append((slot, read.scan, read.is_small, read.cached_version, read.position))
         reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
         self._emit("fetch", reads, fetch.is_last)
-        self._finish = lambda value: lambda: [self._versions[read.group] for read in fetch.reads]
+        self._finish = lambda value: lambda: {group: self._found[group] for group in by_group}
+
+    def _perform(self, perform: needs.Perform) -> bool:
+        self._reports = {stage: [] for stage, _, _ in perform.stages}
+        self._reports_due = sum(len(assignments) for _, _, assignments in perform.stages)
+        job = self._attempt.job(perform.job)
+        self.outputs += [Fact("runStage", (self._attempt.address, job, *rest)) for _, *rest in perform.stages]
+        return not self._reports_due
 
     def _surveyed(self, value: Row) -> Callable[[], list[str]]:
         answer, answered = value
@@ -234,18 +271,13 @@ class Execute:
         self._runs: dict[Row, _Run] = {}
 
     def __call__(self, event: Fact) -> list[Fact]:
-        name, txn, fields = event.name, event.fields[1], event.fields[2:]
+        name, txn, fields = event.name, event.fields[1][:4], event.fields[2:]  # A job starts with its Txn.
         if name == "begin":
             client, request_id, request, timeout_s, collisions, catalog = fields
             context = self._context
             attempt = needs.Attempt(
-                read_catalog(catalog),
-                context.address,
-                context.now,
-                timeout_s,
-                context.random,
-                context.shared,
-                collisions,
+                *(txn, read_catalog(catalog), context.address, context.now, lambda: context.now),
+                *(timeout_s, context.random, context.shared, collisions),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
             fields = (len(self._runs),)

@@ -6,7 +6,7 @@ from typing import Any
 from dbops.balancing import moves
 from dbops.placement import forgetting
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import Attempt, Done, Steps
+from dbops.sql.needs import Attempt, Done, Options, Steps
 from dbops.storage.packing import pack, unpack
 from elements.registry import element, function
 from elements.runtime.stages import Context
@@ -55,13 +55,15 @@ class ClientRequest(TupleRequest):
     def steps(self, attempt: Attempt) -> Steps[Done]:
         from dbops.sql import statements
 
-        text, packed, is_many = self._fields
+        text, packed, is_many, options = self._fields
         try:
             parameter_sets = unpack(packed)
         except (TypeError, ValueError):
             parameter_sets = None
         if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
             raise SqlError("p2Execute needs a text and packed parameters")
+        if options:
+            attempt.options = _read_options(options)
         return statements.run(attempt, text, parameter_sets, bool(is_many))
 
     def columns(self, names: Sequence[str]) -> Iterator[Fact]:
@@ -89,7 +91,32 @@ class MoveRequest(TupleRequest):
         yield Fact("moved", (*self._to, *done))
 
 
-_KINDS = {"execute": ClientRequest, "forget": ForgetRequest, "shift": MoveRequest, "retire": MoveRequest}
+class NestedRequest(TupleRequest):
+    """A part of another statement."""
+
+    def steps(self, attempt: Attempt) -> Steps[Done]:
+        from dbops.sql import drafts
+
+        return drafts.run_part(attempt, *self._fields)
+
+    def done(self, done: Done) -> Iterator[Fact]:
+        yield Fact("nestedDone", (*self._to, done.changed))
+
+
+def _read_options(pairs: Value) -> Options:
+    try:
+        return Options(**dict(pairs))
+    except (TypeError, ValueError):
+        raise SqlError(f"this node knows only the connection options {', '.join(Options._fields)}") from None
+
+
+_KINDS = {
+    "nested": NestedRequest,
+    "execute": ClientRequest,
+    "forget": ForgetRequest,
+    "shift": MoveRequest,
+    "retire": MoveRequest,
+}
 
 
 def make_request(node: str, client: Value, request_id: Value, request: Row) -> TupleRequest:

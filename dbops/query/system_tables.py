@@ -196,7 +196,7 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
             for n, member in catalog.members.items()
         ]
     if table == "p2_tables":
-        return [_table(catalog, each) for each in catalog.schema.tables]
+        return [_table(catalog, each) for each in catalog.schema.published]
     if table == "p2_moves":
         return list(_moves(catalog, reports))
     if table == "p2_replicas":

@@ -9,8 +9,7 @@ from typing import Any
 from dbops.storage.batches import MAX_ROW_BYTES
 
 DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
-
-_CURRENT = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
+CURRENT = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
 
 
 class Ambient:
@@ -25,7 +24,7 @@ class Ambient:
             self._calendar = sqlite3.connect(":memory:", check_same_thread=False)
             for name in DATE_FUNCTIONS:
                 connection.create_function(name, -1, partial(self._date, name), deterministic=True)
-            for name, function in _CURRENT.items():
+            for name, function in CURRENT.items():
                 connection.create_function(name, 0, partial(self._date, function))
 
     def reset(self, now: float, make_random: Callable[[], Random]) -> None:

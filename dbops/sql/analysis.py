@@ -12,7 +12,7 @@ from dbops.query.system_tables import COLUMNS
 from dbops.sql import mirrors
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
-from dbops.sql.needs import Attempt
+from dbops.sql.needs import Attempt, Refresh, Steps
 from dbops.sql.schema import Schema, Table, fold
 from dbops.sql.text import Bindings, Parameters, check_text, first_word, names_in, parameters_in
 
@@ -20,7 +20,12 @@ _Derived = TypeVar("_Derived")
 
 _MAX_STATEMENTS = 512
 _MAX_CACHED_CHARACTERS = 16_000
-_CLOCK = re.compile(r"'now'|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\('[^']*'\s*\)", re.I)
+_CLOCK = re.compile(r"'now'|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
+# The faults that a newer schema may mend.
+_UNKNOWN_NAME = re.compile(
+    r"no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
+    r"|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
+)
 
 
 @dataclass(eq=False)
@@ -197,3 +202,14 @@ def analyse(attempt: Attempt, sql: str) -> Statement:
     """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
     analyst: _Analyst = attempt.shared(_Analyst)
     return analyst.analyse(attempt.catalog.schema, sql)
+
+
+def with_refresh(resolve: Callable[[], _Derived]) -> Steps[_Derived]:
+    """This node's catalog may be behind, so a name is unknown only if the newest one lacks it too."""
+    try:
+        return resolve()
+    except SqlError as error:
+        if not _UNKNOWN_NAME.match(str(error)):
+            raise
+    yield Refresh()
+    return resolve()

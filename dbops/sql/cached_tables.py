@@ -4,8 +4,8 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from dbops.placement.catalog import Catalog
+from dbops.planning.accesses import Access
 from dbops.sql.needs import WHOLE, Lock, Read, Steps, Work
-from dbops.sql.pushdown import Access
 from dbops.sql.scratch import Scratch
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.packing import pack
@@ -29,7 +29,7 @@ class CachedTables:
 
     def visit(self, catalog: Catalog, access: Access, scratch: Scratch) -> "Visit | None":
         """None if the table is better read as any other."""
-        key = catalog.fragments_of(access.table)[0], pack(Scan(access.shape, access.unfiltered.sql))
+        key = catalog.fragments_of(access.table)[0], pack(Scan([access.shape], access.unfiltered.sql))
         if key in self._copies and self._copies[key] is None:
             return None
         return Visit(self, key, self._copies.get(key), scratch, access.insert)

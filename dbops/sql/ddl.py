@@ -4,7 +4,7 @@ No change of the schema touches a row: stored columns go by id, and what would n
 """
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -36,17 +36,26 @@ def run(attempt: Attempt, sql: str) -> Steps[Done]:
     _refuse_by_name(words)
     is_fresh = yield Refresh()
     old = attempt.catalog.schema
-    try:
-        new = _changed(old, sql, words)
-    except (sqlite3.Error, sqlite3.Warning) as error:
-        raise as_sql_error(error) from None
-    except UnicodeError:
-        raise SqlError("the statement is not valid Unicode text", "DataError") from None
+    new = checked(lambda: _changed(old, sql, words))
     if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
         return Done()
     yield Define(new)  # Also for IF EXISTS that found nothing to do in a schema which may be out of date.
     has_foreign_keys = find_phrase(words, "references") is not None
     return Done(warnings=["foreign keys are accepted, but not enforced"] if has_foreign_keys else ())
+
+
+def checked(change: Callable[[], Schema]) -> Schema:
+    try:
+        return change()
+    except (sqlite3.Error, sqlite3.Warning) as error:
+        raise as_sql_error(error) from None
+    except UnicodeError:
+        raise SqlError("the statement is not valid Unicode text", "DataError") from None
+
+
+def renamed(table: Table, name: str) -> Table:
+    """For one whose text is CREATE TABLE, a name and its columns."""
+    return table._replace(name=name, sql=f"CREATE TABLE {quote(name)}{table.sql[split_words(table.sql)[2].end :]}")
 
 
 def _refuse_by_name(words: list[Word]) -> None:
@@ -56,9 +65,6 @@ def _refuse_by_name(words: list[Word]) -> None:
             raise SqlError(message, "NotSupportedError")
     if outside[:1] not in (["create"], ["drop"], ["alter"]):
         raise SqlError("only CREATE, DROP and ALTER change the schema", "NotSupportedError")
-    if outside[:2] == ["create", "table"] and "as" in outside:
-        message = "CREATE TABLE ... AS is not supported; create the table, then use INSERT ... SELECT"
-        raise SqlError(message, "NotSupportedError")
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         is_call = after.key == "(" and word.depth and before.key != "references"
         if is_call and fold(word.name) in _REFUSED_FUNCTIONS:
@@ -68,7 +74,7 @@ def _refuse_by_name(words: list[Word]) -> None:
 def _changed(schema: Schema, sql: str, words: list[Word]) -> Schema:
     start = [word.key for word in words[:2]]
     if start == ["create", "table"]:
-        return _create_table(schema, sql, words)
+        return create_table(schema, sql)
     if start == ["alter", "table"] and len(words) > 3:
         return _alter_table(schema, sql, words)
     with _empty_copy(schema) as connection:
@@ -131,8 +137,8 @@ def _new_table(connection: sqlite3.Connection, schema: Schema) -> tuple[str, str
     return found[0] if found else None
 
 
-def _create_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
-    sql, placement = cut_placement(sql, words)
+def create_table(schema: Schema, sql: str) -> Schema:
+    sql, placement = cut_placement(sql, split_words(sql))
     with _empty_copy(schema) as connection:
         _execute(connection, sql)
         created = _new_table(connection, schema)
@@ -165,8 +171,8 @@ def _alter_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
                     connection.execute(f"ALTER TABLE {quote(each.name)} ADD COLUMN {_NODE_COLUMN}")
         _execute(connection, sql[: words[-1].end])
         assert table is not None  # SQLite found it, and it is not a system table.
-        if renamed := _new_table(connection, schema):
-            return _read_back(connection, _with_table(schema, table._replace(name=renamed[0])))
+        if new := _new_table(connection, schema):
+            return _read_back(connection, _with_table(schema, table._replace(name=new[0])))
         schema = _read_back(connection, schema)
     table = next(each for each in schema.tables if each.id == table.id)
     table = _with_altered_columns(table, sql, action)

@@ -30,7 +30,7 @@ def describe(table_id: int, name: str, sql: str) -> Table:
         key_collations = connection.execute(query, (indexes.get("pk"),)).fetchall()
     is_strict = _is_strict(sql)
     columns = [
-        Column(position, column, _affinity(fold(kind), is_strict), collations[position], generated=bool(hidden))
+        Column(position, column, affinity_named(fold(kind), is_strict), collations[position], generated=bool(hidden))
         for position, (column, kind, _, hidden) in enumerate(declared)
     ]
     for position, collation in key_collations:
@@ -54,7 +54,7 @@ def rowid_name(table: Table) -> str | None:
     return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
 
 
-def _affinity(declared_type: str, is_strict: bool) -> str:
+def affinity_named(declared_type: str, is_strict: bool = False) -> str:
     if not declared_type or (is_strict and declared_type == "any"):
         return "BLOB"
     return next((affinity for part, affinity in _AFFINITY_BY_PART if part in declared_type), "NUMERIC")

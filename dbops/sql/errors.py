@@ -3,6 +3,7 @@
 import sqlite3
 
 from elements.errors import Error
+from elements.state.store import is_fatal
 
 
 class SqlError(Error):
@@ -26,3 +27,10 @@ def as_sql_error(error: sqlite3.Error | sqlite3.Warning | OverflowError) -> SqlE
     return SqlError(
         str(error), "OperationalError" if isinstance(error, sqlite3.OperationalError) else "ProgrammingError"
     )
+
+
+def described(error: Exception) -> tuple[str, str]:
+    """Its kind and its message, to send back. Only a fault of the store itself is the node's, and is raised."""
+    if is_fatal(error):
+        raise error
+    return error.kind if isinstance(error, SqlError) else "OperationalError", str(error)

@@ -1,67 +1,50 @@
-"""EXPLAIN: a statement's distributed plan, a line to a row."""
+"""EXPLAIN, and EXPLAIN ANALYZE, which runs a query and drops its rows."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dbops.placement.catalog import Catalog
-from dbops.sql import inputs, selects
+from dbops.planning import explain
+from dbops.planning.plans import Plan, values_of
+from dbops.sql import copying, selects
 from dbops.sql.analysis import Statement
-from dbops.sql.needs import Attempt, Columns, Done, Rows, Steps
-from dbops.sql.pushdown import Access
-from dbops.sql.reductions import First, Partial, Whole
-from dbops.sql.schema import HIDDEN_KEY, LOCAL, REPLICATED
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.sql.text import Bindings
+from dbops.stages.tallies import Tallies, Tally
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
-    values = statement.parameters.values(bindings)
-    planned = yield from inputs.plan(attempt, statement)
-    plan = (yield from selects.choose(attempt, statement)) if statement.kind == "SELECT" else None
-    lines = [_finish(statement, plan)]
-    for access in planned:
-        lines += _reading(attempt.catalog, statement, access, plan, values)
-    lines += [f"  inspect {name}" for name in statement.system_tables]
+    if statement.target:
+        plan = (yield from copying.choose(attempt, statement, bindings)) or ""
+    else:
+        plan = yield from selects.choose(attempt, statement, values_of(attempt, statement, bindings))
     yield Columns(["plan"])
-    yield Rows([(line,) for line in lines])
+    yield Rows([(line.text,) for line in _lines(attempt, statement, bindings, plan)])
     return Done()
 
 
-def _finish(statement: Statement, plan: Whole | First | Partial | None) -> str:
+def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
     if statement.target:
-        return f"run the {statement.kind} on this node, and commit its changes to {statement.target.name}"
-    if isinstance(plan, Whole):
-        return "pass on the results"
-    if isinstance(plan, Partial):
-        by_tree = plan.access.table.placement == LOCAL
-        return f"combine partial aggregates {'up the broadcast tree' if by_tree else 'on this node'}"
-    return "gather the rows and run the query on this node" if statement.reads else "run the query on this node"
+        raise SqlError("EXPLAIN ANALYZE of a write is not supported; analyze its SELECT", "NotSupportedError")
+    tallies, counts = Tallies(), list[int]()
+    done = yield from diverted(
+        selects.run(attempt, statement, bindings, tallies), lambda rows: counts.append(len(rows))
+    )
+    parts = [*tallies.stages.values(), *filter(None, [tallies.gathered])]
+    traffic = sum(each.messages for each in parts), sum(each.size_bytes for each in parts)
+    first, *others = _lines(attempt, statement, bindings, tallies.plan)
+    rows: list[tuple[Any, ...]] = [_row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.now))]
+    rows += [_row(line.text, tallies.stages[line.stage] if line.stage else None) for line in others]
+    yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
+    yield Rows(rows)
+    return done
 
 
-def _reading(
-    catalog: Catalog, statement: Statement, access: Access, plan: Whole | First | Partial | None, values: Sequence[Any]
-) -> Iterator[str]:
-    table = access.table
-    is_target = table is statement.target
-    if table.placement == LOCAL:
-        place = "on this node" if is_target else "on every member"
-    else:
-        place = f"in {len(inputs.groups_named(catalog, access, [values]))} of {len(catalog.fragments_of(table))}"
-        place += " fragments"
-    found = inputs.keys_named(access, [values]) if is_target or table.placement != LOCAL else None
-    if found is not None:
-        yield f"  look up {len(found)} {'key' if len(found) == 1 else 'keys'} of {table.name} {place}"
-    elif table.placement == REPLICATED and not plan and not is_target:
-        yield f"  read {table.name} from this node's copy, unless that is out of date or too large"
-    else:
-        yield f"  scan {table.name} {place}"
-        if access.conditions:
-            yield f"    filter: {' AND '.join(access.conditions)}"
-    if isinstance(plan, Partial):
-        yield "    ship: one row for each group"
-    elif isinstance(plan, Whole):
-        yield f"    ship: {', '.join(plan.names)}"
-    else:
-        names = ", ".join(name for name in access.names if name != HIDDEN_KEY)
-        yield f"    ship: {names}{' of the rows within the LIMIT' if plan else ''}"
-        if plan and plan.direction and table.placement != LOCAL:
-            yield "    stop: once the fragments so far have enough rows"
+def _lines(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan | str) -> list[explain.Line]:
+    values = values_of(attempt, statement, bindings)
+    if isinstance(plan, Plan):
+        return list(explain.staged(attempt.catalog, plan, values))
+    return list(explain.gathering(attempt.catalog, statement, plan, values))
+
+
+def _row(text: str, tally: Tally | None) -> tuple[Any, ...]:
+    return (text, *tally[:3], round(tally.seconds, 4)) if tally else (text, None, None, None, None)

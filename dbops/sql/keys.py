@@ -12,8 +12,7 @@ The encoding is frozen: the hash of it decides where every stored row lies. Each
 import re
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
-from functools import lru_cache
+from functools import cache, lru_cache
 from struct import Struct
 from typing import Any
 
@@ -44,11 +43,16 @@ def with_affinity(value: Any, affinity: str) -> Any:
     return value
 
 
+@cache
+def calculator() -> sqlite3.Connection:
+    """For questions that involve no table."""
+    return sqlite3.connect(":memory:", cached_statements=0, check_same_thread=False)
+
+
 @lru_cache(maxsize=256)
 def _ask_sqlite(query: str, value: str | float) -> Any:
     """Python rounds differently between reals and text."""
-    with closing(sqlite3.connect(":memory:")) as connection:
-        return connection.execute(query, (value,)).fetchone()[0]
+    return calculator().execute(query, (value,)).fetchall()[0][0]
 
 
 def collated(value: str, collation: str) -> bytes:
@@ -76,7 +80,7 @@ def encode_value(value: Any, collation: str) -> bytes:
 
 def _encode(table: Table, positions: tuple[int, ...], values: Sequence[Any]) -> bytes:
     encoded = b""
-    for column, value in zip([table.columns[position] for position in positions] or _HIDDEN, values, strict=True):
+    for column, value in zip([table.columns[position] for position in positions] or _HIDDEN, values, strict=False):
         encoded += encode_value(with_affinity(value, column.affinity), column.collation)
     return encoded
 
@@ -86,20 +90,24 @@ def encode_rows(table: Table, positions: tuple[int, ...], rows: Sequence[Sequenc
     if not positions or (table.has_integer_key and positions == table.key):
         position = positions[0] if positions else -1
         return [_INTEGER(b"i", row[position]) for row in rows]
-    columns = []
-    for position in positions:
-        collation = table.columns[position].collation
-        columns.append([encode_value(row[position], collation) for row in rows])
+    return encode_columns(rows, positions, [table.columns[position].collation for position in positions])
+
+
+def encode_columns(rows: Sequence[Sequence[Any]], places: Sequence[int], collations: Sequence[str]) -> list[bytes]:
+    columns = [
+        [_INTEGER(b"i", value) if type(value := row[at]) is int else encode_value(value, collation) for row in rows]
+        for at, collation in zip(places, collations, strict=True)
+    ]
     return columns[0] if len(columns) == 1 else list(map(b"".join, zip(*columns, strict=True)))
 
 
 def lock_key(table: Table, values: Sequence[Any]) -> bytes:
-    """`values` are those of `table.key`, in its order, or the hidden key alone. They need not have its affinities."""
+    """`values` are the first of `table.key`, or the hidden key, with any affinities. It locks all that start so."""
     return lock_prefix(table) + _encode(table, table.key, values)
 
 
 def lock_prefix(table: Table) -> bytes:
-    """Colocated tables share a fragment's locks."""
+    """All of the table's rows in a fragment."""
     return table.id.to_bytes(4)
 
 

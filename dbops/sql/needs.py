@@ -7,9 +7,10 @@ It fails by raising SqlError, and ends by returning Done.
 """
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dbops.placement.catalog import Catalog, Group, SpanChange
 from dbops.sql.schema import Schema
@@ -19,13 +20,13 @@ _Result = TypeVar("_Result")
 
 Sink: TypeAlias = Callable[[bytes], None]  # Takes one packed batch of rows, within a step. It may raise SqlError.
 
-WHOLE = b""  # In place of a key: all of a fragment, and of every table in it.
-MAX_KEY_LOCKS = 32  # For each fragment. Beyond that, one lock on the whole is cheaper.
+WHOLE = b""  # The start of every key: all of a fragment, and of every table in it.
+MAX_KEY_LOCKS = 32  # For each fragment. Beyond that, one lock on the table's rows there is cheaper.
 MAX_CHANGE_BYTES = 24 * 2**20  # For each fragment, so that a change fits in one frame.
 
 
 class Lock(NamedTuple):
-    key: bytes  # Equal for equal primary keys of one table, or WHOLE.
+    key: bytes  # It covers every keys.lock_key that starts with this.
     exclusive: bool
 
 
@@ -34,13 +35,19 @@ class Read(NamedTuple):
     locks: Sequence[Lock]
     scan: bytes  # For storage.scans.scan, at the group's leader.
     sink: Sink
-    is_small: bool = False  # A few key lookups, which run within a step. Any other scan is a background job.
+    is_small: bool = False  # A few lookups, which are tried within a step. Any other scan is a background job.
     cached_version: int | None = None  # The scan is skipped if the fragment is still at this version.
     position: bytes | None = None  # Where it starts, so that the balancer can tell which part of a fragment is hot.
 
 
+class Found(NamedTuple):
+    address: str  # Of the group's leader.
+    version: int
+    rows: int | None  # In all its tables, if they have been counted.
+
+
 class Fetch(NamedTuple):
-    """Lock and scan. Resumes, once every batch has gone to its sink, with the version that each read saw.
+    """Lock and scan. Resumes, once every batch has gone to its sink, with a Found for each group.
 
     With `is_last`, the statement writes nothing and will read no more. The locks then go as early as they can, and
     it resumes only when all that it has read is known to be one consistent cut. Otherwise it must end with a last
@@ -69,6 +76,32 @@ class Share(NamedTuple):
     groups: Sequence[Group]
     scan: bytes
     sink: Sink
+
+
+class Enlist(NamedTuple):
+    """These nodes hold a share of the job with this number. The attempt ends if one of them is lost."""
+
+    job: int
+    addresses: Sequence[str]
+
+
+class Perform(NamedTuple):
+    """Run stages, each a number, a packed Task and its Assignments. Resumes with a list of Reports for each."""
+
+    job: int
+    stages: Sequence[tuple[int, bytes, Sequence[Any]]]
+
+
+class Dismiss(NamedTuple):
+    """Free every share of the job."""
+
+    job: int
+
+
+class Nested(NamedTuple):
+    """Run a request as a statement of its own. Resumes with the number that it changed, or raises its error."""
+
+    request: tuple[str, Sequence[Any]]
 
 
 class Part(NamedTuple):
@@ -139,17 +172,74 @@ class Done(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-Need: TypeAlias = Fetch | Survey | Share | Commit | Refresh | Define | Amend | Inspect | Work | Columns | Rows
+Need: TypeAlias = (
+    Fetch | Survey | Share | Enlist | Perform | Dismiss | Nested | Commit
+    | Refresh | Define | Amend | Inspect | Work | Columns | Rows
+)  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
+
+
+class Suspects(dict[str, float]):
+    """When each node last failed a statement. It is not borrowed again for a while."""
+
+
+class Options(NamedTuple):
+    """A connection's."""
+
+    strategy: str = "auto"
+    missed: str = "warn"
+
+
+class Shared(Protocol):
+    def __call__(self, kind: Callable[[], _Result], /) -> _Result: ...
 
 
 @dataclass
 class Attempt:
+    txn: tuple[Any, ...]
     catalog: Catalog
     address: str
-    now: float  # Seconds since 1970, or since a simulation began.
+    now: float  # When it began, in seconds since 1970, or since a simulation began.
+    clock: Callable[[], float]  # For use within steps only, like `random`.
     timeout_s: float
-    random: Random  # For use within steps only.
-    shared: Callable[[Callable[[], Any]], Any]  # shared(Class) is the node's one instance: pools and caches.
+    random: Random
+    shared: Shared  # shared(Class) is the node's one instance: pools and caches.
     collisions: int = 0
+    options: Options = field(default_factory=Options)
     is_cancelled: bool = field(default=False, init=False)
+    _jobs: int = field(default=0, init=False)
+
+    def next_job(self) -> int:
+        self._jobs += 1
+        return self._jobs
+
+    def job(self, number: int) -> tuple[Any, ...]:
+        return *self.txn, number
+
+
+def intercepted(steps: Steps[_Result], meet: Callable[[Need], Steps[Any]]) -> Steps[_Result]:
+    """The same steps, with `meet` in charge of each of their needs."""
+    with closing(steps):
+        try:
+            need = next(steps)
+            while True:
+                try:
+                    answer = yield from meet(need)
+                except Exception as error:
+                    need = steps.throw(error)
+                else:
+                    need = steps.send(answer)
+        except StopIteration as stop:
+            result: _Result = stop.value
+            return result
+
+
+def diverted(steps: Steps[_Result], take: Callable[[Sequence[Sequence[Any]]], None]) -> Steps[_Result]:
+    """The same steps, with their rows going to `take` instead of to the client."""
+
+    def meet(need: Need) -> Steps[Any]:
+        if isinstance(need, Rows):
+            take(need.rows)
+        return None if isinstance(need, Rows | Columns) else (yield need)
+
+    return intercepted(steps, meet)

@@ -25,7 +25,7 @@ _REAL_BITS, _NUMBER = Struct(">d"), Struct(">cQH")
 _SIGN = 1 << 63
 
 
-def _ordered(value: Any, collation: str) -> bytes:
+def ordered_value(value: Any, collation: str) -> bytes:
     if isinstance(value, int | float):
         nearest = float(value) + 0.0  # Minus zero becomes zero.
         bits = int.from_bytes(_REAL_BITS.pack(nearest))
@@ -43,14 +43,21 @@ def position(table: Table, values: Sequence[Any]) -> bytes:
         return keys.partition_hash(table, values).to_bytes(8)
     columns = [table.columns[place] for place in table.partition]
     pairs = zip(values, columns, strict=False)
-    return b"".join([_ordered(keys.with_affinity(value, column.affinity), column.collation) for value, column in pairs])
+    return b"".join(
+        [ordered_value(keys.with_affinity(value, column.affinity), column.collation) for value, column in pairs]
+    )
 
 
-def positions(table: Table, rows: Sequence[Sequence[Any]]) -> list[bytes]:
-    """Of stored rows."""
+def positions(table: Table, rows: Sequence[Sequence[Any]], places: Sequence[int] = ()) -> list[bytes]:
+    """Of stored rows, or of any that have the partition key at these places."""
+    collations = [table.columns[place].collation for place in table.partition]
     if table.placement != RANGE:
-        return [hash64(key, signed=False)[0].to_bytes(8) for key in keys.encode_rows(table, table.partition, rows)]
-    columns = [[_ordered(row[place], table.columns[place].collation) for row in rows] for place in table.partition]
+        found = (
+            keys.encode_columns(rows, places, collations) if places else keys.encode_rows(table, table.partition, rows)
+        )
+        return [hash64(key, signed=False)[0].to_bytes(8) for key in found]
+    pairs = zip(places or table.partition, collations, strict=True)
+    columns = [[ordered_value(row[place], collation) for row in rows] for place, collation in pairs]
     return list(map(b"".join, zip(*columns, strict=True)))
 
 

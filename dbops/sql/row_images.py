@@ -3,23 +3,30 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
 from dbops.placement.catalog import Catalog, Group
+from dbops.planning.accesses import whole_rows
 from dbops.sql import keys, mirrors, positions
 from dbops.sql.definitions import rowid_name, with_autoincrement
 from dbops.sql.errors import SqlError
-from dbops.sql.inputs import Fetched
-from dbops.sql.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, WHOLE, Lock, Part
-from dbops.sql.pushdown import whole_rows
+from dbops.sql.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, Lock, Part
 from dbops.sql.schema import Schema, Table, quote
 from dbops.sql.scratch import Scratch
 from dbops.sql.words import find_phrase, split_words
 from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
 from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack, unpack
+
+
+@dataclass
+class Fetched:
+    missed: list[str] = field(default_factory=list)  # Members that did not answer for a LOCAL table.
+    target_keys: set[bytes] = field(default_factory=set)  # The lock keys at which the target's rows were looked up.
+    target_groups: set[Group] = field(default_factory=set)  # Groups from which all the target's rows were fetched.
 
 
 class Target:
@@ -97,9 +104,9 @@ class Workbench:
                 new_rows.append((*row[:-1], next(fresh_keys)) if fresh_keys else row)
                 size_bytes += len(packed)
                 if size_bytes > self._max_bytes:
-                    raise _too_large()
+                    raise too_large()
         if sum(map(len, loaded)) > self._max_bytes:
-            raise _too_large()
+            raise too_large()
         return Images(list(map(unpack, loaded)), new_rows)
 
     def _select(self, rowid_offset: int) -> sqlite3.Cursor:
@@ -108,23 +115,20 @@ class Workbench:
     def parts(self, images: Images, fetched: Fetched) -> list[Part]:
         target, table = self._target, self._target.table
         if not table.has_integer_key:
-            _refuse_null_keys(table, images.new_rows)
+            refuse_null_keys(table, images.new_rows)
         old, new = (positions.rows_by_group(self._catalog, table, rows) for rows in images)
-        held_whole = {read.group for read in fetched.target_reads if read.locks[0].key == WHOLE}
         parts = []
         for group in old | new:
             old_rows, new_rows = old.get(group, ()), new.get(group, ())
             unseen = self.unseen(group, Images(old_rows, new_rows), fetched)
-            if group in held_whole:
-                locks = []
-            elif len(unseen) > MAX_KEY_LOCKS:
-                locks = [Lock(WHOLE, True)]
+            if len(unseen) > MAX_KEY_LOCKS:
+                locks = [Lock(keys.lock_prefix(table), True)]
             else:
                 locks = [Lock(key, True) for key in target.lock_keys(unseen)]
             guesses = pack_guesses([Guess(table.id, list(map(target.key_of, unseen)))]) if unseen else None
             changes = pack_changes([Change(target.layout, old_rows, new_rows)])
             if len(changes) + len(guesses or b"") > MAX_CHANGE_BYTES:
-                raise _too_large()
+                raise too_large()
             parts.append(Part(group, locks, guesses, changes))
         return parts
 
@@ -145,14 +149,14 @@ def _with_hidden_keys(cursor: sqlite3.Cursor, hidden_keys: list[int]) -> Iterato
         yield *values, hidden_keys[rowid - 1] if rowid <= len(hidden_keys) else None
 
 
-def _refuse_null_keys(table: Table, rows: Sequence[Row]) -> None:
+def refuse_null_keys(table: Table, rows: Sequence[Row]) -> None:
     for position in table.key:
         if any(row[position] is None for row in rows):
             name = f"{table.name}.{table.columns[position].name}"
             raise SqlError(f"NOT NULL constraint failed: {name}, which is in the primary key", "IntegrityError")
 
 
-def _too_large() -> SqlError:
+def too_large() -> SqlError:
     return SqlError(
         f"the statement's old and new rows pass the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for one fragment; "
         "change fewer rows at a time",

@@ -47,6 +47,7 @@ class Table(NamedTuple):
     indexes: tuple[tuple[str, str], ...] = ()  # The name and the CREATE INDEX of each.
     has_integer_key: bool = False  # Its key is an INTEGER PRIMARY KEY: always an integer, and generated if left out.
     unique_ids: tuple[int, ...] = ()  # The ids of the columns in its UNIQUE constraints, besides the key.
+    lapses_at: float | None = None  # Of a draft: when its maker will have given up.
 
 
 class View(NamedTuple):
@@ -64,6 +65,10 @@ class Schema:
     @cached_property
     def _by_name(self) -> dict[str, Table]:
         return {fold(table.name): table for table in self.tables}
+
+    @cached_property
+    def published(self) -> tuple[Table, ...]:
+        return tuple([table for table in self.tables if table.lapses_at is None])
 
     def table(self, name: str) -> Table | None:
         return self._by_name.get(fold(name))

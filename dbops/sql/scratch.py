@@ -98,6 +98,7 @@ class Scratch:
 
     def __enter__(self) -> Self:
         self._loaded_bytes = self._checks = 0
+        self.loaded = 0, 0, 0  # Rows, batches and bytes.
         self._ambient.reset(self._attempt.now, partial(Random, self._attempt.random.getrandbits(64)))
         self.connection.execute("BEGIN")
         return self
@@ -116,6 +117,7 @@ class Scratch:
     def load(self, insert: str, rows: Sequence[Sequence[Any]], size_bytes: int = 0) -> None:
         """Run `insert` for each row of the statement's input."""
         self._loaded_bytes += size_bytes
+        self.loaded = self.loaded[0] + len(rows), self.loaded[1] + 1, self._loaded_bytes
         if self._loaded_bytes <= _SMALL_BYTES:
             self._loads.append((insert, rows))
         try:
@@ -131,7 +133,7 @@ class Scratch:
         self._is_reusable = False
         schema = self._blueprint.schema
         declared = sqlite3.connect(":memory:")
-        for sql in [sql for table in schema.tables for sql in mirrors.exact(table, names_node=False)]:
+        for sql in [sql for table in schema.published for sql in mirrors.exact(table, names_node=False)]:
             declared.execute(sql)
         for view in schema.views:
             declared.execute(view.sql)

@@ -1,112 +1,89 @@
 """Running a query, by the cheapest plan that is sure to give one SQLite's answer."""
 
-import math
-import sqlite3
 from collections.abc import Sequence
 from typing import Any
 
+from dbops.planning import accesses
+from dbops.planning.binder import bind
+from dbops.planning.plans import Plan, plan_for, values_of
+from dbops.planning.relations import inputs_of
 from dbops.sql import inputs
 from dbops.sql.analysis import Statement
-from dbops.sql.errors import as_sql_error
-from dbops.sql.needs import Attempt, Done, Fetch, Sink, Steps, Survey
-from dbops.sql.pushdown import Access, Query, calculator
-from dbops.sql.reductions import First, Partial, Whole, reduction
-from dbops.sql.schema import LOCAL, Schema
-from dbops.sql.scratch import Blueprint, Scratch, blueprint_for
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import Attempt, Done, Steps
+from dbops.sql.scratch import Scratch, blueprint_for
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings
-from dbops.storage.packing import pack, unpack
-from dbops.storage.scans import Stage
-
-_NO_TABLES = Schema()
-
-
-def choose(attempt: Attempt, statement: Statement) -> Steps[Whole | First | Partial | None]:
-    """None stands for the gather plan."""
-    yield from inputs.plan(attempt, statement)
-    return statement.derived(reduction)
+from dbops.stages import direct, endings
+from dbops.stages.staged import Job
+from dbops.stages.tallies import Tallies, Tally
 
 
-def run(attempt: Attempt, statement: Statement, bindings: Bindings, *, by_tree: bool = True) -> Steps[Done]:
-    """`by_tree`: the partial aggregates of a LOCAL table are combined on their way here."""
-    values = statement.parameters.values(bindings)
-    plan = yield from choose(attempt, statement)
-    if isinstance(plan, Whole):
-        with Spool() as spool:
-            missed = yield from _ask(attempt, plan.access, plan.query, values, spool.add, by_key=plan.by_key)
-            yield from spool.stream(plan.names)
-    elif isinstance(plan, First):
-        with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-            sink = scratch.sink(plan.access.insert)
-            if plan.direction and plan.access.table.placement != LOCAL:
-                missed = yield from _ask_in_order(attempt, plan, plan.direction, values, sink)
-            else:
-                missed = yield from _ask(attempt, plan.access, plan.query, values, sink)
-            yield from scratch.stream(statement.sql, bindings)
-    elif isinstance(plan, Partial):
-        merge = pack(Stage([plan.create], plan.insert, plan.merge.sql, plan.merge.values(values))) if by_tree else None
-        with Scratch.borrow(attempt, Blueprint(_NO_TABLES, (plan.create,))) as scratch:
-            missed = yield from _ask(attempt, plan.access, plan.query, values, scratch.sink(plan.insert), merge=merge)
-            yield from scratch.stream(plan.final.sql, plan.final.values(values), plan.names)
-    else:
-        return (yield from gather(attempt, statement, bindings))
-    return Done(missed=missed)
+def choose(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan | str]:
+    """Or the reason to gather the rows instead."""
+    if attempt.options.strategy == "central":
+        return "the strategy is central"
+    if attempt.options.strategy in ("auto", "lookup") and (yield from accesses.are_few(attempt, statement, values)):
+        return "they are few, or at hand"
+    return (yield from plan_for(attempt, statement, values))
 
 
-def gather(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
-    """The plan that is always right: bring the rows here, and run the statement as it was written."""
+def run(attempt: Attempt, statement: Statement, bindings: Bindings, tallies: Tallies | None = None) -> Steps[Done]:
+    values = values_of(attempt, statement, bindings)
+    plan = yield from choose(attempt, statement, values)
+    if isinstance(plan, Plan) and not plan.is_direct:
+        job = Job(attempt, plan, values, counted := tallies or Tallies())
+        if (yield from job.pin(is_last=True)):
+            return (yield from _staged(attempt, statement, plan, job, values, counted))
+        yield from job.end()
+        plan = yield from choose(attempt, statement, values)  # A table has grown or shrunk.
+        if isinstance(plan, Plan) and not plan.is_direct:
+            job = Job(attempt, plan, values, counted)
+            yield from job.pin(is_last=True)
+            return (yield from _staged(attempt, statement, plan, job, values, counted))
+    if isinstance(plan, Plan):
+        return (yield from _direct(attempt, statement, plan, values, tallies))
     with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
         fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
+        check_missed(attempt, fetched.missed)
+        if tallies:
+            tallies.plan, tallies.gathered = plan, Tally(*scratch.loaded, attempt.clock() - attempt.now)
         yield from scratch.stream(statement.sql, bindings)
     return Done(missed=fetched.missed)
 
 
-def _ask_in_order(
-    attempt: Attempt, plan: First, direction: int, values: Sequence[Any], sink: Sink
-) -> Steps[Sequence[str]]:
-    """One fragment, then two, then four, until there are enough rows."""
-    try:
-        ((missing,),) = calculator().execute(plan.size.sql, plan.size.values(values)).fetchall()
-    except (sqlite3.Error, OverflowError) as error:
-        raise as_sql_error(error) from None
-    if not isinstance(missing, int) or missing < 0:
-        missing = math.inf
-
-    def counting(batch: bytes) -> None:
-        nonlocal missing
-        missing -= len(unpack(batch))
-        sink(batch)
-
-    reads = inputs.scan_reads(attempt.catalog, plan.access, plan.query, [values], counting)
-    order = {group: direction * place for place, group in enumerate(attempt.catalog.fragments_of(plan.access.table))}
-    reads.sort(key=lambda read: order[int(read.group)])
-    step = 1
-    while len(reads) > step and 0 < missing < math.inf:
-        yield Fetch(reads[:step], is_last=False)
-        reads, step = reads[step:], 2 * step
-    yield Fetch(reads if missing > 0 else [], is_last=True)
-    return ()
+def _direct(
+    attempt: Attempt, statement: Statement, plan: Plan, values: Sequence[Any], tallies: Tallies | None
+) -> Steps[Done]:
+    spools, counted = [Spool() for _ in plan.stages], tallies or Tallies()
+    yield from direct.run(attempt, plan, values, spools, counted)
+    check_missed(attempt, counted.missed)
+    by_stage = dict(zip(plan.stages, spools, strict=True))
+    if tallies:
+        tallies.plan = plan
+        tallies.stages = {stage: Tally.of(spool, attempt.clock() - attempt.now) for stage, spool in by_stage.items()}
+    yield from endings.stream(attempt, plan, values, by_stage, statement.derived(_names))
+    return Done(missed=counted.missed)
 
 
-def _ask(
-    attempt: Attempt,
-    access: Access,
-    query: Query,
-    values: Sequence[Any],
-    sink: Sink,
-    *,
-    by_key: str | None = None,
-    merge: bytes | None = None,
-) -> Steps[Sequence[str]]:
-    """Run the query wherever the table has rows for it. Returns the members that did not answer."""
-    if access.table.placement == LOCAL:
-        missed: Sequence[str] = yield Survey(
-            inputs.packed_scan(access, query, values, is_one_batch=merge is not None), sink, merge
-        )
-        return missed
-    if by_key and (found := inputs.keys_named(access, [values])) is not None:
-        reads = inputs.lookups(attempt.catalog, access, by_key, found, sink)
-    else:
-        reads = inputs.scan_reads(attempt.catalog, access, query, [values], sink)
-    yield Fetch(reads, is_last=True)
-    return ()
+def _staged(
+    attempt: Attempt, statement: Statement, plan: Plan, job: Job, values: Sequence[Any], tallies: Tallies
+) -> Steps[Done]:
+    tallies.plan, stages = plan, inputs_of(plan.ending)
+    yield from job.run()
+    spools = yield from job.collect(stages)
+    yield from job.end()
+    check_missed(attempt, tallies.missed)
+    yield from endings.stream(attempt, plan, values, dict(zip(stages, spools, strict=True)), statement.derived(_names))
+    return Done(missed=tallies.missed)
+
+
+def check_missed(attempt: Attempt, missed: Sequence[str]) -> None:
+    if missed and attempt.options.missed == "error":
+        raise SqlError(f"{', '.join(missed)} did not answer for a LOCAL table", "Unavailable")
+
+
+def _names(statement: Statement) -> list[str]:
+    end = statement.derived(bind).end
+    cursor = statement.empty_copy.execute(statement.sql[:end] + " LIMIT 0", statement.parameters.nulls(end))
+    return [column[0] for column in cursor.description]

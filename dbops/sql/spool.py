@@ -1,7 +1,7 @@
-"""A result that was made at the data, held until it is known to be complete and consistent."""
+"""Batches of rows from several origins, held until they are known to be complete."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Self
 
 from dbops.sql.errors import as_sql_error
@@ -9,38 +9,61 @@ from dbops.sql.needs import Columns, Rows, Steps
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.packing import unpack
 
+_MEMORY_BYTES = 4 * BATCH_BYTES
+
 
 class Spool:
-    """Holds about one batch in memory, and the rest in a temporary file."""
+    """Holds a few batches in memory, and the rest in a temporary file."""
 
     def __init__(self) -> None:
-        self._batches: list[bytes] = []
-        self._size_bytes = 0
+        self.size_bytes = 0
+        self._batches: dict[int, list[bytes | int]] = {}  # Each batch, or its place in the file.
         self._file: sqlite3.Connection | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    def add(self, batch: bytes, origin: int = 0) -> None:
+        self.size_bytes += len(batch)
+        self._batches.setdefault(origin, []).append(batch if self.size_bytes <= _MEMORY_BYTES else self._spill(batch))
 
-    def __exit__(self, *_: object) -> None:
-        if self._file:
-            self._file.close()
-
-    def add(self, batch: bytes) -> None:
-        self._size_bytes += len(batch)
-        if self._size_bytes <= BATCH_BYTES:
-            self._batches.append(batch)
-            return
+    def _spill(self, batch: bytes) -> int:
         try:
             if not self._file:
                 self._file = sqlite3.connect("", check_same_thread=False)
                 self._file.execute("CREATE TABLE batches (batch BLOB)")
-            self._file.execute("INSERT INTO batches VALUES (?)", (batch,))
+            return self._file.execute("INSERT INTO batches VALUES (?)", (batch,)).lastrowid or 0
         except sqlite3.Error as error:
             raise as_sql_error(error) from None
 
+    @property
+    def origins(self) -> list[int]:
+        return sorted(self._batches)
+
+    def only(self, origins: Collection[int] | None) -> Self:
+        if origins is not None:
+            self._batches = {origin: self._batches[origin] for origin in origins if origin in self._batches}
+        return self
+
+    def count(self, origins: Collection[int] | None) -> int:
+        return sum(len(self._batches.get(origin, ())) for origin in (self._batches if origins is None else origins))
+
+    def batches(self, origins: Collection[int] | None = None) -> Iterator[bytes]:
+        """By origin and not by arrival, so that a sum of reals comes out the same each time."""
+        for origin in self.origins if origins is None else origins:
+            for batch in self._batches.get(origin, ()):
+                if isinstance(batch, int):
+                    assert self._file
+                    ((batch,),) = self._file.execute("SELECT batch FROM batches WHERE rowid = ?", (batch,))
+                assert isinstance(batch, bytes)
+                yield batch
+
     def stream(self, names: Sequence[str]) -> Steps[None]:
         yield Columns(names)
-        if rows := [row for batch in self._batches for row in unpack(batch)]:
+        rows: list[Sequence[object]] = []
+        size_bytes = 0
+        for batch in self.batches():
+            if rows and size_bytes + len(batch) > BATCH_BYTES:
+                yield Rows(rows)
+                rows, size_bytes = [], 0
+            rows += unpack(batch)
+            size_bytes += len(batch)
+        if rows:
             yield Rows(rows)
-        for (batch,) in self._file.execute("SELECT batch FROM batches") if self._file else ():
-            yield Rows(unpack(batch))

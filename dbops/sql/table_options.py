@@ -113,7 +113,7 @@ def _read_count(reader: _Reader, name: str) -> int | None:
     if name == "max_nodes" and reader.accept("null"):
         return None
     text, most = reader.take().text, MAX_FRAGMENTS if name == "fragments" else _MAX_COUNT
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most) or reader.accept("."):
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
         raise SqlError(f"{name} must be a whole number {f'from 1 to {most}' if name == 'fragments' else 'above 0'}")
     return int(text)
 

@@ -9,13 +9,13 @@ from dbops.sql.schema import fold
 
 Bindings: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
-_LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
-_COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
-_QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
-_PARAMETER = rf"\?[0-9]*|[:@$](?:{_LETTER}|::)+(?:\([^\s)]*\))?"
-_FIRST_WORD = re.compile(rf"(?:[\s\ufeff]|{_COMMENT})*+([A-Za-z]+|;*\s*\Z|.)", re.DOTALL)
-_NAMES = re.compile(rf"{_COMMENT}|{_PARAMETER}|({_QUOTED}|{_LETTER}+)", re.DOTALL)
-_PARAMETERS = re.compile(rf"{_COMMENT}|{_QUOTED}|({_PARAMETER})|{_LETTER}+", re.DOTALL)
+LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
+COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
+QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
+PARAMETER = rf"\?[0-9]*|[:@$](?:{LETTER}|::)+(?:\([^\s)]*\))?"
+_FIRST_WORD = re.compile(rf"(?:[\s\ufeff]|{COMMENT})*+([A-Za-z]+|;*\s*\Z|.)", re.DOTALL)
+_NAMES = re.compile(rf"{COMMENT}|{PARAMETER}|({QUOTED}|{LETTER}+)", re.DOTALL)
+_PARAMETERS = re.compile(rf"{COMMENT}|{QUOTED}|({PARAMETER})|{LETTER}+", re.DOTALL)
 
 
 def first_word(sql: str) -> tuple[str, str]:
@@ -103,3 +103,22 @@ def parameters_in(sql: str, limit: int) -> Parameters:
             names[number - 1] = name
         places[match.start()] = match.end(), number
     return Parameters(tuple(names), places)
+
+
+class Query(NamedTuple):
+    """Text made of parts of a statement, with its parameters numbered afresh."""
+
+    sql: str
+    numbers: tuple[int, ...] = ()  # The number in the statement of each of its parameters.
+
+    @classmethod
+    def of(cls, sql: str) -> "Query":
+        pieces, numbers, done = [], dict[int, int](), 0
+        for start, (end, number) in parameters_in(sql, 2**31).places.items():
+            pieces += [sql[done:start], f"?{numbers.setdefault(number, len(numbers) + 1)}"]
+            done = end
+        return cls("".join([*pieces, sql[done:]]), tuple(numbers))
+
+    def values(self, values: Sequence[Any]) -> list[Any]:
+        """Its own, out of the statement's."""
+        return [values[number - 1] for number in self.numbers]

@@ -1,24 +1,24 @@
 """The data tuples. Each is checked, and then runs as the SQL that means the same."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
-from dbops.sql import ddl, inputs, joins, mirrors, selects, statements, writes
-from dbops.sql.analysis import analyse
+from dbops.planning.accesses import accesses
+from dbops.sql import ddl, inputs, mirrors, selects, statements, writes
+from dbops.sql.analysis import Statement, analyse, with_refresh
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import MAX_CHANGE_BYTES, Attempt, Done, Refresh, Share, Steps
+from dbops.sql.needs import MAX_CHANGE_BYTES, Attempt, Done, Options, Refresh, Share, Steps
 from dbops.sql.positions import groups_of
-from dbops.sql.pushdown import Access
 from dbops.sql.schema import fold, quote
 from dbops.sql.spool import Spool
-from dbops.sql.statements import with_refresh
 from dbops.sql.text import check_text
 from dbops.storage.packing import pack
 from elements.values import Value, brief
 
 STRATEGIES = {
     "aggregateData": ("auto", "central", "distributed", "tree"),
-    "joinStart": ("auto", "central", "broadcast"),
+    "joinStart": ("auto", "central", "broadcast", "rehash"),
 }
 
 _KEY_BYTES = 10  # What a hidden key adds to a row.
@@ -104,31 +104,25 @@ def _width(rows: tuple[Value, ...]) -> int:
     return len(rows[0]) if rows else 0
 
 
-def _query(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
-    def translate() -> tuple[str, list[Any]]:
-        relation = _Relation(attempt, name)
-        conditions, values = relation.conditions(where)
-        select = f"SELECT {', '.join(map(quote, relation.columns))} FROM {quote(name)}"
-        return select + (f" WHERE {' AND '.join(conditions)}" if conditions else ""), values
+def _selection(attempt: Attempt, name: Value, where: Value) -> tuple[Statement, list[Any]]:
+    relation = _Relation(attempt, name)
+    conditions, values = relation.conditions(where)
+    select = f"SELECT {', '.join(map(quote, relation.columns))} FROM {quote(name)}"
+    return analyse(attempt, select + (f" WHERE {' AND '.join(conditions)}" if conditions else "")), values
 
-    sql, values = yield from with_refresh(attempt, translate)
-    return (yield from selects.run(attempt, analyse(attempt, sql), values))
+
+def _query(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
+    statement, values = yield from with_refresh(lambda: _selection(attempt, name, where))
+    return (yield from selects.run(attempt, statement, values))
 
 
 def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
-    def translate() -> tuple[Access, list[Any]]:
-        relation = _Relation(attempt, name)
-        if not relation.table:
-            raise SqlError(f"{name} is not a stored table, so no node has a share of it")
-        conditions, values = relation.conditions(where)
-        visible = mirrors.visible_columns(relation.table, names_node=True)
-        return Access(relation.table, visible, relation.columns, conditions=conditions), values
-
-    access, values = yield from with_refresh(attempt, translate)
-    scan = inputs.packed_scan(access, access.filtered, values)
-    with Spool() as spool:
-        yield Share(groups_of(attempt.catalog, access.table), scan, spool.add)
-        yield from spool.stream(access.names)
+    statement, values = yield from with_refresh(lambda: _selection(attempt, name, where))
+    if not (table := attempt.catalog.schema.table(name)):
+        raise SqlError(f"{name} is not a stored table, so no node has a share of it")
+    access, spool = replace(statement.derived(accesses)[0], columns=range(len(table.columns))), Spool()
+    yield Share(groups_of(attempt.catalog, table), inputs.packed_scan(access, access.filtered, values), spool.add)
+    yield from spool.stream(access.names)
     return Done()
 
 
@@ -148,10 +142,12 @@ def _aggregate(attempt: Attempt, name: Value, key: Value, fields: Value, kinds: 
         results = [*groups, *(_AGGREGATES[kind].format(text) for kind, text in zip(kinds, arguments, strict=True))]
         return f"SELECT {', '.join(results)} FROM {quote(name)}" + (f" GROUP BY {', '.join(groups)}" if groups else "")
 
-    statement = analyse(attempt, (yield from with_refresh(attempt, translate)))
-    if strategy == "central":
-        return (yield from selects.gather(attempt, statement, ()))
-    return (yield from selects.run(attempt, statement, (), by_tree=strategy != "distributed"))
+    return (yield from _forced(attempt, strategy, (yield from with_refresh(translate))))
+
+
+def _forced(attempt: Attempt, strategy: str, sql: str) -> Steps[Done]:
+    attempt.options = Options(strategy)
+    return (yield from selects.run(attempt, analyse(attempt, sql), ()))
 
 
 def _join(
@@ -168,25 +164,14 @@ def _join(
     for operator in operators:
         _choice(operator, _OPERATORS, "operator")
 
-    def translate() -> tuple[_Relation, _Relation, list[tuple[str, str, str]]]:
+    def translate() -> str:
         left, right = _Relation(attempt, left_name), _Relation(attempt, right_name)
         terms = zip(map(left.column, left_fields), operators, map(right.column, right_fields), strict=True)
-        return left, right, list(terms)
+        condition = " AND ".join(f"l.{quote(one)} {sign} r.{quote(other)}" for one, sign, other in terms) or "1"
+        results = [*(f"l.{quote(name)}" for name in left.columns), *(f"r.{quote(name)}" for name in right.columns)]
+        return f"SELECT {', '.join(results)} FROM {quote(left_name)} AS l JOIN {quote(right_name)} AS r ON {condition}"
 
-    left, right, terms = yield from with_refresh(attempt, translate)
-    is_stored = all(one in left.columns and other in right.columns for one, _, other in terms)
-    if left.table and right.table and is_stored:
-        if strategy != "central":
-            done = yield from joins.broadcast(attempt, left.table, right.table, terms, strategy == "broadcast")
-            if done:
-                return done
-    elif strategy == "broadcast":
-        raise SqlError("the strategy broadcast joins only the stored columns of tables", "NotSupportedError")
-    results = [f"{joins.LEFT}.{quote(name)}" for name in left.columns]
-    results += [f"{joins.RIGHT}.{quote(name)}" for name in right.columns]
-    tables = f"{quote(left_name)} AS {joins.LEFT} JOIN {quote(right_name)} AS {joins.RIGHT}"
-    sql = f"SELECT {', '.join(results)} FROM {tables} ON {joins.condition(terms)}"
-    return (yield from selects.gather(attempt, analyse(attempt, sql), ()))
+    return (yield from _forced(attempt, strategy, (yield from with_refresh(translate))))
 
 
 def _sql(attempt: Attempt, text: Value, parameters: Value) -> Steps[Done]:

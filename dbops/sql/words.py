@@ -1,21 +1,24 @@
-"""A statement as a list of words, for the little that must be known of its text besides what SQLite tells."""
+"""A statement as a list of words, cut as SQLite cuts it."""
 
 import re
 from typing import NamedTuple
 
 from dbops.sql.schema import fold
+from dbops.sql.text import COMMENT, LETTER, PARAMETER, QUOTED, unquote
 
 _TOKEN = re.compile(
-    r"""(?P<blank> [ \t\n\r\f]+ | --[^\n]* | /\*.*?(?:\*/|\Z) )
-      | '[^']*(?:''[^']*)*' | "[^"]*(?:""[^"]*)*" | `[^`]*(?:``[^`]*)*` | \[[^\]]*\]
-      | [\w$\x80-\U0010ffff]+ | .""",
-    re.VERBOSE | re.DOTALL,
+    rf"(?P<blank>[ \t\n\r\f\ufeff]+|{COMMENT})"
+    rf"|(?P<literal>[xX]'[^']*'|0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    rf"|(?P<quoted>{QUOTED})|(?P<parameter>{PARAMETER})|(?P<bare>{LETTER}+)"
+    r"|(?P<sign>->>|->|\|\||<<|>>|<>|[<>=!]=|.)",
+    re.DOTALL,
 )
 
 
 class Word(NamedTuple):
     text: str
     key: str  # In lower case and with any quotes, so that only a bare word equals a keyword.
+    kind: str  # literal, quoted (a string too), parameter, bare or sign
     start: int
     depth: int  # How many parentheses are around it. A parenthesis is outside its own pair.
 
@@ -26,10 +29,7 @@ class Word(NamedTuple):
     @property
     def name(self) -> str:
         """Without its quotes."""
-        mark = self.text[0]
-        if len(self.text) < 2 or mark not in "'\"`[":
-            return self.text
-        return self.text[1:-1] if mark == "[" else self.text[1:-1].replace(mark * 2, mark)
+        return unquote(self.text) if self.kind == "quoted" else self.text
 
 
 def split_words(sql: str) -> list[Word]:
@@ -37,10 +37,10 @@ def split_words(sql: str) -> list[Word]:
     words: list[Word] = []
     depth = 0
     for match in _TOKEN.finditer(sql):
-        text = match[0]
-        if not match.lastgroup and (words or text != ";"):
+        text, kind = match[0], match.lastgroup or ""
+        if kind != "blank" and (words or text != ";"):
             depth -= text == ")"
-            words.append(Word(text, fold(text), match.start(), depth))
+            words.append(Word(text, fold(text), kind, match.start(), depth))
             depth += text == "("
     while words and words[-1].text == ";":
         words.pop()

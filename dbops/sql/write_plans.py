@@ -29,7 +29,7 @@ class WritePlan:
         words = split_words(statement.sql) if {"conflict", "replace", "ignore"} & mentions.keys() else []
         phrases = (("on", "conflict"), ("or", "replace"), ("or", "ignore"), ("replace", "into"))
         # Whether a key that is taken may lead to anything but an error.
-        self._resolves = self.target.resolves_conflicts or any(find_phrase(words, *p) is not None for p in phrases)
+        self.resolves = self.target.resolves_conflicts or any(find_phrase(words, *p) is not None for p in phrases)
         self._is_upsert = find_phrase(words, "do", "update") is not None
         self._is_one_row = self.lists_rows and find_phrase(words, ")", ",", "(") is None
         if (action := find_phrase(words, "conflict", "do", "update")) is not None:
@@ -52,17 +52,17 @@ class WritePlan:
 
     def needs_whole_table(self, set_count: int, collisions: int) -> bool:
         # A key that a row holds only for a while would be missed by a look at the outcome.
-        passes_keys = self._moves_keys and (self.is_insert or self._resolves or set_count > 1)
+        passes_keys = self._moves_keys and (self.is_insert or self.resolves or set_count > 1)
         return self._risks_unique or passes_keys or (self._makes_keys and collisions > 1)
 
     def needs_dry_run(self, collisions: int) -> bool:
         """Whether to look up the keys that it writes, rather than guess that they are free."""
         has_every_row = self.is_insert and self.target.table.name in self.statement.reads
-        return self._makes_keys and (self._resolves or collisions > 0) and not has_every_row
+        return self._makes_keys and (self.resolves or collisions > 0) and not has_every_row
 
     def is_certain(self, error: SqlError, set_count: int) -> bool:
         """Whether the statement fails, given that a dry run without the rows at its keys did."""
-        if not self._resolves:
+        if not self.resolves:
             return True
         # A new row's own constraints are checked before its key is, but DO UPDATE may have met an earlier new row.
         return error.kind == "IntegrityError" and (not self._is_upsert or (self._is_one_row and set_count == 1))

@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from dbops.sql import inputs, positions
+from dbops.sql import copying, inputs, positions, selects
 from dbops.sql.analysis import analyse
 from dbops.sql.errors import SqlError
 from dbops.sql.fresh_keys import FreshKeys
-from dbops.sql.inputs import Fetched
 from dbops.sql.needs import Attempt, Columns, Commit, Done, Fetch, Part, Rows, Steps
-from dbops.sql.row_images import Images, Workbench
+from dbops.sql.row_images import Fetched, Images, Workbench
 from dbops.sql.scratch import Scratch
 from dbops.sql.text import Bindings
 from dbops.sql.write_plans import WritePlan
@@ -39,7 +38,10 @@ class _NeedsWholeTable(Exception):
 
 
 def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
-    plan = analyse(attempt, sql).derived(WritePlan)
+    statement = analyse(attempt, sql)
+    if statement.reads and not many and (staged := (yield from copying.choose(attempt, statement, parameter_sets[0]))):
+        return (yield from copying.run(attempt, statement, parameter_sets[0], staged))
+    plan = statement.derived(WritePlan)
     write = _Write(attempt, plan, parameter_sets, many)
     try:
         try:
@@ -96,11 +98,12 @@ class _Write:
                 self._attempt, statement, self._parameter_sets, self._scratch, self._bench.load
             )
             self.has_read = True
+            selects.check_missed(self._attempt, self.fetched.missed)
         if sees_whole_table:
             access = self._target.access
             reads = inputs.scan_reads(self._attempt.catalog, access, access.unfiltered, (), self._bench.load, True)
             yield Fetch(reads, is_last=False)
-            self.fetched = Fetched(self.fetched.missed, reads, target_groups={read.group for read in reads})
+            self.fetched = Fetched(self.fetched.missed, target_groups={read.group for read in reads})
             self.has_read = True
 
     def _reserve_keys(self, fresh_keys: FreshKeys) -> range:
@@ -121,7 +124,6 @@ class _Write:
             self._attempt.catalog, self._target.access, wanted, self._bench.load, exclusive=True
         ):
             yield Fetch(reads, is_last=False)
-            self.fetched.target_reads = [*self.fetched.target_reads, *reads]
             self.fetched.target_keys.update(self._target.lock_keys(rows))
             self.has_read = True
 

@@ -49,7 +49,11 @@ class Batcher:
 
     def packed(self) -> Iterator[bytes]:
         while not self.is_done and (batch := self.take()):
-            yield self._last_run[1] if self._last_run[0] == len(batch) else pack(batch)
+            yield self.last_packed(batch)
+
+    def last_packed(self, batch: list[Any]) -> bytes:
+        """The batch that was just taken."""
+        return self._last_run[1] if self._last_run[0] == len(batch) else pack(batch)
 
 
 def packed_batches(rows: Iterable[Any]) -> Iterator[bytes]:

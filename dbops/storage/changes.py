@@ -15,6 +15,7 @@ from dbops.storage.packing import pack, unpack
 Row: TypeAlias = Sequence[Any]
 
 REPLACES = b""  # In place of guesses: the new rows replace whatever is at their keys.
+STAGED = b"staged"  # In place of guesses: the leader has made them and the changes itself, in the job with this number.
 
 _PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
 
@@ -88,7 +89,8 @@ def checked(connection: sqlite3.Connection, group: Group, guesses: bytes | None,
 
 @lru_cache(maxsize=1024)
 def _own_shape(layout: bytes) -> Shape:
-    return pack((layout, [column.name for column in read_layout(layout).columns]))
+    table_id, columns, *_ = read_layout(layout)
+    return pack((table_id, columns, [column.name for column in columns]))
 
 
 @lru_cache(maxsize=1024)

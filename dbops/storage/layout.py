@@ -7,7 +7,7 @@ no fragment. Its columns are named by id and have the user's affinity and collat
 
 import math
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,9 +15,10 @@ from dbops.placement.catalog import Group
 from dbops.sql.schema import HIDDEN_KEY, Table, quote
 from dbops.storage.packing import pack, unpack
 
-Shape: TypeAlias = bytes  # What a scan carries about its table: a packed layout, and the names of its columns.
+Shape: TypeAlias = bytes  # What a scan carries about a table: its id, the columns that it reads, and their names.
 
-_HIDDEN_ID = -1
+HIDDEN = -1  # In place of a column's id or position: the hidden key.
+_ADDRESS = -2  # In place of an id: the node's address.
 _AFFINITIES = ("INTEGER", "REAL", "NUMERIC", "TEXT", "BLOB")
 _COLLATIONS = ("BINARY", "NOCASE", "RTRIM")
 _DIRECTORY = """CREATE TABLE IF NOT EXISTS stored_tables (
@@ -33,7 +34,7 @@ class StoredColumn(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "hidden" if self.id == _HIDDEN_ID else f"c{self.id:d}"
+        return "hidden" if self.id == HIDDEN else f"c{self.id:d}"
 
 
 class Layout(NamedTuple):
@@ -61,7 +62,7 @@ def layout_of(table: Table) -> bytes:
     ]
     if table.key:
         return pack(Layout(table.id, tuple(columns), table.key, table.has_integer_key))
-    return pack(Layout(table.id, (*columns, StoredColumn(_HIDDEN_ID, 0, 0, None)), (len(columns),), True))
+    return pack(Layout(table.id, (*columns, StoredColumn(HIDDEN, 0, 0, None)), (len(columns),), True))
 
 
 @lru_cache(maxsize=1024)
@@ -70,30 +71,40 @@ def read_layout(layout: bytes) -> Layout:
     return Layout(table_id, tuple([StoredColumn(*column) for column in columns]), key, has_integer_key)
 
 
-def shape_of(table: Table) -> Shape:
-    names = [column.name for column in table.columns]
-    return pack((layout_of(table), names if table.key else [*names, HIDDEN_KEY]))
+def column_name(position: int) -> str:
+    return HIDDEN_KEY if position == HIDDEN else f"p{position}"
 
 
-def source(connection: sqlite3.Connection, group: Group, shape: Shape) -> str:
-    """A SELECT of the group's rows under the user's column names, followed by HIDDEN_KEY if the table has no key."""
-    return _source(find(connection, group, _table_id(shape)), shape)
+def shape_of(table: Table, positions: Sequence[int] | None = None, names: Sequence[str] | None = None) -> Shape:
+    """By default, whole rows under the user's names. The position after the last column is the node's address."""
+    columns = read_layout(layout_of(table)).columns
+    if positions is None:
+        return pack((table.id, columns, [*(column.name for column in table.columns), HIDDEN_KEY][: len(columns)]))
+    address = StoredColumn(_ADDRESS, 0, 0, None)
+    picked = [address if at == len(table.columns) else columns[at] for at in positions]
+    return pack((table.id, picked, names or list(map(column_name, positions))))
+
+
+def source(connection: sqlite3.Connection, group: Group, shape: Shape, address: str = "") -> str:
+    """A SELECT of the group's rows."""
+    return _source(find(connection, group, table_id_of(shape)), shape, address)
 
 
 @lru_cache(maxsize=1024)
-def _table_id(shape: Shape) -> int:
-    return read_layout(unpack(shape)[0]).table_id
+def table_id_of(shape: Shape) -> int:
+    table_id: int = unpack(shape)[0]
+    return table_id
 
 
 @lru_cache(maxsize=4096)
-def _source(stored: Stored | None, shape: Shape) -> str:
-    layout, names = unpack(shape)
+def _source(stored: Stored | None, shape: Shape, address: str) -> str:
+    _, columns, names = unpack(shape)
     present = {column.id for column in read_layout(stored.layout).columns} if stored else set()
-    results = ", ".join(
-        f"{column.name if column.id in present else _absent(column)} AS {quote(name)}"
-        for column, name in zip(read_layout(layout).columns, names, strict=True)
-    )
-    return f"SELECT {results} FROM {stored.name if stored else '(SELECT 1) WHERE 0'}"
+    results = []
+    for column, name in zip([StoredColumn(*column) for column in columns], names, strict=True):
+        value = _literal(address) if column.id == _ADDRESS else column.name if column.id in present else _absent(column)
+        results.append(f"{value} AS {quote(name)}")
+    return f"SELECT {', '.join(results)} FROM {stored.name if stored else '(SELECT 1) WHERE 0'}"
 
 
 def _absent(column: StoredColumn) -> str:

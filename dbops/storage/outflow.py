@@ -1,7 +1,7 @@
-"""Outflow: holds a scan's batches until their gateway has room, so that rows never crowd heartbeats off a link.
+"""Outflow: holds rows until their receiver has room, so that they never crowd heartbeats off a link.
 
-In:  produced (a batch), received (the gateway has one), cancelStreams, resetStreams.
-Out: batch, and streamClosed after the last of a stream.
+In:  produced (a scan's batch), parcelled (a stage's), received (the receiver has one), cancelStreams, resetStreams.
+Out: batch or parcel, and streamClosed after the last batch of a stream.
 """
 
 import sqlite3
@@ -13,15 +13,16 @@ from functools import cached_property
 from elements.codec import decode, encode
 from elements.registry import element
 from elements.runtime.stages import Context
-from elements.values import Fact, Row, Value
+from elements.values import Fact, Value
 
 WINDOW = 4  # Batches under way to one gateway, from all streams together.
 SMALL_BYTES = 4096  # A stream that is one batch of this size needs no credit, and so no acknowledgement.
 _MAX_REMEMBERED = 4096
+_SENT_AS = {"produced": "batch", "parcelled": "parcel"}
 
 
 class Cancelled:
-    """The attempts that want no more rows. Scans look at it from their threads."""
+    """The attempts and jobs that want no more rows. Scans look at it from their threads."""
 
     def __init__(self) -> None:
         self.attempts: dict[Value, None] = {}
@@ -56,8 +57,8 @@ class Outflow:
     def __call__(self, event: Fact) -> Iterator[Fact]:
         gateway = event.fields[1]
         line = self._lines.setdefault(gateway, _Line())
-        if event.name == "produced":
-            yield from self._take(line, event.fields[1:])
+        if event.name in _SENT_AS:
+            yield from self._take(line, Fact(_SENT_AS[event.name], event.fields[1:]))
         elif event.name == "received":
             line.under_way = max(line.under_way - 1, 0)
         else:
@@ -74,22 +75,29 @@ class Outflow:
         if not line.under_way and not line.waiting:
             del self._lines[gateway]
 
-    def _take(self, line: _Line, batch: Row) -> Iterator[Fact]:
-        gateway, txn, _, _, number, piece, is_last = batch
+    def _take(self, line: _Line, message: Fact) -> Iterator[Fact]:
+        receiver, txn, *_ = message.fields
         if txn in self._cancelled.attempts:
             return
-        if gateway == self._address or (is_last and not number and (not piece or len(piece[-1]) <= SMALL_BYTES)):
-            yield from self._send(batch, takes_credit=False)
+        if receiver == self._address or _is_free(message, line):
+            yield from self._send(message, takes_credit=False)
         elif line.under_way < WINDOW and not line.waiting:
             line.under_way += 1
-            yield from self._send(batch, takes_credit=True)
+            yield from self._send(message, takes_credit=True)
         else:
-            line.waiting.append(
-                (txn, self._file.execute("INSERT INTO batches VALUES (?)", (encode(batch),)).lastrowid or 0)
-            )
+            place = self._file.execute("INSERT INTO batches VALUES (?)", (encode(message),)).lastrowid
+            line.waiting.append((txn, place or 0))
 
-    def _send(self, batch: Row, *, takes_credit: bool) -> Iterator[Fact]:
-        gateway, txn, _, stream, _, _, is_last = batch
-        yield Fact("batch", (*batch, self._address if takes_credit else None))
-        if is_last:
+    def _send(self, message: Fact, *, takes_credit: bool) -> Iterator[Fact]:
+        yield Fact(message.name, (*message.fields, self._address if takes_credit else None))
+        if message.name == "batch" and message.fields[-1]:
+            gateway, txn, _, stream, *_ = message.fields
             yield Fact("streamClosed", (self._address, gateway, txn, stream))
+
+
+def _is_free(message: Fact, line: _Line) -> bool:
+    """Whether it needs no credit. It must not overtake what came before it from the same query."""
+    if message.name == "parcel":
+        return len(message.fields[-1]) <= SMALL_BYTES and not line.waiting
+    number, piece, is_last = message.fields[-3:]
+    return is_last and not number and (not piece or len(piece[-1]) <= SMALL_BYTES)

@@ -13,3 +13,8 @@ def pack(plain: Any) -> bytes:
 
 def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, use_list=False)
+
+
+def length(data: bytes) -> int:
+    """Of a packed list, which is not read."""
+    return int.from_bytes(data[1:3] if data[0] == 0xDC else data[1:5]) if data[0] >= 0xDC else data[0] & 0x0F

@@ -6,35 +6,54 @@ Long scans give a stream of produced(@N, Gateway, Txn, Source, Stream, Number, P
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 
 from dbops.placement.catalog import OWN_ROWS, Group
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import described
+from dbops.stages import tasks
+from dbops.stages.shares import Shares
 from dbops.storage import scans
+from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.outflow import Cancelled
+from dbops.storage.packing import pack, unpack
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
-from elements.state.store import is_fatal
 from elements.values import Fact, Row
 
+PIN = "pin"  # In place of a scan, with the number of a job: hold a snapshot for that job's tasks.
+
+_PIN_START, _TASK_START = pack(PIN), pack(tasks.KIND)
 _INLINE_MERGE_BYTES = 32_000
+_STEP_BUDGET = 25_000  # In instructions of SQLite's virtual machine.
 
 
-def _error_piece(error: Exception) -> Row:
-    """Only a fault of the store itself is the node's. Anything else fails one statement."""
-    if is_fatal(error):
-        raise error
-    return None, error.kind if isinstance(error, SqlError) else "OperationalError", str(error)
-
-
-def _pieces(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str) -> Iterator[Row]:
+def _pieces(
+    connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str
+) -> Generator[Row, None, None]:
     try:
         for slot, scan, *_ in wanted:
             for rows in scans.scan(connection, group, scan, address):
                 yield slot, rows
     except Exception as error:
-        yield _error_piece(error)
+        yield None, *described(error)
+
+
+def _at_once(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str) -> list[Row] | None:
+    """None if that would make the step too long."""
+    checks = iter(range(5))  # SQLite counts on from a statement's earlier runs, so the first may come at once.
+    connection.set_progress_handler(lambda: next(checks, None) is None, _STEP_BUDGET // 5)
+    found: list[Row] = []
+    try:
+        with closing(_pieces(connection, group, wanted, address)) as pieces:
+            for piece in pieces:
+                if piece[-1] == "interrupted" or sum(len(each[-1]) for each in found) > BATCH_BYTES:
+                    return None
+                found.append(piece)
+    finally:
+        connection.set_progress_handler(None, 0)
+    return found
 
 
 def _stream(pieces: Iterator[Row], first: Row | None, header: Row, cancelled: Cancelled) -> Iterator[Fact]:
@@ -50,30 +69,39 @@ def _stream(pieces: Iterator[Row], first: Row | None, header: Row, cancelled: Ca
 
 @element
 def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
-    """scan(@N, G, Txn, Gateway, Tag, Version, Scans) -> scanned(@N, G, Gateway, Tag, [Version, Pieces, Stream])
+    """scan(@N, G, Txn, Gateway, Tag, Version, Scans) -> scanned(@N, G, Gateway, Tag, [Found, Pieces, Stream])
 
-    A scan is [Slot, Scan, IsSmall, CachedVersion, Position]. Small ones are answered in Pieces. Otherwise `scanned`
-    comes once the snapshot is pinned, and Stream is the [Source, Sender] of the batches.
+    A scan is [Slot, Scan, IsSmall, CachedVersion, Position]. Small ones are answered in Pieces, if they prove to be so.
+    Otherwise `scanned` comes once the snapshot is pinned, and Stream is the [Source, Sender] of the batches.
     """
     node, group, txn, gateway, tag, version, listed = event.fields
-    used = context.shared(Usage)[group]
+    usage = context.shared(Usage)
+    used = usage[group]
     used.reads.add(1, context.now)
     used.places_read.extend([(context.now, scan[4]) for scan in listed if scan[4] is not None])
     wanted = [scan for scan in listed if scan[3] is None or scan[3] != version]
-    if all(scan[2] for scan in wanted):
-        yield Fact(
-            "scanned", (node, group, gateway, tag, (version, tuple(_pieces(context.read(), group, wanted, node)), None))
-        )
+    is_small = all(scan[2] for scan in wanted)
+    if is_small and (pieces := _at_once(context.read(), group, wanted, node)) is not None:
+        yield Fact("scanned", (node, group, gateway, tag, ((node, version, used.rows), pieces, None)))
+        return
+    found = node, version, usage.rows(group, context.read())
+    if wanted[0][1].startswith(_PIN_START, 1):
+        yield Fact("pinned", (node, job := (*txn, unpack(wanted[0][1])[1])))
+        share = context.shared(Shares)[job]
+        if share.snapshot:  # The groups that it was pinned for are still locked, so the later one serves all.
+            context.release(share.snapshot)
+        share.snapshot = context.pin()
+        yield Fact("scanned", (node, group, gateway, tag, (found, (), None)))
         return
     source, stream = (wanted[0][0], group), context.random.getrandbits(32)
 
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
-        yield Fact("scanned", (node, group, gateway, tag, (version, (), (source, node))))
+        yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
         pieces = _pieces(snapshot, group, wanted, node)
         yield from _stream(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
 
     cancelled = context.shared(Cancelled)
-    context.background(work)
+    context.background(work, is_urgent=is_small)
     yield Fact("streamOpened", (node, gateway, txn, stream))
 
 
@@ -82,10 +110,22 @@ def ScanOwn(context: Context, event: Fact) -> None:
     """scanOwn(@N, Ticket, Gateway, Txn, Slot, Scan, Merge) -> answer(@N, Ticket, [Pieces, Streams])
 
     With a Merge the rows are the answer's one piece. Without, they stream, and the answer names their [Source, Sender].
+    If the scan is a stage's task, the rows go to other sites, and the piece is its report.
     """
     node, ticket, gateway, txn, slot, scan, merge = event.fields
     source, stream = (slot, context.node_id), context.random.getrandbits(32)
     cancelled = context.shared(Cancelled)
+
+    def perform(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+        task, sites = tasks.Task.read(scan), [tasks.Site(0, OWN_ROWS, stream)]
+        try:
+            for output in tasks.perform(snapshot, task, sites, lambda wanted, _: wanted.carried, node):
+                if isinstance(output, tasks.Parcel):
+                    yield Fact("parcelled", (node, output.address, (*txn, task.snapshot), *output[1:]))
+                else:
+                    yield Fact("answer", (node, ticket, ([(slot, pack(output))], ()) if output.rows else None))
+        except Exception as error:
+            yield Fact("answer", (node, ticket, ([(None, *described(error))], ())))
 
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
         pieces = _pieces(snapshot, OWN_ROWS, [(slot, scan)], node)
@@ -98,7 +138,7 @@ def ScanOwn(context: Context, event: Fact) -> None:
         else:
             yield Fact("answer", (node, ticket, None))
 
-    context.background(work)
+    context.background(perform if scan.startswith(_TASK_START, 1) else work)
 
 
 def _merged(merge: bytes | None, pieces: Sequence[Row]) -> Sequence[Row]:
@@ -108,7 +148,7 @@ def _merged(merge: bytes | None, pieces: Sequence[Row]) -> Sequence[Row]:
     try:
         return [(pieces[0][0], scans.merge(merge, [rows for _, rows in pieces]))]
     except Exception as error:
-        return [_error_piece(error)]
+        return [(None, *described(error))]
 
 
 @element

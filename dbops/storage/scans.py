@@ -1,111 +1,121 @@
 """The reflection elements' work: running, at the data, a query that arrives in a tuple.
 
-A scan is a query over one stored table. A stage is a query over rows that it is handed and rows that it carries:
-after a scan, it joins the table with a small one, and where partial aggregates meet, it combines them.
+A scan is a query over one group's stored tables, and over inputs: rows from elsewhere, in temporary tables.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import SqlError, as_sql_error
-from dbops.storage import slices
+from dbops.storage import samples, slices
 from dbops.storage.batches import MAX_ROW_BYTES, packed_batches
 from dbops.storage.layout import Shape, source
 from dbops.storage.packing import pack, unpack
 from elements.codec import MAX_FRAME_BYTES
 from elements.state.store import is_fatal
 
-ROWS = "_p2_rows"  # In a scan's query: the table's rows in this group, and the node's ADDRESS.
-ADDRESS = "_p2_address"
 
-
-class Stage(NamedTuple):
-    setup: Sequence[str]  # Makes its tables, in a private database.
-    insert: str  # Takes a row that it is handed.
-    query: str
-    values: Sequence[Any] = ()
-    carry: str = ""  # Takes a row that it carries.
-    carried: Sequence[bytes] = ()
-    clear: str = ""  # If given, the query runs for each batch, and this forgets the batch.
+class Input(NamedTuple):
+    slot: int
+    setup: Sequence[str]  # Makes its table, and then any indexes.
+    insert: str
+    name: str
+    carried: Sequence[bytes] = ()  # Its rows, if they travel with the scan.
 
 
 class Scan(NamedTuple):
-    shape: Shape
+    shapes: Sequence[Shape]  # The query knows each by its `table_name`.
     query: str
     value_sets: Sequence[Sequence[Any]] = ((),)  # The query runs once with each.
-    then: Stage | None = None
+    inputs: Sequence[Input] = ()
     is_one_batch: bool = False
+
+
+def table_name(number: int) -> str:
+    return f"_p2_table_{number}"
 
 
 def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str) -> Iterator[bytes]:
     fields = unpack(scan)
     if fields[0] == slices.KIND:
         yield from slices.cut_slice(connection, group, slices.Wanted(*fields))
-        return
-    shape, query, value_sets, then, is_one_batch = fields
-    cursor = connection.cursor()
+    elif fields[0] == samples.KIND:
+        yield from samples.take(connection, group, samples.Wanted(*fields))
+    else:
+        wanted = Scan(*fields)
+        with guarded(connection), loaded(connection, wanted.inputs), closing(connection.cursor()) as cursor:
+            batches = packed_batches(rows_of(cursor, group, wanted, address))
+            yield from _as_one(batches) if wanted.is_one_batch else batches
+
+
+def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
+    """`merge` is a packed Scan with one input."""
+    wanted = Scan(*unpack(merge))
+    with closing(sqlite3.connect("")) as private, guarded(private), loaded(private, wanted.inputs, lambda _: batches):
+        return next(_as_one(packed_batches(rows_of(private.cursor(), 0, wanted, ""))), pack([]))
+
+
+def rows_of(cursor: sqlite3.Cursor, group: Group, scan: Scan, address: str) -> Iterator[Any]:
+    sql = _over(tuple([source(cursor.connection, group, shape, address) for shape in scan.shapes]), scan.query)
+    return chain.from_iterable(cursor.execute(sql, values) for values in scan.value_sets)
+
+
+@lru_cache(maxsize=256)
+def _over(sources: tuple[str, ...], query: str) -> str:
+    tables = ", ".join(f"{table_name(at)} AS NOT MATERIALIZED ({rows})" for at, rows in enumerate(sources))
+    return f"{'WITH ' * bool(tables)}{tables} SELECT * FROM ({query})"
+
+
+@contextmanager
+def guarded(connection: sqlite3.Connection) -> Iterator[None]:
     # One expression could otherwise make a gigabyte for each row.
     usual_limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
     try:
-        sql = _over(source(connection, group, shape), query, address)
-        rows: Iterable[Any] = chain.from_iterable(cursor.execute(sql, values) for values in value_sets)
-        if then:
-            rows = _staged(Stage(*then), packed_batches(rows))
-        if not is_one_batch:
-            yield from packed_batches(rows)
-        elif batches := list(_limited(packed_batches(rows))):
-            yield batches[0] if len(batches) == 1 else pack([row for batch in batches for row in unpack(batch)])
+        yield
     except (sqlite3.Error, OverflowError) as error:
         # A scan only reads the store, so what is full is a temporary file.
         is_stores = is_fatal(error) and getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL
         raise (error if is_stores else as_sql_error(error)) from None
     finally:
-        cursor.close()
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual_limit)
 
 
-def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
-    """`merge` is a packed Stage."""
+@contextmanager
+def loaded(
+    connection: sqlite3.Connection,
+    inputs: Iterable[Sequence[Any]],
+    batches: Callable[[Input], Iterable[bytes]] = lambda each: each.carried,
+) -> Iterator[None]:
+    listed = [Input(*each) for each in inputs]
     try:
-        rows = list(_staged(Stage(*unpack(merge)), batches))
-    except (sqlite3.Error, OverflowError) as error:
-        raise as_sql_error(error) from None
-    return next(_limited([pack(rows)]))
+        for each in listed:
+            load(connection, each, batches(each))
+        yield
+    finally:
+        for each in listed:
+            with suppress(sqlite3.Error):  # After an interrupt, the connection has no further use.
+                connection.execute(f"DROP TABLE temp.{each.name}")
 
 
-@lru_cache(maxsize=256)
-def _over(rows: str, query: str, address: str) -> str:
-    rows = f"SELECT *, CAST(x'{address.encode().hex()}' AS TEXT) AS {ADDRESS} FROM ({rows})"
-    return f"WITH {ROWS} AS ({rows}) SELECT * FROM ({query})"
-
-
-def _staged(stage: Stage, batches: Iterable[bytes]) -> Iterator[Any]:
-    with closing(sqlite3.connect("", check_same_thread=False)) as private:
-        private.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-        for statement in stage.setup:
-            private.execute(statement)
-        for batch in stage.carried:
-            private.executemany(stage.carry, unpack(batch))
-        for batch in batches:
-            private.executemany(stage.insert, unpack(batch))
-            if stage.clear:
-                yield from private.execute(stage.query, stage.values)
-                private.execute(stage.clear)
-        if not stage.clear:
-            yield from private.execute(stage.query, stage.values)
-
-
-def _limited(batches: Iterable[bytes]) -> Iterator[bytes]:
-    size = 0
+def load(connection: sqlite3.Connection, wanted: Input, batches: Iterable[bytes]) -> None:
+    connection.execute(wanted.setup[0])
     for batch in batches:
-        size += len(batch)
-        if size > MAX_ROW_BYTES:
-            raise SqlError(
-                f"the groups to combine on the way are over the limit of {MAX_ROW_BYTES >> 20} MB", "OperationalError"
-            )
-        yield batch
+        connection.executemany(wanted.insert, unpack(batch))
+    for statement in wanted.setup[1:]:
+        connection.execute(statement)
+
+
+def _as_one(batches: Iterable[bytes]) -> Iterator[bytes]:
+    kept, size = [], 0
+    for batch in batches:
+        kept.append(batch)
+        if (size := size + len(batch)) > MAX_ROW_BYTES:
+            limit = f"the limit of {MAX_ROW_BYTES >> 20} MB; use the strategy rehash or distributed"
+            raise SqlError(f"the groups to combine on the way are over {limit}", "OperationalError")
+    if kept:
+        yield kept[0] if len(kept) == 1 else pack([row for batch in kept for row in unpack(batch)])

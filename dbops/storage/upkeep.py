@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from dbops.placement.catalog import read_catalog
+from dbops.stages.shares import Shares
 from dbops.storage import changes, copies, layout, slices
+from dbops.storage.packing import unpack
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -35,7 +37,10 @@ def Probe(context: Context, event: Fact) -> Iterator[Row]:
     """probeKeys(@N, G, Guesses, [Changes, Span], Tag) -> probed(@N, G, [Changes, Span] or null, Tag)"""
     node, group, guesses, (data, span), tag = event.fields
     context.shared(Usage)[group].writes.add(1, context.now)
-    data = changes.checked(context.read(), group, guesses, data)
+    if guesses == changes.STAGED:
+        share = context.shared(Shares).get((*tag[0], unpack(data)))
+        guesses, data = (share and share.changes.get(group)) or (None, None)
+    data = data and changes.checked(context.read(), group, guesses, data)
     yield node, group, None if data is None else (data, span), tag
 
 

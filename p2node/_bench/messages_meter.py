@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from time import process_time
 
 from dbops.storage.packing import unpack
-from dbops.storage.scans import Scan, Stage
+from dbops.storage.scans import Input, Scan
 from elements.codec import Encoder
 from elements.values import Row
 from p2node._simulation.simulation import Simulation
@@ -20,8 +20,9 @@ def _rows_in(pieces: Iterable[Row | None]) -> int:
 
 def _rows_in_visit(fields: Row) -> int:
     """Those of the smaller table, when a broadcast join sends them along."""
-    stage = Scan(*unpack(fields[3].fields[3])).then
-    return sum(len(unpack(batch)) for batch in Stage(*stage).carried) if stage else 0
+    scan = unpack(fields[3].fields[3])
+    inputs = Scan(*scan).inputs if isinstance(scan[0], tuple) else ()
+    return sum(len(unpack(batch)) for each in inputs for batch in Input(*each).carried)
 
 
 # Each relation that an operation may send: its direction, and how to count the table rows in one of its tuples.
@@ -31,6 +32,10 @@ _RELATIONS: dict[str, tuple[str, Callable[[Row], int]]] = {
     "ring::visit": ("query", _rows_in_visit),
     "ring::report": ("result", lambda fields: _rows_in(fields[3][0]) if fields[3] else 0),
     "db::batch": ("result", lambda fields: _rows_in([fields[5]])),
+    "db::assign": ("query", lambda _: 0),
+    "db::endShare": ("query", lambda _: 0),
+    "db::parcel": ("result", lambda fields: len(unpack(fields[5]))),
+    "db::performed": ("result", lambda _: 0),
 }
 
 

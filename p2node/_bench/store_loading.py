@@ -2,11 +2,10 @@
 
 import csv
 import importlib.util
-import re
 import sqlite3
 import subprocess
 import zipfile
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 from p2node._bench.command import progress, require
 from p2node._bench.report import Bars, Measure, Report
-from p2node._bench.store_cluster import NODES, fresh_cluster, scratch_folder
+from p2node._bench.store_cluster import NODES, fresh_cluster, peak_mb, scratch_folder
 from p2node._client.sockets import connect
 from p2node._local_cluster import P2NODE
 
@@ -50,13 +49,6 @@ def _into_sqlite(file: Path) -> _Load:
         return _Load(perf_counter() - started, db.execute(_TOTALS).fetchone())
 
 
-def _peak_mb(process_id: int) -> float | None:
-    with suppress(OSError):
-        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process_id}/status").read_text()):
-            return int(peak[1]) * 1024 / 1e6
-    return None
-
-
 def _into_p2node(file: Path) -> _Load:
     """The time is the whole command's, its start included."""
     with fresh_cluster() as local:
@@ -66,7 +58,7 @@ def _into_p2node(file: Path) -> _Load:
         seconds = perf_counter() - started
         require(result.returncode == 0, result.stderr.strip())
         local.settle()
-        peaks = [peak for node in local.nodes if (peak := _peak_mb(node.process.pid))]
+        peaks = [peak for node in local.nodes if (peak := peak_mb(node.process.pid))]
         with connect(local.addresses[-1], _CHECK_TIMEOUT_S) as db:
             (totals,) = db.execute(_TOTALS)
             ((copied,),) = db.execute("SELECT sum(\"rows\") FROM p2_replicas WHERE table_name = 'flights'")

@@ -7,7 +7,6 @@ from time import perf_counter
 from p2node._bench.command import progress, require
 from p2node._bench.report import Bars, Measure, Report
 from p2node._bench.store_cluster import scratch_folder
-from p2node._bench.store_loading import _peak_mb
 from p2node._bench.tpch_answers import Expected
 from p2node._bench.tpch_data import LINEITEM, generate, queries
 from p2node._bench.tpch_systems import client, filled_cluster, filled_sqlite
@@ -58,7 +57,7 @@ def memory(report: Report, chosen: Mapping[int, str], scale: float, nodes: int) 
         with filled_cluster(data, nodes) as local, client(local.addresses[0]) as db:
 
             def largest_mb() -> float:
-                return max(_peak_mb(node.process.pid) or 0 for node in local.nodes)
+                return max(peak_mb(node.process.pid) or 0 for node in local.nodes)
 
             loading_mb = largest_mb()
             for number, sql in chosen.items():

@@ -1,7 +1,8 @@
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -9,9 +10,15 @@ from elements.errors import Error
 from p2node._cli.options import client_options
 from p2node._cli.results import FORMATS
 from p2node._cli.sql_console import Console
+from p2node._client.options import CHOICES
 from p2node._client.sockets import connect
 from p2node._client.text import steps_in
 from p2node._errors import DataError
+
+
+def _connection_option(name: str, meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    choices = CHOICES[name]
+    return click.option(f"--{name}", type=click.Choice(choices), default=choices[0], show_default=True, help=meaning)
 
 
 @click.command()
@@ -24,8 +31,10 @@ from p2node._errors import DataError
     show_default=True,
     help="How to print results. json is one array of objects for each.",
 )
+@_connection_option("strategy", "Force this plan wherever it applies.")
+@_connection_option("missed", "What to do if members do not answer for a LOCAL table.")
 @client_options
-def sql(script: str | None, format_name: str, node: str, timeout_s: float) -> None:
+def sql(script: str | None, format_name: str, node: str, timeout_s: float, **options: str) -> None:
     """Run SQL from the argument or from stdin, or open a shell.
 
     Each statement commits by itself, and a script stops at the first that fails.
@@ -34,7 +43,7 @@ def sql(script: str | None, format_name: str, node: str, timeout_s: float) -> No
     p2node sql 'SELECT * FROM p2_nodes'
     p2node sql --format csv < report.sql
     """
-    with connect(node, timeout_s, autocommit=True) as db:
+    with connect(node, timeout_s, autocommit=True, **options) as db:
         console = Console(db, format_name)
         if script is not None and script != "-":
             _run(console, io.StringIO(script, newline="\n"), names_lines="\n" in script.strip())

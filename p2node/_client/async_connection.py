@@ -292,7 +292,10 @@ class _Connecting:
 
 
 def aconnect(
-    address: str | Sequence[str] | None = None, timeout: float = DEFAULT_TIMEOUT_S, autocommit: bool = False
+    address: str | Sequence[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    autocommit: bool = False,
+    **options: str,
 ) -> _Connecting:
     """As `connect`, under trio: `async with aconnect(...) as db`, or `db = await aconnect(...)`."""
-    return _Connecting(Session(addresses_in(address), timeout, autocommit))
+    return _Connecting(Session(addresses_in(address), timeout, autocommit, **options))

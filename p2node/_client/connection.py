@@ -9,6 +9,7 @@ from typing import Protocol, Self
 
 from elements.values import Fact, Value
 from p2node._client.cursor import Cursor
+from p2node._client.options import CHOICES
 from p2node._client.parameters import Parameters
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
@@ -42,6 +43,9 @@ class Channel(Protocol):
 
 class BaseConnection(ABC):
     """All of a connection that never waits."""
+
+    strategy: str  # The options, for type checkers. Their properties are made below.
+    missed: str
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -105,6 +109,20 @@ class BaseConnection(ABC):
     @abstractmethod
     def _flush(self) -> None:
         """Send the session's outbox. Other threads, signal handlers and finalizers call this, at any moment."""
+
+
+def _option(name: str) -> property:
+    def read(connection: BaseConnection) -> str:
+        return connection._session.options[name]
+
+    def write(connection: BaseConnection, value: str) -> None:
+        connection._session.options[name] = value
+
+    return property(read, write, doc=f"One of {', '.join(CHOICES[name])}. It applies from the next statement on.")
+
+
+for _name in CHOICES:
+    setattr(BaseConnection, _name, _option(_name))
 
 
 class Connection(BaseConnection):

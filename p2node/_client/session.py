@@ -1,10 +1,12 @@
 """The client's side of the SQL protocol. It does no I/O, so blocking, trio and simulated clients all share it.
 
-p2Execute(Node, Client, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds)
+p2Execute(Node, Client, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options)
     -> p2Columns(Client, Id, Names) and any number of p2Rows(Client, Id, PackedRows), if there is a result
     -> p2Done(Client, Id, Changed, LastKey, Missed, Warnings) or p2Failed(Client, Id, Kind, Message)
 p2More(Node, Client, Id)    makes room for one more batch
 p2Cancel(Node, Client, Id)  ends the statement
+
+Options has a [Name, Value] for each option that is not at its default.
 """
 
 from collections import deque
@@ -12,6 +14,7 @@ from collections.abc import Sequence
 
 from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
+from p2node._client.options import Options
 from p2node._client.statement import SqlRow, Statement
 from p2node._errors import (
     InterfaceError,
@@ -38,10 +41,11 @@ class Session:
     node: str
     address: str
 
-    def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False) -> None:
+    def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
         if not addresses or not isinstance(timeout_s, int | float) or not timeout_s > 0:
             raise ProgrammingError("connect needs at least one address, and a timeout above zero")
         self.timeout_s, self.autocommit = min(timeout_s, _LONGEST_TIMEOUT_S), autocommit
+        self.options = Options(**options)
         self.outbox: deque[Fact] = deque()
         self.inbox: deque[Fact | Error] = deque()
         self.failure = "not connected"  # Empty while it is.
@@ -85,7 +89,7 @@ class Session:
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
         timeout_s = round(max(left_s - 1, left_s * 0.9, 0), 3)
-        request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s
+        request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, self.options.pairs
         return Fact("p2Execute", (self.node, self.address, *request))
 
     def not_sent(self, statement: Statement, cause: str) -> None:

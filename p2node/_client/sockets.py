@@ -31,14 +31,17 @@ _LONGEST_WAIT_S = 1e9  # Sockets refuse much more.
 
 
 def connect(
-    address: str | Sequence[str] | None = None, timeout: float = DEFAULT_TIMEOUT_S, autocommit: bool = False
+    address: str | Sequence[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    autocommit: bool = False,
+    **options: str,
 ) -> Connection:
     """Connect to the node at HOST:PORT, or to the first of several that answers within its share of `timeout`.
 
     The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. `timeout` also bounds each statement, and
-    each wait for more of its rows.
+    each wait for more of its rows. The options, such as `strategy` and `missed`, are also attributes of the connection.
     """
-    session = Session(addresses_in(address), timeout, autocommit)
+    session = Session(addresses_in(address), timeout, autocommit, **options)
     return open_connection(session, lambda node, share_s: SocketChannel(node, session.timeout_s, share_s))
 
 

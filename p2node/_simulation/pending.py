@@ -1,9 +1,10 @@
 """A statement that runs while the simulation does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from elements.errors import Error
 from elements.values import Fact
+from p2node._client.options import Options
 from p2node._client.parameters import Parameters
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
@@ -16,7 +17,14 @@ _CRASH_NOTICED_S = 0.25
 class Pending:
     """Once it is `done`, it has `rows` or an `error`, and the time at which it `finished`. It is never retried."""
 
-    def __init__(self, dial: Callable[[], SimulatedChannel], clock: Clock, sql: str, parameters: Parameters) -> None:
+    def __init__(
+        self,
+        dial: Callable[[], SimulatedChannel],
+        clock: Clock,
+        sql: str,
+        parameters: Parameters,
+        options: Mapping[str, str],
+    ) -> None:
         self.done = False
         self.rows: list[SqlRow] = []
         self.error: Error | None = None
@@ -25,12 +33,14 @@ class Pending:
         self._clock = clock
         try:
             self._statement = Statement(sql, (parameters,))
+            checked = Options(**options)
             self._channel = channel = dial()
         except Error as error:
             self._finish(error)
             return
         self._statement.is_streamed = False
         self._session = Session([channel.node], DEFAULT_TIMEOUT_S)
+        self._session.options = checked
         self._session.connected(channel.node, channel.address)
         channel.on_arrival = self._take
         channel.send(self._session.start(self._statement, DEFAULT_TIMEOUT_S))

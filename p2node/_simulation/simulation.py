@@ -225,17 +225,22 @@ class Simulation:
         return defaultdict(lambda: Traffic(0, 0), counts)
 
     def connect(
-        self, address: str | Sequence[str], *, timeout: float = DEFAULT_TIMEOUT_S, autocommit: bool = False
+        self,
+        address: str | Sequence[str],
+        *,
+        timeout: float = DEFAULT_TIMEOUT_S,
+        autocommit: bool = False,
+        **options: str,
     ) -> Connection:
         """A client of this node, or of the first of several that is up. Its waits advance virtual time."""
         addresses = address if isinstance(address, list | tuple) else [address]
-        session = Session([self._host(each).address for each in addresses], timeout, autocommit)
+        session = Session([self._host(each).address for each in addresses], timeout, autocommit, **options)
         return open_connection(session, lambda node, timeout_s: self._dial(node))
 
-    def submit(self, address: str, sql: str, params: Parameters = ()) -> Pending:
+    def submit(self, address: str, sql: str, params: Parameters = (), **options: str) -> Pending:
         """Start one statement without waiting. Whatever happens, it is done within the default timeout."""
         host = self._host(address)
-        return Pending(lambda: self._dial(host.address), self._clock, sql, params)
+        return Pending(lambda: self._dial(host.address), self._clock, sql, params, options)
 
     def _dial(self, address: str) -> SimulatedChannel:
         host = self._host(address)

@@ -7,10 +7,12 @@ from random import Random
 
 from dbops.placement.catalog import OWN_ROWS, Catalog, Fragment, Member
 from dbops.placement.changes import first_starts
-from dbops.sql import needs, statements, tuples
+from dbops.sql import drafts, needs, statements, tuples
 from dbops.sql.schema import LOCAL
-from dbops.storage import changes, scans
+from dbops.stages import shares, tasks
+from dbops.storage import changes, layout, samples, scans
 from dbops.storage.packing import pack, unpack
+from dbops.storage.reflection import PIN
 from elements.values import ID, to_value
 
 
@@ -21,6 +23,7 @@ class Result:
     done: needs.Done | None = None
     needs: list = field(default_factory=list)
     shipped: int = 0  # Rows that reached the node that was asked.
+    exchanged: int = 0  # Rows that stages sent, to any node.
 
     def of_kind(self, kind):
         return [need for need in self.needs if isinstance(need, kind)]
@@ -54,13 +57,16 @@ class Cluster:
     def request(self, name, *fields, at="n0"):
         return self.run(lambda attempt: tuples.run(attempt, name, to_value(fields)), at)
 
-    def attempt(self, at="n0", timeout_s=30, collisions=0):
-        catalog = self.stale.get(at, self.catalog)
-        return needs.Attempt(catalog, at, self.now, timeout_s, self.random, self._shared[at], collisions)
+    def attempt(self, at="n0", timeout_s=30, collisions=0, **options):
+        catalog, txn = self.stale.get(at, self.catalog), (self.random.random(),)
+        shared, options = self._shared[at], needs.Options(**options)
+        return needs.Attempt(
+            txn, catalog, at, self.now, lambda: self.now, timeout_s, self.random, shared, collisions, options
+        )
 
-    def run(self, start, at="n0", timeout_s=30):
+    def run(self, start, at="n0", timeout_s=30, **options):
         for collisions in range(10):
-            attempt = self.attempt(at, timeout_s, collisions)
+            attempt = self.attempt(at, timeout_s, collisions, **options)
             steps = start(attempt)
             try:
                 return self._drive(attempt, steps)
@@ -100,15 +106,58 @@ class Cluster:
             sink(batch)
 
     def _fetch(self, need, attempt, result):
-        versions = [self.versions.get(read.group, 0) for read in need.reads]
-        for read, version in zip(need.reads, versions, strict=True):
-            if read.cached_version != version:
-                batches = self._scan(self.leader(read.group, attempt.address), read.group, read.scan)
-                self._deliver(batches, read.sink, result)
-        return versions
+        found = {}
+        for read in need.reads:
+            address = self.leader(read.group, attempt.address)
+            rows = sum(layout.count_rows(self.stores[address], read.group).values())
+            found[read.group] = needs.Found(address, self.versions.get(read.group, 0), rows)
+            if read.cached_version != found[read.group].version and unpack(read.scan)[0] != PIN:
+                is_sample = unpack(read.scan)[0] == samples.KIND
+                self._deliver(self._scan(address, read.group, read.scan), read.sink, Result() if is_sample else result)
+        return found
+
+    def _enlist(self, *_):
+        pass
+
+    def _dismiss(self, need, attempt, _):
+        for shared in self._shared.values():
+            shared(shares.Shares).pop(attempt.job(need.job), None)
+
+    def _routed(self, outputs, job, result):
+        """Delivers the parcels, and returns the report."""
+        *parcels, report = outputs
+        for address, slot, site, origin, rows in parcels:
+            self._shared[address](shares.Shares)[job].spool(slot, site).add(rows, origin)
+            result.exchanged += len(unpack(rows))
+        return report
+
+    def _perform(self, need, attempt, result):
+        job, reports = attempt.job(need.job), []
+        for _, packed, assignments in need.stages:
+            task = tasks.Task.read(packed)
+            reports.append([])
+            for assignment in assignments:
+                held = self._shared[assignment.address](shares.Shares)
+                assert held[job].has_input(task, assignment)
+                held.settle_kept(held[job], task)
+                outputs = shares.carry_out(held[job], task, assignment, self.stores[assignment.address])
+                reports[-1].append(self._routed(outputs, job, result))
+        return reports
+
+    def _nested(self, need, attempt, _):
+        return self.run(lambda part: drafts.run_part(part, *need.request), attempt.address).done.changed
 
     def _survey(self, need, attempt, result):
-        answers = [self._scan(address, OWN_ROWS, need.scan) for address in self.addresses if address not in self.down]
+        up = [address for address in self.addresses if address not in self.down]
+        if unpack(need.scan)[0] == tasks.KIND:
+            task = tasks.Task.read(need.scan)
+            for origin, address in enumerate(up):
+                sites = [tasks.Site(0, OWN_ROWS, origin)]
+                outputs = tasks.perform(self.stores[address], task, sites, lambda each, _: each.carried, address)
+                need.sink(pack(self._routed(outputs, attempt.job(task.snapshot), result)))
+            return sorted(self.down)
+        result = Result() if unpack(need.scan)[0] == samples.KIND else result
+        answers = [self._scan(address, OWN_ROWS, need.scan) for address in up]
         batches = [batch for answer in answers for batch in answer]
         if need.merge:
             assert all(len(answer) <= 1 for answer in answers)
@@ -124,12 +173,19 @@ class Cluster:
 
     def _commit(self, need, attempt, _):
         parts = [(self.stores[self.leader(part.group, attempt.address)], part) for part in need.parts]
-        checked = [changes.checked(store, part.group, part.guesses, part.changes) for store, part in parts]
+        checked = [self._checked(store, part, attempt) for store, part in parts]
         if None in checked:
             raise Collision
         for (store, part), data in zip(parts, checked, strict=True):
             changes.apply(store, part.group, data)
             self.versions[part.group] = self.versions.get(part.group, 0) + 1
+
+    def _checked(self, store, part, attempt):
+        guesses, data = part.guesses, part.changes
+        if guesses == changes.STAGED:
+            held = self._shared[self.leader(part.group, attempt.address)](shares.Shares)
+            guesses, data = held[attempt.job(unpack(data))].changes[part.group] or (None, None)
+        return data and changes.checked(store, part.group, guesses, data)
 
     def _refresh(self, _, attempt, __):
         self.stale.pop(attempt.address, None)
@@ -192,8 +248,8 @@ class Twin:
         self.cluster.sql(sql)
         self.oracle.execute(sql)
 
-    def check(self, sql, parameters=(), ordered=False):
-        result, cursor = self.cluster.sql(sql, parameters), self.oracle.execute(sql, parameters)
+    def check(self, sql, parameters=(), ordered=False, **options):
+        result, cursor = self.cluster.sql(sql, parameters, **options), self.oracle.execute(sql, parameters)
         assert canonical(result.rows, ordered) == canonical(cursor, ordered), (sql, parameters)
         assert result.names == [column[0] for column in cursor.description], sql
         return result

@@ -74,7 +74,6 @@ def test_placement(cluster, rest, expected):
         ("DROP TABLE p2_nodes", "reserved"),
         ("ALTER TABLE p2_nodes ADD x", "reserved"),
         ("ALTER TABLE base RENAME TO p2_base", "reserved"),
-        ("CREATE TABLE t AS SELECT 1", "AS is not supported"),
         ("CREATE TEMP TABLE t (a)", "TEMP"),
         ("CREATE TABLE temp.t (a)", "TEMP"),
         ("CREATE VIEW temp.v AS SELECT 1", "TEMP"),

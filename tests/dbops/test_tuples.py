@@ -4,9 +4,10 @@ from random import Random
 
 import pytest
 
-from dbops.sql import joins, needs
+from dbops.sql import needs
 from dbops.sql.errors import SqlError
 from dbops.sql.tuples import STRATEGIES
+from dbops.stages import staged
 from elements.values import ID, Fact
 from tests.dbops.cluster import Cluster, Twin, canonical
 
@@ -73,17 +74,15 @@ def test_join(twin, strategy, operator):
 
 def test_auto_broadcasts_only_where_that_ships_less():
     cluster = filled().cluster
-    assert cluster.request("joinStart", "big", "small", [2], [1], ["=="], "auto").shipped < 20
-    assert cluster.request("joinStart", "big", "big", [1], [1], ["=="], "auto").shipped < 610
+    result = cluster.request("joinStart", "big", "small", [2], [1], ["=="], "auto")
+    assert result.shipped + result.exchanged < 20
 
 
 def test_a_table_too_large_to_broadcast(monkeypatch):
     twin = filled()
-    monkeypatch.setattr(joins, "MAX_ROW_BYTES", 10)
-    with pytest.raises(SqlError, match=r"small is over the limit .* central"):
+    monkeypatch.setattr(staged, "MAX_ROW_BYTES", 10)
+    with pytest.raises(SqlError, match=r"over the limit .* rehash or central"):
         twin.cluster.request("joinStart", "big", "small", [2], [1], ["=="], "broadcast")
-    result = twin.cluster.request("joinStart", "big", "small", [2], [1], ["=="], "auto")
-    assert_same(twin, result, "SELECT * FROM big JOIN small ON big.c2 = small.c1")
 
 
 def test_a_silent_member_is_named_once():

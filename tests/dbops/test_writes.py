@@ -42,7 +42,7 @@ class AuditedCluster(Cluster):
             table = next(table for table in self.catalog.schema.tables if table.id == stored.table_id)
             for row in old + new:
                 key = keys.lock_key(table, [row[position] for position in stored.key])
-                assert held & {Lock(WHOLE, True), Lock(key, True)}
+                assert any(lock.exclusive and key.startswith(lock.key) for lock in held)
             before = self._stored(attempt, part.group, table)
             assert set(canonical(old)) <= before
             expected[part.group] = table, before - set(canonical(old)) | set(canonical(new))
@@ -164,7 +164,7 @@ def test_a_plain_insert_reads_nothing(twin):
     assert [type(need) for need in result.needs] == [needs.Commit] and result.done.last_key == 500
     result = twin.write("INSERT INTO t VALUES (?, 1)", [(k,) for k in range(1000, 2000)], many=True)
     assert not result.reads
-    assert [part.locks for part in result.needs[-1].parts] == [[Lock(WHOLE, True)]] * 3
+    assert [part.locks for part in result.needs[-1].parts] == [[Lock(bytes([0, 0, 0, 1]), True)]] * 3
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_submitted_statements_always_finish(sim):
 
 def test_a_node_that_never_answers_is_given_up():
     sim = p2node.Simulation()
-    sim.add("a", Source("mute.olg", "out(@N) :- in1(@N)."))
+    sim.add("a", Source("mute.olg", "out(@N) :- p2Execute(@N, _, _, _, _, _, _, _)."))
     pending = sim.submit("a", WRITE)
     with pytest.raises(p2node.Unavailable, match="no answer from a within 30 s"):
         sim.connect("a").execute(READ)

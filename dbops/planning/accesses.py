@@ -1,0 +1,163 @@
+"""For a statement that runs on the node that was asked: which rows and columns of each table it must fetch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dbops.planning.binder import bind
+from dbops.planning.estimates import Estimates
+from dbops.planning.expressions import Variable, joined, links_between, variables_in, written
+from dbops.planning.reach import Reach, locates
+from dbops.planning.rewrites import filters_of
+from dbops.planning.statistics import Statistics
+from dbops.planning.tree import Select, Source
+from dbops.sql import mirrors
+from dbops.sql.analysis import Statement
+from dbops.sql.needs import Attempt, Steps
+from dbops.sql.schema import LOCAL, REPLICATED, Table, quote
+from dbops.sql.text import Query
+from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
+from dbops.storage.scans import table_name
+
+_FEW_ROWS = 200
+
+
+class Leader(NamedTuple):
+    """Another table, whose fetched rows name the keys that are needed of this one."""
+
+    table: Table
+    query: Query  # In the scratch database.
+    is_point: bool
+
+
+@dataclass(eq=False)
+class Access:
+    """One table's part in a statement. It may fetch more rows than the statement needs, but never fewer."""
+
+    table: Table
+    columns: Sequence[int]  # Positions among its visible columns, or HIDDEN.
+    reaches: list[Reach] = field(default_factory=list)  # One for each use. Empty if those are not known.
+    leader: Leader | None = None
+
+    @cached_property
+    def shape(self) -> Shape:
+        tested = [
+            at
+            for reach in self.reaches
+            for at, each in enumerate(reach.source.variables)
+            if each in variables_in(*reach.conditions)
+        ]
+        return shape_of(self.table, list(dict.fromkeys([*self.columns, *tested, *(self.table.key or [HIDDEN])])))
+
+    @cached_property
+    def names(self) -> list[str]:
+        visible = mirrors.visible_columns(self.table, names_node=True)
+        return [visible[at].name for at in self.columns if at != HIDDEN]
+
+    @cached_property
+    def insert(self) -> str:
+        return mirrors.insert_into(self.table.name, self.names)
+
+    @cached_property
+    def unfiltered(self) -> Query:
+        return Query(f"SELECT {', '.join(map(column_name, self.columns))} FROM {table_name(0)}")
+
+    @cached_property
+    def filtered(self) -> Query:
+        if not self.reaches or not all(reach.conditions for reach in self.reaches):
+            return self.unfiltered
+        names: dict[Any, str] = {
+            each: column_name(at) for reach in self.reaches for at, each in enumerate(reach.source.variables)
+        }
+        condition = joined("OR", [joined("AND", reach.conditions) for reach in self.reaches])
+        return Query.of(f"{self.unfiltered.sql} WHERE {written(condition, names.__getitem__)}")
+
+    def by_prefix(self, length: int) -> str:
+        condition = " AND ".join(f"{column_name(at)} = ?" for at in (self.table.key or [HIDDEN])[:length])
+        return f"{self.unfiltered.sql} WHERE {condition}"
+
+    @cached_property
+    def is_keyed(self) -> bool:
+        """Starts of keys, all of one length, cover every use."""
+        return (
+            bool(self.reaches)
+            and all(reach.is_keyed for reach in self.reaches)
+            and len({reach.key_length for reach in self.reaches}) == 1
+        )
+
+    @property
+    def is_point(self) -> bool:
+        return self.is_keyed and self.reaches[0].is_point
+
+
+def whole_rows(table: Table) -> Access:
+    """Rows as they are stored."""
+    return Access(table, [*range(len(table.columns)), *([] if table.key else [HIDDEN])])
+
+
+def accesses(statement: Statement) -> list[Access]:
+    """One for each table that the statement reads, each after its leader."""
+    if not statement.tables:
+        return []
+    uses = [(select, source) for select in statement.derived(bind).selects for source in select.sources if source.table]
+    found = []
+    for table in statement.tables:
+        columns = sorted(statement.reads[table.name]) or [table.key[0] if table.key else 0]
+        access = whole_rows(table) if table is statement.target else Access(table, columns)
+        if table is not statement.target or statement.kind != "INSERT":
+            access.reaches = [
+                Reach(source, filters_of(select, source)) for select, source in uses if source.table is table
+            ]
+        found.append(access)
+    ordered = [access for access in found if access.is_keyed and access.table.placement != LOCAL]
+    for leading in ordered:  # It grows meanwhile.
+        for access in found:
+            if access not in ordered and len(access.reaches) == 1 and leading.table is not statement.target:
+                ((select, source),) = [use for use in uses if use[1].table is access.table]
+                access.leader = _leader(select, source, access.reaches[0], leading)
+                ordered += [access] if access.leader else []
+    return [*ordered, *(access for access in found if access not in ordered)]
+
+
+def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Leader | None:
+    table, conditions = reach.table, select.where if source.join == "INNER" else source.on
+    if select.is_rigid or table.placement in (LOCAL, REPLICATED):
+        return None
+    for other in leading.reaches:
+        theirs: dict[Variable, Variable] = {
+            link.left: link.right for link in links_between(conditions, source.own, other.source.own)
+        }
+        items = []
+        for at in table.key:
+            if source.variables[at] in theirs:
+                items.append(quote(theirs[source.variables[at]].label))
+            elif len(reach.pinned.get(at, ())) == 1:
+                items.append(reach.pinned[at][0].text)
+            else:
+                break
+        if items and locates(table, len(items)):
+            query = Query.of(f"SELECT DISTINCT {', '.join(items)} FROM {quote(leading.table.name)}")
+            return Leader(leading.table, query, len(items) == len(table.key))
+    return None
+
+
+def _are_all_near(statement: Statement) -> bool:
+    planned = statement.derived(accesses)
+    is_near = [
+        each.table.placement != LOCAL and (each.is_keyed or each.leader or each.table.placement == REPLICATED)
+        for each in planned
+    ]
+    return sum(len(each.reaches) for each in planned) > 1 and all(is_near)
+
+
+def are_few(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[bool]:
+    """Whether a join or a subquery needs only rows that keys lead to, and tables that are cached."""
+    if not statement.derived(_are_all_near):
+        return False
+    for access in statement.derived(accesses):
+        if access.is_keyed and not access.is_point:
+            sample = yield from attempt.shared(Statistics).of(attempt, access.table)
+            if Estimates({access.table.id: sample}, values).stored(access.reaches[0]).rows > _FEW_ROWS:
+                return False
+    return True

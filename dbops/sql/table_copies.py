@@ -1,0 +1,72 @@
+"""CREATE TABLE ... AS. The table is filled as a draft, so that it appears with all its rows or not at all."""
+
+import sqlite3
+from contextlib import closing
+from typing import NamedTuple
+
+from dbops.sql import ddl, drafts, mirrors
+from dbops.sql.analysis import Statement, analyse
+from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.needs import Attempt, Done, Nested, Refresh, Steps
+from dbops.sql.schema import quote
+from dbops.sql.text import Bindings
+from dbops.sql.words import split_words
+from dbops.storage.packing import pack
+
+
+class Copy(NamedTuple):
+    name: str
+    may_exist: bool
+    placement: str
+    query: str
+
+
+def parse(sql: str) -> Copy | None:
+    words = split_words(sql)
+    end = next((at for at, word in enumerate(words[:-1]) if word.key == "as" and not word.depth), 0)
+    if [word.key for word in words[:2]] != ["create", "table"] or end < 3:
+        return None
+    may_exist = [word.key for word in words[2:5]] == ["if", "not", "exists"]
+    at = 2 + 3 * may_exist
+    at += 2 * (words[at].key == "main" and words[at + 1].key == ".")
+    return Copy(words[at].name, may_exist, sql[words[at].end : words[end].start], sql[words[end].end : words[-1].end])
+
+
+def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
+    yield Refresh()
+    schema, statement = attempt.catalog.schema, analyse(attempt, copy.query)
+    if statement.kind != "SELECT":
+        raise SqlError("CREATE TABLE ... AS takes a query", "OperationalError")
+    statement.parameters.values(bindings)
+    create = f"{quote(copy.name)}{_columns(statement)} {copy.placement}"
+    if (
+        ddl.checked(lambda: ddl.create_table(schema, f"CREATE TABLE {'IF NOT EXISTS' * copy.may_exist} {create}"))
+        is schema
+    ):
+        return Done()
+    draft = f"{drafts.PREFIX}{attempt.random.getrandbits(60):x}"
+
+    def fill() -> Steps[None]:
+        yield Nested(("create", [draft, f"CREATE TABLE {create}"]))
+        yield Nested(("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options]))
+
+    yield from drafts.filled(draft, fill())
+    yield Nested(("publish", [draft, copy.name, f"CREATE TABLE {create}"]))
+    return Done()
+
+
+def _columns(statement: Statement) -> str:
+    """In parentheses, with the names and types that SQLite gives them."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for table in statement.schema.tables:
+            connection.execute(*mirrors.loose(table, statement.names_node))
+        for sql in mirrors.views_and_system_tables(statement.schema):
+            connection.execute(sql)
+        try:
+            connection.execute(
+                f"CREATE TABLE _p2_new AS SELECT * FROM ({statement.sql}) LIMIT 0", statement.parameters.nulls()
+            )
+        except sqlite3.Error as error:
+            raise as_sql_error(error) from None
+        ((sql,),) = connection.execute("SELECT sql FROM sqlite_master WHERE name = '_p2_new'")
+    return str(sql[sql.index("(") :])

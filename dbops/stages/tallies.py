@@ -1,0 +1,32 @@
+"""What running a plan came to, for warnings and for EXPLAIN ANALYZE."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dbops.planning.plans import Plan
+from dbops.planning.relations import Stage
+from dbops.sql.spool import Spool
+from dbops.storage.packing import length
+
+
+class Tally(NamedTuple):
+    rows: int
+    messages: int  # Those that carry rows.
+    size_bytes: int
+    seconds: float
+
+    @classmethod
+    def of(cls, spool: Spool, seconds: float) -> "Tally":
+        return cls(sum(map(length, spool.batches())), spool.count(None), spool.size_bytes, seconds)
+
+
+@dataclass
+class Tallies:
+    plan: Plan | str = ""
+    gathered: Tally | None = None
+    stages: dict[Stage, Tally] = field(default_factory=dict)
+    missed: list[str] = field(default_factory=list)  # Members that did not answer for a LOCAL table.
+
+    def miss(self, addresses: Iterable[str]) -> None:
+        self.missed += [address for address in addresses if address not in self.missed]

@@ -1,0 +1,44 @@
+"""An evenly spaced sample of a stored table, for the planner."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from dbops.placement.catalog import Group
+from dbops.storage.layout import Shape, find, read_layout, source, table_id_of
+from dbops.storage.packing import pack
+
+KIND = "sample"
+MAX_VALUE_LENGTH = 120
+
+
+class Wanted(NamedTuple):
+    """Travels as a scan."""
+
+    kind: str
+    shape: Shape
+    rows: int
+
+
+class Part(NamedTuple):
+    rows: int
+    widths: Sequence[float]  # In bytes, packed.
+    sample: Sequence[Sequence[Any]]  # With long values cut short.
+
+
+def take(connection: sqlite3.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
+    stored = find(connection, group, table_id_of(wanted.shape))
+    if stored is None or not (count := connection.execute(f"SELECT count(*) FROM {stored.name}").fetchall()[0][0]):
+        return
+    names = read_layout(stored.layout).key_names
+    key, marks, step = ", ".join(names), ", ".join("?" * len(names)), -(-count // wanted.rows)
+    after = f"SELECT {key} FROM {stored.name} WHERE ({key}) > ({marks}) ORDER BY {key} LIMIT 1 OFFSET {step - 1}"
+    by_key = f"{source(connection, group, wanted.shape)} WHERE ({key}) = ({marks})"
+    found = connection.execute(f"SELECT {key} FROM {stored.name} ORDER BY {key} LIMIT 1 OFFSET {step // 2}").fetchall()
+    sizes, sample = [], []
+    while found:
+        (row,) = connection.execute(by_key, found[0]).fetchall()
+        sizes.append([len(pack(value)) for value in row])
+        sample.append([value[:MAX_VALUE_LENGTH] if isinstance(value, str | bytes) else value for value in row])
+        found = connection.execute(after, found[0]).fetchall()
+    yield pack([Part(count, [sum(column) / len(column) for column in zip(*sizes, strict=True)], sample)])

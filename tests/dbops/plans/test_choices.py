@@ -1,0 +1,142 @@
+"""Which plan is chosen, and how much it moves."""
+
+import pytest
+
+from dbops.sql import needs
+from dbops.sql.errors import SqlError
+from tests.dbops.cluster import Twin
+
+
+def shop(nodes=4):
+    twin = Twin(nodes)
+    twin.create("kind (id INTEGER PRIMARY KEY, name TEXT)", "REPLICATED", [(i, f"k{i}") for i in range(5)])
+    twin.create("item (id INTEGER PRIMARY KEY, kind INT, code INT)", rows=[(i, i % 5, -i) for i in range(4000)])
+    twin.create("sale (id INTEGER PRIMARY KEY, item INT, code INT)", rows=[(i, i * 7 % 4000, -i) for i in range(8000)])
+    placement = "PARTITION BY HASH (sale) WITH (colocate = 'sale')"
+    twin.create("line (sale INT, n INT, PRIMARY KEY (sale, n))", placement, [(i // 2, i % 2) for i in range(9000)])
+    return twin
+
+
+@pytest.fixture(scope="module")
+def twin():
+    return shop()
+
+
+def explain(twin, sql, **options):
+    return "\n".join(row[0] for row in twin.cluster.sql("EXPLAIN " + sql, **options).rows)
+
+
+@pytest.mark.parametrize(
+    ("sql", "said", "most"),
+    [
+        ("SELECT count(*) FROM sale JOIN line ON sale = id", "joined in place", 4),
+        ("SELECT name, count(*) FROM item JOIN kind k ON kind = k.id GROUP BY 1", "broadcasts to 4 fragments", 40),
+        ("SELECT count(*) FROM sale s JOIN item i ON item = i.id WHERE i.code > -9", "broadcasts", 44),
+        ("SELECT sum(kind) FROM sale s JOIN item i ON item = i.id WHERE s.id < 2000", "of item by item", 2004),
+        ("SELECT count(*) FROM sale JOIN item USING (code)", "borrowed nodes by code", 12_004),
+        (
+            "SELECT id, (SELECT sum(code) FROM sale WHERE item = i.id) FROM item i WHERE code > -9",
+            "for a semijoin",
+            100,
+        ),
+        ("SELECT count(*) FROM sale s WHERE NOT EXISTS (SELECT * FROM line WHERE sale = s.id)", "in place", 4),
+        ("SELECT count(*) FROM sale WHERE code < (SELECT avg(code) FROM item)", "evaluated once", 12),
+        ("SELECT code, count(*) FROM sale GROUP BY 1 HAVING count(*) > 1", "in many groups", 8000),
+        ("SELECT id FROM sale ORDER BY code", "merge the sorted rows", 8000),
+        ("SELECT * FROM sale s JOIN item i ON item = i.id JOIN line ON sale = s.id WHERE s.id = 5", "by the keys", 4),
+    ],
+)
+def test_a_plan_says_what_it_does_and_moves_little(twin, sql, said, most):
+    assert said in explain(twin, sql)
+    result = twin.check(sql, ordered="ORDER BY" in sql)
+    assert result.shipped + result.exchanged <= most
+
+
+@pytest.mark.parametrize(
+    ("strategy", "said"),
+    [("broadcast", "broadcasts"), ("rehash", "borrowed"), ("lookup", "by item"), ("semijoin", "for a semijoin")],
+)
+def test_a_strategy_can_be_forced(twin, strategy, said):
+    assert said in explain(twin, "SELECT count(*) FROM sale s JOIN item i ON item = i.id", strategy=strategy)
+
+
+def test_the_gather_plan_says_why(twin):
+    assert "differs from node to node" in explain(twin, "SELECT id FROM sale WHERE code > -5 ORDER BY random()")
+    assert twin.cluster.sql("SELECT id FROM sale WHERE code > -5 ORDER BY random()").shipped == 5
+
+
+def test_the_clock_is_read_once_and_travels(twin):
+    result = twin.cluster.sql("SELECT count(*), max(date()) FROM sale WHERE id < unixepoch('now') - 86390")
+    assert (result.rows, result.shipped) == ([(10, "1970-01-02")], 4)
+
+
+def test_analyze_counts_what_each_stage_sent(twin):
+    result = twin.cluster.sql("EXPLAIN ANALYZE SELECT count(*) FROM sale JOIN item USING (code)")
+    assert result.names == ["plan", "rows", "messages", "bytes", "seconds"]
+    assert sorted(row[1] for row in result.rows if row[1]) == [1, 4, 4000, 8000]
+
+
+def test_sites_keep_a_replicated_table_until_it_changes():
+    twin, sql = shop(), "SELECT max(name || code) FROM item JOIN kind k ON kind = k.id"
+    assert [twin.check(sql).exchanged for _ in range(2)] == [24, 4]
+    twin.both("UPDATE kind SET name = 'z' WHERE id = 1")
+    assert [twin.check(sql).exchanged for _ in range(2)] == [24, 4]
+
+
+def test_statistics_follow_the_table():
+    twin, sql = shop(), "SELECT count(*) FROM sale JOIN extra USING (code)"
+    twin.create("extra (code INT)", rows=[(-1,)])
+    assert twin.check(sql).exchanged < 10
+    twin.both("INSERT INTO extra SELECT code FROM sale")
+    assert twin.check(sql).exchanged <= 16_010  # Not four copies of it.
+
+
+def test_partial_aggregates_are_combined_on_the_way_in_a_large_cluster():
+    twin = Twin(nodes=16)
+    twin.create("t (k INTEGER PRIMARY KEY, g)", "WITH (fragments = 16)", [(k, k % 3) for k in range(400)])
+    assert "to 4 relays" in explain(twin, "SELECT g, sum(k) FROM t GROUP BY g")
+    twin.check("SELECT g, sum(k) FROM t GROUP BY g")
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "(a INTEGER PRIMARY KEY, b TEXT, c DEFAULT 7)",
+        "(id INTEGER PRIMARY KEY, a, b, twice AS (b * 2))",
+        "(a, b CHECK (b <= 0))",
+    ],
+)
+def test_insert_select_passes_through_no_node(definition):
+    twin, sql = shop(), "INSERT INTO copy (a, b) SELECT id, code FROM sale"
+    twin.create(f"copy {definition}")
+    result = twin.cluster.sql(sql)
+    twin.oracle.execute(sql)
+    assert (result.done.changed, result.shipped) == (8000, 0)
+    twin.check("SELECT a, b FROM copy")
+    twin.check("SELECT b FROM copy WHERE a = 77")
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [("item, code FROM sale", "UNIQUE"), ("id + 1, -code FROM sale", "CHECK"), ("id, code FROM sale", "UNIQUE")],
+)
+def test_insert_select_keeps_constraints(query, cause):
+    twin = shop()
+    twin.create("copy (a INTEGER PRIMARY KEY, b CHECK (b <= 0))", rows=[(7999, 0)] if query[:3] == "id," else [])
+    with pytest.raises(SqlError, match=cause):
+        twin.cluster.sql(f"INSERT INTO copy SELECT {query}")
+    twin.check("SELECT * FROM copy")
+
+
+def test_create_table_as():
+    twin, query = shop(), "SELECT id, code + ? AS x, CAST(item AS TEXT), id FROM sale"
+    result = twin.cluster.sql(f'CREATE TABLE "a b" PARTITION BY HASH (x) WITH (replicas = 1) AS {query}', (1,))
+    twin.oracle.execute(f'CREATE TABLE "a b" AS {query}', (1,))
+    assert not result.of_kind(needs.Rows)
+    twin.check('SELECT * FROM "a b"')
+    twin.check("SELECT name, type FROM pragma_table_info('a b')")
+    twin.cluster.sql('CREATE TABLE IF NOT EXISTS "a b" AS SELECT 1')
+    for sql, cause in ("sale AS SELECT 1", "already exists"), ("bad AS SELECT json(id || 'x') FROM sale", "JSON"):
+        with pytest.raises(SqlError, match=cause):
+            twin.cluster.sql(f"CREATE TABLE {sql}")
+    assert len(twin.cluster.catalog.schema.tables) == 5

@@ -1,0 +1,120 @@
+"""The stage protocol on simulated nodes: faults, and what is left afterwards."""
+
+import pytest
+
+import p2node
+from dbops.stages.shares import Shares
+from tests.dbops.clusters import cluster, settle
+
+JOIN = "SELECT count(*), sum(a.k) FROM t a JOIN t b ON a.v = b.v"
+ANSWER = [(3000, 4498500)]
+
+
+def filled(count=5, **options):
+    sim, db = cluster(count, **options)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, f"value {k}") for k in range(3000)])
+    settle(sim, "n0")
+    db.strategy = "rehash"
+    assert db.execute(JOIN).fetchall() == ANSWER
+    return sim, db
+
+
+def shares(sim):
+    nodes = [host.node for host in sim._network.hosts.values() if host.node]
+    return [job for node in nodes for job in node._stages.shared.get(Shares, ())]
+
+
+def until_parcels(sim):
+    parcels = sim.watch("db::parcel")
+    sim.run(until=lambda: parcels)
+    assert shares(sim)
+
+
+@pytest.mark.parametrize("fault", ["crash", "loss"])
+def test_a_read_that_loses_a_site_is_retried(fault):
+    sim, _ = filled()
+    pending = sim.submit("n0", JOIN, strategy="rehash")
+    until_parcels(sim)
+    if fault == "crash":
+        sim.crash("n3")
+    else:
+        sim.partition(["n0", "n1", "n2", "n4"], ["n3"])
+        sim.run(0.1)
+        sim.heal()
+    sim.run(until=lambda: pending.done)
+    assert (pending.error, pending.rows) == (None, ANSWER)
+    sim.run(10)
+    assert not shares(sim)
+
+
+def test_a_query_sees_one_cut_and_holds_up_no_writer():
+    sim, db = filled()
+    pending = sim.submit("n1", f"SELECT count(*) FROM t WHERE k < (SELECT count(*) FROM ({JOIN}) JOIN t)")
+    pinned = sim.watch("db::perform")
+    sim.run(until=lambda: pinned)
+    db.execute("DELETE FROM t WHERE k = 5")
+    sim.run(until=lambda: pending.done)
+    assert pending.rows == [(3000,)]
+
+
+def test_every_share_is_freed_when_the_gateway_dies():
+    sim, _ = filled()
+    sim.submit("n4", JOIN, strategy="rehash")
+    until_parcels(sim)
+    sim.crash("n4")
+    sim.run(10)
+    assert not shares(sim)
+
+
+def test_every_share_is_freed_at_a_timeout():
+    sim, _ = filled(latency=0.05)
+    with pytest.raises(p2node.Unavailable):
+        sim.connect("n0", timeout=0.4, strategy="rehash").execute(JOIN)
+    sim.run(1)
+    assert not shares(sim)
+
+
+def test_a_table_made_from_a_query_appears_whole_or_not_at_all():
+    sim, db = filled()
+    db.execute("CREATE TABLE whole AS SELECT * FROM t")
+    assert sim.connect("n2").execute("SELECT count(*) FROM whole").fetchall() == [(3000,)]
+    sim.submit("n4", "CREATE TABLE part AS SELECT * FROM t")
+    until_parcels(sim)
+    sim.crash("n4")
+    sim.run(50)
+    assert db.execute("SELECT name FROM sqlite_master").fetchall() == [("t",), ("whole",)]
+    assert db.execute("SELECT count(DISTINCT table_name) FROM p2_replicas").fetchall() == [(3,)]
+
+
+def test_local_tables_join_and_name_who_is_missed():
+    sim, db = cluster(6)
+    db.execute("CREATE TABLE reading (sensor INT) LOCAL")
+    for number in range(6):
+        sim.connect(f"n{number}", autocommit=True).executemany("INSERT INTO reading VALUES (?)", [(0,), (number + 1,)])
+    sql = "SELECT count(*) FROM reading a JOIN reading b USING (sensor)"
+    for db.strategy in "auto", "broadcast", "rehash":
+        assert db.execute(sql).fetchall() == [(42,)]
+    sim.crash("n5")
+    for db.strategy in "auto", "broadcast", "rehash":
+        cursor = db.execute(sql)
+        assert cursor.fetchall() == [(30,)] and "n5" in str(cursor.messages)
+    db.missed = "error"
+    with pytest.raises(p2node.Unavailable, match="n5"):
+        db.execute(sql)
+
+
+@pytest.mark.soak
+def test_sql_over_a_thousand_nodes():
+    sim = p2node.Simulation(seed=1)
+    for number in range(1000):
+        sim.add(f"n{number}", join="n0" if number else None, defines={"HOLDS_REPLICAS": number < 3})
+        sim.run(0.01)
+    sim.run(20)
+    db = sim.connect("n0", autocommit=True)
+    db.execute("CREATE TABLE load (percent INT) LOCAL")
+    writes = [sim.submit(f"n{number}", "INSERT INTO load VALUES (?)", (number,)) for number in range(1000)]
+    sim.run(until=lambda: all(pending.done for pending in writes))
+    before = sim.received["n0"]
+    assert db.execute("SELECT _node, max(percent), count(*) FROM load").fetchall() == [("n999", 999, 1000)]
+    assert sim.received["n0"] - before < 50
