@@ -168,6 +168,12 @@ class Joins:
                 needed.add(next((variable for variable in present if variable in needed), present[0]))
         return needed
 
+    def _share(self, condition: Expression) -> float:
+        match condition:
+            case (Variable() as one, "=" | "IS", Variable() as other):
+                return self._exchange.estimates.share_linked([Link(one, other)])
+        return OTHER_SHARE
+
     def _join(self, left: Side, right: Side, item: Item, where: list[Expression]) -> Iterator[Relation]:
         one, other = frozenset(left.columns), frozenset(right.columns)
         linked = [(ordered(each & one), ordered(each & other)) for each in self._classes]
@@ -175,7 +181,9 @@ class Joins:
         if item.join == "INNER":
             on, where = on + where, []
         links = links_between(on, one, other)
-        share = self._exchange.estimates.share_linked(links) * prod(OTHER_SHARE for each in on if not as_link(each))
+        share = self._exchange.estimates.share_linked(links) * prod(
+            self._share(each) for each in on if not as_link(each)
+        )
         rows = max(
             left.relation.rows * right.relation.rows * share,
             left.relation.rows * (item.join in ("LEFT", "FULL")),
