@@ -7,4 +7,5 @@ BENCHMARKS = {
     "balance": "How evenly a range table stays spread, and at what cost.",
     "store": "The replicated store against etcd and SQLite.",
     "tpch": "Queries derived from TPC-H against SQLite and DuckDB, speed-up and scale-up.",
+    "orders": "Order entry against SQLite, its messages at scale, reads beside scans, and overload.",
 }
