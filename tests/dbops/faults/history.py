@@ -1,92 +1,94 @@
-"""Clients that append to lists and read them, and a checker that their history is strictly serializable.
+"""Checks that the clients' history is strictly serializable, and that indexes agree with their tables.
 
-Each list shows the order of its writes, so every dependency between two statements can be read off the results. The
+Each list shows the order of its writes, so every dependency between two transactions can be read off the results. The
 history is strictly serializable if those dependencies and the order in real time form no cycle.
 """
 
 from collections import Counter
-from typing import NamedTuple
 
 import networkx
 
 import p2node
+from tests.dbops.faults.clients import INDEXES, KEYS, NAMES, SHADES, UNIQUE
+from tests.dbops.faults.transactions import Transaction, Undone
 
-KEYS = 8
-HONEST_ERRORS = (p2node.Conflict, p2node.Unavailable, p2node.OutcomeUnknown)
-
-
-class Operation(NamedTuple):
-    tag: str
-    appends_to: tuple
-    inserts: tuple
-    pending: object
+FAULTS = (p2node.Conflict, p2node.Unavailable, p2node.OutcomeUnknown)
 
 
-class Clients:
-    def __init__(self, sim, rng):
-        self.operations = []
-        self._sim, self._rng = sim, rng
+def needs_a_fault(operation):
+    """Whether it ended as it should not in a healthy cluster."""
+    error = operation.pending.error
+    if isinstance(error, p2node.IntegrityError):
+        return not any(step.may_collide for step in operation.steps)
+    if isinstance(error, p2node.Conflict):
+        return not isinstance(operation.pending, Transaction)
+    return error is not None and not isinstance(error, Undone)
 
-    def create(self, db, by_range):
-        placement = "PARTITION BY RANGE (k)" if by_range else "WITH (fragments = 4)"
-        db.execute(f"CREATE TABLE list (k INTEGER PRIMARY KEY, tags TEXT) {placement}")
-        db.execute(f"CREATE TABLE mark (k TEXT PRIMARY KEY, tag TEXT) {placement}")
-        db.executemany("INSERT INTO list VALUES (?, '')", [(k,) for k in range(KEYS)])
 
-    def submit(self, node):
-        rng, tag = self._rng, f"t{len(self.operations)}"
-        a, b = rng.sample(range(KEYS), 2)
-        append = f"UPDATE list SET tags = tags || ' {tag}' WHERE"
-        other = f"(SELECT tags FROM list AS other WHERE other.k = {b})"
-        sql, appends_to, inserts = rng.choice(
-            [
-                (f"{append} k = {a} RETURNING k, tags", (a,), ()),
-                (f"{append} k = {a} RETURNING k, tags", (a,), ()),
-                (f"{append} k IN ({a}, {b}) RETURNING k, tags", (a, b), ()),
-                (f"{append} k = {a} RETURNING k, tags, {b}, {other}", (a,), ()),
-                (f"INSERT INTO mark VALUES ('{tag}a', '{tag}')", (), (f"{tag}a",)),
-                (f"INSERT INTO mark VALUES ('{tag}a', '{tag}'), ('{tag}b', '{tag}')", (), (f"{tag}a", f"{tag}b")),
-                (
-                    f"INSERT INTO mark SELECT '{tag}a', tags FROM list WHERE k = {a} RETURNING {a}, tag",
-                    (),
-                    (f"{tag}a",),
-                ),
-                (f"SELECT k, tags FROM list WHERE k = {a}", (), ()),
-                (f"SELECT k, tags FROM list WHERE k IN ({a}, {b})", (), ()),
-                ("SELECT k, tags FROM list", (), ()),
-            ]
-        )
-        if rng.random() < 0.01:
-            sql, appends_to, inserts = f"CREATE TABLE {tag} (k PRIMARY KEY) WITH (fragments = 1)", (), ()
-        self.operations.append(Operation(tag, appends_to, inserts, self._sim.submit(node, sql)))
+def check_history(operations, db):
+    lists = {k: tags.split() for k, tags in db.execute("SELECT k, tags FROM list").fetchall()}
+    marks = {k for (k,) in db.execute("SELECT k FROM mark").fetchall()}
+    counts = Counter(tag for tags in lists.values() for tag in tags)
+    graph = networkx.DiGraph()
+    for tags in lists.values():
+        networkx.add_path(graph, tags, why="write-write")
+    for operation in operations:
+        tag, _, steps, pending = operation
+        assert pending.done, tag
+        assert isinstance(pending.error, FAULTS) or not needs_a_fault(operation), (tag, steps, pending.error)
+        effects = counts[tag] + sum(len(marks.intersection(step.inserts)) for step in steps)
+        all_effects = sum(len(step.appends_to + step.inserts) for step in steps)
+        unknown = isinstance(pending.error, p2node.OutcomeUnknown)
+        allowed = {all_effects} if pending.error is None else {0, all_effects} if unknown else {0}
+        assert effects in allowed, f"{tag} ended in {pending.error!r}, and has {effects} of {all_effects} effects"
+        if pending.error is None or (effects and isinstance(pending, Transaction)):
+            _add_reads(graph, operation, lists)
+    _add_real_time(graph, operations)
+    assert networkx.is_directed_acyclic_graph(graph), [
+        (*edge, graph.edges[edge]["why"]) for edge in networkx.find_cycle(graph)
+    ]
 
-    def check(self, db):
-        lists = {k: tags.split() for k, tags in db.execute("SELECT k, tags FROM list").fetchall()}
-        marks = {k for (k,) in db.execute("SELECT k FROM mark").fetchall()}
-        counts = Counter(tag for tags in lists.values() for tag in tags)
-        graph = networkx.DiGraph()
-        for tags in lists.values():
-            networkx.add_path(graph, tags)
-        for tag, appends_to, inserts, pending in self.operations:
-            assert pending.done, tag
-            assert pending.error is None or isinstance(pending.error, HONEST_ERRORS), (tag, pending.error)
-            effects, all_effects = counts[tag] + len(marks.intersection(inserts)), len(appends_to + inserts)
-            unknown = isinstance(pending.error, p2node.OutcomeUnknown)
-            allowed = {all_effects} if pending.error is None else {0, all_effects} if unknown else {0}
-            assert effects in allowed, f"{tag} ended in {pending.error!r}, and has {effects} of {all_effects} effects"
-            for row in pending.rows if pending.error is None else ():
-                for k, text in zip(row[::2], row[1::2], strict=True):
-                    seen = text.split()
-                    assert seen == lists[k][: len(seen)], f"{tag} saw a list {k} that never was"
-                    graph.add_edges_from((earlier, tag) for earlier in seen[-1:] if earlier != tag)
-                    graph.add_edges_from((tag, later) for later in lists[k][len(seen) :][:1] if later != tag)
-        self._add_real_time(graph)
-        assert networkx.is_directed_acyclic_graph(graph), networkx.find_cycle(graph)
 
-    def _add_real_time(self, graph):
-        """A chain of instants, so that the number of edges grows with the history and not with its square."""
-        good = [operation for operation in self.operations if operation.pending.error is None]
-        instants = [(operation.pending.started, 0, operation.tag) for operation in self.operations]
-        instants += [(operation.pending.finished, 1, operation.tag) for operation in good]
-        networkx.add_path(graph, sorted(instants))
-        graph.add_edges_from((instant[2], instant) if instant[1] else (instant, instant[2]) for instant in instants)
+def _add_reads(graph, operation, lists):
+    tag, appended, known, by_shade = operation.tag, set(), {}, []
+    for step, rows in operation.results:
+        appended.update(step.appends_to)
+        pairs = [pair for row in rows for pair in zip(row[::2], row[1::2], strict=True)]
+        keys = sorted(k for k, _ in pairs)
+        assert step.shows is None or keys == sorted(step.shows), f"{tag} got the lists {keys} from {step.sql}"
+        if step.shows is None:
+            by_shade.append((step, keys, set(appended)))
+        for k, text in pairs:
+            seen = text.split()
+            assert seen == lists[k][: len(seen)], f"{tag} saw a list {k} that never was"
+            assert (tag in seen) == (k in appended), f"{tag} is wrong about its own append to list {k}"
+            known[k] = len(seen) - (k in appended)
+            graph.add_edges_from(((each, tag) for each in seen[-1:] if each != tag), why="write-read")
+            graph.add_edges_from(((tag, each) for each in lists[k][len(seen) :][:1] if each != tag), why="read-write")
+    # Phantoms: a list that it saw in any step must be in just those results whose shade it had.
+    for step, keys, appended in by_shade:
+        expected = [k for k in range(KEYS) if k in known and (known[k] + (k in appended)) % SHADES == step.shade]
+        assert keys == expected, f"{tag} got the lists {keys}, not {expected}, from {step.sql}"
+
+
+def _add_real_time(graph, operations):
+    """A chain of instants, so that the number of edges grows with the history and not with its square."""
+    instants = [(each.pending.started, 0, each.tag) for each in operations]
+    instants += [(each.pending.finished, 1, each.tag) for each in operations if each.pending.error is None]
+    networkx.add_path(graph, sorted(instants), why="real time")
+    graph.add_edges_from(((each[2], each) if each[1] else (each, each[2]) for each in instants), why="real time")
+
+
+def check_indexes(db):
+    """A plus sign keeps a query from the index. Shades and names that no row has now are looked up too."""
+    tags = [tag for (tag,) in db.execute("SELECT DISTINCT +tag FROM mark").fetchall()]
+    values = {"list": range(SHADES), "badge": range(NAMES), "mark": tags}
+    for (index,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'index' AND sql NOT NULL").fetchall():
+        table, column = INDEXES[index]
+        for value in values[table]:
+            query = f"SELECT * FROM {table} WHERE {{}} = ? ORDER BY k"
+            looked_up, scanned = (
+                db.execute(query.format(each), (value,)).fetchall() for each in (column, f"+{column}")
+            )
+            assert looked_up == scanned, f"{index} differs from its table at {value!r}"
+            assert index != UNIQUE or len(scanned) <= 1, f"{index} has {value!r} twice"

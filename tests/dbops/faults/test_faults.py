@@ -7,13 +7,14 @@ import pytest
 from overlog import Source, bundle
 from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
-from tests.dbops.faults.history import Clients
+from tests.dbops.faults.clients import Clients
+from tests.dbops.faults.history import check_history, check_indexes, needs_a_fault
 from tests.dbops.faults.invariants import RaftChecker
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing polling parked sent todo visited
-attempt statement producing awaiting"""
+attempt statement producing awaiting quietSince"""
 
 
 def run(seed, rules="chord.olg", strikes=12):
@@ -46,8 +47,10 @@ def run(seed, rules="chord.olg", strikes=12):
     for name in nemesis.names * 3:
         clients.submit(name)
     sim.run(31)
-    assert [each.pending.error for each in clients.operations[healed_from:] if each.pending.error] == []
-    clients.check(sim.connect("n1", autocommit=True))
+    assert [each.pending.error for each in clients.operations[healed_from:] if needs_a_fault(each)] == []
+    with sim.connect("n1", autocommit=True) as db:
+        check_history(clients.operations, db)
+        check_indexes(db)
     settle(sim, "n0")
     sim.run(1)
     checker.compare_copies(nemesis.names)
@@ -70,8 +73,13 @@ def planted(right, wrong):
 
 BUGS = {
     "commit without a majority": ("f_size(List) - f_size(Voters) / 2 - 1", "f_size(List) - 1"),
-    "readers do not wait for writers": ("f_clash(Locks, Theirs)", "Locks[0][1], f_clash(Locks, Theirs)"),
+    "readers do not wait for writers": ("f_clash(Locks, Theirs)", "Locks[0][1] % 2, f_clash(Locks, Theirs)"),
     "a participant in doubt aborts by itself": ('Result == ok(null) ? "commit" : "abort"', '"abort"'),
+    "a transaction lets go of its locks between statements": (
+        "// Between steps.",
+        """letGoEarly release(@A, G, Txn) :- between(@N, Txn), visited(@N, Txn, G), leaderAt(@N, G, _, A).
+           neverThere delete visited(@N, Txn, _) :- between(@N, Txn).""",
+    ),
 }
 
 

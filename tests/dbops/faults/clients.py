@@ -1,0 +1,139 @@
+"""Clients that append to lists and read them, in statements, programs and transactions, while indexes come and go.
+
+A list's shade is its length modulo SHADES, so every append moves its entry in an index. Badges have few names, so a
+unique index on them is sometimes impossible, and sometimes in the way.
+"""
+
+from typing import NamedTuple
+
+from tests.dbops.faults.transactions import VANISH, Transaction
+
+KEYS, SHADES, BADGES, NAMES = 8, 3, 4, 12
+INDEXES = {"by_shade": ("list", "shade"), "by_tag": ("mark", "tag"), "by_name": ("badge", "name")}
+UNIQUE = "by_name"
+_IDLE_S = 12  # Longer than a node lets a quiet client keep others waiting.
+
+
+class Step(NamedTuple):
+    """Each row of its result is pairs of a list's key and its tags."""
+
+    sql: str
+    appends_to: tuple = ()
+    inserts: tuple = ()
+    shows: tuple | None = ()  # The lists in its result, or None for those of its shade.
+    shade: int | None = None
+    may_collide: bool = False  # With the unique index.
+
+
+class Operation(NamedTuple):
+    tag: str
+    kind: str
+    steps: list
+    pending: object
+
+    @property
+    def results(self):
+        """Each step with its rows."""
+        rows = self.pending.rows
+        return zip(self.steps, {"statement": [rows], "program": rows}.get(self.kind, rows[1:]), strict=True)
+
+
+def _append(tag, *keys):
+    change = f"tags = tags || ' {tag}', shade = (shade + 1) % {SHADES}"
+    where = f"k = {keys[0]}" if len(keys) == 1 else f"k IN {keys}"
+    return Step(f"UPDATE list SET {change} WHERE {where} RETURNING k, tags", appends_to=keys, shows=keys)
+
+
+def _read(key):
+    return Step(f"SELECT k, tags FROM list WHERE k = {key}", shows=(key,))
+
+
+def _mark(tag, *letters):
+    rows = ", ".join(f"('{tag}{letter}', '{tag}')" for letter in letters)
+    return Step(f"INSERT INTO mark VALUES {rows}", inserts=tuple(tag + letter for letter in letters))
+
+
+class Clients:
+    def __init__(self, sim, rng):
+        self.operations = []
+        self._sim, self._rng = sim, rng
+
+    def create(self, db, by_range):
+        placement = "PARTITION BY RANGE (k)" if by_range else "WITH (fragments = 4)"
+        db.execute(f"CREATE TABLE list (k INTEGER PRIMARY KEY, tags TEXT, shade INTEGER) {placement}")
+        db.execute(f"CREATE TABLE mark (k TEXT PRIMARY KEY, tag TEXT) {placement}")
+        db.execute("CREATE TABLE badge (k INTEGER PRIMARY KEY, name INTEGER) WITH (fragments = 2)")
+        db.executemany("INSERT INTO list VALUES (?, '', 0)", [(k,) for k in range(KEYS)])
+        db.executemany("INSERT INTO badge VALUES (?, ?)", [(k, k) for k in range(BADGES)])
+
+    def submit(self, node):
+        tag = f"t{len(self.operations)}"
+        kind = self._rng.choices(["statement", "program", "transaction", "read only"], [12, 2, 4, 2])[0]
+        if kind == "statement":
+            steps = [self._statement(tag)]
+            pending = self._sim.submit(node, steps[0].sql)
+        elif kind == "program":
+            steps = self._writing(tag)
+            pending = self._sim.submit(node, [step.sql for step in steps])
+        else:
+            steps = self._writing(tag) if kind == "transaction" else [self._query() for _ in range(3)]
+            pending = Transaction(self._sim, node, self._script(kind, steps))
+        self.operations.append(Operation(tag, kind, steps, pending))
+
+    def _query(self):
+        (a, b), shade = self._rng.sample(range(KEYS), 2), self._rng.randrange(SHADES)
+        return self._rng.choice(
+            [
+                _read(a),
+                Step(f"SELECT k, tags FROM list WHERE k IN ({a}, {b})", shows=(a, b)),
+                Step("SELECT k, tags FROM list", shows=tuple(range(KEYS))),
+                Step(f"SELECT k, tags FROM list WHERE shade = {shade}", shows=None, shade=shade),
+                Step(f"SELECT k, tags FROM list WHERE shade IN {tuple(range(SHADES))}", shows=tuple(range(KEYS))),
+            ]
+        )
+
+    def _rename(self):
+        name, key = self._rng.randrange(NAMES), self._rng.randrange(BADGES)
+        return Step(f"UPDATE badge SET name = {name} WHERE k = {key}", may_collide=True)
+
+    def _definition(self, tag):
+        index = self._rng.choice(list(INDEXES))
+        (table, column), unique = INDEXES[index], "UNIQUE" * (index == UNIQUE)
+        create = Step(f"CREATE {unique} INDEX IF NOT EXISTS {index} ON {table} ({column})", may_collide=bool(unique))
+        new_table = Step(f"CREATE TABLE {tag} (k PRIMARY KEY) WITH (fragments = 1)")
+        return self._rng.choices([create, Step(f"DROP INDEX IF EXISTS {index}"), new_table], [6, 2, 1])[0]
+
+    def _statement(self, tag):
+        rng = self._rng
+        if rng.random() < 0.12:
+            return self._definition(tag)
+        a, b = rng.sample(range(KEYS), 2)
+        append, other = _append(tag, a), f"(SELECT tags FROM list AS other WHERE other.k = {b})"
+        copy = f"INSERT INTO mark SELECT '{tag}a', tags FROM list WHERE k = {a} RETURNING {a}, tag"
+        return rng.choice(
+            [
+                append,
+                append,
+                _append(tag, a, b),
+                append._replace(sql=f"{append.sql}, {b}, {other}", shows=(a, b)),
+                _mark(tag, "a"),
+                _mark(tag, "a", "b"),
+                Step(copy, inserts=(f"{tag}a",), shows=(a,)),
+                self._rename(),
+                *(self._query() for _ in range(3)),
+            ]
+        )
+
+    def _writing(self, tag):
+        """It appends to a list at most once, so that its tag has one place there."""
+        a, b, c = self._rng.sample(range(KEYS), 3)
+        extras = [_append(tag, b), _read(a), _read(c), self._query(), _mark(tag, "a"), self._rename()]
+        steps = [_append(tag, a), *self._rng.sample(extras, self._rng.randint(1, 3))]
+        self._rng.shuffle(steps)
+        return steps
+
+    def _script(self, kind, steps):
+        rng, script = self._rng, ["BEGIN" if kind == "transaction" else "BEGIN READ ONLY"]
+        for step in steps:
+            script += [step.sql, rng.choices([0, 0.01, 0.7, _IDLE_S], [60, 25, 14, 1])[0]]
+        return script + rng.choices(["COMMIT", "ROLLBACK", VANISH], [8, 1, 1])
