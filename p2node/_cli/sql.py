@@ -13,6 +13,7 @@ from p2node._cli.sql_console import Console
 from p2node._client.options import CHOICES
 from p2node._client.sockets import connect
 from p2node._client.text import steps_in
+from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import DataError
 
 
@@ -33,11 +34,13 @@ def _connection_option(name: str, meaning: str) -> Callable[[Callable[..., Any]]
 )
 @_connection_option("strategy", "Force this plan wherever it applies.")
 @_connection_option("missed", "What to do if members do not answer for a LOCAL table.")
+@_connection_option("reads", "Whether a query outside a transaction may read the nearest copy, which can lag.")
 @client_options
 def sql(script: str | None, format_name: str, node: str, timeout_s: float, **options: str) -> None:
     """Run SQL from the argument or from stdin, or open a shell.
 
-    Each statement commits by itself, and a script stops at the first that fails.
+    Each statement commits by itself, unless it comes after BEGIN. A script stops at the first that fails, and a
+    transaction that it leaves open is rolled back.
 
     \b
     p2node sql 'SELECT * FROM p2_nodes'
@@ -64,9 +67,16 @@ def _input_lines() -> Iterator[str]:
 
 
 def _run(console: Console, lines: Iterable[str], *, names_lines: bool) -> None:
-    with suppress(EOFError):
-        for number, step in steps_in(lines):
-            try:
-                console.run(step)
-            except Error as error:
-                raise Error(f"line {number}: {error}" if names_lines else str(error)) from None
+    try:
+        with suppress(EOFError):
+            for number, step in steps_in(lines):
+                try:
+                    console.run(step)
+                except Error as error:
+                    raise Error(f"line {number}: {error}" if names_lines else str(error)) from None
+    except (Error, KeyboardInterrupt) as error:
+        if console.roll_back():
+            raise Error(f"{str(error) or 'interrupted'}; {ROLLED_BACK}") from None
+        raise
+    if console.roll_back():
+        raise Error(f"the script ended without COMMIT; {ROLLED_BACK}")

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 
 import click
 
+from elements.errors import Error
 from p2node._cli.results import FORMATS
 from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
 from p2node._client.statement import SqlRow
+from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import OperationalError, ProgrammingError
 from p2node._terminal import printable
 
@@ -40,6 +42,12 @@ class Console:
     def run(self, step: str) -> None:
         """A statement or a dot command. Raises EOFError to leave."""
         (self._command if step.startswith(".") else self._statement)(step)
+
+    def roll_back(self) -> bool:
+        """Returns whether there was a transaction."""
+        was_open = self.db.in_transaction
+        self.db.rollback()
+        return was_open
 
     def _statement(self, sql: str) -> None:
         started, self._rows = time.perf_counter(), 0
@@ -80,6 +88,12 @@ class Console:
         previous = signal.signal(signal.SIGINT, interrupt)
         try:
             yield
+            if self._is_interrupted and self.db.in_transaction:  # Too late for the statement, but not for the rest.
+                raise OperationalError("interrupted")
+        except Error as error:
+            if self._is_interrupted and self.roll_back():
+                raise OperationalError(f"{error}; {ROLLED_BACK}") from None
+            raise
         finally:
             signal.signal(signal.SIGINT, previous)
 

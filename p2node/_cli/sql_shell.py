@@ -14,6 +14,7 @@ from elements.errors import Error
 from p2node._cli.sql_completion import SqlCompleter
 from p2node._cli.sql_console import Console
 from p2node._client.text import is_complete, steps_in
+from p2node._client.transaction import ROLLED_BACK
 from p2node._terminal import printable
 
 
@@ -30,9 +31,9 @@ def _history() -> History:
 def run_shell(console: Console, timeout_s: float) -> None:
     completer, keys = SqlCompleter(console.db.node, timeout_s), KeyBindings()
     prompt = PromptSession[str](
-        "p2node> ",
+        lambda: "p2node*> " if console.db.in_transaction else "p2node> ",
         multiline=True,
-        prompt_continuation="   ...> ",
+        prompt_continuation=lambda width, *_: "...> ".rjust(width),
         history=_history(),
         completer=completer,
         complete_in_thread=True,  # It may have to ask the node.
@@ -55,3 +56,5 @@ def run_shell(console: Console, timeout_s: float) -> None:
             except KeyboardInterrupt:
                 continue
             completer.forget()
+    if console.roll_back():
+        click.echo(f"warning: left without COMMIT; {ROLLED_BACK}", err=True)

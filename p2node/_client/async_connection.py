@@ -4,7 +4,7 @@ It has no task of its own, and so needs no nursery: one of the tasks that wait r
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, Self
@@ -13,14 +13,15 @@ import trio
 
 from elements.values import Fact, Value
 from p2node._client.async_sockets import AsyncChannel
-from p2node._client.connection import BaseConnection
+from p2node._client.connection import BaseConnection, Result
 from p2node._client.cursor import BaseCursor
 from p2node._client.parameters import Parameters
+from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.sockets import GOODBYE_S, addresses_in
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.text import split
-from p2node._errors import OperationalError, Unavailable
+from p2node._errors import Conflict, OperationalError, Unavailable
 
 
 class AsyncCursor(BaseCursor["AsyncConnection"]):
@@ -32,9 +33,11 @@ class AsyncCursor(BaseCursor["AsyncConnection"]):
         return self._adopt(await self.connection._execute(self._prepare(sql, parameter_sets, True)))
 
     async def executescript(self, script: str) -> Self:
-        """Run statements one by one, up to the first that fails."""
+        """Commit, then run statements as under `autocommit`, up to the first that fails."""
+        self._check_open()
+        await self.connection.commit()
         for sql in split(script):
-            async for _ in await self.execute(sql):
+            async for _ in self._adopt(await self.connection._execute(self._prepare_scripted(sql))):
                 pass
         return self
 
@@ -69,6 +72,7 @@ class AsyncConnection(BaseConnection):
         self._channel = channel
         self._token = trio.lowlevel.current_trio_token()
         self._connecting = trio.Lock()
+        self._turn = trio.StrictFIFOLock()  # A transaction takes one step at a time.
         self._is_reading = False
         self._waiters: dict[Statement | None, trio.Event] = {}  # None waits for a tuple.
         session.connected(channel.node, channel.address)
@@ -86,15 +90,44 @@ class AsyncConnection(BaseConnection):
     async def executescript(self, script: str) -> AsyncCursor:
         return await AsyncCursor(self).executescript(script)
 
-    async def commit(self) -> None:
-        await trio.lowlevel.checkpoint()
+    async def execute_program(self, statements: Iterable[Part]) -> list[AsyncCursor]:
+        """Run the statements as one transaction, in one round trip, and return a cursor for each."""
         self._check_open()
-        self._session.commit()
+        await self._execute(program := Program(statements))
+        return [AsyncCursor(self)._hold(outcome, program.warnings) for outcome in program.take_outcomes()]
+
+    async def commit(self) -> None:
+        await self._end("COMMIT")
 
     async def rollback(self) -> None:
-        await trio.lowlevel.checkpoint()
-        self._check_open()
-        self._session.rollback()
+        await self._end("ROLLBACK")
+
+    async def _end(self, verb: str) -> None:
+        if error := (await self._execute(Statement.for_method(verb))).error:
+            raise error
+
+    async def transact(self, function: Callable[[Self], Awaitable[Result]]) -> Result:
+        """Await `function(self)` in a transaction and commit. After a Conflict, do so again until the timeout."""
+        session, interrupts = self._session, self._interrupts
+        deadline, transaction, conflicts = trio.current_time() + session.timeout_s, None, 0
+        while True:
+            self._check_open()
+            transaction = session.begin(transaction)
+            try:
+                result = await function(self)
+                await self.commit()
+                return result
+            except Conflict:
+                pause_s = session.conflict_pause_s(conflicts := conflicts + 1)
+                if transaction.ending == "COMMIT" or trio.current_time() + pause_s >= deadline:
+                    raise
+            finally:
+                session.drop_transaction()
+                self._send_outbox()
+                if transaction.step:  # It may be another task's.
+                    self._wake(transaction.step)
+            await trio.sleep(pause_s)
+            self._check_uninterrupted(interrupts)
 
     async def send(self, name: str, *fields: Value) -> None:
         await trio.lowlevel.checkpoint()
@@ -136,12 +169,33 @@ class AsyncConnection(BaseConnection):
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._session.leave(error)
-        await self.aclose()
+        try:
+            if error is None and self.in_transaction:
+                await self.commit()
+        finally:
+            await self.aclose()
 
     async def _execute(self, statement: Statement) -> Statement:
         await trio.lowlevel.checkpoint_if_cancelled()
-        session, interrupts = self._session, self._interrupts
+        joined, interrupts = self._session.transaction, self._interrupts
+        try:
+            self._turn.acquire_nowait()
+        except trio.WouldBlock:
+            await self._turn.acquire()
+        try:
+            self._check_open()
+            self._session.place(statement, joined)
+            if statement.transaction:
+                return await self._run(statement, interrupts)
+        finally:
+            self._turn.release()
+        if statement.is_done:  # With nothing to wait for, other tasks must still get to run.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            return statement
+        return await self._run(statement, interrupts)
+
+    async def _run(self, statement: Statement, interrupts: int) -> Statement:
+        session = self._session
         deadline = trio.current_time() + session.timeout_s
         try:
             for failures in count(1):
@@ -151,16 +205,19 @@ class AsyncConnection(BaseConnection):
                     break
                 await trio.sleep(pause_s)
         except BaseException:
-            self._abandon(statement)
+            session.abandon(statement)
             raise
         finally:
             session.executed(statement)
+            self._send_outbox()
         return statement
 
     async def _attempt(self, statement: Statement, deadline: float, interrupts: int) -> None:
         session = self._session
         if statement.may_write:  # Sent to a node that has already gone, it would have an unknown outcome.
             self._poll()
+        if not session.needs_node(statement):
+            return
         try:
             if session.failure:
                 await self._reconnect(deadline)

@@ -5,15 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 from elements.values import Fact, Value
 from p2node._client.cursor import Cursor
 from p2node._client.options import CHOICES
 from p2node._client.parameters import Parameters
+from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
-from p2node._errors import Closed, NotSupportedError, OperationalError, Unavailable
+from p2node._errors import Closed, Conflict, NotSupportedError, OperationalError, ProgrammingError, Unavailable
+
+Result = TypeVar("Result")
 
 
 class Channel(Protocol):
@@ -46,6 +49,7 @@ class BaseConnection(ABC):
 
     strategy: str  # The options, for type checkers. Their properties are made below.
     missed: str
+    reads: str
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -82,12 +86,27 @@ class BaseConnection(ABC):
     def autocommit(self) -> bool:
         return self._session.autocommit
 
+    @autocommit.setter
+    def autocommit(self, value: bool) -> None:
+        if self.in_transaction and bool(value) != self.autocommit:
+            raise ProgrammingError("cannot change autocommit within a transaction: commit or roll back first")
+        self._session.autocommit = bool(value)
+
+    @property
+    def in_transaction(self) -> bool:
+        """It stays true after the node has ended the transaction, until a statement has raised the reason."""
+        return self._session.transaction is not None and not self._is_closed
+
     def interrupt(self) -> None:
-        """Cancel the statements that are running. Each raises an error that says whether it may have taken effect."""
+        """Cancel the running statements, and so their transaction. Each raises an error that says what came of it."""
         self._check_open()
         self._interrupts += 1
         self._session.interrupt()
         self._flush()
+
+    def _check_uninterrupted(self, interrupts: int) -> None:
+        if interrupts != self._interrupts:
+            raise Unavailable("interrupted; nothing changed")
 
     def _abandon(self, statement: Statement) -> None:
         self._session.abandon(statement)
@@ -147,15 +166,46 @@ class Connection(BaseConnection):
     def executescript(self, script: str) -> Cursor:
         return Cursor(self).executescript(script)
 
-    def commit(self) -> None:
-        """Each statement has committed by itself, so there is nothing left to do."""
+    def execute_program(self, statements: Iterable[Part]) -> list[Cursor]:
+        """Run the statements as one transaction, in one round trip, and return a cursor for each.
+
+        Each is a str or (sql, parameters). Parameters that are a list of tuples, lists or dicts mean `executemany`.
+        """
         self._check_open()
-        self._session.commit()
+        self._execute(program := Program(statements))
+        return [Cursor(self)._hold(outcome, program.warnings) for outcome in program.take_outcomes()]
+
+    def commit(self) -> None:
+        self._end("COMMIT")
 
     def rollback(self) -> None:
-        """Raises NotSupportedError if there are writes that the caller would expect it to undo."""
+        self._end("ROLLBACK")
+
+    def _end(self, verb: str) -> None:
         self._check_open()
-        self._session.rollback()
+        if error := self._execute(Statement.for_method(verb)).error:
+            raise error
+
+    def transact(self, function: Callable[[Self], Result]) -> Result:
+        """Call `function(self)` in a transaction and commit. After a Conflict, do so again until the timeout."""
+        session, now, interrupts = self._session, self._channel.now, self._interrupts
+        deadline, transaction, conflicts = now() + session.timeout_s, None, 0
+        while True:
+            self._check_open()
+            transaction = session.begin(transaction)
+            try:
+                result = function(self)
+                self.commit()
+                return result
+            except Conflict:
+                pause_s = session.conflict_pause_s(conflicts := conflicts + 1)
+                if transaction.ending == "COMMIT" or now() + pause_s >= deadline:
+                    raise
+            finally:
+                session.drop_transaction()
+                self._flush()
+            self._channel.sleep(pause_s)
+            self._check_uninterrupted(interrupts)
 
     def send(self, name: str, *fields: Value) -> None:
         """Send a tuple to the node. If the node refuses it, the next `receive` raises ProgrammingError."""
@@ -176,6 +226,7 @@ class Connection(BaseConnection):
         return self._session.next_tuple()
 
     def close(self) -> None:
+        """The node rolls back the transaction of a client that has gone."""
         if not self._is_closed and not self._session.failure:
             self._session.disconnected("the connection is closed")
             self._channel.close()
@@ -185,12 +236,16 @@ class Connection(BaseConnection):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._session.leave(error)
-        self.close()
+        try:
+            if error is None and self.in_transaction:
+                self.commit()
+        finally:
+            self.close()
 
     def _execute(self, statement: Statement) -> Statement:
         session, now, interrupts = self._session, self._channel.now, self._interrupts
         deadline = now() + session.timeout_s
+        session.place(statement)
         try:
             for failures in count(1):
                 self._attempt(statement, deadline, interrupts)
@@ -199,16 +254,19 @@ class Connection(BaseConnection):
                     break
                 self._channel.sleep(pause_s)
         except BaseException:
-            self._abandon(statement)
+            session.abandon(statement)
             raise
         finally:
             session.executed(statement)
+            self._flush()
         return statement
 
     def _attempt(self, statement: Statement, deadline: float, interrupts: int) -> None:
         session = self._session
-        if statement.may_write and not session.failure:
+        if statement.may_write and not statement.is_done and not session.failure:
             self._notice_hangup()
+        if not session.needs_node(statement):
+            return
         try:
             if session.failure:
                 self._reconnect(deadline)

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from p2node._client.parameters import Parameters
+from p2node._client.program import Outcome
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.text import split
 from p2node._errors import Closed, ProgrammingError, Warning
@@ -78,6 +79,17 @@ class BaseCursor(Generic[_Connection]):
             raise ProgrammingError("executemany needs an iterable of parameter sets")
         return Statement(sql, parameter_sets, is_many)
 
+    def _prepare_scripted(self, sql: str) -> Statement:
+        statement = self._prepare(sql, ((),), False)
+        statement.is_scripted = True
+        return statement
+
+    def _hold(self, outcome: Outcome, warnings: Iterable[str]) -> Self:
+        self._names, rows, self.rowcount, self.lastrowid = outcome
+        self._rows += rows
+        self.messages += [(Warning, Warning(text)) for text in warnings]
+        return self
+
     def _adopt(self, statement: Statement) -> Self:
         if statement.error and not statement.batches:
             raise statement.error
@@ -125,9 +137,11 @@ class Cursor(BaseCursor["Connection"]):
         return self._adopt(self.connection._execute(self._prepare(sql, parameter_sets, True)))
 
     def executescript(self, script: str) -> Self:
-        """Run statements one by one, up to the first that fails."""
+        """Commit, then run statements as under `autocommit`, up to the first that fails."""
+        self._check_open()
+        self.connection.commit()
         for sql in split(script):
-            for _ in self.execute(sql):
+            for _ in self._adopt(self.connection._execute(self._prepare_scripted(sql))):
                 pass
         return self
 

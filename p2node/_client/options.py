@@ -7,6 +7,7 @@ from p2node._errors import ProgrammingError
 CHOICES = {
     "strategy": ("auto", "central", "distributed", "tree", "broadcast", "rehash", "lookup", "semijoin"),
     "missed": ("warn", "error"),
+    "reads": ("current", "stale"),
 }
 
 

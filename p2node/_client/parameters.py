@@ -22,7 +22,7 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
     if not isinstance(sql, str):
         raise ProgrammingError(f"a statement must be a str, not {type(sql).__name__}")
     packer, parts = msgpack.Packer(), []
-    size = len(sql) if sql.isascii() else len(sql.encode(errors="replace"))
+    size = text_size(sql)
     for parameters in parameter_sets:
         try:
             part = packer.pack(plain := _plain_set(sql, parameters))
@@ -35,11 +35,19 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
         parts.append(part)
         if (size := size + len(part)) > MAX_REQUEST_BYTES:
             break
+    check_size(size)
+    return b"".join([packer.pack_array_header(len(parts)), *parts])
+
+
+def text_size(sql: str) -> int:
+    return len(sql) if sql.isascii() else len(sql.encode(errors="replace"))
+
+
+def check_size(size: int) -> None:
     if size > MAX_REQUEST_BYTES:
         raise DataError(
             f"the statement and its parameters are over the limit of {MAX_FRAME_BYTES >> 20} MiB; send fewer at a time"
         )
-    return b"".join([packer.pack_array_header(len(parts)), *parts])
 
 
 def _plain_set(sql: str, parameters: Any) -> Sequence[Any] | dict[str, Any]:

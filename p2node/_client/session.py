@@ -7,6 +7,19 @@ p2More(Node, Client, Id)    makes room for one more batch
 p2Cancel(Node, Client, Id)  ends the statement
 
 Options has a [Name, Value] for each option that is not at its default.
+
+A program is a p2Execute whose Text is a list, and whose packed field has a [ParameterSets, IsMany] for each text. Its
+result has a row for each: (Names or null, Rows, Changed, LastKey).
+
+p2Step(Node, Client, T, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options, IsFirst)
+    is a statement of the transaction T, which is numbered from the same counter as Id. One runs at a time.
+    -> the replies above, with Id. Such a p2Failed leaves T open, and another p2Columns starts the result afresh.
+    -> p2Failed(Client, T, Kind, Message) ends T. It may come at any time, and more than once.
+p2More(Node, Client, T)    answers every p2Rows of a step
+p2Cancel(Node, Client, T)  ends the whole transaction, as a broken connection does
+
+Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT, END or ROLLBACK ends T. The first step
+of a retry has the option ["again", PreviousT], so that the transaction keeps its age.
 """
 
 from collections import deque
@@ -16,12 +29,14 @@ from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
 from p2node._client.options import Options
 from p2node._client.statement import SqlRow, Statement
+from p2node._client.transaction import Transaction
 from p2node._errors import (
     InterfaceError,
     NotSupportedError,
     OperationalError,
     OutcomeUnknown,
     ProgrammingError,
+    Unavailable,
     error_named,
 )
 
@@ -33,6 +48,7 @@ _REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed"))
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
+_FIRST_CONFLICT_PAUSE_S, _MOST_DOUBLINGS = 0.002, 7
 
 
 class Session:
@@ -50,9 +66,10 @@ class Session:
         self.inbox: deque[Fact | Error] = deque()
         self.failure = "not connected"  # Empty while it is.
         self.addresses = deque(addresses)
+        self.transaction: Transaction | None = None  # One that has failed stays until a caller has been told.
         self._running: dict[int, Statement] = {}
         self._last_id = 0
-        self._has_written = self._expects_tuples = False
+        self._expects_tuples = False
 
     # Connecting.
 
@@ -73,7 +90,10 @@ class Session:
         self.failure = cause
         running, self._running = self._running, {}
         for statement in running.values():
-            statement.lose(cause)
+            if not statement.transaction:
+                statement.lose(cause)
+        if self.transaction and self.transaction.id:
+            self.transaction.lose(cause, was_sent=self.transaction.step in running.values())
         if self._expects_tuples:  # Replies to the old address will never come, even if a statement connects again.
             self._expects_tuples = False
             self.inbox.append(OperationalError(cause))
@@ -86,26 +106,37 @@ class Session:
 
     def start(self, statement: Statement, left_s: float) -> Fact:
         """The request, for the driver to send. It leaves the node time to say why it ran out of time."""
+        transaction, options = statement.transaction, self.options.pairs
+        if transaction and statement.is_first:
+            transaction.id = self._last_id = self._last_id + 1
+            if transaction.previous_id:
+                options = (*options, ("again", transaction.previous_id))
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
         timeout_s = round(max(left_s - 1, left_s * 0.9, 0), 3)
-        request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, self.options.pairs
+        request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, options
+        if transaction:
+            return Fact("p2Step", (self.node, self.address, transaction.id, *request, statement.is_first))
         return Fact("p2Execute", (self.node, self.address, *request))
 
     def not_sent(self, statement: Statement, cause: str) -> None:
         self._running.pop(statement.id, None)
-        statement.lose(cause, was_sent=False)
+        (statement.transaction or statement).lose(cause, was_sent=False)
 
     def take(self, fact: Fact) -> Statement | None:
         """Returns the statement that the tuple is about, if any."""
         name, fields = fact.name, fact.fields
-        if name == REFUSED and fields[2:] == ("p2Execute",) and self._running:
+        if name == REFUSED and fields[2:] in (("p2Execute",), ("p2Step",)) and self._running:
             refused = self._running.pop(next(iter(self._running)))  # Refusals come in order.
-            refused.fail(NotSupportedError(f"{self.node} answers no SQL: its rules do not include database.olg"))
+            error = NotSupportedError(f"{self.node} answers no SQL: its rules do not include database.olg")
+            (refused.transaction or refused).fail(error)
             return refused
         if name not in _REPLIES or len(fields) < 3:
             self._keep(fact)
             return None
+        if name == "p2Failed" and self.transaction and fields[1] == self.transaction.id:
+            self._fail(self.transaction, error_named(str(fields[2]), str(fields[-1])))
+            return self.transaction.step
         statement = self._running.get(fields[1])
         if statement:
             try:
@@ -119,10 +150,12 @@ class Session:
     def _update(self, statement: Statement, name: str, fields: Row) -> None:
         if name == "p2Rows":
             statement.batches.append(fields[0])
-            if not statement.is_streamed and len(statement.batches) > _FREE_BATCHES:
+            if statement.transaction or (not statement.is_streamed and len(statement.batches) > _FREE_BATCHES):
                 self._tell("p2More", statement)
         elif name == "p2Columns":
             statement.names = tuple(fields[0])
+            if statement.transaction:
+                statement.batches.clear()
         elif name == "p2Done":
             statement.changed, statement.last_key, missed, warnings = fields
             if missed or warnings:
@@ -135,7 +168,7 @@ class Session:
             statement.fail(error_named(*fields))
 
     def _tell(self, name: str, statement: Statement) -> None:
-        self.outbox.append(Fact(name, (self.node, self.address, statement.id)))
+        self.outbox.append(Fact(name, (self.node, self.address, (statement.transaction or statement).id)))
 
     def next_batch(self, statement: Statement) -> tuple[SqlRow, ...] | None:
         """Once the statement has news. None is the end of the result."""
@@ -149,7 +182,11 @@ class Session:
 
     def abandon(self, statement: Statement) -> None:
         """Nobody will read the rest of its answer."""
-        if self._running.pop(statement.id, None):
+        if transaction := statement.transaction:
+            self._cancel(transaction)
+            # Whoever goes on must hear that earlier steps were undone.
+            transaction.is_reported = statement.is_first or statement.is_ending
+        elif self._running.pop(statement.id, None):
             self._tell("p2Cancel", statement)
             statement.lose("interrupted")
 
@@ -159,27 +196,81 @@ class Session:
             statement.is_interrupted = True
             self._tell("p2Cancel", statement)
 
-    # Transactions. Every statement commits by itself, so all there is to do is to be honest about it.
+    # Transactions.
+
+    def place(self, statement: Statement, joined: Transaction | None = None) -> None:
+        """Make it a step of the transaction that it belongs in, if any.
+
+        `joined` was open when the statement began to wait for its turn. If that has failed, so does the statement.
+        """
+        transaction, verb = joined if joined and joined.error else self.transaction, statement.verb
+        if transaction is None:
+            if statement.is_method:
+                statement.is_done = True
+            elif statement.is_ending:
+                raise OperationalError(f"cannot {verb.lower()} - no transaction is active")
+            elif verb == "BEGIN" or (verb == "WRITE" and not self.autocommit and not statement.is_scripted):
+                transaction = self.transaction = Transaction()
+        elif verb == "BEGIN" and not transaction.error:
+            raise OperationalError("cannot start a transaction within a transaction")
+        elif verb == "PROGRAM" and not transaction.error:
+            raise ProgrammingError("cannot run a program within a transaction: commit or roll back first")
+        if transaction:
+            transaction.add(statement)
+
+    def needs_node(self, statement: Statement) -> bool:
+        """If not, it is done."""
+        if statement.transaction:
+            statement.transaction.answer_unsent(statement)
+        return not statement.is_done
 
     def executed(self, statement: Statement) -> None:
-        if statement.changed > 0 or isinstance(statement.error, OutcomeUnknown):
-            self._has_written = not self.autocommit
+        if not (transaction := statement.transaction):
+            return
+        is_rollback = statement.verb == "ROLLBACK"
+        if statement.error and not transaction.error:
+            has_begun = transaction.id and statement.verb != "BEGIN"
+            if not has_begun or (is_rollback and statement.is_method):
+                self._cancel(transaction, statement.error)
+                transaction.is_reported = True
+        if is_rollback and transaction.is_reported:  # It got what it asked for.
+            statement.error = None
+        if transaction is self.transaction and transaction.is_over:
+            self.transaction = None
 
-    def commit(self) -> None:
-        self._has_written = False
+    def begin(self, previous: Transaction | None) -> Transaction:
+        """For `transact`. The node hears of it with its first statement."""
+        if self.transaction:
+            raise ProgrammingError("cannot call transact within a transaction: commit or roll back first")
+        previous_id = (previous.id or previous.previous_id) if previous else 0
+        self.transaction = Transaction(is_managed=True, previous_id=previous_id)
+        return self.transaction
 
-    def rollback(self) -> None:
-        if self._has_written:
-            self._has_written = False
-            raise NotSupportedError("cannot roll back: each statement commits by itself, so the writes so far stay")
+    def conflict_pause_s(self, conflicts: int) -> float:
+        """Rivals pause for different times, yet a simulation repeats exactly."""
+        from random import Random
 
-    def leave(self, error: BaseException | None) -> None:
-        """The end of a `with` block, whose own exception must be the one that is raised."""
-        if error:
-            try:
-                self.rollback()
-            except NotSupportedError as refusal:
-                error.add_note(f"p2node {refusal}")
+        longest_s: float = _FIRST_CONFLICT_PAUSE_S * 2 ** min(conflicts - 1, _MOST_DOUBLINGS)
+        return Random(f"{self.address} {self._last_id}").uniform(longest_s / 2, longest_s)
+
+    def drop_transaction(self) -> None:
+        """Roll back without waiting."""
+        transaction, self.transaction = self.transaction, None
+        if transaction:
+            self._cancel(transaction)
+
+    def _cancel(self, transaction: Transaction, error: Error | None = None) -> None:
+        step = transaction.step
+        if step and transaction.id and not transaction.error:
+            self._tell("p2Cancel", step)
+        if step and step.may_write and step.id in self._running:
+            error = OutcomeUnknown("interrupted; the transaction may have committed")
+        self._fail(transaction, error or Unavailable("interrupted"))
+
+    def _fail(self, transaction: Transaction, error: Error) -> None:
+        if transaction.step:
+            self._running.pop(transaction.step.id, None)
+        transaction.fail(error)
 
     # Tuples.
 

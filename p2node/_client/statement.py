@@ -2,19 +2,23 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgpack
 
 from elements.errors import Error
 from p2node._client.parameters import Parameters, pack_parameters
-from p2node._client.text import may_write
+from p2node._client.text import may_write, verb_of
 from p2node._errors import InterfaceError, OutcomeUnknown, Unavailable
+
+if TYPE_CHECKING:
+    from p2node._client.transaction import Transaction
 
 SqlRow: TypeAlias = tuple[Any, ...]
 
 
 class Statement:
+    sql: str | tuple[str, ...]  # A program has several.
     id = 0
     names: tuple[str, ...] | None = None
     is_done = False
@@ -25,12 +29,26 @@ class Statement:
     can_retry = False  # Its connection broke, and sending it again is harmless.
     is_interrupted = False
     batches_taken = 0
+    transaction: "Transaction | None" = None  # If it is a step of one.
+    is_first = False
+    is_scripted = False  # It opens no transaction by writing.
+    is_method = False  # commit() or rollback(), which need no transaction.
 
     def __init__(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool = False) -> None:
         self.sql, self.packed, self.is_many = sql, pack_parameters(sql, parameter_sets), is_many
-        self.may_write = may_write(sql)
+        self.verb, self.may_write = verb_of(sql), may_write(sql)
         self.is_streamed = not self.may_write  # Else all rows are taken at once, since the outcome comes after them.
         self.batches: deque[bytes] = deque()
+
+    @classmethod
+    def for_method(cls, verb: str) -> "Statement":
+        statement = cls(verb, ((),))
+        statement.is_method = True
+        return statement
+
+    @property
+    def is_ending(self) -> bool:
+        return self.verb in ("COMMIT", "ROLLBACK")
 
     def is_answered(self) -> bool:
         """Whether `execute` can return. It looks one batch ahead, so that a short result is complete by then."""

@@ -1,4 +1,4 @@
-"""What a client must know about SQL text: where statements end, whether one may write, and its parameters' names."""
+"""What a client must know about SQL text: where statements end, what kind each is, and its parameters' names."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,12 +13,28 @@ _FIRST_WORD = re.compile(rf"{_BLANKS.pattern}([A-Za-z]*)", re.DOTALL)
 _WORDS = re.compile(rf"{_COMMENT}|{_QUOTED}|({_PARAMETER})|({_LETTER}+)", re.DOTALL)
 _MARKS = re.compile(r"""[;'"`\[]|--|/\*""")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "[": "]", "--": "\n", "/*": "*/"}
+_VERBS = {"BEGIN": "BEGIN", "COMMIT": "COMMIT", "END": "COMMIT", "ROLLBACK": "ROLLBACK"}
+_VERBS |= dict.fromkeys(("INSERT", "UPDATE", "DELETE", "REPLACE"), "WRITE")
+
+
+def _first_word(sql: str) -> str:
+    match = _FIRST_WORD.match(sql)
+    return match[1].upper() if match else ""
+
+
+def verb_of(sql: str) -> str:
+    """What it means to a transaction: BEGIN, COMMIT, ROLLBACK, WRITE if it changes rows, or else nothing."""
+    first = _first_word(sql)
+    if first == "WITH":
+        return "WRITE" if may_write(sql) else ""
+    if first == "ROLLBACK" and any(word.upper() == "TO" for _, word in _WORDS.findall(sql)):
+        return ""  # To a savepoint, which ends nothing.
+    return _VERBS.get(first, "")
 
 
 def may_write(sql: str) -> bool:
     """False only if running it twice is sure to be harmless."""
-    match = _FIRST_WORD.match(sql)
-    first = match[1].upper() if match else ""
+    first = _first_word(sql)
     if first in ("WITH", "EXPLAIN"):
         words = {word.upper() for _, word in _WORDS.findall(sql)}
         is_run = first == "WITH" or "ANALYZE" in words

@@ -1,13 +1,16 @@
 """A statement that runs while the simulation does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from elements.errors import Error
 from elements.values import Fact
 from p2node._client.options import Options
 from p2node._client.parameters import Parameters
+from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
-from p2node._client.statement import SqlRow, Statement
+from p2node._client.statement import Statement
+from p2node._errors import ProgrammingError
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.clock import Clock
 
@@ -21,22 +24,25 @@ class Pending:
         self,
         dial: Callable[[], SimulatedChannel],
         clock: Clock,
-        sql: str,
+        sql: str | Sequence[Part],
         parameters: Parameters,
         options: Mapping[str, str],
     ) -> None:
         self.done = False
-        self.rows: list[SqlRow] = []
+        self.rows: list[Any] = []  # Of a program, a list of rows for each statement.
         self.error: Error | None = None
         self.started = clock.now
         self.finished: float | None = None
         self._clock = clock
         try:
-            self._statement = Statement(sql, (parameters,))
+            self._statement = _request(sql, parameters)
             checked = Options(**options)
             self._channel = channel = dial()
         except Error as error:
             self._finish(error)
+            return
+        if self._statement.is_done:  # An empty program.
+            self._collect()
             return
         self._statement.is_streamed = False
         self._session = Session([channel.node], DEFAULT_TIMEOUT_S)
@@ -71,9 +77,24 @@ class Pending:
 
     def _collect(self) -> None:
         self._channel.close()
-        while self._statement.batches:
-            self.rows += self._statement.take_batch()
-        self._finish(self._statement.error)
+        statement = self._statement
+        try:
+            if isinstance(statement, Program):
+                self.rows += [list(outcome.rows) for outcome in statement.take_outcomes()]
+            while statement.batches:
+                self.rows += statement.take_batch()
+        except Error as error:
+            self._finish(error)
+        else:
+            self._finish(statement.error)
 
     def _finish(self, error: Error | None) -> None:
         self.done, self.error, self.finished = True, error, self._clock.now
+
+
+def _request(sql: str | Sequence[Part], parameters: Parameters) -> Statement:
+    if isinstance(sql, str):
+        return Statement(sql, (parameters,))
+    if parameters:
+        raise ProgrammingError("a program's parameters go with its statements, as (sql, parameters)")
+    return Program(sql)

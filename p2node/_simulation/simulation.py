@@ -16,6 +16,7 @@ from elements.values import ID, ID_BITS, Row, Value, to_value
 from overlog import Source
 from p2node._client.connection import Connection, open_connection
 from p2node._client.parameters import Parameters
+from p2node._client.program import Part
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._errors import ProgrammingError, Unavailable
 from p2node._garbage import rare_collections
@@ -237,8 +238,8 @@ class Simulation:
         session = Session([self._host(each).address for each in addresses], timeout, autocommit, **options)
         return open_connection(session, lambda node, timeout_s: self._dial(node))
 
-    def submit(self, address: str, sql: str, params: Parameters = (), **options: str) -> Pending:
-        """Start one statement without waiting. Whatever happens, it is done within the default timeout."""
+    def submit(self, address: str, sql: str | Sequence[Part], params: Parameters = (), **options: str) -> Pending:
+        """Start one statement or program without waiting. Whatever happens, it is done within the default timeout."""
         host = self._host(address)
         return Pending(lambda: self._dial(host.address), self._clock, sql, params, options)
 

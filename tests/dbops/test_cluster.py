@@ -255,7 +255,7 @@ def test_a_leader_without_a_majority_steps_down_and_says_so():
     sim.partition([alone])
     sim.run(6)
     with pytest.raises(p2node.Unavailable, match=r"of t .* has no leader"):
-        sim.connect(alone, timeout=3).execute("INSERT INTO t VALUES (7, 7)")
+        sim.connect(alone, timeout=3, autocommit=True).execute("INSERT INTO t VALUES (7, 7)")
 
 
 def test_a_lone_node_creates_a_table_and_fills_it_at_once():

@@ -29,7 +29,7 @@ def sim():
 
 @pytest.fixture
 def db(sim):
-    with sim.connect("a") as connection:
+    with sim.connect("a", autocommit=True) as connection:
         yield connection
 
 
@@ -187,25 +187,6 @@ def test_warnings_are_messages(db):
     ((kind, warning),) = cursor.messages
     assert kind is p2node.Warning and "foreign keys" in str(warning)
     assert not cursor.execute("SELECT 1").messages
-
-
-def test_rollback_never_pretends(sim, db):
-    write = "UPDATE big SET v = v WHERE k = 1"
-    db.execute("UPDATE big SET v = v WHERE k = -1")
-    db.rollback()
-    db.execute(write)
-    db.commit()
-    db.rollback()
-    db.execute(write)
-    with pytest.raises(p2node.NotSupportedError, match="commits by itself"):
-        db.rollback()
-    with sim.connect("a", autocommit=True) as other:
-        other.execute(write)
-        other.rollback()
-    with pytest.raises(KeyError) as raised, sim.connect("a") as other:
-        other.execute(write)
-        raise KeyError
-    assert "cannot roll back" in raised.value.__notes__[0]
 
 
 def test_use_after_close_is_refused(db):

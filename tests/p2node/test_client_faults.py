@@ -26,7 +26,7 @@ def crash_soon(sim, name):
 
 
 def test_a_read_and_an_unsent_write_move_to_the_next_address(sim):
-    db = sim.connect(["a", "b", "c"])
+    db = sim.connect(["a", "b", "c"], autocommit=True)
     crash_soon(sim, "a")
     assert (db.execute(READ).fetchall(), db.node) == ([(0,)], "b")
     sim.restart("a")
@@ -37,7 +37,7 @@ def test_a_read_and_an_unsent_write_move_to_the_next_address(sim):
 
 
 def test_a_write_in_flight_and_a_half_read_result_are_not_repeated(sim):
-    db = sim.connect(["a", "b"])
+    db = sim.connect(["a", "b"], autocommit=True)
     cursor, requests = db.execute(ENDLESS), sim.watch("p2Execute")
     db.send("meet", db.node, None)  # It has no effect and no reply.
     crash_soon(sim, "a")
@@ -51,7 +51,7 @@ def test_a_write_in_flight_and_a_half_read_result_are_not_repeated(sim):
 
 
 def test_a_connection_waits_for_its_only_node_until_the_timeout(sim):
-    db, started = sim.connect("a", timeout=20), sim.now
+    db, started = sim.connect("a", timeout=20, autocommit=True), sim.now
     sim.crash("a")
     with pytest.raises(p2node.Unavailable, match="a is down"):
         db.execute(WRITE)

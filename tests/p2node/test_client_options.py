@@ -32,6 +32,8 @@ def test_only_options_that_differ_from_their_defaults_are_sent(sim):
     assert sent() == (("missed", "error"),)
     db.missed = "warn"
     assert sent() == ()
+    db.reads = "stale"
+    assert sent() == (("reads", "stale"),)
     pending = sim.submit("a", "SELECT 1", strategy="lookup")
     assert sim.run(until=lambda: pending.done) and requests[-1].fields[-1] == (("strategy", "lookup"),)
 
@@ -65,6 +67,6 @@ def test_every_real_client_sends_them(nodes):
     with pytest.raises(p2node.DataError, match=BOTH):
         trio.run(under_trio)
     result = CliRunner().invoke(
-        main, ["sql", "--node", address, "--strategy", "rehash", "--missed", "error", "SELECT 1"]
+        main, ["sql", "--node", address, "--strategy", "rehash", "--missed", "error", "--reads", "stale", "SELECT 1"]
     )
-    assert "rehash" in result.output and "missed" in result.output
+    assert "rehash" in result.output and "missed" in result.output and "stale" in result.output

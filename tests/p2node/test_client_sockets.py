@@ -4,6 +4,7 @@ import threading
 
 import pytest
 import trio
+import trio.testing
 
 import p2node
 from tests.p2node.processes import Nodes, RawWire, eventually
@@ -65,7 +66,7 @@ async def test_many_statements_in_flight(address):
         found["tuple"] = (await db.receive()).fields[2]
 
     found = {}
-    async with p2node.aconnect(address) as db:
+    async with p2node.aconnect(address, autocommit=True) as db:
         await db.execute("CREATE TABLE many (k INTEGER PRIMARY KEY, v)")
         async with trio.open_nursery() as nursery:
             nursery.start_soon(listen)
@@ -78,8 +79,6 @@ async def test_many_statements_in_flight(address):
             await db.receive(0)
         with pytest.raises(p2node.IntegrityError):
             await db.executemany("INSERT INTO many VALUES (?, 0)", [(500,), (1,)])
-        with pytest.raises(p2node.NotSupportedError):
-            await db.rollback()
         assert await (await db.execute("SELECT length(?)", [bytes(20_000_000)])).fetchone() == (20_000_000,)
     assert found == {"sum": 200010000, "tuple": ((42,),)} | {k: [(-k,)] for k in range(200)}
 
@@ -103,6 +102,56 @@ async def test_cancelling_a_task_cancels_its_statement_only(address):
         await trio.to_thread.run_sync(db.interrupt)
 
 
+async def test_tasks_take_turns_in_a_transaction(address):
+    async def insert(k):
+        await db.execute("INSERT INTO turns VALUES (?)", (k,))
+
+    async def shift(db):
+        return (await db.execute("UPDATE turns SET k = k + 100")).rowcount
+
+    async with p2node.aconnect(address) as db:
+        await db.execute("CREATE TABLE turns (k INTEGER PRIMARY KEY)")
+        for end in db.rollback, db.commit:
+            async with trio.open_nursery() as nursery:
+                for k in range(20):
+                    nursery.start_soon(insert, k)
+            assert db.in_transaction
+            await end()
+        assert await db.transact(shift) == 20
+        _, least = await db.execute_program([("DELETE FROM turns WHERE k = ?", [100]), "SELECT min(k) FROM turns"])
+        assert await least.fetchall() == [(101,)]
+        await insert(0)
+    with p2node.connect(address) as db:
+        assert db.execute("SELECT count(*) FROM turns").fetchone() == (20,)
+
+
+async def test_cancelling_a_step_fails_those_behind_it_and_the_commit(address):
+    async def slow():
+        with scope:
+            await db.execute(SLOW)
+
+    async def queued():
+        with pytest.raises(p2node.Unavailable, match="rolled back"):
+            await db.execute("INSERT INTO undone VALUES (2)")
+
+    async with p2node.aconnect(address, autocommit=True) as db:
+        await db.executescript("CREATE TABLE undone (k); BEGIN; INSERT INTO undone VALUES (1)")
+        async with trio.open_nursery() as nursery:
+            scope = trio.CancelScope()
+            nursery.start_soon(slow)
+            await trio.testing.wait_all_tasks_blocked()
+            nursery.start_soon(queued)
+            nursery.start_soon(queued)
+            await trio.testing.wait_all_tasks_blocked()
+            scope.cancel()
+        await db.executescript("BEGIN; INSERT INTO undone VALUES (3)")
+        with trio.move_on_after(0.05):
+            await db.execute(SLOW)
+        with pytest.raises(p2node.Unavailable, match="interrupted; the transaction was rolled back"):
+            await db.commit()
+        assert await (await db.execute("SELECT * FROM undone")).fetchall() == []
+
+
 async def test_async_failover_repeats_reads_and_never_writes(nodes, address):
     async def expect(kind, sql):
         with pytest.raises(kind):
@@ -111,7 +160,7 @@ async def test_async_failover_repeats_reads_and_never_writes(nodes, address):
     doomed, dead = nodes.start(), nodes.reserve()[1]
     with pytest.raises(p2node.Unavailable, match=f"{dead}: Connection refused"):
         await p2node.aconnect(dead)
-    async with p2node.aconnect([doomed.address, dead, address]) as db, trio.open_nursery() as nursery:
+    async with p2node.aconnect([doomed.address, dead, address], autocommit=True) as db, trio.open_nursery() as nursery:
         await db.execute("CREATE TABLE only_there (k)")
         nursery.start_soon(expect, p2node.OutcomeUnknown, f"INSERT INTO only_there {SLOW}")
         nursery.start_soon(expect, p2node.Unavailable, SLOW)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from p2node._client.text import is_complete, may_write, split, steps_in
+from p2node._client.text import is_complete, may_write, split, steps_in, verb_of
 
 STATEMENTS = [
     "SELECT ';', 'it''s;\n.tables\n';",
@@ -33,6 +33,20 @@ def test_dot_commands_stand_between_statements():
     ]
     assert all(map(is_complete, ["", ".schema t", "SELECT 1; -- x", ".help\nSELECT 1;"]))
     assert not any(map(is_complete, ["SELECT 1", "SELECT ';", "SELECT 1; /* ;", "SELECT 1 -- ;"]))
+
+
+@pytest.mark.parametrize(
+    "verb, texts",
+    [
+        ("BEGIN", ["begin", "/* x */ BEGIN IMMEDIATE;"]),
+        ("COMMIT", ["commit;", "END TRANSACTION"]),
+        ("ROLLBACK", ["rollback -- to the start"]),
+        ("WRITE", ["replace into t values (1)", "WITH a AS (SELECT 1) DELETE FROM t"]),
+        ("", ["ROLLBACK TO a", "WITH a AS (SELECT 'delete') SELECT 1", "DROP TABLE t", "EXPLAIN DELETE FROM t", ""]),
+    ],
+)
+def test_verbs(verb, texts):
+    assert set(map(verb_of, texts)) == {verb}
 
 
 def test_only_sure_reads_are_taken_for_reads():

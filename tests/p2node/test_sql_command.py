@@ -31,6 +31,7 @@ def address(tmp_path_factory):
     with Nodes(tmp_path_factory.mktemp("nodes")) as nodes, p2node.connect(nodes.start().address) as db:
         db.execute('CREATE TABLE sales (item TEXT PRIMARY KEY, "unit price" REAL)')
         db.executemany("INSERT INTO sales VALUES (?, ?)", [("茶", 12.5), ('a,"b"\r\x1b', None)])
+        db.commit()
         yield db.node
 
 
@@ -103,6 +104,35 @@ def test_output_streams_until_ctrl_c_or_a_closed_pipe(address, end):
             process.kill()
 
 
+def test_a_script_commits_a_transaction_only_by_saying_so(sql):
+    sql("CREATE TABLE kept (k); BEGIN; INSERT INTO kept VALUES (1); COMMIT; INSERT INTO kept VALUES (2)")
+    for ending, cause in ("", "without COMMIT"), ("\n.quit", "without COMMIT"), ("SELECT nope", "nope"):
+        message = sql(f"BEGIN; DELETE FROM kept; {ending}", status=1).stderr
+        assert message.endswith(f"{cause}; the transaction was rolled back\n")
+    assert sql("SELECT sum(k) AS n FROM kept; DROP TABLE kept", "--format", "csv").stdout == "n\n3\n"
+
+
+def test_ctrl_c_in_a_transaction_says_that_it_was_rolled_back(address):
+    script = f"BEGIN; DELETE FROM sales; SELECT 1 AS n; SELECT count(*) FROM ({ENDLESS})"
+    command = [*P2NODE, "sql", script, "--format", "csv", "--node", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "n\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 1 and process.stderr.read().count("rolled back") == 1
+        finally:
+            process.kill()
+
+
+def test_leaving_the_shell_rolls_back(address, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("P2NODE_HISTORY", str(tmp_path / "history"))
+    with p2node.connect(address) as db, create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
+        keys.send_text("BEGIN;\rDELETE FROM sales;\rSELECT nope;\r\x04")
+        run_shell(Console(db, "table"), 30)
+        assert db.execute("SELECT count(*) FROM sales").fetchone() == (2,)
+    assert capsys.readouterr().err.endswith("left without COMMIT; the transaction was rolled back\n")
+
+
 def test_sql_imports_nothing_heavy(address):
     script = "import sys, p2node._cli as c; c.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, "sql", "SELECT 1", "--node", address], text=True)
@@ -162,4 +192,6 @@ def test_sql_to_a_node_without_the_database_says_so(tmp_path):
     sim.add("a", "ring.olg")
     with pytest.raises(p2node.NotSupportedError, match="answers no SQL"):
         sim.connect("a").execute("SELECT 1")
+    with pytest.raises(p2node.NotSupportedError, match="answers no SQL"):
+        sim.connect("a").execute("DELETE FROM t")
     assert sim.now < 1
