@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Catalog, SpanChange
-from dbops.sql.needs import WHOLE, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
+from dbops.sql.needs import EXCLUSIVE, WHOLE, WRITING, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack, unpack
 from dbops.storage.slices import KIND, Cut, Wanted
 
-_EXCLUSIVE = (Lock(WHOLE, True),)
+_EXCLUSIVE, _WRITING = (Lock(WHOLE, EXCLUSIVE),), (Lock(WHOLE, WRITING),)
 
 
 class Moved(NamedTuple):
@@ -36,7 +36,7 @@ def _is_current(attempt: Attempt, number: int, span_epoch: int, *others: int) ->
 
 
 def _part(catalog: Catalog, number: int, changes: list[Change], spans: list[SpanChange]) -> Part:
-    return Part(number, _EXCLUSIVE, None, pack_changes(changes), (catalog.fragments[number].span_epoch + 1, spans))
+    return Part(number, _WRITING, None, pack_changes(changes), (catalog.fragments[number].span_epoch + 1, spans))
 
 
 def shift(

@@ -62,7 +62,9 @@ def f_schemaVersion(data: bytes) -> int:
 
 @function
 def f_hasLapsedDraft(data: bytes, now: float) -> bool:
-    return any(table.lapses_at and table.lapses_at < now for table in read_catalog(data).schema.tables)
+    tables = read_catalog(data).schema.tables
+    times = [*(table.lapses_at for table in tables), *(index.lapses_at for table in tables for index in table.lookups)]
+    return any(time and time < now for time in times)
 
 
 @function

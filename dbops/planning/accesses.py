@@ -1,7 +1,7 @@
 """For a statement that runs on the node that was asked: which rows and columns of each table it must fetch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,12 +15,13 @@ from dbops.planning.tree import Select, Source
 from dbops.sql import mirrors
 from dbops.sql.analysis import Statement
 from dbops.sql.needs import Attempt, Steps
-from dbops.sql.schema import LOCAL, REPLICATED, Table, quote
+from dbops.sql.schema import LOCAL, REPLICATED, Index, Table, quote
 from dbops.sql.text import Query
 from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
 from dbops.storage.scans import table_name
 
 _FEW_ROWS = 200
+_FEW_SHARE = 0.005  # Looking a row up costs about as much as scanning 200.
 
 
 class Leader(NamedTuple):
@@ -28,7 +29,16 @@ class Leader(NamedTuple):
 
     table: Table
     query: Query  # In the scratch database.
-    is_point: bool
+
+
+class Search(NamedTuple):
+    reach: Reach
+    lookup: Index
+
+    @property
+    def finds_one(self) -> bool:
+        places = self.reach.table.places(self.lookup)
+        return self.lookup.is_unique and self.reach.narrows(places) >= len(places)
 
 
 @dataclass(eq=False)
@@ -39,6 +49,18 @@ class Access:
     columns: Sequence[int]  # Positions among its visible columns, or HIDDEN.
     reaches: list[Reach] = field(default_factory=list)  # One for each use. Empty if those are not known.
     leader: Leader | None = None
+    search: Search | None = None
+    width: int = 0  # If not all the columns are for the statement: how many are.
+
+    @cached_property
+    def with_keys(self) -> "Access":
+        """With what tells whether a row is one that the transaction has written."""
+        address = [len(self.table.columns)] if self.table.placement == LOCAL else []
+        columns = list(dict.fromkeys([*self.columns, *(self.table.key or [HIDDEN]), *address]))
+        return replace(self, columns=columns, width=len(self.columns))
+
+    def query_for(self, value_sets: Sequence[Sequence[Any]]) -> Query:
+        return self.filtered if len(value_sets) == 1 or not self.filtered.numbers else self.unfiltered
 
     @cached_property
     def shape(self) -> Shape:
@@ -109,8 +131,10 @@ def accesses(statement: Statement) -> list[Access]:
             access.reaches = [
                 Reach(source, filters_of(select, source)) for select, source in uses if source.table is table
             ]
+        if len(access.reaches) == 1 and not access.is_keyed:
+            access.search = _search(access.reaches[0])
         found.append(access)
-    ordered = [access for access in found if access.is_keyed and access.table.placement != LOCAL]
+    ordered = [access for access in found if (access.is_keyed or access.search) and access.table.placement != LOCAL]
     for leading in ordered:  # It grows meanwhile.
         for access in found:
             if access not in ordered and len(access.reaches) == 1 and leading.table is not statement.target:
@@ -118,6 +142,17 @@ def accesses(statement: Statement) -> list[Access]:
                 access.leader = _leader(select, source, access.reaches[0], leading)
                 ordered += [access] if access.leader else []
     return [*ordered, *(access for access in found if access not in ordered)]
+
+
+def _search(reach: Reach) -> Search | None:
+    """Through the global index that its conditions narrow most."""
+    table, best, most = reach.table, None, (False, reach.narrows(reach.table.partition))
+    for index in table.global_indexes:
+        places, search = table.places(index), Search(reach, index)
+        is_usable = not index.draft and index.collations == tuple([table.columns[at].collation for at in places])
+        if is_usable and (rank := (search.finds_one, reach.narrows(places))) > most:
+            best, most = search, rank
+    return best
 
 
 def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Leader | None:
@@ -138,26 +173,27 @@ def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Le
                 break
         if items and locates(table, len(items)):
             query = Query.of(f"SELECT DISTINCT {', '.join(items)} FROM {quote(leading.table.name)}")
-            return Leader(leading.table, query, len(items) == len(table.key))
+            return Leader(leading.table, query)
     return None
 
 
 def _are_all_near(statement: Statement) -> bool:
     planned = statement.derived(accesses)
-    is_near = [
-        each.table.placement != LOCAL and (each.is_keyed or each.leader or each.table.placement == REPLICATED)
-        for each in planned
+    is_worth_it = sum(len(each.reaches) for each in planned) > 1 or any(each.search for each in planned)
+    far = [
+        each for each in planned if not (each.is_keyed or each.leader or each.search) or each.table.placement == LOCAL
     ]
-    return sum(len(each.reaches) for each in planned) > 1 and all(is_near)
+    return is_worth_it and all(each.table.placement == REPLICATED for each in far)
 
 
 def are_few(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[bool]:
-    """Whether a join or a subquery needs only rows that keys lead to, and tables that are cached."""
+    """Whether it needs only rows that keys and indexes lead to, and tables that are cached."""
     if not statement.derived(_are_all_near):
         return False
     for access in statement.derived(accesses):
-        if access.is_keyed and not access.is_point:
+        if (access.is_keyed and not access.is_point) or (access.search and not access.search.finds_one):
             sample = yield from attempt.shared(Statistics).of(attempt, access.table)
-            if Estimates({access.table.id: sample}, values).stored(access.reaches[0]).rows > _FEW_ROWS:
+            rows = Estimates({access.table.id: sample}, values).stored(access.reaches[0]).rows
+            if rows > max(_FEW_ROWS, sample.rows * _FEW_SHARE if access.search else 0):
                 return False
     return True

@@ -23,7 +23,7 @@ from dbops.planning.relations import (
     inputs_of,
 )
 from dbops.sql.analysis import Statement
-from dbops.sql.inputs import places_named
+from dbops.sql.reads import places_named
 from dbops.sql.schema import LOCAL, REPLICATED
 from dbops.stages import direct
 
@@ -103,12 +103,14 @@ def _reading(reach: Reach) -> str:
 
 
 def gathering(catalog: Catalog, statement: Statement, reason: str, values: Sequence[Any]) -> Iterator[Line]:
-    if statement.target:
+    if statement.target and reason:
+        yield Line(f"at the leaders, run the {statement.kind} and commit its changes to {statement.target.name}")
+    elif statement.target:
         yield Line(f"on this node, run the {statement.kind} and commit its changes to {statement.target.name}")
     elif statement.reads:
         cause = (
             reason
-            if reason.startswith(("the strategy", "they"))
+            if reason.startswith(("the strategy", "they", "its transaction"))
             else f"no other plan is sure to be the same with {reason}"
         )
         yield Line(
@@ -120,6 +122,9 @@ def gathering(catalog: Catalog, statement: Statement, reason: str, values: Seque
         table, is_target = access.table, access.table is statement.target
         if access.leader:
             yield Line(f"  look up {table.name} by the keys in the rows of {access.leader.table.name}")
+        elif access.search:
+            name = catalog.schema.by_id[access.search.lookup.entries].name
+            yield Line(f"  look up {table.name} through the index on {name}")
         elif table.placement == REPLICATED and not (is_target or access.is_point):
             yield Line(f"  read {table.name} from this node's copy, unless that is out of date or too large")
         else:

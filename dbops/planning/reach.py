@@ -47,14 +47,14 @@ class Reach:
         self.table, self.source, self.conditions = source.table, source, conditions
         pins = sorted(filter(None, map(_pin, conditions)), key=lambda pin: -len(pin[1]))
         self.pinned = {source.variables.index(variable): constants for variable, constants in pins}
-        self._bounds = [
+        self.bounds = [
             (source.variables.index(variable), operator, Value.of(constant))
             for condition in conditions
             for variable, operator, constant in _bounds(condition)
         ]
         self._partition, self._key = self._choices(self.table.partition), self._choices(self.table.key)
 
-    def _choices(self, places: tuple[int, ...]) -> list[list[Value]]:
+    def _choices(self, places: Sequence[int]) -> list[list[Value]]:
         """For as many of these columns as are pinned, from the first."""
         choices = [list(map(Value.of, self.pinned[at])) for at in takewhile(self.pinned.__contains__, places)]
         return choices if len(choices) < 2 or prod(map(len, choices)) <= _MAX_COMBINATIONS else []
@@ -75,6 +75,15 @@ class Reach:
     def prefixes(self, value_sets: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
         return _combinations(self._key, value_sets)
 
+    def combinations(self, places: Sequence[int], value_sets: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
+        """The values of as many of these columns as are pinned, from the first."""
+        return _combinations(self._choices(places), value_sets)
+
+    def narrows(self, places: Sequence[int]) -> float:
+        """How many of these columns are pinned, from the first, and a half if the next one is bounded."""
+        count = len(self._choices(places))
+        return count + 0.5 * any(list(places[count:][:1]) == [at] for at, _, _ in self.bounds)
+
     def places(self, catalog: Catalog, value_sets: Sequence[Sequence[Any]]) -> dict[Group, Place]:
         table = self.table
         if self.is_keyed:
@@ -82,7 +91,7 @@ class Reach:
         if self._partition and len(self._partition) == len(table.partition):
             starts = [positions.position(table, values) for values in _combinations(self._partition, value_sets)]
             return {positions.group_at(catalog, table, start): Place(start, None) for start in starts}
-        if table.placement != RANGE or not (self._bounds or self._partition):
+        if table.placement != RANGE or not (self.bounds or self._partition):
             return dict.fromkeys(positions.groups_of(catalog, table), Place(None, None))
         found: dict[Group, Place] = {}
         for values in value_sets:
@@ -96,7 +105,7 @@ class Reach:
         """The positions that start with these values, and meet the bounds on the next partition column."""
         low = positions.position(self.table, prefix)
         high = low + positions.BEYOND
-        for at, operator, value in self._bounds:
+        for at, operator, value in self.bounds:
             if self.table.partition[len(prefix)] == at:
                 place = positions.position(self.table, (*prefix, value.given(values)))
                 place += positions.BEYOND if operator in (">", "<=") else b""

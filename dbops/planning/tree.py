@@ -112,6 +112,10 @@ class Bound:
     obstacle: str = ""  # Why it has no distributed plan, though its filters can run at the data.
     variable_count: int = 0
 
+    @property
+    def outputs(self) -> list[Variable]:
+        return self.query.outputs if self.query else []
+
     def variable(self, label: str, affinity: str | None, collation: str | None = None) -> Variable:
         self.variable_count += 1
         return Variable(self.variable_count, label, affinity, collation or "BINARY")

@@ -13,6 +13,7 @@ from typing import Any
 from dbops.placement.catalog import Group, read_catalog
 from dbops.placement.placer import hosts
 from dbops.query import system_tables
+from dbops.query.admission import Admission
 from dbops.query.inflow import Inflow, StreamBroken
 from dbops.query.requests import TupleRequest, make_request
 from dbops.sql import needs
@@ -23,7 +24,7 @@ from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value
 
-MAX_STATEMENTS = 2000
+_STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
 
 
 class _Run:
@@ -31,11 +32,11 @@ class _Run:
 
     def __init__(self, context: Context, txn: Row, request: TupleRequest, attempt: needs.Attempt) -> None:
         self.outputs: list[Fact] = []
-        self.is_over = self.is_working = False
+        self.is_over = self.is_working = self.is_idle = False
         self._context, self._txn, self._request, self._attempt = context, txn, request, attempt
         self._steps: needs.Steps[Any] | None = None
         self._credit = request.credit
-        self._is_paused = False
+        self.is_paused = False
         self._slots = 0
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
@@ -63,9 +64,9 @@ class _Run:
         except Exception as error:
             self._end("giveUp", "InternalError", f"{type(error).__name__}: {error}")
 
-    def begin(self, running: int) -> None:
-        if running > MAX_STATEMENTS:
-            raise SqlError(f"this node is at its limit of {MAX_STATEMENTS} statements at once", "Unavailable")
+    def begin(self, refusal: str | None) -> None:
+        if refusal:
+            raise SqlError(refusal, "Unavailable")
         self._steps = self._request.steps(self._attempt)
         self._resume(None)
 
@@ -98,8 +99,13 @@ class _Run:
         if address:
             self._attempt.shared(needs.Suspects)[address] = self._context.now
 
-    def nestedOver(self, changed: int, error: Row | None) -> None:
-        self._resume(changed, SqlError(error[1], error[0]) if error else None)
+    def wake(self, is_contested: bool) -> None:
+        if self.is_idle:
+            self.is_idle = False
+            self._resume(is_contested)
+
+    def nestedOver(self, result: Value, error: Row | None) -> None:
+        self._resume(result, SqlError(error[1], error[0]) if error else None)
 
     def worked(self) -> None:
         self.is_working = False
@@ -110,8 +116,8 @@ class _Run:
 
     def more(self) -> None:
         self._credit += 1
-        if self._is_paused:
-            self._is_paused = False
+        if self.is_paused:
+            self.is_paused = False
             self._resume(None)
 
     def stop(self) -> None:
@@ -161,10 +167,10 @@ class _Run:
             case needs.Rows(rows):
                 self.outputs.append(self._request.rows(rows))
                 self._credit -= 1
-                self._is_paused = self._credit <= 0
-                if self._is_paused:
+                self.is_paused = self._credit <= 0
+                if self.is_paused:
                     self._emit("paused")
-                return not self._is_paused
+                return not self.is_paused
             case needs.Fetch():
                 self._fetch(need)
             case needs.Enlist(job, addresses):
@@ -176,10 +182,24 @@ class _Run:
             case needs.Perform():
                 return self._perform(need)
             case needs.Nested(request):
-                self._emit("nest", request)
+                left_s = self._attempt.now + self._attempt.timeout_s - self._context.now
+                self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else max(left_s, 0))
+            case needs.Revisit(job, reads):
+                first = self._expect([read.sink for _, read in reads])
+                listed = [(address, read.group, slot, read.scan) for slot, (address, read) in enumerate(reads, first)]
+                self._take((), [((slot, group), address) for address, group, slot, _ in listed])
+                self.outputs.append(Fact("revisit", (self._attempt.address, self._attempt.job(job), listed)))
+            case needs.Await():
+                self.is_idle = True
+                self._emit("between")
+            case needs.Answer(step, outcome):
+                self.outputs += self._request.answer(step, outcome)
+                return True
+            case needs.Restart(cause):
+                self._emit("retry", cause)
             case needs.Commit(parts):
-                listed = [(p.group, self._planned_on(p.group), p.locks, p.guesses, (p.changes, p.span)) for p in parts]
-                self._emit("commitAll", [part.group for part in parts], listed)
+                planned = [(p.group, self._planned_on(p.group), p.locks, p.guesses, (p.changes, p.span)) for p in parts]
+                self._emit("commitAll", [part.group for part in parts], planned)
             case needs.Amend(change):
                 self._emit("alter", change)
                 self._finish = self._adopt
@@ -206,13 +226,17 @@ class _Run:
         return self._attempt.catalog.schema.version, self._attempt.catalog.span_epoch(group)
 
     def _fetch(self, fetch: needs.Fetch) -> None:
+        is_query = self._attempt.is_query
         by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
         for slot, read in enumerate(fetch.reads, self._expect([read.sink for read in fetch.reads])):
             locks, scans = by_group.setdefault(read.group, ([], []))
-            locks += read.locks
+            locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
             scans.append((slot, read.scan, read.is_small, read.cached_version, read.position))
         reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
-        self._emit("fetch", reads, fetch.is_last)
+        if is_query and self._attempt.options.reads == "stale" and self._txn[3] < _STALE_TRIES:
+            self._emit("glimpse", reads)
+        else:
+            self._emit("fetch", reads, fetch.is_last)
         self._finish = lambda value: lambda: {group: self._found[group] for group in by_group}
 
     def _perform(self, perform: needs.Perform) -> bool:
@@ -269,22 +293,25 @@ class Execute:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._runs: dict[Row, _Run] = {}
+        self._admission = Admission()
 
     def __call__(self, event: Fact) -> list[Fact]:
         name, txn, fields = event.name, event.fields[1][:4], event.fields[2:]  # A job starts with its Txn.
         if name == "begin":
-            client, request_id, request, timeout_s, collisions, catalog = fields
+            client, request_id, request, timeout_s, collisions, setback, catalog = fields
             context = self._context
             attempt = needs.Attempt(
                 *(txn, read_catalog(catalog), context.address, context.now, lambda: context.now),
-                *(timeout_s, context.random, context.shared, collisions),
+                *(timeout_s, context.random, context.shared, collisions, setback),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
-            fields = (len(self._runs),)
+            is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire")
+            fields = (self._admission.refusal(len(self._runs), context.now) if is_new else None,)
         run = self._runs.get(txn)
         if run is None or (run.is_over and name != "worked"):
             return []
         run.handle(name, fields)
+        self._admission.note(txn, self._context.now, is_active=not (run.is_over or run.is_idle or run.is_paused))
         if run.is_over and not run.is_working:
             del self._runs[txn]
         outputs, run.outputs = run.outputs, []

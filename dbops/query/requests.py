@@ -41,6 +41,10 @@ class TupleRequest:
         self._count = (self._count or 0) + len(rows)
         return self._say("rows", rows)
 
+    def answer(self, step: Value, outcome: Done | Exception | None) -> list[Fact]:
+        """Only a transaction has steps."""
+        raise NotImplementedError
+
     def done(self, done: Done) -> Iterator[Fact]:
         if done.missed:
             yield self._say("missed", done.missed)
@@ -54,17 +58,14 @@ class ClientRequest(TupleRequest):
 
     def steps(self, attempt: Attempt) -> Steps[Done]:
         from dbops.sql import statements
+        from dbops.transactions import programs
 
         text, packed, is_many, options = self._fields
-        try:
-            parameter_sets = unpack(packed)
-        except (TypeError, ValueError):
-            parameter_sets = None
-        if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
-            raise SqlError("p2Execute needs a text and packed parameters")
         if options:
             attempt.options = _read_options(options)
-        return statements.run(attempt, text, parameter_sets, bool(is_many))
+        if isinstance(text, tuple):
+            return programs.run(attempt, text, _read_parameters("", packed))
+        return statements.run(attempt, text, _read_parameters(text, packed), bool(is_many))
 
     def columns(self, names: Sequence[str]) -> Iterator[Fact]:
         yield Fact("p2Columns", (*self._to, names))
@@ -74,6 +75,43 @@ class ClientRequest(TupleRequest):
 
     def done(self, done: Done) -> Iterator[Fact]:
         yield Fact("p2Done", (*self._to, *done))
+
+
+class TransactionRequest(ClientRequest):
+    """p2Step. Its steps come through Sessions, and each is answered under an ID of its own."""
+
+    def steps(self, attempt: Attempt) -> Steps[Any]:
+        from dbops.transactions.sessions import Session
+
+        return Session(attempt).run()
+
+    def answer(self, step: Value, outcome: Done | Exception | None) -> list[Fact]:
+        self._to = self._to[0], step
+        if isinstance(outcome, SqlError):
+            return [Fact("p2Failed", (*self._to, outcome.kind, str(outcome)))]
+        return list(super().done(outcome)) if isinstance(outcome, Done) else []
+
+    def done(self, done: Any) -> Iterator[Fact]:
+        yield from ()
+
+
+@element
+def Sessions(context: Context, event: Fact) -> None:
+    """stepIn(@N, Q, Step), sessionOver(@N, Q)"""
+    from dbops.transactions.sessions import Step, Transactions
+
+    transactions = context.shared(Transactions)
+    if event.name == "sessionOver":
+        transactions.pop(event.fields[1], None)
+        return
+    transaction, (step_id, text, packed, is_many, options) = transactions[event.fields[1]], event.fields[2]
+    try:
+        if transaction.waiting:
+            raise SqlError("a transaction takes one statement at a time")
+        sets, options = _read_parameters(text, packed), _read_options(options)
+        transaction.waiting = Step(step_id, text, sets, bool(is_many), options, len(text) + len(packed))
+    except SqlError as error:
+        transaction.waiting = error
 
 
 class ForgetRequest(TupleRequest):
@@ -94,13 +132,23 @@ class MoveRequest(TupleRequest):
 class NestedRequest(TupleRequest):
     """A part of another statement."""
 
-    def steps(self, attempt: Attempt) -> Steps[Done]:
+    def steps(self, attempt: Attempt) -> Steps[Any]:
         from dbops.sql import drafts
 
         return drafts.run_part(attempt, *self._fields)
 
-    def done(self, done: Done) -> Iterator[Fact]:
-        yield Fact("nestedDone", (*self._to, done.changed))
+    def done(self, done: Any) -> Iterator[Fact]:
+        yield Fact("nestedDone", (*self._to, done))
+
+
+def _read_parameters(text: Value, packed: Value) -> Row:
+    try:
+        parameter_sets = unpack(packed)
+    except (TypeError, ValueError):
+        parameter_sets = None
+    if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
+        raise SqlError("a statement needs a text and packed parameters")
+    return parameter_sets
 
 
 def _read_options(pairs: Value) -> Options:
@@ -112,6 +160,7 @@ def _read_options(pairs: Value) -> Options:
 
 _KINDS = {
     "nested": NestedRequest,
+    "transaction": TransactionRequest,
     "execute": ClientRequest,
     "forget": ForgetRequest,
     "shift": MoveRequest,
@@ -129,10 +178,22 @@ def f_reason(kind: str, message: str) -> str:
 
 
 @function
+def f_option(options: Value, name: str) -> Value:
+    pairs = options if isinstance(options, tuple) else ()
+    return next((pair[-1] for pair in pairs if isinstance(pair, tuple) and pair[:1] == (name,)), None)
+
+
+@function
 def f_summary(request: Row) -> str:
     """A request as p2_queries shows it."""
-    name, (subject, *_) = request
-    return (str(subject) if name in ("execute", "sql") else f"{name} {subject}")[:_SUMMARY_CHARACTERS]
+    name, fields = request
+    if name == "transaction":
+        text = f"a transaction that began with {fields[1]}"
+    elif name in ("execute", "sql"):
+        text = "; ".join(map(str, fields[0])) if isinstance(fields[0], tuple) else str(fields[0])
+    else:
+        text = f"{name} {fields[0]}"
+    return text[:_SUMMARY_CHARACTERS]
 
 
 @element

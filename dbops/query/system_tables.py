@@ -63,7 +63,7 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         return
     if table == "p2_queries":
         details: list[Row] = [
-            (node, f_tostr(client), sql, context.now - txn[0], txn[3] + 1) for txn, client, sql in statements
+            (node, f_tostr(client), sql, context.now - txn[2][0], txn[3] + 1) for txn, client, sql in statements
         ]
         report = report._replace(details=tuple(details))
     elif table == "p2_rules":

@@ -50,7 +50,12 @@ class Statement:
     @cached_property
     def tables(self) -> list[Table]:
         """Those in `reads`."""
-        return [table for table in self.schema.tables if table.name in self.reads]
+        return [table for table in self.schema.declared if table.name in self.reads]
+
+    @cached_property
+    def mentioned(self) -> list[Table]:
+        """All that it could read."""
+        return [table for table in self.schema.declared if fold(table.name) in self.mentions]
 
     def derived(self, make: Callable[["Statement"], _Derived]) -> _Derived:
         """make(self), kept for as long as the statement is: a place for plans."""
@@ -106,7 +111,7 @@ class _Copies:
         return sqlite3.SQLITE_OK
 
     def _copy(self, create: Callable[[Table, bool], list[str]]) -> _Copy:
-        tables = [sql for table in self.schema.tables for sql in create(table, self.names_node)]
+        tables = [sql for table in self.schema.declared for sql in create(table, self.names_node)]
         return _Copy([*tables, *mirrors.views_and_system_tables(self.schema)])
 
     def reads(self, sql: str, bindings: Bindings) -> dict[str, set[int]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dbops.placement.catalog import Catalog
 from dbops.planning.accesses import Access
-from dbops.sql.needs import WHOLE, Lock, Read, Steps, Work
+from dbops.sql.needs import SHARED, WHOLE, Lock, Read, Steps, Work
 from dbops.sql.scratch import Scratch
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.packing import pack
@@ -52,7 +52,7 @@ class Visit:
         self._tables, self._key, self._copy, self._sink = tables, key, copy, scratch.sink(insert)
         self._batches: list[bytes] = []
         self._size_bytes = 0
-        self.read = Read(key[0], [Lock(WHOLE, False)], key[1], self._take, False, copy.version if copy else None)
+        self.read = Read(key[0], [Lock(WHOLE, SHARED)], key[1], self._take, False, copy.version if copy else None)
 
     def _take(self, batch: bytes) -> None:
         self._size_bytes += len(batch)

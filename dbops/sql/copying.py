@@ -1,20 +1,35 @@
-"""A large INSERT ... SELECT, whose rows go from where they are made straight to the fragments that will hold them."""
+"""INSERT ... SELECT by a distributed plan. Many rows go from where they are made straight to their fragments."""
 
 from dataclasses import replace
+from typing import Any
 
+from dbops.placement.catalog import Group
 from dbops.planning.phrases import key_at, nested
 from dbops.planning.planner import home_of
-from dbops.planning.plans import Plan, plan_for, values_of
+from dbops.planning.plans import Plan, values_of
 from dbops.planning.relations import HERE, ROUTE, Received, Relation, Stage, projection
 from dbops.sql import keys, selects
 from dbops.sql.analysis import Statement
 from dbops.sql.fresh_keys import FreshKeys
-from dbops.sql.needs import Attempt, Commit, Done, Lock, Part, Steps
-from dbops.sql.schema import LOCAL
+from dbops.sql.needs import (
+    EXCLUSIVE,
+    WRITING,
+    Attempt,
+    Commit,
+    Done,
+    Fetch,
+    Lock,
+    Need,
+    Part,
+    Steps,
+    diverted,
+    intercepted,
+)
+from dbops.sql.schema import LOCAL, alone
 from dbops.sql.text import Bindings
 from dbops.sql.write_plans import WritePlan
 from dbops.stages.insertions import KEYS_PER_SITE, Insertion
-from dbops.stages.staged import Job, alone
+from dbops.stages.staged import Job
 from dbops.stages.tallies import Tallies
 from dbops.storage.changes import STAGED
 from dbops.storage.packing import pack
@@ -23,37 +38,58 @@ _MANY_ROWS = 1000
 
 
 def choose(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Plan | None]:
-    """Its last stage sends to the target. None where the node that was asked should run the statement."""
+    """The plan's last stage may send to the target. None if the statement is to run on rows that are gathered."""
     write, target = statement.derived(WritePlan), statement.target
     assert target
-    if not write.is_insert or write.lists_rows or write.resolves or write.needs_whole_table(1, 0):
+    if not write.is_insert or write.lists_rows or {"returning", "conflict"} & statement.mentions.keys():
         return None
+    if target.placement == LOCAL and target.name in statement.reads:  # It must see only this node's rows.
+        return None
+    plan = yield from selects.choose(attempt, statement, values_of(attempt, statement, bindings))
+    if isinstance(plan, str):
+        return None
+    stage = None if plan.ending.order else plan.passed_on
+    must_look = write.resolves or write.indexes or attempt.written or attempt.collisions or target.placement == LOCAL
     if (
-        attempt.collisions
-        or attempt.options.strategy == "central"
-        or target.placement == LOCAL
-        or "returning" in statement.mentions
+        must_look
+        or not stage
+        or stage.home.kind == HERE
+        or (stage.rows < _MANY_ROWS and attempt.options.strategy == "auto")
     ):
-        return None
-    plan = yield from plan_for(attempt, statement, values_of(attempt, statement, bindings))
-    if isinstance(plan, str) or not (stage := plan.passed_on) or plan.ending.order or stage.home.kind == HERE:
-        return None
-    if stage.rows < _MANY_ROWS and attempt.options.strategy == "auto":
-        return None
+        return plan
     last = Stage(stage.result, stage.variables, home_of(attempt.catalog, target), ROUTE, "new rows to their fragments")
     return replace(plan, ending=projection(Relation(last.to, (Received(last),)), last.variables), stages=[])
+
+
+def ends_here(plan: Plan) -> bool:
+    return plan.ending.relations[0].home.kind == HERE
+
+
+def as_values(
+    attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan
+) -> Steps[tuple[str, list[Any], Done]]:
+    """Runs the query, and keeps its locks. Returns an INSERT of one row, and the rows."""
+
+    def meet(need: Need) -> Steps[Any]:
+        return (yield need._replace(is_last=False) if isinstance(need, Fetch) else need)
+
+    rows: list[Any] = []
+    done = yield from intercepted(diverted(selects.run(attempt, statement, bindings), rows.extend), meet)
+    return _one_row(statement, plan), rows, done
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Done]:
     """If a key is taken, the next attempt has a collision, and finds out why in the ordinary way."""
     table, last, tallies = statement.target, plan.stages[-1], Tallies()
     assert table
-    locks = [Lock(keys.lock_prefix(table), True)]
+    locks = [Lock(keys.lock_prefix(table), WRITING)]
     job = Job(attempt, plan, values_of(attempt, statement, bindings), tallies)
-    yield from job.pin(is_last=False, more=dict.fromkeys(attempt.catalog.fragments_of(table), locks))
+    groups: list[Group] = [*attempt.catalog.fragments_of(table)]
+    yield from job.pin(is_last=False, more={group: [Lock(locks[0].key, EXCLUSIVE)] for group in groups})
     first_key = attempt.shared(FreshKeys).reserve(attempt, KEYS_PER_SITE * last.home.size).start
-    sql = f"{_head(statement)} VALUES ({', '.join('?' * len(last.variables))})"
-    insertion = Insertion(alone(table), sql, first_key, attempt.random.getrandbits(62), attempt.now)
+    insertion = Insertion(
+        alone(table), _one_row(statement, plan), first_key, attempt.random.getrandbits(62), attempt.now
+    )
     yield from job.run((last, insertion))
     selects.check_missed(attempt, tallies.missed)
     groups = yield from job.assemble(last, insertion)
@@ -62,9 +98,10 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) 
     return Done(tallies.stages[last].rows, missed=tallies.missed)
 
 
-def _head(statement: Statement) -> str:
-    """From INSERT up to its query."""
+def _one_row(statement: Statement, plan: Plan) -> str:
+    """With VALUES in place of its query."""
     phrase = nested(statement.sql)
-    start = next(at for at, item in enumerate(phrase) if item.key == "insert")
+    start = next(at for at, item in enumerate(phrase) if item.key in ("insert", "replace"))
     end = next(at for at in range(start, len(phrase)) if key_at(phrase, at) in ("select", "with"))
-    return statement.sql[phrase[start].end - len("insert") : phrase[end - 1].end]
+    head = statement.sql[phrase[start].end - len(phrase[start].key) : phrase[end - 1].end]
+    return f"{head} VALUES ({', '.join('?' * len(plan.ending.outputs))})"

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from dbops.indexes import building
+from dbops.indexes.definitions import reconciled
 from dbops.query.system_tables import COLUMNS
 from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
-from dbops.sql.needs import Attempt, Define, Done, Refresh, Steps
+from dbops.sql.needs import Attempt, Define, Done, Nested, Refresh, Steps
 from dbops.sql.schema import LOCAL, Schema, Table, View, fold, quote
 from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
 from dbops.sql.words import Word, find_phrase, split_words
@@ -23,7 +25,6 @@ _REFUSED = {
     ("create", "trigger"): "triggers are not supported",
     ("drop", "trigger"): "triggers are not supported",
     ("create", "virtual"): "virtual tables are not supported",
-    ("create", "unique"): "CREATE UNIQUE INDEX is not supported yet; declare UNIQUE in CREATE TABLE",
 }
 _REFUSED_FUNCTIONS = ("last_insert_rowid", "changes", "total_changes", "load_extension")
 # Views may name _node, and SQLite checks every view at an ALTER TABLE. The constraint's name marks it for removal.
@@ -36,12 +37,31 @@ def run(attempt: Attempt, sql: str) -> Steps[Done]:
     _refuse_by_name(words)
     is_fresh = yield Refresh()
     old = attempt.catalog.schema
-    new = checked(lambda: _changed(old, sql, words))
+    new = changed(old, attempt, sql)
+    for name, index in {each.draft: each for table in new.tables for each in table.lookups if each.draft}.items():
+        if not building.find_draft(old, name):
+            yield from filled(name, building.build(name, index, sql))
+            yield Nested(("publishIndex", [name]))
+            return Done()
     if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
         return Done()
     yield Define(new)  # Also for IF EXISTS that found nothing to do in a schema which may be out of date.
     has_foreign_keys = find_phrase(words, "references") is not None
     return Done(warnings=["foreign keys are accepted, but not enforced"] if has_foreign_keys else ())
+
+
+def changed(schema: Schema, attempt: Attempt, sql: str) -> Schema:
+    return checked(lambda: reconciled(schema, _changed(schema, sql, split_words(sql)), attempt.now + attempt.timeout_s))
+
+
+def filled(draft: str, steps: Steps[None]) -> Steps[None]:
+    """The steps, and if they fail, the end of the draft."""
+    try:
+        yield from steps
+    except SqlError as error:
+        yield Nested(("discard", [draft]))
+        kind = "Unavailable" if error.kind == "OutcomeUnknown" else error.kind
+        raise SqlError(str(error).replace("; the statement may have taken effect", ""), kind) from None
 
 
 def checked(change: Callable[[], Schema]) -> Schema:
@@ -87,7 +107,7 @@ def _empty_copy(schema: Schema) -> Iterator[sqlite3.Connection]:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
         for name, columns in COLUMNS.items():
             connection.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
-        for table in schema.tables:
+        for table in schema.declared:
             connection.execute(table.sql)
             for _, index_sql in table.indexes:
                 connection.execute(index_sql)
@@ -124,7 +144,7 @@ def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
             views.append(View(name, sql))
     tables = [
         table._replace(sql=texts[table.name], indexes=tuple(indexes.get(table.name, ())))
-        for table in schema.tables
+        for table in schema.declared
         if table.name in texts
     ]
     return replace(schema, tables=tuple(tables), views=tuple(views))

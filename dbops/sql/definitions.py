@@ -21,8 +21,6 @@ def describe(table_id: int, name: str, sql: str) -> Table:
         query = "SELECT name, type, pk, hidden FROM pragma_table_xinfo(?)"
         declared = connection.execute(query, (name,)).fetchall()
         indexes = dict(connection.execute("SELECT origin, name FROM pragma_index_list(?)", (name,)))
-        query = "SELECT DISTINCT cid FROM pragma_index_list(?) AS i, pragma_index_info(i.name) WHERE origin = 'u'"
-        unique_ids = tuple([position for (position,) in connection.execute(query, (name,))])
         # Only an index reveals collations.
         connection.execute(f"CREATE INDEX p2_all ON {quote(name)} ({', '.join(quote(row[0]) for row in declared)})")
         query = "SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key"
@@ -44,7 +42,6 @@ def describe(table_id: int, name: str, sql: str) -> Table:
         *(table_id, name, sql, tuple(columns), key),
         next_column_id=len(columns),
         has_integer_key=bool(key) and "pk" not in indexes,
-        unique_ids=unique_ids,
     )
 
 

@@ -1,41 +1,38 @@
-"""Tables that are filled before they appear. A draft has a reserved name until then, and is dropped if it lapses."""
+"""The parts of statements that fill a table or an index before it appears. Until then it is a draft, and can lapse."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dbops.sql import ddl, writes
+from dbops.indexes import building
+from dbops.indexes.definitions import without_drafts
+from dbops.sql import ddl, statements, writes
 from dbops.sql.analysis import analyse, with_refresh
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import Attempt, Define, Done, Nested, Options, Refresh, Steps
+from dbops.sql.needs import Attempt, Define, Options, Refresh, Steps
 from dbops.sql.schema import Schema
 from dbops.storage.packing import unpack
 
-PREFIX = "_p2_draft_"
 
-
-def run_part(attempt: Attempt, name: str, fields: Sequence[Any]) -> Steps[Done]:
-    if name == "fill":
-        sql, packed, options = fields
-        attempt.options = Options(*options)
-        yield from with_refresh(lambda: analyse(attempt, sql))
-        return (yield from writes.run(attempt, sql, [unpack(packed)], False))
+def run_part(attempt: Attempt, name: str, fields: Sequence[Any]) -> Steps[Any]:
+    if name in _STEPS:
+        return (yield from _STEPS[name](attempt, *fields))
     yield Refresh()
     old = attempt.catalog.schema
     new = ddl.checked(lambda: _CHANGES[name](old, attempt, *fields))
     if new is not old:
         yield Define(new)
-    return Done()
+    return None
 
 
-def filled(draft: str, steps: Steps[None]) -> Steps[None]:
-    """The steps, and if they fail, the end of the draft."""
-    try:
-        yield from steps
-    except SqlError as error:
-        yield Nested(("discard", [draft]))
-        kind = "Unavailable" if error.kind == "OutcomeUnknown" else error.kind
-        raise SqlError(str(error).replace("; the statement may have taken effect", ""), kind) from None
+def _fill(attempt: Attempt, sql: str, packed: bytes, options: Sequence[Any]) -> Steps[Sequence[str]]:
+    attempt.options = Options(*options)
+    yield from with_refresh(lambda: analyse(attempt, sql))
+    return (yield from writes.run(attempt, sql, [unpack(packed)], False)).missed
+
+
+def _statement(attempt: Attempt, sql: str, packed: bytes, is_many: bool) -> Steps[None]:
+    yield from statements.run(attempt, sql, unpack(packed), is_many)
 
 
 def _create(schema: Schema, attempt: Attempt, draft: str, sql: str) -> Schema:
@@ -56,8 +53,25 @@ def _publish(schema: Schema, attempt: Attempt, draft: str, name: str, sql: str) 
 
 def _discard(schema: Schema, attempt: Attempt, draft: str | None) -> Schema:
     """That draft, and any that have lapsed."""
-    kept = [each for each in schema.tables if each.name != draft and not 0 < (each.lapses_at or 0) < attempt.now]
-    return schema if len(kept) == len(schema.tables) else replace(schema, tables=tuple(kept))
+    kept = [
+        each
+        for each in schema.tables
+        if each.lapses_at is None or (each.name != draft and not 0 < (each.lapses_at or 0) < attempt.now)
+    ]
+    schema = schema if len(kept) == len(schema.tables) else replace(schema, tables=tuple(kept))
+    return without_drafts(schema, draft, attempt.now)
 
 
-_CHANGES: dict[str, Callable[..., Schema]] = {"create": _create, "publish": _publish, "discard": _discard}
+_STEPS: dict[str, Callable[..., Steps[Any]]] = {
+    "fill": _fill,
+    "statement": _statement,
+    "enter": building.enter,
+    "verify": building.verify,
+}
+_CHANGES: dict[str, Callable[..., Schema]] = {
+    "create": _create,
+    "publish": _publish,
+    "discard": _discard,
+    "declare": ddl.changed,
+    "publishIndex": building.published,
+}

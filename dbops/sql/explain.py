@@ -9,12 +9,15 @@ from dbops.sql.analysis import Statement
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.sql.text import Bindings
+from dbops.sql.write_plans import WritePlan
 from dbops.stages.tallies import Tallies, Tally
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
     if statement.target:
-        plan = (yield from copying.choose(attempt, statement, bindings)) or ""
+        plan = (yield from copying.choose(attempt, statement, bindings)) or "at the data" * statement.derived(
+            WritePlan
+        ).runs_at_data
     else:
         plan = yield from selects.choose(attempt, statement, values_of(attempt, statement, bindings))
     yield Columns(["plan"])

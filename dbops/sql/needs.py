@@ -10,11 +10,14 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dbops.placement.catalog import Catalog, Group, SpanChange
 from dbops.sql.schema import Schema
 from elements.values import Fact
+
+if TYPE_CHECKING:
+    from dbops.sql.edits import Written
 
 _Result = TypeVar("_Result")
 
@@ -24,10 +27,14 @@ WHOLE = b""  # The start of every key: all of a fragment, and of every table in 
 MAX_KEY_LOCKS = 32  # For each fragment. Beyond that, one lock on the table's rows there is cheaper.
 MAX_CHANGE_BYTES = 24 * 2**20  # For each fragment, so that a change fits in one frame.
 
+# The modes of locks. A statement that writes takes EXCLUSIVE as it reads, and WRITING as it commits. A query that is
+# all of its transaction takes GLANCE in place of SHARED, which clashes only with WRITING.
+SHARED, EXCLUSIVE, GLANCE, WRITING = range(4)
+
 
 class Lock(NamedTuple):
     key: bytes  # It covers every keys.lock_key that starts with this.
-    exclusive: bool
+    mode: int
 
 
 class Read(NamedTuple):
@@ -99,14 +106,38 @@ class Dismiss(NamedTuple):
 
 
 class Nested(NamedTuple):
-    """Run a request as a statement of its own. Resumes with the number that it changed, or raises its error."""
+    """Run a request as a statement of its own. Resumes with its result, or raises its error."""
 
     request: tuple[str, Sequence[Any]]
 
 
+class Revisit(NamedTuple):
+    """Scan the snapshots that this job has pinned, each on the node with the address given."""
+
+    job: int
+    reads: Sequence[tuple[str, Read]]
+
+
+class Await(NamedTuple):
+    """Resumes when a transaction's client has sent a step, or with True when its locks are in another's way."""
+
+
+class Answer(NamedTuple):
+    """Columns and Rows are for the transaction's step with this ID from now on. With an outcome, that step is over."""
+
+    step: Any
+    outcome: "Done | Exception | None" = None
+
+
+class Restart(NamedTuple):
+    """End the attempt."""
+
+    cause: str
+
+
 class Part(NamedTuple):
     group: Group
-    locks: Sequence[Lock]  # Those that the statement does not hold yet.
+    locks: Sequence[Lock]
     guesses: bytes | None  # Keys that it took to be absent without looking, for storage.changes.checked.
     changes: bytes  # For storage.changes.apply, on every copy.
     span: tuple[int, Sequence[SpanChange]] | None = None  # The group's new span epoch, and what the catalog must hear.
@@ -173,7 +204,7 @@ class Done(NamedTuple):
 
 
 Need: TypeAlias = (
-    Fetch | Survey | Share | Enlist | Perform | Dismiss | Nested | Commit
+    Fetch | Survey | Share | Enlist | Perform | Dismiss | Nested | Revisit | Await | Answer | Restart | Commit
     | Refresh | Define | Amend | Inspect | Work | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
@@ -188,6 +219,8 @@ class Options(NamedTuple):
 
     strategy: str = "auto"
     missed: str = "warn"
+    reads: str = "current"
+    again: Any = None  # Names the transaction that this one repeats.
 
 
 class Shared(Protocol):
@@ -205,7 +238,12 @@ class Attempt:
     random: Random
     shared: Shared  # shared(Class) is the node's one instance: pools and caches.
     collisions: int = 0
+    setback: str | None = None  # Why the attempt before it ended.
     options: Options = field(default_factory=Options)
+    written: "Written | None" = None  # Only in a transaction of several statements.
+    is_query: bool = False  # It will write nothing, and read only for one statement.
+    snapshot: int = 0  # The job whose snapshots it reads, if it does not take new ones.
+    first_key: int | None = None  # Where the generated keys of a transaction's statement start.
     is_cancelled: bool = field(default=False, init=False)
     _jobs: int = field(default=0, init=False)
 

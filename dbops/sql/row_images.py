@@ -1,4 +1,4 @@
-"""A write's target in scratch: its rows go in, and what the statement did to them comes out as parts of a commit."""
+"""A write's target in scratch: its rows go in, and what the statement did to them comes out as edits."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from dbops.placement.catalog import Catalog, Group
 from dbops.planning.accesses import whole_rows
-from dbops.sql import keys, mirrors, positions
+from dbops.sql import mirrors, positions
 from dbops.sql.definitions import rowid_name, with_autoincrement
+from dbops.sql.edits import Edit, key_places, lock_keys_of, too_large
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, Lock, Part
+from dbops.sql.needs import MAX_CHANGE_BYTES
 from dbops.sql.schema import Schema, Table, quote
 from dbops.sql.scratch import Scratch
 from dbops.sql.words import find_phrase, split_words
-from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
+from dbops.storage.changes import Row
 from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack, unpack
 
@@ -36,7 +37,7 @@ class Target:
         self.table, self.layout, self.access = table, layout_of(table), whole_rows(table)
         self.with_autoincrement = table._replace(sql=with_autoincrement(table))
         self.resolves_conflicts = find_phrase(split_words(table.sql), "on", "conflict") is not None
-        self.key = table.key or (len(table.columns),)
+        self.key = key_places(table)
         self.given = [position for position, column in enumerate(table.columns) if not column.generated]
         self.insert = mirrors.insert_into(table.name, [table.columns[position].name for position in self.given])
         names = [quote(column.name) for column in table.columns] + ([] if table.key else [f"{rowid_name(table)} + ?"])
@@ -46,8 +47,7 @@ class Target:
         return [row[position] for position in self.key]
 
     def lock_keys(self, rows: Sequence[Row]) -> list[bytes]:
-        prefix = keys.lock_prefix(self.table)
-        return [prefix + key for key in keys.encode_rows(self.table, self.table.key, rows)]
+        return lock_keys_of(self.table, rows)
 
 
 @lru_cache(maxsize=256)
@@ -65,10 +65,10 @@ class Images(NamedTuple):
 class Workbench:
     """The target of one statement, with the rows that were loaded into it."""
 
-    def __init__(self, target: Target, scratch: Scratch, catalog: Catalog) -> None:
-        self._target, self._scratch, self._catalog = target, scratch, catalog
+    def __init__(self, target: Target, scratch: Scratch, groups: int = 1) -> None:
+        self._target, self._scratch = target, scratch
         self._batches: list[bytes] = []
-        self._max_bytes = MAX_CHANGE_BYTES * len(positions.groups_of(catalog, target.table))
+        self._max_bytes = MAX_CHANGE_BYTES * groups
 
     @property
     def is_empty(self) -> bool:
@@ -112,25 +112,19 @@ class Workbench:
     def _select(self, rowid_offset: int) -> sqlite3.Cursor:
         return self._scratch.connection.execute(self._target.select, () if self._target.table.key else (rowid_offset,))
 
-    def parts(self, images: Images, fetched: Fetched) -> list[Part]:
+    def loaded_rows(self) -> list[Row]:
+        return [row for batch in self._batches for row in unpack(batch)]
+
+    def edits(self, catalog: Catalog, images: Images, fetched: Fetched) -> list[Edit]:
         target, table = self._target, self._target.table
         if not table.has_integer_key:
             refuse_null_keys(table, images.new_rows)
-        old, new = (positions.rows_by_group(self._catalog, table, rows) for rows in images)
-        parts = []
+        old, new = (positions.rows_by_group(catalog, table, rows) for rows in images)
+        edits = []
         for group in old | new:
-            old_rows, new_rows = old.get(group, ()), new.get(group, ())
-            unseen = self.unseen(group, Images(old_rows, new_rows), fetched)
-            if len(unseen) > MAX_KEY_LOCKS:
-                locks = [Lock(keys.lock_prefix(table), True)]
-            else:
-                locks = [Lock(key, True) for key in target.lock_keys(unseen)]
-            guesses = pack_guesses([Guess(table.id, list(map(target.key_of, unseen)))]) if unseen else None
-            changes = pack_changes([Change(target.layout, old_rows, new_rows)])
-            if len(changes) + len(guesses or b"") > MAX_CHANGE_BYTES:
-                raise too_large()
-            parts.append(Part(group, locks, guesses, changes))
-        return parts
+            own = Images(old.get(group, ()), new.get(group, ()))
+            edits.append(Edit(table, group, *own, list(map(target.key_of, self.unseen(group, own, fetched)))))
+        return edits
 
     def unseen(self, group: Group, images: Images, fetched: Fetched) -> Sequence[Row]:
         """Those of a group's new rows at whose keys the store may hold a row which scratch did not see."""
@@ -154,11 +148,3 @@ def refuse_null_keys(table: Table, rows: Sequence[Row]) -> None:
         if any(row[position] is None for row in rows):
             name = f"{table.name}.{table.columns[position].name}"
             raise SqlError(f"NOT NULL constraint failed: {name}, which is in the primary key", "IntegrityError")
-
-
-def too_large() -> SqlError:
-    return SqlError(
-        f"the statement's old and new rows pass the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for one fragment; "
-        "change fewer rows at a time",
-        "OperationalError",
-    )

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from dbops.storage.packing import pack
+
 HASH, RANGE, REPLICATED, LOCAL = "hash", "range", "replicated", "local"
 HIDDEN_KEY = "_p2_key"  # The name under which a scan sees the key of a table that declares none.
 
@@ -29,6 +31,22 @@ class Column(NamedTuple):
     generated: bool = False
 
 
+class Index(NamedTuple):
+    """Several declarations that mean the same share one."""
+
+    columns: tuple[int, ...]  # Their ids.
+    collations: tuple[str, ...]
+    is_unique: bool
+    opaque: str = ""  # The name of a unique one on expressions or some rows, which only the whole table can check.
+    entries: int = 0  # The id of the table that holds a global one. Any other is kept inside each fragment.
+    draft: str = ""  # Its name while it is being built. Writes keep it then, but no query uses it.
+    lapses_at: float = 0
+
+    @property
+    def meaning(self) -> tuple[Any, ...]:
+        return self[:4]
+
+
 class Table(NamedTuple):
     """A stored row is its columns in order, followed by an integer hidden key if `key` is empty."""
 
@@ -46,8 +64,17 @@ class Table(NamedTuple):
     next_column_id: int = 0
     indexes: tuple[tuple[str, str], ...] = ()  # The name and the CREATE INDEX of each.
     has_integer_key: bool = False  # Its key is an INTEGER PRIMARY KEY: always an integer, and generated if left out.
-    unique_ids: tuple[int, ...] = ()  # The ids of the columns in its UNIQUE constraints, besides the key.
+    lookups: tuple[Index, ...] = ()  # What those and its UNIQUE constraints come to.
+    owner: int = 0  # If it holds the entries of an index: the id of the indexed table.
     lapses_at: float | None = None  # Of a draft: when its maker will have given up.
+
+    @property
+    def global_indexes(self) -> list[Index]:
+        return [index for index in self.lookups if index.entries]
+
+    def places(self, index: Index) -> list[int]:
+        ids = [column.id for column in self.columns]
+        return [ids.index(each) for each in index.columns]
 
 
 class View(NamedTuple):
@@ -64,11 +91,20 @@ class Schema:
 
     @cached_property
     def _by_name(self) -> dict[str, Table]:
-        return {fold(table.name): table for table in self.tables}
+        return {fold(table.name): table for table in self.declared}
+
+    @cached_property
+    def by_id(self) -> dict[int, Table]:
+        return {table.id: table for table in self.tables}
+
+    @cached_property
+    def declared(self) -> tuple[Table, ...]:
+        """Those that SQL can name."""
+        return tuple([table for table in self.tables if not table.owner])
 
     @cached_property
     def published(self) -> tuple[Table, ...]:
-        return tuple([table for table in self.tables if table.lapses_at is None])
+        return tuple([table for table in self.declared if table.lapses_at is None])
 
     def table(self, name: str) -> Table | None:
         return self._by_name.get(fold(name))
@@ -81,4 +117,10 @@ class Schema:
         version, tables, views, next_table_id = plain
         tables = [Table(*table) for table in tables]
         tables = [table._replace(columns=tuple([Column(*column) for column in table.columns])) for table in tables]
+        tables = [table._replace(lookups=tuple([Index(*index) for index in table.lookups])) for table in tables]
         return cls(version, tuple(tables), tuple([View(*view) for view in views]), next_table_id)
+
+
+def alone(table: Table) -> bytes:
+    """A packed schema with nothing else, for a request that must carry the table."""
+    return pack(Schema(tables=(table,)).to_plain())

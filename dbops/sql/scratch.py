@@ -43,7 +43,7 @@ class Blueprint(NamedTuple):
 
     def statements(self, address: str) -> list[str]:
         statements = []
-        for table in self.schema.tables:
+        for table in self.schema.declared:
             if table.id in self.exact:
                 statements += mirrors.exact(table, self.names_node, address)
             else:
@@ -54,7 +54,7 @@ class Blueprint(NamedTuple):
 
 def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprint:
     """The statement's target is exact, with its indexes."""
-    exact = statement.schema.tables if statement.reads_pragma else [statement.target] if statement.target else []
+    exact = statement.schema.declared if statement.reads_pragma else [statement.target] if statement.target else []
     return Blueprint(
         statement.schema,
         setup,

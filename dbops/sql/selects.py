@@ -7,7 +7,7 @@ from dbops.planning import accesses
 from dbops.planning.binder import bind
 from dbops.planning.plans import Plan, plan_for, values_of
 from dbops.planning.relations import inputs_of
-from dbops.sql import inputs
+from dbops.sql import inputs, reads
 from dbops.sql.analysis import Statement
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Steps
@@ -23,13 +23,15 @@ def choose(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Ste
     """Or the reason to gather the rows instead."""
     if attempt.options.strategy == "central":
         return "the strategy is central"
+    if attempt.written and any(reads.is_written(attempt, table) for table in statement.tables):
+        return "its transaction has changed them"
     if attempt.options.strategy in ("auto", "lookup") and (yield from accesses.are_few(attempt, statement, values)):
         return "they are few, or at hand"
     return (yield from plan_for(attempt, statement, values))
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings, tallies: Tallies | None = None) -> Steps[Done]:
-    values = values_of(attempt, statement, bindings)
+    values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
     plan = yield from choose(attempt, statement, values)
     if isinstance(plan, Plan) and not plan.is_direct:
         job = Job(attempt, plan, values, counted := tallies or Tallies())
@@ -84,6 +86,8 @@ def check_missed(attempt: Attempt, missed: Sequence[str]) -> None:
 
 
 def _names(statement: Statement) -> list[str]:
+    if statement.target:
+        return [output.label for output in statement.derived(bind).outputs]
     end = statement.derived(bind).end
     cursor = statement.empty_copy.execute(statement.sql[:end] + " LIMIT 0", statement.parameters.nulls(end))
     return [column[0] for column in cursor.description]

@@ -7,19 +7,18 @@ from dbops.sql.analysis import Statement, analyse, with_refresh
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Refresh, Steps
 from dbops.sql.text import Bindings, Parameters, check_text, first_word
+from dbops.sql.words import split_words
 
-_DEFINITIONS = ("CREATE", "DROP", "ALTER")
-_REFUSED = (
-    *("BEGIN", "COMMIT", "END", "ROLLBACK", "SAVEPOINT", "RELEASE"),
-    *("ATTACH", "DETACH", "VACUUM", "ANALYZE", "REINDEX"),
-)
+DEFINITIONS = ("CREATE", "DROP", "ALTER")
+_CONTROL = ("BEGIN", "COMMIT", "END", "ROLLBACK")
+_REFUSED = ("SAVEPOINT", "RELEASE", "ATTACH", "DETACH", "VACUUM", "ANALYZE", "REINDEX")
 
 
 def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
     word, rest = first_word(sql)
     if not word:
         return Done()
-    if word in _DEFINITIONS:
+    if word in DEFINITIONS:
         check_text(sql)
         if many:
             raise SqlError("executemany() can only execute DML statements.")
@@ -31,6 +30,8 @@ def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bo
     is_analyzed = is_explained and first_word(rest)[0] == "ANALYZE"
     if is_explained:
         sql = _explained(first_word(rest)[1] if is_analyzed else rest)
+    elif word in _CONTROL:
+        raise SqlError(f"{word} needs a connection; here, each statement commits by itself", "NotSupportedError")
     elif word in _REFUSED:
         raise SqlError(f"{word} is not supported", "NotSupportedError")
     statement = yield from _prepare(attempt, sql)
@@ -41,6 +42,24 @@ def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bo
     if is_explained:
         return (yield from (explain.analyze if is_analyzed else explain.run)(attempt, statement, parameter_sets[0]))
     return (yield from selects.run(attempt, statement, parameter_sets[0]))
+
+
+def may_write(sql: str) -> bool:
+    word = first_word(sql)[0]
+    if word == "WITH":
+        return any(each.key in ("into", "update", "delete") for each in split_words(sql))
+    return word in ("INSERT", "REPLACE", "UPDATE", "DELETE")
+
+
+def only_adds(sql: str) -> bool:
+    """For a change of the schema: whether it makes a view or an empty table."""
+    keys = [word.key for word in split_words(sql)[:2]]
+    return keys == ["create", "view"] or (keys == ["create", "table"] and not table_copies.parse(sql))
+
+
+def refuse_unless_rows(sql: str, place: str) -> None:
+    if (word := first_word(sql)[0]) in (*DEFINITIONS, *_CONTROL, *_REFUSED, "EXPLAIN", ""):
+        raise SqlError(f"{word or 'an empty statement'} is not supported in {place}", "NotSupportedError")
 
 
 def _prepare(attempt: Attempt, sql: str) -> Steps[Statement]:
@@ -56,6 +75,6 @@ def _explained(sql: str) -> str:
     if word == "QUERY" and first_word(rest)[0] == "PLAN":
         sql = first_word(rest)[1]
         word = first_word(sql)[0]
-    if word in _DEFINITIONS or word in _REFUSED:
+    if word in (*DEFINITIONS, *_CONTROL, *_REFUSED):
         raise SqlError(f"EXPLAIN {word} is not supported", "NotSupportedError")
     return sql

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import NamedTuple
 
-from dbops.sql import ddl, drafts, mirrors
+from dbops.sql import ddl, mirrors
 from dbops.sql.analysis import Statement, analyse
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Done, Nested, Refresh, Steps
@@ -44,21 +44,22 @@ def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
         is schema
     ):
         return Done()
-    draft = f"{drafts.PREFIX}{attempt.random.getrandbits(60):x}"
+    draft = f"_p2_draft_{attempt.random.getrandbits(60):x}"
+    missed: list[str] = []
 
     def fill() -> Steps[None]:
         yield Nested(("create", [draft, f"CREATE TABLE {create}"]))
-        yield Nested(("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options]))
+        missed.extend((yield Nested(("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options]))))
 
-    yield from drafts.filled(draft, fill())
+    yield from ddl.filled(draft, fill())
     yield Nested(("publish", [draft, copy.name, f"CREATE TABLE {create}"]))
-    return Done()
+    return Done(missed=missed)
 
 
 def _columns(statement: Statement) -> str:
     """In parentheses, with the names and types that SQLite gives them."""
     with closing(sqlite3.connect(":memory:")) as connection:
-        for table in statement.schema.tables:
+        for table in statement.schema.declared:
             connection.execute(*mirrors.loose(table, statement.names_node))
         for sql in mirrors.views_and_system_tables(statement.schema):
             connection.execute(sql)

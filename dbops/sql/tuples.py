@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dbops.planning.accesses import accesses
-from dbops.sql import ddl, inputs, mirrors, selects, statements, writes
+from dbops.sql import ddl, mirrors, reads, selects, statements, writes
 from dbops.sql.analysis import Statement, analyse, with_refresh
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import MAX_CHANGE_BYTES, Attempt, Done, Options, Refresh, Share, Steps
@@ -121,7 +121,7 @@ def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
     if not (table := attempt.catalog.schema.table(name)):
         raise SqlError(f"{name} is not a stored table, so no node has a share of it")
     access, spool = replace(statement.derived(accesses)[0], columns=range(len(table.columns))), Spool()
-    yield Share(groups_of(attempt.catalog, table), inputs.packed_scan(access, access.filtered, values), spool.add)
+    yield Share(groups_of(attempt.catalog, table), reads.packed_scan(access, [values]), spool.add)
     yield from spool.stream(access.names)
     return Done()
 

@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
+from dbops.planning.accesses import accesses
+from dbops.planning.binder import bind
 from dbops.query.system_tables import COLUMNS
 from dbops.sql import mirrors
 from dbops.sql.analysis import Statement
@@ -44,8 +46,13 @@ class WritePlan:
         changed = _changed_positions(table, statement.assigned)
         self._moves_keys = not changed.isdisjoint(table.key)
         self._makes_keys = bool(table.key) and (self.is_insert or self._moves_keys)
-        written = range(len(table.columns)) if self.is_insert else changed
-        self._risks_unique = any(table.columns[position].id in table.unique_ids for position in written)
+        moves_rows = self._moves_keys or not changed.isdisjoint(table.partition)
+        is_total = statement.kind != "UPDATE" or moves_rows
+        touched = [each for each in table.lookups if is_total or each.opaque or changed & set(table.places(each))]
+        self.unique = [index for index in touched if index.is_unique and statement.kind != "DELETE"]
+        self.indexes = [index for index in touched if index.entries or index in self.unique]  # Those that cost it work.
+        self.may_write_blind &= not self.indexes
+        self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
         # A hidden key is unique only in its fragment, so a row that may land in another gets a new one.
         self.renews_hidden_keys = not table.key and (self.is_insert or not changed.isdisjoint(table.partition))
         self.needs_fresh_keys = self.renews_hidden_keys or (self.is_insert and table.has_integer_key)
@@ -53,12 +60,16 @@ class WritePlan:
     def needs_whole_table(self, set_count: int, collisions: int) -> bool:
         # A key that a row holds only for a while would be missed by a look at the outcome.
         passes_keys = self._moves_keys and (self.is_insert or self.resolves or set_count > 1)
-        return self._risks_unique or passes_keys or (self._makes_keys and collisions > 1)
+        is_opaque = any(index.opaque for index in self.unique)
+        return is_opaque or passes_keys or ((self._makes_keys or bool(self.unique)) and collisions > 1)
 
-    def needs_dry_run(self, collisions: int) -> bool:
-        """Whether to look up the keys that it writes, rather than guess that they are free."""
-        has_every_row = self.is_insert and self.target.table.name in self.statement.reads
-        return self._makes_keys and (self.resolves or collisions > 0) and not has_every_row
+    def needs_dry_run(self, set_count: int, may_guess: bool) -> bool:
+        """Whether to look up the keys and unique values that it writes, rather than guess that they are free."""
+        if self.is_insert and self.target.table.name in self.statement.reads:
+            return False
+        cannot_guess = any(not index.entries for index in self.unique) or (not self.is_insert and set_count > 1)
+        is_careful = self.resolves or not may_guess
+        return (self._makes_keys and is_careful) or (bool(self.unique) and (is_careful or cannot_guess))
 
     def is_certain(self, error: SqlError, set_count: int) -> bool:
         """Whether the statement fails, given that a dry run without the rows at its keys did."""
@@ -83,6 +94,20 @@ class WritePlan:
         return self._blueprint
 
 
+def _needs_only_each_row(statement: Statement) -> bool:
+    """Not if a few rows are named by an index or the start of a key: fetching those is quicker than a job."""
+    selects = statement.derived(bind).selects
+    if [len(select.sources) for select in selects] != [1] or {
+        "returning",
+        "limit",
+        "indexed",
+        "_node",
+    } & statement.mentions.keys():
+        return False
+    (access,) = statement.derived(accesses)
+    return access.is_point or not (access.is_keyed or access.search)
+
+
 def _with_reads_of(statement: Statement, action: list[Word]) -> Statement:
     """The analysis misses the subqueries of a DO UPDATE without a target: on a table with no key, it is dead code."""
     has_from = find_phrase(action, "from") is not None
@@ -90,8 +115,7 @@ def _with_reads_of(statement: Statement, action: list[Word]) -> Statement:
         return statement
     reads = {
         table.name: frozenset(range(len(mirrors.visible_columns(table, statement.names_node))))
-        for table in statement.schema.tables
-        if fold(table.name) in statement.mentions
+        for table in statement.mentioned
     }
     system_tables = tuple([name for name in COLUMNS if name in statement.mentions])
     reads_schema = "sqlite_master" in statement.mentions or "sqlite_schema" in statement.mentions

@@ -10,17 +10,20 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from dbops.sql import copying, inputs, positions, selects
+from dbops.indexes import searches
+from dbops.indexes.entries import edits_for, locators_of
+from dbops.sql import copying, inputs, positions, reads, selects, updates
 from dbops.sql.analysis import analyse
+from dbops.sql.edits import Edit, parts_of
 from dbops.sql.errors import SqlError
 from dbops.sql.fresh_keys import FreshKeys
-from dbops.sql.needs import Attempt, Columns, Commit, Done, Fetch, Part, Rows, Steps
+from dbops.sql.needs import EXCLUSIVE, Attempt, Columns, Commit, Done, Fetch, Part, Restart, Rows, Steps
 from dbops.sql.row_images import Fetched, Images, Workbench
 from dbops.sql.scratch import Scratch
 from dbops.sql.text import Bindings
 from dbops.sql.write_plans import WritePlan
 from dbops.storage.batches import Batcher
-from dbops.storage.changes import REPLACES
+from dbops.storage.packing import pack
 
 _MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
 _NO_ROWID = -(2**63) + 2  # SQLite's last rowid until the statement inserts a row.
@@ -37,22 +40,32 @@ class _NeedsWholeTable(Exception):
     """A dry run failed, and might not have with the rows that it lacked."""
 
 
-def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
+def run(
+    attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool, has_read: bool = False
+) -> Steps[Done]:
     statement = analyse(attempt, sql)
     if statement.reads and not many and (staged := (yield from copying.choose(attempt, statement, parameter_sets[0]))):
-        return (yield from copying.run(attempt, statement, parameter_sets[0], staged))
-    plan = statement.derived(WritePlan)
+        if not copying.ends_here(staged):
+            return (yield from copying.run(attempt, statement, parameter_sets[0], staged))
+        insert, rows, read = yield from copying.as_values(attempt, statement, parameter_sets[0], staged)
+        return (yield from run(attempt, insert, rows, many=True, has_read=True))._replace(missed=read.missed)
+    plan, written = statement.derived(WritePlan), attempt.written
+    if plan.runs_at_data and len(parameter_sets) == 1 and not (written or attempt.collisions):
+        return (yield from updates.run(attempt, statement, parameter_sets[0]))
     write = _Write(attempt, plan, parameter_sets, many)
     try:
         try:
-            parts, outcome = yield from write.prepare(plan.needs_whole_table(len(parameter_sets), attempt.collisions))
+            edits, outcome = yield from write.prepare(plan.needs_whole_table(len(parameter_sets), attempt.collisions))
         except _NeedsWholeTable:
-            parts, outcome = yield from write.prepare(sees_whole_table=True)
+            edits, outcome = yield from write.prepare(sees_whole_table=True)
     except SqlError:
-        if write.has_read and not attempt.is_cancelled:
+        if (has_read or write.has_read) and not (attempt.is_cancelled or written):
             yield Commit(())  # An error shows what was read, so that must be confirmed first.
         raise
-    yield Commit(parts)
+    if written is None:
+        yield Commit(write.parts)
+    elif not written.add(edits):
+        yield Restart("collision")
     if outcome.names:
         yield Columns(outcome.names)
         batcher = Batcher(outcome.rows)
@@ -70,26 +83,30 @@ class _Write:
         self._is_blind = False
         self.fetched = Fetched()
         self.has_read = False
+        self.parts: list[Part] = []  # Made with the edits, since that can take long.
 
-    def prepare(self, sees_whole_table: bool) -> Steps[tuple[list[Part], _Outcome]]:
+    def prepare(self, sees_whole_table: bool) -> Steps[tuple[list[Edit], _Outcome]]:
         attempt, plan = self._attempt, self._plan
         with Scratch.borrow(attempt, plan.blueprint(attempt.address)) as self._scratch:
-            self._bench = Workbench(self._target, self._scratch, attempt.catalog)
+            self._bench = Workbench(self._target, self._scratch, len(positions.groups_of(attempt.catalog, self._table)))
             yield from self._fill(sees_whole_table)
             fresh_keys: FreshKeys = attempt.shared(FreshKeys)
             reserved = self._reserve_keys(fresh_keys) if plan.needs_fresh_keys else None
             used = 0
             try:
+                may_guess = not (attempt.collisions or (attempt.written and attempt.written.is_shown))
                 self._is_blind = (
-                    plan.may_write_blind and self._is_small and not (attempt.collisions or sees_whole_table)
+                    plan.may_write_blind and self._is_small and may_guess and not (attempt.written or sees_whole_table)
                 )
-                if plan.needs_dry_run(attempt.collisions) and not (sees_whole_table or self._is_blind):
+                if plan.needs_dry_run(len(self._parameter_sets), may_guess) and not (
+                    sees_whole_table or self._is_blind
+                ):
                     yield from self._fetch_written_keys()
-                parts, outcome, used = yield from self._scratch.evaluate(self._run, is_small=self._is_small)
+                edits, outcome, used = yield from self._scratch.evaluate(self._run, is_small=self._is_small)
             finally:
                 if reserved is not None:
                     fresh_keys.settle(reserved, used)
-        return parts, outcome
+        return edits, outcome
 
     def _fill(self, sees_whole_table: bool) -> Steps[None]:
         statement = self._plan.other_inputs if sees_whole_table else self._plan.statement
@@ -100,55 +117,66 @@ class _Write:
             self.has_read = True
             selects.check_missed(self._attempt, self.fetched.missed)
         if sees_whole_table:
-            access = self._target.access
-            reads = inputs.scan_reads(self._attempt.catalog, access, access.unfiltered, (), self._bench.load, True)
-            yield Fetch(reads, is_last=False)
-            self.fetched = Fetched(self.fetched.missed, target_groups={read.group for read in reads})
+            scans = reads.scans(self._attempt, self._target.access, (), self._bench.load, EXCLUSIVE)
+            yield Fetch(scans, is_last=False)
+            self.fetched = Fetched(self.fetched.missed, target_groups={read.group for read in scans})
             self.has_read = True
 
     def _reserve_keys(self, fresh_keys: FreshKeys) -> range:
         reserved = fresh_keys.reserve(self._attempt, min(self._plan.rows_per_set * len(self._parameter_sets), 2**24))
         is_spread = not self._table.key and len(positions.groups_of(self._attempt.catalog, self._table)) > 1
-        self._first_key = reserved.start + (fresh_keys.scatter(self._attempt) if is_spread else 0)
+        first_key = reserved.start + (fresh_keys.scatter(self._attempt) if is_spread else 0)
+        self._first_key = self._attempt.first_key or first_key
+        if self._attempt.written and self._attempt.written.is_shown:
+            self._attempt.first_key = self._first_key
         return reserved
 
     def _fetch_written_keys(self) -> Steps[None]:
+        attempt, table = self._attempt, self._table
         try:
-            rows = yield from self._scratch.evaluate(self._dry_run, is_small=self._is_small)
+            rows, unseen = yield from self._scratch.evaluate(self._dry_run, is_small=self._is_small)
         except SqlError as error:
-            if self._attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
+            if attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
                 raise
             raise _NeedsWholeTable from None
-        wanted = map(self._target.key_of, rows)
-        if reads := inputs.key_reads(
-            self._attempt.catalog, self._target.access, wanted, self._bench.load, exclusive=True
-        ):
-            yield Fetch(reads, is_last=False)
-            self.fetched.target_keys.update(self._target.lock_keys(rows))
-            self.has_read = True
+        self.has_read = True
+        locators = locators_of(table, unseen)
+        for index in self._plan.unique:
+            locators += yield from searches.holders(attempt, table, index, rows)
+        if self._plan.unique:
+            loaded = {pack(locator) for locator in locators_of(table, self._bench.loaded_rows())}
+            locators = [locator for locator in locators if pack(locator) not in loaded]
+        if places := inputs.located(attempt.catalog, table, locators):
+            yield Fetch(reads.lookups(attempt, self._target.access, places, self._bench.load, EXCLUSIVE), is_last=False)
+            self.fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
 
-    def _dry_run(self) -> list[Any]:
-        """The rows that the statement would write at keys that have not been looked at."""
+    def _dry_run(self) -> tuple[Sequence[Any], list[Any]]:
+        """The rows that the statement would write, and those of them at keys that have not been looked at."""
         self._scratch.connection.execute("SAVEPOINT dry_run")
-        self._execute()
-        old, new = (positions.rows_by_group(self._attempt.catalog, self._table, rows) for rows in self._images())
+        changed, images = self._execute().changed, self._images()
         self._scratch.connection.execute("ROLLBACK TO dry_run")
-        return [
+        # A value that a row holds only for a while would be missed by a look at the outcome.
+        if self._plan.unique and changed > max(len(images.new_rows), 1):
+            raise _NeedsWholeTable
+        old, new = (positions.rows_by_group(self._attempt.catalog, self._table, rows) for rows in images)
+        return images.new_rows, [
             row
             for group, rows in new.items()
             for row in self._bench.unseen(group, Images(old.get(group, ()), rows), self.fetched)
-            if None not in self._target.key_of(row)
+            if self._table.key and None not in self._target.key_of(row)
         ]
 
-    def _run(self) -> tuple[list[Part], _Outcome, int]:
-        outcome = self._execute()
-        images = self._images()
-        parts = self._bench.parts(images, self.fetched)
+    def _run(self) -> tuple[list[Edit], _Outcome, int]:
+        outcome, images, catalog = self._execute(), self._images(), self._attempt.catalog
+        edits = self._bench.edits(catalog, images, self.fetched)
         # A key that may have been generated must not replace anything, so it stays a guess.
         first_key, key = self._first_key, self._target.key[0]
         if self._is_blind and not (first_key and any(row[key] >= first_key for row in images.new_rows)):
-            parts = [part._replace(guesses=REPLACES) for part in parts]
-        return parts, outcome, len(images.new_rows)
+            edits = [edit._replace(is_blind=True) for edit in edits]
+        if self._plan.indexes:
+            edits += edits_for(catalog, self._table, *images)
+        self.parts = [] if self._attempt.written else parts_of(edits)
+        return edits, outcome, len(images.new_rows)
 
     def _images(self) -> Images:
         if self._plan.lists_rows and self._bench.is_empty:

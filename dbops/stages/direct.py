@@ -15,7 +15,7 @@ from dbops.planning.reach import Place, is_few, lock_keys
 from dbops.planning.relations import MEMBERS, Block, Stage, Stored, parts_in
 from dbops.sql.errors import as_sql_error
 from dbops.sql.keys import calculator
-from dbops.sql.needs import Attempt, Fetch, Lock, Read, Steps, Survey
+from dbops.sql.needs import SHARED, Attempt, Fetch, Lock, Read, Steps, Survey
 from dbops.sql.schema import RANGE
 from dbops.sql.spool import Spool
 from dbops.sql.text import Query
@@ -41,7 +41,7 @@ def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Gro
 
 
 def locks_for(needed: Sequence[tuple[Stored, Place]]) -> list[Lock]:
-    return [Lock(key, False) for part, place in needed for key in lock_keys(part.reach.table, place)]
+    return [Lock(key, SHARED) for part, place in needed for key in lock_keys(part.reach.table, place)]
 
 
 def scan_of(plan: Plan, stage: Stage, values: Sequence[Any], inputs: Sequence[Input] = ()) -> Scan:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from dbops.placement.catalog import read_schema
 from dbops.sql.ambient import Ambient
+from dbops.sql.edits import too_large
 from dbops.sql.needs import MAX_CHANGE_BYTES
-from dbops.sql.row_images import Target, refuse_null_keys, too_large
+from dbops.sql.row_images import Target, refuse_null_keys
 from dbops.sql.schema import quote
 from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
 from dbops.storage.packing import unpack

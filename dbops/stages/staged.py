@@ -11,7 +11,7 @@ from dbops.planning.plans import Plan, borrowable
 from dbops.planning.relations import COPY, FAN_IN, FRAGMENTS, GATEWAY, HASHED, MEMBERS, RELAYS, ROUTE, Stage
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Dismiss, Enlist, Fetch, Found, Lock, Perform, Read, Steps, Survey, Suspects
-from dbops.sql.schema import REPLICATED, Schema, Table
+from dbops.sql.schema import REPLICATED, Table, alone
 from dbops.sql.spool import Spool
 from dbops.stages import direct
 from dbops.stages.insertions import Insertion
@@ -28,10 +28,6 @@ _MAX_REMEMBERED = 256
 
 class _Delivered(OrderedDict[bytes, frozenset[str]]):
     """Which nodes should still have which rows of a REPLICATED table."""
-
-
-def alone(table: Table) -> bytes:
-    return pack(Schema(tables=(table,)).to_plain())
 
 
 class Job:
@@ -189,7 +185,8 @@ class Job:
     def _task(self, stage: Stage, insertion: Insertion | None, carried: Sequence[Input] = ()) -> Task:
         feeds = [] if carried else [self._feeds[each] for each in self._plan.inputs[stage]]
         scan = direct.scan_of(self._plan, stage, self._values, carried)
-        return Task(KIND, self._plan.slots[stage], scan, feeds, self._route(stage), self.number, insertion)
+        snapshot = self.number if stage.home.kind == MEMBERS else self._attempt.snapshot or self.number
+        return Task(KIND, self._plan.slots[stage], scan, feeds, self._route(stage), snapshot, insertion)
 
     def _work(
         self, where: Stage | Sequence[tuple[str, Site]], task: Task, inputs: Sequence[Stage]

@@ -16,6 +16,7 @@ Row: TypeAlias = Sequence[Any]
 
 REPLACES = b""  # In place of guesses: the new rows replace whatever is at their keys.
 STAGED = b"staged"  # In place of guesses: the leader has made them and the changes itself, in the job with this number.
+COMPUTED = b"computed"  # In place of guesses: the leader makes the changes from an updates.Update.
 
 _PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
 
@@ -30,7 +31,7 @@ class Change(NamedTuple):
 
 class Guess(NamedTuple):
     table_id: int
-    keys: Sequence[Row]
+    keys: Sequence[Row]  # Or their starts, all of one length.
 
 
 def pack_changes(changes: Sequence[Change]) -> bytes:
@@ -102,7 +103,7 @@ def any_present(connection: sqlite3.Connection, group: Group, guesses: bytes) ->
     for table_id, keys in unpack(guesses):
         if stored := find(connection, group, table_id):
             count = 1 if len(keys) < 8 else _PROBE_KEYS
-            probe = _probe(stored, count)
+            probe = _probe(stored, count, len(keys[0]))
             keys += keys[:1] * (-len(keys) % count)
             for start in range(0, len(keys), count):
                 if connection.execute(probe, tuple(chain.from_iterable(keys[start : start + count]))).fetchall():
@@ -111,8 +112,8 @@ def any_present(connection: sqlite3.Connection, group: Group, guesses: bytes) ->
 
 
 @lru_cache(maxsize=4096)
-def _probe(stored: Stored, count: int) -> str:
-    names = read_layout(stored.layout).key_names
+def _probe(stored: Stored, count: int, length: int) -> str:
+    names = read_layout(stored.layout).key_names[:length]
     keys = ", ".join([f"({', '.join('?' * len(names))})"] * count)
     matches = " AND ".join(f"{name} = column{number}" for number, name in enumerate(names, 1))
     return f"SELECT 1 FROM (VALUES {keys}) CROSS JOIN {stored.name} ON {matches} LIMIT 1"

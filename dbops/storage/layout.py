@@ -44,6 +44,7 @@ class Layout(NamedTuple):
     columns: tuple[StoredColumn, ...]  # With the hidden key, if there is one.
     key: tuple[int, ...]  # Positions in `columns`.
     has_integer_key: bool
+    indexes: tuple[tuple[tuple[int, int], ...], ...] = ()  # Those inside the fragments: ids of columns, and collations.
 
     @property
     def key_names(self) -> list[str]:
@@ -60,15 +61,19 @@ def layout_of(table: Table) -> bytes:
         StoredColumn(column.id, _AFFINITIES.index(column.affinity), _COLLATIONS.index(column.collation), column.default)
         for column in table.columns
     ]
+    inside = [index for index in table.lookups if index.columns and not index.entries]
+    indexes = dict.fromkeys(
+        tuple(zip(each.columns, map(_COLLATIONS.index, each.collations), strict=True)) for each in inside
+    )
     if table.key:
-        return pack(Layout(table.id, tuple(columns), table.key, table.has_integer_key))
-    return pack(Layout(table.id, (*columns, StoredColumn(HIDDEN, 0, 0, None)), (len(columns),), True))
+        return pack(Layout(table.id, tuple(columns), table.key, table.has_integer_key, tuple(indexes)))
+    return pack(Layout(table.id, (*columns, StoredColumn(HIDDEN, 0, 0, None)), (len(columns),), True, tuple(indexes)))
 
 
 @lru_cache(maxsize=1024)
 def read_layout(layout: bytes) -> Layout:
-    table_id, columns, key, has_integer_key = unpack(layout)
-    return Layout(table_id, tuple([StoredColumn(*column) for column in columns]), key, has_integer_key)
+    table_id, columns, *rest = unpack(layout)
+    return Layout(table_id, tuple([StoredColumn(*column) for column in columns]), *rest)
 
 
 def column_name(position: int) -> str:
@@ -154,26 +159,48 @@ def tables_of(connection: sqlite3.Connection, group: Group) -> dict[int, Stored]
 
 
 def ensure(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
-    """Return the name of a stored table that has at least these columns."""
-    wanted = read_layout(layout)
-    stored = find(connection, group, wanted.table_id)
+    """Return the name of a stored table that has at least these columns and indexes."""
+    stored = find(connection, group, read_layout(layout).table_id)
     if stored is None:
         return _create(connection, group, layout)
-    if stored.layout != layout and (missing := _missing(stored.layout, layout)):
-        for column in missing:
-            connection.execute(f"ALTER TABLE {stored.name} ADD COLUMN {_definition(column)}")
-        old = read_layout(stored.layout)
-        connection.execute(
-            "UPDATE stored_tables SET layout = ? WHERE owner = ? AND table_id = ?",
-            (pack(old._replace(columns=old.columns + missing)), group, wanted.table_id),
-        )
+    if stored.layout != layout and (wider := _united(stored.layout, layout)) != stored.layout:
+        _alter(connection, stored, read_layout(wider))
     return stored.name
 
 
 @lru_cache(maxsize=1024)
-def _missing(stored: bytes, wanted: bytes) -> tuple[StoredColumn, ...]:
-    present = {column.id for column in read_layout(stored).columns}
-    return tuple([column for column in read_layout(wanted).columns if column.id not in present])
+def _united(stored: bytes, wanted: bytes) -> bytes:
+    old, new = read_layout(stored), read_layout(wanted)
+    missing = tuple([column for column in new.columns if all(column.id != each.id for each in old.columns)])
+    return pack(old._replace(columns=old.columns + missing, indexes=tuple(dict.fromkeys(old.indexes + new.indexes))))
+
+
+def match_indexes(connection: sqlite3.Connection, table: Table) -> None:
+    """Give each of the table's stored tables exactly the indexes that it should have."""
+    wanted = layout_of(table)
+    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE table_id = ?"
+    for stored in [Stored(*row) for row in _directory(connection, query, (table.id,))]:
+        if read_layout(stored.layout).indexes != (indexes := read_layout(wanted).indexes):
+            _alter(connection, stored, read_layout(_united(stored.layout, wanted))._replace(indexes=indexes))
+
+
+def _alter(connection: sqlite3.Connection, stored: Stored, new: Layout) -> None:
+    old = read_layout(stored.layout)
+    for column in new.columns[len(old.columns) :]:
+        connection.execute(f"ALTER TABLE {stored.name} ADD COLUMN {_definition(column)}")
+    _index(connection, stored.name, old.indexes, new.indexes)
+    query = "UPDATE stored_tables SET layout = ? WHERE number = ?"
+    connection.execute(query, (pack(new), int(stored.name.removeprefix("rows_"))))
+
+
+def _index(connection: sqlite3.Connection, table: str, old: Sequence[Any], new: Sequence[Any]) -> None:
+    for index in dict.fromkeys([*old, *new]):
+        name = "_".join([table, *(f"{column:d}x{collation:d}" for column, collation in index)])
+        if index not in new:
+            connection.execute(f"DROP INDEX {name}")
+        elif index not in old:
+            columns = ", ".join(f"c{column:d} COLLATE {_COLLATIONS[collation]}" for column, collation in index)
+            connection.execute(f"CREATE INDEX {name} ON {table} ({columns})")
 
 
 def _create(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
@@ -183,6 +210,7 @@ def _create(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
     name = f"rows_{entry.lastrowid}"
     body = f"{', '.join(map(_definition, wanted.columns))}, PRIMARY KEY ({', '.join(wanted.key_names)})"
     connection.execute(f"CREATE TABLE {name} ({body}){'' if wanted.has_integer_key else ' WITHOUT ROWID'}")
+    _index(connection, name, (), wanted.indexes)
     return name
 
 

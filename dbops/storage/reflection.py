@@ -8,6 +8,8 @@ Long scans give a stream of produced(@N, Gateway, Txn, Source, Stream, Number, P
 import sqlite3
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
+from typing import Any
 
 from dbops.placement.catalog import OWN_ROWS, Group
 from dbops.sql.errors import described
@@ -24,7 +26,7 @@ from elements.values import Fact, Row
 
 PIN = "pin"  # In place of a scan, with the number of a job: hold a snapshot for that job's tasks.
 
-_PIN_START, _TASK_START = pack(PIN), pack(tasks.KIND)
+_PIN_START, _TASK_START, _UPDATE_START = pack(PIN), pack(tasks.KIND), pack("update")
 _INLINE_MERGE_BYTES = 32_000
 _STEP_BUDGET = 25_000  # In instructions of SQLite's virtual machine.
 
@@ -97,12 +99,48 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
 
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
         yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
-        pieces = _pieces(snapshot, group, wanted, node)
+        pieces = updated(snapshot) if updated else _pieces(snapshot, group, wanted, node)
         yield from _stream(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
 
-    cancelled = context.shared(Cancelled)
+    cancelled, updated = context.shared(Cancelled), None
+    if wanted[0][1].startswith(_UPDATE_START, 1):
+        yield Fact("pinned", (node, job := (*txn, unpack(wanted[0][1])[1])))
+        updated = partial(_updated, group, wanted[0], node, stream, context.shared(Shares)[job].changes)
     context.background(work, is_urgent=is_small)
     yield Fact("streamOpened", (node, gateway, txn, stream))
+
+
+def _updated(
+    group: Group, scan: Row, address: str, seed: int, kept: dict[Any, Any], snapshot: sqlite3.Connection
+) -> Iterator[Row]:
+    from dbops.sql import updates  # An idle node does not need the planner in memory.
+
+    try:
+        update = updates.Update(*unpack(scan[1]))
+        yield scan[0], pack(list(updates.in_background(snapshot, group, update, address, seed, kept)))
+    except Exception as error:
+        yield None, *described(error)
+
+
+@element
+def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
+    """rescan(@N, Gateway, Job, G, Slot, Scan) -> a stream from the snapshot that the job holds"""
+    node, gateway, job, group, slot, scan = event.fields
+    share, cancelled = context.shared(Shares).get(job), context.shared(Cancelled)
+    header = node, gateway, job[:-1], (slot, group), context.random.getrandbits(32)
+
+    def work(snapshot: sqlite3.Connection | None) -> Iterator[Fact]:
+        if snapshot is None:
+            yield Fact("shareLost", (gateway, job))
+            return
+        pieces = _pieces(snapshot, group, [(slot, scan)], node)
+        yield from _stream(pieces, next(pieces, None), header, cancelled)
+
+    if share and share.snapshot:
+        context.background(work, share.snapshot)
+        yield Fact("streamOpened", (*header[:3], header[4]))
+    else:
+        yield from work(None)
 
 
 @element

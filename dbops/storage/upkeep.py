@@ -40,6 +40,10 @@ def Probe(context: Context, event: Fact) -> Iterator[Row]:
     if guesses == changes.STAGED:
         share = context.shared(Shares).get((*tag[0], unpack(data)))
         guesses, data = (share and share.changes.get(group)) or (None, None)
+    elif guesses == changes.COMPUTED:
+        from dbops.sql import updates  # An idle node does not need the planner in memory.
+
+        guesses, data = None, updates.at_once(context.read(), group, data, node, context.random, context.shared)
     data = data and changes.checked(context.read(), group, guesses, data)
     yield node, group, None if data is None else (data, span), tag
 
@@ -80,9 +84,11 @@ def InheritRows(context: Context, event: Fact) -> None:
 
 
 @element
-def DropTables(context: Context, event: Fact) -> None:
+def TidyTables(context: Context, event: Fact) -> None:
     """schemaChanged(@N, Catalog)"""
     schema = read_catalog(event.fields[1]).schema
     layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
+    for table in schema.tables:
+        layout.match_indexes(context.write(), table)
     for used in context.shared(Usage).values():
         used.rows = None

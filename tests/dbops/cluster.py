@@ -7,7 +7,7 @@ from random import Random
 
 from dbops.placement.catalog import OWN_ROWS, Catalog, Fragment, Member
 from dbops.placement.changes import first_starts
-from dbops.sql import drafts, needs, statements, tuples
+from dbops.sql import drafts, needs, statements, tuples, updates
 from dbops.sql.schema import LOCAL
 from dbops.stages import shares, tasks
 from dbops.storage import changes, layout, samples, scans
@@ -61,7 +61,7 @@ class Cluster:
         catalog, txn = self.stale.get(at, self.catalog), (self.random.random(),)
         shared, options = self._shared[at], needs.Options(**options)
         return needs.Attempt(
-            txn, catalog, at, self.now, lambda: self.now, timeout_s, self.random, shared, collisions, options
+            txn, catalog, at, self.now, lambda: self.now, timeout_s, self.random, shared, collisions, options=options
         )
 
     def run(self, start, at="n0", timeout_s=30, **options):
@@ -111,10 +111,17 @@ class Cluster:
             address = self.leader(read.group, attempt.address)
             rows = sum(layout.count_rows(self.stores[address], read.group).values())
             found[read.group] = needs.Found(address, self.versions.get(read.group, 0), rows)
-            if read.cached_version != found[read.group].version and unpack(read.scan)[0] != PIN:
+            if unpack(read.scan)[0] == updates.KIND:
+                update = updates.Update(*unpack(read.scan))
+                kept = self._shared[address](shares.Shares)[attempt.job(update.job)].changes
+                read.sink(pack(list(updates.in_background(self.stores[address], read.group, update, address, 1, kept))))
+            elif read.cached_version != found[read.group].version and unpack(read.scan)[0] != PIN:
                 is_sample = unpack(read.scan)[0] == samples.KIND
                 self._deliver(self._scan(address, read.group, read.scan), read.sink, Result() if is_sample else result)
         return found
+
+    def _restart(self, *_):
+        raise Collision
 
     def _enlist(self, *_):
         pass
@@ -145,7 +152,7 @@ class Cluster:
         return reports
 
     def _nested(self, need, attempt, _):
-        return self.run(lambda part: drafts.run_part(part, *need.request), attempt.address).done.changed
+        return self.run(lambda part: drafts.run_part(part, *need.request), attempt.address).done
 
     def _survey(self, need, attempt, result):
         up = [address for address in self.addresses if address not in self.down]
@@ -185,6 +192,8 @@ class Cluster:
         if guesses == changes.STAGED:
             held = self._shared[self.leader(part.group, attempt.address)](shares.Shares)
             guesses, data = held[attempt.job(unpack(data))].changes[part.group] or (None, None)
+        elif guesses == changes.COMPUTED:
+            guesses, data = None, updates.at_once(store, part.group, data, "", self.random, self._shared["n0"])
         return data and changes.checked(store, part.group, guesses, data)
 
     def _refresh(self, _, attempt, __):

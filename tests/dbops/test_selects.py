@@ -127,7 +127,7 @@ def test_sums_are_as_exact_as_sqlites(placement):
 def test_a_key_lookup_locks_and_reads_only_its_key(hashed):
     for sql in "SELECT * FROM t WHERE k = ?", "SELECT x + 1 FROM t AS a WHERE g >= 0 AND ? = a.k":
         (read,) = hashed.check(sql, (7,)).reads
-        assert read.is_small and [(lock.key != needs.WHOLE, lock.exclusive) for lock in read.locks] == [(True, False)]
+        assert read.is_small and [(lock.key != needs.WHOLE, lock.mode) for lock in read.locks] == [(True, needs.SHARED)]
     assert [type(need) for need in hashed.check(sql, (8,)).needs] == [needs.Fetch, needs.Columns, needs.Rows]
 
 

@@ -6,9 +6,9 @@ import pytest
 from dbops.sql import keys, needs, row_images
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import WHOLE, Lock
-from dbops.storage import changes, layout
+from dbops.storage import layout
 from dbops.storage.packing import unpack
-from tests.dbops.cluster import Cluster, Twin, canonical
+from tests.dbops.cluster import Cluster, Collision, Twin, canonical
 
 
 class AuditedCluster(Cluster):
@@ -28,26 +28,23 @@ class AuditedCluster(Cluster):
         return super()._fetch(need, *rest)
 
     def _commit(self, need, attempt, result):
-        reads = [read for fetch in self._needs for read in fetch.reads]
         self._needs.append(need)
         expected = {}
         for part in need.parts:
-            held = {lock for holder in [part, *reads] if holder.group == part.group for lock in holder.locks}
-            assert len(part.locks) <= needs.MAX_KEY_LOCKS
             store = self.stores[self.leader(part.group, attempt.address)]
-            ((packed, old, new),) = unpack(
-                changes.checked(store, part.group, part.guesses, part.changes) or part.changes
-            )
-            stored = layout.read_layout(packed)
-            table = next(table for table in self.catalog.schema.tables if table.id == stored.table_id)
-            for row in old + new:
-                key = keys.lock_key(table, [row[position] for position in stored.key])
-                assert any(lock.exclusive and key.startswith(lock.key) for lock in held)
-            before = self._stored(attempt, part.group, table)
-            assert set(canonical(old)) <= before
-            expected[part.group] = table, before - set(canonical(old)) | set(canonical(new))
+            if (checked := self._checked(store, part, attempt)) is None:
+                raise Collision
+            for packed, old, new in unpack(checked):
+                stored = layout.read_layout(packed)
+                table = self.catalog.schema.by_id[stored.table_id]
+                for row in old + new:
+                    key = keys.lock_key(table, [row[position] for position in stored.key])
+                    assert any(lock.mode == needs.WRITING and key.startswith(lock.key) for lock in part.locks)
+                before = expected.get((part.group, table)) or self._stored(attempt, part.group, table)
+                assert set(canonical(old)) <= before
+                expected[part.group, table] = before - set(canonical(old)) | set(canonical(new))
         super()._commit(need, attempt, result)
-        for group, (table, after) in expected.items():
+        for (group, table), after in expected.items():
             assert self._stored(attempt, group, table) == after
 
     def _stored(self, attempt, group, table):
@@ -164,7 +161,7 @@ def test_a_plain_insert_reads_nothing(twin):
     assert [type(need) for need in result.needs] == [needs.Commit] and result.done.last_key == 500
     result = twin.write("INSERT INTO t VALUES (?, 1)", [(k,) for k in range(1000, 2000)], many=True)
     assert not result.reads
-    assert [part.locks for part in result.needs[-1].parts] == [[Lock(bytes([0, 0, 0, 1]), True)]] * 3
+    assert [part.locks for part in result.needs[-1].parts] == [[Lock(bytes([0, 0, 0, 1]), needs.WRITING)]] * 3
 
 
 @pytest.mark.parametrize(
@@ -188,7 +185,7 @@ def test_a_keyed_write_locks_only_keys(twin, sql):
 
 
 def test_a_filtered_write_fetches_only_its_rows(twin):
-    assert twin.write("UPDATE t SET v = 0 WHERE v > 196").shipped == 3
+    assert twin.write("UPDATE t SET v = 0 WHERE v > 196").shipped == 0
 
 
 def test_an_error_that_rests_on_rows_waits_for_them_to_be_confirmed(twin):

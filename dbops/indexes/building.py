@@ -1,0 +1,118 @@
+"""CREATE INDEX, while the table is being written.
+
+The index is first declared as a draft, and from then on every write keeps it. The older rows are entered a chunk at a
+time, each in a transaction of its own. Only then may queries use it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dbops.indexes import entries
+from dbops.planning.accesses import whole_rows
+from dbops.sql import positions, reads, selects
+from dbops.sql.analysis import analyse
+from dbops.sql.edits import Edit, key_places, parts_of
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import Attempt, Commit, Fetch, Nested, Options, Refresh, Steps, diverted
+from dbops.sql.row_images import Workbench, target_of
+from dbops.sql.schema import LOCAL, Index, Schema, Table, quote
+from dbops.sql.scratch import Blueprint, Scratch
+from dbops.storage.layout import HIDDEN, column_name
+from dbops.storage.packing import pack, unpack
+from dbops.storage.scans import Scan
+
+_CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
+
+
+def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
+    return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
+
+
+def build(name: str, index: Index, sql: str) -> Steps[None]:
+    yield Nested(("declare", [sql]))
+    place = b""
+    while index.entries and (place := (yield Nested(("enter", [name, place])))):
+        pass
+    if index.is_unique:
+        yield Nested(("verify", [name]))
+
+
+def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
+    if not find_draft(attempt.catalog.schema, name):
+        yield Refresh()
+    if found := find_draft(attempt.catalog.schema, name):
+        return found
+    raise SqlError(f"the index {name} was dropped before it was complete", "Unavailable")
+
+
+def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
+    """Enters the next rows in key order, whichever fragments have them now. Returns the last key, if there are more."""
+    table, index = yield from _draft(attempt, name)
+    access, groups, places = whole_rows(table), attempt.catalog.fragments_of(table), key_places(table)
+    key = ", ".join(map(column_name, table.key or [HIDDEN]))
+    where = f" WHERE ({key}) > ({', '.join('?' * len(places))})" if after else ""
+    limit = max(_CHUNK_ROWS // len(groups), 100)
+    scan = pack(
+        Scan(
+            [access.shape],
+            f"{access.unfiltered.sql}{where} ORDER BY {key} LIMIT {limit}",
+            [unpack(after) if after else ()],
+        )
+    )
+    found: dict[Any, list[Any]] = {group: [] for group in groups}
+    sizes = dict.fromkeys(found, 0)
+
+    def take(group: Any, batch: bytes) -> None:
+        if sizes[group] <= _CHUNK_BYTES // len(groups):
+            found[group] += unpack(batch)
+        sizes[group] += len(batch)
+
+    yield Fetch(reads.whole_table(table, groups, scan, take), is_last=False)
+    collations = [table.columns[at].collation for at in table.key] or ["BINARY"]
+
+    def order(row: Sequence[Any]) -> bytes:
+        return b"".join([positions.ordered_value(row[at], each) for at, each in zip(places, collations, strict=True)])
+
+    unfinished = [
+        rows[-1] for group, rows in found.items() if len(rows) == limit or sizes[group] > _CHUNK_BYTES // len(groups)
+    ]
+    last = min(unfinished, key=order, default=None)
+    end = order(last) if last else positions.BEYOND
+    rows = [row for some in found.values() for row in some if order(row) <= end]
+    target = attempt.catalog.schema.by_id[index.entries]
+    by_group = positions.rows_by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
+    yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
+    return pack([last[at] for at in places]) if last else b""
+
+
+def verify(attempt: Attempt, name: str) -> Steps[None]:
+    """Raises SQLite's error if two rows clash."""
+    table, index = yield from _draft(attempt, name)
+    if index.opaque:
+        schema = attempt.catalog.schema
+        with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]))) as scratch:
+            bench = Workbench(target_of(schema, table.name), scratch)
+            yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
+        return
+    names = [table.columns[at].name for at in table.places(index)]
+    terms = [f"{quote(each)} COLLATE {collation}" for each, collation in zip(names, index.collations, strict=True)]
+    sql = (
+        f"SELECT 1 FROM {quote(table.name)} WHERE {' AND '.join(f'{quote(each)} NOT NULL' for each in names)} "
+        f"GROUP BY {'_node, ' * (table.placement == LOCAL)}{', '.join(terms)} HAVING count(*) > 1 LIMIT 1"
+    )
+    clashes: list[Any] = []
+    attempt.options = Options(missed="error")
+    yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)
+    if clashes:
+        columns = ", ".join(f"{table.name}.{each}" for each in names)
+        raise SqlError(f"UNIQUE constraint failed: {columns}", "IntegrityError")
+
+
+def published(schema: Schema, attempt: Attempt, name: str) -> Schema:
+    if not (found := find_draft(schema, name)):
+        raise SqlError(f"the index {name} was dropped before it was complete", "Unavailable")
+    table, draft = found
+    lookups = [index._replace(draft="", lapses_at=0) if index is draft else index for index in table.lookups]
+    tables = [each._replace(lookups=tuple(lookups)) if each is table else each for each in schema.tables]
+    return replace(schema, tables=tuple(tables))

@@ -1,0 +1,229 @@
+"""A transaction whose statements a client sends one by one. All of it is one attempt, which waits between them.
+
+If the attempt ends for any reason but a conflict, such as a move or a new leader, the next one runs the statements
+again. It goes on only if each gives what the client has already seen.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple
+
+from dbops.sql import statements
+from dbops.sql.edits import MAX_TRANSACTION_BYTES
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import (
+    Answer,
+    Attempt,
+    Await,
+    Columns,
+    Done,
+    Need,
+    Nested,
+    Options,
+    Restart,
+    Rows,
+    Steps,
+    intercepted,
+)
+from dbops.sql.schema import fold
+from dbops.sql.text import Bindings, first_word, names_in
+from dbops.sql.words import find_phrase, split_words
+from dbops.storage.packing import pack
+from dbops.transactions.scope import Scope
+
+_BEGIN = re.compile(r"begin( deferred| immediate| exclusive)?( transaction)?(?P<read_only> read only)?")
+_END = re.compile(r"(commit|end|rollback)( transaction)?")
+_OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
+
+
+class Step(NamedTuple):
+    id: Any
+    text: str
+    parameter_sets: Sequence[Bindings]
+    is_many: bool
+    options: Options
+    size_bytes: int
+
+
+@dataclass
+class _Entry:
+    """With all that could differ when it runs again."""
+
+    step: Step
+    now: float
+    seed: int
+    first_key: int | None = None
+    outcome: object = None
+
+
+@dataclass
+class Transaction:
+    """What outlasts an attempt."""
+
+    waiting: Step | SqlError | None = None
+    log: list[_Entry] = field(default_factory=list)
+    size_bytes: int = 0
+    has_begun: bool = False
+    is_read_only: bool = False
+
+
+class Transactions(dict[Any, Transaction]):
+    """By Q."""
+
+    def __missing__(self, key: Any) -> Transaction:
+        return self.setdefault(key, Transaction())
+
+
+class Session:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._transaction = attempt, attempt.shared(Transactions)[attempt.txn[:3]]
+        self._scope, self._random = Scope(attempt, is_shown=True), attempt.random
+        self._replayed = 0
+        self._digest, self._is_quiet = 0, False
+
+    def run(self) -> Steps[None]:
+        transaction, scope = self._transaction, self._scope
+        if self._attempt.setback == "conflict" and transaction.log and not transaction.is_read_only:
+            raise SqlError("an older transaction needed its locks, or they were lost with a leader", "Conflict")
+        while True:
+            while transaction.waiting is None:
+                is_contested = yield Await()
+                if is_contested and scope.holds_locks and not self._has_written():
+                    yield from scope.freeze()
+            step = transaction.waiting
+            if isinstance(step, SqlError):
+                raise step
+            yield Answer(step.id)
+            try:
+                if (yield from self._take(step)):
+                    return
+            except SqlError as error:
+                yield Answer(step.id, error)
+            except _Over as over:
+                raise over.error from None
+            transaction.waiting, transaction.has_begun = None, True
+
+    def _has_written(self) -> bool:
+        return any(statements.may_write(entry.step.text) for entry in self._transaction.log)
+
+    def _take(self, step: Step) -> Steps[bool]:
+        """Returns whether the transaction is over."""
+        word, done = first_word(step.text)[0], Done()
+        if word in ("COMMIT", "END", "ROLLBACK"):
+            _parsed(_END, step.text, "savepoints are not supported" if "to" in names_in(step.text) else "")
+            if word != "ROLLBACK":
+                yield from self._commit()
+            yield Answer(step.id, done)
+            return True
+        if word == "BEGIN":
+            if self._transaction.has_begun:
+                raise SqlError("cannot start a transaction within a transaction", "OperationalError")
+            try:
+                self._transaction.is_read_only = bool(_parsed(_BEGIN, step.text)["read_only"])
+            except SqlError as error:
+                raise _Over(error) from None
+        elif word in statements.DEFINITIONS:
+            done = yield from self._define(step)
+        else:
+            done = yield from self._statement(step)
+        yield Answer(step.id, done)
+        return False
+
+    def _commit(self) -> Steps[None]:
+        if self._has_written():
+            yield from self._replay()
+        try:
+            yield from self._scope.commit()
+        except SqlError as error:
+            raise _Over(error) from None
+
+    def _define(self, step: Step) -> Steps[Done]:
+        self._refuse_if_read_only()
+        named = set(names_in(step.text))
+        written = [entry.step.text for entry in self._transaction.log if statements.may_write(entry.step.text)]
+        used = {name for text in written for name in names_in(text)}
+        busy = [table.name for table in self._attempt.catalog.schema.declared if fold(table.name) in named & used]
+        if busy and not statements.only_adds(step.text):
+            raise SqlError(
+                f"commit first: the transaction has uncommitted changes that involve {busy[0]}", "OperationalError"
+            )
+        if self._scope.holds_locks:  # They could stand in its way.
+            yield Restart("stale")
+        yield Nested(("statement", [step.text, pack(step.parameter_sets), step.is_many]))
+        return Done(warnings=[_OUTSIDE])
+
+    def _refuse_if_read_only(self) -> None:
+        if self._transaction.is_read_only:
+            raise SqlError("attempt to write in a read-only transaction", "OperationalError")
+
+    def _statement(self, step: Step) -> Steps[Done]:
+        transaction = self._transaction
+        if statements.may_write(step.text):
+            self._refuse_if_read_only()
+            if self._scope.is_frozen:
+                yield Restart("stale")
+        if transaction.size_bytes + step.size_bytes > MAX_TRANSACTION_BYTES:
+            limit = f"the limit of {MAX_TRANSACTION_BYTES >> 20} MiB of statements and parameters"
+            raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
+        if transaction.is_read_only and not self._scope.is_frozen:
+            yield from self._scope.freeze()
+        yield from self._replay()
+        entry = _Entry(step, self._attempt.clock(), self._random.getrandbits(62))
+        outcome = yield from self._perform(entry, is_quiet=False)
+        transaction.log.append(entry)
+        transaction.size_bytes += step.size_bytes
+        self._replayed += 1
+        if isinstance(outcome, Done):
+            return outcome
+        is_fatal = (
+            outcome.kind == "IntegrityError" and find_phrase(split_words(step.text), "or", "rollback") is not None
+        )
+        raise _Over(outcome) if is_fatal else outcome
+
+    def _replay(self) -> Steps[None]:
+        for entry in self._transaction.log[self._replayed :]:
+            before = entry.outcome
+            yield from self._perform(entry, is_quiet=True)
+            if entry.outcome != before:
+                raise _Over(SqlError("rows that it had read have changed since", "Conflict"))
+            self._replayed += 1
+
+    def _perform(self, entry: _Entry, *, is_quiet: bool) -> Steps[Done | SqlError]:
+        attempt, step = self._attempt, entry.step
+        attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), step.options
+        attempt.first_key = None if attempt.collisions else entry.first_key
+        self._digest, self._is_quiet = 0, is_quiet
+        outcome: Done | SqlError
+        try:
+            outcome = yield from intercepted(
+                statements.run(attempt, step.text, step.parameter_sets, step.is_many), self._meet
+            )
+            entry.outcome = self._digest, outcome.changed, outcome.last_key
+        except SqlError as error:
+            outcome, entry.outcome = error, str(error)
+        entry.first_key = attempt.first_key
+        return outcome
+
+    def _meet(self, need: Need) -> Steps[Any]:
+        if isinstance(need, Rows):
+            self._digest += sum(map(hash, map(pack, need.rows)))  # In any order.
+        if self._is_quiet and isinstance(need, Rows | Columns):
+            return None
+        return (yield from self._scope.meet(need))
+
+
+class _Over(Exception):
+    """This error ends the transaction, and not just one statement."""
+
+    def __init__(self, error: SqlError) -> None:
+        self.error = error
+
+
+def _parsed(form: re.Pattern[str], text: str, refusal: str = "") -> re.Match[str]:
+    if match := form.fullmatch(" ".join(word.key for word in split_words(text))):
+        return match
+    if refusal:
+        raise SqlError(refusal, "NotSupportedError")
+    raise SqlError("syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK", "OperationalError")

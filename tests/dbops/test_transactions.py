@@ -1,0 +1,202 @@
+"""Transactions of several statements, on simulated nodes."""
+
+import random
+import sqlite3
+
+import pytest
+
+import p2node
+from tests.dbops.cluster import canonical
+from tests.dbops.clusters import cluster, settle
+
+
+@pytest.fixture
+def bank():
+    sim, db = cluster(4)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v INTEGER CHECK (v >= 0))")
+    db.executemany("INSERT INTO t VALUES (?, 10)", [(k,) for k in range(20)])
+    return sim, db
+
+
+def total(db):
+    return db.execute("SELECT sum(v) FROM t").fetchone()[0]
+
+
+@pytest.mark.parametrize(
+    ("definition", "placement"),
+    [
+        ("(k INTEGER PRIMARY KEY, g, v UNIQUE)", ""),
+        ("(k INT, g TEXT COLLATE NOCASE, v, PRIMARY KEY (g, k), UNIQUE (g, v))", "PARTITION BY HASH (g)"),
+        ("(k, g, v UNIQUE)", "PARTITION BY HASH (g)"),
+        ("(k PRIMARY KEY, g, v UNIQUE)", "LOCAL"),
+        ("(k PRIMARY KEY, g, v)", "REPLICATED"),
+    ],
+)
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 20))])
+def test_a_transaction_behaves_like_sqlites(definition, placement, seed):
+    (sim, db), oracle, rng = cluster(3), sqlite3.connect(":memory:"), random.Random(seed)
+    db.execute(f"CREATE TABLE t {definition} {placement}")
+    db.execute("CREATE INDEX by_g ON t (g)")
+    oracle.execute(f"CREATE TABLE t {definition}")
+    db = sim.connect("n1")
+    statements = [
+        *["INSERT INTO t VALUES (:k, :g, :v)", "INSERT OR REPLACE INTO t VALUES (:k, :g, :v), (:v, :g, :k)"] * 2,
+        "INSERT OR IGNORE INTO t VALUES (:k, :g, :v)",
+        "UPDATE t SET v = :v WHERE k = :k AND g = :g",
+        "UPDATE t SET g = :g WHERE v = :v",
+        "DELETE FROM t WHERE k = :k",
+        "SELECT * FROM t WHERE g = :g",
+        "SELECT * FROM t WHERE v = :v",
+        "SELECT count(*), sum(a.v) FROM t a JOIN t b USING (k)",
+    ]
+
+    def outcome(connection, sql, values):
+        try:
+            cursor = connection.execute(sql, values)
+            return canonical(cursor.fetchall()), cursor.rowcount
+        except (sqlite3.IntegrityError, p2node.IntegrityError):
+            return "refused"
+
+    for _ in range(150):
+        sql, values = rng.choice(statements), {"k": rng.randrange(8), "g": rng.choice("ab"), "v": rng.randrange(8)}
+        assert outcome(db, sql, values) == outcome(oracle, sql, values), (sql, values)
+        if rng.random() < 0.15:
+            end = rng.choice(["commit", "commit", "rollback"])
+            getattr(db, end)(), getattr(oracle, end)()
+            assert outcome(db, "SELECT * FROM t", ()) == outcome(oracle, "SELECT * FROM t", ())
+
+
+def test_the_oldest_wins_a_deadlock_at_once(bank):
+    sim, db = bank
+    old, young = sim.connect("n1"), sim.connect("n2")
+    old.execute("UPDATE t SET v = 1 WHERE k = 1")
+    young.execute("UPDATE t SET v = 2 WHERE k = 2")
+    started = sim.now
+    assert total(db) == 200
+    old.execute("UPDATE t SET v = 1 WHERE k = 2")
+    with pytest.raises(p2node.Conflict):
+        young.execute("UPDATE t SET v = 2 WHERE k = 1")
+    old.commit()
+    assert total(db) == 182 and sim.now - started < 0.5
+
+
+@pytest.mark.parametrize("begin", ["BEGIN", "BEGIN READ ONLY"])
+def test_a_reader_keeps_its_snapshot_and_blocks_no_writer(bank, begin):
+    sim, db = bank
+    reader = sim.connect("n1")
+    reader.execute(begin)
+    assert reader.execute("SELECT v FROM t WHERE k = 1").fetchone() == (10,)
+    started = sim.now
+    db.execute("UPDATE t SET v = v + 1")
+    assert sim.now - started < 0.5
+    sim.run(60)
+    db.execute("UPDATE t SET v = v + 1")
+    assert total(reader) == 200
+    assert reader.execute("SELECT sum(a.v) FROM t a JOIN t b ON a.v = b.k").fetchone() == (200,)
+    with pytest.raises(p2node.OperationalError):
+        reader.execute("DELETE FROM t")
+    reader.rollback()
+    assert total(reader) == 240
+
+
+@pytest.mark.parametrize("ending", ["idle", "closed", "crashed"])
+def test_a_lost_clients_locks_are_released(bank, ending):
+    sim, db = bank
+    holder = sim.connect("n3")
+    holder.execute("UPDATE t SET v = 0")
+    {"idle": lambda: None, "closed": holder.close, "crashed": lambda: sim.crash("n3")}[ending]()
+    db.execute("UPDATE t SET v = v + 1")
+    assert total(db) == 220
+    if ending == "idle":
+        with pytest.raises(p2node.Conflict, match="sent nothing"):
+            holder.commit()
+
+
+def test_a_transaction_outlives_a_change_of_the_schema(bank):
+    sim, db = bank
+    client = sim.connect("n1")
+    key = client.execute("INSERT INTO t (v) VALUES (5)").lastrowid
+    assert client.execute("CREATE TABLE other (k PRIMARY KEY)").messages
+    client.execute("INSERT INTO other VALUES (?)", (key,))
+    with pytest.raises(p2node.OperationalError, match="commit first"):
+        client.execute("DROP TABLE other")
+    db.execute("CREATE VIEW v AS SELECT 1")
+    client.commit()
+    assert db.execute("SELECT v FROM t JOIN other USING (k)").fetchall() == [(5,)]
+
+
+def test_a_program_is_all_or_nothing_and_its_statements_share_rounds(bank):
+    sim, db = bank
+    db.execute("CREATE TABLE log (k PRIMARY KEY)")
+    pay = "UPDATE t SET v = v + ? WHERE k = ?"
+    for failing in [(pay, [(11, 1), (-11, 2)])], ["INSERT INTO log VALUES (1)"]:
+        with pytest.raises(p2node.IntegrityError):
+            db.execute_program(["INSERT INTO log VALUES (1)", *failing])
+    assert db.execute("SELECT count(*) FROM log").fetchone() == (0,)
+    fetches = sim.watch("db::fetch")
+    cursors = db.execute_program([("SELECT v FROM t WHERE k = ?", (k,)) for k in range(9)])
+    assert [cursor.fetchall() for cursor in cursors] == [[(10,)]] * 9 and len(fetches) == 1
+
+
+def test_an_increment_runs_at_the_data(bank):
+    sim, db = bank
+    fetches = sim.watch("db::fetch")
+    writes = [sim.submit(f"n{n % 4}", "UPDATE t SET v = v + 1 WHERE k = 3") for n in range(30)]
+    sim.run(until=lambda: all(pending.done for pending in writes))
+    assert not fetches and total(db) == 230
+    assert db.execute("UPDATE t SET v = v + 1 WHERE k = 99").rowcount == 0
+
+
+def test_a_stale_read_needs_no_majority():
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t AS SELECT 7 AS v")
+    settle(sim, "n0")
+    sim.partition(["n0", "n1"], ["n2"])
+    sim.run(10)
+    assert total(sim.connect("n2", reads="stale")) == 7
+
+
+def test_an_index_is_built_while_its_table_is_written():
+    sim, db = cluster(4)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(9000)])
+    build, rng = sim.submit("n1", "CREATE UNIQUE INDEX by_v ON t (v)"), random.Random(1)
+    changed = []
+    while not build.done:
+        changed.append(rng.randrange(9000))
+        db.execute("UPDATE t SET v = -k - 1 WHERE k = ?", (changed[-1],))
+    assert build.error is None and len(changed) > 3
+    settle(sim, "n0")
+    query = "SELECT sum(\"rows\") FROM p2_replicas WHERE table_name = 't(v)' AND role = 'leader'"
+    assert db.execute(query).fetchone() == (9000,)
+    for k in changed:
+        assert db.execute("SELECT k FROM t WHERE v IN (?, ?)", (k, -k - 1)).fetchall() == [(k,)]
+    assert "index" in str(db.execute("EXPLAIN SELECT k FROM t WHERE v BETWEEN 5 AND 9").fetchall())
+    db.execute("DROP INDEX by_v")
+    assert db.execute(query).fetchone() == (None,)
+
+
+@pytest.mark.parametrize("placement", ["", "LOCAL", "PARTITION BY HASH (v)"])
+@pytest.mark.parametrize("columns", ["v", "abs(v)"])
+def test_a_failed_unique_build_leaves_nothing(placement, columns):
+    _, db = cluster(2)
+    db.execute(f"CREATE TABLE t (k, v) {placement}")
+    db.execute("INSERT INTO t VALUES (1, 1), (2, 1), (3, NULL), (4, NULL)")
+    with pytest.raises(p2node.IntegrityError, match="UNIQUE"):
+        db.execute(f"CREATE UNIQUE INDEX i ON t ({columns})")
+    assert db.execute("SELECT name FROM sqlite_master").fetchall() == [("t",)]
+    db.execute("DELETE FROM t WHERE k = 2")
+    db.execute(f"CREATE UNIQUE INDEX i ON t ({columns})")
+    with pytest.raises(p2node.IntegrityError, match="UNIQUE"):
+        db.execute("INSERT INTO t VALUES (5, 1)")
+
+
+def test_overload_is_refused_quickly():
+    sim, db = cluster(3, latency=0.01)
+    db.execute("CREATE TABLE t AS SELECT 0 AS v")
+    writes = []
+    for _ in range(400):
+        writes.append(sim.submit("n0", "UPDATE t SET v = v + 1"))
+        sim.run(0.005)
+    refused = [pending for pending in writes if "overloaded" in str(pending.error)]
+    assert refused and all(pending.finished - pending.started < 0.01 for pending in refused)
