@@ -13,6 +13,7 @@ from tests.dbops.faults.clients import INDEXES, KEYS, NAMES, SHADES, UNIQUE
 from tests.dbops.faults.transactions import Transaction, Undone
 
 FAULTS = (p2node.Conflict, p2node.Unavailable, p2node.OutcomeUnknown)
+_DROPPED = "was dropped before it was complete"  # An index, by another client.
 
 
 def needs_a_fault(operation):
@@ -22,7 +23,7 @@ def needs_a_fault(operation):
         return not any(step.may_collide for step in operation.steps)
     if isinstance(error, p2node.Conflict):
         return not isinstance(operation.pending, Transaction)
-    return error is not None and not isinstance(error, Undone)
+    return error is not None and not isinstance(error, Undone) and _DROPPED not in str(error)
 
 
 def check_history(operations, db):

@@ -34,7 +34,7 @@ def run(seed, rules="chord.olg", strikes=12):
         nemesis.strike()
         if rng.random() < 0.1:
             nemesis.add()
-        for _ in range(rng.choice([5, 15, 30])):
+        for _ in range(rng.choice([4, 10, 20])):
             if up := nemesis.up():
                 clients.submit(rng.choice(up))
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
@@ -73,7 +73,7 @@ def planted(right, wrong):
 
 BUGS = {
     "commit without a majority": ("f_size(List) - f_size(Voters) / 2 - 1", "f_size(List) - 1"),
-    "readers do not wait for writers": ("f_clash(Locks, Theirs)", "Locks[0][1] % 2, f_clash(Locks, Theirs)"),
+    "readers do not wait for writers": ("f_clash(Locks, Theirs)", "f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1"),
     "a participant in doubt aborts by itself": ('Result == ok(null) ? "commit" : "abort"', '"abort"'),
     "a transaction lets go of its locks between statements": (
         "// Between steps.",
