@@ -1,5 +1,6 @@
 """The shop on three real processes, and the clients that drive it from one trio process."""
 
+import signal
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -8,7 +9,6 @@ from time import perf_counter
 
 import trio
 
-from elements.errors import Error
 from p2node._bench.command import progress
 from p2node._bench.orders_shop import Shop, Transaction
 from p2node._bench.store_cluster import NODES, fresh_cluster
@@ -32,14 +32,26 @@ def open_shop(customers: int, seed: int) -> Iterator[tuple[LocalCluster, Shop]]:
 
 @asynccontextmanager
 async def clients(local: LocalCluster) -> AsyncIterator[tuple[trio.Nursery, Iterator[AsyncConnection]]]:
-    """A nursery, and a connection to each node in turn."""
+    """A nursery, and a connection to each node in turn. Raised at a random place in trio, Ctrl-C would wreck it."""
+
+    async def await_interrupt() -> None:
+        async for _ in signals:
+            raise KeyboardInterrupt
+
     async with AsyncExitStack() as stack:
+        signals = stack.enter_context(trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM))
         connections = [await stack.enter_async_context(aconnect(each, autocommit=True)) for each in local.addresses]
         try:
-            async with trio.open_nursery() as nursery:
-                yield nursery, cycle(connections)
-        except* Error as errors:
-            raise errors.exceptions[0] from None
+            async with trio.open_nursery() as watcher:
+                watcher.start_soon(await_interrupt)
+                async with trio.open_nursery() as nursery:
+                    yield nursery, cycle(connections)
+                watcher.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            first: BaseException = group
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from None
 
 
 def percentile(samples: list[float], share: float) -> float:
