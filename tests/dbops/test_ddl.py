@@ -77,7 +77,6 @@ def test_placement(cluster, rest, expected):
         ("CREATE TEMP TABLE t (a)", "TEMP"),
         ("CREATE TABLE temp.t (a)", "TEMP"),
         ("CREATE VIEW temp.v AS SELECT 1", "TEMP"),
-        ("CREATE UNIQUE INDEX i ON base (v)", "UNIQUE INDEX"),
         ("CREATE TRIGGER g AFTER INSERT ON base BEGIN SELECT 1; END", "triggers"),
         ("CREATE VIRTUAL TABLE t USING fts5(a)", "virtual"),
         ("CREATE TABLE base (a)", "already exists"),

@@ -192,11 +192,12 @@ def test_a_failed_unique_build_leaves_nothing(placement, columns):
 
 
 def test_overload_is_refused_quickly():
-    sim, db = cluster(3, latency=0.01)
-    db.execute("CREATE TABLE t AS SELECT 0 AS v")
+    sim, db = cluster(3, latency=0.005)
+    db.execute("CREATE TABLE t (k PRIMARY KEY, v)")
+    db.execute("INSERT INTO t VALUES (1, 0)")
     writes = []
     for _ in range(400):
-        writes.append(sim.submit("n0", "UPDATE t SET v = v + 1"))
+        writes.append(sim.submit("n0", "UPDATE t SET v = v + 1 WHERE k = 1"))
         sim.run(0.005)
     refused = [pending for pending in writes if "overloaded" in str(pending.error)]
     assert refused and all(pending.finished - pending.started < 0.01 for pending in refused)

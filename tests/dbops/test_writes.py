@@ -3,7 +3,7 @@ import sqlite3
 
 import pytest
 
-from dbops.sql import keys, needs, row_images
+from dbops.sql import edits, keys, needs, row_images, updates
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import WHOLE, Lock
 from dbops.storage import layout
@@ -278,7 +278,8 @@ def test_bad_parameters_change_nothing(twin, sql, parameters):
     ],
 )
 def test_too_large_a_change_names_the_limit(twin, sql, monkeypatch):
-    monkeypatch.setattr(row_images, "MAX_CHANGE_BYTES", 30)
+    for module in row_images, edits, updates:
+        monkeypatch.setattr(module, "MAX_CHANGE_BYTES", 30)
     with pytest.raises(SqlError, match=r"limit of .* MiB"):
         twin.cluster.sql(sql)
     twin.check("SELECT * FROM t")
