@@ -24,7 +24,7 @@ _NOT_WESTERN = re.compile(r"[^\0-\x7f]{4}|[A-Za-z][ƒ†‡‰Ÿ¢£¤¥¦¨¬¯
 
 class Passage(NamedTuple):
     line: int  # The number of its first line.
-    text: str
+    text: str  # Empty for a pause in a pipe.
 
     def lines(self) -> list[str]:
         """With their ends. Unlike `str.splitlines`, only CR and LF end a line."""
@@ -35,9 +35,12 @@ def count_line_ends(text: str) -> int:
     return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
-def passages(blocks: Iterable[bytes], encoding: str | None, note: Note) -> Iterator[Passage]:
+def passages(blocks: Iterable[bytes | None], encoding: str | None, note: Note) -> Iterator[Passage]:
     decoder, line, rest = _Decoder(encoding, note), 1, ""
     for block in chain(blocks, [b""]):
+        if block is None:
+            yield Passage(line, "")
+            continue
         text = rest + decoder.decode(block, line + rest.endswith("\r"))
         if line == 1:
             text = text.lstrip("\ufeff")
@@ -55,6 +58,9 @@ def passages(blocks: Iterable[bytes], encoding: str | None, note: Note) -> Itera
 
 def between(whole: Iterable[Passage], first_line: int, last_line: int | None) -> Iterator[Passage]:
     for passage in whole:
+        if not passage.text:
+            yield passage
+            continue
         is_last = last_line is not None and passage.line + count_line_ends(passage.text) > last_line
         if is_last or passage.line < first_line:
             lines = passage.lines()[: last_line + 1 - passage.line if last_line else None]

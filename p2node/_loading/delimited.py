@@ -6,7 +6,7 @@ from itertools import chain, repeat
 
 from p2node._loading.decoding import MAX_RECORD_CHARACTERS, Passage
 from p2node._loading.layout import LINES_SEEN, find_layout
-from p2node._loading.records import BadRow, Chunk, InputError, Note, Options, counted, shown
+from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, counted, shown
 
 
 class Delimited:
@@ -24,8 +24,10 @@ class Delimited:
 
     def chunks(self) -> Iterator[Chunk]:
         unfinished = Passage(0, "")
-        for passage in self._passages:
-            if unfinished.text:
+        for number, passage in enumerate(self._passages):
+            if number and not passage.text:  # The first is empty if nothing came with the header.
+                yield PAUSE
+            elif unfinished.text:
                 may_close = self._options.quote in passage.text
                 unfinished = Passage(unfinished.line, unfinished.text + passage.text)
                 if may_close:

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from p2node._loading.decoding import Passage
-from p2node._loading.records import BadRow, Chunk, InputError, shown
+from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, shown
 
 _START = re.compile(r'(\s*(#|//|```).*\n)*+\s*(\{\s*("(\\.|[^"\\])*"\s*:|\})|\[\s*\{)')
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -35,6 +35,9 @@ class JsonLines:
 
     def chunks(self) -> Iterator[Chunk]:
         for passage in self._passages:
+            if not passage.text:
+                yield PAUSE
+                continue
             records, bad_rows = {}, []
             for line, text in enumerate(passage.lines(), passage.line):
                 try:

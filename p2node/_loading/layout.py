@@ -61,6 +61,15 @@ def find_layout(lines: Sequence[str], first_line: int, options: Options, note: N
     return Layout(dialect, first.cells, first.next_line)
 
 
+def shows_layout(lines: Sequence[str], options: Options) -> bool:
+    """Whether these first lines of a pipe reach past any titles and the header, to a row."""
+    separators = _SEPARATORS if options.separator is None else options.separator
+    are_split = [any(each in line for each in separators) for line in lines if line.strip() and line[:2] != "# "]
+    if len(are_split) < 2:
+        return len(lines) >= LINES_SEEN or (bool(are_split) and options.header is False)
+    return len(lines) >= LINES_SEEN or are_split[-1] == are_split[-2]
+
+
 def _dialect(separator: str, quote: str) -> dict[str, Any]:
     quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     return {"delimiter": separator, "quotechar": quote or None, "quoting": quoting, "skipinitialspace": True}

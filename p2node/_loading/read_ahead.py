@@ -23,7 +23,7 @@ def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
         rows += batch.rows
         characters += batch.characters
         # A bad row goes at once: it may be the cause of an error that follows.
-        if len(rows) >= MAX_ROWS or characters >= _MAX_CHARACTERS or batch.bad_rows:
+        if len(rows) >= MAX_ROWS or characters >= _MAX_CHARACTERS or batch.bad_rows or (batch.is_pause and rows):
             yield Batch(lines, rows, batch.bad_rows, characters)
             lines, rows, characters = [], [], 0
     if rows:

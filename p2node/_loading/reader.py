@@ -14,6 +14,7 @@ from p2node._loading.decoding import between, passages
 from p2node._loading.delimited import Delimited
 from p2node._loading.inference import JsonEvidence, TextEvidence, decimal_mark, evidence_of_numbers
 from p2node._loading.json_lines import JsonLines, is_json
+from p2node._loading.layout import shows_layout
 from p2node._loading.names import column_names, find_name
 from p2node._loading.oddities import explain_text, warn_of_totals
 from p2node._loading.records import BadRow, Batch, Chunk, InputError, Note, Options, counted, shown
@@ -65,6 +66,11 @@ class Reader(ExitStack):
     def has_names(self) -> bool:
         return bool(self._options.columns) or any(self._parser.headings)
 
+    @property
+    def rows_before_pause(self) -> int | None:
+        """The size of the sample, if a pipe's pause has cut it short."""
+        return sum(len(chunk.lines) for chunk in self._sample) if self._sample[-1].is_pause else None
+
     def adopt(self, types: Mapping[str, Type]) -> None:
         """Convert for a table whose columns have these types."""
         for name, wanted in types.items():
@@ -89,6 +95,9 @@ class Reader(ExitStack):
         """After `settle`. A row that the sample did not foresee is a bad row, or else raises SampleMisled."""
         last = None
         while chunk := (self._sample.popleft() if self._sample else next(self._chunks, None)):
+            if chunk.is_pause:
+                yield Batch((), (), [], is_pause=True)
+                continue
             last = chunk if chunk.lines else last
             if self._options.from_line > 1:
                 chunk = _from_line(chunk, self._options.from_line)
@@ -196,6 +205,8 @@ def _parser(source: Source, options: Options, note: Note) -> Delimited | JsonLin
         if head.text.strip(",; \t\r\n"):
             if options.format == "jsonl" or (options.format is None and is_json(head.text)):
                 return JsonLines(head, rest)
+            while source.can_pause and not shows_layout(head.lines(), options) and (more := next(rest, None)):
+                head = head._replace(text=head.text + more.text)
             return Delimited(head, rest, options, note)
     raise InputError("there is nothing to load")
 
@@ -203,8 +214,12 @@ def _parser(source: Source, options: Options, note: Note) -> Delimited | JsonLin
 def _take_sample(chunks: Iterator[Chunk]) -> deque[Chunk]:
     sample, characters = deque[Chunk](), 0
     while characters < SAMPLE_CHARACTERS and (chunk := next(chunks, None)):
-        sample.append(chunk)
-        characters += chunk.characters
+        if not chunk.is_pause:
+            sample.append(chunk)
+            characters += chunk.characters
+        elif any(each.lines or each.bad_rows for each in sample):
+            sample.append(chunk)
+            break
     return sample
 
 

@@ -48,6 +48,10 @@ class Chunk(NamedTuple):
     columns: Sequence[Sequence[Any]]
     bad_rows: list[BadRow]
     characters: int = 0  # How much of the file it took.
+    is_pause: bool = False  # In a pipe. It has no records, and those before it must not wait for more.
+
+
+PAUSE = Chunk((), (), [], is_pause=True)
 
 
 class Batch(NamedTuple):
@@ -57,6 +61,7 @@ class Batch(NamedTuple):
     rows: Sequence[tuple[Any, ...]]
     bad_rows: list[BadRow]
     characters: int = 0  # How much of the file it took.
+    is_pause: bool = False
 
 
 def shown(text: str) -> str:

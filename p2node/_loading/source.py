@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
+from p2node._loading.pipes import arrivals
 from p2node._loading.records import InputError
 
 FIRST_BLOCK_BYTES = 2**18  # The layout is found from this alone.
@@ -37,7 +38,10 @@ class Source(ExitStack):
             self.enter_context(opened.pop_all())
 
     def _unpack(self, opened: ExitStack) -> Any:
-        head = _read_fully(self._file, _HEAD_BYTES)
+        head = b""
+        # No format's mark has a line end, and a short first line must not wait for the second.
+        while len(head) < _HEAD_BYTES and b"\n" not in head and (part := self._file.read(_HEAD_BYTES - len(head))):
+            head += part
         stream: Any = _Replayed(head, self._file)
         for magic, kind in _OTHER_FORMATS.items():
             if head.startswith(magic):
@@ -56,8 +60,16 @@ class Source(ExitStack):
         archive = opened.enter_context(zipfile.ZipFile(self._file))
         return opened.enter_context(archive.open(_only_member(archive)))
 
-    def blocks(self) -> Iterator[bytes]:
+    @property
+    def can_pause(self) -> bool:
+        return self.size_bytes is None and isinstance(self._stream, _Replayed)
+
+    def blocks(self) -> Iterator[bytes | None]:
+        """None is a pause in a pipe."""
         with _explained():
+            if self.can_pause:
+                yield from arrivals(self._file, self._stream.head, FIRST_BLOCK_BYTES, BLOCK_BYTES)
+                return
             size = FIRST_BLOCK_BYTES
             while block := _read_fully(self._stream, size):
                 size = BLOCK_BYTES
@@ -69,10 +81,10 @@ class _Replayed:
     """A stream whose first bytes were taken to tell its format."""
 
     def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = head, rest
+        self.head, self._rest = head, rest
 
     def read(self, size: int) -> bytes:
-        taken, self._head = self._head[:size], self._head[size:]
+        taken, self.head = self.head[:size], self.head[size:]
         return taken + _read_fully(self._rest, size - len(taken))
 
 

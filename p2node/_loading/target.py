@@ -36,6 +36,8 @@ def make_plan(db: Connection, target: Target, reader: Reader, note: Note) -> Pla
         columns, create, names = reader.settle(), None, list(matches.values())
     else:
         columns = reader.settle()
+        if (count := reader.rows_before_pause) is not None:
+            note(f"the input is slow, so the types come from {counted(count, 'row')}. To choose them, give --type.")
         names = [column.name for column in columns]
         key = [reader.find_column(name, "--key") for name in target.key]
         parts = [_definition(column, key) for column in columns]
