@@ -2,6 +2,7 @@
 
 from dbops import replication, transactions
 from dbops.balancing import loads
+from dbops.expiry import probes
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
 from dbops.stages import perform
@@ -13,6 +14,7 @@ __all__ = [
     "loads",
     "outflow",
     "perform",
+    "probes",
     "reflection",
     "replication",
     "requests",

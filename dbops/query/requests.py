@@ -129,6 +129,19 @@ class MoveRequest(TupleRequest):
         yield Fact("moved", (*self._to, *done))
 
 
+class ExpiryRequest(TupleRequest):
+    """From expiry.olg."""
+
+    def steps(self, attempt: Attempt) -> Steps[Any]:
+        from dbops.expiry import deletions
+
+        table_id, group, keys, _ = self._fields
+        return deletions.delete(attempt, table_id, group, unpack(keys))
+
+    def done(self, done: Any) -> Iterator[Fact]:
+        yield self._say("expired", self._fields[-1])
+
+
 class NestedRequest(TupleRequest):
     """A part of another statement."""
 
@@ -162,6 +175,7 @@ _KINDS = {
     "nested": NestedRequest,
     "transaction": TransactionRequest,
     "execute": ClientRequest,
+    "expire": ExpiryRequest,
     "forget": ForgetRequest,
     "shift": MoveRequest,
     "retire": MoveRequest,

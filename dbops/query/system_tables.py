@@ -23,6 +23,8 @@ COLUMNS = {
         "replicas INTEGER",
         "max_nodes INTEGER",
         "fragments INTEGER",
+        "ttl INTEGER",
+        "ttl_column TEXT",
     ),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
@@ -168,8 +170,9 @@ def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
 
 def _table(catalog: Catalog, table: Table) -> Row:
     partition = ", ".join(table.columns[position].name for position in table.partition)
+    expiry = table.ttl, next((column.name for column in table.columns if column.id == table.ttl_column), None)
     if table.placement == LOCAL:
-        return table.name, table.placement, None, 1, None, None
+        return table.name, table.placement, None, 1, None, None, *expiry
     return (
         table.name,
         table.placement,
@@ -177,6 +180,7 @@ def _table(catalog: Catalog, table: Table) -> Row:
         table.replicas,
         table.max_nodes,
         len(catalog.fragments_of(table)),
+        *expiry,
     )
 
 

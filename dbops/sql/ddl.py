@@ -222,6 +222,10 @@ def _with_altered_columns(table: Table, sql: str, action: list[Word]) -> Table:
     gone = next(position for position, column in enumerate(table.columns) if column.name not in names)
     if gone in table.partition:
         raise SqlError(f"cannot drop the column {table.columns[gone].name}: the table is partitioned by it")
+    if table.columns[gone].id == table.ttl_column:
+        raise SqlError(
+            f"cannot drop the column {table.columns[gone].name}: it is the ttl_column; first SET (ttl = NULL)"
+        )
     return table._replace(
         columns=table.columns[:gone] + table.columns[gone + 1 :],
         key=tuple([position - (position > gone) for position in table.key]),

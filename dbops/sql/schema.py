@@ -67,6 +67,8 @@ class Table(NamedTuple):
     lookups: tuple[Index, ...] = ()  # What those and its UNIQUE constraints come to.
     owner: int = 0  # If it holds the entries of an index: the id of the indexed table.
     lapses_at: float | None = None  # Of a draft: when its maker will have given up.
+    ttl: int | None = None  # A row is deleted so many seconds after its time,
+    ttl_column: int | None = None  # which is in the column with this id.
 
     @property
     def global_indexes(self) -> list[Index]:

@@ -16,6 +16,7 @@ _ALLOWED = {
     REPLICATED: ("replicas",),
     LOCAL: (),
 }
+_EXPIRY = ("ttl", "ttl_column")  # For every placement, and not shared by colocated tables.
 _USAGE = "a table ends with [PARTITION BY HASH|RANGE (columns) | REPLICATED | LOCAL] [WITH (name = value)]"
 
 
@@ -97,25 +98,28 @@ def _read_options(reader: _Reader) -> Options:
     reader.expect("(")
     while not options or reader.accept(","):
         name = fold(reader.take().name)
-        if name in ("ttl", "ttl_column"):
-            raise SqlError(f"the option {name} is not supported yet", "NotSupportedError")
-        if name not in _ALLOWED[HASH]:
-            raise SqlError(f"unknown table option {name}; the options are {', '.join(_ALLOWED[HASH])}")
+        if name not in _ALLOWED[HASH] + _EXPIRY:
+            raise SqlError(f"unknown table option {name}; the options are {', '.join(_ALLOWED[HASH] + _EXPIRY)}")
         if name in options:
             raise SqlError(f"the option {name} is given twice")
         reader.expect("=")
-        options[name] = reader.take().name if name == "colocate" else _read_count(reader, name)
+        options[name] = _read_value(reader, name)
     reader.expect(")")
     return options
 
 
-def _read_count(reader: _Reader, name: str) -> int | None:
-    if name == "max_nodes" and reader.accept("null"):
+def _read_value(reader: _Reader, name: str) -> int | str | None:
+    if name in ("max_nodes", *_EXPIRY) and reader.accept("null"):
         return None
+    if name in ("colocate", "ttl_column"):
+        return reader.take().name
     text, most = reader.take().text, MAX_FRAGMENTS if name == "fragments" else _MAX_COUNT
-    if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
+    count = int(text) if text.isascii() and text.isdigit() and len(text) < 20 else -1
+    if name == "ttl" and not 0 <= count <= most:
+        raise SqlError(f"ttl must be a whole number of seconds, from 0 to {most}")
+    if name != "ttl" and not 1 <= count <= most:
         raise SqlError(f"{name} must be a whole number {f'from 1 to {most}' if name == 'fragments' else 'above 0'}")
-    return int(text)
+    return count
 
 
 def place(schema: Schema, table: Table, placement: Placement) -> Table:
@@ -126,7 +130,7 @@ def place(schema: Schema, table: Table, placement: Placement) -> Table:
         fragments=1 if placement.kind == REPLICATED else None,
         family=table.id,
     )
-    options = dict(placement.options)
+    table, options = _with_expiry(table, placement.options)
     _check_allowed(table, options)
     if "colocate" not in options:
         return _with_counts(table, options)
@@ -144,8 +148,25 @@ def with_settings(schema: Schema, table: Table, options: Options) -> tuple[Table
     for name in ("fragments", "colocate"):
         if name in options:
             raise SqlError(f"{name} can be set only when a table is created", "NotSupportedError")
+    table, options = _with_expiry(table, options)
     _check_allowed(table, options)
-    return tuple([_with_counts(other, options) if other.family == table.family else other for other in schema.tables])
+    tables = [table if other.id == table.id else other for other in schema.tables]
+    return tuple([_with_counts(other, options) if other.family == table.family else other for other in tables])
+
+
+def _with_expiry(table: Table, options: Options) -> tuple[Table, Options]:
+    """Also returns the options that are left."""
+    given = {name: options[name] for name in _EXPIRY if name in options}
+    if isinstance(wanted := given.get("ttl_column"), str):
+        ids = {fold(column.name): column.id for column in table.columns}
+        if fold(wanted) not in ids:
+            raise SqlError(f"ttl_column names {wanted}, but table {table.name} has no such column")
+        given["ttl_column"] = ids[fold(wanted)]
+    is_off = set(given.values()) == {None}
+    table = table._replace(**(dict.fromkeys(_EXPIRY) if is_off else given))
+    if (table.ttl is None) != (table.ttl_column is None):
+        raise SqlError("ttl and ttl_column need each other, as in (ttl = 86400, ttl_column = 'at')")
+    return table, {name: value for name, value in options.items() if name not in given}
 
 
 def _check_allowed(table: Table, options: Options) -> None:

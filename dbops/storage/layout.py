@@ -14,10 +14,12 @@ from typing import Any, NamedTuple, TypeAlias
 from dbops.placement.catalog import Group
 from dbops.sql.schema import HIDDEN_KEY, Table, quote
 from dbops.storage.packing import pack, unpack
+from dbops.storage.times import seconds_of
 
 Shape: TypeAlias = bytes  # What a scan carries about a table: its id, the columns that it reads, and their names.
 
 HIDDEN = -1  # In place of a column's id or position: the hidden key.
+BY_TIME = -1  # In place of an index's collation: the time in the column.
 _ADDRESS = -2  # In place of an id: the node's address.
 _AFFINITIES = ("INTEGER", "REAL", "NUMERIC", "TEXT", "BLOB")
 _COLLATIONS = ("BINARY", "NOCASE", "RTRIM")
@@ -65,6 +67,8 @@ def layout_of(table: Table) -> bytes:
     indexes = dict.fromkeys(
         tuple(zip(each.columns, map(_COLLATIONS.index, each.collations), strict=True)) for each in inside
     )
+    if table.ttl_column is not None:
+        indexes[((table.ttl_column, BY_TIME),)] = None
     if table.key:
         return pack(Layout(table.id, tuple(columns), table.key, table.has_integer_key, tuple(indexes)))
     return pack(Layout(table.id, (*columns, StoredColumn(HIDDEN, 0, 0, None)), (len(columns),), True, tuple(indexes)))
@@ -195,11 +199,14 @@ def _alter(connection: sqlite3.Connection, stored: Stored, new: Layout) -> None:
 
 def _index(connection: sqlite3.Connection, table: str, old: Sequence[Any], new: Sequence[Any]) -> None:
     for index in dict.fromkeys([*old, *new]):
-        name = "_".join([table, *(f"{column:d}x{collation:d}" for column, collation in index)])
+        name = "_".join([table, *(f"{column:d}x{collation:d}" for column, collation in index)]).replace("-", "t")
         if index not in new:
             connection.execute(f"DROP INDEX {name}")
         elif index not in old:
-            columns = ", ".join(f"c{column:d} COLLATE {_COLLATIONS[collation]}" for column, collation in index)
+            columns = ", ".join(
+                seconds_of(f"c{column:d}") if order == BY_TIME else f"c{column:d} COLLATE {_COLLATIONS[order]}"
+                for column, order in index
+            )
             connection.execute(f"CREATE INDEX {name} ON {table} ({columns})")
 
 

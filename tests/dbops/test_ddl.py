@@ -41,7 +41,11 @@ def test_placement(cluster, rest, expected):
     ("sql", "message"),
     [
         ("CREATE TABLE t (a) PARTITION BY RANGE (a) WITH (fragments = 2)", "does not apply to a RANGE"),
-        ("CREATE TABLE t (a) WITH (ttl = 5)", "ttl is not supported"),
+        ("CREATE TABLE t (a) WITH (ttl = 5)", "need each other"),
+        ("CREATE TABLE t (a) LOCAL WITH (ttl_column = a)", "need each other"),
+        ("CREATE TABLE t (a) WITH (ttl = 5, ttl_column = 'b')", "no such column"),
+        ("CREATE TABLE t (a) WITH (ttl = -5, ttl_column = 'a')", "whole number of seconds"),
+        ("CREATE TABLE t (a) WITH (ttl = '1 day', ttl_column = 'a')", "whole number of seconds"),
         ("CREATE TABLE t (a) PARTITION BY (a)", "PARTITION BY HASH"),
         ("CREATE TABLE t (a) PARTITION BY HASH (b)", "no such column"),
         ("CREATE TABLE t (a) PARTITION BY HASH (a, A)", "twice"),

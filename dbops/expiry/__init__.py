@@ -1,0 +1,1 @@
+"""Deleting the rows that have outlived their table's ttl."""

@@ -1,0 +1,51 @@
+"""Finding expired rows in this node's store, through the index on their time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from dbops.placement.catalog import Group, read_catalog
+from dbops.sql.positions import groups_of
+from dbops.storage import layout
+from dbops.storage.packing import pack
+from dbops.storage.times import seconds_of
+from elements.registry import element, function
+from elements.runtime.stages import Context
+from elements.values import Fact, Row
+
+_MAX_ROWS, _MAX_BYTES = 2000, 2**20  # For one transaction.
+
+
+@function
+def f_mortalTables(catalog: bytes) -> list[int]:
+    return [table.id for table in read_catalog(catalog).schema.published if table.ttl is not None]
+
+
+@function
+def f_groupsOf(data: bytes, table_id: int) -> Sequence[Group]:
+    catalog = read_catalog(data)
+    table = catalog.schema.by_id.get(table_id)
+    return groups_of(catalog, table) if table else ()
+
+
+@element
+def FindExpired(context: Context, event: Fact) -> Iterator[Row]:
+    """findExpired(@N, G, Table, Catalog) -> overdue(@N, G, Table, Keys, HasMore), the oldest first, if any"""
+    node, group, table_id, catalog = event.fields
+    table = read_catalog(catalog).schema.by_id.get(table_id)
+    if not table or table.ttl is None or not (stored := layout.find(context.read(), group, table_id)):
+        return
+    found = layout.read_layout(stored.layout)
+    if ((table.ttl_column, layout.BY_TIME),) not in found.indexes:
+        layout.ensure(context.write(), group, layout.layout_of(table))  # It came from an older copy or log entry.
+    time = seconds_of(f"c{table.ttl_column}")
+    query = f"SELECT * FROM {stored.name} WHERE {time} <= ? ORDER BY {time}"
+    keys: list[Row] = []
+    size_bytes, has_more = 0, False
+    with closing(context.read().execute(query, (context.now - table.ttl,))) as cursor:
+        for row in cursor:
+            size_bytes += len(pack(row))
+            if has_more := bool(keys) and (len(keys) == _MAX_ROWS or size_bytes > _MAX_BYTES):
+                break
+            keys.append(tuple([row[at] for at in found.key]))
+    if keys:
+        yield node, group, table_id, pack(keys), has_more

@@ -1,0 +1,16 @@
+"""The time in a ttl column. Stored indexes are on this expression, so it is a stored format."""
+
+
+def seconds_of(column: str) -> str:
+    """SQL for the seconds since 1970, or NULL if the value is no time.
+
+    An index on it must never fail, so only text that starts with a date reaches strftime, which refuses 'now' there.
+    Nor may its value depend on SQLite's version, so the fraction, which versions round differently, is added apart.
+    """
+    whole = f"substr({column}, 1, 19) || ltrim(substr({column}, 21), '0123456789')"
+    return (
+        f"CASE WHEN typeof({column}) IN ('integer', 'real') THEN {column} "
+        f"WHEN typeof({column}) != 'text' OR {column} NOT GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*' THEN NULL "
+        f"WHEN substr({column}, 20, 1) = '.' THEN strftime('%s', {whole}) + CAST(substr({column}, 20) AS REAL) "
+        f"ELSE strftime('%s', {column}) + 0 END"
+    )
