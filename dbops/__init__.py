@@ -6,14 +6,17 @@ from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
 from dbops.stages import perform
 from dbops.storage import outflow, reflection, upkeep
+from dbops.watches import journals, registry
 
 __all__ = [
     "execute",
     "functions",
+    "journals",
     "loads",
     "outflow",
     "perform",
     "reflection",
+    "registry",
     "replication",
     "requests",
     "system_tables",

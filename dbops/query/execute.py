@@ -305,7 +305,7 @@ class Execute:
                 *(timeout_s, context.random, context.shared, collisions, setback),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
-            is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire")
+            is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire", "cut")
             fields = (self._admission.refusal(len(self._runs), context.now) if is_new else None,)
         run = self._runs.get(txn)
         if run is None or (run.is_over and name != "worked"):

@@ -129,6 +129,18 @@ class MoveRequest(TupleRequest):
         yield Fact("moved", (*self._to, *done))
 
 
+class CutRequest(TupleRequest):
+    """From a stream."""
+
+    def steps(self, attempt: Attempt) -> Steps[Any]:
+        from dbops.watches import streams
+
+        return streams.cut(attempt, *self._fields)
+
+    def done(self, done: Any) -> Iterator[Fact]:
+        yield Fact("cutTaken", (*self._to, done))
+
+
 class NestedRequest(TupleRequest):
     """A part of another statement."""
 
@@ -160,6 +172,7 @@ def _read_options(pairs: Value) -> Options:
 
 _KINDS = {
     "nested": NestedRequest,
+    "cut": CutRequest,
     "transaction": TransactionRequest,
     "execute": ClientRequest,
     "forget": ForgetRequest,
@@ -191,6 +204,8 @@ def f_summary(request: Row) -> str:
         text = f"a transaction that began with {fields[1]}"
     elif name in ("execute", "sql"):
         text = "; ".join(map(str, fields[0])) if isinstance(fields[0], tuple) else str(fields[0])
+    elif name == "cut":
+        text = f"a cut of the watch {fields[1][0]}"
     else:
         text = f"{name} {fields[0]}"
     return text[:_SUMMARY_CHARACTERS]

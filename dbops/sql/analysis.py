@@ -42,6 +42,7 @@ class Statement:
     reads_schema: bool  # It reads sqlite_master.
     reads_pragma: bool
     mentions: Counter[str]  # How often each name occurs, in the text and in the views that it may use.
+    texts: tuple[str, ...]  # Its own, and those of the views and the target that it uses.
     names_node: bool
     reads_clock: bool
     empty_copy: sqlite3.Connection  # Exact, and for use within steps.
@@ -186,6 +187,7 @@ class _Analyst:
             reads_schema=SCHEMA_TABLE in found,
             reads_pragma=reads_pragma,
             mentions=mentions,
+            texts=tuple(texts),
             names_node=names_node,
             reads_clock=any(_CLOCK.search(text) for text in texts),
             empty_copy=copies.exact.connection,

@@ -11,6 +11,7 @@ from dbops.sql.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.sql.text import Bindings
 from dbops.sql.write_plans import WritePlan
 from dbops.stages.tallies import Tallies, Tally
+from dbops.watches.shapes import explained, shape_of_watch
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
@@ -40,6 +41,13 @@ def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps
     yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
     yield Rows(rows)
     return done
+
+
+def watch(statement: Statement) -> Steps[Done]:
+    lines = [(line,) for line in explained(statement.derived(shape_of_watch))]
+    yield Columns(["plan"])
+    yield Rows(lines)
+    return Done()
 
 
 def _lines(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan | str) -> list[explain.Line]:

@@ -50,9 +50,13 @@ def calculator() -> sqlite3.Connection:
 
 
 @lru_cache(maxsize=256)
-def _ask_sqlite(query: str, value: str | float) -> Any:
+def _ask_sqlite(query: str, value: str | bytes | float) -> Any:
     """Python rounds differently between reals and text."""
     return calculator().execute(query, (value,)).fetchall()[0][0]
+
+
+def as_summed(value: str | bytes) -> Any:
+    return _ask_sqlite("SELECT sum(?)", value)
 
 
 def collated(value: str, collation: str) -> bytes:

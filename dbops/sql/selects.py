@@ -1,6 +1,8 @@
 """Running a query, by the cheapest plan that is sure to give one SQLite's answer."""
 
+import sqlite3
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from dbops.planning import accesses
@@ -14,6 +16,7 @@ from dbops.sql.needs import Attempt, Done, Steps
 from dbops.sql.scratch import Scratch, blueprint_for
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings
+from dbops.sql.words import split_words
 from dbops.stages import direct, endings
 from dbops.stages.staged import Job
 from dbops.stages.tallies import Tallies, Tally
@@ -64,7 +67,7 @@ def _direct(
     if tallies:
         tallies.plan = plan
         tallies.stages = {stage: Tally.of(spool, attempt.clock() - attempt.now) for stage, spool in by_stage.items()}
-    yield from endings.stream(attempt, plan, values, by_stage, statement.derived(_names))
+    yield from endings.stream(attempt, plan, values, by_stage, statement.derived(names_of))
     return Done(missed=counted.missed)
 
 
@@ -76,7 +79,9 @@ def _staged(
     spools = yield from job.collect(stages)
     yield from job.end()
     check_missed(attempt, tallies.missed)
-    yield from endings.stream(attempt, plan, values, dict(zip(stages, spools, strict=True)), statement.derived(_names))
+    yield from endings.stream(
+        attempt, plan, values, dict(zip(stages, spools, strict=True)), statement.derived(names_of)
+    )
     return Done(missed=tallies.missed)
 
 
@@ -85,9 +90,16 @@ def check_missed(attempt: Attempt, missed: Sequence[str]) -> None:
         raise SqlError(f"{', '.join(missed)} did not answer for a LOCAL table", "Unavailable")
 
 
-def _names(statement: Statement) -> list[str]:
+def names_of(statement: Statement) -> list[str]:
+    """Of its result's columns, found without running it."""
     if statement.target:
         return [output.label for output in statement.derived(bind).outputs]
-    end = statement.derived(bind).end
-    cursor = statement.empty_copy.execute(statement.sql[:end] + " LIMIT 0", statement.parameters.nulls(end))
+    words = takewhile(lambda word: word.key != "limit" or word.depth, split_words(statement.sql))
+    end = max(word.end for word in words)
+    try:
+        cursor = statement.empty_copy.execute(statement.sql[:end] + " LIMIT 0", statement.parameters.nulls(end))
+    except sqlite3.OperationalError:  # VALUES takes no LIMIT.
+        cursor = statement.empty_copy.execute(
+            f"SELECT * FROM ({statement.sql[:end]}) LIMIT 0", statement.parameters.nulls(end)
+        )
     return [column[0] for column in cursor.description]

@@ -28,17 +28,20 @@ def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bo
         return (yield from ddl.run(attempt, sql))
     is_explained = word == "EXPLAIN"
     is_analyzed = is_explained and first_word(rest)[0] == "ANALYZE"
+    is_watched = is_explained and first_word(rest)[0] == "WATCH"
     if is_explained:
-        sql = _explained(first_word(rest)[1] if is_analyzed else rest)
+        sql = _explained(first_word(rest)[1] if is_analyzed or is_watched else rest)
     elif word in _CONTROL:
         raise SqlError(f"{word} needs a connection; here, each statement commits by itself", "NotSupportedError")
     elif word in _REFUSED:
         raise SqlError(f"{word} is not supported", "NotSupportedError")
-    statement = yield from _prepare(attempt, sql)
+    statement = yield from prepare(attempt, sql)
     if statement.target and not is_explained:
         return (yield from writes.run(attempt, sql, parameter_sets, many))
     if many:
         raise SqlError("executemany() can only execute DML statements.")
+    if is_watched:
+        return (yield from explain.watch(statement))
     if is_explained:
         return (yield from (explain.analyze if is_analyzed else explain.run)(attempt, statement, parameter_sets[0]))
     return (yield from selects.run(attempt, statement, parameter_sets[0]))
@@ -62,7 +65,7 @@ def refuse_unless_rows(sql: str, place: str) -> None:
         raise SqlError(f"{word or 'an empty statement'} is not supported in {place}", "NotSupportedError")
 
 
-def _prepare(attempt: Attempt, sql: str) -> Steps[Statement]:
+def prepare(attempt: Attempt, sql: str) -> Steps[Statement]:
     statement = yield from with_refresh(lambda: analyse(attempt, sql))
     if statement.reads_schema or statement.reads_pragma:  # No fragment would tell it that its schema is old.
         yield Refresh()

@@ -20,13 +20,15 @@ from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.outflow import Cancelled
 from dbops.storage.packing import pack, unpack
 from dbops.storage.usage import Usage
+from dbops.watches import taps
 from elements.registry import element
 from elements.runtime.stages import Context
-from elements.values import Fact, Row
+from elements.values import ID, Fact, Row
 
 PIN = "pin"  # In place of a scan, with the number of a job: hold a snapshot for that job's tasks.
 
 _PIN_START, _TASK_START, _UPDATE_START = pack(PIN), pack(tasks.KIND), pack("update")
+_TAP_START = pack(taps.KIND)
 _INLINE_MERGE_BYTES = 32_000
 _STEP_BUDGET = 25_000  # In instructions of SQLite's virtual machine.
 
@@ -79,6 +81,9 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     node, group, txn, gateway, tag, version, listed = event.fields
     usage = context.shared(Usage)
     used = usage[group]
+    if listed and listed[0][1].startswith(_TAP_START, 1):
+        yield from _scan_tap(context, event)
+        return
     used.reads.add(1, context.now)
     used.places_read.extend([(context.now, scan[4]) for scan in listed if scan[4] is not None])
     wanted = [scan for scan in listed if scan[3] is None or scan[3] != version]
@@ -107,6 +112,46 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
         yield Fact("pinned", (node, job := (*txn, unpack(wanted[0][1])[1])))
         updated = partial(_updated, group, wanted[0], node, stream, context.shared(Shares)[job].changes)
     context.background(work, is_urgent=is_small)
+    yield Fact("streamOpened", (node, gateway, txn, stream))
+
+
+class _Tapping:
+    """A stream's request for one group's changes. They are picked within the step. Many are filtered later."""
+
+    def __init__(self, context: Context, group: Group, slot: int, scan: bytes, owner: str) -> None:
+        self._group, self._slot, self._wanted, self._address = group, slot, taps.Wanted(*unpack(scan)), context.address
+        used = context.shared(Usage)[group]
+        used.tap = used.tap or taps.Tap(context.random.getrandbits(62))
+        used.tap.read_at = context.now
+        self._place, self._changes = used.tap.since(self._wanted.taps)
+        self.notice = Fact("tapped", (self._address, group, owner, ID(int.from_bytes(self._wanted.stream))))
+        self.is_small = (
+            not any(self._wanted.feeds) if self._changes is None else sum(map(len, self._changes)) < _INLINE_MERGE_BYTES
+        )
+
+    def pieces(self, connection: sqlite3.Connection) -> Iterator[Row]:
+        try:
+            for batch in taps.answer(connection, self._group, self._wanted, self._place, self._changes, self._address):
+                yield self._slot, batch
+        except Exception as error:
+            yield None, *described(error)
+
+
+def _scan_tap(context: Context, event: Fact) -> Iterator[Fact]:
+    node, group, txn, gateway, tag, version, ((slot, scan, *_),) = event.fields
+    tapping, found = _Tapping(context, group, slot, scan, gateway), (node, version, None)
+    yield tapping.notice
+    if tapping.is_small:
+        yield Fact("scanned", (node, group, gateway, tag, (found, list(tapping.pieces(context.read())), None)))
+        return
+    source, stream, cancelled = (slot, group), context.random.getrandbits(32), context.shared(Cancelled)
+
+    def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+        pieces = tapping.pieces(snapshot)
+        yield from _stream(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
+
+    context.background(work)
+    yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
     yield Fact("streamOpened", (node, gateway, txn, stream))
 
 
@@ -144,7 +189,7 @@ def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
 
 
 @element
-def ScanOwn(context: Context, event: Fact) -> None:
+def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
     """scanOwn(@N, Ticket, Gateway, Txn, Slot, Scan, Merge) -> answer(@N, Ticket, [Pieces, Streams])
 
     With a Merge the rows are the answer's one piece. Without, they stream, and the answer names their [Source, Sender].
@@ -153,6 +198,10 @@ def ScanOwn(context: Context, event: Fact) -> None:
     node, ticket, gateway, txn, slot, scan, merge = event.fields
     source, stream = (slot, context.node_id), context.random.getrandbits(32)
     cancelled = context.shared(Cancelled)
+
+    tapping = _Tapping(context, OWN_ROWS, slot, scan, gateway) if scan.startswith(_TAP_START, 1) else None
+    if tapping:
+        yield tapping.notice
 
     def perform(snapshot: sqlite3.Connection) -> Iterator[Fact]:
         task, sites = tasks.Task.read(scan), [tasks.Site(0, OWN_ROWS, stream)]
@@ -166,7 +215,7 @@ def ScanOwn(context: Context, event: Fact) -> None:
             yield Fact("answer", (node, ticket, ([(None, *described(error))], ())))
 
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
-        pieces = _pieces(snapshot, OWN_ROWS, [(slot, scan)], node)
+        pieces = tapping.pieces(snapshot) if tapping else _pieces(snapshot, OWN_ROWS, [(slot, scan)], node)
         if merge is not None:
             yield Fact("answer", (node, ticket, (_merged(merge, list(pieces)), ())))
         elif first := next(pieces, None):

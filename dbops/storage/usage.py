@@ -3,6 +3,7 @@
 import sqlite3
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
 from dbops.placement.catalog import Group
 from dbops.storage import layout
@@ -31,6 +32,7 @@ class _Rate:
 @dataclass
 class GroupUsage:
     rows: int | None = None  # Counted when first asked for, and kept up from then on.
+    tap: Any = None  # A watches.taps.Tap, while a stream reads its changes.
     reads: _Rate = field(default_factory=_Rate)
     writes: _Rate = field(default_factory=_Rate)
     rows_written: _Rate = field(default_factory=_Rate)

@@ -1,0 +1,74 @@
+"""The streams that run on a node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import sha1
+from typing import Any
+
+from dbops.sql.spool import Spool
+from dbops.sql.words import split_words
+from dbops.storage.packing import pack, unpack
+from elements.registry import element, function
+from elements.runtime.stages import Context
+from elements.values import ID, Fact, Row, Value
+
+
+@dataclass
+class Stream:
+    spec: Row
+    names: Sequence[str] | None = None
+    tables: Sequence[int] = ()
+    basis: Any = None  # All of the schema that its state depends on.
+    is_incremental: bool = False
+    is_new: bool = True  # Its state has not been through a cut.
+    places: dict[Any, tuple[int, int]] = field(default_factory=dict)  # In the tap of each source.
+    mirror: Any = None
+    ran_at: float = 0
+    parent: Row | None = None  # The Spec of the stream that it feeds from,
+    picks: Sequence[int] = ()  # the columns that it takes of that one's,
+    arriving: Spool = field(default_factory=Spool)
+    arrived: list[Spool] = field(default_factory=list)  # and the whole changes that it has yet to take in.
+
+    def restart(self, names: Sequence[str], tables: Sequence[int], basis: Any, is_incremental: bool) -> None:
+        self.names, self.tables, self.basis, self.is_incremental = names, tables, basis, is_incremental
+        self.is_new, self.places, self.mirror = True, {}, None
+
+
+class Running(dict[ID, Stream]):
+    """By key."""
+
+
+@element
+def Streams(context: Context, event: Fact) -> None:
+    """parentChanges(@N, Key, Batch, IsLast), endStream(@N, Key)"""
+    running = context.shared(Running)
+    if event.name == "endStream":
+        running.pop(event.fields[1], None)
+    elif stream := running.get(event.fields[1]):
+        stream.arriving.add(event.fields[2])
+        if event.fields[3]:
+            stream.arrived, stream.arriving = [*stream.arrived, stream.arriving], Spool()
+
+
+@function
+def f_packed(values: Value) -> bytes | None:
+    try:
+        return pack([values]) if isinstance(values, tuple) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+@function
+def f_streamKey(spec: Row) -> ID | None:
+    """The same whatever the blanks and comments, and the case of all that does not name the result's columns."""
+    text, packed, every = spec
+    try:
+        (_,), words = unpack(packed), split_words(text)
+        start = next((word.start for word in words if word.key == "from" and not word.depth), len(text))
+        rest = [word.key if word.kind == "bare" else word.text for word in words if word.start >= start]
+        results = text[words[0].end : start].strip() if words else ""
+        normal = pack(([word.key for word in words[:1]], results, rest, packed, every))
+    except (TypeError, ValueError, OverflowError):
+        return None
+    is_timed_well = every is None or (isinstance(every, int | float) and 0 < every < 1e9)
+    return ID(int.from_bytes(sha1(normal, usedforsecurity=False).digest())) if is_timed_well else None
