@@ -1,7 +1,6 @@
 """Makes a tree of a statement that SQLite has accepted."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from dbops.planning.expressions import (
     Collate,
@@ -25,6 +24,7 @@ from dbops.planning.reader import is_stable, read, read_start, read_term
 from dbops.planning.rewrites import rewrite
 from dbops.planning.scopes import Scope
 from dbops.planning.sources import Sources
+from dbops.planning.subtypes import loses_json
 from dbops.planning.tree import Bound, Compound, Limit, Query, Select
 from dbops.sql.analysis import Statement
 from dbops.sql.schema import fold
@@ -46,6 +46,8 @@ def bind(statement: Statement) -> Bound:
     used = {source.table.name for select in bound.selects for source in select.sources if source.table}
     if not used >= statement.reads.keys():
         return Bound(obstacle="its syntax")
+    if not bound.obstacle and loses_json(bound):
+        bound.obstacle = "JSON that passes from one query or aggregate to a JSON function"
     rewrite(bound)
     return bound
 
@@ -94,7 +96,7 @@ class _Binder:
         operators = [keyword.upper() + " ALL" * (key_at(arm, 0) == "all") for keyword, arm in parts[1:]]
         query = self._compound(arms, operators, "order" in ending) if operators else arms[0]
         for part in listed(ending["order"][1:]) if "order" in ending else ():
-            query.order.append(read_term(part, lambda body: self._ordering(body, query, scopes)))
+            query.order.append(read_term(part, lambda body: self._ordering(body, query, scopes[0])))
         if "limit" in ending:
             query.limit = self._limit(ending["limit"], base)
         if isinstance(query, Select):
@@ -125,6 +127,8 @@ class _Binder:
         aliases: dict[str, Expression] = {}
         for result in listed(results[results[0].key in ("distinct", "all") :]):
             for name, item, is_alias in self._items(result, scope):
+                if is_alias or result[-1].key == "*":
+                    scope.results.setdefault(name, len(select.items))
                 select.names.append(name)
                 select.items.append(item)
                 if is_alias:
@@ -177,12 +181,10 @@ class _Binder:
         outputs, is_compared = [], is_ordered or self._depth > 1 or set(operators) != {"UNION ALL"}
         for at, first in enumerate(arms[0].outputs):
             others = [arm.outputs[at] for arm in arms]
-            has_collation = [
-                other.collation != "BINARY" or as_variable(arm.items[at])
-                for arm, other in zip(arms, others, strict=True)
-            ]
+            # A result that is no column and has no COLLATE takes the collation of the other arms.
             is_mixed = any(
-                has and other.collation != first.collation for has, other in zip(has_collation, others, strict=True)
+                other.collation != first.collation and (other.collation != "BINARY" or as_variable(arm.items[at]))
+                for arm, other in zip(arms, others, strict=True)
             )
             if (is_mixed and is_compared) or any(other.affinity != first.affinity for other in others):
                 self._object("a set operation on columns of different affinities or collations")
@@ -191,20 +193,23 @@ class _Binder:
             outputs.append(self._bound.variable(first.label, first.affinity, first.collation))
         return Compound(arms, operators, outputs, arms[0].names)
 
-    def _ordering(self, phrase: Phrase, query: Query, scopes: list[Scope]) -> Expression:
+    def _ordering(self, phrase: Phrase, query: Query, scope: Scope) -> Expression:
         """An alias comes before a column here, and in a compound only results can be named."""
-        bare = phrase[:-2] if key_at(phrase, len(phrase) - 2) == "collate" else phrase
+        has_collate = key_at(phrase, len(phrase) - 2) == "collate"
+        collate = (Collate(name_of(phrase[-1]).upper()),) if has_collate else ()
+        bare = phrase[:-2] if has_collate else phrase
         while len(bare) == 1 and isinstance(bare[0], Parentheses) and not bare[0].is_query:
             bare = bare[0].inner
         is_name = len(bare) == 1 and bare[0].kind in ("bare", "quoted") and bare[0].key[0] != "'"
-        name = name_of(bare[0]) if is_name else None
-        collate = (Collate(name_of(phrase[-1]).upper()),) if key_at(phrase, len(phrase) - 2) == "collate" else ()
+        name = name_of(bare[0]) if is_name else ""
+        at = scope.results.get(name) if name else None
         if isinstance(query, Select):
-            if name in scopes[0].aliases or name in query.names:
-                item = scopes[0].aliases.get(name) or query.items[query.names.index(name)]
-                return (enclosed(item), *collate) if collate else item
-            return self._numbered(read(phrase, scopes[0]), query.items, phrase)
-        if name in query.names:
+            if at is None:
+                return self._numbered(read(phrase, scope), query.items, phrase)
+            return (enclosed(query.items[at]), *collate) if collate else query.items[at]
+        if at is not None:
+            return query.outputs[at], *collate
+        if name and query.names.count(name) == 1:
             return query.outputs[query.names.index(name)], *collate
         if len(bare) == 1 and bare[0].key.isdecimal():
             return query.outputs[int(bare[0].key) - 1], *collate
@@ -213,14 +218,9 @@ class _Binder:
 
     def _numbered(self, term: Expression, items: list[Expression], phrase: Phrase) -> Expression:
         """A number stands for a result."""
-        bare = _without_collate(term)
-        if (
-            isinstance(bare[0], Constant)
-            and len(bare) == 1
-            and bare[0].text == phrase[0].key
-            and bare[0].text.isdigit()
-        ):
-            item = items[int(bare[0].text) - 1]
+        number = phrase[0].key
+        if number.isdecimal() and _without_collate(term) == (Constant(number),):
+            item = items[int(number) - 1]
             return (enclosed(item), *term[1:]) if term[1:] else item
         if _is_constant(term) and phrase[0].key != "null":
             self._object("a constant in GROUP BY or ORDER BY")
@@ -234,18 +234,18 @@ class _Binder:
         return Limit(other, count) if key_at(rest, 0) == "," else Limit(count, other)
 
     def _check(self, select: Select) -> None:
-        conditions = [*select.where, *(condition for source in select.sources for condition in source.on)]
-        if not is_stable(*conditions, *select.after_where):
+        expressions = select.expressions
+        if not is_stable(*expressions):
             self._object("a function that differs from node to node")
-        for call in calls_in(*conditions, *select.after_where):
+        for call in calls_in(*expressions):
             used = variables_in((call,))
             if call.is_aggregate and (used and used.isdisjoint(select.own)):
                 self._object("an aggregate of an outer query")
-        for subquery in subqueries_in(*conditions, *select.after_where):
+        for subquery in subqueries_in(*expressions):
             arms = subquery.query.arms if isinstance(subquery.query, Compound) else [subquery.query]
             if any(isinstance(piece, Collate) for arm in arms for item in arm.items for piece in walk(item)):
                 self._object("COLLATE in a subquery's result")
-        outside: list[Any] = [piece for item in select.items for piece in walk(item, enters_aggregates=False)]
+        outside = [piece for item in select.items for piece in walk(item, enters_aggregates=False)]
         # SQLite drops an aggregate from `count(*) AND 0`, and the query then no longer aggregates.
         is_folded = Nest(()) in outside or ("AND" in outside and (Constant("0") in outside or "FALSE" in outside))
         if is_folded and select.is_grouped and not select.group:

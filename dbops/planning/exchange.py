@@ -64,6 +64,7 @@ class Exchange:
     nodes: int
     strategy: str
     leaves: list[Relation] = field(default_factory=list)  # Each use of a table, with its filters.
+    joins_to_try: int = 250  # Each takes a millisecond or two. Once they are used up, orders are chosen greedily.
 
     @property
     def borrowed(self) -> Home:
@@ -115,13 +116,10 @@ class Exchange:
     def meetings(self, left: Side, right: Side, links: Sequence[Link]) -> list[Meeting]:
         """Ways to put any two rows that these links join on one site, exactly once."""
         if _are_together(left.relation, right.relation, links) and right.is_usable_in_place:
-            is_copied = left.relation.home.is_single
-            note = (
-                []
-                if is_copied
-                else [f"joined in place, as both are placed by {links[0].left.label if links else 'a constant'}"]
-            )
-            return [Meeting("colocated", left.relation, replace(right.relation, notes=(*right.relation.notes, *note)))]
+            notes = right.relation.notes
+            if not left.relation.home.is_single:
+                notes += (f"joined in place, as both are placed by {links[0].left.label if links else 'a constant'}",)
+            return [Meeting("colocated", left.relation, replace(right.relation, notes=notes))]
         found = list(self._bringing(right, left, links))
         if left.may_move and right.is_usable_in_place:
             for each in self._bringing(left, right, [Link(other, one) for one, other in links]):

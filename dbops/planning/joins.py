@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from math import prod
-from typing import NamedTuple
 
 from dbops.planning.estimates import OTHER_SHARE
 from dbops.planning.exchange import Exchange, Meeting, Side
@@ -20,20 +19,11 @@ from dbops.planning.expressions import (
     subqueries_in,
     variables_in,
 )
+from dbops.planning.join_graph import Item, JoinGraph
 from dbops.planning.relations import Derived, Outer, Relation, projection
 from dbops.planning.subqueries import Subqueries
 
-_MAX_SEARCHED = 9  # More items than this are joined in a fixed order.
 _KEPT = 3
-
-
-class Item(NamedTuple):
-    """A source with its candidate plans. Without any, it is one condition that has subqueries."""
-
-    candidates: Sequence[Relation]
-    variables: frozenset[Variable]
-    join: str = "INNER"
-    on: Sequence[Expression] = ()
 
 
 def cheapest(relations: Iterable[Relation]) -> list[Relation]:
@@ -45,8 +35,6 @@ def cheapest(relations: Iterable[Relation]) -> list[Relation]:
 
 
 class Joins:
-    """Sets of items are bit masks."""
-
     def __init__(
         self,
         exchange: Exchange,
@@ -56,117 +44,85 @@ class Joins:
         wanted: Collection[Variable],
     ) -> None:
         self._exchange, self._subqueries, self._wanted = exchange, subqueries, frozenset(wanted)
-        self._items = [*items, *(Item((), frozenset(), "FILTER", [each]) for each in where if subqueries_in(each))]
+        filters = [Item((), frozenset(), "FILTER", [each]) for each in where if subqueries_in(each)]
         self._is_rigid = any(item.join in ("RIGHT", "FULL") for item in items)
-        self._sources = 2 ** len(items) - 1
         inner = frozenset().union(*(item.variables for item in items if item.join == "INNER" and not self._is_rigid))
         links = {each: link for each in where if (link := as_link(each)) and inner.issuperset(link)}
         self._classes = classes_of(links.values())
-        self._where = [each for each in where if each not in links and not subqueries_in(each)]
+        others = {each: variables_in(each) for each in where if each not in links and not subqueries_in(each)}
+        self._graph = graph = JoinGraph([*items, *filters], [*self._classes, *others.values()])
+        # Each condition, with the items that must be joined before it is tested.
+        sources = 2 ** len(items) - 1
+        self._where = [(each, sources if self._is_rigid else graph.owners(used)) for each, used in others.items()]
+        self._splits = {} if self._is_rigid else graph.splits(exchange.joins_to_try)
+        exchange.joins_to_try -= sum(map(len, self._splits.values()))
         self._rows: dict[int, float] = {}
-        self._best: Callable[[int], list[Relation]] = cache(self._search)
-        self._variables: Callable[[int], frozenset[Variable]] = cache(
-            lambda mask: frozenset().union(*(item.variables for item in self._members(mask)))
-        )
+        self._best: dict[int, list[Relation]] = {bit: self._alone(bit) for bit in graph.items}
+        self._needed: Callable[[int], frozenset[Variable]] = cache(self._needed_after)
 
     def plan(self) -> list[Relation]:
-        if found := self._best(2 ** len(self._items) - 1):
-            return found
-        raise Unplannable("the order of its joins")
-
-    def _members(self, mask: int) -> list[Item]:
-        return [item for at, item in enumerate(self._items) if mask >> at & 1]
-
-    def _conditions(self, mask: int) -> list[Expression]:
-        """Those of WHERE that can be tested on these items."""
-        if self._is_rigid:
-            return self._where if mask & self._sources == self._sources else []
-        return [each for each in self._where if variables_in(each) <= self._variables(mask)]
-
-    def _needed(self, mask: int) -> set[Variable]:
-        is_waiting = all(item.join != "INNER" for item in self._members(mask))  # For its outer join.
-        done, others = ([], self._items) if is_waiting else (self._conditions(mask), self._members(~mask))
-        later = [*(each for each in self._where if each not in done), *(each for item in others for each in item.on)]
-        if self._is_rigid:
-            later += [each for item in self._items for each in item.on]
-        return set(self._wanted | variables_in(*later)) & self._variables(mask)
+        graph = self._graph
+        if graph.whole in self._splits:
+            return self._search(graph.whole)
+        done, *order = graph.items if self._is_rigid else graph.greedy_order()
+        for bit in order:
+            if not graph.is_allowed(done, bit):
+                raise Unplannable("the order of its joins")
+            self._splits.setdefault(done | bit, [(done, bit)])
+            done |= bit
+        return self._search(done)
 
     def _search(self, mask: int) -> list[Relation]:
-        if not mask & (mask - 1):
-            return self._alone(mask)
-        splits = [pair for pair in self._splits(mask) if self._is_allowed(*pair)]
-        connected = [pair for pair in splits if self._are_connected(*pair) and all(map(self._is_viable, pair))]
-        is_whole = mask == 2 ** len(self._items) - 1
-        if not connected and (is_whole or not self._is_searched):
-            return self._in_written_order(mask)
-        return cheapest(relation for pair in connected for relation in self._combine(*pair))
+        if mask not in self._best:
+            self._best[mask] = cheapest(relation for pair in self._splits[mask] for relation in self._combine(*pair))
+        return self._best[mask]
 
-    def _in_written_order(self, mask: int) -> list[Relation]:
-        """For a cross join."""
-        last = 1 << (mask.bit_length() - 1)
-        left = self._best(mask ^ last) or self._in_written_order(mask ^ last)
-        return cheapest(self._combine(mask ^ last, last, left)) if self._is_allowed(mask ^ last, last) else []
+    def _is_tested(self, owners: int, mask: int) -> bool:
+        """The right side of an outer join must wait for that join."""
+        return not owners & ~mask and (mask not in self._graph.items or self._graph.items[mask].join == "INNER")
 
-    def _is_viable(self, mask: int) -> bool:
-        return not mask & (mask - 1) or bool(self._best(mask))
+    def _needed_after(self, mask: int) -> frozenset[Variable]:
+        later = [each for each, owners in self._where if not self._is_tested(owners, mask)]
+        is_alone = mask in self._graph.items
+        for item in self._graph.members(self._graph.whole if is_alone or self._is_rigid else ~mask):
+            later += item.on
+        return self._wanted | variables_in(*later)
 
-    @property
-    def _is_searched(self) -> bool:
-        return len(self._items) <= _MAX_SEARCHED and not self._is_rigid
-
-    def _splits(self, mask: int) -> Iterator[tuple[int, int]]:
-        if not self._is_searched:
-            yield mask ^ (last := 1 << (mask.bit_length() - 1)), last
-            return
-        right = (mask - 1) & mask
-        while right:
-            if right > mask ^ right or (not right & (right - 1) and self._members(right)[0].join != "INNER"):
-                yield mask ^ right, right
-            right = (right - 1) & mask
-
-    def _is_allowed(self, left: int, right: int) -> bool:
-        """An outer join or a filter comes by itself, after all that it mentions."""
-        if all(item.join != "INNER" for item in self._members(left)):
-            return False
-        item, *others = self._members(right)
-        return bool(others) or variables_in(*item.on) <= self._variables(left | right)
-
-    def _are_connected(self, left: int, right: int) -> bool:
-        one, other = self._variables(left), self._variables(right)
-        if not right & (right - 1) and self._members(right)[0].join != "INNER":
-            return True
-        sets = [*self._classes, *map(variables_in, self._where)]
-        return any(each & one and each & other for each in sets)
-
-    def _alone(self, mask: int) -> list[Relation]:
-        (item,) = self._members(mask)
+    def _alone(self, bit: int) -> list[Relation]:
+        item = self._graph.items[bit]
         if item.join != "INNER":
             return list(item.candidates)
-        alike = [ordered(each & item.variables) for each in self._classes]
-        conditions = [*self._conditions(mask), *((each[0], "=", other) for each in alike for other in each[1:])]
+        conditions = [each for each, owners in self._where if self._is_tested(owners, bit)]
+        for alike in (ordered(each & item.variables) for each in self._classes):
+            conditions += [(alike[0], "=", other) for other in alike[1:]]
         return [each.where(conditions, OTHER_SHARE ** len(conditions)) for each in item.candidates]
 
-    def _combine(self, left: int, right: int, lefts: Sequence[Relation] = ()) -> Iterator[Relation]:
-        item = self._members(right)[0] if not right & (right - 1) else Item((), frozenset())
-        earlier = [*self._conditions(left), *(self._conditions(right) if item.join == "INNER" else ())]
-        where = [each for each in self._conditions(left | right) if each not in earlier]
-        for one in lefts or self._best(left):
+    def _combine(self, left: int, right: int) -> Iterator[Relation]:
+        item = self._graph.items.get(right) or Item((), frozenset())
+        where = [
+            each
+            for each, owners in self._where
+            if self._is_tested(owners, left | right)
+            and not (self._is_tested(owners, left) or self._is_tested(owners, right))
+        ]
+        others = self._sides(right)
+        for one in self._sides(left):
             if item.join == "FILTER":
-                yield from self._subqueries.filter(Side(one, self._columns(one, left)), item.on[0])
-                continue
-            for other in self._best(right):
-                for relation in self._join(
-                    Side(one, self._columns(one, left)), Side(other, self._columns(other, right)), item, where
-                ):
+                yield from self._subqueries.filter(one, item.on[0])
+            for other in others:
+                for relation in self._join(one, other, item, where):
                     yield replace(relation, rows=self._rows.setdefault(left | right, relation.rows))
 
-    def _columns(self, relation: Relation, mask: int) -> set[Variable]:
-        """With one variable of each class that goes on outside."""
-        needed = self._needed(mask)
-        for each in self._classes:
-            if not each <= self._variables(mask) and (present := ordered(each & relation.variables)):
-                needed.add(next((variable for variable in present if variable in needed), present[0]))
-        return needed
+    def _sides(self, mask: int) -> list[Side]:
+        """With the columns that are needed later, and one of each class that goes on outside."""
+        sides = []
+        for relation in self._search(mask):
+            columns = set(self._needed(mask) & relation.variables)
+            for each in self._classes:
+                if self._graph.owners(each) & ~mask and columns.isdisjoint(each):
+                    columns.update(ordered(each & relation.variables)[:1])
+            sides.append(Side(relation, columns))
+        return sides
 
     def _share(self, condition: Expression) -> float:
         match condition:
@@ -181,9 +137,8 @@ class Joins:
         if item.join == "INNER":
             on, where = on + where, []
         links = links_between(on, one, other)
-        share = self._exchange.estimates.share_linked(links) * prod(
-            self._share(each) for each in on if not as_link(each)
-        )
+        share = self._exchange.estimates.share_linked(links)
+        share *= prod(self._share(each) for each in on if not as_link(each))
         rows = max(
             left.relation.rows * right.relation.rows * share,
             left.relation.rows * (item.join in ("LEFT", "FULL")),
@@ -192,9 +147,8 @@ class Joins:
         left = left._replace(may_copy=item.join in ("INNER", "RIGHT"))
         right = right._replace(may_copy=item.join in ("INNER", "LEFT"))
         for meeting in self._exchange.meetings(left, right, links):
-            relation, conditions = self._subqueries.attach(
-                _inner(meeting, links) if item.join == "INNER" else meeting.left, on, has_keys=False
-            )
+            relation = _inner(meeting, links) if item.join == "INNER" else meeting.left
+            relation, conditions = self._subqueries.attach(relation, on, has_keys=False)
             if item.join == "INNER":
                 relation = relation.where(conditions, 1)
             else:

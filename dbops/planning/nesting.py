@@ -8,6 +8,7 @@ from dbops.planning.relations import Part, Relation, Stored
 
 # In units of a row scanned.
 _PROBE, _INDEXING = 5, 8
+_MAX_STARTS = 8
 
 
 def nesting_order(relation: Relation, estimates: Estimates) -> tuple[Sequence[Part], Sequence[Expression]]:
@@ -17,7 +18,8 @@ def nesting_order(relation: Relation, estimates: Estimates) -> tuple[Sequence[Pa
     inner = {variable for part in relation.parts for variable in part.variables}
     links = {each: link for each in relation.conditions if (link := as_link(each)) and inner.issuperset(link)}
     classes = classes_of(links.values())
-    plans = [_greedy(first, relation.parts, classes, estimates) for first in relation.parts]
+    smallest = sorted(relation.parts, key=lambda part: part.rows)[:_MAX_STARTS]
+    plans = [_greedy(first, relation.parts, classes, estimates) for first in relation.parts if first in smallest]
     _, order = min(plans, key=lambda plan: plan[0])
     conditions = [each for each in relation.conditions if each not in links]
     for each in classes:

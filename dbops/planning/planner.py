@@ -19,7 +19,8 @@ from dbops.planning.expressions import (
     readable,
     variables_in,
 )
-from dbops.planning.joins import Item, Joins, cheapest
+from dbops.planning.join_graph import Item
+from dbops.planning.joins import Joins, cheapest
 from dbops.planning.reach import Reach
 from dbops.planning.relations import (
     FRAGMENTS,
@@ -122,9 +123,9 @@ class Planner:
         if relation.home.is_single or (is_whole and not select.has_window):
             yield exchange.strategy, (select, relation)
             return
-        partials = (
-            Partials.of(exchange, select.group, select.after_where, select.own, relation) if select.is_grouped else None
-        )
+        partials = None
+        if select.is_grouped:
+            partials = Partials.of(exchange, select.group, select.after_where, select.own, relation)
         if partials:
             rows, why = partials.first(relation), "partial aggregates"
             select = _mapped(select, list(map(partials.final, [*select.items, *select.having, *_terms(select)])))
@@ -138,9 +139,8 @@ class Planner:
         yield "tree", (select, exchange.collect(rows, why, merge))
 
     def _block(self, select: Select, relation: Relation) -> Block:
-        relation, placed = self._subqueries.attach(
-            relation, [*select.items, *select.having, *_terms(select), *select.group]
-        )
+        expressions = [*select.items, *select.having, *_terms(select), *select.group]
+        relation, placed = self._subqueries.attach(relation, expressions)
         select, group = _mapped(select, placed), placed[len(placed) - len(select.group) :]
         rows = relation.rows
         if select.is_grouped:
@@ -194,19 +194,17 @@ class Planner:
             if any(operator != "UNION ALL" for operator in compound.operators[max(at - 1, 0) :]):
                 block = replace(projection(as_relation(block), block.outputs), is_distinct=True)
             why = "an arm of a set operation"
-            moved = (
-                exchange.send(block, exchange.borrowed, why, block.outputs)
-                if is_spread
-                else exchange.collect(block, why)
-            )
-            blocks[at] = projection(moved, block.outputs)
+            if is_spread:
+                blocks[at] = projection(exchange.send(block, exchange.borrowed, why, block.outputs), block.outputs)
+            else:
+                blocks[at] = projection(exchange.collect(block, why), block.outputs)
         result: Result = Combination(blocks, compound.operators, compound.outputs, rows)
         if not compound.order and not compound.limit:
             return result
         part = replace(projection(as_relation(result), compound.outputs), order=compound.order)
-        whole = exchange.collect(
-            _limited(part, _with_offset(compound.limit)) if compound.limit else result, "the result"
-        )
+        if compound.limit:
+            result = _limited(part, _with_offset(compound.limit))
+        whole = exchange.collect(result, "the result")
         return _limited(replace(projection(whole, compound.outputs), order=compound.order), compound.limit)
 
 

@@ -1,10 +1,22 @@
 """Reads an expression. All that it must know is whether an operand or an operator comes next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Protocol
 
-from dbops.planning.expressions import Call, Collate, Constant, Expression, Nest, Piece, Subquery, Unplannable, calls_in
+from dbops.planning.expressions import (
+    Call,
+    Collate,
+    Constant,
+    Expression,
+    Nest,
+    Piece,
+    Subquery,
+    Unplannable,
+    calls_in,
+    split,
+    walk,
+)
 from dbops.planning.phrases import Parentheses, Phrase, clauses, inside, key_at, listed, name_of
 from dbops.planning.tree import Select, Term
 from dbops.sql.ambient import CURRENT, DATE_FUNCTIONS
@@ -15,7 +27,7 @@ from dbops.sql.words import Word
 
 _BINARY = ("and", "or", "is", "in", "like", "glob", "match", "regexp", "between", "escape")
 _FRAMES = ("rows", "range", "groups")
-_LOCAL_TIME = ("'localtime'", "'utc'")
+_OWN_CLOCK = ("'localtime'", "'utc'", "'now'")  # A 'now' that is a whole argument has become a parameter.
 
 
 class Names(Protocol):
@@ -38,11 +50,15 @@ def _aggregate_names() -> frozenset[str]:
 
 def is_stable(*expressions: Expression) -> bool:
     """Whether they give the same on any node, and each time."""
-    return not any(
-        call.name.startswith(("random", "sqlite_"))
-        or any(isinstance(each, Constant) and each.text.lower() in _LOCAL_TIME for each in call.arguments)
-        for call in calls_in(*expressions)
-    )
+    return not any(call.name.startswith(("random", "sqlite_")) or _reads_clock(call) for call in calls_in(*expressions))
+
+
+def _reads_clock(call: Call) -> bool:
+    return call.name in DATE_FUNCTIONS and any(_is_text(piece, *_OWN_CLOCK) for piece in walk(call.arguments))
+
+
+def _is_text(piece: Piece, *texts: str) -> bool:
+    return isinstance(piece, Constant) and piece.text.lower() in texts
 
 
 def read(phrase: Phrase, names: Names) -> Expression:
@@ -77,13 +93,13 @@ def _for_exists(operand: Piece) -> Piece:
     assert isinstance(operand, Subquery)
     select = operand.query
     if isinstance(select, Select) and not (select.is_grouped or select.limit or select.has_window):
-        select.items, select.outputs, select.order, select.is_distinct = (
-            [(Constant("1"),)],
-            select.outputs[:1],
-            [],
-            False,
-        )
+        select.items, select.outputs = [(Constant("1"),)], select.outputs[:1]
+        select.order, select.is_distinct = [], False
     return Subquery(select, select.free)
+
+
+def _with_commas(expressions: Iterable[Expression]) -> Expression:
+    return tuple([piece for expression in expressions for piece in (",", *expression)])[1:]
 
 
 class _Reader:
@@ -159,8 +175,7 @@ class _Reader:
         return Constant(f"?{len(self._names.parameters.names) + 1}")
 
     def _list(self, phrase: Phrase) -> Expression:
-        parts = [read(part, self._names) for part in listed(phrase)] if phrase else []
-        return tuple([piece for part in parts for piece in (",", *part)])[1:]
+        return _with_commas(read(part, self._names) for part in listed(phrase)) if phrase else ()
 
     def _case(self) -> Nest:
         pieces: list[Piece] = ["CASE", *self._accept("when"), *self.expression()]
@@ -196,10 +211,11 @@ class _Reader:
         arguments = self._list(inner)
         if name not in DATE_FUNCTIONS:
             return arguments
-        if not arguments or (name == "strftime" and "," not in arguments):
-            return *arguments, *(",",) * bool(arguments), self._now()
-        is_now = [isinstance(piece, Constant) and piece.text.lower() == "'now'" for piece in arguments]
-        return tuple([self._now() if now else piece for piece, now in zip(arguments, is_now, strict=True)])
+        parts = split(arguments, ",") if arguments else []
+        at = int(name == "strftime")  # Where the time stands.
+        if len(parts) == at or (len(parts[at]) == 1 and _is_text(parts[at][0], "'now'")):
+            parts[at : at + 1] = [(self._now(),)]
+        return _with_commas(parts)
 
     def _window(self, phrase: Phrase) -> Expression:
         """`phrase` is a window's name, or its definition in parentheses."""
@@ -209,11 +225,13 @@ class _Reader:
             pieces, inner = list(self._window(self._names.window(name_of(inner[0])))), inner[1:]
         parts = clauses(inner, "partition", "order", *_FRAMES)
         for keyword, rest in parts[1:]:
+            if len(rest) < 2:
+                raise Unplannable("a keyword as a name in a window")
             if keyword == "partition":
                 pieces += ["PARTITION BY", *self._list(rest[1:])]
             elif keyword == "order":
                 terms = [read_term(part, lambda body: read(body, self._names)) for part in listed(rest[1:])]
-                pieces += ["ORDER BY", *[piece for term in terms for piece in (",", *term_pieces(term))][1:]]
+                pieces += ["ORDER BY", *_with_commas(map(term_pieces, terms))]
             else:
                 frame = [item.key.upper() if item.kind == "bare" else read([item], self._names)[0] for item in rest]
                 pieces += [keyword.upper(), *frame]

@@ -20,7 +20,7 @@ Keys: TypeAlias = tuple[frozenset[Variable | Constant], ...]  # For each column 
 @dataclass(frozen=True)
 class Home:
     """A set of sites: the node that was asked, one family's fragments, every member, some nodes that are borrowed for
-    the statement (Bubba's symbolic home), or the first of every few sites of another home.
+    the statement (Bubba's symbolic home), or one relay for every few sites of another home.
     """
 
     kind: str

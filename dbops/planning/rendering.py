@@ -1,7 +1,6 @@
 """Writes a result as the SQL that one site runs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dbops.planning.estimates import Estimates
 from dbops.planning.expressions import Expression, Subquery, Variable, joined, written
@@ -52,7 +51,7 @@ class Rendering:
         return self._block(result, names)
 
     def _block(self, block: Block, names: Sequence[Variable] | None) -> str:
-        aliases: list[Any] = [f" AS {name.name}" for name in names] if names else [""] * len(block.items)
+        aliases = [f" AS {name.name}" for name in names] if names else [""] * len(block.items)
         items = ", ".join(self._text(item) + alias for item, alias in zip(block.items, aliases, strict=True))
         sql = f"SELECT {'DISTINCT ' * block.is_distinct}{items}{self._relation(block.relation)}"
         if block.group:

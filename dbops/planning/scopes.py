@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dbops.planning.expressions import Constant, Expression, Piece, Subquery, Unplannable, enclosed
+from dbops.planning.expressions import Constant, Expression, Piece, Subquery, Unplannable, calls_in, enclosed
 from dbops.planning.phrases import Phrase
 from dbops.planning.tree import Query, Source
 from dbops.sql.schema import fold
@@ -19,6 +19,7 @@ class Definition:
     names: list[str] | None
     scope: "Scope"
     shared: Query | None = None
+    size: int = 0  # How many sources it has, at any depth.
     is_being_bound: bool = False
 
 
@@ -31,6 +32,8 @@ class Scope:
     sources: list[Source] = field(default_factory=list)
     aliases: dict[str, Expression] = field(default_factory=dict)
     windows: dict[str, Phrase] = field(default_factory=dict)
+    results: dict[str, int] = field(default_factory=dict)  # The places of those that ORDER BY can name.
+    is_cut_off: bool = False  # A common table expression is bound without the queries around its use.
 
     def inner(self) -> "Scope":
         return Scope(self.parameters, self.bind, dict(self.definitions), self)
@@ -43,10 +46,14 @@ class Scope:
                     return source.variables[source.names.index(name)]
                 has_derived |= source.table is None
             if not table and name in scope.aliases:
+                if scope is not self and any(call.is_aggregate for call in calls_in(scope.aliases[name])):
+                    raise Unplannable("an aggregate of an outer query")
                 return enclosed(scope.aliases[name])
             if scope.outer is None:
                 break
             scope = scope.outer
+        if scope.is_cut_off and word.text[0] == '"':
+            raise Unplannable(f"the name {word.text}")
         if word.key in ("true", "false") and not table:
             return word.key.upper()
         if word.text[0] == '"' and not (table or has_derived):  # SQLite takes it for a string.

@@ -14,13 +14,14 @@ from dbops.sql.schema import fold
 
 _JOIN_WORDS = ("natural", "left", "right", "full", "outer", "inner", "cross")
 _JSON_COLUMNS = ("key", "value", "type", "atom", "id", "parent", "fullkey", "path")
-_MAX_VARIABLES = 20_000  # Views on views can double at each level.
+_MAX_SOURCES, _MAX_VARIABLES = 600, 20_000  # Views on views can double at each level.
 
 
 class Sources:
     def __init__(self, statement: Statement, bound: Bound) -> None:
         self._statement, self._bound = statement, bound
         self._views: dict[str, Definition] = {}
+        self._count = 0  # Of sources, with those of a view counted for each use.
         self.conditions: dict[Source, Phrase] = {}  # Each ON, which can be read only once the aliases are known.
 
     @staticmethod
@@ -49,21 +50,18 @@ class Sources:
                 source.join = "FULL"
             if "on" in pieces:
                 self.conditions[source] = pieces["on"]
-            earlier = [name for other in scope.sources for name in other.names]
-            shared = [name for name in source.names if name in earlier] if "natural" in words else []
-            for name in (_column_names(pieces["using"][0]) or []) if "using" in pieces else shared:
-                left = next(other for other in scope.sources if name in other.names)
-                source.on.append(
-                    (left.variables[left.names.index(name)], "=", source.variables[source.names.index(name)])
-                )
-                source.merged.add(name)
+            if "natural" in words:
+                _merge(source, scope.sources, _shared_names(source, scope.sources))
+            elif "using" in pieces:
+                _merge(source, scope.sources, _column_names(pieces["using"][0]) or [])
             scope.sources.append(source)
             words = [item.key for item in part[end:]]
         if any(source.merged for source in scope.sources) and Select(scope.sources).is_rigid:
             raise Unplannable("USING with a RIGHT or FULL join")
 
     def _source(self, phrase: Phrase, scope: Scope) -> Source:
-        if self._bound.variable_count > _MAX_VARIABLES:
+        self._count += 1
+        if self._count > _MAX_SOURCES or self._bound.variable_count > _MAX_VARIABLES:
             raise Unplannable("its size")
         is_qualified = key_at(phrase, 1) == "."
         first, *rest = phrase[2 * is_qualified :]
@@ -95,9 +93,8 @@ class Sources:
         if name not in self._views:
             phrase = nested(sql)
             at = [item.key for item in phrase].index("as")
-            self._views[name] = Definition(
-                phrase[at + 1 :], _column_names(phrase[at - 1]), Scope(scope.parameters, scope.bind)
-            )
+            outside = Scope(scope.parameters, scope.bind)
+            self._views[name] = Definition(phrase[at + 1 :], _column_names(phrase[at - 1]), outside)
         return self._views[name]
 
     def _defined(self, alias: str, definition: Definition, scope: Scope) -> Source:
@@ -105,17 +102,21 @@ class Sources:
             if definition.names is None:
                 raise Unplannable("recursion")
             return self._opaque(alias, definition.names, "recursion")
-        query = definition.shared
-        if query is None:
-            definition.is_being_bound = True
-            query = scope.bind(definition.body, Scope(scope.parameters, scope.bind, definition.scope.definitions))
-            definition.is_being_bound = False
+        if query := definition.shared:
+            self._count += definition.size
+        else:
+            outside = Scope(scope.parameters, scope.bind, definition.scope.definitions, is_cut_off=True)
+            definition.is_being_bound, before = True, self._count
+            query = scope.bind(definition.body, outside)
+            definition.is_being_bound, definition.size = False, self._count - before
             # A plain one is bound anew for each use, so that each can have its own filters.
             definition.shared = None if isinstance(query, Select) and query.is_plain else query
         return self._derived(alias, query, definition.names)
 
     def _derived(self, alias: str, query: Query, names: list[str] | None) -> Source:
+        # SQLite renames a column that is called true or false, or the same as an earlier one.
         names = names or query.names
+        names = ["" if name in ("true", "false", *names[:at]) else name for at, name in enumerate(names)]
         pairs = zip(names, query.outputs, strict=True)
         variables = [self._bound.variable(name or each.label, each.affinity, each.collation) for name, each in pairs]
         return Source(alias, names, variables, query=query)
@@ -123,6 +124,21 @@ class Sources:
     def _opaque(self, alias: str, names: Sequence[str], obstacle: str) -> Source:
         self._bound.obstacle = self._bound.obstacle or obstacle
         return Source(alias, list(names), [self._bound.variable(name, None, "UNKNOWN") for name in names])
+
+
+def _shared_names(source: Source, earlier: Sequence[Source]) -> list[str]:
+    names = {name for other in earlier for name in other.names}
+    if "" in names or "" in source.names:
+        raise Unplannable("a NATURAL join of columns without names")
+    return [name for name in source.names if name in names]
+
+
+def _merge(source: Source, earlier: Sequence[Source], names: Sequence[str]) -> None:
+    for name in names:
+        if not (left := next((other for other in earlier if name in other.names), None)):
+            raise Unplannable(f"the name {name}")
+        source.on.append((left.variables[left.names.index(name)], "=", source.variables[source.names.index(name)]))
+        source.merged.add(name)
 
 
 def _column_names(item: Item) -> list[str] | None:

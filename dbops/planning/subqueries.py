@@ -75,10 +75,8 @@ class Subqueries:
             yield from self._set(side, subquery, context)
         else:
             rows = self._first_row(query)
-            if side.relation.home != GATEWAY:
-                rows = self._exchange.send(
-                    projection(rows, query.outputs), side.relation.home, "a subquery, evaluated once"
-                )
+            if (home := side.relation.home) != GATEWAY:
+                rows = self._exchange.send(projection(rows, query.outputs), home, "a subquery, evaluated once")
             found = Subquery(projection(rows, query.outputs), frozenset())
             yield replace(side.relation, cost=side.relation.cost + rows.cost), found, OTHER_SHARE
 
@@ -99,7 +97,7 @@ class Subqueries:
         estimates, outputs = self._exchange.estimates, subquery.query.outputs
         links = []
         match context:
-            case (Variable() as tested, "IN", _) if side.may_move and are_alike(tested, outputs[0]):
+            case (Variable() as tested, "IN", Subquery()) if side.may_move and are_alike(tested, outputs[0]):
                 links = [Link(tested, outputs[0])]
 
         def distinct(relation: Relation) -> Block:
@@ -125,11 +123,8 @@ class Subqueries:
         whole = Block(Relation(side.relation.home), select.outputs, select.items, 1, select.is_distinct)
         whole = replace(whole, group=select.group, having=select.having, order=select.order, limit=select.limit)
         if not select.sources:
-            yield (
-                side.relation,
-                Subquery(replace(whole, relation=whole.relation.where(select.where, 1)), subquery.free),
-                OTHER_SHARE,
-            )
+            block = replace(whole, relation=whole.relation.where(select.where, 1))
+            yield side.relation, Subquery(block, subquery.free), OTHER_SHARE
             return
         needed = variables_in(*tests, *select.after_where) & own
         if select not in self._inner:

@@ -62,6 +62,10 @@ class Select:
         return [*self.items, *self.group, *self.having, *(term.expression for term in self.order)]
 
     @property
+    def expressions(self) -> list[Expression]:
+        return [*self.where, *(condition for source in self.sources for condition in source.on), *self.after_where]
+
+    @property
     def is_grouped(self) -> bool:
         return bool(self.group) or any(call.is_aggregate for call in calls_in(*self.after_where))
 
@@ -81,8 +85,7 @@ class Select:
     @property
     def free(self) -> frozenset[Variable]:
         inner = [source.query.free for source in self.sources if source.query]
-        conditions = [*self.where, *(condition for source in self.sources for condition in source.on)]
-        return variables_in(*conditions, *self.after_where).union(*inner) - self.own
+        return variables_in(*self.expressions).union(*inner) - self.own
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ Out: parcelled, performed(@Gateway, Job, Stage, Report, Error), shareLost, lacki
 import sqlite3
 from collections.abc import Iterator
 
-from dbops.sql.errors import described
+from dbops.sql.errors import SqlError, described
 from dbops.stages.shares import Share, ShareLost, Shares, carry_out, read_assignment
 from dbops.stages.tasks import Assignment, Parcel, Task
 from dbops.storage.outflow import Cancelled
@@ -31,13 +31,16 @@ class Perform:
     def __call__(self, event: Fact) -> Iterator[Fact]:
         _, job, *fields = event.fields
         if event.name == "freeShare":
-            self._free(job)
+            yield from self._free(job)
             yield Fact("supplied", (self._address, job))
         elif job in self._cancelled.attempts:
             yield from [Fact("shareLost", (fields[0], job))] if event.name == "perform" else ()
         elif event.name == "parcel":
             slot, site, origin, rows, _ = fields
-            self._shares[job].spool(slot, site).add(rows, origin)
+            try:
+                self._shares[job].spool(slot, site).add(rows, origin)
+            except SqlError as error:  # The temporary files are full, which must fail the query and not the node.
+                self._shares[job].failure = described(error)
             yield from self._start_ready(job)
         else:
             gateway, task, assignment = fields
@@ -46,16 +49,17 @@ class Perform:
             if self._shares[job].waiting:
                 yield Fact("lacking", (self._address, job, gateway))
 
-    def _free(self, job: Row) -> None:
+    def _free(self, job: Row) -> Iterator[Fact]:
         self._cancelled.add(job)
         if share := self._shares.pop(job, None):
             share.is_over = True
             if share.snapshot:
                 self._context.release(share.snapshot)
+            yield from [Fact("shareLost", (gateway, job)) for gateway, _, _ in share.waiting]
 
     def _start_ready(self, job: Row) -> Iterator[Fact]:
         share = self._shares[job]
-        for entry in [each for each in share.waiting if share.has_input(*each[1:])]:
+        for entry in [each for each in share.waiting if share.failure or share.has_input(*each[1:])]:
             share.waiting.remove(entry)
             try:
                 yield from self._start(job, share, *entry)
@@ -65,6 +69,9 @@ class Perform:
                 yield Fact("supplied", (self._address, job))
 
     def _start(self, job: Row, share: Share, gateway: str, task: Task, assignment: Assignment) -> Iterator[Fact]:
+        if share.failure:
+            yield Fact("performed", (gateway, job, task.number, None, share.failure))
+            return
         self._shares.settle_kept(share, task)
         reads_store = bool(task.scan and task.scan.shapes)
         pinning = self._shares.get((*job[:-1], task.snapshot))
@@ -85,7 +92,10 @@ class Perform:
                     else:
                         yield Fact("performed", (gateway, job, task.number, output, None))
             except Exception as error:
-                yield Fact("performed", (gateway, job, task.number, None, described(error)))
+                if share.is_over:  # It was interrupted.
+                    yield Fact("shareLost", (gateway, job))
+                else:
+                    yield Fact("performed", (gateway, job, task.number, None, described(error)))
 
         if task.scan is None and task.insertion is None:
             yield from work(None)

@@ -31,6 +31,7 @@ class Share:
     spools: dict[tuple[int, int], Spool] = field(default_factory=dict)  # By slot and site.
     waiting: list[tuple[str, Task, Assignment]] = field(default_factory=list)  # Each with its gateway.
     changes: dict[Group | None, tuple[bytes, bytes] | None] = field(default_factory=dict)  # To be committed.
+    failure: Any = None  # Why a parcel could not be kept. Every task fails with it.
     is_over: bool = False
 
     def spool(self, slot: int, site: int = EVERY_SITE) -> Spool:
@@ -73,10 +74,10 @@ def carry_out(
         return share.spool(wanted.slot, site).batches(origins[wanted.slot])
 
     if task.scan is None:
-        for index, group, _ in assignment.sites if task.insertion else ():
-            assert task.insertion
+        if task.insertion:
             (feed,) = task.feeds
-            share.changes[group] = assemble(task.insertion, share.spool(feed.slot, index).batches(feed.origins))
+            for index, group, _ in assignment.sites:
+                share.changes[group] = assemble(task.insertion, share.spool(feed.slot, index).batches(feed.origins))
         yield Report(0, 0, 0, 0, ())
         return
     with closing(sqlite3.connect("")) as private:

@@ -48,6 +48,7 @@ class Job:
         self._feeds: dict[Stage, Feed] = {}
         self._counts: dict[Stage, dict[tuple[str, int], int]] = {}  # Of parcels, by address and site.
         self._enlisted: set[str] = set()
+        self._relays = {attempt.address}
 
     def pin(self, *, is_last: bool, more: dict[Group, list[Lock]] | None = None) -> Steps[bool]:
         """Returns whether the plan's statistics still hold."""
@@ -135,10 +136,17 @@ class Job:
             return self._fragment_sites(home.table, list(self._needed[stage]))
         if home.kind == RELAYS:
             (below,) = [each for each in self._plan.inputs[stage] if each.to == home]
-            addresses = [address for address, _ in self._sites[below][::FAN_IN]]
+            addresses = [self._relay(address) for address, _ in self._sites[below][::FAN_IN]]
         else:
             addresses = borrowed if home.kind == HASHED else [] if home.kind == MEMBERS else [self._attempt.address]
         return [(address, Site(index, None, index)) for index, address in enumerate(addresses)]
+
+    def _relay(self, sender: str) -> str:
+        """No node combines rows twice, as long as there is one that has not yet."""
+        nodes = [sender, *(each.address for each in reversed(self.found.values()))]
+        address = next((each for each in nodes if each not in self._relays), sender)
+        self._relays.add(address)
+        return address
 
     def _fragment_sites(self, table: Table, groups: Sequence[Group]) -> list[tuple[str, Site]]:
         indexes: dict[Group, int] = {group: at for at, group in enumerate(self._attempt.catalog.fragments_of(table))}

@@ -3,6 +3,8 @@
 import pytest
 
 import p2node
+from dbops.sql.errors import SqlError
+from dbops.sql.spool import Spool
 from dbops.stages.shares import Shares
 from tests.dbops.clusters import cluster, settle
 
@@ -71,6 +73,19 @@ def test_every_share_is_freed_at_a_timeout():
     sim, _ = filled(latency=0.05)
     with pytest.raises(p2node.Unavailable):
         sim.connect("n0", timeout=0.4, strategy="rehash").execute(JOIN)
+    sim.run(1)
+    assert not shares(sim)
+
+
+def test_a_full_temporary_file_fails_the_query_and_not_the_node(monkeypatch):
+    def refuse(*_):
+        raise SqlError("database or disk is full", "OperationalError")
+
+    sim, db = filled()
+    with monkeypatch.context() as patch, pytest.raises(p2node.OperationalError, match="full"):
+        patch.setattr(Spool, "add", refuse)
+        db.execute(JOIN)
+    assert db.execute(JOIN).fetchall() == ANSWER
     sim.run(1)
     assert not shares(sim)
 
