@@ -23,6 +23,7 @@ BEYOND = b"\xff"  # After a prefix, it is above every position that starts with 
 
 _REAL_BITS, _NUMBER = Struct(">d"), Struct(">cQH")
 _SIGN = 1 << 63
+_INVERTED = bytes(range(255, -1, -1))
 
 
 def ordered_value(value: Any, collation: str) -> bytes:
@@ -35,6 +36,14 @@ def ordered_value(value: Any, collation: str) -> bytes:
         return b"\1"
     tag, body = (b"\3", keys.collated(value, collation)) if isinstance(value, str) else (b"\4", bytes(value))
     return tag + body.replace(b"\0", b"\0\1") + b"\0\0"
+
+
+def sort_key(value: Any, collation: str, is_descending: bool, has_nulls_first: bool) -> bytes:
+    """A value's place under one term of ORDER BY."""
+    if value is None:
+        return b"\0" if has_nulls_first else b"\xff"
+    key = ordered_value(value, collation)
+    return key.translate(_INVERTED) if is_descending else key
 
 
 def position(table: Table, values: Sequence[Any]) -> bytes:

@@ -9,7 +9,7 @@ from dbops.planning.expressions import as_variable
 from dbops.planning.plans import Plan
 from dbops.planning.relations import Stage
 from dbops.sql.needs import Attempt, Columns, Rows, Steps, Work
-from dbops.sql.positions import ordered_value
+from dbops.sql.positions import sort_key
 from dbops.sql.schema import Schema
 from dbops.sql.scratch import Blueprint, Scratch
 from dbops.sql.spool import Spool
@@ -17,7 +17,6 @@ from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.packing import unpack
 
 _NO_TABLES = Schema()
-_INVERTED = bytes(range(255, -1, -1))
 
 
 def stream(
@@ -64,7 +63,4 @@ def _merge(plan: Plan, stage: Stage, spool: Spool, names: Sequence[str]) -> Step
 
 
 def _sort_key(at: int, collation: str, is_descending: bool, has_nulls_first: bool, row: Sequence[Any]) -> bytes:
-    if row[at] is None:
-        return b"\0" if has_nulls_first else b"\xff"
-    key = ordered_value(row[at], collation)
-    return key.translate(_INVERTED) if is_descending else key
+    return sort_key(row[at], collation, is_descending, has_nulls_first)

@@ -26,13 +26,11 @@ from dbops.planning.expressions import (
 from dbops.planning.tree import Select, Term
 from dbops.sql.errors import SqlError
 from dbops.sql.keys import as_summed
-from dbops.sql.positions import ordered_value
+from dbops.sql.positions import ordered_value, sort_key
 from dbops.sql.text import Query
 from dbops.storage.packing import pack, unpack
 
 Signed: TypeAlias = tuple[int, Sequence[Any]]
-
-_INVERTED = bytes(range(255, -1, -1))
 
 
 def sql_of(expression: Expression) -> str:
@@ -125,10 +123,8 @@ class Grouping:
     ) -> None:
         self._database, self._bags = database, Bags(database, "_p2_groups")
         self._calls = [call for call in calls_in(*results, *select.having) if call.is_aggregate]
-        self._members, self._collations = (
-            ordered(variables_in(*select.group)),
-            [collation_of(each) or "BINARY" for each in select.group],
-        )
+        self._members = ordered(variables_in(*select.group))
+        self._collations = [collation_of(each) or "BINARY" for each in select.group]
         self.inputs = [*select.group, *((each,) for each in self._members), *map(_argument, self._calls)]
         self._orders = [collation_of(_bare(call)) or "BINARY" for call in self._calls]
         names = {call: f"a{at}" for at, call in enumerate(self._calls)}
@@ -229,10 +225,10 @@ class Top:
     """Takes rows that end with the terms of ORDER BY."""
 
     def __init__(self, database: sqlite3.Connection, order: Sequence[Term], limit: int, offset: int) -> None:
-        self._bags, self._order = (
-            Bags(database, "_p2_top"),
-            [(each, collation_of(each.expression) or "BINARY") for each in order],
-        )
+        self._bags = Bags(database, "_p2_top")
+        self._order = [
+            (collation_of(each.expression) or "BINARY", each.is_descending, each.has_nulls_first) for each in order
+        ]
         self._limit, self._offset = limit if limit >= 0 else sys.maxsize, max(offset, 0)
         self._shown: list[Signed] = []
 
@@ -252,10 +248,3 @@ class Top:
                 self._shown.append((taken, row))
             skip, left = max(skip - count, 0), left - taken
         yield from self._shown
-
-
-def sort_key(value: Any, term: Term, collation: str) -> bytes:
-    if value is None:
-        return b"\0" if term.has_nulls_first else b"\xff"
-    key = ordered_value(value, collation)
-    return key.translate(_INVERTED) if term.is_descending else key

@@ -66,12 +66,12 @@ def memory(report: Report, chosen: Mapping[int, str], scale: float, nodes: int) 
                 progress(
                     f"query {number}: {perf_counter() - started:.2f} s, and a peak of {largest_mb():.0f} MB so far"
                 )
-            peak_mb = largest_mb()
+            most_mb = largest_mb()
     title = f"The largest node's peak memory at scale {scale:g}, over loading and the queries (answers not checked)"
     target = f"under {_MOST_MB:,} MB"
-    if not peak_mb:
+    if not most_mb:
         report.measures.append(Measure(title, "", target, "Measured only on Linux"))
         return
-    reference, values = f"Over loading alone: {loading_mb:.0f} MB", {"loading_mb": loading_mb, "peak_mb": peak_mb}
-    report.measures.append(Measure(title, reference, target, f"{peak_mb:.0f} MB", peak_mb < _MOST_MB, values))
-    report.charts.append(Bars("The largest node's peak memory", "MB", {"loading": loading_mb, "and queries": peak_mb}))
+    reference, values = f"Over loading alone: {loading_mb:.0f} MB", {"loading_mb": loading_mb, "peak_mb": most_mb}
+    report.measures.append(Measure(title, reference, target, f"{most_mb:.0f} MB", most_mb < _MOST_MB, values))
+    report.charts.append(Bars("The largest node's peak memory", "MB", {"loading": loading_mb, "and queries": most_mb}))
