@@ -6,7 +6,7 @@ from time import perf_counter
 
 from p2node._bench.command import progress, require
 from p2node._bench.report import Bars, Measure, Report
-from p2node._bench.store_cluster import scratch_folder
+from p2node._bench.store_cluster import peak_mb, scratch_folder
 from p2node._bench.tpch_answers import Expected
 from p2node._bench.tpch_data import LINEITEM, generate, queries
 from p2node._bench.tpch_systems import client, filled_cluster, filled_sqlite
