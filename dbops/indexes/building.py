@@ -1,7 +1,8 @@
 """CREATE INDEX, while the table is being written.
 
 The index is first declared as a draft, and from then on every write keeps it. The older rows are entered a chunk at a
-time, each in a transaction of its own. Only then may queries use it.
+time, each in a transaction of its own. Only then may queries use it. A draft is named by its build, because the
+index's own name may be dropped and taken again meanwhile.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from dbops.storage.layout import HIDDEN, column_name
 from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Scan
 
+_DROPPED = "the index was dropped before it was complete"
 _CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
 
 
@@ -29,13 +31,16 @@ def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
     return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
 
 
-def build(name: str, index: Index, sql: str) -> Steps[None]:
-    yield Nested(("declare", [sql]))
+def build(name: str, index: Index, sql: str) -> Steps[bool]:
+    """False if another build has made the index meanwhile."""
+    if not (yield Nested(("declare", [name, sql]))):
+        return False
     place = b""
     while index.entries and (place := (yield Nested(("enter", [name, place])))):
         pass
     if index.is_unique:
         yield Nested(("verify", [name]))
+    return True
 
 
 def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
@@ -43,7 +48,7 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
         yield Refresh()
     if found := find_draft(attempt.catalog.schema, name):
         return found
-    raise SqlError(f"the index {name} was dropped before it was complete", "Unavailable")
+    raise SqlError(_DROPPED, "Unavailable")
 
 
 def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
@@ -111,7 +116,7 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
 
 def published(schema: Schema, attempt: Attempt, name: str) -> Schema:
     if not (found := find_draft(schema, name)):
-        raise SqlError(f"the index {name} was dropped before it was complete", "Unavailable")
+        raise SqlError(_DROPPED, "Unavailable")
     table, draft = found
     lookups = [index._replace(draft="", lapses_at=0) if index is draft else index for index in table.lookups]
     tables = [each._replace(lookups=tuple(lookups)) if each is table else each for each in schema.tables]

@@ -33,31 +33,30 @@ def _stays_inside(table: Table, index: Index) -> bool:
     return bool(table.partition) and set(leading) == {(at, table.columns[at].collation) for at in table.partition}
 
 
-def reconciled(old: Schema, new: Schema, lapses_at: float) -> Schema:
+def reconciled(old: Schema, new: Schema, draft: str = "", lapses_at: float = 0) -> Schema:
     """An index that is new on a table that is not, is a draft if rows must be entered or checked for it."""
     tables, next_id = [], new.next_table_id
     for table in new.declared:
         before = old.by_id.get(table.id)
         if before is None or (before.sql, before.indexes) != (table.sql, table.indexes):
             kept, indexes = {index.meaning: index for index in table.lookups}, {}
-            for name, index in _declared(table):
+            for _, index in _declared(table):
                 if index.meaning not in kept:
                     if not _stays_inside(table, index):
                         index, next_id = index._replace(entries=next_id), next_id + 1
                     needs_rows = before is not None and (index.entries or index.is_unique)
-                    kept[index.meaning] = index._replace(draft=name, lapses_at=lapses_at) if needs_rows else index
+                    kept[index.meaning] = index._replace(draft=draft, lapses_at=lapses_at) if needs_rows else index
                 indexes[index.meaning] = kept[index.meaning]
             table = table._replace(lookups=tuple(indexes.values()))
         tables += [table, *(table_for(table, index) for index in table.global_indexes)]
     return replace(new, tables=tuple(tables), next_table_id=next_id)
 
 
-def without_drafts(schema: Schema, name: str | None, now: float) -> Schema:
-    """Without the draft of that name, and any that have lapsed."""
+def without_drafts(schema: Schema, draft: str | None, now: float) -> Schema:
+    """Without that draft, and any that have lapsed."""
     tables = []
     for table in schema.tables:
-        gone = {
-            index.draft for index in table.lookups if index.draft and (index.draft == name or index.lapses_at < now)
-        }
-        tables.append(table._replace(indexes=tuple([each for each in table.indexes if each[0] not in gone])))
-    return schema if tuple(tables) == schema.tables else reconciled(schema, replace(schema, tables=tuple(tables)), now)
+        gone = {each.meaning for each in table.lookups if each.draft and (each.draft == draft or each.lapses_at < now)}
+        names = {name for name, index in _declared(table) if index.meaning in gone} if gone else set()
+        tables.append(table._replace(indexes=tuple([each for each in table.indexes if each[0] not in names])))
+    return schema if tuple(tables) == schema.tables else reconciled(schema, replace(schema, tables=tuple(tables)))

@@ -1,6 +1,7 @@
 """Finding rows through an index: for a query's conditions, and for values that a write wants to be unique."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from dbops.indexes import entries
@@ -8,7 +9,7 @@ from dbops.indexes.entries import Locator
 from dbops.placement.catalog import Group
 from dbops.planning.accesses import Search, whole_rows
 from dbops.sql import keys, positions, reads
-from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Steps
+from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Sink, Steps
 from dbops.sql.schema import Index, Table
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
@@ -16,7 +17,7 @@ from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Scan
 
 _MAX_FOUND = 10_000
-_ANY = b"", positions.BEYOND
+_ANY = b"", positions.BEYOND * 9  # After an entry's values may come the eight bytes of a hash.
 
 
 def find(attempt: Attempt, search: Search, value_sets: Sequence[Sequence[Any]]) -> Steps[list[Locator] | None]:
@@ -36,14 +37,16 @@ def find(attempt: Attempt, search: Search, value_sets: Sequence[Sequence[Any]]) 
                     bound = encoded(len(prefix), value.given(values))
                     low, high = (max(low, bound), high) if operator[0] == ">" else (low, min(high, bound))
             ranges.append((tuple([encoded(at, value) for at, value in enumerate(prefix)]), low, high))
-    found = yield from _entries(attempt, index, ranges, SHARED, _MAX_FOUND + 1)
-    return found if len(found) <= _MAX_FOUND else None
+    return (yield from _entries(attempt, index, ranges, SHARED, _MAX_FOUND + 1))
 
 
 def _entries(
     attempt: Attempt, index: Index, ranges: Sequence[tuple[tuple[bytes, ...], bytes, bytes]], mode: int, limit: int
-) -> Steps[list[Locator]]:
-    """A range is some first values, all ranges having equally many, and the least and greatest next one."""
+) -> Steps[list[Locator] | None]:
+    """A range is some first values, all ranges having equally many, and the least and greatest next one.
+
+    None if the limit was reached. That goes by the stored entries, of which its transaction may have removed some.
+    """
     table = attempt.catalog.schema.by_id[index.entries]
     access, by_group = whole_rows(table), dict[Group, list[Any]]()
     for prefix, low, high in ranges:
@@ -51,9 +54,16 @@ def _entries(
         for group in attempt.catalog.fragments_between(table, start, end + positions.BEYOND):
             by_group.setdefault(group, []).append((*prefix, low, high))
     found: dict[bytes, Locator] = {}
+    stored = 0
 
     def take(batch: bytes) -> None:
         found.update({entry[-1]: entries.locator_in(entry) for entry in unpack(batch)})
+
+    def count(sink: Sink, batch: bytes) -> None:
+        nonlocal stored
+        stored += len(unpack(batch))
+        if not 0 < limit <= stored:
+            sink(batch)
 
     wanted = []
     for holder, own in by_group.items():
@@ -63,18 +73,19 @@ def _entries(
         starts = [keys.lock_key(table, each[:length]) if length else keys.lock_prefix(table) for each in own]
         is_few = len(own) <= MAX_KEY_LOCKS
         locks = [Lock(key, mode) for key in (starts if is_few else [keys.lock_prefix(table)])]
-        sink = reads.overlaid(attempt, access, holder, starts, take)
+        are_whole = length == len(index.columns)
+        sink = partial(count, reads.overlaid(attempt, access, holder, starts, take, are_whole=are_whole))
         wanted.append(Read(holder, locks, scan, sink, is_few, position=positions.position(table, own[0][:-1])))
     if wanted:
         yield Fetch(wanted, is_last=False)
-    return list(found.values())
+    return None if 0 < limit <= stored else list(found.values())
 
 
 def holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
     """Where the rows are that have the same values as any of these. No other can take those values from now on."""
     wanted = {values: row for row in rows if entries.can_clash(values := entries.values_of(table, index, row))}
     if index.entries:
-        return (yield from _entries(attempt, index, [(values, *_ANY) for values in wanted], EXCLUSIVE, -1))
+        return (yield from _entries(attempt, index, [(values, *_ANY) for values in wanted], EXCLUSIVE, -1)) or []
     access, places, found = whole_rows(table), table.places(index), list[Any]()
     tests = [f"{column_name(at)} = ? COLLATE {each}" for at, each in zip(places, index.collations, strict=True)]
     lookups = []

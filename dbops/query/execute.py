@@ -42,6 +42,7 @@ class _Run:
         self._found: dict[Group, needs.Found] = {}
         self._reports: dict[int, list[Row]] = {}  # By stage.
         self._reports_due = 0
+        self._stage_error: SqlError | None = None
         self._finish: Callable[[Value], Callable[[], Any]] = lambda value: lambda: None
         self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
 
@@ -86,14 +87,17 @@ class _Run:
             self._emit("streamsOpen", senders)
 
     def performed(self, stage: int, report: Row, error: Row | None) -> None:
+        if not self._reports_due:
+            return
+        self._reports[stage].append(report)
+        self._reports_due -= 1
         if error:
-            self._reports_due = 0
-            self._resume(None, SqlError(error[1], error[0]))
-        elif self._reports_due:
-            self._reports[stage].append(report)
-            self._reports_due -= 1
-            if not self._reports_due:
-                self._resume(list(self._reports.values()))
+            self._stage_error = self._stage_error or SqlError(error[1], error[0])
+            if not self._attempt.written:  # A transaction goes on, so it must not get the other reports later.
+                self._reports_due = 0
+        if not self._reports_due:
+            failure, self._stage_error = self._stage_error, None
+            self._resume(list(self._reports.values()), failure)
 
     def siteLost(self, address: str | None) -> None:
         if address:
@@ -137,8 +141,9 @@ class _Run:
         if not senders and self._result:
             if self._inflow.expected:
                 self._emit("streamsOpen", ())
-            result, self._result, self._inflow = self._result(), None, Inflow({})
-            self._resume(result)
+            result, error = self._result(), self._inflow.error
+            self._result, self._inflow = None, Inflow({})
+            self._resume(result, error)
         return senders
 
     def _resume(self, result: Any, error: Exception | None = None) -> None:
@@ -154,7 +159,7 @@ class _Run:
     def _expect(self, sinks: Sequence[needs.Sink]) -> int:
         """Give each sink a slot, and return the first."""
         first, self._slots = self._slots, self._slots + len(sinks)
-        self._inflow = Inflow(dict(enumerate(sinks, first)))
+        self._inflow = Inflow(dict(enumerate(sinks, first)), defers_errors=bool(self._attempt.written))
         return first
 
     def _meet(self, need: needs.Need) -> bool:

@@ -21,14 +21,22 @@ class _Stream:
 @dataclass
 class Inflow:
     sinks: dict[int, Sink]  # By slot.
+    defers_errors: bool = False  # A transaction goes on after one, so nothing may still be under way.
+    error: SqlError | None = None
     expected: dict[Row, str] = field(default_factory=dict)  # The sender of each source that is known to stream.
     _streams: dict[Row, _Stream] = field(default_factory=dict)
 
     def take_piece(self, piece: Row | None) -> None:
-        if piece and piece[0] is None:
-            raise SqlError(piece[2], piece[1])
-        if piece:
+        if not piece or self.error:
+            return
+        try:
+            if piece[0] is None:
+                raise SqlError(piece[2], piece[1])
             self.sinks[piece[0]](piece[1])
+        except SqlError as error:
+            if not self.defers_errors:
+                raise
+            self.error = error
 
     def take_batch(self, source: Row, stream_number: int, number: int, piece: Row | None, is_last: bool) -> None:
         if source[0] not in self.sinks:

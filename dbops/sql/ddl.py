@@ -7,17 +7,21 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import pairwise
+from typing import TypeVar
 
 from dbops.indexes import building
 from dbops.indexes.definitions import reconciled
 from dbops.query.system_tables import COLUMNS
 from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
-from dbops.sql.needs import Attempt, Define, Done, Nested, Refresh, Steps
+from dbops.sql.needs import Attempt, Define, Done, Nested, Refresh, Restart, Steps
 from dbops.sql.schema import LOCAL, Schema, Table, View, fold, quote
 from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
 from dbops.sql.words import Word, find_phrase, split_words
 from dbops.storage.packing import pack
+
+_Result = TypeVar("_Result")
 
 _REFUSED = {
     ("create", "temp"): "CREATE TEMP is not supported",
@@ -36,13 +40,12 @@ def run(attempt: Attempt, sql: str) -> Steps[Done]:
     words = split_words(sql)
     _refuse_by_name(words)
     is_fresh = yield Refresh()
-    old = attempt.catalog.schema
-    new = changed(old, attempt, sql)
-    for name, index in {each.draft: each for table in new.tables for each in table.lookups if each.draft}.items():
-        if not building.find_draft(old, name):
-            yield from filled(name, building.build(name, index, sql))
-            yield Nested(("publishIndex", [name]))
-            return Done()
+    old, draft = attempt.catalog.schema, new_draft(attempt)
+    new = yield from _planned(attempt, sql, draft)
+    if found := building.find_draft(new, draft):
+        if (yield from filled(draft, building.build(draft, found[1], sql))):
+            yield Nested(("publishIndex", [draft]))
+        return Done()
     if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
         return Done()
     yield Define(new)  # Also for IF EXISTS that found nothing to do in a schema which may be out of date.
@@ -50,14 +53,31 @@ def run(attempt: Attempt, sql: str) -> Steps[Done]:
     return Done(warnings=["foreign keys are accepted, but not enforced"] if has_foreign_keys else ())
 
 
-def changed(schema: Schema, attempt: Attempt, sql: str) -> Schema:
-    return checked(lambda: reconciled(schema, _changed(schema, sql, split_words(sql)), attempt.now + attempt.timeout_s))
+def declare(attempt: Attempt, draft: str, sql: str) -> Steps[bool]:
+    """Returns whether the index still has to be built."""
+    yield Refresh()
+    new = yield from _planned(attempt, sql, draft)
+    yield Define(new)
+    return building.find_draft(new, draft) is not None
 
 
-def filled(draft: str, steps: Steps[None]) -> Steps[None]:
+def new_draft(attempt: Attempt) -> str:
+    return f"_p2_draft_{attempt.random.getrandbits(60):x}"
+
+
+def _planned(attempt: Attempt, sql: str, draft: str) -> Steps[Schema]:
+    schema, words = attempt.catalog.schema, split_words(sql)
+    if 0 in (find_phrase(words, "create", "index"), find_phrase(words, "create", "unique", "index")):
+        table = next((schema.table(after.name) for word, after in pairwise(words) if word.key == "on"), None)
+        if table and any(index.draft for index in table.lookups):
+            yield Restart("stale")  # It waits, since this index may be that one, which may yet fail.
+    return checked(lambda: reconciled(schema, _changed(schema, sql, words), draft, attempt.now + attempt.timeout_s))
+
+
+def filled(draft: str, steps: Steps[_Result]) -> Steps[_Result]:
     """The steps, and if they fail, the end of the draft."""
     try:
-        yield from steps
+        return (yield from steps)
     except SqlError as error:
         yield Nested(("discard", [draft]))
         kind = "Unavailable" if error.kind == "OutcomeUnknown" else error.kind

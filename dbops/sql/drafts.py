@@ -65,6 +65,7 @@ def _discard(schema: Schema, attempt: Attempt, draft: str | None) -> Schema:
 _STEPS: dict[str, Callable[..., Steps[Any]]] = {
     "fill": _fill,
     "statement": _statement,
+    "declare": ddl.declare,
     "enter": building.enter,
     "verify": building.verify,
 }
@@ -72,6 +73,5 @@ _CHANGES: dict[str, Callable[..., Schema]] = {
     "create": _create,
     "publish": _publish,
     "discard": _discard,
-    "declare": ddl.changed,
     "publishIndex": building.published,
 }

@@ -1,6 +1,6 @@
 """What statements have done to stored rows, until it is committed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack
 
 MAX_TRANSACTION_BYTES = 64 * 2**20
+_MANY_ROWS = 500
 
 _layout_of = lru_cache(maxsize=256)(layout_of)
 
@@ -36,6 +37,11 @@ def key_places(table: Table) -> tuple[int, ...]:
 def lock_keys_of(table: Table, rows: Sequence[Row]) -> list[bytes]:
     prefix = keys.lock_prefix(table)
     return [prefix + key for key in keys.encode_rows(table, table.key, rows)]
+
+
+def are_many(edits: Sequence[Edit]) -> bool:
+    """Too many to go through within a step."""
+    return sum(len(edit.old_rows) + len(edit.new_rows) for edit in edits) > _MANY_ROWS
 
 
 def parts_of(edits: Sequence[Edit]) -> list[Part]:
@@ -76,11 +82,31 @@ class _Rows:
     old: dict[bytes, Row] = field(default_factory=dict)  # By lock key, as they are stored.
     new: dict[bytes, Row | None] = field(default_factory=dict)  # For every key that was written.
     absent: dict[bytes, Row] = field(default_factory=dict)
+    # Of an index: the keys of `new`, by the lock key of their values.
+    by_values: dict[bytes, dict[bytes, None]] = field(default_factory=dict)
 
-    def starting(self, start: bytes) -> Iterator[Row]:
-        if start in self.new:
-            return filter(None, [self.new[start]])
-        return (row for key, row in self.new.items() if row and key.startswith(start))
+    def keys_at(self, start: bytes) -> Sequence[bytes]:
+        """`start` is a whole key, or all the values of an index."""
+        return [start] if start in self.new else list(self.by_values.get(start, ()))
+
+    def rows_at(self, start: bytes) -> list[Row]:
+        return [row for key in self.keys_at(start) if (row := self.new[key])]
+
+    def merge(self, edit: Edit, absent: dict[bytes, Row]) -> None:
+        table = self.table
+        for start, values in absent.items():  # One that an earlier edit has emptied needs no check.
+            if not any(key in self.old for key in self.keys_at(start)):
+                self.absent[start] = values
+        old_keys, new_keys = lock_keys_of(table, edit.old_rows), lock_keys_of(table, edit.new_rows)
+        for key, row in zip(old_keys, edit.old_rows, strict=True):
+            if key not in self.new:
+                self.old[key] = row
+            self.new[key] = None
+        self.new.update(zip(new_keys, edit.new_rows, strict=True))
+        if table.owner:
+            starts = keys.encode_rows(table, table.key[:-1], [*edit.old_rows, *edit.new_rows])
+            for start, key in zip(starts, old_keys + new_keys, strict=True):
+                self.by_values.setdefault(keys.lock_prefix(table) + start, {})[key] = None
 
 
 class Written:
@@ -102,27 +128,13 @@ class Written:
         guessed = [{keys.lock_key(edit.table, values): values for values in edit.absent} for edit in edits]
         for edit, absent in zip(edits, guessed, strict=True):
             known = self._rows.get((edit.group, edit.table.id))
-            if known and any(
-                known.new.get(key) or (key in known.absent and any(known.starting(key))) for key in absent
-            ):
+            if known and any(map(known.rows_at, absent)):
                 return False
         self._size_bytes += size_bytes
         for edit, absent in zip(edits, guessed, strict=True):
-            self._merge(edit, absent)
+            self.table_ids.add(edit.table.id)
+            self._rows.setdefault((edit.group, edit.table.id), _Rows(edit.table)).merge(edit, absent)
         return True
-
-    def _merge(self, edit: Edit, absent: dict[bytes, Row]) -> None:
-        table = edit.table
-        self.table_ids.add(table.id)
-        known = self._rows.setdefault((edit.group, table.id), _Rows(table))
-        for key, values in absent.items():  # One that an earlier edit has emptied needs no check.
-            if key not in known.old and not (table.owner and any(each.startswith(key) for each in known.old)):
-                known.absent[key] = values
-        for key, row in zip(lock_keys_of(table, edit.old_rows), edit.old_rows, strict=True):
-            if key not in known.new:
-                known.old[key] = row
-            known.new[key] = None
-        known.new.update(zip(lock_keys_of(table, edit.new_rows), edit.new_rows, strict=True))
 
     def keys_in(self, group: Group, table: Table) -> dict[bytes, Row | None]:
         known = self._rows.get((group, table.id))
@@ -132,7 +144,7 @@ class Written:
         """The new rows at these keys, or starts of keys."""
         known = self._rows[group, table.id]
         if are_whole:
-            return list(filter(None, map(known.new.get, dict.fromkeys(starts))))
+            return [row for start in dict.fromkeys(starts) for row in known.rows_at(start)]
         beginnings = tuple(starts)
         return [row for key, row in known.new.items() if row and key.startswith(beginnings)]
 

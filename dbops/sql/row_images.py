@@ -71,8 +71,8 @@ class Workbench:
         self._max_bytes = MAX_CHANGE_BYTES * groups
 
     @property
-    def is_empty(self) -> bool:
-        return not self._batches
+    def batch_count(self) -> int:
+        return len(self._batches)
 
     def load(self, batch: bytes) -> None:
         self._batches.append(batch)

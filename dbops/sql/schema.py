@@ -39,7 +39,7 @@ class Index(NamedTuple):
     is_unique: bool
     opaque: str = ""  # The name of a unique one on expressions or some rows, which only the whole table can check.
     entries: int = 0  # The id of the table that holds a global one. Any other is kept inside each fragment.
-    draft: str = ""  # Its name while it is being built. Writes keep it then, but no query uses it.
+    draft: str = ""  # Names its build, until that is over. Writes keep it then, but no query uses it.
     lapses_at: float = 0
 
     @property

@@ -44,7 +44,7 @@ def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
         is schema
     ):
         return Done()
-    draft = f"_p2_draft_{attempt.random.getrandbits(60):x}"
+    draft = ddl.new_draft(attempt)
     missed: list[str] = []
 
     def fill() -> Steps[None]:

@@ -51,6 +51,9 @@ class WritePlan:
         touched = [each for each in table.lookups if is_total or each.opaque or changed & set(table.places(each))]
         self.unique = [index for index in touched if index.is_unique and statement.kind != "DELETE"]
         self.indexes = [index for index in touched if index.entries or index in self.unique]  # Those that cost it work.
+        self._assigns_unique = any(changed & set(table.places(index)) for index in self.unique)
+        # Whether the rows that are there decide which unique values it writes.
+        self.adapts = self.resolves and bool(self.unique) and not (is_replace and not self._is_upsert)
         self.may_write_blind &= not self.indexes
         self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
         # A hidden key is unique only in its fragment, so a row that may land in another gets a new one.
@@ -71,12 +74,17 @@ class WritePlan:
         is_careful = self.resolves or not may_guess
         return (self._makes_keys and is_careful) or (bool(self.unique) and (is_careful or cannot_guess))
 
+    def may_pass_values(self, set_count: int, is_first_run: bool) -> bool:
+        """Whether a row may hold a unique value only for a while, which a look at the outcome would miss."""
+        return bool(self.unique) and (self.resolves or set_count > 1) and (is_first_run or self._assigns_unique)
+
     def is_certain(self, error: SqlError, set_count: int) -> bool:
         """Whether the statement fails, given that a dry run without the rows at its keys did."""
         if not self.resolves:
             return True
-        # A new row's own constraints are checked before its key is, but DO UPDATE may have met an earlier new row.
-        return error.kind == "IntegrityError" and (not self._is_upsert or (self._is_one_row and set_count == 1))
+        # A new row's own constraints are checked before its key is, but it may have met an earlier new row.
+        meets_new_rows = (self._is_upsert or bool(self.unique)) and not (self._is_one_row and set_count == 1)
+        return error.kind == "IntegrityError" and not meets_new_rows
 
     @cached_property
     def other_inputs(self) -> Statement:

@@ -8,16 +8,17 @@ lock and fetch the whole table.
 
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 from dbops.indexes import searches
 from dbops.indexes.entries import edits_for, locators_of
 from dbops.sql import copying, inputs, positions, reads, selects, updates
 from dbops.sql.analysis import analyse
-from dbops.sql.edits import Edit, parts_of
+from dbops.sql.edits import Edit, are_many, parts_of
 from dbops.sql.errors import SqlError
 from dbops.sql.fresh_keys import FreshKeys
-from dbops.sql.needs import EXCLUSIVE, Attempt, Columns, Commit, Done, Fetch, Part, Restart, Rows, Steps
+from dbops.sql.needs import EXCLUSIVE, Attempt, Columns, Commit, Done, Fetch, Part, Restart, Rows, Steps, Work
 from dbops.sql.row_images import Fetched, Images, Workbench
 from dbops.sql.scratch import Scratch
 from dbops.sql.text import Bindings
@@ -26,6 +27,7 @@ from dbops.storage.batches import Batcher
 from dbops.storage.packing import pack
 
 _MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
+_MAX_DRY_RUNS = 4
 _NO_ROWID = -(2**63) + 2  # SQLite's last rowid until the statement inserts a row.
 
 
@@ -64,7 +66,7 @@ def run(
         raise
     if written is None:
         yield Commit(write.parts)
-    elif not written.add(edits):
+    elif not ((yield Work(partial(written.add, edits))) if are_many(edits) else written.add(edits)):
         yield Restart("collision")
     if outcome.names:
         yield Columns(outcome.names)
@@ -132,31 +134,43 @@ class _Write:
         return reserved
 
     def _fetch_written_keys(self) -> Steps[None]:
-        attempt, table = self._attempt, self._table
-        try:
-            rows, unseen = yield from self._scratch.evaluate(self._dry_run, is_small=self._is_small)
-        except SqlError as error:
-            if attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
-                raise
-            raise _NeedsWholeTable from None
-        self.has_read = True
-        locators = locators_of(table, unseen)
+        """The rows that it finds may change what the statement writes, so it looks until there is nothing new."""
+        checked: set[bytes] = set()
+        for number in range(_MAX_DRY_RUNS):
+            try:
+                dry_run = partial(self._dry_run, is_first=not number)
+                rows, unseen = yield from self._scratch.evaluate(dry_run, is_small=self._is_small)
+            except SqlError as error:
+                if self._attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
+                    raise
+                raise _NeedsWholeTable from None
+            self.has_read = True
+            has_found = yield from self._fetch_rivals([row for row in rows if pack(row) not in checked], unseen)
+            if not (has_found and self._plan.adapts):
+                return
+            checked.update(map(pack, rows))
+        raise _NeedsWholeTable
+
+    def _fetch_rivals(self, rows: Sequence[Any], unseen: Sequence[Any]) -> Steps[bool]:
+        """Loads what has the unique values of `rows`, or the keys of `unseen`. Returns whether there was any."""
+        attempt, table, bench = self._attempt, self._table, self._bench
+        locators, batches_before = locators_of(table, unseen), bench.batch_count
         for index in self._plan.unique:
             locators += yield from searches.holders(attempt, table, index, rows)
         if self._plan.unique:
-            loaded = {pack(locator) for locator in locators_of(table, self._bench.loaded_rows())}
+            loaded = {pack(locator) for locator in locators_of(table, bench.loaded_rows())}
             locators = [locator for locator in locators if pack(locator) not in loaded]
         if places := inputs.located(attempt.catalog, table, locators):
-            yield Fetch(reads.lookups(attempt, self._target.access, places, self._bench.load, EXCLUSIVE), is_last=False)
+            yield Fetch(reads.lookups(attempt, self._target.access, places, bench.load, EXCLUSIVE), is_last=False)
             self.fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
+        return bench.batch_count > batches_before
 
-    def _dry_run(self) -> tuple[Sequence[Any], list[Any]]:
+    def _dry_run(self, *, is_first: bool) -> tuple[Sequence[Any], list[Any]]:
         """The rows that the statement would write, and those of them at keys that have not been looked at."""
         self._scratch.connection.execute("SAVEPOINT dry_run")
         changed, images = self._execute().changed, self._images()
         self._scratch.connection.execute("ROLLBACK TO dry_run")
-        # A value that a row holds only for a while would be missed by a look at the outcome.
-        if self._plan.unique and changed > max(len(images.new_rows), 1):
+        if changed > max(len(images.new_rows), 1) and self._plan.may_pass_values(len(self._parameter_sets), is_first):
             raise _NeedsWholeTable
         old, new = (positions.rows_by_group(self._attempt.catalog, self._table, rows) for rows in images)
         return images.new_rows, [
@@ -179,7 +193,7 @@ class _Write:
         return edits, outcome, len(images.new_rows)
 
     def _images(self) -> Images:
-        if self._plan.lists_rows and self._bench.is_empty:
+        if self._plan.lists_rows and not self._bench.batch_count:
             return self._bench.all_as_new(self._first_key or 0)
         return self._bench.compare(self._first_key)
 

@@ -13,39 +13,54 @@ from dbops.storage.packing import pack
 from dbops.transactions.scope import Scope
 
 _MAX_STATEMENTS = 1000
+_MAX_TOGETHER = 64  # Each has a scratch database, and all run within one step.
 
 
 def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> Steps[Done]:
     """Its result has a row for each statement: names, rows, how many it changed, and its last key."""
     if len(texts) > _MAX_STATEMENTS:
         raise SqlError(f"a program is over the limit of {_MAX_STATEMENTS:,} statements", "OperationalError")
-    if len(texts) != len(parameters) or not all(isinstance(text, str) for text in texts):
+    are_pairs = all(isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], tuple) for each in parameters)
+    if len(texts) != len(parameters) or not are_pairs or not all(isinstance(text, str) for text in texts):
         raise SqlError("a program needs texts, and parameters for each")
     for text in texts:
         statements.refuse_unless_rows(text, "a program")
     analysed = yield from with_refresh(lambda: [analyse(attempt, text) for text in texts])
-    scope, results = Scope(attempt, is_shown=False), [_Result() for _ in texts]
+    scope, total = Scope(attempt, is_shown=False), _Size()
+    results = [_Result(total) for _ in texts]
     try:
         for wave in _waves(analysed):
-            runs = [results[at].of(statements.run(attempt, texts[at], *parameters[at])) for at in wave]
-            yield from intercepted(runs[0] if len(runs) == 1 else _together(runs), scope.meet)
+            for start in range(0, len(wave), _MAX_TOGETHER):
+                some = wave[start : start + _MAX_TOGETHER]
+                runs = [results[at].of(statements.run(attempt, texts[at], *parameters[at])) for at in some]
+                yield from intercepted(runs[0] if len(runs) == 1 else _together(runs), scope.meet)
     except SqlError:
         if not attempt.is_cancelled:
             yield from scope.confirm()
         raise
     yield from scope.commit()
     yield Columns(["names", "rows", "changed", "last_key"])
-    rows = [(each.names, each.rows, each.done.changed, each.done.last_key) for each in results]
-    for some in [rows] if sum(each.size_bytes for each in results) < MAX_ROW_BYTES else [[row] for row in rows]:
-        yield Rows(some)
+    yield Rows([(each.names, each.rows, each.done.changed, each.done.last_key) for each in results])
     return Done(missed=list(dict.fromkeys(address for each in results for address in each.done.missed)))
 
 
-class _Result:
+class _Size:
+    """Of all the results, which wait in memory for the commit."""
+
     def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, rows: Sequence[Any]) -> None:
+        self._bytes += len(pack(rows))
+        if self._bytes > MAX_ROW_BYTES:
+            raise SqlError(f"a program's results are over the limit of {MAX_ROW_BYTES >> 20} MiB", "OperationalError")
+
+
+class _Result:
+    def __init__(self, total: _Size) -> None:
         self.names: Sequence[str] | None = None
         self.rows: list[Any] = []
-        self.size_bytes, self.done = 0, Done()
+        self._total, self.done = total, Done()
 
     def of(self, steps: Steps[Done]) -> Steps[None]:
         self.done = yield from intercepted(steps, self._meet)
@@ -55,11 +70,7 @@ class _Result:
             self.names = need.names
         elif isinstance(need, Rows):
             self.rows += need.rows
-            self.size_bytes += len(pack(need.rows))
-            if self.size_bytes > MAX_ROW_BYTES:
-                raise SqlError(
-                    f"a result in a program is over the limit of {MAX_ROW_BYTES >> 20} MiB", "OperationalError"
-                )
+            self._total.add(need.rows)
         else:
             return (yield need)
         return None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dbops.placement.catalog import CATALOG, Group
-from dbops.sql.edits import Written, parts_of
+from dbops.sql.edits import Written, are_many, parts_of
 from dbops.sql.needs import (
     GLANCE,
     WHOLE,
@@ -20,6 +20,7 @@ from dbops.sql.needs import (
     Restart,
     Revisit,
     Steps,
+    Work,
 )
 from dbops.storage.packing import pack, unpack
 from dbops.storage.reflection import PIN
@@ -87,7 +88,8 @@ class Scope:
 
     def commit(self) -> Steps[None]:
         if self._held or self.written.table_ids:
-            yield Commit(parts_of(self.written.edits()))
+            edits = self.written.edits()
+            yield Commit((yield Work(lambda: parts_of(edits))) if are_many(edits) else parts_of(edits))
 
     def confirm(self) -> Steps[None]:
         """Let go, once it is known that all that was read was current."""

@@ -18,10 +18,13 @@ from dbops.sql.needs import (
     Attempt,
     Await,
     Columns,
+    Dismiss,
     Done,
+    Fetch,
     Need,
     Nested,
     Options,
+    Refresh,
     Restart,
     Rows,
     Steps,
@@ -36,6 +39,7 @@ from dbops.transactions.scope import Scope
 _BEGIN = re.compile(r"begin( deferred| immediate| exclusive)?( transaction)?(?P<read_only> read only)?")
 _END = re.compile(r"(commit|end|rollback)( transaction)?")
 _OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
+_ENTRY_BYTES = 500  # What an entry of the log takes beyond its text and parameters.
 
 
 class Step(NamedTuple):
@@ -56,6 +60,7 @@ class _Entry:
     seed: int
     first_key: int | None = None
     outcome: object = None
+    has_read: bool = False  # Stored rows, as opposed to the schema or a system table.
 
 
 @dataclass
@@ -67,6 +72,8 @@ class Transaction:
     size_bytes: int = 0
     has_begun: bool = False
     is_read_only: bool = False
+    has_written: bool = False
+    is_confirmed: bool = True  # All that it has read is known to be one consistent cut, and it has written nothing.
 
 
 class Transactions(dict[Any, Transaction]):
@@ -81,7 +88,6 @@ class Session:
         self._attempt, self._transaction = attempt, attempt.shared(Transactions)[attempt.txn[:3]]
         self._scope, self._random = Scope(attempt, is_shown=True), attempt.random
         self._replayed = 0
-        self._digest, self._is_quiet = 0, False
 
     def run(self) -> Steps[None]:
         transaction, scope = self._transaction, self._scope
@@ -90,8 +96,10 @@ class Session:
         while True:
             while transaction.waiting is None:
                 is_contested = yield Await()
-                if is_contested and scope.holds_locks and not self._has_written():
+                if is_contested and scope.holds_locks and not transaction.has_written:
+                    yield Refresh()  # On an old catalog, it would lose its locks before it had the snapshot.
                     yield from scope.freeze()
+                    transaction.is_confirmed = True
             step = transaction.waiting
             if isinstance(step, SqlError):
                 raise step
@@ -103,10 +111,9 @@ class Session:
                 yield Answer(step.id, error)
             except _Over as over:
                 raise over.error from None
-            transaction.waiting, transaction.has_begun = None, True
-
-    def _has_written(self) -> bool:
-        return any(statements.may_write(entry.step.text) for entry in self._transaction.log)
+            transaction.has_begun = True
+            if transaction.waiting is step:
+                transaction.waiting = None
 
     def _take(self, step: Step) -> Steps[bool]:
         """Returns whether the transaction is over."""
@@ -132,7 +139,7 @@ class Session:
         return False
 
     def _commit(self) -> Steps[None]:
-        if self._has_written():
+        if not self._transaction.is_confirmed:
             yield from self._replay()
         try:
             yield from self._scope.commit()
@@ -149,7 +156,10 @@ class Session:
             raise SqlError(
                 f"commit first: the transaction has uncommitted changes that involve {busy[0]}", "OperationalError"
             )
-        if self._scope.holds_locks:  # They could stand in its way.
+        if self._scope.holds_locks and not self._transaction.has_written:
+            yield from self._scope.confirm()  # What it has read may be about to go.
+            self._transaction.is_confirmed = True
+        if self._scope.holds_locks or self._scope.is_frozen:  # Locks could block the change, and a snapshot hide it.
             yield Restart("stale")
         yield Nested(("statement", [step.text, pack(step.parameter_sets), step.is_many]))
         return Done(warnings=[_OUTSIDE])
@@ -160,7 +170,7 @@ class Session:
 
     def _statement(self, step: Step) -> Steps[Done]:
         transaction = self._transaction
-        if statements.may_write(step.text):
+        if may_write := statements.may_write(step.text):
             self._refuse_if_read_only()
             if self._scope.is_frozen:
                 yield Restart("stale")
@@ -172,9 +182,12 @@ class Session:
         yield from self._replay()
         entry = _Entry(step, self._attempt.clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
-        transaction.log.append(entry)
-        transaction.size_bytes += step.size_bytes
-        self._replayed += 1
+        if entry.has_read or (may_write and isinstance(outcome, Done)):
+            transaction.log.append(entry)
+            transaction.size_bytes += step.size_bytes + _ENTRY_BYTES
+            transaction.has_written = bool(self._scope.written.table_ids)
+            transaction.is_confirmed = self._scope.is_frozen
+            self._replayed += 1
         if isinstance(outcome, Done):
             return outcome
         is_fatal = (
@@ -194,24 +207,30 @@ class Session:
         attempt, step = self._attempt, entry.step
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), step.options
         attempt.first_key = None if attempt.collisions else entry.first_key
-        self._digest, self._is_quiet = 0, is_quiet
+        digest, first_job = 0, attempt.next_job()
+        factor = 31 if "order" in names_in(step.text) else 1  # Otherwise the rows may come in any order.
+
+        def meet(need: Need) -> Steps[Any]:
+            nonlocal digest
+            entry.has_read |= isinstance(need, Fetch) and bool(need.reads)
+            for row in need.rows if isinstance(need, Rows) else ():
+                digest = (digest * factor + hash(pack(row))) % 2**64
+            if is_quiet and isinstance(need, Rows | Columns):
+                return None
+            return (yield from self._scope.meet(need))
+
         outcome: Done | SqlError
         try:
             outcome = yield from intercepted(
-                statements.run(attempt, step.text, step.parameter_sets, step.is_many), self._meet
+                statements.run(attempt, step.text, step.parameter_sets, step.is_many), meet
             )
-            entry.outcome = self._digest, outcome.changed, outcome.last_key
+            entry.outcome = digest, outcome.changed, outcome.last_key
         except SqlError as error:
             outcome, entry.outcome = error, str(error)
+            for job in range(first_job + 1, attempt.next_job()):
+                yield Dismiss(job)
         entry.first_key = attempt.first_key
         return outcome
-
-    def _meet(self, need: Need) -> Steps[Any]:
-        if isinstance(need, Rows):
-            self._digest += sum(map(hash, map(pack, need.rows)))  # In any order.
-        if self._is_quiet and isinstance(need, Rows | Columns):
-            return None
-        return (yield from self._scope.meet(need))
 
 
 class _Over(Exception):

@@ -241,6 +241,7 @@ def test_an_unread_cursor_keeps_no_outcomes():
     sim, db = cluster(1)
     filled(db, rows=1500)
     cursor = db.execute("SELECT * FROM t")
+    sim.run(3)  # Until then it counts as a short statement.
     for k in range(2000, 2030):
         db.execute("INSERT INTO t VALUES (?, 0)", (k,))
         sim.run(0.001)

@@ -1,13 +1,18 @@
 """Transactions of several statements, on simulated nodes."""
 
+import itertools
 import random
 import sqlite3
+import time
 
 import pytest
 
 import p2node
+from dbops.indexes import searches
+from dbops.storage.packing import pack
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
+from tests.dbops.faults.test_faults import planted
 
 
 @pytest.fixture
@@ -41,7 +46,8 @@ def test_a_transaction_behaves_like_sqlites(definition, placement, seed):
     db = sim.connect("n1")
     statements = [
         *["INSERT INTO t VALUES (:k, :g, :v)", "INSERT OR REPLACE INTO t VALUES (:k, :g, :v), (:v, :g, :k)"] * 2,
-        "INSERT OR IGNORE INTO t VALUES (:k, :g, :v)",
+        "INSERT OR IGNORE INTO t VALUES (:k, :g, :v), (:k, :g, :k)",
+        "INSERT INTO t VALUES (:k, :g, :v) ON CONFLICT DO UPDATE SET v = (v + 1) % 8",
         "UPDATE t SET v = :v WHERE k = :k AND g = :g",
         "UPDATE t SET g = :g WHERE v = :v",
         "DELETE FROM t WHERE k = :k",
@@ -201,3 +207,159 @@ def test_overload_is_refused_quickly():
         sim.run(0.005)
     refused = [pending for pending in writes if "overloaded" in str(pending.error)]
     assert refused and all(pending.finished - pending.started < 0.01 for pending in refused)
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "SELECT k FROM t WHERE json('x' || v)",
+        "SELECT count(*) FROM t a JOIN t b ON a.v = b.k WHERE json('x' || a.k || b.v)",
+        "DELETE FROM t WHERE json('x' || v)",
+    ],
+)
+def test_a_statement_that_fails_at_the_data_leaves_its_transaction_open(bank, failing):
+    sim, db = bank
+    db.execute("CREATE TABLE log (k PRIMARY KEY)")
+    client = sim.connect("n1", strategy="rehash")
+    client.execute("INSERT INTO log VALUES (1)")
+    with pytest.raises(p2node.OperationalError, match="JSON"):
+        client.execute(failing)
+    assert total(client) == 200 and not sim.table("n1", "db::site")
+    client.commit()
+    assert db.execute("SELECT * FROM log").fetchall() == [(1,)]
+
+
+def test_a_reader_gets_its_snapshot_after_a_change_of_the_schema(bank):
+    sim, db = bank
+    reader = sim.connect("n1")
+    reader.execute("BEGIN")
+    assert total(reader) == 200
+    db.execute("CREATE TABLE other (k)")
+    db.execute("UPDATE t SET v = v + 1")
+    assert total(reader) == 200
+    reader.commit()
+
+
+def test_a_replay_notices_a_change_of_order(bank):
+    sim, db = bank
+    client = sim.connect("n1")
+    client.execute("BEGIN")
+    client.execute("SELECT k FROM t WHERE k < 2 ORDER BY v, k")
+    db.execute("UPDATE t SET v = 11 WHERE k = 0")
+    with pytest.raises(p2node.Conflict):
+        client.execute("DELETE FROM t WHERE k = 0")
+
+
+def test_a_transaction_may_look_at_the_schema_and_then_change_it(bank):
+    sim, _ = bank
+    client = sim.connect("n1")
+    client.execute("DELETE FROM t")
+    client.execute("SELECT name FROM sqlite_master")
+    with pytest.raises(p2node.OperationalError, match="no such table"):
+        client.execute("INSERT INTO other VALUES (1)")
+    client.execute("CREATE TABLE other (k)")
+    client.commit()
+    for sql in "BEGIN", "SELECT * FROM other", "DROP TABLE other", "COMMIT":
+        client.execute(sql)
+
+
+def test_reads_are_confirmed_at_commit_even_after_a_new_attempt():
+    """The rule stands for whatever ends an attempt while its client is quiet."""
+    restart = 'restartIt retry(@N, Txn, "doubt") :- quietSince#insert(@N, Q, _), attempt(@N, Txn, Q, _), Txn[3] == 0.'
+    sim, db = cluster(2, rules=planted("// Between steps.", restart))
+    db.execute("CREATE TABLE t AS SELECT 1 AS v")
+    db.send("p2Step", db.node, db.address, "T", 900, "SELECT v FROM t WHERE v", pack([()]), False, 5, (), True)
+    sim.run(1)
+    sim.connect("n1", autocommit=True).execute("UPDATE t SET v = 2")
+    failures = sim.watch("db::giveUp")
+    db.send("p2Step", db.node, db.address, "T", 901, "COMMIT", pack([()]), False, 5, (), False)
+    sim.run(1)
+    assert "have changed since" in str(failures)
+
+
+def test_a_program_keeps_a_value_unique_that_it_has_freed():
+    _, db = cluster(2)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v UNIQUE)")
+    db.execute("INSERT INTO t VALUES (1, 5)")
+    with pytest.raises(p2node.IntegrityError):
+        db.execute_program(["DELETE FROM t WHERE k = 1", "INSERT INTO t VALUES (2, 5)", "INSERT INTO t VALUES (3, 5)"])
+
+
+def test_a_program_sees_its_writes_through_a_view(bank):
+    _, db = bank
+    db.execute("CREATE VIEW w AS SELECT * FROM t")
+    cursors = db.execute_program(["UPDATE t SET v = 1 WHERE k = 1", "SELECT v FROM w WHERE k = 1"])
+    assert cursors[1].fetchall() == [(1,)]
+
+
+def test_a_search_that_is_cut_short_is_not_taken_for_complete(monkeypatch):
+    monkeypatch.setattr(searches, "_MAX_FOUND", 5)
+    sim, db = cluster(2)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.execute("CREATE INDEX by_v ON t (v)")
+    db.executemany("INSERT INTO t VALUES (?, 1)", [(k,) for k in range(20)])
+    client = sim.connect("n1")
+    client.execute("DELETE FROM t WHERE k = 0")
+    assert total(client) == client.execute("DELETE FROM t WHERE v = 1").rowcount == 19
+
+
+def test_an_index_finds_every_row_of_a_table_without_a_key():
+    _, db = cluster(2)
+    db.execute("CREATE TABLE t (v UNIQUE)")
+    db.executemany("INSERT INTO t VALUES (?)", [(v,) for v in range(2000)])
+    assert db.executemany("DELETE FROM t WHERE v = ?", [(v,) for v in range(2000)]).rowcount == 2000
+
+
+def test_a_transaction_changes_many_unique_values_in_linear_time():
+    sim, db = cluster(1)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v UNIQUE)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(8000)])
+    client, started = sim.connect("n0"), time.process_time()
+    client.execute("UPDATE t SET v = -v - 1")
+    client.commit()
+    assert time.process_time() - started < 4
+
+
+@pytest.mark.parametrize("name", ["i", "j"])
+@pytest.mark.parametrize("has_duplicates", [False, True])
+def test_equal_builds_at_once_agree(name, has_duplicates):
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.execute("INSERT INTO t VALUES (1, 1), (2, ?)", (1 if has_duplicates else 2,))
+    builds = [sim.submit("n1", "CREATE UNIQUE INDEX IF NOT EXISTS i ON t (v)")]
+    sim.run(until=lambda: db.execute("SELECT 1 FROM sqlite_master WHERE name = 'i'").fetchall() or builds[0].done)
+    builds.append(sim.submit("n2", f"CREATE UNIQUE INDEX IF NOT EXISTS {name} ON t (v)"))
+    sim.run(until=lambda: all(each.done for each in builds))
+    assert [isinstance(each.error, p2node.IntegrityError) or each.error for each in builds] == [
+        has_duplicates or None
+    ] * 2
+
+
+def test_a_build_whose_client_leaves_is_discarded(bank):
+    sim, db = bank
+    holder, builder = sim.connect("n1"), sim.connect("n2", autocommit=True)
+    holder.execute("DELETE FROM t")
+    builder.send("p2Execute", builder.node, builder.address, 1, "CREATE INDEX i ON t (v)", pack([()]), False, 600, ())
+    sim.run(2)
+    builder.close()
+    holder.rollback()
+    sim.run(2)
+    db.execute("CREATE INDEX i ON t (v)")
+
+
+def test_malformed_steps_and_programs_harm_nobody(bank):
+    sim, db = bank
+    client, sets = sim.connect("n1"), pack([()])
+    odd = [None, -1, 1e300, "x", b"\xc1", (), ((),), (("again", ()),), pack(7), pack([]), pack([7]), pack([[7, 7, 7]])]
+    for number, (at, value) in enumerate(itertools.product(range(6), odd)):
+        for text, packed in ("UPDATE t SET v = v", sets), (("SELECT 1",), pack([([()], False)])):
+            fields = [text, packed, False, 5, (), True]
+            fields[at] = value
+            client.send("p2Execute", client.node, client.address, number, *fields[:5])
+            for _ in range(2):
+                client.send("p2Step", client.node, client.address, ("T", number), number, *fields)
+                fields[5] = False
+        sim.run(0.01)
+    client.close()
+    assert total(db) == 200
+    assert not sim.errors and not sim.table("n1", "db::statement")

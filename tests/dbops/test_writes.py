@@ -98,6 +98,8 @@ TABLES = [
     ("(k INTEGER PRIMARY KEY, g TEXT UNIQUE, v)", "PARTITION BY RANGE (k)"),
     ("(k REAL, g TEXT COLLATE NOCASE NOT NULL, v, PRIMARY KEY (g, k))", "PARTITION BY RANGE (g, k)"),
     ("(k INT UNIQUE, g, v, half AS (v / 2))", "PARTITION BY HASH (half)"),
+    ("(k INT, g TEXT NOT NULL, v, PRIMARY KEY (g, k), UNIQUE (g, v))", "PARTITION BY HASH (g)"),
+    ("(k INTEGER PRIMARY KEY, g, v UNIQUE)", "REPLICATED"),
 ]
 ROW = "(:k, :g, :v)"
 WRITES = [
@@ -108,11 +110,13 @@ WRITES = [
     f"INSERT OR IGNORE INTO t (k, g, v) VALUES {ROW}, (:j, :g, 2) RETURNING k, v",
     f"REPLACE INTO t (k, g, v) VALUES {ROW}, (:j, :g, 3)",
     f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO NOTHING",
+    f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO UPDATE SET v = :j",
+    f"INSERT OR IGNORE INTO t (k, g, v) VALUES {ROW}, (:k, :g, :j)",
     f"INSERT INTO t (k, g, v) VALUES {ROW}, (:j, :g, 4) ON CONFLICT DO UPDATE SET v = v + excluded.v RETURNING v",
     f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO UPDATE SET k = :j WHERE v > 1",
     f"INSERT INTO t (k, g, v) VALUES {ROW} ON CONFLICT DO UPDATE SET v = (SELECT count(*) FROM t)",
     "INSERT INTO t (k, g, v) VALUES (:k, :g, (SELECT count(*) FROM t))",
-    "INSERT OR IGNORE INTO t (k, g, v) SELECT n + :j, :g, n + :j + 20 FROM other WHERE n < 3",
+    "INSERT OR IGNORE INTO t (k, g, v) SELECT n + :j, :g || n, n + :j + 20 FROM other WHERE n < 3",
     "INSERT INTO t (k, g, v) SELECT :j, g, 30 + :j FROM t WHERE k = :k ORDER BY g COLLATE BINARY, typeof(g) LIMIT 1",
     "WITH new (k) AS (VALUES (:k)) INSERT INTO t (k, g, v) SELECT k, :g, :v FROM new",
     "UPDATE t SET v = :v WHERE k = :k",
@@ -135,10 +139,13 @@ WRITES = [
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 10))])
 @pytest.mark.parametrize(("columns", "placement"), TABLES)
-def test_random_writes_match_sqlite(columns, placement, seed):
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_random_writes_match_sqlite(columns, placement, is_indexed, seed):
     twin, rng = WriteTwin(seed), random.Random(seed)
     twin.create(f"t {columns}", placement)
     twin.create("other (n INTEGER PRIMARY KEY)", rows=[(n,) for n in range(8)])
+    if is_indexed:
+        twin.both("CREATE INDEX by_v ON t (v, g)")
 
     def parameters():
         k = rng.choice([int, int, float, str])(rng.randrange(10)) if rng.random() < 0.9 else rng.choice("xX")
@@ -153,7 +160,14 @@ def test_random_writes_match_sqlite(columns, placement, seed):
         else:
             outcomes.append(twin.write(sql, parameters()))
         twin.check("SELECT * FROM t")
+        if is_indexed:
+            twin.check("SELECT * FROM t WHERE v = :v", parameters())
     assert sum(bool(outcome and outcome.done.changed > 0) for outcome in outcomes) > 40
+
+
+def test_a_clash_with_a_row_that_will_be_skipped_is_no_error(twin):
+    twin.create("u (k PRIMARY KEY, v UNIQUE)", rows=[(1, 1)])
+    assert twin.write("INSERT INTO u VALUES (1, 5), (2, 5) ON CONFLICT (k) DO NOTHING")
 
 
 def test_a_plain_insert_reads_nothing(twin):

@@ -14,7 +14,7 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing polling parked sent todo visited
-attempt statement producing awaiting quietSince"""
+attempt statement producing awaiting quietSince drafting"""
 
 
 def run(seed, rules="chord.olg", strikes=12):
