@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dbops.indexes.entries import edits_for
 from dbops.placement.catalog import Group
 from dbops.planning.accesses import whole_rows
-from dbops.sql.edits import Edit, parts_of
+from dbops.sql.edits import Edit, are_many, parts_of
 from dbops.sql.keys import lock_key, lock_prefix
-from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, Attempt, Commit, Fetch, Lock, Read, Steps
+from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, Attempt, Commit, Fetch, Lock, Part, Read, Steps, Work
 from dbops.sql.positions import groups_of
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN, column_name
@@ -30,4 +30,9 @@ def delete(attempt: Attempt, table_id: int, group: Group, keys: Sequence[Row]) -
     locks = [Lock(lock_key(table, key), EXCLUSIVE) for key in keys] if is_few else [Lock(lock_prefix(table), EXCLUSIVE)]
     rows: list[Row] = []
     yield Fetch([Read(group, locks, scan, lambda batch: rows.extend(unpack(batch)), is_few)], is_last=False)
-    yield Commit(parts_of([Edit(table, group, rows, ()), *edits_for(catalog, table, rows, ())]) if rows else ())
+    edit = Edit(table, group, rows, ())
+
+    def parts() -> list[Part]:
+        return parts_of([edit, *edits_for(catalog, table, rows, ())]) if rows else []
+
+    yield Commit((yield Work(parts)) if are_many([edit]) else parts())

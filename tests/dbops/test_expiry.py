@@ -6,6 +6,7 @@ import pytest
 
 import p2node
 from dbops.expiry import probes
+from dbops.sql import edits
 from dbops.storage.times import seconds_of
 from tests.dbops.clusters import cluster
 
@@ -66,6 +67,7 @@ def test_rows_go_when_their_time_is_up(three, definition):
 
 def test_a_backlog_goes_in_bounded_transactions_that_keep_indexes(three, monkeypatch):
     sim, db = three
+    monkeypatch.setattr(edits, "_MANY_ROWS", 30)
     monkeypatch.setattr(probes, "_MAX_ROWS", 50)
     monkeypatch.setattr(probes, "_MAX_BYTES", 5000)
     db.execute("CREATE TABLE t (k UNIQUE, at, body) WITH (fragments = 1)")
