@@ -20,6 +20,7 @@ from p2node._client.dbapi import (
     Timestamp,
     TimestampFromTicks,
 )
+from p2node._client.watch import Watch
 from p2node._errors import (
     Conflict,
     DatabaseError,
@@ -87,6 +88,7 @@ __all__ = [
     "TimestampFromTicks",
     "Unavailable",
     "Warning",
+    "Watch",
     "aconnect",
     "apilevel",
     "connect",

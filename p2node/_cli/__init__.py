@@ -14,6 +14,7 @@ _COMMANDS = {
     "demo": "Query real flight data on a ring of processes.",
     "cluster": "Run a ring of processes on this machine.",
     "sql": "Run SQL, or open a shell.",
+    "watch": "Print a query's result, and then its changes.",
     "status": "Show the cluster's health, nodes and tables.",
     "leave": "Drain a node and stop it.",
     "forget": "Give up on a dead node.",

@@ -26,13 +26,18 @@ _CREATE = """CREATE TABLE week (day INTEGER, sched_dep_time INTEGER, carrier TEX
                    dest TEXT, dep_delay INTEGER, arr_delay INTEGER, distance INTEGER) WITH (replicas = 3)"""
 _QUESTION = """SELECT origin, count(*) AS flights, round(avg(dep_delay), 1) AS mean_delay
 FROM week GROUP BY origin ORDER BY origin"""
+_LIVE_QUESTION = "SELECT origin, max(dep_delay) AS longest_delay FROM week GROUP BY origin"
+_LIVE_WRITES = (
+    "INSERT INTO week (day, origin, dep_delay) VALUES (8, 'JFK', 999)",
+    "DELETE FROM week WHERE day = 8",
+)
 _LEADER = """SELECT node, sum("rows") FROM p2_replicas WHERE table_name = 'week' AND role = 'leader' AND node != ?
 GROUP BY node ORDER BY 2 DESC LIMIT 1"""
 
 
 @click.command()
 def demo() -> None:
-    """Start a ring of four processes, load a week of New York's flights, query them, kill a node, and clean up."""
+    """Start four nodes, load a week of New York's flights, query and watch them, kill a node, and clean up."""
     interrupt_once()
     console, started = Console(highlight=False), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="p2node-demo-") as folder, LocalCluster(data=Path(folder)) as local:
@@ -145,6 +150,7 @@ def _survive_a_kill(console: Console, local: LocalCluster) -> None:
         flights, started = sample.flights(), time.perf_counter()
         db.executemany(f"INSERT INTO week VALUES ({', '.join('?' * len(sample.Flight._fields))})", flights)
         _show_time(console, len(flights), started)
+        _watch_delays(console, db, local.addresses[-1])
         _heading(console, "Asking in SQL")
         before = _query_airports(console, db)
         local.settle()
@@ -156,6 +162,26 @@ def _survive_a_kill(console: Console, local: LocalCluster) -> None:
         if _query_airports(console, db) != before:
             raise DatabaseError("the answer changed when a node was killed")
     console.print("The same answer: the other copies elected a new leader.")
+
+
+def _watch_delays(console: Console, db: Connection, address: str) -> None:
+    def show_change() -> None:
+        if not (change := watch.poll(_TIMEOUT_S)):
+            raise OperationalError(f"the watch saw no change within {_TIMEOUT_S:g} s")
+        for diff, (origin, delay) in sorted(change, key=lambda each: each[1][0]):
+            console.print(Text(f"  {diff:+}  {origin}  {delay} min", style="green" if diff > 0 else "red"))
+        _show_time(console, len(change), started)
+
+    _heading(console, f"Watching a query on {address}, while writing to {db.node}")
+    _show_request(console, _LIVE_QUESTION)
+    started = time.perf_counter()
+    with connect(address, _TIMEOUT_S) as subscriber, subscriber.watch(_LIVE_QUESTION) as watch:
+        show_change()
+        for write in _LIVE_WRITES:
+            _show_request(console, write)
+            started = time.perf_counter()
+            db.execute(write)
+            show_change()
 
 
 def _query_airports(console: Console, db: Connection) -> list[Row]:

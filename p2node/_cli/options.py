@@ -22,10 +22,11 @@ def address(text: str) -> str:
     return text
 
 
-def _seconds(text: str) -> float:
-    if math.isnan(seconds := float(text)) or seconds <= 0:
+def seconds(text: str) -> float:
+    """The type of an option that takes a length of time."""
+    if math.isnan(number := float(text)) or number <= 0:
         raise ValueError(f"{text} is not a positive number of seconds")
-    return min(seconds, _LONGEST_TIMEOUT_S)
+    return min(number, _LONGEST_TIMEOUT_S)
 
 
 def _parse_defines(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -92,7 +93,7 @@ client_options = _combined(
         "--timeout",
         "timeout_s",
         metavar="SECONDS",
-        type=_seconds,
+        type=seconds,
         default="30",
         show_default=True,
         help="How long to wait for the node.",

@@ -99,11 +99,17 @@ def _json(value: Any) -> str:
     return "null" if value is None else repr(value)
 
 
+def json_objects(names: Sequence[str]) -> Callable[[Sequence[Any]], str]:
+    """A function that writes a row as an object."""
+    keys = [f"{_json(name)}: " for name in _distinct(names)]
+    return lambda row: "{" + ", ".join(map(str.__add__, keys, map(_json, row))) + "}"
+
+
 def as_json(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
     """A result that fails midway lacks its closing bracket, so that no parser takes it for complete."""
-    keys, opening = [f"{_json(name)}: " for name in _distinct(names)], "["
+    as_object, opening = json_objects(names), "["
     for batch in batches:
-        yield opening + ",\n ".join("{" + ", ".join(map(str.__add__, keys, map(_json, row))) + "}" for row in batch)
+        yield opening + ",\n ".join(map(as_object, batch))
         opening = ",\n "
     yield "[]\n" if opening == "[" else "]\n"
 

@@ -27,6 +27,7 @@ def send(text: str, awaited: str | None, as_json: bool, node: str, timeout_s: fl
 
     \b
     p2node send 'queryData(@Node, Client, 1, "sales", [])'
+    p2node send 'subscribe(@Node, Client, 1, "SELECT count(*) FROM sales", [])' --timeout 60
     """
     has_replies = "Client" in tuple_variables(text)
     if awaited and not has_replies:

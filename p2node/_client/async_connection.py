@@ -20,8 +20,10 @@ from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.sockets import GOODBYE_S, addresses_in
 from p2node._client.statement import SqlRow, Statement
+from p2node._client.subscription import Change, Subscription
 from p2node._client.text import split
-from p2node._errors import Conflict, OperationalError, Unavailable
+from p2node._client.watch import BaseWatch
+from p2node._errors import Closed, Conflict, OperationalError, Unavailable
 
 
 class AsyncCursor(BaseCursor["AsyncConnection"]):
@@ -66,6 +68,59 @@ class AsyncCursor(BaseCursor["AsyncConnection"]):
         return row
 
 
+class AsyncWatch(BaseWatch["AsyncConnection"]):
+    def __init__(self, connection: "AsyncConnection", subscription: Subscription) -> None:
+        self._polls: set[trio.CancelScope] = set()
+        super().__init__(connection, subscription)
+
+    async def poll(self, timeout: float | None = None) -> Change:
+        """The next whole change, or an empty list after `timeout` seconds. Cancelling it loses nothing."""
+        await self._await_news(timeout)
+        change = self._take()
+        self.connection._send_outbox()
+        return change
+
+    async def _await_news(self, timeout: float | None) -> None:
+        await trio.lowlevel.checkpoint()
+        with trio.move_on_after(self._wait_s(timeout)) as scope:
+            self._polls.add(scope)
+            try:
+                if not self._has_news():
+                    self.connection._poll()
+                await self.connection._wait(self._subscription, self._has_news)
+            finally:
+                self._polls.remove(scope)
+
+    def close(self) -> None:
+        super().close()
+        for scope in self._polls:  # The node sends nothing that would wake them.
+            scope.cancel()
+
+    async def aclose(self) -> None:
+        self.close()
+        await trio.lowlevel.checkpoint()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[int, SqlRow]:
+        try:
+            if not self._rest:
+                change = await self.poll()
+                self._rest.extend(change)
+        except Closed:
+            if self._is_closed:
+                raise StopAsyncIteration from None
+            raise
+        return self._rest.popleft()
+
+
 class AsyncConnection(BaseConnection):
     def __init__(self, channel: AsyncChannel, session: Session) -> None:
         super().__init__(session)
@@ -95,6 +150,14 @@ class AsyncConnection(BaseConnection):
         self._check_open()
         await self._execute(program := Program(statements))
         return [AsyncCursor(self)._hold(outcome, program.warnings) for outcome in program.take_outcomes()]
+
+    async def watch(
+        self, sql: str, params: Parameters = (), initial: bool = True, every: float | None = None
+    ) -> AsyncWatch:
+        """Start a continuous query. No write that commits after this returns is missed."""
+        self._check_open()
+        await self._run(subscription := Subscription(sql, params, initial, every), self._interrupts)
+        return AsyncWatch(self, subscription)
 
     async def commit(self) -> None:
         await self._end("COMMIT")
@@ -243,7 +306,11 @@ class AsyncConnection(BaseConnection):
             await self._wait(key, is_ready)
             return
         self._poll()  # It may be this process that was held up.
-        if not is_ready():
+        if is_ready():
+            return
+        if isinstance(key, Subscription):
+            self._session.give_up(key)
+        else:
             self._disconnect(self._session.silence())
 
     async def _wait(self, key: Statement | None, is_ready: Callable[[], bool]) -> None:

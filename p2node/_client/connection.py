@@ -1,5 +1,6 @@
 """A client's blocking connection, whatever carries it."""
 
+import math
 from _thread import allocate_lock
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -14,9 +15,13 @@ from p2node._client.parameters import Parameters
 from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
+from p2node._client.subscription import Subscription
+from p2node._client.watch import Watch
 from p2node._errors import Closed, Conflict, NotSupportedError, OperationalError, ProgrammingError, Unavailable
 
 Result = TypeVar("Result")
+
+_MOST_LATE_TUPLES = 1000
 
 
 class Channel(Protocol):
@@ -175,6 +180,15 @@ class Connection(BaseConnection):
         self._execute(program := Program(statements))
         return [Cursor(self)._hold(outcome, program.warnings) for outcome in program.take_outcomes()]
 
+    def watch(self, sql: str, params: Parameters = (), initial: bool = True, every: float | None = None) -> Watch:
+        """Start a continuous query. No write that commits after this returns is missed.
+
+        The first change is the current result, unless `initial` is false. `every` also runs the query on a timer.
+        """
+        self._check_open()
+        self._execute(subscription := Subscription(sql, params, initial, every))
+        return Watch(self, subscription)
+
     def commit(self) -> None:
         self._end("COMMIT")
 
@@ -276,6 +290,10 @@ class Connection(BaseConnection):
             self._disconnect(str(error))
         if interrupts != self._interrupts:  # It came before there was anything to cancel.
             session.interrupt(statement)
+        if isinstance(statement, Subscription):
+            self._await_news(statement.is_answered, deadline - self._channel.now())
+            if not statement.is_answered():
+                session.give_up(statement)
         while not statement.is_answered():
             self._await_reply(deadline)
 
@@ -294,6 +312,20 @@ class Connection(BaseConnection):
         batch = self._session.next_batch(statement)
         self._flush()
         return batch
+
+    def _await_news(self, has_news: Callable[[], bool], timeout_s: float) -> None:
+        """After the timeout it still reads what has arrived, but does not follow a flood."""
+        deadline, late = self._channel.now() + timeout_s, 0
+        while not has_news() and late < _MOST_LATE_TUPLES:
+            left_s = max(deadline - self._channel.now(), 0)
+            late += not left_s
+            try:
+                self._read(None if left_s == math.inf else left_s)
+            except TimeoutError:
+                if left_s == math.inf:  # A simulation does not run for ever.
+                    raise
+                return
+            self._flush()
 
     def _await_reply(self, deadline: float) -> None:
         self._flush()

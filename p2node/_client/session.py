@@ -20,6 +20,17 @@ p2Cancel(Node, Client, T)  ends the whole transaction, as a broken connection do
 
 Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT, END or ROLLBACK ends T. The first step
 of a retry has the option ["again", PreviousT], so that the transaction keeps its age.
+
+p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null)
+    has one set of parameters, and belongs to no transaction.
+    -> any number of p2Changes(Client, Id, Names, Packed, IsLast, Missed)
+    -> p2Failed(Client, Id, Kind, Message) ends it, at any time
+p2More(Node, Client, Id)    lets the node send the next p2Changes
+p2Cancel(Node, Client, Id)  ends it, without a reply
+
+Packed is a list of [Diff, PackedRow]. The messages up to one with IsLast make one consistent change, once netted by
+PackedRow. The first change always comes: it is the current result, or empty if Initial is false. Missed lists the
+members of a LOCAL table that are silent now.
 """
 
 from collections import deque
@@ -29,6 +40,7 @@ from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
 from p2node._client.options import Options
 from p2node._client.statement import SqlRow, Statement
+from p2node._client.subscription import Change, Subscription
 from p2node._client.transaction import Transaction
 from p2node._errors import (
     InterfaceError,
@@ -44,7 +56,7 @@ REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answe
 DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
-_REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed"))
+_REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes"))
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
@@ -113,6 +125,9 @@ class Session:
                 options = (*options, ("again", transaction.previous_id))
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
+        if isinstance(statement, Subscription):
+            watched = statement.id, statement.sql, statement.packed, statement.initial, statement.every_s
+            return Fact("p2Watch", (self.node, self.address, *watched))
         timeout_s = round(max(left_s - 1, left_s * 0.9, 0), 3)
         request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, options
         if transaction:
@@ -126,7 +141,7 @@ class Session:
     def take(self, fact: Fact) -> Statement | None:
         """Returns the statement that the tuple is about, if any."""
         name, fields = fact.name, fact.fields
-        if name == REFUSED and fields[2:] in (("p2Execute",), ("p2Step",)) and self._running:
+        if name == REFUSED and fields[2:] in (("p2Execute",), ("p2Step",), ("p2Watch",)) and self._running:
             refused = self._running.pop(next(iter(self._running)))  # Refusals come in order.
             error = NotSupportedError(f"{self.node} answers no SQL: its rules do not include database.olg")
             (refused.transaction or refused).fail(error)
@@ -143,6 +158,8 @@ class Session:
                 self._update(statement, name, fields[2:])
             except (TypeError, ValueError):
                 statement.fail(InterfaceError(f"{self.node} sent a malformed {name}"))
+                if isinstance(statement, Subscription):  # It would never end by itself.
+                    self._tell("p2Cancel", statement)
             if statement.is_done:
                 self._running.pop(statement.id, None)
         return statement
@@ -151,6 +168,10 @@ class Session:
         if name == "p2Rows":
             statement.batches.append(fields[0])
             if statement.transaction or (not statement.is_streamed and len(statement.batches) > _FREE_BATCHES):
+                self._tell("p2More", statement)
+        elif name == "p2Changes" and isinstance(statement, Subscription):
+            statement.add(*fields)
+            if not statement.unread:
                 self._tell("p2More", statement)
         elif name == "p2Columns":
             statement.names = tuple(fields[0])
@@ -193,8 +214,27 @@ class Session:
     def interrupt(self, only: Statement | None = None) -> None:
         """Each statement still gets its answer, which says whether it took effect. Safe from any thread."""
         for statement in [only] if only else list(self._running.values()):
-            statement.is_interrupted = True
-            self._tell("p2Cancel", statement)
+            if not isinstance(statement, Subscription):
+                statement.is_interrupted = True
+                self._tell("p2Cancel", statement)
+
+    # Watches.
+
+    def next_change(self, subscription: Subscription) -> Change:
+        """Empty if none is complete. An error is raised only after the change that came before it."""
+        change, subscription.unread = subscription.unread, []
+        if not change and subscription.error:
+            raise subscription.error.with_traceback(None)
+        if change and not subscription.is_done:
+            self._tell("p2More", subscription)
+        return change
+
+    def give_up(self, subscription: Subscription) -> None:
+        """The node sets a watch no time limit, so its silence is no reason to give up the connection too."""
+        self.abandon(subscription)
+        subscription.reset()
+        cause = "; the open transaction may hold rows that it must read" if self.transaction else ""
+        subscription.fail(Unavailable(f"the watch got no result from {self.node} within {self.timeout_s:g} s{cause}"))
 
     # Transactions.
 
@@ -203,6 +243,8 @@ class Session:
 
         `joined` was open when the statement began to wait for its turn. If that has failed, so does the statement.
         """
+        if isinstance(statement, Subscription):
+            return
         transaction, verb = joined if joined and joined.error else self.transaction, statement.verb
         if transaction is None:
             if statement.is_method:

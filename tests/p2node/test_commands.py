@@ -155,6 +155,7 @@ def test_demo_agrees_with_sqlite_and_cleans_up(tmp_path):
     assert len(expected) == 15
     for carrier, count, mean in expected:
         assert re.search(rf"{re.escape(dict(sample.airlines())[carrier])} +{count:,} +{mean:.1f} min", output), output
+    assert re.findall(r"([+-]1) +JFK +999 min", output) == ["+1", "-1"], output
     before, after = output.partition("Asking in SQL")[2].split("Killing")
     for origin, count, mean in oracle.execute("SELECT origin, count(*), avg(delay) FROM f GROUP BY 1"):
         assert all(re.search(rf"{origin} +{count} +{mean:.1f}", part) for part in (before, after)), output
