@@ -8,4 +8,5 @@ BENCHMARKS = {
     "store": "The replicated store against etcd and SQLite.",
     "tpch": "Queries derived from TPC-H against SQLite and DuckDB, speed-up and scale-up.",
     "orders": "Order entry against SQLite, its messages at scale, reads beside scans, and overload.",
+    "watch": "The delay, cost and sharing of continuous queries, and their effect on writes.",
 }
