@@ -1,7 +1,6 @@
 """The tables that describe the cluster, made from the catalog and from what every node reports."""
 
 import sqlite3
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,8 +8,7 @@ from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
 from dbops.sql.schema import LOCAL, Table
 from dbops.storage import layout
 from dbops.storage.usage import Usage
-from dbops.watches.journals import AllJournals
-from dbops.watches.registry import Running
+from dbops.watches import listing
 from elements.functions import f_tostr
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -73,44 +71,11 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         ]
         report = report._replace(details=tuple(details))
     elif table in ("p2_streams", "_p2_parents"):
-        report = report._replace(details=tuple(_own_streams(context, table)))
+        report = report._replace(details=tuple(listing.own_streams(context, table)))
     elif table == "p2_rules":
         details = [(node, rule.label, rule.file, rule.line, *counts) for rule, *counts in context.counters()]
         report = report._replace(details=tuple(details))
     yield node, ticket, [report]
-
-
-def _own_streams(context: Context, table: str) -> Iterator[Row]:
-    """Each stream that runs here, and how many subscribe here to any. Or those that another stream could feed from."""
-    running = context.shared(Running)
-    if table == "_p2_parents":
-        yield from (
-            (each.spec, each.tables)
-            for each in running.values()
-            if each.is_incremental and not (each.parent or each.is_new)
-        )
-        return
-    for key, each in running.items():
-        yield (
-            key,
-            (
-                context.address,
-                each.spec[0],
-                "incrementally" if each.is_incremental else "again",
-                each.parent and each.parent[0],
-            ),
-        )
-    for name, journal in context.shared(AllJournals).items():
-        if name.name == "db::copy":
-            yield name.fields[0], len(journal.readers)
-
-
-def _streams(reports: Sequence[_Report]) -> list[Row]:
-    details = [row for report in reports for row in report.details]
-    counts: Counter[ID] = Counter()
-    for key, value in details:
-        counts[key] += value if isinstance(value, int) else 0
-    return [(*value, counts[key]) for key, value in details if not isinstance(value, int)]
 
 
 def _leaders(reports: Sequence[_Report]) -> dict[Group, _Report]:
@@ -241,7 +206,7 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
     if table == "p2_tables":
         return [_table(catalog, each) for each in catalog.schema.published]
     if table == "p2_streams":
-        return _streams(reports)
+        return listing.streams([row for report in reports for row in report.details])
     if table == "p2_moves":
         return list(_moves(catalog, reports))
     if table == "p2_replicas":

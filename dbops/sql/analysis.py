@@ -14,7 +14,7 @@ from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
 from dbops.sql.needs import Attempt, Refresh, Steps
 from dbops.sql.schema import Schema, Table, fold
-from dbops.sql.text import Bindings, Parameters, check_text, first_word, names_in, parameters_in
+from dbops.sql.text import Bindings, Parameters, check_text, first_word, parameters_in, with_views
 
 _Derived = TypeVar("_Derived")
 
@@ -154,7 +154,7 @@ class _Analyst:
         return statement
 
     def _prepare(self, schema: Schema, sql: str) -> Statement:
-        texts, mentions = _with_views(schema, sql)
+        texts, mentions = with_views(schema, sql)
         names_node = mirrors.NODE in mentions
         if names_node not in self._copies:
             self._copies[names_node] = _Copies(schema, names_node)
@@ -192,17 +192,6 @@ class _Analyst:
             reads_clock=any(_CLOCK.search(text) for text in texts),
             empty_copy=copies.exact.connection,
         )
-
-
-def _with_views(schema: Schema, sql: str) -> tuple[list[str], Counter[str]]:
-    texts, mentions = [sql], Counter(names_in(sql))
-    unused = list(schema.views)
-    while used := [view for view in unused if fold(view.name) in mentions]:
-        for view in used:
-            unused.remove(view)
-            texts.append(view.sql)
-            mentions.update(names_in(view.sql))
-    return texts, mentions
 
 
 def analyse(attempt: Attempt, sql: str) -> Statement:

@@ -1,11 +1,12 @@
 """What can be told from a statement's text without parsing it: its first word, its names and its parameters."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.sql.errors import SqlError
-from dbops.sql.schema import fold
+from dbops.sql.schema import Schema, fold
 
 Bindings: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
@@ -122,3 +123,15 @@ class Query(NamedTuple):
     def values(self, values: Sequence[Any]) -> list[Any]:
         """Its own, out of the statement's."""
         return [values[number - 1] for number in self.numbers]
+
+
+def with_views(schema: Schema, sql: str) -> tuple[list[str], Counter[str]]:
+    """The text and those of the views that it may use, and how often each name occurs in them."""
+    texts, mentions = [sql], Counter(names_in(sql))
+    unused = list(schema.views)
+    while used := [view for view in unused if fold(view.name) in mentions]:
+        for view in used:
+            unused.remove(view)
+            texts.append(view.sql)
+            mentions.update(names_in(view.sql))
+    return texts, mentions

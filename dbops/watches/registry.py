@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from hashlib import sha1
 from typing import Any
 
+from dbops.placement.catalog import read_catalog
+from dbops.sql.schema import LOCAL, fold
 from dbops.sql.spool import Spool
+from dbops.sql.text import with_views
 from dbops.sql.words import split_words
 from dbops.storage.packing import pack, unpack
 from elements.registry import element, function
@@ -72,3 +75,10 @@ def f_streamKey(spec: Row) -> ID | None:
         return None
     is_timed_well = every is None or (isinstance(every, int | float) and 0 < every < 1e9)
     return ID(int.from_bytes(sha1(normal, usedforsecurity=False).digest())) if is_timed_well else None
+
+
+@function
+def f_namesLocal(catalog: bytes, text: str) -> bool:
+    schema = read_catalog(catalog).schema
+    _, mentions = with_views(schema, text)
+    return any(table.placement == LOCAL and fold(table.name) in mentions for table in schema.tables)

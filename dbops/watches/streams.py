@@ -14,7 +14,7 @@ from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Steps, Survey, Work, diverted
 from dbops.sql.schema import LOCAL
 from dbops.sql.spool import Spool
-from dbops.sql.text import Bindings
+from dbops.sql.text import Bindings, first_word
 from dbops.storage.packing import pack, unpack
 from dbops.watches import taps
 from dbops.watches.bags import changes_in, netted
@@ -32,6 +32,8 @@ def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
     """Returns the Spec of a stream that it must now subscribe to, if any."""
     text, packed, every = spec
     (bindings,), journal = unpack(packed), attempt.shared(AllJournals)[Fact("db::result", (key,))]
+    if first_word(text)[0] not in ("SELECT", "WITH", "VALUES"):
+        raise SqlError("only a SELECT can be watched")
     statement = yield from statements.prepare(attempt, text)
     shape, values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
     stream, attempt.is_query = attempt.shared(Running).setdefault(key, Stream(spec)), True

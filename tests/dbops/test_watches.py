@@ -103,7 +103,7 @@ def test_no_change_shows_part_of_a_transaction():
 def test_streams_are_shared_and_stop():
     shop = Shop()
     join = "FROM sale JOIN shop s ON s.id = shop"
-    texts = [f"SELECT city, amount {join}", f"select city, amount /* too */ {join.upper()}".replace(" /* too */", "")]
+    texts = [f"SELECT city, amount {join}", f"select city, amount {join.upper()} /* too */"]
     copies = [
         Copy(shop.sim.connect(f"n{n}"), sql) for n, sql in enumerate([*texts, f"SELECT count(*) {join} AND amount > 1"])
     ]
@@ -124,11 +124,19 @@ def test_a_silent_member_is_named_and_its_rows_stay():
         sim.connect(name, autocommit=True).execute("INSERT INTO t VALUES (1)")
     watch = db.watch("SELECT count(*) FROM t")
     assert watch.poll(1) == [(1, (3,))]
-    ((owner,),) = db.execute("SELECT node FROM p2_streams")
-    sim.crash(silent := "n1" if owner == "n2" else "n2")
-    assert watch.poll(20) == [] and list(watch.missed) == [silent]
-    sim.restart(silent)
-    assert watch.poll(20) == [] and not watch.missed
+    for silent in "n1", "n2":
+        sim.crash(silent)
+        assert watch.poll(20) == [] and list(watch.missed) == [silent]
+        sim.restart(silent)
+        assert watch.poll(20) == [] and not watch.missed
+
+
+@pytest.mark.parametrize("sql", ["", "CREATE TABLE z (a)", "EXPLAIN SELECT 1", "WITH c AS (SELECT 1) DELETE FROM t"])
+def test_only_a_select_can_be_watched(sql):
+    _, db = cluster(1)
+    db.execute("CREATE TABLE t (v)")
+    with pytest.raises(p2node.ProgrammingError, match="only a SELECT"):
+        db.watch(sql)
 
 
 def test_a_dropped_table_and_a_slow_reader_end_the_watch(monkeypatch):
