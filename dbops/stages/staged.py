@@ -81,9 +81,8 @@ class Job:
                 continue
             started = attempt.clock()
             work = [self._work(stage, self._task(stage, insertion.get(stage)), plan.inputs[stage]) for stage in ready]
-            answers = (yield Perform(self.number, work)) or [[] for _ in ready]
-            for stage, reports in zip(ready, answers, strict=True):
-                self._record(stage, [Report(*report) for report in reports], started)
+            for stage, reports in zip(ready, (yield from self._perform(work)), strict=True):
+                self._record(stage, reports, started)
         for stage, addresses in holders.items():
             size = self._tallies.stages[stage].size_bytes / max(len(addresses), 1)
             if (digest := self._feeds[stage].digest) and size <= MAX_KEPT_BYTES / 2:
@@ -94,22 +93,27 @@ class Job:
     def collect(self, stages: Sequence[Stage]) -> Steps[list[Spool]]:
         """What these stages sent to this node."""
         here = [(self._attempt.address, Site(0, None, 0))]
-        yield Perform(
-            self.number, [self._work(here, Task(KIND, 0, None, [self._feeds[each] for each in stages]), stages)]
-        )
+        task = Task(KIND, 0, None, [self._feeds[each] for each in stages])
+        yield from self._perform([self._work(here, task, stages)])
         share = self._attempt.shared(Shares)[self._attempt.job(self.number)]
         return [share.spool(self._plan.slots[stage]).only(self._feeds[stage].origins) for stage in stages]
 
     def assemble(self, stage: Stage, insertion: Insertion) -> Steps[list[Group]]:
         """Has each leader make a change of what it received. Returns the groups that have one."""
         sites = [each for each in self._receivers(stage) if self._counts[stage].get((each[0], each[1].index))]
-        yield Perform(
-            self.number, [self._work(sites, Task(KIND, 0, None, [self._feeds[stage]], insertion=insertion), [stage])]
-        )
+        task = Task(KIND, 0, None, [self._feeds[stage]], insertion=insertion)
+        yield from self._perform([self._work(sites, task, [stage])])
         return [site.group for _, site in sites if site.group is not None]
 
     def end(self) -> Steps[None]:
         yield Dismiss(self.number)
+
+    def _perform(self, work: Sequence[tuple[int, bytes, list[Assignment]]]) -> Steps[list[list[Report]]]:
+        """A node that has not reported must never pass for one that had no rows."""
+        answers = (yield Perform(self.number, work)) or [[] for _ in work]
+        if [len(reports) for reports in answers] != [len(assignments) for _, _, assignments in work]:
+            raise SqlError("a stage ended before all its nodes had reported", "InternalError")
+        return [[Report(*report) for report in reports] for reports in answers]
 
     def _borrow(self) -> list[str]:
         """One node for each site of the symbolic home. Those that are known to be up come first."""

@@ -3,6 +3,7 @@
 import pytest
 
 import p2node
+from dbops.query.execute import _Run
 from dbops.sql.errors import SqlError
 from dbops.sql.spool import Spool
 from dbops.stages.shares import Shares
@@ -48,6 +49,22 @@ def test_a_read_that_loses_a_site_is_retried(fault):
     assert (pending.error, pending.rows) == (None, ANSWER)
     sim.run(10)
     assert not shares(sim)
+
+
+def test_stale_reads_run_stages_on_the_copies_at_hand():
+    sim, _ = filled(3)
+    for node in "n0", "n1":
+        for strategy in "auto", "broadcast", "rehash":
+            db = sim.connect(node, reads="stale", strategy=strategy)
+            assert db.execute(JOIN).fetchall() == ANSWER
+            assert db.execute("SELECT count(*) FROM (SELECT v FROM t GROUP BY v)").fetchall() == [(3000,)]
+
+
+def test_a_stage_that_has_not_reported_is_not_taken_for_empty(monkeypatch):
+    _, db = filled(3)
+    monkeypatch.setattr(_Run, "performed", lambda run, *_: run.proceed(None))
+    with pytest.raises(p2node.InternalError, match="before all its nodes had reported"):
+        db.execute(JOIN)
 
 
 def test_a_query_sees_one_cut_and_holds_up_no_writer():
