@@ -180,7 +180,7 @@ def _outer(meeting: Meeting, join: str, on: Sequence[Expression], is_rigid: bool
     left, right = meeting.left, meeting.right
     if is_rigid and (left.conditions or len(left.all_parts) > 1):
         left = _closed(left)
-    if len(right.all_parts) == 1 and join == "LEFT":
+    if len(right.all_parts) == 1 and (join == "LEFT" or not right.conditions):
         outer = Outer(join, right.parts[0], (*on, *right.conditions))
     else:
         outer = Outer(join, _whole(replace(right, notes=())), tuple(on))

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from dbops.planning.estimates import Estimates
-from dbops.planning.expressions import Expression, Subquery, Variable, joined, written
+from dbops.planning.expressions import Expression, Subquery, Variable, joined, links_between, ordered, written
 from dbops.planning.nesting import nesting_order
 from dbops.planning.reader import term_pieces
-from dbops.planning.relations import Block, Combination, Derived, Part, Received, Relation, Result, Stage, Stored
+from dbops.planning.relations import Block, Combination, Derived, Outer, Part, Received, Relation, Result, Stage, Stored
 from dbops.sql.text import Query
 from dbops.storage.layout import Shape, shape_of
 from dbops.storage.scans import Input, table_name
+
+_MAX_REPEATED = 4000  # Characters. A chain of FULL joins would double its text at each.
 
 
 class Rendering:
@@ -66,10 +68,28 @@ class Rendering:
 
     def _relation(self, relation: Relation) -> str:
         parts, conditions = nesting_order(relation, self._estimates)
-        sql = " FROM " + " CROSS JOIN ".join(map(self._part, parts)) if parts else ""
-        for join, part, on in relation.outer:
-            sql += f" {join} JOIN {self._part(part)} ON {self._text(joined('AND', on)) or 1}"
+        tables = " CROSS JOIN ".join(map(self._part, parts))
+        for outer in relation.outer:
+            is_pair = len(parts) == 1 and outer is relation.outer[0]
+            tables = self._outer(tables, outer, parts[0].variables if is_pair else ())
+        sql = f" FROM {tables}" if tables else ""
         return sql + (f" WHERE {self._text(joined('AND', conditions))}" if conditions else "")
+
+    def _outer(self, left: str, outer: Outer, variables: Sequence[Variable]) -> str:
+        """SQLite builds an index of its own only for a LEFT join. `variables` are the left's, if that is one part."""
+        join, part, on = outer
+        links = links_between(on, frozenset(variables), frozenset(part.variables)) if join != "LEFT" else []
+        if links and isinstance(part, Received) and all(variable.affinity for variable in part.variables):
+            part, links = Received(part.stage, ordered({link.right for link in links})), []
+        right, condition = self._part(part), self._text(joined("AND", on)) or "1"
+        mirrored = f"{right} LEFT JOIN {left} ON {condition}"
+        if links and join == "RIGHT":
+            return mirrored
+        if links and len(left) + len(right) < _MAX_REPEATED:
+            columns = ", ".join(map(self._name, [*variables, *part.variables]))
+            unmatched = f"SELECT {columns} FROM {mirrored} WHERE {links[0].left.name} IS NULL"
+            return f"(SELECT {columns} FROM {left} LEFT JOIN {right} ON {condition} UNION ALL {unmatched})"
+        return f"{left} {join} JOIN {right} ON {condition}"
 
     def _part(self, part: Part) -> str:
         if isinstance(part, Derived):

@@ -4,6 +4,8 @@ import pytest
 
 from dbops.sql import needs
 from dbops.sql.errors import SqlError
+from dbops.stages import tasks
+from dbops.storage import scans
 from tests.dbops.cluster import Twin
 
 
@@ -140,3 +142,23 @@ def test_create_table_as():
         with pytest.raises(SqlError, match=cause):
             twin.cluster.sql(f"CREATE TABLE {sql}")
     assert len(twin.cluster.catalog.schema.tables) == 5
+
+
+@pytest.mark.parametrize("strategy", ["auto", "rehash", "lookup"])
+@pytest.mark.parametrize("join", ["RIGHT", "FULL"])
+@pytest.mark.parametrize("on", ["item b ON a.code = b.code", "item b ON a.item = b.id", "line b ON a.id = b.sale"])
+def test_an_outer_join_on_an_equality_does_not_try_every_pair(twin, on, join, strategy, monkeypatch):
+    checks, rows_of = [], tasks.rows_of
+
+    def counted(cursor, *others):
+        cursor.connection.set_progress_handler(lambda: checks.append(1) or len(checks) > 200, 10_000)
+        return rows_of(cursor, *others)
+
+    for module in tasks, scans:
+        monkeypatch.setattr(module, "rows_of", counted)
+    sql = "SELECT count(*), count(a.id) FROM sale a {} JOIN " + on
+    found = twin.cluster.sql(sql.format(join), strategy=strategy).rows
+    for store in twin.cluster.stores.values():
+        store.set_progress_handler(None, 0)
+    expected = {"code": (4000, 8000), "id": (8000, 8000), "sale": (9000, 12_500)}[on.split(".")[-1]][join == "FULL"]
+    assert found == [(expected, expected)] and checks

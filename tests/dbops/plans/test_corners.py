@@ -32,6 +32,10 @@ def twin():
         "SELECT strftime('now', '2020-01-01') FROM t",
         'SELECT k, (WITH c AS (SELECT "b" AS z) SELECT z FROM c) FROM t',
         "SELECT sum(k) OVER (PARTITION BY rows) FROM u",
+        "SELECT * FROM t FULL JOIN u ON t.k = u.k AND t.a > 2 FULL JOIN t v ON v.k = u.k LEFT JOIN u w ON w.k = t.b",
+        "SELECT * FROM t x FULL JOIN t y ON x.k = y.k AND x.a > 2 WHERE x.b = '3' OR y.s = 'B1' OR y.a < '2'",
+        "SELECT * FROM t FULL JOIN (SELECT a + 0 AS n, a FROM u) v ON t.a = v.a WHERE n IS NOT '1'",
+        "SELECT * FROM t RIGHT JOIN (SELECT a + 0 AS n, a FROM u) v ON t.a = v.a JOIN u ON u.k = n",
         "SELECT * FROM (SELECT true FROM u) WHERE true",
     ],
 )
