@@ -168,7 +168,9 @@ class Exchange:
                 count = self.estimates.groups([link.left], donor.rows)
                 share = count / max(map(self.estimates.distinct, link))
                 if share < 0.5 or self.strategy == "semijoin":
-                    block = replace(projection(donor, [link.left]), is_distinct=True, rows=count)
+                    # Each site sends its own set, so a key that lies on several is sent by each of them.
+                    sent = count if donor.is_whole_for([link.left]) else min(count * donor.home.size, donor.rows)
+                    block = replace(projection(donor, [link.left]), is_distinct=True, rows=sent)
                     keys = self.send(block, guest.home, "the keys that can match, for a semijoin")
                     condition = link.right, "IN", Subquery(projection(keys, [link.left]), frozenset())
                     cost = guest.cost + keys.cost - donor.cost + donor.scanned * _SCAN_BYTES

@@ -162,3 +162,11 @@ def test_an_outer_join_on_an_equality_does_not_try_every_pair(twin, on, join, st
         store.set_progress_handler(None, 0)
     expected = {"code": (4000, 8000), "id": (8000, 8000), "sale": (9000, 12_500)}[on.split(".")[-1]][join == "FULL"]
     assert found == [(expected, expected)] and checks
+
+
+def test_a_semijoin_counts_the_keys_that_several_sites_send():
+    twin, sql = Twin(8), "SELECT count(*), max(a.id + b.id) FROM a JOIN b USING (k)"
+    twin.create("a (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i % 200) for i in range(8000)])
+    twin.create("b (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i) for i in range(600)])
+    moved = {each: twin.check(sql, strategy=each).exchanged for each in ("auto", "broadcast", "semijoin")}
+    assert moved["auto"] <= moved["broadcast"] < moved["semijoin"]
