@@ -146,16 +146,21 @@ def _is_settled(catalog: Catalog, reports: Sequence[_Report]) -> bool:
     )
 
 
+def _without_drafts(catalog: Catalog) -> list[Table]:
+    """A table that is still being filled has no name that a user knows."""
+    return [table for table in catalog.schema.tables if table.owner or table.lapses_at is None]
+
+
 def _replicas(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
-    leaders = _leaders(reports)
+    leaders, shown = _leaders(reports), _without_drafts(catalog)
     for report in reports:
         voters = {group: voters for group, voters, _ in report.held}
         for group, heat, counts in report.details:
             fragment = catalog.fragments.get(group)
             if group == OWN_ROWS:
-                tables, role = [table for table in catalog.schema.tables if table.placement == LOCAL], "leader"
+                tables, role = [table for table in shown if table.placement == LOCAL], "leader"
             elif fragment and report.node_id in fragment.placed + fragment.wanted:
-                tables = [table for table in catalog.schema.tables if table.family == fragment.family]
+                tables = [table for table in shown if table.family == fragment.family]
                 role = (
                     "leader"
                     if leaders.get(group) is report
@@ -179,14 +184,15 @@ def _replicas(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
 
 
 def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
-    names = {table.family: table.name for table in reversed(catalog.schema.tables)}
+    names = {table.family: table.name for table in reversed(_without_drafts(catalog))}
+    drafts = {table.family for table in catalog.schema.tables} - names.keys()
 
     def addresses(ids: Iterable[ID]) -> str | None:
         return ", ".join(catalog.members[n].address if n in catalog.members else "a lost node" for n in ids) or None
 
     for family, move in (move for report in reports for move in report.moves):
         ends = [catalog.fragments.get(number) for number in move.fields[:3:2]] if move.name == "db::shift" else [None]
-        if all(ends):
+        if all(ends) and family not in drafts:
             yield names.get(family), "rows", move.fields[0], *(addresses(end.wanted[:1]) for end in ends if end)
     leaders = _leaders(reports)
     learning = {group: ids for report in reports for group, _, ids in report.held if leaders.get(group) is report}
@@ -195,7 +201,7 @@ def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
             [n for n in each.wanted if n not in each.placed],
             [n for n in each.placed if n not in each.wanted],
         )
-        if coming or going or learning.get(number):
+        if (coming or going or learning.get(number)) and each.family not in drafts:
             yield (
                 names.get(each.family, "p2_catalog"),
                 "copy",

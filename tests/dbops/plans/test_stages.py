@@ -3,6 +3,7 @@
 import pytest
 
 import p2node
+from dbops.placement.catalog import read_catalog
 from dbops.query.execute import _Run
 from dbops.sql.errors import SqlError
 from dbops.sql.spool import Spool
@@ -114,9 +115,13 @@ def test_a_table_made_from_a_query_appears_whole_or_not_at_all():
     sim.submit("n4", "CREATE TABLE part AS SELECT * FROM t")
     until_parcels(sim)
     sim.crash("n4")
+    names = "SELECT DISTINCT table_name FROM p2_replicas ORDER BY 1"
+    assert db.execute(names).fetchall() == [("p2_catalog",), ("t",), ("whole",)]
     sim.run(50)
     assert db.execute("SELECT name FROM sqlite_master").fetchall() == [("t",), ("whole",)]
-    assert db.execute("SELECT count(DISTINCT table_name) FROM p2_replicas").fetchall() == [(3,)]
+    begun = sim.watch("db::begin")
+    db.execute("SELECT 1")
+    assert [table.name for table in read_catalog(begun[-1].fields[-1]).schema.tables] == ["t", "whole"]
 
 
 def test_local_tables_join_and_name_who_is_missed():
