@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Catalog, Group
-from dbops.planning.expressions import Constant, Expression, Nest, Variable, split
+from dbops.planning.expressions import Constant, Expression, Nest, Variable, split, unwrapped
 from dbops.planning.tree import Source
 from dbops.sql import keys, positions
 from dbops.sql.needs import MAX_KEY_LOCKS
@@ -146,7 +146,12 @@ def _combinations(choices: list[list[Value]], value_sets: Sequence[Sequence[Any]
 
 
 def _pin(condition: Expression) -> tuple[Variable, list[Constant]] | None:
-    """For `column = constant` and `column IN (constants)`, in which the column's affinity and collation decide."""
+    """For `column = constant`, `column IN (constants)` and an OR of those: its affinity and collation decide."""
+    if "OR" in condition:
+        pins = [_pin(unwrapped(branch)) for branch in split(condition, "OR")]
+        if pins[0] and all(pin and pin[0] is pins[0][0] for pin in pins):
+            return pins[0][0], list(dict.fromkeys(constant for pin in pins if pin for constant in pin[1]))
+        return None
     match condition:
         case (Variable() as variable, "=", Constant() as value) | (Constant() as value, "=", Variable() as variable):
             return variable, [value]

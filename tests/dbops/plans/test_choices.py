@@ -170,3 +170,19 @@ def test_a_semijoin_counts_the_keys_that_several_sites_send():
     twin.create("b (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i) for i in range(600)])
     moved = {each: twin.check(sql, strategy=each).exchanged for each in ("auto", "broadcast", "semijoin")}
     assert moved["auto"] <= moved["broadcast"] < moved["semijoin"]
+
+
+def test_an_or_of_equalities_on_one_column_is_looked_up():
+    twin = Twin(4)
+    twin.create("t (k INTEGER PRIMARY KEY, n INT)", rows=[(k, -k) for k in range(1000)])
+    twin.both("CREATE INDEX by_n ON t (n)")
+    for where, said in [
+        ("n = -1 OR (-2 = n OR n IN (-2, '-3'))", "through the index"),
+        ("k = 1 OR k = 2 OR k = 1.0", "look up t"),
+        ("k = 1 OR n = -2", "scan t"),
+        ("k = 1 OR k = 2 AND n = 0 OR k > 998", "scan t"),
+    ]:
+        assert said in explain(twin, f"SELECT * FROM t WHERE {where}")
+        twin.check(f"SELECT * FROM t WHERE {where}")
+        twin.both(f"UPDATE t SET n = n - 1000 WHERE {where}")
+        twin.check("SELECT * FROM t")
