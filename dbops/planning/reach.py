@@ -84,6 +84,11 @@ class Reach:
         count = len(self._choices(places))
         return count + 0.5 * any(list(places[count:][:1]) == [at] for at, _, _ in self.bounds)
 
+    def members(self, values: Sequence[Any]) -> set[str] | None:
+        """Of a LOCAL table: the addresses that its conditions on `_node` allow. None if it may have rows anywhere."""
+        named = [Value.of(constant).given(values) for constant in self.pinned.get(len(self.table.columns), ())]
+        return set(named) if named and all(isinstance(each, str) for each in named) else None
+
     def places(self, catalog: Catalog, value_sets: Sequence[Sequence[Any]]) -> dict[Group, Place]:
         table = self.table
         if self.is_keyed:

@@ -40,6 +40,24 @@ def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Gro
     }
 
 
+def members_of(stage: Stage, values: Sequence[Any]) -> set[str] | None:
+    """The members on which the stage can have rows. None if that is any."""
+    members: set[str] = set()
+    for relation in stage.result.relations:
+        named = [each for reach in relation.reaches if (each := reach.members(values)) is not None]
+        if not named:
+            return None
+        members |= set.intersection(*named)
+    return members
+
+
+def ask_members(stage: Stage, values: Sequence[Any], request: Survey, tallies: Tallies) -> Steps[None]:
+    members = members_of(stage, values)
+    silent = yield request
+    tallies.miss(address for address in silent if members is None or address in members)
+    tallies.answers[stage] = stage.home.size - len(silent)
+
+
 def locks_for(needed: Sequence[tuple[Stored, Place]]) -> list[Lock]:
     return [Lock(key, SHARED) for part, place in needed for key in lock_keys(part.reach.table, place)]
 
@@ -60,7 +78,7 @@ def run(attempt: Attempt, plan: Plan, values: Sequence[Any], spools: Sequence[Sp
     reads = []
     for stage, spool in zip(plan.stages, spools, strict=True):
         if stage.home.kind == MEMBERS:
-            tallies.miss((yield survey(plan, stage, values, spool)))
+            yield from ask_members(stage, values, survey(plan, stage, values, spool), tallies)
             continue
         scan = pack(scan_of(plan, stage, values))
         for origin, (group, needed) in enumerate(groups_of(attempt.catalog, stage, values).items()):

@@ -27,6 +27,11 @@ class Tallies:
     gathered: Tally | None = None
     stages: dict[Stage, Tally] = field(default_factory=dict)
     missed: list[str] = field(default_factory=list)  # Members that did not answer for a LOCAL table.
+    answers: dict[Stage, int] = field(default_factory=dict)  # How many did.
+
+    def of_stage(self, stage: Stage) -> Tally:
+        """Rows that are merged up the broadcast tree arrive as one batch, but took a message from each member."""
+        return self.stages[stage]._replace(messages=self.answers[stage]) if stage.merge else self.stages[stage]
 
     def miss(self, addresses: Iterable[str]) -> None:
         self.missed += [address for address in addresses if address not in self.missed]

@@ -141,6 +141,26 @@ def test_local_tables_join_and_name_who_is_missed():
         db.execute(sql)
 
 
+def test_a_condition_on_the_node_misses_no_other_member():
+    sim, db = cluster(4)
+    db.execute("CREATE TABLE reading (sensor INT) LOCAL")
+    for number in range(4):
+        sim.connect(f"n{number}", autocommit=True).execute("INSERT INTO reading VALUES (?)", (number,))
+    analyzed = db.execute("EXPLAIN ANALYZE SELECT sum(sensor) FROM reading").fetchall()
+    assert [messages for _, _, messages, _, _ in analyzed if messages] == [4, 4]
+    sim.crash("n3")
+    for sql, rows, is_missed in [
+        ("SELECT sensor FROM reading WHERE _node = 'n1'", [(1,)], False),
+        ("SELECT sum(sensor) FROM reading WHERE _node IN ('n1', 'n2')", [(3,)], False),
+        ("SELECT count(*) FROM reading WHERE _node = 'nobody'", [(0,)], False),
+        ("SELECT count(*) FROM reading WHERE _node = 'n3'", [(0,)], True),
+        ("SELECT count(*) FROM reading a, reading b WHERE a._node = 'n1' AND b._node = 'n2'", [(1,)], False),
+        ("SELECT count(*) FROM reading a, reading b WHERE a._node = 'n1'", [(3,)], True),
+    ]:
+        cursor = db.execute(sql)
+        assert (cursor.fetchall(), bool(cursor.messages)) == (rows, is_missed), sql
+
+
 @pytest.mark.soak
 def test_sql_over_a_thousand_nodes():
     sim = p2node.Simulation(seed=1)
