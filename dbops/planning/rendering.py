@@ -81,6 +81,8 @@ class Rendering:
         links = links_between(on, frozenset(variables), frozenset(part.variables)) if join != "LEFT" else []
         if links and isinstance(part, Received) and all(variable.affinity for variable in part.variables):
             part, links = Received(part.stage, ordered({link.right for link in links})), []
+        if any(variable.collation == "RTRIM" for variable in [*variables, *part.variables]):
+            links = []  # In SQLite 3.40, an automatic index tells 'a' from 'a ' even then.
         right, condition = self._part(part), self._text(joined("AND", on)) or "1"
         mirrored = f"{right} LEFT JOIN {left} ON {condition}"
         if links and join == "RIGHT":

@@ -65,3 +65,12 @@ def test_many_tables_are_not_cross_joined_in_their_written_order(twin):
 def test_views_that_double_at_each_level_are_gathered(twin, group):
     views = ", ".join(f"v{at + 1} AS (SELECT k FROM v{at} JOIN v{at} y USING (k) {group})" for at in range(9))
     assert "its size" in twin.cluster.sql(f"EXPLAIN WITH v0 AS (SELECT k FROM t), {views} SELECT * FROM v9").rows[0][0]
+
+
+@pytest.mark.parametrize("join", ["RIGHT", "FULL"])
+@pytest.mark.parametrize("strategy", ["auto", "broadcast", "rehash"])
+def test_an_outer_join_ignores_trailing_spaces_under_rtrim(join, strategy):
+    twin = Twin(2)
+    for name, spaces in ("a", ""), ("b", "  "):
+        twin.create(f"{name} (s TEXT COLLATE RTRIM)", rows=[(f"{k}{spaces}",) for k in range(50)])
+    twin.check(f"SELECT count(*), count(a.s) FROM a {join} JOIN b ON a.s = b.s", strategy=strategy)
