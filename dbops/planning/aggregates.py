@@ -56,6 +56,7 @@ class Partials:
             return None
         if not variables_in(tuple(calls)).issubset(own):
             return None
+        exchange.originals |= {final: call for call, final in partials._finals.items()}
         partials.members = set(variables_in(*partials._group, *expressions, enters_aggregates=False)) & set(own)
         return partials
 

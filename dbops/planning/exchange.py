@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from dbops.planning.estimates import Estimates
-from dbops.planning.expressions import Constant, Link, Subquery, Variable, ordered
+from dbops.planning.expressions import Constant, Link, Piece, Subquery, Variable, ordered
 from dbops.planning.relations import (
     COPY,
     FAN_IN,
@@ -64,6 +64,7 @@ class Exchange:
     nodes: int
     strategy: str
     leaves: list[Relation] = field(default_factory=list)  # Each use of a table, with its filters.
+    originals: dict[Piece, Piece] = field(default_factory=dict)  # What the planner's own pieces stand for.
     joins_to_try: int = 250  # Each takes a millisecond or two. Once they are used up, orders are chosen greedily.
 
     @property

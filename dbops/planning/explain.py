@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Catalog
 from dbops.planning.accesses import accesses
-from dbops.planning.expressions import joined, readable
+from dbops.planning.binder import bind
+from dbops.planning.expressions import Constant, joined, readable
 from dbops.planning.plans import Plan
 from dbops.planning.reach import Reach
-from dbops.planning.reader import term_pieces
 from dbops.planning.relations import (
     COPY,
     HASHED,
     HERE,
     MEMBERS,
+    Block,
     Combination,
     Home,
     Result,
@@ -22,6 +23,8 @@ from dbops.planning.relations import (
     blocks_in,
     inputs_of,
 )
+from dbops.planning.tree import Term
+from dbops.planning.wording import Wording, table_and_alias
 from dbops.sql.analysis import Statement
 from dbops.sql.reads import places_named
 from dbops.sql.schema import LOCAL, REPLICATED
@@ -33,21 +36,22 @@ class Line(NamedTuple):
     stage: Stage | None = None
 
 
-def staged(catalog: Catalog, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
+def staged(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
+    words = Wording(statement.derived(bind), plan)
     if plan.ending.relations[0].home.kind != HERE:
         yield Line("commit, at each fragment's leader")
     elif plan.passed_on:
         yield Line("on this node, merge the sorted rows" if plan.ending.order else "on this node, pass the rows on")
     else:
         yield Line("on this node, finish the query")
-        yield from (Line(f"  {text}") for text in _work(plan.ending))
+        yield from (Line(f"  {text}") for text in _work(plan.ending, words))
     seen: set[Stage] = set()
     for stage in inputs_of(plan.ending):
-        yield from _stage(catalog, plan, stage, values, seen, "  ")
+        yield from _stage(catalog, plan, stage, values, words, seen, "  ")
 
 
 def _stage(
-    catalog: Catalog, plan: Plan, stage: Stage, values: Sequence[Any], seen: set[Stage], indent: str
+    catalog: Catalog, plan: Plan, stage: Stage, values: Sequence[Any], words: Wording, seen: set[Stage], indent: str
 ) -> Iterator[Line]:
     name = f"{indent}stage {plan.slots[stage] + 1}"
     if stage in seen:
@@ -59,26 +63,32 @@ def _stage(
         place = f"{len(direct.groups_of(catalog, stage, values))} of {place}"
     verb = "sends" if stage.to.is_single or stage.how != COPY else "broadcasts"
     tree = " up the broadcast tree" if stage.merge else ""
-    size = f" (about {stage.rows:,.0f} rows, {stage.rows * plan.estimates.width(stage.variables) / 1000:,.1f} kB)"
-    by = f" by {', '.join(key.label for key in stage.keys)}" if stage.keys else ""
+    size = (
+        f" (about {_counted(stage.rows, 'row')}, {stage.rows * plan.estimates.width(stage.variables) / 1000:,.1f} kB)"
+    )
+    by = f" by {words.listed((key,) for key in stage.keys)}" if stage.keys else ""
     target = "this node" if stage.to.kind == HERE else _place(stage.to)
     yield Line(f"{name} on {place} {verb}{tree} to {target}{by}: {stage.why}{size * bool(plan.samples)}", stage)
-    yield from (Line(f"{indent}  {text}") for text in _work(stage.result))
+    yield from (Line(f"{indent}  {text}") for text in _work(stage.result, words))
     if plan.is_direct and len(plan.stages) == 1 and direct.order_of_visits(stage):
         yield Line(f"{indent}  stop once the fragments so far have enough rows")
     for each in plan.inputs[stage]:
-        yield from _stage(catalog, plan, each, values, seen, indent + "  ")
+        yield from _stage(catalog, plan, each, values, words, seen, indent + "  ")
 
 
 def _place(home: Home) -> str:
     if home.table:
-        return f"{home.size} {'fragment' if home.size == 1 else 'fragments'} of {home.table.name}"
+        return f"{_counted(home.size, 'fragment')} of {home.table.name}"
     if home.kind in (HERE, MEMBERS):
         return "the node that was asked" if home.kind == HERE else "every member"
-    return f"{home.size} borrowed nodes" if home.kind == HASHED else f"{home.size} relays"
+    return _counted(home.size, "borrowed node" if home.kind == HASHED else "relay")
 
 
-def _work(result: Result) -> Iterator[str]:
+def _counted(count: float, noun: str) -> str:
+    return f"{round(count):,} {noun}{'s' * (round(count) != 1)}"
+
+
+def _work(result: Result, words: Wording) -> Iterator[str]:
     if isinstance(result, Combination):
         yield ", ".join(result.operators)
     for block in blocks_in(result):
@@ -87,19 +97,39 @@ def _work(result: Result) -> Iterator[str]:
         filters = [condition for reach in tables for condition in reach.conditions]
         yield from map(_reading, tables)
         if others := [each for each in relation.conditions if each not in filters]:
-            yield f"{'join on' if len(relation.parts) > 1 else 'keep'} {readable(joined('AND', others))}"
+            yield f"{'join on' if len(relation.parts) > 1 else 'keep'} {words.all_of(others)}"
         for outer in relation.outer:
-            yield f"{outer.join.lower()} join on {readable(joined('AND', [c for c in outer.on if c not in filters]))}"
+            yield f"{outer.join.lower()} join on {words.all_of(each for each in outer.on if each not in filters)}"
         yield from relation.notes
-        if block.group:
-            yield f"group by {', '.join(map(readable, block.group))}"
-        if block.order:
-            yield f"sort by {', '.join(readable(term_pieces(term)) for term in block.order)}"
+        yield from _clauses(block, words)
+
+
+def _clauses(block: Block, words: Wording) -> Iterator[str]:
+    if group := [term for term in block.group if term != (Constant("NULL"),)]:
+        yield f"group by {words.listed(group)}"
+    if block.having:
+        yield f"having {words.all_of(block.having)}"
+    if block.is_distinct:
+        yield f"distinct {words.listed(block.items)}"
+    if block.order:
+        yield f"sort by {', '.join(_term(term, words) for term in block.order)}"
+    if block.limit:
+        rows, offset = map(words.text, block.limit)
+        yield f"limit {rows}" if offset == "0" else f"limit {rows} offset {offset}"
+
+
+def _term(term: Term, words: Wording) -> str:
+    nulls = " NULLS FIRST" if term.has_nulls_first else " NULLS LAST"
+    return (
+        words.text(term.expression)
+        + " DESC" * term.is_descending
+        + nulls * (term.is_descending == term.has_nulls_first)
+    )
 
 
 def _reading(reach: Reach) -> str:
     condition = f" where {readable(joined('AND', reach.conditions))}" if reach.conditions else ""
-    return f"{'look up' if reach.is_keyed else 'scan'} {reach.table.name}{condition}"
+    return f"{'look up' if reach.is_keyed else 'scan'} {table_and_alias(reach.source)}{condition}"
 
 
 def gathering(catalog: Catalog, statement: Statement, reason: str, values: Sequence[Any]) -> Iterator[Line]:

@@ -16,6 +16,8 @@ from dbops.planning.expressions import (
     Variable,
     as_variable,
     collation_of,
+    enclosed,
+    joined,
     readable,
     variables_in,
 )
@@ -162,10 +164,11 @@ class Planner:
             if term.expression not in items:
                 items.append(term.expression)
                 outputs.append(exchange.bound.variable("the order", None, collation_of(term.expression)))
+                exchange.originals[outputs[-1]] = enclosed(term.expression)
             order.append(term._replace(expression=(outputs[items.index(term.expression)],)))
         # Rows that differ only in what they are sorted by would use up the limit.
         can_cut = not select.is_distinct or len(items) == len(select.items)
-        limit = _with_offset(select.limit) if select.limit and can_cut else None
+        limit = self._with_offset(select.limit) if select.limit and can_cut else None
         part = replace(select, items=items, outputs=outputs, order=select.order if can_cut else [], limit=limit)
         first = self._block(part, relation)
 
@@ -203,9 +206,18 @@ class Planner:
             return result
         part = replace(projection(as_relation(result), compound.outputs), order=compound.order)
         if compound.limit:
-            result = _limited(part, _with_offset(compound.limit))
+            result = _limited(part, self._with_offset(compound.limit))
         whole = exchange.collect(result, "the result")
         return _limited(replace(projection(whole, compound.outputs), order=compound.order), compound.limit)
+
+    def _with_offset(self, limit: Limit) -> Limit:
+        """The first rows, among which are those that the limit picks."""
+        zero = Constant("0")
+        count, offset = (Nest((Nest(each), "+", zero)) for each in limit)
+        total = Call("min", (count, "+", Call("max", (offset, ",", zero)), ",", Constant(str(2**63 - 1))))
+        rows = Call("iif", (count, "<", zero, ",", Constant("-1"), ",", total))
+        self._exchange.originals[rows] = enclosed(limit.rows if limit.offset == (zero,) else joined("+", limit))
+        return Limit((rows,), (zero,))
 
 
 def _keys(reach: Reach) -> Keys:
@@ -229,14 +241,6 @@ def _mapped(select: Select, expressions: Sequence[Expression]) -> Select:
         having=[next(rest) for _ in select.having],
         order=[term._replace(expression=next(rest)) for term in select.order],
     )
-
-
-def _with_offset(limit: Limit) -> Limit:
-    """The first rows, among which are those that the limit picks."""
-    zero = Constant("0")
-    count, offset = (Nest((Nest(each), "+", zero)) for each in limit)
-    total = Call("min", (count, "+", Call("max", (offset, ",", zero)), ",", Constant(str(2**63 - 1))))
-    return Limit((Call("iif", (count, "<", zero, ",", Constant("-1"), ",", total)),), (zero,))
 
 
 def _limited(block: Block, limit: Limit | None) -> Block:

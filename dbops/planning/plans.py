@@ -1,7 +1,7 @@
 """A query's plan, written out as stages, and kept with its statement until the statistics change."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,7 +12,7 @@ from dbops.placement.placer import hosts
 from dbops.planning.binder import bind
 from dbops.planning.estimates import Estimates
 from dbops.planning.exchange import Exchange
-from dbops.planning.expressions import Unplannable
+from dbops.planning.expressions import Piece, Unplannable
 from dbops.planning.planner import Planner
 from dbops.planning.reach import Reach
 from dbops.planning.relations import FRAGMENTS, GATEWAY, MEMBERS, Block, Received, Result, Stage, inputs_of
@@ -32,6 +32,7 @@ class Plan:
     ending: Result  # The node that was asked runs it.
     estimates: Estimates
     samples: Sequence[Sample]
+    originals: Mapping[Piece, Piece]  # For EXPLAIN.
     stages: list[Stage] = field(default_factory=list)  # Each after its inputs. Its place here is its slot.
 
     def __post_init__(self) -> None:
@@ -125,7 +126,7 @@ def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequenc
     estimates = Estimates({sample.table.id: sample for sample in samples}, values)
     exchange = Exchange(bound, estimates, len(borrowable(catalog, [sample.table for sample in samples])), strategy)
     try:
-        plan = Plan(Planner(catalog, exchange).ending(bound.query), estimates, samples)
+        plan = Plan(Planner(catalog, exchange).ending(bound.query), estimates, samples, exchange.originals)
         if len(bound.selects) > 1 or len(bound.selects[0].sources) > 1:
             _check(plan)
     except Unplannable as obstacle:

@@ -53,7 +53,7 @@ def watch(statement: Statement) -> Steps[Done]:
 def _lines(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan | str) -> list[explain.Line]:
     values = values_of(attempt, statement, bindings)
     if isinstance(plan, Plan):
-        return list(explain.staged(attempt.catalog, plan, values))
+        return list(explain.staged(attempt.catalog, statement, plan, values))
     return list(explain.gathering(attempt.catalog, statement, plan, values))
 
 

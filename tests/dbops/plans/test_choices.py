@@ -35,7 +35,7 @@ def explain(twin, sql, **options):
         ("SELECT name, count(*) FROM item JOIN kind k ON kind = k.id GROUP BY 1", "broadcasts to 4 fragments", 40),
         ("SELECT count(*) FROM sale s JOIN item i ON item = i.id WHERE i.code > -9", "broadcasts", 44),
         ("SELECT sum(kind) FROM sale s JOIN item i ON item = i.id WHERE s.id < 2000", "of item by item", 2004),
-        ("SELECT count(*) FROM sale JOIN item USING (code)", "borrowed nodes by code", 12_004),
+        ("SELECT count(*) FROM sale JOIN item USING (code)", "borrowed nodes by sale.code", 12_004),
         (
             "SELECT id, (SELECT sum(code) FROM sale WHERE item = i.id) FROM item i WHERE code > -9",
             "for a semijoin",
@@ -60,6 +60,27 @@ def test_a_plan_says_what_it_does_and_moves_little(twin, sql, said, most):
 )
 def test_a_strategy_can_be_forced(twin, strategy, said):
     assert said in explain(twin, "SELECT count(*) FROM sale s JOIN item i ON item = i.id", strategy=strategy)
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT 1 FROM sale s JOIN item ON item = item.id", ["scan sale AS s", "item = item.id"]),
+        ("SELECT id FROM sale WHERE code < (SELECT avg(code) FROM item)", ["(SELECT avg(item.code) FROM stage 2)"]),
+        (
+            "SELECT id FROM sale ORDER BY -code DESC LIMIT 3 OFFSET 2",
+            ["- code DESC", "limit 3 + 2", "limit 3 offset 2"],
+        ),
+        (
+            "SELECT kind, count(*) FROM item GROUP BY 1 HAVING avg(code) < 0 ORDER BY sum(id), 2",
+            ["having (avg(code) < 0)", "sort by sum(id), count(*)"],
+        ),
+        ("SELECT code FROM sale WHERE id < (SELECT max(id) FROM kind)", ["about 1 row,"]),
+    ],
+)
+def test_a_plan_is_told_in_the_statements_terms(twin, sql, said):
+    text = explain(twin, sql)
+    assert all(each in text for each in said), text
 
 
 def test_the_gather_plan_says_why(twin):
