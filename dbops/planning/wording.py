@@ -61,7 +61,7 @@ class Wording:
             return self._qualified.get(piece, piece.label)
         query = piece.query
         first = query.arms[0] if isinstance(query, Combination | Compound) else query
-        if isinstance(query, Block | Combination):
+        if isinstance(first, Block):
             parts = parts_in(query)
             tables = [table_and_alias(part.reach.source) for part in parts if isinstance(part, Stored)]
             tables += [f"stage {self._slots[part.stage] + 1}" for part in parts if isinstance(part, Received)]
