@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from dbops.planning.estimates import Estimates
-from dbops.planning.expressions import Constant, Link, Subquery, Variable, ordered
+from dbops.planning.expressions import Constant, Link, Piece, Subquery, Variable, ordered
 from dbops.planning.relations import (
     COPY,
     FAN_IN,
@@ -64,6 +64,7 @@ class Exchange:
     nodes: int
     strategy: str
     leaves: list[Relation] = field(default_factory=list)  # Each use of a table, with its filters.
+    originals: dict[Piece, Piece] = field(default_factory=dict)  # What the planner's own pieces stand for.
     joins_to_try: int = 250  # Each takes a millisecond or two. Once they are used up, orders are chosen greedily.
 
     @property
@@ -168,7 +169,9 @@ class Exchange:
                 count = self.estimates.groups([link.left], donor.rows)
                 share = count / max(map(self.estimates.distinct, link))
                 if share < 0.5 or self.strategy == "semijoin":
-                    block = replace(projection(donor, [link.left]), is_distinct=True, rows=count)
+                    # Each site sends its own set, so a key that lies on several is sent by each of them.
+                    sent = count if donor.is_whole_for([link.left]) else min(count * donor.home.size, donor.rows)
+                    block = replace(projection(donor, [link.left]), is_distinct=True, rows=sent)
                     keys = self.send(block, guest.home, "the keys that can match, for a semijoin")
                     condition = link.right, "IN", Subquery(projection(keys, [link.left]), frozenset())
                     cost = guest.cost + keys.cost - donor.cost + donor.scanned * _SCAN_BYTES

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Catalog, Group
-from dbops.planning.expressions import Constant, Expression, Nest, Variable, split
+from dbops.planning.expressions import Constant, Expression, Nest, Variable, split, unwrapped
 from dbops.planning.tree import Source
 from dbops.sql import keys, positions
 from dbops.sql.needs import MAX_KEY_LOCKS
@@ -84,6 +84,11 @@ class Reach:
         count = len(self._choices(places))
         return count + 0.5 * any(list(places[count:][:1]) == [at] for at, _, _ in self.bounds)
 
+    def members(self, values: Sequence[Any]) -> set[str] | None:
+        """Of a LOCAL table: the addresses that its conditions on `_node` allow. None if it may have rows anywhere."""
+        named = [Value.of(constant).given(values) for constant in self.pinned.get(len(self.table.columns), ())]
+        return set(named) if named and all(isinstance(each, str) for each in named) else None
+
     def places(self, catalog: Catalog, value_sets: Sequence[Sequence[Any]]) -> dict[Group, Place]:
         table = self.table
         if self.is_keyed:
@@ -146,7 +151,12 @@ def _combinations(choices: list[list[Value]], value_sets: Sequence[Sequence[Any]
 
 
 def _pin(condition: Expression) -> tuple[Variable, list[Constant]] | None:
-    """For `column = constant` and `column IN (constants)`, in which the column's affinity and collation decide."""
+    """For `column = constant`, `column IN (constants)` and an OR of those: its affinity and collation decide."""
+    if "OR" in condition:
+        pins = [_pin(unwrapped(branch)) for branch in split(condition, "OR")]
+        if pins[0] and all(pin and pin[0] is pins[0][0] for pin in pins):
+            return pins[0][0], list(dict.fromkeys(constant for pin in pins if pin for constant in pin[1]))
+        return None
     match condition:
         case (Variable() as variable, "=", Constant() as value) | (Constant() as value, "=", Variable() as variable):
             return variable, [value]

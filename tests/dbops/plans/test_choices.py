@@ -4,6 +4,8 @@ import pytest
 
 from dbops.sql import needs
 from dbops.sql.errors import SqlError
+from dbops.stages import tasks
+from dbops.storage import scans
 from tests.dbops.cluster import Twin
 
 
@@ -33,7 +35,7 @@ def explain(twin, sql, **options):
         ("SELECT name, count(*) FROM item JOIN kind k ON kind = k.id GROUP BY 1", "broadcasts to 4 fragments", 40),
         ("SELECT count(*) FROM sale s JOIN item i ON item = i.id WHERE i.code > -9", "broadcasts", 44),
         ("SELECT sum(kind) FROM sale s JOIN item i ON item = i.id WHERE s.id < 2000", "of item by item", 2004),
-        ("SELECT count(*) FROM sale JOIN item USING (code)", "borrowed nodes by code", 12_004),
+        ("SELECT count(*) FROM sale JOIN item USING (code)", "borrowed nodes by sale.code", 12_004),
         (
             "SELECT id, (SELECT sum(code) FROM sale WHERE item = i.id) FROM item i WHERE code > -9",
             "for a semijoin",
@@ -58,6 +60,27 @@ def test_a_plan_says_what_it_does_and_moves_little(twin, sql, said, most):
 )
 def test_a_strategy_can_be_forced(twin, strategy, said):
     assert said in explain(twin, "SELECT count(*) FROM sale s JOIN item i ON item = i.id", strategy=strategy)
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT 1 FROM sale s JOIN item ON item = item.id", ["scan sale AS s", "item = item.id"]),
+        ("SELECT id FROM sale WHERE code < (SELECT avg(code) FROM item)", ["(SELECT avg(item.code) FROM stage 2)"]),
+        (
+            "SELECT id FROM sale ORDER BY -code DESC LIMIT 3 OFFSET 2",
+            ["- code DESC", "limit 3 + 2", "limit 3 offset 2"],
+        ),
+        (
+            "SELECT kind, count(*) FROM item GROUP BY 1 HAVING avg(code) < 0 ORDER BY sum(id), 2",
+            ["having (avg(code) < 0)", "sort by sum(id), count(*)"],
+        ),
+        ("SELECT code FROM sale WHERE id < (SELECT max(id) FROM kind)", ["about 1 row,"]),
+    ],
+)
+def test_a_plan_is_told_in_the_statements_terms(twin, sql, said):
+    text = explain(twin, sql)
+    assert all(each in text for each in said), text
 
 
 def test_the_gather_plan_says_why(twin):
@@ -140,3 +163,47 @@ def test_create_table_as():
         with pytest.raises(SqlError, match=cause):
             twin.cluster.sql(f"CREATE TABLE {sql}")
     assert len(twin.cluster.catalog.schema.tables) == 5
+
+
+@pytest.mark.parametrize("strategy", ["auto", "rehash", "lookup"])
+@pytest.mark.parametrize("join", ["RIGHT", "FULL"])
+@pytest.mark.parametrize("on", ["item b ON a.code = b.code", "item b ON a.item = b.id", "line b ON a.id = b.sale"])
+def test_an_outer_join_on_an_equality_does_not_try_every_pair(twin, on, join, strategy, monkeypatch):
+    checks, rows_of = [], tasks.rows_of
+
+    def counted(cursor, *others):
+        cursor.connection.set_progress_handler(lambda: checks.append(1) or len(checks) > 200, 10_000)
+        return rows_of(cursor, *others)
+
+    for module in tasks, scans:
+        monkeypatch.setattr(module, "rows_of", counted)
+    sql = "SELECT count(*), count(a.id) FROM sale a {} JOIN " + on
+    found = twin.cluster.sql(sql.format(join), strategy=strategy).rows
+    for store in twin.cluster.stores.values():
+        store.set_progress_handler(None, 0)
+    expected = {"code": (4000, 8000), "id": (8000, 8000), "sale": (9000, 12_500)}[on.split(".")[-1]][join == "FULL"]
+    assert found == [(expected, expected)] and checks
+
+
+def test_a_semijoin_counts_the_keys_that_several_sites_send():
+    twin, sql = Twin(8), "SELECT count(*), max(a.id + b.id) FROM a JOIN b USING (k)"
+    twin.create("a (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i % 200) for i in range(8000)])
+    twin.create("b (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i) for i in range(600)])
+    moved = {each: twin.check(sql, strategy=each).exchanged for each in ("auto", "broadcast", "semijoin")}
+    assert moved["auto"] <= moved["broadcast"] < moved["semijoin"]
+
+
+def test_an_or_of_equalities_on_one_column_is_looked_up():
+    twin = Twin(4)
+    twin.create("t (k INTEGER PRIMARY KEY, n INT)", rows=[(k, -k) for k in range(1000)])
+    twin.both("CREATE INDEX by_n ON t (n)")
+    for where, said in [
+        ("n = -1 OR (-2 = n OR n IN (-2, '-3'))", "through the index"),
+        ("k = 1 OR k = 2 OR k = 1.0", "look up t"),
+        ("k = 1 OR n = -2", "scan t"),
+        ("k = 1 OR k = 2 AND n = 0 OR k > 998", "scan t"),
+    ]:
+        assert said in explain(twin, f"SELECT * FROM t WHERE {where}")
+        twin.check(f"SELECT * FROM t WHERE {where}")
+        twin.both(f"UPDATE t SET n = n - 1000 WHERE {where}")
+        twin.check("SELECT * FROM t")

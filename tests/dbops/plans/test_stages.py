@@ -3,6 +3,8 @@
 import pytest
 
 import p2node
+from dbops.placement.catalog import read_catalog
+from dbops.query.execute import _Run
 from dbops.sql.errors import SqlError
 from dbops.sql.spool import Spool
 from dbops.stages.shares import Shares
@@ -48,6 +50,22 @@ def test_a_read_that_loses_a_site_is_retried(fault):
     assert (pending.error, pending.rows) == (None, ANSWER)
     sim.run(10)
     assert not shares(sim)
+
+
+def test_stale_reads_run_stages_on_the_copies_at_hand():
+    sim, _ = filled(3)
+    for node in "n0", "n1":
+        for strategy in "auto", "broadcast", "rehash":
+            db = sim.connect(node, reads="stale", strategy=strategy)
+            assert db.execute(JOIN).fetchall() == ANSWER
+            assert db.execute("SELECT count(*) FROM (SELECT v FROM t GROUP BY v)").fetchall() == [(3000,)]
+
+
+def test_a_stage_that_has_not_reported_is_not_taken_for_empty(monkeypatch):
+    _, db = filled(3)
+    monkeypatch.setattr(_Run, "performed", lambda run, *_: run.proceed(None))
+    with pytest.raises(p2node.InternalError, match="before all its nodes had reported"):
+        db.execute(JOIN)
 
 
 def test_a_query_sees_one_cut_and_holds_up_no_writer():
@@ -97,9 +115,13 @@ def test_a_table_made_from_a_query_appears_whole_or_not_at_all():
     sim.submit("n4", "CREATE TABLE part AS SELECT * FROM t")
     until_parcels(sim)
     sim.crash("n4")
+    names = "SELECT DISTINCT table_name FROM p2_replicas ORDER BY 1"
+    assert db.execute(names).fetchall() == [("p2_catalog",), ("t",), ("whole",)]
     sim.run(50)
     assert db.execute("SELECT name FROM sqlite_master").fetchall() == [("t",), ("whole",)]
-    assert db.execute("SELECT count(DISTINCT table_name) FROM p2_replicas").fetchall() == [(3,)]
+    begun = sim.watch("db::begin")
+    db.execute("SELECT 1")
+    assert [table.name for table in read_catalog(begun[-1].fields[-1]).schema.tables] == ["t", "whole"]
 
 
 def test_local_tables_join_and_name_who_is_missed():
@@ -117,6 +139,26 @@ def test_local_tables_join_and_name_who_is_missed():
     db.missed = "error"
     with pytest.raises(p2node.Unavailable, match="n5"):
         db.execute(sql)
+
+
+def test_a_condition_on_the_node_misses_no_other_member():
+    sim, db = cluster(4)
+    db.execute("CREATE TABLE reading (sensor INT) LOCAL")
+    for number in range(4):
+        sim.connect(f"n{number}", autocommit=True).execute("INSERT INTO reading VALUES (?)", (number,))
+    analyzed = db.execute("EXPLAIN ANALYZE SELECT sum(sensor) FROM reading").fetchall()
+    assert [messages for _, _, messages, _, _ in analyzed if messages] == [4, 4]
+    sim.crash("n3")
+    for sql, rows, is_missed in [
+        ("SELECT sensor FROM reading WHERE _node = 'n1'", [(1,)], False),
+        ("SELECT sum(sensor) FROM reading WHERE _node IN ('n1', 'n2')", [(3,)], False),
+        ("SELECT count(*) FROM reading WHERE _node = 'nobody'", [(0,)], False),
+        ("SELECT count(*) FROM reading WHERE _node = 'n3'", [(0,)], True),
+        ("SELECT count(*) FROM reading a, reading b WHERE a._node = 'n1' AND b._node = 'n2'", [(1,)], False),
+        ("SELECT count(*) FROM reading a, reading b WHERE a._node = 'n1'", [(3,)], True),
+    ]:
+        cursor = db.execute(sql)
+        assert (cursor.fetchall(), bool(cursor.messages)) == (rows, is_missed), sql
 
 
 @pytest.mark.soak
