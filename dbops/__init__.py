@@ -2,6 +2,7 @@
 
 from dbops import replication, transactions
 from dbops.balancing import loads
+from dbops.batch import code
 from dbops.expiry import probes
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
@@ -10,6 +11,7 @@ from dbops.storage import outflow, reflection, upkeep
 from dbops.watches import journals, registry
 
 __all__ = [
+    "code",
     "execute",
     "functions",
     "journals",

@@ -39,6 +39,7 @@ from p2node._errors import (
 if TYPE_CHECKING:
     from elements.registry import element, function
     from overlog.errors import RuleError
+    from p2node._batch.job import Job
     from p2node._client.async_connection import aconnect
     from p2node._client.sockets import connect
     from p2node._simulation.simulation import Simulation
@@ -50,6 +51,7 @@ apilevel, threadsafety, paramstyle = "2.0", 1, "qmark"
 _LAZY = {
     "element": "elements.registry",
     "function": "elements.registry",
+    "Job": "p2node._batch.job",
     "RuleError": "overlog.errors",
     "aconnect": "p2node._client.async_connection",
     "connect": "p2node._client.sockets",
@@ -76,6 +78,7 @@ __all__ = [
     "IntegrityError",
     "InterfaceError",
     "InternalError",
+    "Job",
     "NotSupportedError",
     "OperationalError",
     "OutcomeUnknown",

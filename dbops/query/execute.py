@@ -225,6 +225,12 @@ class _Run:
             case needs.Work(call):
                 self.is_working = True
                 self._context.background(lambda snapshot: self._work(call))
+            case needs.Study(study):
+                self.is_working = True
+                self._context.background(lambda snapshot: self._work(partial(study, snapshot)))
+            case needs.Inquire(question):
+                self._emit("inquiry", question)
+                self._finish = lambda replies: lambda: replies
         return False
 
     def _planned_on(self, group: Group) -> Row:
@@ -310,7 +316,7 @@ class Execute:
                 *(timeout_s, context.random, context.shared, collisions, setback),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
-            is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire", "cut", "expire")
+            is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire", "cut", "expire", "chunk")
             fields = (self._admission.refusal(len(self._runs), context.now) if is_new else None,)
         run = self._runs.get(txn)
         if run is None or (run.is_over and name != "worked"):

@@ -63,6 +63,10 @@ class ClientRequest(TupleRequest):
         text, packed, is_many, options = self._fields
         if options:
             attempt.options = _read_options(options)
+        if isinstance(text, Fact):
+            from dbops.batch import runs
+
+            return runs.request(attempt, text.name, _read_parameters("", packed))
         if isinstance(text, tuple):
             return programs.run(attempt, text, _read_parameters("", packed))
         return statements.run(attempt, text, _read_parameters(text, packed), bool(is_many))
@@ -154,13 +158,27 @@ class CutRequest(TupleRequest):
         yield Fact("cutTaken", (*self._to, done))
 
 
+class ChunkRequest(TupleRequest):
+    """From a batch job."""
+
+    def steps(self, attempt: Attempt) -> Steps[Any]:
+        from dbops.batch import chunks
+
+        return chunks.run(attempt, *self._fields)
+
+    def done(self, done: Any) -> Iterator[Fact]:
+        yield from ()
+
+
 class NestedRequest(TupleRequest):
     """A part of another statement."""
 
     def steps(self, attempt: Attempt) -> Steps[Any]:
+        from dbops.batch import runs
         from dbops.sql import drafts
 
-        return drafts.run_part(attempt, *self._fields)
+        name, fields = self._fields
+        return runs.part(attempt, *fields) if name == "batch" else drafts.run_part(attempt, name, fields)
 
     def done(self, done: Any) -> Iterator[Fact]:
         yield Fact("nestedDone", (*self._to, done))
@@ -186,6 +204,7 @@ def _read_options(pairs: Value) -> Options:
 _KINDS = {
     "nested": NestedRequest,
     "cut": CutRequest,
+    "chunk": ChunkRequest,
     "transaction": TransactionRequest,
     "execute": ClientRequest,
     "expire": ExpiryRequest,
@@ -218,6 +237,8 @@ def f_summary(request: Row) -> str:
         text = f"a transaction that began with {fields[1]}"
     elif name in ("execute", "sql"):
         text = "; ".join(map(str, fields[0])) if isinstance(fields[0], tuple) else str(fields[0])
+    elif name == "chunk":
+        text = f"a chunk of the job {fields[1][0]}"
     elif name == "cut":
         text = f"a cut of the watch {fields[1][0]}"
     else:

@@ -31,6 +31,10 @@ COLUMNS = {
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
     "p2_queries": ("node TEXT", "client TEXT", "sql TEXT", "seconds REAL", "attempts INTEGER"),
     "p2_streams": ("node TEXT", "sql TEXT", "runs TEXT", "feeds_from TEXT", "subscribers INTEGER"),
+    "p2_jobs": (
+        *("job TEXT", "run TEXT", "state TEXT", "records INTEGER", "waiting INTEGER"),
+        *("rejected INTEGER", "output INTEGER", "started REAL", "finished REAL"),
+    ),
     "p2_rules": (
         *("node TEXT", "rule TEXT", "file TEXT", "line INTEGER"),
         *("runs INTEGER", "derived INTEGER", "failed INTEGER", "seconds REAL"),

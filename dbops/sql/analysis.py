@@ -13,7 +13,7 @@ from dbops.sql import mirrors
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
 from dbops.sql.needs import Attempt, Refresh, Steps
-from dbops.sql.schema import Schema, Table, fold
+from dbops.sql.schema import NEVER, Schema, Table, fold
 from dbops.sql.text import Bindings, Parameters, check_text, first_word, parameters_in, with_views
 
 _Derived = TypeVar("_Derived")
@@ -57,6 +57,14 @@ class Statement:
     def mentioned(self) -> list[Table]:
         """All that it could read."""
         return [table for table in self.schema.declared if fold(table.name) in self.mentions]
+
+    @cached_property
+    def _private_tables(self) -> list[Table]:
+        return [table for table in [*self.tables, self.target] if table and table.lapses_at == NEVER]
+
+    def refuse_private_tables(self) -> None:
+        if self._private_tables:
+            raise SqlError(f"the table {self._private_tables[0].name} is private", "NotSupportedError")
 
     def derived(self, make: Callable[["Statement"], _Derived]) -> _Derived:
         """make(self), kept for as long as the statement is: a place for plans."""
@@ -126,7 +134,7 @@ class _Copies:
         return {name: {-1} for name in self.exact.columns_read(sql, bindings)}
 
 
-class _Analyst:
+class Analyst:
     """A node's statements, for its latest schema."""
 
     def __init__(self) -> None:
@@ -196,8 +204,11 @@ class _Analyst:
 
 def analyse(attempt: Attempt, sql: str) -> Statement:
     """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
-    analyst: _Analyst = attempt.shared(_Analyst)
-    return analyst.analyse(attempt.catalog.schema, sql)
+    analyst: Analyst = attempt.shared(Analyst)
+    statement = analyst.analyse(attempt.catalog.schema, sql)
+    if not attempt.is_trusted:
+        statement.refuse_private_tables()
+    return statement
 
 
 def with_refresh(resolve: Callable[[], _Derived]) -> Steps[_Derived]:

@@ -27,6 +27,7 @@ class Edit(NamedTuple):
     new_rows: Sequence[Row]
     absent: Sequence[Row] = ()  # Keys, or starts of keys, that it took to be free without looking.
     is_blind: bool = False  # The new rows replace whatever is at their keys. It is then its group's only edit.
+    lock: bytes | None = None  # The key to lock, in place of those of its rows.
 
 
 def key_places(table: Table) -> tuple[int, ...]:
@@ -54,7 +55,7 @@ def parts_of(edits: Sequence[Edit]) -> list[Part]:
         guesses = REPLACES if own[0].is_blind else pack_guesses(guessed) if guessed else None
         changes = pack_changes([Change(_layout_of(edit.table), edit.old_rows, edit.new_rows) for edit in own])
         if len(changes) + len(guesses or b"") > MAX_CHANGE_BYTES:
-            raise too_large()
+            raise TooLarge
         locked = dict.fromkeys(key for edit in own for key in _written_keys(edit))
         parts.append(Part(group, [Lock(key, WRITING) for key in locked], guesses, changes))
     return parts
@@ -62,18 +63,21 @@ def parts_of(edits: Sequence[Edit]) -> list[Part]:
 
 def _written_keys(edit: Edit) -> list[bytes]:
     table = edit.table
+    if edit.lock:
+        return [edit.lock]
     if max(len(edit.old_rows), len(edit.new_rows), len(edit.absent)) > MAX_KEY_LOCKS:
         return [keys.lock_prefix(table)]
     starts = [keys.lock_key(table, values) for values in edit.absent] if table.owner else []
     return [*lock_keys_of(table, [*edit.old_rows, *edit.new_rows]), *starts]
 
 
-def too_large() -> SqlError:
-    return SqlError(
-        f"the old and new rows pass the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for one fragment; "
-        "change fewer rows at a time, or give the table more fragments",
-        "OperationalError",
-    )
+class TooLarge(SqlError):
+    def __init__(self) -> None:
+        super().__init__(
+            f"the old and new rows pass the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for one fragment; "
+            "change fewer rows at a time, or give the table more fragments",
+            "OperationalError",
+        )
 
 
 @dataclass

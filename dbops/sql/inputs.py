@@ -13,7 +13,7 @@ from dbops.query.system_tables import COLUMNS
 from dbops.sql import keys, positions, reads
 from dbops.sql.analysis import Statement
 from dbops.sql.cached_tables import CachedTables, Visit
-from dbops.sql.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Found, Inspect, Lock, Read, Sink, Steps
+from dbops.sql.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Found, Inspect, Lock, Nested, Read, Sink, Steps
 from dbops.sql.row_images import Fetched
 from dbops.sql.schema import LOCAL, REPLICATED, Table
 from dbops.sql.scratch import Scratch
@@ -44,7 +44,7 @@ def fill(
         else:
             yield from gathering.add(access, scratch.sink(access.insert), SHARED)
     for name in statement.system_tables:
-        rows = yield Inspect(name)
+        rows = yield Nested(("batch", ["listing"])) if name == "p2_jobs" else Inspect(name)
         scratch.load(f"INSERT INTO {name} VALUES ({', '.join('?' * len(COLUMNS[name]))})", rows)
     if statement.reads_schema:
         scratch.show_schema()

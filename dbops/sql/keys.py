@@ -115,6 +115,10 @@ def lock_prefix(table: Table) -> bytes:
     return table.id.to_bytes(4)
 
 
-def partition_hash(table: Table, values: Sequence[Any]) -> int:
+def partition_key(table: Table, values: Sequence[Any]) -> bytes:
     """`values` are those of `table.partition`, as for lock_key."""
-    return hash64(_encode(table, table.partition, values), signed=False)[0]
+    return _encode(table, table.partition, values)
+
+
+def partition_hash(table: Table, values: Sequence[Any]) -> int:
+    return hash64(partition_key(table, values), signed=False)[0]

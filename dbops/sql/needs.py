@@ -184,6 +184,18 @@ class Work(NamedTuple):
     call: Callable[[], Any]
 
 
+class Study(NamedTuple):
+    """As Work, but the call is given a snapshot of this node's store."""
+
+    call: Callable[[Any], Any]
+
+
+class Inquire(NamedTuple):
+    """Ask every live node. Resumes with their replies."""
+
+    question: Fact
+
+
 class Columns(NamedTuple):
     """The statement returns rows, with these names. From here on, the attempt is the last."""
 
@@ -205,7 +217,7 @@ class Done(NamedTuple):
 
 Need: TypeAlias = (
     Fetch | Survey | Share | Enlist | Perform | Dismiss | Nested | Revisit | Await | Answer | Restart | Commit
-    | Refresh | Define | Amend | Inspect | Work | Columns | Rows
+    | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
 
@@ -244,6 +256,7 @@ class Attempt:
     is_query: bool = False  # It will write nothing, and read only for one statement.
     snapshot: int = 0  # The job whose snapshots it reads, if it does not take new ones.
     first_key: int | None = None  # Where the generated keys of a transaction's statement start.
+    is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
     is_cancelled: bool = field(default=False, init=False)
     _jobs: int = field(default=0, init=False)
 

@@ -12,7 +12,7 @@ from dbops.placement.catalog import Catalog, Group
 from dbops.planning.accesses import whole_rows
 from dbops.sql import mirrors, positions
 from dbops.sql.definitions import rowid_name, with_autoincrement
-from dbops.sql.edits import Edit, key_places, lock_keys_of, too_large
+from dbops.sql.edits import Edit, TooLarge, key_places, lock_keys_of
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import MAX_CHANGE_BYTES
 from dbops.sql.schema import Schema, Table, quote
@@ -104,9 +104,9 @@ class Workbench:
                 new_rows.append((*row[:-1], next(fresh_keys)) if fresh_keys else row)
                 size_bytes += len(packed)
                 if size_bytes > self._max_bytes:
-                    raise too_large()
+                    raise TooLarge
         if sum(map(len, loaded)) > self._max_bytes:
-            raise too_large()
+            raise TooLarge
         return Images(list(map(unpack, loaded)), new_rows)
 
     def _select(self, rowid_offset: int) -> sqlite3.Cursor:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from dbops.storage.packing import pack
 
 HASH, RANGE, REPLICATED, LOCAL = "hash", "range", "replicated", "local"
+NEVER = 0  # When a private table lapses: one that only the database itself uses.
 HIDDEN_KEY = "_p2_key"  # The name under which a scan sees the key of a table that declares none.
 
 _FOLD = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")

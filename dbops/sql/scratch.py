@@ -72,7 +72,7 @@ class _Idle(deque["Scratch"]):
 class Scratch:
     """Use as `with Scratch.borrow(attempt, blueprint) as scratch`."""
 
-    def __init__(self, attempt: Attempt, blueprint: Blueprint) -> None:
+    def __init__(self, attempt: Attempt, blueprint: Blueprint, *, is_reusable: bool = True) -> None:
         self.connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         self.connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
         self.connection.execute("PRAGMA journal_mode = MEMORY")
@@ -84,7 +84,7 @@ class Scratch:
         self._attempt, self._blueprint = attempt, blueprint
         self._loads: list[tuple[str, Sequence[Sequence[Any]]]] = []
         self._loaded_bytes = self._checks = 0
-        self._is_reusable = True
+        self._is_reusable = is_reusable
 
     @classmethod
     def borrow(cls, attempt: Attempt, blueprint: Blueprint) -> "Scratch":

@@ -11,7 +11,7 @@ from dbops.planning.accesses import accesses
 from dbops.planning.plans import values_of
 from dbops.sql import reads
 from dbops.sql.analysis import Statement
-from dbops.sql.edits import too_large
+from dbops.sql.edits import TooLarge
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import (
     EXCLUSIVE,
@@ -113,7 +113,7 @@ def _steps(
             images = bench.compare(None)
             changes = pack_changes([Change(target.layout, *images)])
             if len(changes) > MAX_CHANGE_BYTES:
-                raise too_large()
+                raise TooLarge
             return changes if any(images) else None, count
 
         return (yield from scratch.evaluate(change))

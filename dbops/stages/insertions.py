@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from dbops.placement.catalog import read_schema
 from dbops.sql.ambient import Ambient
-from dbops.sql.edits import too_large
+from dbops.sql.edits import TooLarge
 from dbops.sql.needs import MAX_CHANGE_BYTES
 from dbops.sql.row_images import Target, refuse_null_keys
 from dbops.sql.schema import quote
@@ -54,7 +54,7 @@ def assemble(insertion: Insertion, batches: Iterable[bytes]) -> tuple[bytes, byt
     size_bytes = 0
     for batch in batches:
         if (size_bytes := size_bytes + len(batch)) > MAX_CHANGE_BYTES:
-            raise too_large()
+            raise TooLarge
         rows += unpack(batch)
     if len(set(target.lock_keys(rows))) < len(rows):
         return None

@@ -61,8 +61,12 @@ def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
 
 
 def rows_of(cursor: sqlite3.Cursor, group: Group, scan: Scan, address: str) -> Iterator[Any]:
-    sql = _over(tuple([source(cursor.connection, group, shape, address) for shape in scan.shapes]), scan.query)
+    sql = sql_of(cursor.connection, group, scan.shapes, scan.query, address)
     return chain.from_iterable(cursor.execute(sql, values) for values in scan.value_sets)
+
+
+def sql_of(connection: sqlite3.Connection, group: Group, shapes: Sequence[Shape], query: str, address: str) -> str:
+    return _over(tuple([source(connection, group, shape, address) for shape in shapes]), query)
 
 
 @lru_cache(maxsize=256)

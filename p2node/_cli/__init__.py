@@ -19,6 +19,7 @@ _COMMANDS = {
     "leave": "Drain a node and stop it.",
     "forget": "Give up on a dead node.",
     "load": "Load a CSV, TSV or JSON Lines file into a table.",
+    "batch": "Run or resume a batch job.",
     "send": "Send a tuple to a node, and print the replies.",
     "dump": "Print a rule table of a running node.",
     "rules": "Print the counters and time of a running node's rules.",

@@ -1,4 +1,3 @@
-import codecs
 import gc
 import signal
 import sys
@@ -10,42 +9,15 @@ from typing import Any
 import click
 
 from p2node._cli.options import client_options
+from p2node._cli.reading import as_options, names, reading_options
 from p2node._client.sockets import connect
 from p2node._loading.loader import Loader
 from p2node._loading.names import table_name
-from p2node._loading.records import Options, counted
+from p2node._loading.records import counted
 from p2node._loading.target import Target
 from p2node._terminal import printable
 
-_TYPES = "integer", "real", "text"
-_CHARACTER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 _NOTES_REMEMBERED = 100
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError(f"{name!r} is not the name of an encoding") from None
-
-
-def _character(text: str) -> str:
-    character = _CHARACTER_NAMES.get(text, text)
-    if len(character) > 1 or character in ("\r", "\n"):
-        raise ValueError(f"{text!r} is not one character, tab, space or none")
-    return character
-
-
-def _column_type(text: str) -> tuple[str, str]:
-    column, _, kind = text.rpartition("=")
-    if not column or kind.lower() not in _TYPES:
-        raise ValueError(f"{text!r} is not COLUMN=integer, COLUMN=real or COLUMN=text")
-    return column, kind.lower()
-
-
-def _names(text: str | None) -> list[str]:
-    return [name.strip() for name in text.split(",")] if text else []
 
 
 @click.command()
@@ -53,26 +25,7 @@ def _names(text: str | None) -> list[str]:
 @click.option("--table", metavar="NAME", help="The table to fill.  [default: the file's name]")
 @click.option("--key", metavar="COLUMN,...", help="The primary key of a new table.")
 @click.option("--placement", metavar="SQL", default="", help="For a new table: REPLICATED, 'WITH (replicas = 1)', ...")
-@click.option(
-    "--type",
-    "types",
-    metavar="COLUMN=TYPE",
-    type=_column_type,
-    multiple=True,
-    help="integer, real or text. May repeat.",
-)
-@click.option("--null", "nulls", metavar="TEXT", multiple=True, help="A cell that means NULL. May repeat.")
-@click.option("--columns", metavar="NAME,...", help="Names for the file's columns, in its order.")
-@click.option("--header/--no-header", default=None, help="Whether the first row names the columns.")
-@click.option("--skip", metavar="LINES", type=click.IntRange(0), help="How many lines come before the header.")
-@click.option("--format", type=click.Choice(["csv", "jsonl"]), help="csv stands for any separator.")
-@click.option("--encoding", metavar="NAME", type=_encoding, help="Such as utf-8, cp1252 or shift-jis.")
-@click.option("--separator", metavar="CHARACTER", type=_character, help="Or tab, space, or none for one column.")
-@click.option("--quote", metavar="CHARACTER", type=_character, default='"', help='Or none.  [default: "]')
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.")
-@click.option("--pad", is_flag=True, help="Fill short rows with NULL.")
-@click.option("--from-line", metavar="LINE", type=click.IntRange(1), default=1, help="Leave out the rows before it.")
-@click.option("--to-line", metavar="LINE", type=click.IntRange(1), help="Leave out the lines after it.")
+@reading_options
 @click.option("--skip-bad-rows", is_flag=True, help="Report each bad row and go on, instead of stopping.")
 @client_options
 def load(
@@ -80,9 +33,6 @@ def load(
     table: str | None,
     key: str | None,
     placement: str,
-    types: tuple[tuple[str, str], ...],
-    nulls: tuple[str, ...],
-    columns: str | None,
     skip_bad_rows: bool,
     node: str,
     timeout_s: float,
@@ -95,12 +45,10 @@ def load(
     """
     if not (table := table or table_name(file)):
         raise click.UsageError("give --table, since there is no file name to take it from")
-    if reading["quote"] and reading["quote"] == reading["separator"]:
-        raise click.UsageError("--quote and --separator must differ")
-    options = Options(types=dict(types), nulls=frozenset(nulls), columns=_names(columns), **reading)
+    options = as_options(**reading)
     started = time.monotonic()
     with closing(connect(node, timeout=timeout_s, autocommit=True)) as db, _display(table) as (note, progress):
-        loader = Loader(db, file, Target(table, _names(key), placement), options, skip_bad_rows, note, progress)
+        loader = Loader(db, file, Target(table, names(key), placement), options, skip_bad_rows, note, progress)
         with _interruptible(loader), _rare_collections():
             loader.run()
     if loader.created:

@@ -39,7 +39,7 @@ def _parse_defines(_context: click.Context, _option: click.Parameter, texts: tup
     return defines
 
 
-def _combined(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+def combined(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     def decorate(command: _Command) -> _Command:
         for option in reversed(options):
             command = option(command)
@@ -63,7 +63,7 @@ define_option = click.option(
 )
 
 # defines: dict[str, str], plugins: tuple[str, ...]
-compile_options = _combined(
+compile_options = combined(
     define_option,
     click.option(
         "--plugin",
@@ -80,7 +80,7 @@ watch_option = click.option(
 )
 
 # node: str, timeout_s: float
-client_options = _combined(
+client_options = combined(
     click.option(
         "--node",
         metavar="HOST:PORT",
@@ -100,7 +100,7 @@ client_options = _combined(
     ),
 )
 
-node_options = _combined(
+node_options = combined(
     rules_option,
     click.option(
         "--listen",

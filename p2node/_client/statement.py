@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgpack
 
 from elements.errors import Error
+from elements.values import Fact
 from p2node._client.parameters import Parameters, pack_parameters
 from p2node._client.text import may_write, verb_of
 from p2node._errors import InterfaceError, OutcomeUnknown, Unavailable
@@ -18,7 +19,7 @@ SqlRow: TypeAlias = tuple[Any, ...]
 
 
 class Statement:
-    sql: str | tuple[str, ...]  # A program has several.
+    sql: str | tuple[str, ...] | Fact  # A program has several, and a request of a batch run has none.
     id = 0
     names: tuple[str, ...] | None = None
     is_done = False

@@ -1,0 +1,1 @@
+"""Batch jobs: steps of Python that run where their records' rows are."""

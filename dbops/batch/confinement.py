@@ -1,0 +1,84 @@
+"""Which rows a step's statement can touch. It must say so itself, by naming the key of each table that it reads."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product, takewhile
+from typing import Any, NamedTuple
+
+from dbops.planning.binder import bind
+from dbops.planning.reach import Reach, Value, locates
+from dbops.planning.rewrites import filters_of
+from dbops.sql.analysis import Analyst, Statement
+from dbops.sql.errors import SqlError
+from dbops.sql.schema import REPLICATED, Schema, Table
+from dbops.sql.statements import refuse_unless_rows
+from dbops.sql.text import names_in
+
+OUTSIDE = "a row outside the step's key"
+
+_MAX_KEPT = 512
+
+
+class Use(NamedTuple):
+    """For each column, the values that the statement allows."""
+
+    table: Table
+    partition: list[list[Value]]
+    prefix: list[list[Value]]  # Of the primary key, if that says more.
+
+
+class Confined(NamedTuple):
+    statement: Statement
+    uses: list[Use]
+    replicated: list[Table]
+
+
+def combinations(choices: Sequence[Sequence[Value]], values: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+    return product(*[[value.given(values) for value in one] for one in choices])
+
+
+class Statements(dict[tuple[int, int, str], Confined]):
+    """A node's, by the schema's version, the family and the text. Chunks on several threads share it."""
+
+    def confined(self, analyst: Analyst, schema: Schema, family: int, sql: str) -> Confined:
+        if not isinstance(sql, str):
+            raise SqlError(f"a statement must be a str, not a {type(sql).__name__}")
+        if (found := self.get((schema.version, family, sql))) is None:
+            refuse_unless_rows(sql, "a step")
+            if len(self) >= _MAX_KEPT:
+                self.clear()
+            found = self[schema.version, family, sql] = _confined(analyst.analyse(schema, sql), family)
+        return found
+
+
+def _confined(statement: Statement, family: int) -> Confined:
+    statement.refuse_private_tables()
+    if statement.system_tables or statement.reads_schema or statement.reads_pragma:
+        raise SqlError("a step cannot read system tables or the schema", "NotSupportedError")
+    if target := statement.target:
+        if target.placement == REPLICATED:
+            raise SqlError(f"a step can read the REPLICATED table {target.name}, but not change it")
+        if any("rollback" in names_in(text) for text in statement.texts):
+            raise SqlError("ROLLBACK on a conflict is not supported in a step", "NotSupportedError")
+        if opaque := next((index.opaque for index in target.lookups if index.opaque), None):
+            raise SqlError(f"a step cannot check the unique index {opaque}, which needs all of {target.name}")
+    spread = [table for table in statement.tables if table.placement != REPLICATED]
+    for table in [*spread, *([target] if target else [])]:
+        if table.family != family:
+            raise SqlError(f"{OUTSIDE}: {table.name} is not colocated with the step's table, nor REPLICATED")
+    uses = [use for table in spread for use in _uses(statement, table)]
+    return Confined(statement, uses, [table for table in statement.tables if table.placement == REPLICATED])
+
+
+def _uses(statement: Statement, table: Table) -> list[Use]:
+    sources = [(select, each) for select in statement.derived(bind).selects for each in select.sources]
+    pins = [Reach(each, filters_of(select, each)).pinned for select, each in sources if each.table is table]
+    if not pins or any(at not in pinned for pinned in pins for at in table.partition):
+        columns = " AND ".join(f"{table.columns[at].name} = ?" for at in table.partition)
+        raise SqlError(f"the statement could touch {OUTSIDE}: each use of {table.name} needs {columns}, or IN (...)")
+    uses = []
+    for pinned in pins:
+        prefix = list(takewhile(pinned.__contains__, table.key))
+        says_more = len(prefix) > len(table.partition) and locates(table, len(prefix))
+        choices = {at: list(map(Value.of, constants)) for at, constants in pinned.items()}
+        uses.append(Use(table, [choices[at] for at in table.partition], [choices[at] for at in prefix] * says_more))
+    return uses

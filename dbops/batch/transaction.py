@@ -1,0 +1,181 @@
+"""The `tx` of a step: SQL at the speed of SQLite, on a private copy of the rows that it asks for.
+
+It runs on a background thread at the fragment's leader, which holds the locks, so the snapshot is current.
+"""
+
+import sqlite3
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from dbops.batch.confinement import OUTSIDE, Confined, Statements, combinations
+from dbops.batch.holdings import Broken, Holding
+from dbops.batch.inboxes import Item
+from dbops.planning.plans import values_of
+from dbops.sql import keys
+from dbops.sql.analysis import Analyst
+from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.needs import Attempt
+from dbops.sql.schema import Table
+from dbops.sql.text import Bindings
+
+_NOT_THE_STATEMENTS = (
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM),
+    *(sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_INTERRUPT),
+)
+_SINGLE_LOADS = 3  # After so many rows in its way, a statement gets all those of the chunk's keys.
+
+
+class LacksTable(BaseException):
+    """A REPLICATED one. The chunk fetches it, and starts again."""
+
+
+def is_broken(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_STATEMENTS
+
+
+class Setting(NamedTuple):
+    attempt: Attempt
+    family: int
+    scratch: sqlite3.Connection
+    holdings: Mapping[int, Holding]  # By table id.
+    replicated: Collection[int]  # The ids of those that are in scratch.
+    statements: Statements
+    make_error: Callable[[str, str], Exception]
+
+
+class Transaction:
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._scratch, self._holdings = setting, setting.scratch, setting.holdings
+        self._analyst = Analyst()
+        self._ready: dict[str, Confined] = {}
+        self._keys: set[bytes] = set()
+        self._values: set[tuple[Any, ...]] = set()  # The same keys, for a quicker test.
+        self._obstacle: BaseException | tuple[Holding, Sequence[Any]] | None = None  # Why a trigger has refused a row.
+        self._fatal: BaseException | None = None
+        self._scratch.create_function("_p2_admits", -1, self._admits)
+
+    def execute(self, sql: str, parameters: Bindings = ()) -> sqlite3.Cursor:
+        return self._run(sql, [parameters], is_many=False)
+
+    def executemany(self, sql: str, parameter_sets: Iterable[Bindings]) -> sqlite3.Cursor:
+        return self._run(sql, list(parameter_sets), is_many=True)
+
+    def _run(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> sqlite3.Cursor:
+        try:
+            confined = (self._ready.get(sql) if isinstance(sql, str) else None) or self._prepare(sql)
+            for bindings in parameter_sets if confined.uses else ():
+                self._load(confined, bindings)
+            if confined.statement.target is None and not is_many:
+                return self._scratch.execute(sql, parameter_sets[0])
+            return self._write(sql, parameter_sets, is_many)
+        except (Broken, LacksTable) as error:
+            self._fatal = error
+            raise
+        except (sqlite3.Error, sqlite3.Warning, OverflowError, SqlError) as error:
+            if is_broken(error):
+                self._fatal = Broken(str(error))
+                raise self._fatal from None
+            described = error if isinstance(error, SqlError) else as_sql_error(error)
+            raise self._setting.make_error(described.kind, str(described)) from None
+
+    def _prepare(self, sql: str) -> Confined:
+        setting = self._setting
+        confined = setting.statements.confined(self._analyst, setting.attempt.catalog.schema, setting.family, sql)
+        if lacking := [table.id for table in confined.replicated if table.id not in setting.replicated]:
+            raise LacksTable(*lacking)
+        if target := confined.statement.target:
+            self._holdings[target.id].is_written = True
+            if any(index.is_unique for index in target.lookups) or len(target.key) == len(target.partition):
+                self._holdings[target.id].load_all()
+        self._ready[sql] = confined
+        return confined
+
+    def _load(self, confined: Confined, bindings: Bindings) -> None:
+        values = values_of(self._setting.attempt, confined.statement, bindings)
+        for table, partition, prefix in confined.uses:
+            for key in combinations(partition, values):
+                if key not in self._values:
+                    self._check(table, key)
+            if not (holding := self._holdings[table.id]).is_complete:
+                if not prefix:
+                    holding.load_all()
+                for each in combinations(prefix, values) if prefix else ():
+                    holding.load_prefix(each)
+
+    def _check(self, table: Table, key: Sequence[Any]) -> None:
+        if keys.partition_key(table, key) not in self._keys:
+            named = " and ".join(
+                f"{table.columns[at].name} = {each!r}" for at, each in zip(table.partition, key, strict=True)
+            )
+            raise SqlError(f"the statement touches {OUTSIDE}: one of {table.name} with {named}")
+
+    def _write(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> sqlite3.Cursor:
+        """A new row may land on a stored one that was never loaded. It is loaded then, and the statement runs again."""
+        tries = 0
+        while True:
+            self._obstacle, tries = None, tries + 1
+            try:
+                return (
+                    self._all_or_none(sql, parameter_sets) if is_many else self._scratch.execute(sql, parameter_sets[0])
+                )
+            except sqlite3.IntegrityError:
+                if self._obstacle is None:
+                    raise
+            if isinstance(self._obstacle, BaseException):
+                raise self._obstacle
+            holding, key = self._obstacle
+            holding.load_prefix(key) if tries <= _SINGLE_LOADS else holding.load_all()
+
+    def _all_or_none(self, sql: str, parameter_sets: Sequence[Bindings]) -> sqlite3.Cursor:
+        self._scratch.execute("SAVEPOINT many")
+        try:
+            return self._scratch.executemany(sql, parameter_sets)
+        except BaseException:
+            self._scratch.execute("ROLLBACK TO many")
+            raise
+        finally:
+            self._scratch.execute("RELEASE many")
+
+    def _admits(self, table_id: int, *values: Any) -> bool:
+        """Is given a row's partition key, and then its primary key."""
+        holding = self._holdings[table_id]
+        if holding.is_loading:
+            return True
+        table, width = holding.table, len(holding.table.partition)
+        try:
+            if None in (key := values[width:]):
+                name = f"{table.name}.{table.columns[table.key[key.index(None)]].name}"
+                raise SqlError(f"NOT NULL constraint failed: {name}, which is in the primary key", "IntegrityError")
+            if values[:width] not in self._values:
+                self._check(table, values[:width])
+            self._obstacle = (holding, key) if holding.lacks(key) else None
+        except (SqlError, Broken) as error:
+            self._obstacle = error
+        return self._obstacle is None
+
+
+@contextmanager
+def one_call(transaction: Transaction, items: Sequence[Item]) -> Iterator[None]:
+    """Confines the transaction to these records' keys, and undoes what it did if that ends with an error."""
+    scratch, holdings = transaction._scratch, transaction._holdings.values()
+    transaction._keys, transaction._values = {item.key for item in items}, {item.values for item in items}
+    scratch.execute("SAVEPOINT call")
+    try:
+        try:
+            yield
+        finally:
+            if transaction._fatal:  # Whatever the step has made of it.
+                raise transaction._fatal
+        scratch.execute("RELEASE call")
+    except (Broken, LacksTable):
+        raise
+    except BaseException:
+        scratch.execute("ROLLBACK TO call")
+        for holding in holdings:
+            holding.restore()
+        scratch.execute("RELEASE call")
+        raise
+    finally:
+        for holding in holdings:
+            holding.keep()

@@ -1,0 +1,93 @@
+"""Where a run's output and rejects go. A file appears whole, or not at all."""
+
+import csv
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import msgpack
+
+from dbops.batch.records import opened
+from p2node._errors import OperationalError
+
+Record: TypeAlias = dict[Any, Any]
+Destination: TypeAlias = str | os.PathLike[str] | list[Record]
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+def as_reject(packed: bytes) -> Record:
+    """Flat, so that the file can be mended and given to a job."""
+    record, step, error, place = opened(packed)
+    return {**opened(record), "_step": step, "_error": error, "_place": place}
+
+
+def check(destination: Destination | None) -> None:
+    """Before the run, rather than after."""
+    if isinstance(destination, str | os.PathLike):
+        with _reporting(destination), tempfile.TemporaryFile(dir=Path(destination).parent):
+            if Path(destination).is_dir():
+                raise OSError(0, "it is a folder")
+
+
+def store(destination: Destination, records: Iterable[Record]) -> None:
+    if isinstance(destination, list):
+        destination += list(records)
+        return
+    path = Path(destination).resolve()
+    with _reporting(destination), _whole(path) as file:
+        if separator := _SEPARATORS.get(path.suffix.lower()):
+            _write_table(file, records, separator)
+        else:
+            file.writelines(f"{_json(record)}\n" for record in records)
+
+
+@contextmanager
+def _reporting(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OperationalError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[IO[str]]:
+    if path.exists() and not path.is_file():  # A device or a pipe.
+        with path.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # The cluster is about to drop its copy.
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, skipkeys=True, default=bytes.hex)
+
+
+def _write_table(file: IO[str], records: Iterable[Record], separator: str) -> None:
+    """The header needs the fields of all records, so those wait in a temporary file."""
+    with tempfile.TemporaryFile() as waiting:
+        names: dict[Any, None] = {}
+        for record in records:
+            names |= dict.fromkeys(record)
+            waiting.write(msgpack.packb(record))
+        waiting.seek(0)
+        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+        writer.writerows([names] if names else [])
+        for record in msgpack.Unpacker(waiting, strict_map_key=False):
+            writer.writerow([_cell(record.get(name)) for name in names])
+
+
+def _cell(value: Any) -> Any:
+    return value.hex() if isinstance(value, bytes) else _json(value) if isinstance(value, list | dict) else value

@@ -1,0 +1,234 @@
+"""Drives one run of a job: feeds it, keeps the nodes at work, and fetches its results. The cluster has its state."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgpack
+
+from dbops.batch.code import Step
+from dbops.batch.inboxes import DONE, OUTPUT, REJECTED, WAITING
+from dbops.batch.records import Keyed, opened
+from elements.errors import Error
+from elements.values import Fact
+from p2node._batch import results
+from p2node._batch.inputs import Source, Spooled, digest_of
+from p2node._batch.results import Destination
+from p2node._client.connection import Connection
+from p2node._client.statement import Statement
+from p2node._errors import OutcomeUnknown, ProgrammingError, Unavailable, error_named
+
+_MOST_WAITING = 100_000  # Records that steps could take. Beyond that, the input waits in its file.
+_LEAST_PAUSE_S, _MOST_PAUSE_S = 0.02, 0.4
+
+Counts = Sequence[Sequence[int]]  # By step, and by kind.
+Progress = Callable[[Sequence[Step], Counts, int], None]  # It is also told how many records are yet to be fed.
+
+
+class Summary(NamedTuple):
+    records: int
+    rejected: int
+    output: int  # How many records the last step yielded.
+    was_finished: bool = False  # Before this call, which has therefore done nothing.
+    conflicts: int = 0  # How many chunks lost their locks to another transaction during this call, and ran again.
+
+
+class _Run(NamedTuple):
+    """A row of the table of runs."""
+
+    job: str
+    name: str
+    tag: str
+    steps: bytes
+    input: str
+    records: int
+    wants_output: bool
+    fed: int
+    rejected: int
+    output: int
+    started: float
+    finished: float | None
+
+
+class _Request(Statement):
+    verb = "BATCH"
+
+    def __init__(self, name: str, fields: Sequence[Any]) -> None:
+        self.sql, self.packed, self.batches = Fact(name), msgpack.packb(fields), deque()
+        self.is_many, self.may_write, self.is_streamed = False, False, True  # Each is safe to send again.
+
+
+class Runner:
+    def __init__(
+        self,
+        db: Connection,
+        job: str,
+        name: str,
+        output: Destination | None = None,
+        rejects: Destination | None = None,
+        progress: Progress = lambda *_: None,
+    ) -> None:
+        if db.in_transaction:
+            raise ProgrammingError("cannot run a job within a transaction: commit or roll back first")
+        if not isinstance(name, str) or not name or not (job + name).isprintable():
+            raise ProgrammingError("a job and its run each need a name of printable characters")
+        self._db, self._job, self._name, self._progress = db, job, name, progress
+        self._output, self._rejects = output, rejects
+        self._now, self._sleep = db._channel.now, db._channel.sleep
+        self._session = int.from_bytes(sha256(f"{db.address} {self._now()} {job} {name}".encode()).digest()[:7])
+        self._conflicts = 0
+
+    def _rows(self, verb: str, *fields: Any) -> Iterator[Any]:
+        self._db._check_open()
+        request = self._db._execute(_Request(verb, fields))
+        try:
+            while (batch := self._db._next_batch(request)) is not None:
+                yield from (value for (value,) in batch)
+        finally:
+            self._db._abandon(request)
+
+    def _ask(self, verb: str, *fields: Any) -> Any:
+        try:
+            (answer,) = self._rows(verb, *fields)
+        except OutcomeUnknown:
+            (answer,) = self._rows(verb, *fields)
+        return answer
+
+    def _find(self) -> _Run | None:
+        return next((_Run(*row) for row in self._ask("find", self._job, self._name)), None)
+
+    def discard(self) -> None:
+        if (run := self._find()) is None:
+            raise ProgrammingError(f"the job {self._job} has no run {self._name}")
+        self._ask("discard", *run[:3], False)
+        self._ask("tidy")
+
+    def run(self, source: Source) -> Summary:
+        results.check(self._output)
+        results.check(self._rejects)
+        run = self._find()
+        if run and run.finished is not None:
+            self._steps = [Step(*step) for step in msgpack.unpackb(run.steps, use_list=False)]
+        else:
+            self._digest, steps = self._ask("describe", self._job)
+            self._steps = [Step(*step) for step in steps]
+        if run and source.query:
+            self._compare(run, digest_of(source.query))
+            if run.fed < run.records:  # No step has run, and the query may give other rows by now.
+                self._ask("discard", *run[:3], True)
+                run = self._find()
+            if run and run.fed == run.records:
+                return self._complete(run, iter(()), is_query=True)
+        with Spooled(source, self._steps[0]) as spooled:
+            if run is None:
+                about = msgpack.packb(self._steps), spooled.digest, spooled.count, self._output is not None
+                self._ask("found")
+                self._ask("open", self._job, self._name, *about)
+                run = self._again(None)
+            self._compare(run, spooled.digest)
+            return self._complete(run, spooled.batches(run.fed), is_query=bool(source.query))
+
+    def _again(self, tag: str | None) -> _Run:
+        if (run := self._find()) is None or tag not in (None, run.tag):
+            raise Unavailable(f"another client has discarded the run {self._name}")
+        return run
+
+    def _compare(self, run: _Run, digest: str) -> None:
+        named = f"the run {self._name} of {self._job}"
+        if run.input != digest:
+            raise ProgrammingError(f"{named} began with a different input; give that, or another name for this run")
+        if run.steps != msgpack.packb(self._steps):
+            raise ProgrammingError(f"{named} began with different steps, tables or keys, and cannot go on with these")
+        if run.finished is None and run.wants_output and self._output is None:
+            raise ProgrammingError(f"{named} began with a place for its output, and needs one again")
+
+    def _complete(self, run: _Run, batches: Iterator[list[Keyed]], *, is_query: bool) -> Summary:
+        if run.finished is None:
+            self._ask("furnish", run.tag, self._steps)
+        if run.finished is not None or self._again(run.tag).finished is not None:
+            self._ask("tidy")
+            run = self._again(run.tag)
+            return Summary(run.records, run.rejected, run.output, was_finished=True)
+        try:
+            counts = self._work(run, batches, is_query)
+        except (Error, KeyboardInterrupt):
+            with suppress(Error):
+                self._halt(run)
+            raise
+        rejected, output = sum(own[REJECTED] for own in counts), counts[-1][OUTPUT]
+        if self._rejects is not None:
+            results.store(self._rejects, map(results.as_reject, self._results(run, counts, REJECTED)))
+        elif rejected:
+            raise ProgrammingError(f"the run has rejected {rejected:,} of its records, so it needs a place for rejects")
+        if self._output is not None:
+            results.store(self._output, map(opened, self._results(run, counts, OUTPUT)))
+        self._ask("finish", *run[:3], rejected, output)
+        self._ask("tidy")
+        return Summary(run.records, rejected, output, conflicts=self._conflicts)
+
+    def _results(self, run: _Run, counts: Counts, kind: int) -> Iterator[bytes]:
+        for number in [number for number, own in enumerate(counts) if own[kind]]:
+            for packed in self._rows("results", run.tag, number, kind):
+                yield from msgpack.unpackb(packed)
+
+    def _work(self, run: _Run, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
+        """Steps open up to the next that is grouped, which waits until all before it have nothing left."""
+        fed, steps, interrupts = run.fed, self._steps, self._db._interrupts
+        barriers = deque([*(number for number, step in enumerate(steps) if step.is_grouped), len(steps)])
+        counts: Counts = ((0,) * 4,) * len(steps)
+        began = moved_at = self._now()
+        while True:
+            # A job may change what its query gives, so that is stored whole before any step runs.
+            open_steps = 0 if is_query and fed < run.records else barriers[0]
+            until = self._now() + min(max((self._now() - began) / 20, _LEAST_PAUSE_S), _MOST_PAUSE_S)
+            is_busy, waiting = self._order(run, open_steps), sum(own[WAITING] for own in counts[:open_steps])
+            while fed < run.records and waiting < _MOST_WAITING:
+                batch = next(batches)
+                self._ask("feed", *run[:3], fed, msgpack.packb(batch))
+                fed, waiting, is_busy = fed + len(batch), waiting + len(batch), True
+                if self._now() >= until:
+                    break
+            self._sleep(max(until - self._now(), 0))
+            self._db._check_uninterrupted(interrupts)
+            before, counts = counts, self._ask("count", run.tag, False)
+            is_still = not is_busy and counts == before
+            if is_still and fed == run.records and not _are_waiting(counts[: barriers[0]]):  # This count takes locks.
+                counts = self._ask("count", run.tag, True)
+                while barriers and not _are_waiting(counts[: barriers[0]]):
+                    barriers.popleft()
+            self._progress(steps, counts, run.records - fed)
+            if not barriers:
+                self._order(run, 0)
+                return _checked(counts, run)
+            if not is_still:
+                moved_at = self._now()
+            elif self._now() - moved_at > self._db._session.timeout_s:
+                raise Unavailable(f"no record has moved for {self._db._session.timeout_s:g} s; see p2node status")
+
+    def _order(self, run: _Run, open_steps: int, is_halting: bool = False) -> bool:
+        """Returns whether a chunk is running."""
+        order = self._job, self._digest, run.tag, open_steps, self._rejects is not None
+        replies = self._ask("work", self._session, order)
+        self._conflicts = max(self._conflicts, sum(conflicts for _, conflicts, _ in replies))
+        if not is_halting and (troubles := [trouble for *_, own in replies for trouble in own]):
+            raise error_named(*troubles[0])
+        return any(busy for busy, _, _ in replies)
+
+    def _halt(self, run: _Run) -> None:
+        """Lets the running chunks end, so that the tables stand still by the time that the user looks."""
+        deadline = self._now() + 5
+        while not self._db._session.failure and self._order(run, 0, is_halting=True) and self._now() < deadline:
+            self._sleep(_LEAST_PAUSE_S)
+
+
+def _are_waiting(counts: Counts) -> bool:
+    return any(own[WAITING] for own in counts)
+
+
+def _checked(counts: Counts, run: _Run) -> Counts:
+    if counts[0][DONE] != run.records:
+        taken = f"{counts[0][DONE]:,} of the run's {run.records:,} records"
+        raise Unavailable(f"the first step has taken {taken}, and the rest are lost, as after forget --force")
+    return counts

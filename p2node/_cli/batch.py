@@ -1,0 +1,117 @@
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import click
+
+from dbops.batch.code import Step
+from dbops.batch.inboxes import DONE, WAITING
+from elements.errors import Error
+from p2node._batch import inputs
+from p2node._batch.runner import Counts, Progress, Runner, Summary
+from p2node._cli.options import client_options
+from p2node._cli.reading import as_options, reading_options
+from p2node._cli.signals import interrupt_once
+from p2node._client.sockets import connect
+from p2node._errors import DataError
+from p2node._loading.records import counted
+from p2node._terminal import printable
+
+
+@click.command()
+@click.argument("job")
+@click.argument("file", required=False)
+@click.option("--run", "name", metavar="NAME", required=True, help="Names this run. The same name resumes it.")
+@click.option("--query", metavar="SELECT", help="Take the records from a query, in place of a FILE.")
+@click.option("--output", metavar="FILE", help="For the last step's records: .csv, .tsv, or else JSON Lines.")
+@click.option("--rejects", metavar="FILE", help="For records whose step raises. Without it, one stops the job.")
+@click.option("--discard", is_flag=True, help="Forget the run and its waiting records. What it has done stays.")
+@reading_options
+@client_options
+def batch(
+    job: str,
+    file: str | None,
+    name: str,
+    query: str | None,
+    output: str | None,
+    rejects: str | None,
+    discard: bool,
+    node: str,
+    timeout_s: float,
+    **reading: Any,
+) -> None:
+    """Run or resume a JOB, which every node has loaded with --plugin, on the records of a FILE.
+
+    The file is read as by load. Each record takes effect exactly once, however often the command is stopped and given
+    again.
+    """
+    if [file is not None, query is not None, discard].count(True) != 1:
+        raise click.UsageError("give one of FILE, --query and --discard")
+    paths = [os.path.realpath(path) for path in (file, output, rejects) if path and path != os.devnull]
+    if len(set(paths)) < len(paths):
+        raise click.UsageError("FILE, --output and --rejects must be different files")
+    options, started, has_begun = as_options(**reading), time.monotonic(), False
+    interrupt_once()
+    with closing(connect(node, timeout=timeout_s, autocommit=True)) as db, _bars() as show:
+
+        def progress(steps: Sequence[Step], counts: Counts, unfed: int) -> None:
+            nonlocal has_begun
+            has_begun = True
+            show(steps, counts, unfed)
+
+        runner = Runner(db, job, name, output, rejects, progress)
+        if discard:
+            runner.discard()
+            click.echo(printable(f"discarded the run {name} of {job}"))
+            return
+        try:
+            summary = runner.run(inputs.from_file(file, options, _note) if file else inputs.from_query(db, query or ""))
+        except (Error, KeyboardInterrupt) as error:
+            if not has_begun:
+                raise
+            can_reject = isinstance(error, DataError) and not rejects
+            advice = "; with --rejects FILE it sets such records aside" * can_reject
+            raise Error(f"{str(error) or 'interrupted'}\nThe same command resumes the run{advice}.") from None
+    click.echo(printable(_described(summary, f"the run {name} of {job}", output, rejects)))
+    if sys.stderr.isatty():
+        click.echo(f"{time.monotonic() - started:.1f} s", err=True)
+
+
+def _note(text: str) -> None:
+    print(printable(f"note: {text}"), file=sys.stderr)
+
+
+def _described(summary: Summary, run: str, output: str | None, rejects: str | None) -> str:
+    if summary.was_finished:
+        return f"{run} had already finished; nothing was done"
+    parts = [counted(summary.records, "record")]
+    if summary.rejected:
+        parts.append(f"{summary.rejected:,} rejected into {rejects}")
+    if output or summary.output:
+        parts.append(f"{summary.output:,} output {f'into {output}' if output else 'and not kept, without --output'}")
+    return f"finished {run}: {', '.join(parts)}"
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
+    """One for each step. Only a terminal gets them."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    label = progress.TextColumn("{task.description}", markup=False)
+    done = progress.TextColumn("{task.completed:,} of {task.total:,}")
+    with progress.Progress(label, progress.BarColumn(), done, console=Console(stderr=True), transient=True) as bars:
+
+        def show(steps: Sequence[Step], counts: Counts, unfed: int) -> None:
+            for step in steps[len(bars.task_ids) :]:
+                bars.add_task(printable(step.name), total=0)
+            for number, (task, own) in enumerate(zip(bars.task_ids, counts, strict=True)):
+                bars.update(task, completed=own[DONE], total=own[DONE] + own[WAITING] + (0 if number else unfed))
+
+        yield show

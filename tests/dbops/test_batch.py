@@ -1,0 +1,292 @@
+"""Batch jobs on simulated nodes, beside the same steps run record by record on one SQLite."""
+
+import csv
+import json
+import random
+import sqlite3
+import sys
+from collections import Counter
+
+import pytest
+
+import p2node
+from dbops.batch import chunks
+from dbops.sql import edits
+from p2node._batch import inputs
+from p2node._batch.runner import Runner
+from tests.dbops.cluster import canonical
+from tests.dbops.clusters import cluster
+
+
+def payments_job():
+    job = p2node.Job("payments")
+
+    @job.step(table="customer", key="customer")
+    def find_account(tx, records):
+        for record in records:
+            (account,) = tx.execute("SELECT account FROM customer WHERE id = ?", (record["customer"],)).fetchone()
+            yield {"account": account, "amount": record["amount"]}
+
+    @job.step(table="account", key="account")
+    def debit(tx, records):
+        tx.executemany("UPDATE account SET balance = balance - :amount WHERE id = :account", records)
+        tx.executemany("INSERT INTO history VALUES (:account, :amount)", records)
+
+    return job
+
+
+class Bank:
+    def __init__(self, placement="HASH", seed=1, size=100):
+        (self.sim, self.db), self.job, self.size = cluster(4, seed), payments_job(), size
+        self.rng = random.Random(seed)
+        self.db.executescript(f"""
+            CREATE TABLE customer (id INTEGER PRIMARY KEY, account INT) PARTITION BY {placement} (id);
+            CREATE TABLE account (id INTEGER PRIMARY KEY, balance INT) PARTITION BY {placement} (id);
+            CREATE TABLE history (account INT, amount) PARTITION BY {placement} (account)
+                WITH (colocate = 'account')""")
+        self.db.executemany("INSERT INTO customer VALUES (?, ?)", [(n, n * 7 % size) for n in range(size)])
+        self.db.executemany("INSERT INTO account VALUES (?, 0)", [(n,) for n in range(size)])
+
+    def payments(self, count):
+        return [{"customer": self.rng.randrange(self.size), "amount": n} for n in range(count)]
+
+    def check(self, payments):
+        paid, balances = [(each["customer"] * 7 % self.size, each["amount"]) for each in payments], Counter()
+        for account, amount in paid:
+            balances[account] -= amount
+        assert sorted(self.db.execute("SELECT * FROM history")) == sorted(paid)
+        assert sorted(self.db.execute("SELECT * FROM account")) == [(n, balances[n]) for n in range(self.size)]
+
+
+def test_a_job_runs_once_and_leaves_nothing_behind():
+    bank = Bank()
+    payments, before = bank.payments(2000), bank.db.execute("SELECT * FROM sqlite_master").fetchall()
+    assert bank.job.run(bank.db, payments, run="june") == (2000, 0, 0, False, 0)
+    assert bank.job.run(bank.db, iter(payments), run="june").was_finished
+    with pytest.raises(p2node.ProgrammingError, match="different input"):
+        bank.job.run(bank.db, payments[1:], run="june")
+    bank.check(payments)
+    listed = bank.db.execute("SELECT job, run, state, records, waiting FROM p2_jobs").fetchall()
+    assert listed == [("payments", "june", "finished", 2000, 0)]
+    assert bank.db.execute("SELECT * FROM sqlite_master").fetchall() == before
+    names = {name for (name,) in bank.db.execute("SELECT table_name FROM p2_replicas")}
+    assert not any("inbox" in name for name in names)
+    for sql in "SELECT * FROM _p2_runs", "DELETE FROM _p2_runs", "DROP TABLE _p2_runs":
+        with pytest.raises(p2node.DatabaseError, match=r"private|reserved"):
+            bank.db.execute(sql)
+    assert bank.job.run(bank.db, [], run="empty").records == 0
+
+
+class ClientDied(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("placement", "seed"),
+    [
+        ("HASH", 1),
+        ("RANGE", 2),
+        *(pytest.param(("HASH", "RANGE")[n % 2], n, marks=pytest.mark.soak) for n in range(3, 40)),
+    ],
+)
+def test_each_record_takes_effect_once_through_faults(placement, seed, monkeypatch):
+    monkeypatch.setattr(chunks, "_MOST_RECORDS", 40)
+    monkeypatch.setattr(inputs, "_BATCH_RECORDS", 300)
+    bank = Bank(placement, seed, size=1500)  # Large enough to be split and spread meanwhile.
+    sim, rng, payments, down, faults = bank.sim, bank.rng, bank.payments(6000), [], Counter()
+    sim.add("n4", join="n0")
+
+    def disturb(*_):
+        fault = rng.choice(["crash", "client", "loss", None]) if faults.total() < 12 else None
+        faults[fault] += bool(fault)
+        sim.loss = 0.01 * (fault == "loss")
+        if fault == "crash":
+            sim.restart(down.pop()) if down else (down.append(f"n{rng.randrange(4)}"), sim.crash(down[0]))
+        if fault == "client":
+            raise ClientDied
+
+    for _ in range(40):
+        db = sim.connect(rng.choice([name for name in ("n0", "n1", "n2") if name not in down]))
+        try:
+            Runner(db, "payments", "june", progress=disturb).run(inputs.from_records(payments))
+            break
+        except (ClientDied, p2node.Unavailable):
+            db.close()
+    sim.loss, bank.db = 0, sim.connect("n4")
+    assert faults.total() >= 3
+    bank.check(payments)
+
+
+def test_a_record_that_raises_stops_the_job_or_is_set_aside(tmp_path):
+    bank = Bank()
+    good = bank.payments(500)
+    bad = [{"customer": 777, "amount": 1}, {"customer": None, "amount": 2}]
+    payments = [*good[:200], *bad, *good[200:]]
+    with pytest.raises(
+        p2node.DataError, match=r"(?s)find_account.*'customer': (777|None).*test_batch.py:\d+: \(account,\)"
+    ):
+        bank.job.run(bank.db, payments, run="june")
+    assert bank.db.execute("SELECT state, waiting > 0 FROM p2_jobs").fetchall() == [("unfinished", 1)]
+    bank.db.execute("ALTER TABLE customer ADD COLUMN note")
+    assert bank.job.run(bank.db, payments, run="june", rejects=tmp_path / "bad.csv").rejected == 2
+    rejects = list(csv.DictReader((tmp_path / "bad.csv").read_text().splitlines()))
+    assert sorted((each["amount"], each["_step"], each["_error"][:9]) for each in rejects) == [
+        (amount, "find_account", "TypeError") for amount in "12"
+    ]
+    bank.check(good)
+
+
+def test_a_map_a_reduce_and_a_query(tmp_path):
+    bank, job = Bank(), p2node.Job("words")
+
+    @job.step
+    def split(tx, records):
+        return [{"digit": digit, "id": each["id"]} for each in records for digit in str(each["id"])]
+
+    @job.step(key="digit", grouped=True)
+    def count(tx, records):
+        yield {"digit": records[0]["digit"], "count": len(records)}
+
+    job.run(bank.db, query="SELECT id FROM customer", run="1", output=tmp_path / "out.jsonl")
+    counts = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert sorted((each["digit"], each["count"]) for each in counts) == sorted(
+        Counter("".join(map(str, range(100)))).items()
+    )
+    bank.db.execute("DELETE FROM customer")
+    assert job.run(bank.db, query="SELECT id FROM customer", run="1").was_finished
+
+
+SHOP = """
+CREATE TABLE shop (w TEXT COLLATE NOCASE PRIMARY KEY, total REAL, twice AS (total * 2) STORED){}
+CREATE TABLE stock (w TEXT COLLATE NOCASE, item INT, n CHECK (n < 40), PRIMARY KEY (w, item)){}
+CREATE TABLE tag (id INT, w TEXT COLLATE NOCASE, name, PRIMARY KEY (id, w), UNIQUE (w, name)){}
+CREATE TABLE note (w TEXT COLLATE NOCASE, body){}
+CREATE TABLE item (id INTEGER PRIMARY KEY, price){}
+CREATE INDEX stock_n ON stock (n){}
+CREATE VIEW worth AS SELECT w, n * price AS worth FROM stock JOIN item ON item = id{}
+""".strip().splitlines()
+NEAR = " PARTITION BY HASH (w) WITH (colocate = 'shop')"
+STATEMENTS = """
+INSERT INTO stock VALUES (:w, :a, :b)
+INSERT INTO stock VALUES (:w, :a, :b) ON CONFLICT DO UPDATE SET n = n + excluded.n RETURNING n
+REPLACE INTO stock VALUES (:w, :a, 1.0), (:w, :b, 1)
+INSERT OR IGNORE INTO stock SELECT w, item + :a, n FROM stock WHERE w = :w AND item < 9
+UPDATE stock SET item = :b WHERE w = :w AND item = :a
+UPDATE stock SET n = n + 1 WHERE w = :w AND item IN (:a, :b)
+DELETE FROM stock WHERE w = :w AND item = :a
+SELECT count(*), total(n) FROM stock s JOIN shop ON shop.w = s.w WHERE shop.w = :w
+SELECT n FROM stock WHERE w = :w AND item = :b
+UPDATE shop SET total = (SELECT total(worth) FROM worth WHERE w = :w) WHERE w = :w RETURNING twice
+INSERT INTO tag VALUES (:a, :w, :b)
+REPLACE INTO tag VALUES (:a, :w, :b)
+INSERT INTO note VALUES (:w, :a)
+UPDATE note SET body = :b WHERE w = :w AND body = :a
+DELETE FROM note WHERE w = :w AND body < :a / 2
+SELECT count(*) FROM note WHERE w = :w
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 30))])
+def test_sql_in_a_step_is_sqlites(seed, monkeypatch):
+    monkeypatch.setattr(chunks, "_MOST_RECORDS", 25)
+    (_, db), oracle, job, rng = cluster(3), sqlite3.connect(":memory:"), p2node.Job("any"), random.Random(seed)
+    for sql, placement in zip(SHOP, ["", NEAR, NEAR, NEAR, " REPLICATED", "", ""], strict=True):
+        db.execute(sql.format(placement))
+        oracle.execute(sql.format(""))
+    for each in db, oracle:
+        each.executemany("INSERT INTO shop VALUES (?, 0)", "abcdef")
+        each.executemany("INSERT INTO item VALUES (?1, ?1 / 2.0)", [(n,) for n in range(20)])
+
+    @job.step(table="shop", key="w")
+    def run(tx, records):
+        for record in records:
+            tx.executemany(STATEMENTS[record["many"]].partition(" RETURNING")[0], [record, record | {"a": 19}])
+            yield {"id": record["id"], "rows": tx.execute(STATEMENTS[record["one"]], record).fetchall()}
+
+    writes = [number for number, sql in enumerate(STATEMENTS) if not sql.startswith("SELECT")]
+    records = [
+        {"id": n, "w": rng.choice("aAbcdef"), "a": rng.randrange(19), "b": rng.randrange(20)}
+        | {"many": rng.choice(writes), "one": rng.randrange(len(STATEMENTS))}
+        for n in range(600)
+    ]
+    expected, output, rejects = {}, [], []
+    for record in records:
+        oracle.commit()
+        try:
+            expected[record["id"]] = [list(row) for row in next(run(oracle, [record]))["rows"]]
+        except sqlite3.Error as error:
+            expected[record["id"]] = f"{type(error).__name__}: {error}"
+            oracle.rollback()
+    job.run(db, records, run="1", output=output, rejects=rejects)
+    assert rejects and {each["id"]: each.get("_error", each.get("rows")) for each in output + rejects} == expected
+    for sql in (
+        *(f"SELECT * FROM {name}" for name in ("shop", "stock", "tag", "note")),
+        "SELECT * FROM stock WHERE n = 2",
+    ):
+        assert canonical(db.execute(sql)) == canonical(oracle.execute(sql)), sql
+
+
+def test_what_a_step_may_not_do():
+    bank, job, rejects = Bank(), p2node.Job("strays"), []
+    refusals = {
+        "SELECT * FROM account WHERE id = 99": "outside the step's key",
+        "SELECT sum(balance) FROM account": "outside the step's key",
+        "SELECT * FROM customer WHERE id = :k": "not colocated",
+        "INSERT INTO history VALUES (:k + 1000, 1)": "outside the step's key",
+        "UPDATE account SET id = 1000 WHERE id = :k": "outside the step's key",
+        "INSERT OR ROLLBACK INTO account VALUES (:k, 0)": "ROLLBACK",
+        "COMMIT": "not supported in a step",
+        "DROP TABLE account": "not supported in a step",
+        "SELECT * FROM p2_nodes": "system tables",
+        "exit": "SystemExit",
+        "SELECT x'00'": "can hold only",
+    }
+
+    @job.step(table="account", key="k")
+    def stray(tx, records):
+        for record in records:
+            tx.execute("UPDATE account SET balance = 5 WHERE id = :k", record)
+            sys.exit() if record["sql"] == "exit" else tx.execute(record["sql"], record)
+            yield {"a set": {1}}
+
+    job.run(bank.db, [{"k": k, "sql": sql} for k, sql in enumerate(refusals)], run="1", rejects=rejects)
+    assert len(rejects) == len(refusals)
+    for each in rejects:
+        assert refusals[each["sql"]] in each["_error"], each
+    bank.check([])
+
+
+def test_a_unique_value_that_another_key_holds():
+    (_, db), job, rejects = cluster(3), p2node.Job("users"), []
+    db.execute("CREATE TABLE user (id INTEGER PRIMARY KEY, email TEXT UNIQUE)")
+
+    @job.step(table="user", key="id")
+    def add(tx, records):
+        tx.executemany("INSERT INTO user VALUES (:id, :email)", records)
+
+    job.run(db, [{"id": n, "email": f"m{n % 150}"} for n in range(200)], run="1", rejects=rejects)
+    assert db.execute("SELECT count(*), count(DISTINCT email) FROM user").fetchone() == (150, 150)
+    assert [each["_error"] for each in rejects] == ["IntegrityError: UNIQUE constraint failed: user.email"] * 50
+
+
+def test_a_chunk_that_is_too_large_is_made_smaller(monkeypatch):
+    monkeypatch.setattr(edits, "MAX_CHANGE_BYTES", 50_000)
+    (_, db), job, output = cluster(1), p2node.Job("wide"), []
+    job.step(key="k")(lambda tx, records: [{"text": "x" * 10_000} for _ in records])
+    job.run(db, [{"k": 1}] * 40, run="1", output=output)
+    assert len(output) == 40
+
+
+def test_mistakes_are_named_before_anything_runs():
+    bank, job = Bank(), p2node.Job("wrong")
+    job.step(table="account", key=("a", "b"))(print)
+    for call, message in [
+        (lambda: job.run(bank.db, [], run="1"), r"partitioned by \(id\)"),
+        (lambda: Runner(bank.db, "nothing", "1").run(inputs.from_records([])), "no job nothing on n0, n1, n2, n3"),
+        (lambda: bank.job.run(bank.db, [{"customer": 1}, {"client": 2}], run="1"), "record 2: .* key 'customer'"),
+        (lambda: bank.job.run(bank.db, [], run="1", output="/no/such/folder"), "cannot write"),
+        (lambda: bank.job.run(bank.db, query="DELETE FROM account", run="1"), "must be a SELECT"),
+    ]:
+        with pytest.raises(p2node.DatabaseError, match=message):
+            call()
+    assert bank.db.execute("SELECT * FROM p2_jobs").fetchall() == []
