@@ -33,6 +33,7 @@ PackedRow. The first change always comes: it is the current result, or empty if 
 members of a LOCAL table that are silent now.
 """
 
+import re
 from collections import deque
 from collections.abc import Sequence
 
@@ -57,6 +58,7 @@ DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
 _REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes"))
+_NODES_TIMEOUT = re.compile(r"^(no answer within|the statement needs more than its timeout of) \S+ s\b")
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
@@ -150,7 +152,7 @@ class Session:
             self._keep(fact)
             return None
         if name == "p2Failed" and self.transaction and fields[1] == self.transaction.id:
-            self._fail(self.transaction, error_named(str(fields[2]), str(fields[-1])))
+            self._fail(self.transaction, self._error(str(fields[2]), str(fields[-1])))
             return self.transaction.step
         statement = self._running.get(fields[1])
         if statement:
@@ -186,7 +188,11 @@ class Session:
                 )
             statement.is_done = True
         else:
-            statement.fail(error_named(*fields))
+            statement.fail(self._error(*fields))
+
+    def _error(self, kind: str, message: str) -> Error:
+        """The node knows only its share of the timeout, which is not a number that the user would recognise."""
+        return error_named(kind, _NODES_TIMEOUT.sub(rf"\1 {self.timeout_s:g} s", message))
 
     def _tell(self, name: str, statement: Statement) -> None:
         self.outbox.append(Fact(name, (self.node, self.address, (statement.transaction or statement).id)))
