@@ -22,7 +22,7 @@ from dbops.sql.schema import LOCAL
 from dbops.storage.packing import pack
 from elements.registry import element
 from elements.runtime.stages import Context
-from elements.values import Fact, Row, Value
+from elements.values import ID, Fact, Row, Value
 
 _STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
 
@@ -208,9 +208,8 @@ class _Run:
             case needs.Amend(change):
                 self._emit("alter", change)
                 self._finish = self._adopt
-            case needs.Survey(scan, sink, merge):
-                self._emit("survey", self._expect([sink]), scan, merge)
-                self._finish = self._surveyed
+            case needs.Survey():
+                self._survey(need)
             case needs.Share(groups, scan, sink):
                 self._emit("share", slot := self._expect([sink]), groups, scan)
                 self._finish = partial(self._shared, slot)
@@ -251,14 +250,27 @@ class _Run:
         self.outputs += [Fact("runStage", (self._attempt.address, job, *rest)) for _, *rest in perform.stages]
         return not self._reports_due
 
-    def _surveyed(self, value: Row) -> Callable[[], list[str]]:
+    def _survey(self, survey: needs.Survey) -> None:
+        members = {
+            node_id: member.address
+            for node_id, member in self._attempt.catalog.members.items()
+            if survey.members is None or member.address in survey.members
+        }
+        fields = self._expect([survey.sink]), survey.scan, survey.merge
+        if survey.members and len(survey.members) == len(members) == 1:
+            self._emit("surveyOne", *members.values(), *fields)
+        else:
+            self._emit("survey", *fields)
+        self._finish = partial(self._surveyed, members)
+
+    def _surveyed(self, members: dict[ID, str], value: Row) -> Callable[[], list[str]]:
         answer, answered = value
         self._take(*answer or ((), ()))
         inflow = self._inflow
 
         def missed() -> list[str]:
             heard = {*answered, *(member for _, member in inflow.ended())}
-            return [member.address for node_id, member in self._attempt.catalog.members.items() if node_id not in heard]
+            return [address for node_id, address in members.items() if node_id not in heard]
 
         return missed
 

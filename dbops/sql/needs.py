@@ -6,7 +6,7 @@ cannot go on, its generator is closed and a new one starts from the top, so it m
 It fails by raising SqlError, and ends by returning Done.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
@@ -75,6 +75,7 @@ class Survey(NamedTuple):
     scan: bytes
     sink: Sink
     merge: bytes | None = None
+    members: Collection[str] | None = None  # Only these have rows that matter. No other is reported, or need be asked.
 
 
 class Share(NamedTuple):

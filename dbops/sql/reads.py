@@ -56,7 +56,9 @@ def scans(
 
 def survey(attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink) -> Survey:
     access = access.with_keys if is_written(attempt, access.table) else access
-    return Survey(packed_scan(access, value_sets), overlaid(attempt, access, OWN_ROWS, None, sink))
+    named = [reach.members(values) for reach in access.reaches for values in value_sets]
+    members = set[str]().union(*filter(None, named)) if named and all(named) else None
+    return Survey(packed_scan(access, value_sets), overlaid(attempt, access, OWN_ROWS, None, sink), members=members)
 
 
 def whole_table(table: Table, groups: Iterable[Group], scan: bytes, take: Callable[[Group, bytes], None]) -> list[Read]:

@@ -53,9 +53,9 @@ def members_of(stage: Stage, values: Sequence[Any]) -> set[str] | None:
 
 def ask_members(stage: Stage, values: Sequence[Any], request: Survey, tallies: Tallies) -> Steps[None]:
     members = members_of(stage, values)
-    silent = yield request
-    tallies.miss(address for address in silent if members is None or address in members)
-    tallies.answers[stage] = stage.home.size - len(silent)
+    silent = yield request._replace(members=members)
+    tallies.miss(silent)
+    tallies.answers[stage] = (1 if members and len(members) == 1 else stage.home.size) - len(silent)
 
 
 def locks_for(needed: Sequence[tuple[Stored, Place]]) -> list[Lock]:

@@ -148,6 +148,12 @@ def test_a_condition_on_the_node_misses_no_other_member():
         sim.connect(f"n{number}", autocommit=True).execute("INSERT INTO reading VALUES (?)", (number,))
     analyzed = db.execute("EXPLAIN ANALYZE SELECT sum(sensor) FROM reading").fetchall()
     assert [messages for _, _, messages, _, _ in analyzed if messages] == [4, 4]
+    scans = sim.watch("db::scanOwn")
+    for db.strategy in "central", "rehash", "auto":
+        assert db.execute("SELECT sensor, count(*) FROM reading WHERE _node = ? GROUP BY 1", ("n2",)).fetchall() == [
+            (2, 1)
+        ]
+    assert [scan.fields[0] for scan in scans] == ["n2"] * 3
     sim.crash("n3")
     for sql, rows, is_missed in [
         ("SELECT sensor FROM reading WHERE _node = 'n1'", [(1,)], False),
