@@ -93,6 +93,17 @@ class BaseConnection(ABC):
         self._session.autocommit = bool(value)
 
     @property
+    def isolation_level(self) -> str | None:
+        """As in sqlite3, None means `autocommit`. The other levels are all the same here."""
+        return None if self.autocommit else ""
+
+    @isolation_level.setter
+    def isolation_level(self, level: str | None) -> None:
+        if level is not None and str(level).upper() not in ("", "DEFERRED", "IMMEDIATE", "EXCLUSIVE"):
+            raise ProgrammingError("isolation_level must be None, '', 'DEFERRED', 'IMMEDIATE' or 'EXCLUSIVE'")
+        self.autocommit = level is None
+
+    @property
     def in_transaction(self) -> bool:
         """It stays true after the node has ended the transaction, until a statement has raised the reason."""
         return self._session.transaction is not None and not self._is_closed

@@ -8,6 +8,7 @@ import msgpack
 
 from p2node._client.parameters import Parameters, check_size, pack_parameters, text_size
 from p2node._client.statement import SqlRow, Statement
+from p2node._client.text import has_parameters, may_write
 from p2node._errors import InterfaceError, ProgrammingError
 
 Part: TypeAlias = str | tuple[str, Parameters | Sequence[Parameters]]
@@ -35,7 +36,7 @@ class Program(Statement):
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ProgrammingError(f"statement {number} of the program is not a str or a pair (sql, parameters)")
             sql, parameters = pair
-            is_many = _is_many(parameters)
+            is_many = _is_many(sql, parameters)
             sets = pack_parameters(sql, parameters if is_many else (parameters,))
             packed.append(packer.pack_array_header(2) + sets + packer.pack(is_many))
             check_size(size := size + text_size(sql) + len(packed[-1]))
@@ -62,7 +63,9 @@ class Program(Statement):
             raise InterfaceError("the node sent a malformed answer to a program") from None
 
 
-def _is_many(parameters: object) -> bool:
-    if not isinstance(parameters, list) or not parameters:
+def _is_many(sql: object, parameters: object) -> bool:
+    if not isinstance(parameters, list):
         return False
+    if not parameters:  # For a statement that takes none, it is the one set.
+        return isinstance(sql, str) and may_write(sql) and has_parameters(sql)
     return all(isinstance(each, tuple | list | Mapping) for each in parameters)

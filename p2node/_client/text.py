@@ -47,6 +47,10 @@ def parameter_names(sql: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name[1:] for name, _ in _WORDS.findall(sql) if name))
 
 
+def has_parameters(sql: str) -> bool:
+    return bool(parameter_names(sql)) or "?" in _WORDS.sub("", sql)
+
+
 def is_blank(sql: str) -> bool:
     return bool(_BLANKS.fullmatch(sql))
 

@@ -141,3 +141,19 @@ def test_a_program_takes_effect_whole_or_not_at_all(sim, db):
 def test_stale_reads_catch_up(sim):
     sim.run(5)
     assert balances(sim.connect("n2", reads="stale")) == [10, 10]
+
+
+def test_no_isolation_level_means_autocommit(sim, db):
+    assert db.isolation_level == ""
+    db.isolation_level = None
+    db.execute(ADD, (1, 1))
+    assert db.autocommit and db.isolation_level is None and balances(sim.connect("n1")) == [11, 10]
+    db.isolation_level = "immediate"
+    assert not db.autocommit
+    with pytest.raises(p2node.ProgrammingError, match="isolation_level"):
+        db.isolation_level = "SERIALIZABLE"
+
+
+def test_an_empty_list_in_a_program_is_no_sets_unless_there_are_no_parameters(db):
+    parts = [ADD, "INSERT INTO account VALUES (:id, 1)", "UPDATE account SET balance = length('?')"]
+    assert [cursor.rowcount for cursor in db.execute_program([(sql, []) for sql in parts])] == [0, 0, 2]
