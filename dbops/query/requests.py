@@ -14,6 +14,14 @@ from elements.values import Fact, Row, Value
 
 _REASONS = {"Conflict": "conflict", "Unavailable": "unavailable", "OutcomeUnknown": "unknown"}
 _SUMMARY_CHARACTERS = 1000
+_UPKEEP = {"shift": "balancing: moving rows between fragments", "retire": "balancing: removing an unused fragment"}
+_PARTS = {
+    "statement": "running it for a transaction",
+    "fill": "filling a new table",
+    "enter": "entering rows in a new index",
+    "verify": "checking a new index for duplicates",
+    "discard": "removing what was left unfinished",
+}
 
 
 class TupleRequest:
@@ -206,6 +214,10 @@ def f_summary(request: Row) -> str:
         text = "; ".join(map(str, fields[0])) if isinstance(fields[0], tuple) else str(fields[0])
     elif name == "cut":
         text = f"a cut of the watch {fields[1][0]}"
+    elif name == "nested":
+        text = f"part of a change of the schema: {_PARTS.get(fields[0], 'recording it')}"
+    elif name in _UPKEEP:
+        text = _UPKEEP[name]
     else:
         text = f"{name} {fields[0]}"
     return text[:_SUMMARY_CHARACTERS]
