@@ -5,6 +5,7 @@ time, each in a transaction of its own. Only then may queries use it. A draft is
 index's own name may be dropped and taken again meanwhile.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,11 +25,24 @@ from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Scan
 
 _DROPPED = "the index was dropped before it was complete"
+_NOT_UNIQUE = "UNIQUE constraint failed: "
 _CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
 
 
 def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
     return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
+
+
+def may_be_from_draft(table: Table, error: SqlError) -> bool:
+    """Whether a write may owe this error to an index that could yet come to nothing."""
+    return str(error).startswith(_NOT_UNIQUE) and any(
+        index.draft and index.is_unique and (index.opaque or str(error) == _clash(table, index))
+        for index in table.lookups
+    )
+
+
+def _clash(table: Table, index: Index) -> str:
+    return _NOT_UNIQUE + ", ".join(f"{table.name}.{table.columns[at].name}" for at in table.places(index))
 
 
 def build(name: str, index: Index, sql: str) -> Steps[bool]:
@@ -84,9 +98,9 @@ def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
     ]
     last = min(unfinished, key=order, default=None)
     end = order(last) if last else positions.BEYOND
-    rows = [row for some in found.values() for row in some if order(row) <= end]
+    rows = [row for some in found.values() for row in some[: bisect_right(some, end, key=order)]]
     target = attempt.catalog.schema.by_id[index.entries]
-    by_group = positions.rows_by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
+    by_group = entries.by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
     yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
     return pack([last[at] for at in places]) if last else b""
 
@@ -99,7 +113,12 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
         with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]))) as scratch:
             bench = Workbench(target_of(schema, table.name), scratch)
             yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
-        return
+    else:
+        yield from refuse_duplicates(attempt, table, index)
+
+
+def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[None]:
+    """By a query, which does not need the index to be declared."""
     names = [table.columns[at].name for at in table.places(index)]
     terms = [f"{quote(each)} COLLATE {collation}" for each, collation in zip(names, index.collations, strict=True)]
     sql = (
@@ -110,8 +129,7 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
     attempt.options = Options(missed="error")
     yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)
     if clashes:
-        columns = ", ".join(f"{table.name}.{each}" for each in names)
-        raise SqlError(f"UNIQUE constraint failed: {columns}", "IntegrityError")
+        raise SqlError(_clash(table, index), "IntegrityError")
 
 
 def published(schema: Schema, attempt: Attempt, name: str) -> Schema:

@@ -1,9 +1,11 @@
 """Keeps a schema's indexes in step with the text of its tables, where SQLite finds them."""
 
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import lru_cache
 
 from dbops.indexes.entries import table_for
 from dbops.sql.schema import HASH, RANGE, Index, Schema, Table
@@ -50,6 +52,12 @@ def reconciled(old: Schema, new: Schema, draft: str = "", lapses_at: float = 0) 
             table = table._replace(lookups=tuple(indexes.values()))
         tables += [table, *(table_for(table, index) for index in table.global_indexes)]
     return replace(new, tables=tuple(tables), next_table_id=next_id)
+
+
+@lru_cache(maxsize=4)
+def finished(schema: Schema) -> Schema:
+    """As users see it: with no index that is still being built."""
+    return without_drafts(schema, None, math.inf)
 
 
 def without_drafts(schema: Schema, draft: str | None, now: float) -> Schema:

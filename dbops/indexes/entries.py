@@ -4,10 +4,12 @@ An entry is the row's values, each as positions.ordered_value gives it, then the
 apart from equal ones, and last the packed key by which to find the row.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from operator import add
 from typing import Any, NamedTuple
 
-from dbops.placement.catalog import Catalog
+from dbops.placement.catalog import Catalog, Group
 from dbops.sql import keys, positions
 from dbops.sql.edits import Edit, key_places
 from dbops.sql.schema import RANGE, Column, Index, Table
@@ -52,13 +54,27 @@ def locators_of(table: Table, rows: Sequence[Row]) -> list[Locator]:
 
 
 def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
-    # A hidden key is unique only together with its position.
-    return [
-        (*values_of(table, index, row), key if table.key else locator.position + key, pack(locator))
-        for row, key, locator in zip(
-            rows, keys.encode_rows(table, table.key, rows), locators_of(table, rows), strict=True
-        )
-    ]
+    pairs = zip(table.places(index), index.collations, strict=True)
+    values = [[positions.ordered_value(row[at], collation) for row in rows] for at, collation in pairs]
+    places, own_keys = positions.positions(table, rows), keys.encode_rows(table, table.key, rows)
+    if not table.key:  # A hidden key is unique only together with its position.
+        own_keys = list(map(add, places, own_keys))
+    key_values = zip(*[[row[at] for row in rows] for at in key_places(table)], strict=True)
+    return list(zip(*values, own_keys, map(pack, zip(places, key_values, strict=True)), strict=True))
+
+
+def by_group(catalog: Catalog, target: Table, entries: Sequence[Row]) -> dict[Group, list[Row]]:
+    """For many entries. Sorted, they are quicker to store, and only a few need their position worked out."""
+    rest, found = sorted(entries, key=tuple), dict[Group, list[Row]]()
+
+    def group_of(entry: Row) -> Group:
+        return catalog.fragment_at(target, positions.position(target, entry))
+
+    while rest:
+        group = group_of(rest[0])
+        end = bisect_left(rest, True, key=lambda entry: group_of(entry) != group)
+        found[group], rest = rest[:end], rest[end:]
+    return found
 
 
 def locator_in(entry: Row) -> Locator:

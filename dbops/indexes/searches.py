@@ -9,7 +9,7 @@ from dbops.indexes.entries import Locator
 from dbops.placement.catalog import Group
 from dbops.planning.accesses import Search, whole_rows
 from dbops.sql import keys, positions, reads
-from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Sink, Steps
+from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Sink, Steps
 from dbops.sql.schema import Index, Table
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
@@ -83,6 +83,13 @@ def _entries(
 
 def holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
     """Where the rows are that have the same values as any of these. No other can take those values from now on."""
+    found = yield from _holders(attempt, table, index, rows)
+    if index.draft and not {*map(pack, found)} <= {*map(pack, entries.locators_of(table, rows))}:
+        yield Restart("stale")  # It waits, or it might ignore or replace rows for an index that never comes to be.
+    return found
+
+
+def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
     wanted = {values: row for row in rows if entries.can_clash(values := entries.values_of(table, index, row))}
     if index.entries:
         return (yield from _entries(attempt, index, [(values, *_ANY) for values in wanted], EXCLUSIVE, -1)) or []

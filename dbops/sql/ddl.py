@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from dbops.indexes import building
-from dbops.indexes.definitions import reconciled
+from dbops.indexes.definitions import finished, reconciled
 from dbops.query.system_tables import COLUMNS
 from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
@@ -43,7 +43,10 @@ def run(attempt: Attempt, sql: str) -> Steps[Done]:
     old, draft = attempt.catalog.schema, new_draft(attempt)
     new = yield from _planned(attempt, sql, draft)
     if found := building.find_draft(new, draft):
-        if (yield from filled(draft, building.build(draft, found[1], sql))):
+        table, index = found
+        if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
+            yield from building.refuse_duplicates(attempt, table, index)
+        if (yield from filled(draft, building.build(draft, index, sql))):
             yield Nested(("publishIndex", [draft]))
         return Done()
     if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
@@ -67,11 +70,29 @@ def new_draft(attempt: Attempt) -> str:
 
 def _planned(attempt: Attempt, sql: str, draft: str) -> Steps[Schema]:
     schema, words = attempt.catalog.schema, split_words(sql)
-    if 0 in (find_phrase(words, "create", "index"), find_phrase(words, "create", "unique", "index")):
+    if _depends_on_build(schema, words):
+        yield Restart("stale")  # It waits, since the build may yet fail.
+    return checked(lambda: reconciled(schema, _changed(schema, sql, words), draft, attempt.now + attempt.timeout_s))
+
+
+def _depends_on_build(schema: Schema, words: list[Word]) -> bool:
+    """Whether it may want the name of an unfinished index, or an equal index."""
+    if words[0].key == "drop":
+        return False
+    if makes_index(words):
         table = next((schema.table(after.name) for word, after in pairwise(words) if word.key == "on"), None)
         if table and any(index.draft for index in table.lookups):
-            yield Restart("stale")  # It waits, since this index may be that one, which may yet fail.
-    return checked(lambda: reconciled(schema, _changed(schema, sql, words), draft, attempt.now + attempt.timeout_s))
+            return True
+    unfinished = _index_names(schema) - _index_names(finished(schema))
+    return any(fold(word.name) in unfinished for word in words if not word.depth)
+
+
+def _index_names(schema: Schema) -> set[str]:
+    return {fold(name) for table in schema.tables for name, _ in table.indexes}
+
+
+def makes_index(words: list[Word]) -> bool:
+    return 0 in (find_phrase(words, "create", "index"), find_phrase(words, "create", "unique", "index"))
 
 
 def filled(draft: str, steps: Steps[_Result]) -> Steps[_Result]:

@@ -62,6 +62,11 @@ def _discard(schema: Schema, attempt: Attempt, draft: str | None) -> Schema:
     return without_drafts(schema, draft, attempt.now)
 
 
+def _forestall(schema: Schema, attempt: Attempt, draft: str) -> Schema:
+    """Always a new version, so that the catalog refuses the draft if that is still on its way there."""
+    return replace(_discard(schema, attempt, draft))
+
+
 _STEPS: dict[str, Callable[..., Steps[Any]]] = {
     "fill": _fill,
     "statement": _statement,
@@ -73,5 +78,6 @@ _CHANGES: dict[str, Callable[..., Schema]] = {
     "create": _create,
     "publish": _publish,
     "discard": _discard,
+    "forestall": _forestall,
     "publishIndex": building.published,
 }

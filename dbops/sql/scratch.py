@@ -11,6 +11,7 @@ from functools import partial
 from random import Random
 from typing import Any, NamedTuple, Self, TypeVar
 
+from dbops.indexes.definitions import finished
 from dbops.sql import mirrors
 from dbops.sql.ambient import Ambient
 from dbops.sql.analysis import Statement
@@ -56,7 +57,7 @@ def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprin
     """The statement's target is exact, with its indexes."""
     exact = statement.schema.declared if statement.reads_pragma else [statement.target] if statement.target else []
     return Blueprint(
-        statement.schema,
+        finished(statement.schema) if statement.reads_pragma else statement.schema,
         setup,
         frozenset([table.id for table in exact]),
         statement.names_node,
@@ -131,7 +132,7 @@ class Scratch:
     def show_schema(self) -> None:
         """Make sqlite_master list the user's tables as declared. SQLite goes by the schema that it has in memory."""
         self._is_reusable = False
-        schema = self._blueprint.schema
+        schema = finished(self._blueprint.schema)
         declared = sqlite3.connect(":memory:")
         for sql in [sql for table in schema.published for sql in mirrors.exact(table, names_node=False)]:
             declared.execute(sql)

@@ -1,13 +1,14 @@
 """The door for SQL text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from dbops.sql import ddl, explain, selects, table_copies, writes
+from dbops.indexes import building
+from dbops.sql import ddl, dumps, explain, selects, table_copies, writes
 from dbops.sql.analysis import Statement, analyse, with_refresh
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import Attempt, Done, Refresh, Steps
-from dbops.sql.text import Bindings, Parameters, check_text, first_word
-from dbops.sql.words import split_words
+from dbops.sql.needs import Attempt, Done, Refresh, Restart, Steps
+from dbops.sql.text import Bindings, Parameters, check_text, first_word, names_in
+from dbops.sql.words import find_phrase, split_words
 
 DEFINITIONS = ("CREATE", "DROP", "ALTER")
 _CONTROL = ("BEGIN", "COMMIT", "END", "ROLLBACK")
@@ -16,7 +17,7 @@ _REFUSED = ("SAVEPOINT", "RELEASE", "ATTACH", "DETACH", "VACUUM", "ANALYZE", "RE
 
 def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
     word, rest = first_word(sql)
-    if not word:
+    if not word or (word == "PRAGMA" and dumps.is_harmless_setting(sql)):
         return Done()
     if word in DEFINITIONS:
         check_text(sql)
@@ -37,7 +38,12 @@ def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bo
         raise SqlError(f"{word} is not supported", "NotSupportedError")
     statement = yield from prepare(attempt, sql)
     if statement.target and not is_explained:
-        return (yield from writes.run(attempt, sql, parameter_sets, many))
+        try:
+            return (yield from writes.run(attempt, sql, parameter_sets, many))
+        except SqlError as error:
+            if building.may_be_from_draft(statement.target, error):
+                yield Restart("stale")  # It waits to see whether there will be such an index.
+            raise
     if many:
         raise SqlError("executemany() can only execute DML statements.")
     if is_watched:
@@ -54,10 +60,20 @@ def may_write(sql: str) -> bool:
     return word in ("INSERT", "REPLACE", "UPDATE", "DELETE")
 
 
-def only_adds(sql: str) -> bool:
-    """For a change of the schema: whether it makes a view or an empty table."""
-    keys = [word.key for word in split_words(sql)[:2]]
+def may_precede(sql: str, writes_before: Iterable[str]) -> bool:
+    """For a change of the schema: whether all comes out the same if it is made before these writes and not after."""
+    words = split_words(sql)
+    if ddl.makes_index(words):
+        return words[1].key != "unique" or all(map(_only_inserts, writes_before))
+    keys = [word.key for word in words[:2]]
     return keys == ["create", "view"] or (keys == ["create", "table"] and not table_copies.parse(sql))
+
+
+def _only_inserts(sql: str) -> bool:
+    word, rest = first_word(sql)
+    if word != "INSERT" or first_word(rest)[0] != "INTO":
+        return False
+    return "conflict" not in names_in(sql) or find_phrase(split_words(sql), "on", "conflict") is None
 
 
 def refuse_unless_rows(sql: str, place: str) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
-from dbops.sql import statements
+from dbops.sql import dumps, statements
 from dbops.sql.edits import MAX_TRANSACTION_BYTES
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import (
@@ -39,6 +39,8 @@ from dbops.transactions.scope import Scope
 _BEGIN = re.compile(r"begin( deferred| immediate| exclusive)?( transaction)?(?P<read_only> read only)?")
 _END = re.compile(r"(commit|end|rollback)( transaction)?")
 _OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
+_SKIPPED = "a statement for SQLite's own bookkeeping was skipped"
+_ADVICE = " (use BEGIN READ ONLY for a transaction that only reads, or transact to try again)"
 _ENTRY_BYTES = 500  # What an entry of the log takes beyond its text and parameters.
 
 
@@ -92,7 +94,7 @@ class Session:
     def run(self) -> Steps[None]:
         transaction, scope = self._transaction, self._scope
         if self._attempt.setback == "conflict" and transaction.log and not transaction.is_read_only:
-            raise SqlError("an older transaction needed its locks, or they were lost with a leader", "Conflict")
+            raise self._conflict("an older transaction needed its locks, or they were lost with a leader")
         while True:
             while transaction.waiting is None:
                 is_contested = yield Await()
@@ -115,6 +117,11 @@ class Session:
             if transaction.waiting is step:
                 transaction.waiting = None
 
+    def _conflict(self, cause: str) -> SqlError:
+        transaction, step = self._transaction, self._transaction.waiting
+        is_writer = transaction.has_written or (isinstance(step, Step) and statements.may_write(step.text))
+        return SqlError(cause if is_writer or transaction.is_read_only else cause + _ADVICE, "Conflict")
+
     def _take(self, step: Step) -> Steps[bool]:
         """Returns whether the transaction is over."""
         word, done = first_word(step.text)[0], Done()
@@ -131,6 +138,9 @@ class Session:
                 self._transaction.is_read_only = bool(_parsed(_BEGIN, step.text)["read_only"])
             except SqlError as error:
                 raise _Over(error) from None
+        elif dumps.is_bookkeeping(step.text):
+            self._refuse_if_read_only()
+            done = Done(warnings=[_SKIPPED])
         elif word in statements.DEFINITIONS:
             done = yield from self._define(step)
         else:
@@ -149,10 +159,16 @@ class Session:
     def _define(self, step: Step) -> Steps[Done]:
         self._refuse_if_read_only()
         named = set(names_in(step.text))
-        written = [entry.step.text for entry in self._transaction.log if statements.may_write(entry.step.text)]
-        used = {name for text in written for name in names_in(text)}
-        busy = [table.name for table in self._attempt.catalog.schema.declared if fold(table.name) in named & used]
-        if busy and not statements.only_adds(step.text):
+        tables = {
+            fold(each.name): each.name for each in self._attempt.catalog.schema.declared if fold(each.name) in named
+        }
+        written = {
+            text: involved
+            for text in dict.fromkeys(entry.step.text for entry in self._transaction.log)
+            if statements.may_write(text) and (involved := [tables[name] for name in names_in(text) if name in tables])
+        }
+        if written and not statements.may_precede(step.text, written):
+            busy = next(iter(written.values()))
             raise SqlError(
                 f"commit first: the transaction has uncommitted changes that involve {busy[0]}", "OperationalError"
             )
@@ -179,6 +195,7 @@ class Session:
             raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
         if transaction.is_read_only and not self._scope.is_frozen:
             yield from self._scope.freeze()
+            yield from self._scope.meet(Refresh())  # The snapshot must not lack a table that is older than it.
         yield from self._replay()
         entry = _Entry(step, self._attempt.clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
@@ -198,9 +215,11 @@ class Session:
     def _replay(self) -> Steps[None]:
         for entry in self._transaction.log[self._replayed :]:
             before = entry.outcome
-            yield from self._perform(entry, is_quiet=True)
+            outcome = yield from self._perform(entry, is_quiet=True)
             if entry.outcome != before:
-                raise _Over(SqlError("rows that it had read have changed since", "Conflict"))
+                now_fails = f", and a statement now fails with: {outcome}" if isinstance(outcome, SqlError) else ""
+                changed = "rows that it had read, or the schema," if now_fails else "rows that it had read"
+                raise _Over(self._conflict(f"{changed} have changed since{now_fails}"))
             self._replayed += 1
 
     def _perform(self, entry: _Entry, *, is_quiet: bool) -> Steps[Done | SqlError]:
@@ -217,6 +236,8 @@ class Session:
                 digest = (digest * factor + hash(pack(row))) % 2**64
             if is_quiet and isinstance(need, Rows | Columns):
                 return None
+            if isinstance(need, Refresh) and self._transaction.is_read_only:
+                return True  # The schema is part of its snapshot.
             return (yield from self._scope.meet(need))
 
         outcome: Done | SqlError

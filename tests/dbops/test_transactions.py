@@ -326,8 +326,9 @@ def test_equal_builds_at_once_agree(name, has_duplicates):
     sim, db = cluster(3)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
     db.execute("INSERT INTO t VALUES (1, 1), (2, ?)", (1 if has_duplicates else 2,))
+    changes = sim.watch("db::fencing")
     builds = [sim.submit("n1", "CREATE UNIQUE INDEX IF NOT EXISTS i ON t (v)")]
-    sim.run(until=lambda: db.execute("SELECT 1 FROM sqlite_master WHERE name = 'i'").fetchall() or builds[0].done)
+    sim.run(until=lambda: changes or builds[0].done)
     builds.append(sim.submit("n2", f"CREATE UNIQUE INDEX IF NOT EXISTS {name} ON t (v)"))
     sim.run(until=lambda: all(each.done for each in builds))
     assert [isinstance(each.error, p2node.IntegrityError) or each.error for each in builds] == [
@@ -363,3 +364,63 @@ def test_malformed_steps_and_programs_harm_nobody(bank):
     client.close()
     assert total(db) == 200
     assert not sim.errors and not sim.table("n1", "db::statement")
+
+
+def test_a_read_only_transaction_keeps_its_schema(bank):
+    sim, db = bank
+    reader = sim.connect("n1")
+    reader.execute("BEGIN READ ONLY")
+    assert total(reader) == 200
+    db.execute("CREATE TABLE new (k)")
+    db.execute_program(["DELETE FROM t WHERE k = 1", "INSERT INTO new VALUES (1)"])
+    with pytest.raises(p2node.OperationalError, match="no such table"):
+        reader.execute("SELECT * FROM t, new")
+    assert reader.execute("SELECT name FROM sqlite_master").fetchall() == [("t",)]
+    assert total(reader) == 200
+    reader.commit()
+
+
+def test_a_reader_that_meets_a_conflict_is_told_how_to_avoid_it(bank):
+    sim, _ = bank
+    older, reader = sim.connect("n1"), sim.connect("n2")
+    older.execute("UPDATE t SET v = 1 WHERE k = 1")
+    reader.execute("BEGIN")
+    reader.execute("SELECT v FROM t WHERE k = 2")
+    older.execute("UPDATE t SET v = 1 WHERE k = 2")
+    older.commit()
+    with pytest.raises(p2node.Conflict, match="BEGIN READ ONLY"):
+        total(reader)
+
+
+def test_a_dump_of_sqlite_loads():
+    (sim, db), source = cluster(3), sqlite3.connect(":memory:")
+    source.executescript("""
+        CREATE TABLE a (id INTEGER PRIMARY KEY AUTOINCREMENT, e TEXT UNIQUE, n); CREATE INDEX by_n ON a (n);
+        CREATE TABLE z (x, y); CREATE UNIQUE INDEX by_x ON z (x); CREATE VIEW v AS SELECT * FROM a;
+        INSERT INTO a (e, n) VALUES ('sqlite_sequence', 1), ('on conflict', 1); INSERT INTO z VALUES (1, 2), (3, 4);
+        ANALYZE""")
+    *lines, commit = source.iterdump()
+    newer_shell = "PRAGMA writable_schema=ON; CREATE TABLE IF NOT EXISTS sqlite_sequence(name,seq);"
+    sim.connect("n1").executescript("\n".join(["PRAGMA foreign_keys=OFF;", *lines, newer_shell, commit]))
+    for query in "SELECT * FROM v WHERE n = 1 ORDER BY id", "SELECT y FROM z WHERE x = 3":
+        assert db.execute(query).fetchall() == source.execute(query).fetchall()
+    with pytest.raises(p2node.IntegrityError):
+        db.execute("INSERT INTO z VALUES (1, 0)")
+    with pytest.raises(p2node.NotSupportedError):
+        db.execute("PRAGMA foreign_keys = ON")
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_a_unique_index_holds_for_the_uncommitted_rows_before_it(key):
+    sim, db = cluster(2)
+    db.execute(f"CREATE TABLE t (k {key}, v)")
+    client = sim.connect("n1")
+    client.execute("REPLACE INTO t VALUES (1, 1)")
+    with pytest.raises(p2node.OperationalError, match="commit first"):
+        client.execute("CREATE UNIQUE INDEX i ON t (v)")
+    client.rollback()
+    client.execute("INSERT INTO t VALUES (1, 1), (2, 1)")
+    client.execute("CREATE UNIQUE INDEX i ON t (v)")
+    with pytest.raises(p2node.Conflict, match="UNIQUE constraint failed"):
+        client.commit()
+    assert total(db) is None

@@ -1,0 +1,106 @@
+"""What others see of an index that is not finished, or never will be."""
+
+import pytest
+
+import p2node
+from dbops.storage.packing import pack
+from tests.dbops.clusters import cluster
+
+UNIQUE = "CREATE UNIQUE INDEX i ON t (v)"
+
+
+@pytest.fixture
+def table():
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(10)])
+    return sim, db
+
+
+def indexes(db):
+    listed = [name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'index'")]
+    assert sorted(row[1] for row in db.execute("PRAGMA index_list(t)")) == sorted(listed)
+    return listed
+
+
+def start(sim, sql):
+    builder = sim.connect("n2", autocommit=True)
+    builder.send("p2Execute", builder.node, builder.address, 900, sql, pack([()]), False, 600, ())
+    return lambda: builder.send("p2Cancel", builder.node, builder.address, 900)
+
+
+def held_up(sim):
+    """Starts a build that cannot finish, and returns what ends it."""
+    holder = sim.connect("n1")
+    holder.execute("UPDATE t SET v = -1 WHERE k = 9")
+    cancel = start(sim, UNIQUE)
+    sim.run(1)
+    return lambda: (cancel(), holder.rollback())
+
+
+@pytest.mark.parametrize(
+    "retry", [UNIQUE, "CREATE UNIQUE INDEX IF NOT EXISTS i ON t (v)", UNIQUE.replace(" i ", " j ")]
+)
+def test_a_build_that_timed_out_can_be_repeated_at_once(table, retry):
+    sim, db = table
+    holder = sim.connect("n1")
+    holder.execute("UPDATE t SET v = -1 WHERE k = 9")
+    with pytest.raises(p2node.Unavailable, match="nothing changed"):
+        sim.connect("n0", timeout=2).execute(UNIQUE)
+    holder.commit()
+    assert not indexes(db)
+    db.execute(retry)
+    sim.run(40)
+    assert len(indexes(db)) == 1
+    with pytest.raises(p2node.IntegrityError):
+        db.execute("INSERT INTO t VALUES (50, 0)")
+
+
+def test_an_unfinished_index_is_not_listed_and_does_not_keep_its_name(table):
+    sim, db = table
+    db.execute("CREATE TABLE other (v)")
+    end = held_up(sim)
+    assert not indexes(db)
+    assert "entering rows in a new index" in str(db.execute("SELECT sql FROM p2_queries").fetchall())
+    rival = sim.submit("n0", "CREATE INDEX IF NOT EXISTS i ON other (v)")
+    sim.run(1)
+    end()
+    sim.run(until=lambda: rival.done)
+    assert db.execute("SELECT tbl_name FROM sqlite_master WHERE name = 'i'").fetchall() == [("other",)]
+
+
+def test_a_build_that_is_interrupted_at_any_moment_leaves_nothing(table):
+    sim, db = table
+    for moment in range(0, 60, 2):
+        cancel = start(sim, UNIQUE)
+        sim.run(moment / 1000)
+        cancel()
+        sim.run(0.5)
+        if indexes(db):
+            db.execute("DROP INDEX i")
+        started = sim.now
+        db.execute("INSERT INTO t VALUES (50, 0), (51, 0)")
+        assert sim.now - started < 3
+        db.execute("DELETE FROM t WHERE k >= 50")
+
+
+@pytest.mark.parametrize("verb", ["INSERT", "INSERT OR IGNORE", "REPLACE"])
+def test_a_write_is_not_judged_by_an_index_that_comes_to_nothing(table, verb):
+    sim, db = table
+    end = held_up(sim)
+    first = sim.submit("n0", "INSERT INTO t VALUES (50, 50)")
+    sim.run(1)
+    second = sim.submit("n0", f"{verb} INTO t VALUES (51, 50)")
+    sim.run(1)
+    end()
+    sim.run(until=lambda: first.done and second.done)
+    assert db.execute("SELECT k FROM t WHERE v = 50 ORDER BY k").fetchall() == [(50,), (51,)]
+
+
+def test_a_build_that_is_bound_to_fail_never_starts(table):
+    sim, db = table
+    db.execute("INSERT INTO t VALUES (50, 0)")
+    changes = sim.watch("db::define")
+    with pytest.raises(p2node.IntegrityError, match=r"UNIQUE constraint failed: t\.v"):
+        db.execute(UNIQUE)
+    assert not changes
