@@ -16,7 +16,7 @@ from dbops.sql import positions, reads, selects
 from dbops.sql.analysis import analyse
 from dbops.sql.edits import Edit, key_places, parts_of
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import Attempt, Commit, Fetch, Nested, Options, Refresh, Steps, diverted
+from dbops.sql.needs import Attempt, Commit, Fetch, Nested, Options, Read, Refresh, Steps, diverted
 from dbops.sql.row_images import Workbench, target_of
 from dbops.sql.schema import LOCAL, Index, Schema, Table, quote
 from dbops.sql.scratch import Blueprint, Scratch
@@ -113,8 +113,33 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
         with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]))) as scratch:
             bench = Workbench(target_of(schema, table.name), scratch)
             yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
-    else:
+    elif not index.entries:
         yield from refuse_duplicates(attempt, table, index)
+    elif (yield from _has_equal_entries(attempt, index)):
+        raise SqlError(_clash(table, index), "IntegrityError")
+
+
+def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
+    """They are neighbours, within a fragment or at the ends of two, so nothing has to be sorted or sent."""
+    table = attempt.catalog.schema.by_id[index.entries]
+    access, groups = whole_rows(table), attempt.catalog.fragments_of(table)
+    names, rows = [column_name(at) for at in range(len(index.columns))], access.unfiltered.sql
+    not_null = " AND ".join(f"{name} != x'{entries.NULL.hex()}'" for name in names)
+    equal = f"{rows} WHERE {not_null} GROUP BY {', '.join(names)} HAVING count(*) > 1 LIMIT 1"
+    key = [*names, column_name(len(names))]
+    first, last = (f"{rows} ORDER BY {', '.join(f'{name} {way}' for name in key)} LIMIT 1" for way in ("ASC", "DESC"))
+    clashes: list[Any] = []
+    ends: list[Any] = []
+
+    def each_fragment(sql: str, found: list[Any]) -> list[Read]:
+        scan = pack(Scan([access.shape], sql, [()]))
+        return reads.whole_table(table, groups, scan, lambda _, batch: found.extend(unpack(batch)))
+
+    attempt.is_query = True
+    wanted = [*each_fragment(equal, clashes), *each_fragment(first, ends), *each_fragment(last, ends)]
+    yield Fetch(wanted, is_last=True)
+    values = [entry[:-2] for entry in set(ends) if entries.can_clash(entry[:-2])]
+    return bool(clashes) or len(set(values)) < len(values)
 
 
 def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[None]:

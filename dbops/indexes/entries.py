@@ -16,7 +16,7 @@ from dbops.sql.schema import RANGE, Column, Index, Table
 from dbops.storage.changes import Row
 from dbops.storage.packing import pack, unpack
 
-_NULL = positions.ordered_value(None, "BINARY")
+NULL = positions.ordered_value(None, "BINARY")
 
 
 class Locator(NamedTuple):
@@ -42,7 +42,7 @@ def values_of(table: Table, index: Index, row: Row) -> tuple[bytes, ...]:
 
 
 def can_clash(values: Sequence[bytes]) -> bool:
-    return _NULL not in values
+    return NULL not in values
 
 
 def locators_of(table: Table, rows: Sequence[Row]) -> list[Locator]:

@@ -3,6 +3,7 @@
 import pytest
 
 import p2node
+from dbops.indexes import building
 from dbops.storage.packing import pack
 from tests.dbops.clusters import cluster
 
@@ -104,3 +105,16 @@ def test_a_build_that_is_bound_to_fail_never_starts(table):
     with pytest.raises(p2node.IntegrityError, match=r"UNIQUE constraint failed: t\.v"):
         db.execute(UNIQUE)
     assert not changes
+
+
+@pytest.mark.parametrize(
+    ("values", "clashes"), [("(1), (2), (1)", True), ("(1), (NULL), (NULL)", False), ("(1)", False)]
+)
+def test_a_build_finds_duplicates_that_came_after_its_first_look(monkeypatch, values, clashes):
+    monkeypatch.setattr(building, "refuse_duplicates", lambda *_: iter(()))
+    sim, db = cluster(2)
+    db.execute("CREATE TABLE t (v)")
+    db.execute(f"INSERT INTO t VALUES (0), (9), {values}")
+    build = sim.submit("n1", UNIQUE)
+    sim.run(until=lambda: build.done)
+    assert (isinstance(build.error, p2node.IntegrityError), bool(indexes(db))) == (clashes, not clashes)
