@@ -52,7 +52,10 @@ def run(seed, rules="chord.olg", strikes=12):
         check_history(clients.operations, db)
         check_indexes(db)
     settle(sim, "n0")
-    sim.run(1)
+    for _ in range(10):  # The balancer may just have begun another move.
+        sim.run(1)
+        if not any(sim.table(name, "db::statement") for name in nemesis.names):
+            break
     checker.compare_copies(nemesis.names)
     assert not checker.violations, checker.violations[:3]
     assert [str(e) for e in sim.errors if not e.message.startswith(("dropped", PLANNED))] == []
