@@ -5,6 +5,7 @@ time, each in a transaction of its own. Only then may queries use it. A draft is
 index's own name may be dropped and taken again meanwhile.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from dbops.sql import positions, reads, selects
 from dbops.sql.analysis import analyse
 from dbops.sql.edits import Edit, key_places, parts_of
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import Attempt, Commit, Fetch, Nested, Options, Refresh, Steps, diverted
+from dbops.sql.needs import Attempt, Commit, Fetch, Nested, Options, Read, Refresh, Steps, diverted
 from dbops.sql.row_images import Workbench, target_of
 from dbops.sql.schema import LOCAL, Index, Schema, Table, quote
 from dbops.sql.scratch import Blueprint, Scratch
@@ -24,11 +25,24 @@ from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Scan
 
 _DROPPED = "the index was dropped before it was complete"
+_NOT_UNIQUE = "UNIQUE constraint failed: "
 _CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
 
 
 def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
     return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
+
+
+def may_be_from_draft(table: Table, error: SqlError) -> bool:
+    """Whether a write may owe this error to an index that could yet come to nothing."""
+    return str(error).startswith(_NOT_UNIQUE) and any(
+        index.draft and index.is_unique and (index.opaque or str(error) == _clash(table, index))
+        for index in table.lookups
+    )
+
+
+def _clash(table: Table, index: Index) -> str:
+    return _NOT_UNIQUE + ", ".join(f"{table.name}.{table.columns[at].name}" for at in table.places(index))
 
 
 def build(name: str, index: Index, sql: str) -> Steps[bool]:
@@ -84,9 +98,9 @@ def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
     ]
     last = min(unfinished, key=order, default=None)
     end = order(last) if last else positions.BEYOND
-    rows = [row for some in found.values() for row in some if order(row) <= end]
+    rows = [row for some in found.values() for row in some[: bisect_right(some, end, key=order)]]
     target = attempt.catalog.schema.by_id[index.entries]
-    by_group = positions.rows_by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
+    by_group = entries.by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
     yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
     return pack([last[at] for at in places]) if last else b""
 
@@ -99,7 +113,37 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
         with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]))) as scratch:
             bench = Workbench(target_of(schema, table.name), scratch)
             yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
-        return
+    elif not index.entries:
+        yield from refuse_duplicates(attempt, table, index)
+    elif (yield from _has_equal_entries(attempt, index)):
+        raise SqlError(_clash(table, index), "IntegrityError")
+
+
+def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
+    """They are neighbours, within a fragment or at the ends of two, so nothing has to be sorted or sent."""
+    table = attempt.catalog.schema.by_id[index.entries]
+    access, groups = whole_rows(table), attempt.catalog.fragments_of(table)
+    names, rows = [column_name(at) for at in range(len(index.columns))], access.unfiltered.sql
+    not_null = " AND ".join(f"{name} != x'{entries.NULL.hex()}'" for name in names)
+    equal = f"{rows} WHERE {not_null} GROUP BY {', '.join(names)} HAVING count(*) > 1 LIMIT 1"
+    key = [*names, column_name(len(names))]
+    first, last = (f"{rows} ORDER BY {', '.join(f'{name} {way}' for name in key)} LIMIT 1" for way in ("ASC", "DESC"))
+    clashes: list[Any] = []
+    ends: list[Any] = []
+
+    def each_fragment(sql: str, found: list[Any]) -> list[Read]:
+        scan = pack(Scan([access.shape], sql, [()]))
+        return reads.whole_table(table, groups, scan, lambda _, batch: found.extend(unpack(batch)))
+
+    attempt.is_query = True
+    wanted = [*each_fragment(equal, clashes), *each_fragment(first, ends), *each_fragment(last, ends)]
+    yield Fetch(wanted, is_last=True)
+    values = [entry[:-2] for entry in set(ends) if entries.can_clash(entry[:-2])]
+    return bool(clashes) or len(set(values)) < len(values)
+
+
+def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[None]:
+    """By a query, which does not need the index to be declared."""
     names = [table.columns[at].name for at in table.places(index)]
     terms = [f"{quote(each)} COLLATE {collation}" for each, collation in zip(names, index.collations, strict=True)]
     sql = (
@@ -110,8 +154,7 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
     attempt.options = Options(missed="error")
     yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)
     if clashes:
-        columns = ", ".join(f"{table.name}.{each}" for each in names)
-        raise SqlError(f"UNIQUE constraint failed: {columns}", "IntegrityError")
+        raise SqlError(_clash(table, index), "IntegrityError")
 
 
 def published(schema: Schema, attempt: Attempt, name: str) -> Schema:
