@@ -311,7 +311,8 @@ class Execute:
         if run is None or (run.is_over and name != "worked"):
             return []
         run.handle(name, fields)
-        self._admission.note(txn, self._context.now, is_active=not (run.is_over or run.is_idle or run.is_paused))
+        is_active = not (run.is_over or run.is_idle or run.is_paused)
+        self._admission.note(txn, self._context.now, is_active=is_active, is_cut_short=name == "stop")
         if run.is_over and not run.is_working:
             del self._runs[txn]
         outputs, run.outputs = run.outputs, []

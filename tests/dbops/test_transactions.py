@@ -201,3 +201,18 @@ def test_overload_is_refused_quickly():
         sim.run(0.005)
     refused = [pending for pending in writes if "overloaded" in str(pending.error)]
     assert refused and all(pending.finished - pending.started < 0.01 for pending in refused)
+
+
+def test_a_slow_node_refuses_too_and_recovers():
+    sim, db = cluster(3, latency=0.05)
+    db.execute("CREATE TABLE t (k PRIMARY KEY, v)")
+    db.execute("INSERT INTO t VALUES (1, 0)")
+    writes = []
+    for _ in range(100):
+        writes.append(sim.submit("n0", "UPDATE t SET v = v + 1 WHERE k = 1"))
+        sim.run(0.04)
+    assert any("overloaded" in str(pending.error) for pending in writes)
+    sim.run(15)
+    burst = [sim.submit("n0", "INSERT INTO t VALUES (?, 0)", (key,)) for key in range(2, 100)]
+    sim.run(3)
+    assert all(pending.done and not pending.error for pending in burst)
