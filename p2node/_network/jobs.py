@@ -22,6 +22,7 @@ _MAX_PINS = 256  # Each takes a connection to the store. A job beyond them gets 
 _CROWD = 32
 _THREADS = 4
 _URGENT_THREADS = 8
+_HEAD_START_S = 0.05
 _MAX_IDLE = 16
 _INTERRUPT_EVERY_S = 0.02
 
@@ -31,6 +32,7 @@ def _start_lowly(work: Callable[[], None]) -> None:
         if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Its waking never interrupts a step.
         work()
 
     trio.lowlevel.start_thread_soon(lowly, lambda outcome: None)
@@ -42,10 +44,15 @@ def _start_urgently(work: Callable[[], None]) -> None:
 
 
 class _Lane:
-    """Jobs of one priority, which wait only for each other."""
+    """Jobs of one priority, which wait only for each other.
 
-    def __init__(self, turns: int, start_thread: Callable[[Callable[[], None]], None]) -> None:
+    A thread that loses its core while it holds the GIL stalls the steps until its rivals for that core have run. So
+    only `cores` jobs start together, and the next when one has ended or has proved to be long.
+    """
+
+    def __init__(self, turns: int, cores: int, start_thread: Callable[[Callable[[], None]], None]) -> None:
         self.start_thread = start_thread
+        self.head_starts = trio.CapacityLimiter(cores)
         self.turns = trio.CapacityLimiter(turns)
         self.threads = trio.CapacityLimiter(_MAX_PINS + MAX_HELD_SNAPSHOTS)  # Also of jobs that wait for a reader.
         self.pins = 0
@@ -66,8 +73,10 @@ class _Run:
         await limiter.acquire_on_behalf_of(self)
         self._limiters.append(limiter)
 
-    def give_up_turn(self) -> None:
-        self._limiters.pop().release_on_behalf_of(self)
+    def give_up(self, limiter: trio.CapacityLimiter) -> None:
+        if limiter in self._limiters:
+            self._limiters.remove(limiter)
+            limiter.release_on_behalf_of(self)
 
     def give_up_all(self) -> None:
         while self._limiters:
@@ -110,7 +119,11 @@ class Jobs:
         """`on_output` returns the congested queues that the output has added to."""
         self._nursery, self._open_reader = nursery, open_reader
         self._on_output, self._on_failure = on_output, on_failure
-        self._lanes = _Lane(_THREADS, _start_lowly), _Lane(_URGENT_THREADS, _start_urgently)
+        spare_cores = max(1, (os.cpu_count() or 1) - 1)
+        self._lanes = (
+            _Lane(_THREADS, spare_cores, _start_lowly),
+            _Lane(_URGENT_THREADS, _URGENT_THREADS, _start_urgently),
+        )
         self._idle: list[sqlite3.Connection] = []
         self._spoiled: set[sqlite3.Connection] = set()  # Not to be used again after their present snapshot.
         self._runs: dict[object, _Run] = {}  # By held snapshot, or else by the run itself.
@@ -213,6 +226,7 @@ class Jobs:
         self._runs[job.snapshot or run] = run
         with run.waiting:
             await run.acquire(run.lane.threads)
+            await run.acquire(run.lane.head_starts)
             await run.acquire(run.lane.turns)
         if not job.is_dropped:
             try:
@@ -220,6 +234,9 @@ class Jobs:
             except RuntimeError as error:
                 run.error = error
             else:
+                with trio.move_on_after(_HEAD_START_S):
+                    await ended.wait()
+                run.give_up(run.lane.head_starts)
                 await ended.wait()
         run.give_up_all()
         del self._runs[job.snapshot or run]
@@ -230,7 +247,7 @@ class Jobs:
 
     async def _deliver(self, run: _Run, relation: Relation, row: Row) -> None:
         if not run.job.is_dropped and (congested := self._on_output(run.job, relation, row)):
-            run.give_up_turn()  # One slow reader must not hold up the jobs of others.
+            run.give_up(run.lane.turns)  # One slow reader must not hold up the jobs of others.
             with trio.CancelScope() as run.waiting:
                 for outbox in congested:
                     await outbox.wait_for_room()
