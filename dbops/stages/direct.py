@@ -3,7 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -11,12 +11,12 @@ from dbops.placement.catalog import Catalog, Group
 from dbops.planning import statistics
 from dbops.planning.expressions import Constant, as_variable, calls_in, written
 from dbops.planning.plans import Plan
-from dbops.planning.reach import Place, is_few, lock_keys
+from dbops.planning.reach import Place, Reach, is_few, lock_keys
 from dbops.planning.relations import MEMBERS, Block, Stage, Stored, parts_in
 from dbops.sql.errors import as_sql_error
 from dbops.sql.keys import calculator
 from dbops.sql.needs import SHARED, Attempt, Fetch, Lock, Read, Steps, Survey
-from dbops.sql.schema import RANGE
+from dbops.sql.schema import RANGE, Table
 from dbops.sql.spool import Spool
 from dbops.sql.text import Query
 from dbops.stages.tallies import Tallies
@@ -24,15 +24,22 @@ from dbops.storage.packing import length, pack
 from dbops.storage.scans import Input, Scan
 
 
-def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Group, list[tuple[Stored, Place]]]:
-    """The fragments in which the stage can have rows, in order, with what it needs there of each table."""
+@lru_cache(maxsize=256)
+def _outline(stage: Stage) -> tuple[Table, bool, list[Stored], list[Sequence[Reach]]]:
+    """Its home's table and whether that is single, its stored parts, and the reaches of each relation."""
     assert stage.home.table
     stored = [part for part in parts_in(stage.result) if isinstance(part, Stored)]
+    return stage.home.table, stage.home.is_single, stored, [relation.reaches for relation in stage.result.relations]
+
+
+def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Group, list[tuple[Stored, Place]]]:
+    """The fragments in which the stage can have rows, in order, with what it needs there of each table."""
+    table, is_single, stored, relations = _outline(stage)
     places = {part.reach: part.reach.places(catalog, [values]) for part in stored}
-    every = catalog.fragments_of(stage.home.table)
-    groups = set[Group](every if stage.home.is_single else ())
-    for relation in stage.result.relations:
-        reached = [places[reach] for reach in relation.reaches]
+    every = catalog.fragments_of(table)
+    groups: set[Group] = set(every if is_single else ())
+    for reaches in relations:
+        reached = [places[reach] for reach in reaches]
         groups.update(set(reached[0]).intersection(*reached[1:]) if reached else every)
     return {
         group: [(part, places[part.reach][group]) for part in stored if group in places[part.reach]]
