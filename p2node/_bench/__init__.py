@@ -9,4 +9,5 @@ BENCHMARKS = {
     "tpch": "Queries derived from TPC-H against SQLite and DuckDB, speed-up and scale-up.",
     "orders": "Order entry against SQLite, its messages at scale, reads beside scans, and overload.",
     "watch": "The delay, cost and sharing of continuous queries, and their effect on writes.",
+    "batch": "A batch job against one transaction for each record, its conflicts and its memory.",
 }

@@ -18,8 +18,8 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def fresh_cluster() -> Iterator[LocalCluster]:
-    with scratch_folder() as folder, LocalCluster(data=folder) as local:
+def fresh_cluster(*arguments: str) -> Iterator[LocalCluster]:
+    with scratch_folder() as folder, LocalCluster(arguments, data=folder) as local:
         local.start(NODES)
         local.settle()
         yield local

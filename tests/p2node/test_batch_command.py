@@ -1,0 +1,115 @@
+"""`p2node batch`, against a real node."""
+
+import csv
+import json
+import signal
+import subprocess
+
+import pytest
+
+import p2node
+from tests.p2node.processes import P2NODE, WAIT_S, Nodes, cli, eventually
+
+PLUGIN = """
+import os, time
+import p2node
+
+job = p2node.Job("pay")
+
+@job.step(table="account", key="id")
+def debit(tx, records):
+    for record in records:
+        tx.execute("UPDATE account SET balance = balance - :amount WHERE id = :id", record)
+        yield record
+
+@job.step(key="id", grouped=True)
+def total(tx, records):
+    while os.path.exists(__file__ + ".hold"):
+        time.sleep(0.01)
+    yield {"id": records[0]["id"], "paid": sum(record["amount"] for record in records)}
+"""
+
+
+@pytest.fixture(scope="module")
+def plugin(tmp_path_factory):
+    path = tmp_path_factory.mktemp("batch") / "pay.py"
+    path.write_text(PLUGIN)
+    return path
+
+
+@pytest.fixture(scope="module")
+def node(plugin):
+    with Nodes(plugin.parent) as nodes:
+        node = nodes.start("--plugin", plugin)
+        with p2node.connect(node.address, autocommit=True) as db:
+            db.execute("CREATE TABLE account (id INTEGER PRIMARY KEY, balance INTEGER CHECK (balance >= 0))")
+        yield node
+
+
+@pytest.fixture
+def db(node, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with p2node.connect(node.address, autocommit=True) as db:
+        db.execute("REPLACE INTO account VALUES (1, 100), (2, 100), (3, 100)")
+        yield db
+
+
+def batch(db, *arguments, status=0):
+    return cli("batch", "pay", *arguments, "--node", db.node, status=status)
+
+
+def balances(db):
+    return [balance for (balance,) in db.execute("SELECT balance FROM account ORDER BY id")]
+
+
+def state(db, run):
+    return db.execute("SELECT state FROM p2_jobs WHERE run = ?", (run,)).fetchone()[0]
+
+
+def json_lines(path):
+    return sorted(map(json.loads, path.read_text().splitlines()), key=lambda record: record["id"])
+
+
+def test_a_run_takes_effect_once_and_its_name_keeps_to_its_input(db, tmp_path):
+    (tmp_path / "in.csv").write_text("id,amount\n1,10\n2,20\n1,5\n")
+    arguments = "in.csv", "--run", "once", "--output", "out.jsonl"
+    assert batch(db, *arguments).stdout == "finished the run once of pay: 3 records, 2 output into out.jsonl\n"
+    assert balances(db) == [85, 80, 100]
+
+    assert "had already finished" in batch(db, *arguments).stdout
+    (tmp_path / "in.csv").write_text("id,amount\n1,10\n2,20\n1,6\n")
+    assert "different input" in batch(db, *arguments, status=1).stderr
+    assert balances(db) == [85, 80, 100]
+    assert json_lines(tmp_path / "out.jsonl") == [{"id": 1, "paid": 15}, {"id": 2, "paid": 20}]
+
+
+def test_a_bad_record_stops_the_run_which_resumes_with_rejects(db, tmp_path):
+    (tmp_path / "in.csv").write_text("id,amount\n1,10\n2,500\n3,30\n")
+    error = batch(db, "in.csv", "--run", "bad", status=1).stderr
+    assert "{'id': 2, 'amount': 500}" in error and "pay.py:10: tx.execute(" in error and "--rejects" in error
+    assert state(db, "bad") == "unfinished"
+
+    assert "1 rejected into bad.csv" in batch(db, "in.csv", "--run", "bad", "--rejects", "bad.csv").stdout
+    (reject,) = csv.DictReader((tmp_path / "bad.csv").read_text().splitlines())
+    assert (reject["id"], reject["amount"], reject["_step"], reject["_place"]) == ("2", "500", "debit", "pay.py:10")
+    assert "CHECK constraint failed" in reject["_error"]
+    assert balances(db) == [90, 100, 70] and state(db, "bad") == "finished"
+
+
+def test_a_run_resumes_after_its_client_is_killed_between_steps(db, plugin, tmp_path):
+    arguments = "--query", "SELECT id, balance / 10 * id AS amount FROM account", "--run", "cut", "--output", "out.csv"
+    hold = plugin.with_suffix(".py.hold")
+    hold.touch()
+    with subprocess.Popen([*P2NODE, "batch", "pay", *arguments, "--node", db.node]) as client:
+        try:
+            eventually(lambda: balances(db) == [90, 80, 70])
+        finally:
+            client.kill()
+            hold.unlink()
+        assert client.wait(WAIT_S) == -signal.SIGKILL
+    assert state(db, "cut") == "unfinished" and not (tmp_path / "out.csv").exists()
+
+    batch(db, *arguments)
+    header, *lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert (header, sorted(lines)) == ("id,paid", ["1,10", "2,20", "3,30"])
+    assert balances(db) == [90, 80, 70]
