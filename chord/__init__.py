@@ -2,6 +2,9 @@
 
 from elements.registry import function
 
+# Of the tuples that nodes exchange: this one, and the oldest that it works with. Nodes compare them as they connect.
+REVISIONS = 1, 1
+
 
 @function
 def f_bits(number: int) -> int:

@@ -1,6 +1,7 @@
 """The database: database.olg with its parts, and the elements that they call. Importing this registers them."""
 
 from dbops import replication, transactions
+from dbops.access import watchers
 from dbops.balancing import loads
 from dbops.batch import code
 from dbops.expiry import probes
@@ -10,7 +11,11 @@ from dbops.stages import perform
 from dbops.storage import outflow, reflection, upkeep
 from dbops.watches import journals, registry
 
+# As for the overlay. It also covers the encodings of the catalog, of log entries and of plans.
+REVISIONS = 1, 1
+
 __all__ = [
+    "REVISIONS",
     "code",
     "execute",
     "functions",
@@ -26,4 +31,5 @@ __all__ = [
     "system_tables",
     "transactions",
     "upkeep",
+    "watchers",
 ]

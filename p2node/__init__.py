@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from elements.errors import Error
 from elements.values import ID, Fact
+from elements.version import VERSION as __version__
 from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
 from p2node._client.dbapi import (
@@ -92,6 +93,7 @@ __all__ = [
     "Unavailable",
     "Warning",
     "Watch",
+    "__version__",
     "aconnect",
     "apilevel",
     "connect",

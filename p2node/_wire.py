@@ -8,6 +8,7 @@ from elements.codec import MAX_FRAME_BYTES, Encoder, decode
 from elements.errors import CodecError, Error
 from elements.values import ID, Row, Value, brief
 from p2node._addresses import AddressError, split_address
+from p2node._keys.layout import Holder
 
 PROTOCOL_VERSION = 1
 MAX_GREETING_BYTES = 4096
@@ -40,17 +41,36 @@ def frame(encoder: Encoder, value: Value) -> bytes:
     return _LENGTH.pack(len(data)) + data
 
 
+class Tunnel:
+    """Stands between a connection's frames and its socket. This one changes nothing; see _keys/tls.py."""
+
+    holder: Holder | None = None  # Of the other end's certificate.
+
+    def seal(self, data: bytes | bytearray) -> bytes | bytearray:
+        """What to send for this data, with any reply that `open` has left."""
+        return data
+
+    def open(self, data: bytes) -> bytes:
+        """The data in what has arrived. Raises ProtocolError."""
+        return data
+
+
 class Frames:
     """Cuts the bytes of one connection into values. The first is a greeting, so a stranger gets little memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, tunnel: Tunnel) -> None:
+        self.tunnel = tunnel
         self._buffer = bytearray()
         self._limit_bytes = MAX_GREETING_BYTES
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._buffer)
 
     def feed(self, data: bytes) -> None:
         if not data:
             raise ProtocolError("the connection was closed")
-        self._buffer += data
+        self._buffer += self.tunnel.open(data)
 
     def __iter__(self) -> Iterator[Value]:
         """Take out each value that is complete."""
@@ -104,25 +124,50 @@ class Member(NamedTuple):
     node_id: ID
     boot_count: int
     cluster_id: str  # Empty until it has joined.
-    has_database: bool
+    version: str
+    modules: tuple[tuple[str, int, int], ...]  # The bundled ones that it runs: name, revision, oldest that it suits.
 
     @classmethod
     def parse(cls, fields: Value) -> "Member":
-        if not has_types(fields, str, ID, int, str, bool):
+        known = fields[: len(cls._fields)]  # A later version may say more.
+        if not has_types(known, str, ID, int, str, str, tuple) or not all(
+            has_types(module, str, int, int) for module in known[-1]
+        ):
             raise ProtocolError("a malformed greeting")
         try:
-            split_address(fields[0])
+            split_address(known[0])
         except AddressError as error:
             raise ProtocolError(str(error)) from None
-        return cls(*fields)
+        return cls(*known)
+
+    @property
+    def has_database(self) -> bool:
+        return any(name == "db" for name, _, _ in self.modules)
 
     def check(self, other: "Member") -> None:
-        """Raise Rejected if the two must not talk. Without a database, there is nothing that mixing could harm."""
+        """Raise Rejected if the two must not talk. Without a database, there is little that mixing could harm."""
         if self.node_id == other.node_id and self.address != other.address:
             raise Rejected(f"{self.address} and {other.address} run on copies of one data directory")
-        are_strangers = self.cluster_id and other.cluster_id and self.cluster_id != other.cluster_id
-        if are_strangers and (self.has_database or other.has_database):
-            raise Rejected(
-                f"{self.address} and {other.address} belong to different clusters, which never merge; "
-                "only a node with an empty data directory can join another cluster"
-            )
+        mine, theirs = ({name: rest for name, *rest in each.modules} for each in (self, other))
+        if self.has_database or other.has_database:
+            if self.cluster_id and other.cluster_id and self.cluster_id != other.cluster_id:
+                raise Rejected(
+                    f"{self.address} and {other.address} belong to different clusters, which never merge; "
+                    "only a node with an empty data directory can join another cluster"
+                )
+            if mine.keys() != theirs.keys():
+                raise Rejected(
+                    f"{self._running()} and {other._running()}; "
+                    "every member of a database needs the same overlay and database.olg in --rules"
+                )
+        for name in mine.keys() & theirs.keys():
+            (revision, oldest), (other_revision, other_oldest) = mine[name], theirs[name]
+            if revision < other_oldest or other_revision < oldest:
+                raise Rejected(
+                    f"{self.address} (p2node {self.version}) has revision {revision} of the bundled module {name}, "
+                    f"which does not work with revision {other_revision} on {other.address} (p2node {other.version}); "
+                    "upgrade the older one"
+                )
+
+    def _running(self) -> str:
+        return f"{self.address} runs {' and '.join(name for name, _, _ in self.modules) or 'no bundled module'}"

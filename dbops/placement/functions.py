@@ -61,6 +61,16 @@ def f_schemaVersion(data: bytes) -> int:
 
 
 @function
+def f_revoked(data: bytes) -> Row:
+    return read_catalog(data).schema.revoked
+
+
+@function
+def f_installed(data: bytes) -> Row:
+    return read_catalog(data).schema.installed
+
+
+@function
 def f_hasLapsedDraft(data: bytes, now: float) -> bool:
     tables = read_catalog(data).schema.tables
     times = [*(table.lapses_at for table in tables), *(index.lapses_at for table in tables for index in table.lookups)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dbops.access import barriers
 from dbops.planning.expressions import Unplannable
 from dbops.planning.phrases import Item, Parentheses, Phrase, clauses, inside, key_at, listed, name_of, nested
 from dbops.planning.reader import read
@@ -80,7 +81,9 @@ class Sources:
             return Source(alias, [fold(column.name) for column in columns], variables, table)
         for view in self._statement.schema.views:
             if fold(view.name) == name:
-                return self._defined(alias, self._view(name, view.sql, scope), scope)
+                return self._defined(
+                    alias, self._view(name, barriers.definition(self._statement.schema, view), scope), scope
+                )
         if name in ("json_each", "json_tree") and key_at(rest, 0) == "(":
             for argument in listed(inside(rest[0])):
                 read(argument, scope)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dbops.access.clients import name_in
 from dbops.placement.catalog import Group, read_catalog
 from dbops.placement.placer import hosts
 from dbops.query import system_tables
@@ -17,7 +18,7 @@ from dbops.query.admission import Admission
 from dbops.query.inflow import Inflow, StreamBroken
 from dbops.query.requests import TupleRequest, make_request
 from dbops.sql import needs
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import SqlError, out_of_memory
 from dbops.sql.schema import LOCAL
 from dbops.storage.packing import pack
 from elements.registry import element
@@ -62,6 +63,8 @@ class _Run:
             self.stop()
         except SqlError as error:
             self._end("giveUp", error.kind, str(error))
+        except MemoryError:
+            self._end("giveUp", "OperationalError", out_of_memory())
         except Exception as error:
             self._end("giveUp", "InternalError", f"{type(error).__name__}: {error}")
 
@@ -126,6 +129,8 @@ class _Run:
 
     def stop(self) -> None:
         self.is_over = self._attempt.is_cancelled = True
+        if self.is_working and (interrupt := self._attempt.interrupt):
+            interrupt()
         if self._steps and not self.is_working:
             steps, self._steps = self._steps, None
             steps.close()
@@ -326,6 +331,7 @@ class Execute:
             attempt = needs.Attempt(
                 *(txn, read_catalog(catalog), context.address, context.now, lambda: context.now),
                 *(timeout_s, context.random, context.shared, collisions, setback),
+                client=name_in(client),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
             is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire", "cut", "expire", "chunk")

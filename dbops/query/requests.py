@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dbops.access.clients import STRATEGIES, require_admin
 from dbops.balancing import moves
-from dbops.placement import forgetting
+from dbops.placement import forgetting, installed
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Options, Steps
 from dbops.storage.packing import pack, unpack
@@ -74,6 +75,7 @@ class ClientRequest(TupleRequest):
         if isinstance(text, Fact):
             from dbops.batch import runs
 
+            require_admin(attempt.client, "running a job")
             return runs.request(attempt, text.name, _read_parameters("", packed))
         if isinstance(text, tuple):
             return programs.run(attempt, text, _read_parameters("", packed))
@@ -129,6 +131,11 @@ def Sessions(context: Context, event: Fact) -> None:
 class ForgetRequest(TupleRequest):
     def steps(self, attempt: Attempt) -> Steps[Done]:
         return forgetting.run(attempt, *self._fields)
+
+
+class InstallRequest(TupleRequest):
+    def steps(self, attempt: Attempt) -> Steps[Done]:
+        return installed.run(attempt, *self._fields)
 
 
 class MoveRequest(TupleRequest):
@@ -217,6 +224,7 @@ _KINDS = {
     "execute": ClientRequest,
     "expire": ExpiryRequest,
     "forget": ForgetRequest,
+    "install": InstallRequest,
     "shift": MoveRequest,
     "retire": MoveRequest,
 }
@@ -261,8 +269,6 @@ def f_summary(request: Row) -> str:
 @element
 def Strategy(context: Context, event: Fact) -> Iterator[Row]:
     """offered(@N, Client, Id, Request, Timeout) -> submit, unless a user's rule tests for its strategy."""
-    from dbops.sql import tuples
-
     name, (*_, strategy) = event.fields[3]
-    if strategy in tuples.STRATEGIES[name] or not context.is_tested_for(name, strategy, outside=("db",)):
+    if strategy in STRATEGIES[name] or not context.is_tested_for(name, strategy, outside=("db",)):
         yield event.fields

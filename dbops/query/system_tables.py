@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
-from dbops.sql.schema import LOCAL, Table
+from dbops.sql.schema import LOCAL, Table, View
 from dbops.storage import layout
 from dbops.storage.usage import Usage
 from dbops.watches import listing
@@ -13,10 +13,14 @@ from elements.functions import f_tostr
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row
+from elements.version import VERSION
 
 COLUMNS = {
     "p2_cluster": ("nodes INTEGER", "live INTEGER", "settled INTEGER"),
-    "p2_nodes": ("address TEXT", "id TEXT", "state TEXT", "holds_replicas INTEGER"),
+    "p2_nodes": ("address TEXT", "id TEXT", "state TEXT", "holds_replicas INTEGER", "version TEXT", "certificate TEXT"),
+    "p2_grants": ("table_name TEXT", "client TEXT", "privilege TEXT"),
+    "p2_revoked": ("name TEXT",),
+    "p2_installed": ("name TEXT", "node TEXT", "state TEXT", "error TEXT"),
     "p2_tables": (
         "name TEXT",
         "placement TEXT",
@@ -56,9 +60,9 @@ class _Report(NamedTuple):
 
 @element
 def Report(context: Context, event: Fact) -> Iterator[Row]:
-    """report(@N, Ticket, [Table, ToBalance, Moves], Held, Led, Statements) -> answer(@N, Ticket, [Report])"""
-    node, ticket, (table, to_balance, moves), held, led, statements = event.fields
-    report = _Report(context.node_id, node, held, led, to_balance, moves, ())
+    """report(@N, Ticket, [Table, ToBalance, Moves], Held, Led, Notes, Statements) -> answer(@N, Ticket, [Report])"""
+    node, ticket, (table, to_balance, moves), held, led, notes, statements = event.fields
+    report = _Report(context.node_id, node, held, led, to_balance, moves, notes[0] if notes else ())
     usage = context.shared(Usage)
     heat = {group: usage[group].reads.at(context.now) + usage[group].writes.at(context.now) for group, _, _ in held}
 
@@ -76,6 +80,8 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         report = report._replace(details=tuple(details))
     elif table in ("p2_streams", "_p2_parents"):
         report = report._replace(details=tuple(listing.own_streams(context, table)))
+    elif table == "p2_nodes":
+        report = report._replace(details=(VERSION, *(report.details or [None])))
     elif table == "p2_rules":
         details = [(node, rule.label, rule.file, rule.line, *counts) for rule, *counts in context.counters()]
         report = report._replace(details=tuple(details))
@@ -198,18 +204,36 @@ def _table(catalog: Catalog, table: Table) -> Row:
     )
 
 
+def _installed(catalog: Catalog, report: _Report) -> Iterator[Row]:
+    wanted = dict(catalog.schema.installed)
+    present = {name: (packed, error) for name, packed, error in report.details}
+    for name in wanted | present:
+        packed, error = present.get(name, (None, None))
+        is_pending = packed != wanted.get(name)
+        yield name, report.address, *(("pending", None) if is_pending else ("failed" if error else "running", error))
+
+
 def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row]:
     reports = sorted((_Report(*report) for report in plain_reports), key=lambda report: report.address)
     live = {report.node_id: report.address for report in reports}
     if table == "p2_cluster":
         return [(len(catalog.members), len(live.keys() & catalog.members.keys()), int(_is_settled(catalog, reports)))]
+    if table == "p2_grants":
+        objects: list[Table | View] = [*catalog.schema.published, *catalog.schema.views]
+        return [(each.name, *grant) for each in objects for grant in each.grants]
+    if table == "p2_revoked":
+        return [(name,) for name in catalog.schema.revoked]
+    if table == "p2_installed":
+        return [row for report in reports for row in _installed(catalog, report)]
     if table == "p2_nodes":
+        processes = {report.node_id: report.details for report in reports}
         return [
             (
                 live.get(n, member.address),
                 f"{n:040x}",
                 "live" if n in live else "dead" if member.is_dead else "silent",
                 int(member.holds_replicas),
+                *(processes.get(n) or (None, None)),
             )
             for n, member in catalog.members.items()
         ]

@@ -6,15 +6,18 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dbops.query.system_tables import COLUMNS
 from dbops.sql import mirrors
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
-from dbops.sql.needs import Attempt, Refresh, Steps
+from dbops.sql.needs import Attempt, Refresh, Shared, Steps
 from dbops.sql.schema import NEVER, Schema, Table, fold
 from dbops.sql.text import Bindings, Parameters, check_text, first_word, parameters_in, with_views
+
+if TYPE_CHECKING:
+    from dbops.access.permits import Permit
 
 _Derived = TypeVar("_Derived")
 
@@ -23,7 +26,7 @@ _MAX_CACHED_CHARACTERS = 16_000
 _CLOCK = re.compile(r"'now'|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
 # The faults that a newer schema may mend.
 _UNKNOWN_NAME = re.compile(
-    r"no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
+    r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
     r"|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
 )
 
@@ -204,11 +207,19 @@ class Analyst:
 
 def analyse(attempt: Attempt, sql: str) -> Statement:
     """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
+    if attempt.client:
+        return permit_of(attempt.client, attempt.catalog.schema, attempt.shared).analyse(sql)
     analyst: Analyst = attempt.shared(Analyst)
     statement = analyst.analyse(attempt.catalog.schema, sql)
     if not attempt.is_trusted:
         statement.refuse_private_tables()
     return statement
+
+
+def permit_of(client: str, schema: Schema, shared: Shared) -> "Permit":
+    from dbops.access.permits import Permits  # It builds on this module.
+
+    return shared(Permits).of(client, schema, shared(Analyst))
 
 
 def with_refresh(resolve: Callable[[], _Derived]) -> Steps[_Derived]:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TypeVar
 
+from dbops.access import grants
+from dbops.access.clients import require_admin
 from dbops.indexes import building
 from dbops.indexes.definitions import finished, reconciled
 from dbops.query.system_tables import COLUMNS
@@ -37,7 +39,10 @@ _MAX_STORED_COLUMNS = 2000  # SQLite's limit. A stored table keeps dropped colum
 
 
 def run(attempt: Attempt, sql: str) -> Steps[Done]:
+    require_admin(attempt.client, "changing the schema")
     words = split_words(sql)
+    if words[0].key in ("grant", "revoke"):
+        return (yield from grants.run(attempt, words))
     _refuse_by_name(words)
     is_fresh = yield Refresh()
     old, draft = attempt.catalog.schema, new_draft(attempt)
@@ -173,7 +178,7 @@ def _reserved_objects(connection: sqlite3.Connection) -> list[tuple[str, ...]]:
 
 def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
     """Drop the tables that are gone, and take all the texts from the copy, since a rename rewrites other objects."""
-    texts, views = {}, []
+    texts, views, granted = {}, [], {view.name: view.grants for view in schema.views}
     indexes: dict[str, list[tuple[str, str]]] = {}
     query = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid"
     for kind, name, table_name, sql in connection.execute(query):
@@ -182,7 +187,7 @@ def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
         elif kind == "index":
             indexes.setdefault(table_name, []).append((name, sql))
         else:
-            views.append(View(name, sql))
+            views.append(View(name, sql, granted.get(name, ())))
     tables = [
         table._replace(sql=texts[table.name], indexes=tuple(indexes.get(table.name, ())))
         for table in schema.declared

@@ -1,6 +1,7 @@
 """Why a statement failed."""
 
 import sqlite3
+from contextlib import closing
 
 from elements.errors import Error
 from elements.state.store import is_fatal
@@ -33,4 +34,13 @@ def described(error: Exception) -> tuple[str, str]:
     """Its kind and its message, to send back. Only a fault of the store itself is the node's, and is raised."""
     if is_fatal(error):
         raise error
+    if isinstance(error, MemoryError):
+        return "OperationalError", out_of_memory()
     return error.kind if isinstance(error, SqlError) else "OperationalError", str(error)
+
+
+def out_of_memory() -> str:
+    with closing(sqlite3.connect(":memory:")) as connection:
+        ((heap_bytes,),) = connection.execute("PRAGMA hard_heap_limit")
+    limit = f"the limit of {heap_bytes >> 20:,} MiB for SQL, half of --memory-limit" if heap_bytes else "there is"
+    return f"the statement needs more memory than {limit}"

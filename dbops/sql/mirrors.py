@@ -7,6 +7,7 @@ takes any part of any rows.
 import re
 from collections.abc import Iterable
 
+from dbops.access.barriers import definition
 from dbops.query.system_tables import COLUMNS
 from dbops.sql.schema import LOCAL, Column, Schema, Table, fold, quote
 
@@ -56,4 +57,4 @@ def named_indexes(table: Table) -> list[str]:
 
 def views_and_system_tables(schema: Schema) -> list[str]:
     system = [f"CREATE TABLE {name} ({', '.join(columns)})" for name, columns in COLUMNS.items()]
-    return [*(view.sql for view in schema.views), *system]
+    return [*(definition(schema, view) for view in schema.views), *system]

@@ -252,6 +252,7 @@ class Attempt:
     shared: Shared  # shared(Class) is the node's one instance: pools and caches.
     collisions: int = 0
     setback: str | None = None  # Why the attempt before it ended.
+    client: str | None = None  # The name on its client's key, if that may do only what was granted.
     options: Options = field(default_factory=Options)
     written: "Written | None" = None  # Only in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.
@@ -259,6 +260,7 @@ class Attempt:
     first_key: int | None = None  # Where the generated keys of a transaction's statement start.
     is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
     is_cancelled: bool = field(default=False, init=False)
+    interrupt: Callable[[], None] | None = field(default=None, init=False)  # Of its Work, from another thread.
     _jobs: int = field(default=0, init=False)
 
     def next_job(self) -> int:

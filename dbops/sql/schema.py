@@ -8,6 +8,7 @@ from dbops.storage.packing import pack
 
 HASH, RANGE, REPLICATED, LOCAL = "hash", "range", "replicated", "local"
 NEVER = 0  # When a private table lapses: one that only the database itself uses.
+PRIVILEGES = "SELECT", "INSERT", "UPDATE", "DELETE"
 HIDDEN_KEY = "_p2_key"  # The name under which a scan sees the key of a table that declares none.
 
 _FOLD = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
@@ -70,6 +71,7 @@ class Table(NamedTuple):
     lapses_at: float | None = None  # Of a draft: when its maker will have given up.
     ttl: int | None = None  # A row is deleted so many seconds after its time,
     ttl_column: int | None = None  # which is in the column with this id.
+    grants: tuple[tuple[str, str], ...] = ()  # Each is a client's name and a privilege.
 
     @property
     def global_indexes(self) -> list[Index]:
@@ -83,6 +85,7 @@ class Table(NamedTuple):
 class View(NamedTuple):
     name: str
     sql: str
+    grants: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +94,8 @@ class Schema:
     tables: tuple[Table, ...] = ()
     views: tuple[View, ...] = ()
     next_table_id: int = 1
+    revoked: tuple[str, ...] = ()  # The names on certificates that no node accepts.
+    installed: tuple[tuple[str, bytes], ...] = ()  # The rule files that every node runs, by name.
 
     @cached_property
     def _by_name(self) -> dict[str, Table]:
@@ -113,15 +118,15 @@ class Schema:
         return self._by_name.get(fold(name))
 
     def to_plain(self) -> tuple[Any, ...]:
-        return self.version, self.tables, self.views, self.next_table_id
+        return self.version, self.tables, self.views, self.next_table_id, self.revoked, self.installed
 
     @classmethod
     def from_plain(cls, plain: tuple[Any, ...]) -> Self:
-        version, tables, views, next_table_id = plain
+        version, tables, views, *rest = plain
         tables = [Table(*table) for table in tables]
         tables = [table._replace(columns=tuple([Column(*column) for column in table.columns])) for table in tables]
         tables = [table._replace(lookups=tuple([Index(*index) for index in table.lookups])) for table in tables]
-        return cls(version, tuple(tables), tuple([View(*view) for view in views]), next_table_id)
+        return cls(version, tuple(tables), tuple([View(*view) for view in views]), *rest)
 
 
 def alone(table: Table) -> bytes:

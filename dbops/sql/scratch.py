@@ -168,12 +168,14 @@ class Scratch:
 
     def _work(self, call: Callable[[], _Result]) -> _Result:
         self.connection.set_progress_handler(self._must_stop, _CHECK_EVERY)
+        self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
         try:
             return self._call(call)
         except _Interrupted:
             timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s"
             raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None
         finally:
+            self._attempt.interrupt = None
             self.connection.set_progress_handler(None, 0)
 
     def _must_stop(self) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from dbops.indexes import building
 from dbops.sql import ddl, dumps, explain, selects, table_copies, writes
-from dbops.sql.analysis import Statement, analyse, with_refresh
+from dbops.sql.analysis import Statement, analyse, permit_of, with_refresh
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Refresh, Restart, Steps
 from dbops.sql.text import Bindings, Parameters, check_text, first_word, names_in
 from dbops.sql.words import find_phrase, split_words
 
-DEFINITIONS = ("CREATE", "DROP", "ALTER")
+DEFINITIONS = ("CREATE", "DROP", "ALTER", "GRANT", "REVOKE")
 _CONTROL = ("BEGIN", "COMMIT", "END", "ROLLBACK")
 _REFUSED = ("SAVEPOINT", "RELEASE", "ATTACH", "DETACH", "VACUUM", "ANALYZE", "REINDEX")
 
@@ -46,6 +46,9 @@ def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bo
             raise
     if many:
         raise SqlError("executemany() can only execute DML statements.")
+    if is_explained and attempt.client:  # A plan shows what is behind a view.
+        for table in statement.tables:
+            permit_of(attempt.client, attempt.catalog.schema, attempt.shared).require(table.name, "SELECT")
     if is_watched:
         return (yield from explain.watch(statement))
     if is_explained:

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import NamedTuple
 
+from dbops.access.clients import require_admin
 from dbops.sql import ddl, mirrors
 from dbops.sql.analysis import Statement, analyse
 from dbops.sql.errors import SqlError, as_sql_error
@@ -33,6 +34,7 @@ def parse(sql: str) -> Copy | None:
 
 
 def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
+    require_admin(attempt.client, "changing the schema")
     yield Refresh()
     schema, statement = attempt.catalog.schema, analyse(attempt, copy.query)
     if statement.kind != "SELECT":

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dbops.access.clients import STRATEGIES
 from dbops.planning.accesses import accesses
 from dbops.sql import ddl, mirrors, reads, selects, statements, writes
 from dbops.sql.analysis import Statement, analyse, with_refresh
@@ -15,11 +16,6 @@ from dbops.sql.spool import Spool
 from dbops.sql.text import check_text
 from dbops.storage.packing import pack
 from elements.values import Value, brief
-
-STRATEGIES = {
-    "aggregateData": ("auto", "central", "distributed", "tree"),
-    "joinStart": ("auto", "central", "broadcast", "rehash"),
-}
 
 _KEY_BYTES = 10  # What a hidden key adds to a row.
 _OPERATORS = ("==", "!=", "<", "<=", ">", ">=")
@@ -42,7 +38,7 @@ class _Relation:
     def __init__(self, attempt: Attempt, name: Value) -> None:
         self.name = _name(name)
         self.table = attempt.catalog.schema.table(name)
-        if self.table:
+        if self.table and not attempt.client:  # Even the names of the columns need a grant.
             self.columns = [column.name for column in self.table.columns]
         else:
             statement = analyse(attempt, f"SELECT * FROM {quote(name)} LIMIT 0")
@@ -81,7 +77,7 @@ def _insert(attempt: Attempt, name: Value, rows: Value) -> Steps[Done]:
         if not rows:
             raise SqlError(f"no such table: {name}, and no row to tell its columns from")
         if len(pack(rows)) + _KEY_BYTES * len(rows) > MAX_CHANGE_BYTES:
-            raise SqlError(f"the rows are over the limit of {MAX_CHANGE_BYTES >> 20} MB for one request", "DataError")
+            raise SqlError(f"the rows are over the limit of {MAX_CHANGE_BYTES >> 20} MiB for one request", "DataError")
         columns = ", ".join(f"c{at + 1}" for at in range(width))
         yield from ddl.run(attempt, f"CREATE TABLE IF NOT EXISTS {quote(name)} ({columns}) LOCAL")
     if not rows:

@@ -232,7 +232,7 @@ class Job:
         plan, started = self._plan, self._attempt.clock()
         spools = (yield from self.collect(plan.inputs[stage])) if plan.inputs[stage] else []
         if sum(spool.size_bytes for spool in spools) > MAX_ROW_BYTES:
-            limit = f"the limit of {MAX_ROW_BYTES >> 20} MB; use the strategy rehash or central"
+            limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB; use the strategy rehash or central"
             raise SqlError(f"the rows to send to every member are over {limit}", "OperationalError")
         batches = {
             plan.slots[each]: list(spool.batches()) for each, spool in zip(plan.inputs[stage], spools, strict=True)

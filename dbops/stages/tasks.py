@@ -135,9 +135,9 @@ class _Sorter:
                     yield from self._flush(held, origin)
                     taken = 0
             elif route.how == MERGE:
-                yield from self._parcel(origin // FAN_IN, origin, batcher.last_packed(batch))
+                yield from self._parcel(origin // FAN_IN, origin, batcher.last_packed())
             else:
-                packed = batcher.last_packed(batch)
+                packed = batcher.last_packed()
                 for index in range(len(held)):
                     yield from self._parcel(index, origin, packed, is_routed=False)
         yield from self._flush(held, origin)

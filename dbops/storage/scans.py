@@ -119,7 +119,7 @@ def _as_one(batches: Iterable[bytes]) -> Iterator[bytes]:
     for batch in batches:
         kept.append(batch)
         if (size := size + len(batch)) > MAX_ROW_BYTES:
-            limit = f"the limit of {MAX_ROW_BYTES >> 20} MB; use the strategy rehash or distributed"
+            limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB; use the strategy rehash or distributed"
             raise SqlError(f"the groups to combine on the way are over {limit}", "OperationalError")
     if kept:
         yield kept[0] if len(kept) == 1 else pack([row for batch in kept for row in unpack(batch)])

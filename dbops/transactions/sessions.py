@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
+from dbops.access.clients import require_admin
 from dbops.sql import dumps, statements
 from dbops.sql.edits import MAX_TRANSACTION_BYTES
 from dbops.sql.errors import SqlError
@@ -157,6 +158,7 @@ class Session:
             raise _Over(error) from None
 
     def _define(self, step: Step) -> Steps[Done]:
+        require_admin(self._attempt.client, "changing the schema")
         self._refuse_if_read_only()
         named = set(names_in(step.text))
         tables = {

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from elements.errors import Error
+from elements.version import VERSION
 from p2node._cli.options import node_options
 from p2node._terminal import printable
 
@@ -18,6 +19,7 @@ _COMMANDS = {
     "status": "Show the cluster's health, nodes and tables.",
     "leave": "Drain a node and stop it.",
     "forget": "Give up on a dead node.",
+    "keygen": "Make keys for TLS.",
     "load": "Load a CSV, TSV or JSON Lines file into a table.",
     "batch": "Run or resume a batch job.",
     "send": "Send a tuple to a node, and print the replies.",
@@ -62,6 +64,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @node_options
+@click.version_option(VERSION, message="p2node %(version)s")
 @click.pass_context
 def main(context: click.Context, /, **options: Any) -> None:
     """Run one node of a peer-to-peer database whose protocols are rule files, or run a COMMAND."""

@@ -41,6 +41,7 @@ def batch(
     discard: bool,
     node: str,
     timeout_s: float,
+    tls: str | None,
     **reading: Any,
 ) -> None:
     """Run or resume a JOB, which every node has loaded with --plugin, on the records of a FILE.
@@ -55,7 +56,7 @@ def batch(
         raise click.UsageError("FILE, --output and --rejects must be different files")
     options, started, has_begun = as_options(**reading), time.monotonic(), False
     interrupt_once()
-    with closing(connect(node, timeout=timeout_s, autocommit=True)) as db, _bars() as show:
+    with closing(connect(node, timeout=timeout_s, autocommit=True, tls=tls)) as db, _bars() as show:
 
         def progress(steps: Sequence[Step], counts: Counts, unfed: int) -> None:
             nonlocal has_begun

@@ -5,15 +5,15 @@ import click
 from elements.values import Fact
 from p2node._cli.options import client_options
 from p2node._cli.tuples import json_option, print_tuple
-from p2node._client.sockets import SocketChannel
+from p2node._client.sockets import SocketChannel, keys_in
 
 
 @click.command()
 @click.argument("table")
 @json_option
 @client_options
-def dump(table: str, as_json: bool, node: str, timeout_s: float) -> None:
+def dump(table: str, as_json: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Print a rule table of a running node. Name a module's private table as module::name."""
-    with closing(SocketChannel(node, timeout_s)) as channel:
+    with closing(SocketChannel(node, timeout_s, keys_in(tls))) as channel:
         for row in channel.request("dump", table):
             print_tuple(Fact(table, row), as_json)

@@ -10,12 +10,12 @@ from p2node._errors import OutcomeUnknown
 @click.argument("member")
 @click.option("--force", is_flag=True, help="Go ahead even if that loses rows.")
 @client_options
-def forget(member: str, force: bool, node: str, timeout_s: float) -> None:
+def forget(member: str, force: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Give up on a dead MEMBER, named by its address or the start of its ID.
 
     Its copies are made again elsewhere at once, and queries of LOCAL tables no longer miss it.
     """
-    with connect(node, timeout_s) as db:
+    with connect(node, timeout_s, tls=tls) as db:
         try:
             request(db, timeout_s, "p2Forget", member, force)
         except TimeoutError:

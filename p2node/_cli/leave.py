@@ -11,9 +11,9 @@ _OWN_ROWS = 'SELECT table_name, "rows" FROM p2_replicas WHERE node = ? AND fragm
 @click.command()
 @click.option("--force", is_flag=True, help="Leave even though its rows of LOCAL tables go with it.")
 @client_options
-def leave(force: bool, node: str, timeout_s: float) -> None:
+def leave(force: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Move all of a node's copies to the others, take it out of the cluster, and stop it."""
-    with connect(node, timeout_s) as db:
+    with connect(node, timeout_s, tls=tls) as db:
         if not force and (own := db.execute(_OWN_ROWS, (db.node,)).fetchall()):
             held = ", ".join(f"{rows:,} of {table}" for table, rows in own)
             raise ProgrammingError(

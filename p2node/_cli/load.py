@@ -36,6 +36,7 @@ def load(
     skip_bad_rows: bool,
     node: str,
     timeout_s: float,
+    tls: str | None,
     **reading: Any,
 ) -> None:
     """Load CSV, TSV or JSON Lines, also compressed, from a FILE or from - for standard input.
@@ -47,7 +48,7 @@ def load(
         raise click.UsageError("give --table, since there is no file name to take it from")
     options = as_options(**reading)
     started = time.monotonic()
-    with closing(connect(node, timeout=timeout_s, autocommit=True)) as db, _display(table) as (note, progress):
+    with closing(connect(node, timeout=timeout_s, autocommit=True, tls=tls)) as db, _display(table) as (note, progress):
         loader = Loader(db, file, Target(table, names(key), placement), options, skip_bad_rows, note, progress)
         with _interruptible(loader), _rare_collections():
             loader.run()

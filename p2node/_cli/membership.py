@@ -1,4 +1,4 @@
-"""What `leave` and `forget` share."""
+"""What the commands that change the catalog share."""
 
 from elements.values import Value
 from p2node._client.connection import Connection

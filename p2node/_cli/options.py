@@ -1,6 +1,7 @@
 """Options that several commands share. Each decorator names the parameters that it passes."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +28,13 @@ def seconds(text: str) -> float:
     if math.isnan(number := float(text)) or number <= 0:
         raise ValueError(f"{text} is not a positive number of seconds")
     return min(number, _LONGEST_TIMEOUT_S)
+
+
+def size(text: str) -> int:
+    """The type of an option that takes a number of bytes."""
+    if not (match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)):
+        raise ValueError(f"{text} is not a size, such as 500M or 2G")
+    return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
 
 
 def _parse_defines(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -79,7 +87,7 @@ watch_option = click.option(
     "--watch", "watches", metavar="RELATION", multiple=True, help="Log what happens to a relation. May repeat."
 )
 
-# node: str, timeout_s: float
+# node: str, timeout_s: float, tls: str | None
 client_options = combined(
     click.option(
         "--node",
@@ -98,6 +106,7 @@ client_options = combined(
         show_default=True,
         help="How long to wait for the node.",
     ),
+    click.option("--tls", metavar="DIR", help="A key's folder, from keygen.  [default: $P2NODE_TLS]"),
 )
 
 node_options = combined(
@@ -127,7 +136,15 @@ node_options = combined(
     ),
     compile_options,
     watch_option,
+    click.option("--tls", metavar="DIR", help="A node key's folder, from keygen. Only key holders can then connect."),
     click.option(
-        "--insecure", is_flag=True, help="Listen beyond loopback, though anyone who connects has full control."
+        "--insecure", is_flag=True, help="Listen beyond loopback without --tls: anyone who connects has full control."
+    ),
+    click.option(
+        "--memory-limit",
+        "memory_limit_bytes",
+        metavar="SIZE",
+        type=size,
+        help="Such as 2G. Past it, statements are refused.  [default: 3/4 of the machine's memory]",
     ),
 )

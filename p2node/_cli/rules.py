@@ -6,7 +6,7 @@ import click
 
 from p2node._cli.options import client_options
 from p2node._cli.tuples import json_option
-from p2node._client.sockets import SocketChannel
+from p2node._client.sockets import SocketChannel, keys_in
 from p2node._terminal import printable
 
 _FIELDS = "rule", "file", "line", "runs", "derived", "failed", "seconds"
@@ -16,9 +16,9 @@ _FIELDS = "rule", "file", "line", "runs", "derived", "failed", "seconds"
 @click.option("--all", "with_idle", is_flag=True, help="Include the rules that have never run.")
 @json_option
 @client_options
-def rules(with_idle: bool, as_json: bool, node: str, timeout_s: float) -> None:
+def rules(with_idle: bool, as_json: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Print the counters and time of a running node's rules, the costliest first."""
-    with closing(SocketChannel(node, timeout_s)) as channel:
+    with closing(SocketChannel(node, timeout_s, keys_in(tls))) as channel:
         counters = [dict(zip(_FIELDS, item, strict=True)) for item in channel.request("rules")]
     counters = [each for each in counters if with_idle or each["runs"] or each["derived"] or each["failed"]]
     counters.sort(key=lambda each: -each["seconds"])

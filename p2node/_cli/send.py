@@ -9,7 +9,7 @@ from overlog import parse_tuple, tuple_variables
 from p2node._cli.options import client_options
 from p2node._cli.tuples import json_option, print_tuple
 from p2node._client.connection import Connection
-from p2node._client.sockets import SocketChannel
+from p2node._client.sockets import SocketChannel, keys_in
 from p2node._errors import DatabaseError, OperationalError
 
 _LAST_REPLIES = "done", "failed", "lookupResults"
@@ -20,7 +20,7 @@ _LAST_REPLIES = "done", "failed", "lookupResults"
 @click.option("--wait", "awaited", metavar="RELATION", help="Stop at this reply too.")
 @json_option
 @client_options
-def send(text: str, awaited: str | None, as_json: bool, node: str, timeout_s: float) -> None:
+def send(text: str, awaited: str | None, as_json: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Send a tuple to a node, in which Node stands for the node's address and Client for the reply address.
 
     If it names Client, print the replies until done, failed, lookupResults, the --wait relation or the timeout.
@@ -32,7 +32,7 @@ def send(text: str, awaited: str | None, as_json: bool, node: str, timeout_s: fl
     has_replies = "Client" in tuple_variables(text)
     if awaited and not has_replies:
         raise click.UsageError("--wait needs a tuple that names Client, or no reply can find its way back")
-    with closing(SocketChannel(node, timeout_s)) as channel:
+    with closing(SocketChannel(node, timeout_s, keys_in(tls))) as channel:
         channel.send(parse_tuple(text, {"Node": channel.node, "Client": channel.address}))
         if not has_replies:
             list(channel.request("sync"))  # Raises if the tuple was refused.

@@ -36,7 +36,7 @@ def _connection_option(name: str, meaning: str) -> Callable[[Callable[..., Any]]
 @_connection_option("missed", "What to do if members do not answer for a LOCAL table.")
 @_connection_option("reads", "Whether a query outside a transaction may read the nearest copy, which can lag.")
 @client_options
-def sql(script: str | None, format_name: str, node: str, timeout_s: float, **options: str) -> None:
+def sql(script: str | None, format_name: str, node: str, timeout_s: float, tls: str | None, **options: str) -> None:
     """Run SQL from the argument or from stdin, or open a shell.
 
     Each statement commits by itself, unless it comes after BEGIN. A script stops at the first that fails, and a
@@ -46,7 +46,7 @@ def sql(script: str | None, format_name: str, node: str, timeout_s: float, **opt
     p2node sql 'SELECT * FROM p2_nodes'
     p2node sql --format csv < report.sql
     """
-    with connect(node, timeout_s, autocommit=True, **options) as db:
+    with connect(node, timeout_s, autocommit=True, tls=tls, **options) as db:
         console = Console(db, format_name)
         if script is not None and script != "-":
             _run(console, io.StringIO(script, newline="\n"), names_lines="\n" in script.strip())
@@ -55,7 +55,7 @@ def sql(script: str | None, format_name: str, node: str, timeout_s: float, **opt
         else:
             from p2node._cli.sql_shell import run_shell
 
-            run_shell(console, timeout_s)
+            run_shell(console, timeout_s, tls)
 
 
 def _input_lines() -> Iterator[str]:

@@ -13,7 +13,7 @@ from p2node._client.sockets import connect
 
 _KEYWORDS = """
     ADD ALL ALTER ANALYZE AND AS ASC BEGIN BETWEEN BLOB BY CASE CAST CHECK COLLATE COLUMN COMMIT CONFLICT CREATE CROSS
-    DEFAULT DELETE DESC DISTINCT DO DROP ELSE END EXCEPT EXISTS EXPLAIN FILTER FROM FULL GLOB GROUP HASH HAVING IF
+    DEFAULT DELETE DESC DISTINCT DO DROP ELSE END EXCEPT EXISTS EXPLAIN FILTER FROM FULL GLOB GRANT GROUP HASH HAVING IF
     IGNORE IN INDEX INNER INSERT INTEGER INTERSECT INTO IS JOIN KEY LEFT LIKE LIMIT LOCAL NOT NOTHING NULL OFFSET ON OR
     ORDER OUTER OVER PARTITION PRIMARY RANGE REAL RECURSIVE RENAME REPLACE REPLICATED RETURNING RIGHT ROLLBACK SELECT
     SET TABLE TEXT THEN TO TRANSACTION UNION UNIQUE UPDATE USING VALUES VIEW WHEN WHERE WINDOW WITH
@@ -30,8 +30,8 @@ def _quoted(name: str) -> str:
 class SqlCompleter(Completer):
     """Asks for names only when they are wanted, on a connection of its own, since it runs in another thread."""
 
-    def __init__(self, node: str, timeout_s: float) -> None:
-        self._node, self._timeout_s = node, min(timeout_s, _PATIENCE_S)
+    def __init__(self, node: str, timeout_s: float, tls: str | None = None) -> None:
+        self._node, self._timeout_s, self._tls = node, min(timeout_s, _PATIENCE_S), tls
         self._known: dict[str | None, list[str]] = {}
 
     def forget(self) -> None:
@@ -41,7 +41,7 @@ class SqlCompleter(Completer):
         """Of a table's columns, or of the tables."""
         known = self._known
         if table not in known:
-            with suppress(Error), connect(self._node, self._timeout_s) as db:
+            with suppress(Error), connect(self._node, self._timeout_s, tls=self._tls) as db:
                 if table is None:
                     rows = db.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name")
                     known[table] = [*(name for (name,) in rows), *_SYSTEM_TABLES]

@@ -28,8 +28,8 @@ def _history() -> History:
     return FileHistory(path)
 
 
-def run_shell(console: Console, timeout_s: float) -> None:
-    completer, keys = SqlCompleter(console.db.node, timeout_s), KeyBindings()
+def run_shell(console: Console, timeout_s: float, tls: str | None) -> None:
+    completer, keys = SqlCompleter(console.db.node, timeout_s, tls), KeyBindings()
     prompt = PromptSession[str](
         lambda: "p2node*> " if console.db.in_transaction else "p2node> ",
         multiline=True,

@@ -44,14 +44,14 @@ _BAR_WIDTH = 30
 @click.option("--wait", is_flag=True, help="First wait until the cluster has settled. Fail if it does not in time.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @client_options
-def status(wait: bool, as_json: bool, node: str, timeout_s: float) -> None:
+def status(wait: bool, as_json: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Show the cluster's health, its nodes, each table's spread over those that answer, and the moves under way.
 
     A cluster has settled when every fragment has all its copies, up to date and on live nodes, and the balancer has
     nothing left to do.
     """
-    health = _await_settled(node, timeout_s) if wait else None
-    with connect(node, timeout_s) as db:
+    health = _await_settled(node, timeout_s, tls) if wait else None
+    with connect(node, timeout_s, tls=tls) as db:
         health = health or _health(db)
         report = health | {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
         report["moves"], spread = _records(db, _MOVES), db.execute(_SPREAD).fetchall()
@@ -73,12 +73,12 @@ def _health(db: Connection) -> dict[str, Any]:
     return {"nodes": nodes, "live": live, "settled": bool(settled)}
 
 
-def _await_settled(node: str, timeout_s: float) -> dict[str, Any]:
+def _await_settled(node: str, timeout_s: float, tls: str | None) -> dict[str, Any]:
     """The last health that was seen. The node itself may still be starting."""
     deadline, health, cause = time.monotonic() + timeout_s, None, ""
     while (left_s := deadline - time.monotonic()) > 0:
         try:
-            with connect(node, left_s) as db:
+            with connect(node, left_s, tls=tls) as db:
                 health = _health(db)
             if health["settled"]:
                 break

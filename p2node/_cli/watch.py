@@ -29,7 +29,13 @@ _LOOK_AROUND_S = 0.25  # A silent member, a closed pipe and a resized terminal b
 @click.option("--every", "every_s", metavar="SECONDS", type=seconds, help="Also run the query on a timer.")
 @client_options
 def watch(
-    query: str, format_name: str | None, no_initial: bool, every_s: float | None, node: str, timeout_s: float
+    query: str,
+    format_name: str | None,
+    no_initial: bool,
+    every_s: float | None,
+    node: str,
+    timeout_s: float,
+    tls: str | None,
 ) -> None:
     """Print a query's result, and then its changes, until Ctrl-C.
 
@@ -39,7 +45,7 @@ def watch(
     """
     interrupt_once()
     try:
-        with suppress(KeyboardInterrupt), connect(node, timeout_s) as db:
+        with suppress(KeyboardInterrupt), connect(node, timeout_s, tls=tls) as db:
             watched = db.watch(query, initial=not no_initial, every=every_s)
             names = [column[0] for column in watched.description]
             if format_name == "table" or (format_name is None and sys.stdout.isatty()):

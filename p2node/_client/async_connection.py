@@ -7,7 +7,7 @@ import math
 from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import trio
 
@@ -18,12 +18,15 @@ from p2node._client.cursor import BaseCursor
 from p2node._client.parameters import Parameters
 from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
-from p2node._client.sockets import GOODBYE_S, addresses_in
+from p2node._client.sockets import GOODBYE_S, KeyFolder, addresses_in, keys_in
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription
 from p2node._client.text import split
 from p2node._client.watch import BaseWatch
 from p2node._errors import Closed, Conflict, OperationalError, Unavailable
+
+if TYPE_CHECKING:
+    from p2node._keys.tls import Keys
 
 
 class AsyncCursor(BaseCursor["AsyncConnection"]):
@@ -122,9 +125,9 @@ class AsyncWatch(BaseWatch["AsyncConnection"]):
 
 
 class AsyncConnection(BaseConnection):
-    def __init__(self, channel: AsyncChannel, session: Session) -> None:
+    def __init__(self, channel: AsyncChannel, session: Session, keys: "Keys | None") -> None:
         super().__init__(session)
-        self._channel = channel
+        self._channel, self._keys = channel, keys
         self._token = trio.lowlevel.current_trio_token()
         self._connecting = trio.Lock()
         self._turn = trio.StrictFIFOLock()  # A transaction takes one step at a time.
@@ -385,7 +388,7 @@ class AsyncConnection(BaseConnection):
             async with self._connecting:
                 if session.failure:
                     share_s = max(deadline - trio.current_time(), 0) / len(session.addresses)
-                    self._channel = await AsyncChannel.dial(session.next_address(), share_s)
+                    self._channel = await AsyncChannel.dial(session.next_address(), share_s, self._keys)
                     if self._is_closed:
                         self._channel.abort()
                     self._check_open()
@@ -393,21 +396,22 @@ class AsyncConnection(BaseConnection):
 
 
 class _Connecting:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, keys: "Keys | None") -> None:
+        self._session, self._keys = session, keys
 
     def __await__(self) -> Generator[Any, None, AsyncConnection]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> AsyncConnection:
         session, causes = self._session, []
+        share_s = session.timeout_s / len(session.addresses)
         for _ in range(len(session.addresses)):
             try:
-                channel = await AsyncChannel.dial(session.next_address(), session.timeout_s / len(session.addresses))
+                channel = await AsyncChannel.dial(session.next_address(), share_s, self._keys)
             except Unavailable as error:
                 causes.append(str(error))
             else:
-                self._connection = AsyncConnection(channel, session)
+                self._connection = AsyncConnection(channel, session, self._keys)
                 return self._connection
         raise Unavailable("; ".join(causes))
 
@@ -419,7 +423,8 @@ def aconnect(
     address: str | Sequence[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT_S,
     autocommit: bool = False,
+    tls: KeyFolder = None,
     **options: str,
 ) -> _Connecting:
     """As `connect`, under trio: `async with aconnect(...) as db`, or `db = await aconnect(...)`."""
-    return _Connecting(Session(addresses_in(address), timeout, autocommit, **options))
+    return _Connecting(Session(addresses_in(address), timeout, autocommit, **options), keys_in(tls))

@@ -1,6 +1,7 @@
 """A client's connection over TCP, under trio."""
 
 import socket
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -10,7 +11,10 @@ from elements.values import Fact
 from p2node._addresses import split_address
 from p2node._client.sockets import read_tuple, read_welcome
 from p2node._errors import OperationalError, ProgrammingError, Unavailable
-from p2node._wire import READ_BYTES, Frames, ProtocolError, describe, frame, greeting
+from p2node._wire import READ_BYTES, Frames, ProtocolError, Tunnel, describe, frame, greeting
+
+if TYPE_CHECKING:
+    from p2node._keys.tls import Keys
 
 
 class AsyncChannel:
@@ -24,15 +28,16 @@ class AsyncChannel:
         connected.setblocking(False)
 
     @classmethod
-    async def dial(cls, node: str, timeout_s: float) -> "AsyncChannel":
-        frames = Frames()
+    async def dial(cls, node: str, timeout_s: float, keys: "Keys | None") -> "AsyncChannel":
+        frames, unsent = Frames(keys.tunnel() if keys else Tunnel()), greeting("client")
         try:
             with trio.fail_after(timeout_s):
                 stream = await trio.open_tcp_stream(*split_address(node))
                 with stream.socket:
                     stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-                    await stream.send_all(greeting("client"))
                     while True:
+                        await stream.send_all(frames.tunnel.seal(unsent))
+                        unsent = b""
                         frames.feed(bytes(await stream.receive_some()))
                         for value in frames:
                             welcome = read_welcome(value)
@@ -48,7 +53,7 @@ class AsyncChannel:
     def send(self, fact: Fact) -> None:
         """Raises OperationalError only if the node cannot have got the whole tuple. The rest is for `drain`."""
         try:
-            self.unsent += frame(self._encoder, (fact.name, fact.fields))
+            self.unsent += self._frames.tunnel.seal(frame(self._encoder, (fact.name, fact.fields)))
         except CodecError as error:
             raise ProgrammingError(f"cannot send {fact.name}: {error}") from None
         self._push()

@@ -54,6 +54,7 @@ from p2node._errors import (
 )
 
 REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answer to a tuple that it cannot take.
+GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not begin, what it has not answered.
 DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
@@ -63,6 +64,10 @@ _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2M
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
 _FIRST_CONFLICT_PAUSE_S, _MOST_DOUBLINGS = 0.002, 7
+
+
+def starts_statement(name: str, fields: Row) -> bool:
+    return name in ("p2Execute", "p2Watch") or (name == "p2Step" and fields[-1:] == (True,))
 
 
 class Session:
@@ -83,7 +88,7 @@ class Session:
         self.transaction: Transaction | None = None  # One that has failed stays until a caller has been told.
         self._running: dict[int, Statement] = {}
         self._last_id = 0
-        self._expects_tuples = False
+        self._expects_tuples = self._had_goodbye = False
 
     # Connecting.
 
@@ -101,11 +106,11 @@ class Session:
         self.outbox.clear()
 
     def disconnected(self, cause: str) -> None:
-        self.failure = cause
+        self.failure, had_goodbye, self._had_goodbye = cause, self._had_goodbye, False
         running, self._running = self._running, {}
         for statement in running.values():
             if not statement.transaction:
-                statement.lose(cause)
+                statement.lose(cause, was_sent=not had_goodbye)
         if self.transaction and self.transaction.id:
             self.transaction.lose(cause, was_sent=self.transaction.step in running.values())
         if self._expects_tuples:  # Replies to the old address will never come, even if a statement connects again.
@@ -141,8 +146,11 @@ class Session:
         (statement.transaction or statement).lose(cause, was_sent=False)
 
     def take(self, fact: Fact) -> Statement | None:
-        """Returns the statement that the tuple is about, if any."""
+        """Returns the statement that the tuple is about, if any. Raises OperationalError if the connection is over."""
         name, fields = fact.name, fact.fields
+        if name == GOODBYE:
+            self._had_goodbye = True
+            raise OperationalError(f"{self.node} has stopped")
         if name == REFUSED and fields[2:] in (("p2Execute",), ("p2Step",), ("p2Watch",)) and self._running:
             refused = self._running.pop(next(iter(self._running)))  # Refusals come in order.
             error = NotSupportedError(f"{self.node} answers no SQL: its rules do not include database.olg")

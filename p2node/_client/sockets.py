@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, TypeAlias
 
 from elements.codec import Encoder
 from elements.errors import CodecError
@@ -19,12 +20,18 @@ from p2node._wire import (
     READ_BYTES,
     Frames,
     ProtocolError,
+    Tunnel,
     describe,
     frame,
     greeting,
     has_types,
     parse_greeting,
 )
+
+if TYPE_CHECKING:
+    from p2node._keys.tls import Keys
+
+KeyFolder: TypeAlias = str | os.PathLike[str] | None
 
 GOODBYE_S = 1.0
 _LONGEST_WAIT_S = 1e9  # Sockets refuse much more.
@@ -34,15 +41,28 @@ def connect(
     address: str | Sequence[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT_S,
     autocommit: bool = False,
+    tls: KeyFolder = None,
     **options: str,
 ) -> Connection:
     """Connect to the node at HOST:PORT, or to the first of several that answers within its share of `timeout`.
 
     The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. `timeout` also bounds each statement, and
-    each wait for more of its rows. The options, such as `strategy` and `missed`, are also attributes of the connection.
+    each wait for more of its rows. `tls` is a folder from `p2node keygen`, by default $P2NODE_TLS. The options, such as
+    `strategy` and `missed`, are also attributes of the connection.
     """
     session = Session(addresses_in(address), timeout, autocommit, **options)
-    return open_connection(session, lambda node, share_s: SocketChannel(node, session.timeout_s, share_s))
+    keys = keys_in(tls)
+    return open_connection(session, lambda node, share_s: SocketChannel(node, session.timeout_s, keys, share_s))
+
+
+def keys_in(folder: KeyFolder) -> "Keys | None":
+    if not (folder := folder or os.environ.get("P2NODE_TLS")):
+        return None
+    if not isinstance(folder, str | os.PathLike):
+        raise ProgrammingError(f"tls must be the path of a key's folder, not {folder!r}")
+    from p2node._keys.tls import Keys  # Importing ssl is slow.
+
+    return Keys(folder)
 
 
 def addresses_in(address: str | Sequence[str] | None) -> list[str]:
@@ -76,9 +96,12 @@ class SocketChannel:
     node: str
     address: str
 
-    def __init__(self, node: str, timeout_s: float, connect_timeout_s: float | None = None) -> None:
+    def __init__(
+        self, node: str, timeout_s: float, keys: "Keys | None" = None, connect_timeout_s: float | None = None
+    ) -> None:
         self._timeout_s = min(timeout_s, _LONGEST_WAIT_S)
-        self._frames, self._encoder = Frames(), Encoder()
+        self._keys, self._tunnel = keys, keys.tunnel() if keys else Tunnel()
+        self._frames, self._encoder = Frames(self._tunnel), Encoder()
         self._failure = ""
         connect_timeout_s = min(connect_timeout_s or timeout_s, _LONGEST_WAIT_S)
         try:
@@ -96,11 +119,14 @@ class SocketChannel:
     def _greet(self, timeout_s: float) -> None:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-        self._socket.sendall(greeting("client"))
+        self._socket.sendall(self._tunnel.seal(greeting("client")))
+        while self._keys and not self._tunnel.holder:
+            self._frames.feed(self._socket.recv(READ_BYTES))
+            self._socket.sendall(self._tunnel.seal(b""))
         self.node, self.address = read_welcome(self._read(timeout_s))
 
     def dial(self, node: str, timeout_s: float) -> "SocketChannel":
-        return SocketChannel(node, self._timeout_s, timeout_s)
+        return SocketChannel(node, self._timeout_s, self._keys, timeout_s)
 
     def now(self) -> float:
         return time.monotonic()
@@ -157,7 +183,7 @@ class SocketChannel:
             raise ProgrammingError(f"cannot send {name}: {error}") from None
         try:
             self._wait_at_most(self._timeout_s)
-            self._socket.sendall(data)
+            self._socket.sendall(self._tunnel.seal(data))
         except OSError as error:
             raise self._broken(error) from None
         except BaseException:  # Such as Ctrl-C. Nothing can follow half a frame.

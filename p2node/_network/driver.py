@@ -7,7 +7,6 @@ import math
 import sqlite3
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
 
 import trio
 
@@ -20,6 +19,7 @@ from elements.values import Row, Value, brief
 from p2node._addresses import AddressError
 from p2node._disk import Disk
 from p2node._network import log
+from p2node._network.gate import Gate
 from p2node._network.jobs import Jobs
 from p2node._network.links import Links
 from p2node._network.outbox import Outbox
@@ -36,18 +36,20 @@ class Driver:
         node: Node,
         disk: Disk,
         me: Callable[[], Member],
+        gate: Gate,
         watches: Collection[str],
         problems: log.Problems,
     ) -> None:
         """A Halt cancels the nursery, and is left in `halt`."""
         self.node, self.address = node, node.identity.address
-        self.links = Links(nursery, me, self._lose_link)
+        self.links = Links(nursery, me, gate, self._lose_link)
         self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
         self.clients: dict[str, Outbox] = {}  # By reply address.
         self.encoder = Encoder()
         self.halt: Halt | None = None
+        self.ready = trio.Event()
         self._nursery, self._watches, self._problems = nursery, watches, problems
-        self._is_stopped = self._is_announced = self._is_gathering = False
+        self._is_stopped = self._is_gathering = False
         self._patience = 0
         self._alarm, self._alarm_time = trio.CancelScope(), -math.inf
         self._epoch = time.time() - time.monotonic()  # Setting the system's clock must not move timers.
@@ -101,13 +103,20 @@ class Driver:
             self._log()
         if (deadline := node.deadline) < self._alarm_time:
             self._set_alarm(deadline)
-        if not self._is_announced and node.ready:
-            self._is_announced = True
-            with suppress(OSError):
-                print("ready", self.address, flush=True)
+        if not self.ready.is_set() and node.ready:
+            self.ready.set()
         if node.is_stopping:
             self._stop_for(None)
         return congested
+
+    def rows(self, table: str) -> list[Row]:
+        """Empty, if the rules have no such table."""
+        return self.node.table(table) if table in self.node.program.relations else []
+
+    def tell(self, name: str, *fields: Value) -> None:
+        """Hand the rules an event from the driver itself."""
+        self.step(self.node.receive, name, (self.address, *fields), None)
+        self.flush()
 
     def forward(self, name: str, row: Row, client: str) -> None:
         """Send a tuple to a client of this node: after the sync, and in order with what the rules send."""

@@ -6,6 +6,7 @@ import trio
 
 from elements.errors import Error
 from p2node._network import log
+from p2node._network.gate import Gate
 from p2node._network.tcp import dial
 from p2node._wire import Member, ProtocolError, Rejected, describe
 
@@ -13,7 +14,7 @@ _MEMBER_PATIENCE_S = 0.75  # A restarted member has data to serve, whoever else 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.05, 1.0
 
 
-async def find_landmark(me: Member, addresses: Sequence[str]) -> Member | None:
+async def find_landmark(me: Member, gate: Gate, addresses: Sequence[str]) -> Member | None:
     """The first to answer. None if there is no other node to ask, or if a restarted member got no answer.
 
     Raises Error if every other node rejects this one.
@@ -23,7 +24,7 @@ async def find_landmark(me: Member, addresses: Sequence[str]) -> Member | None:
 
     async def ask(address: str) -> None:
         try:
-            if other := await _ask_until_answered(me, address):
+            if other := await _ask_until_answered(me, gate, address):
                 found.append(other)
                 nursery.cancel_scope.cancel()
         except Rejected as error:
@@ -43,21 +44,21 @@ async def find_landmark(me: Member, addresses: Sequence[str]) -> Member | None:
     return found[0] if found else None
 
 
-async def await_answer(me: Member, address: str) -> Member | None:
+async def await_answer(me: Member, gate: Gate, address: str) -> Member | None:
     """For a restarted member that has stopped waiting. None if the address is its own, or rejects it."""
     try:
-        return await _ask_until_answered(me, address)
+        return await _ask_until_answered(me, gate, address)
     except Rejected as error:
         log.say(f"cannot join through {address}: {error}")
         return None
 
 
-async def _ask_until_answered(me: Member, address: str) -> Member | None:
+async def _ask_until_answered(me: Member, gate: Gate, address: str) -> Member | None:
     """None if the address turns out to be this node's own."""
     retry_s, said = _FIRST_RETRY_S, ""
     while address != me.address:
         try:
-            wire, other = await dial(address, "probe", me)
+            wire, other = await dial(address, "probe", me, gate)
         except Rejected:
             raise
         except (OSError, ProtocolError) as error:

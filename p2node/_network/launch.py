@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -20,11 +20,14 @@ import trio
 from elements.errors import Error, Refused
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity
+from elements.version import VERSION
 from p2node._addresses import join_address, split_address
 from p2node._disk import Disk, open_disk
 from p2node._garbage import ALLOCATIONS_PER_COLLECTION
-from p2node._network import log, tcp
+from p2node._network import log, memory, tcp
 from p2node._network.driver import Driver
+from p2node._network.gate import Gate
+from p2node._network.installer import Installer
 from p2node._network.joining import await_answer, find_landmark
 from p2node._network.requests import Requests
 from p2node._network.rulebook import Rulebook
@@ -33,6 +36,7 @@ from p2node._wire import Member
 
 _MEET = "meet"  # Every overlay that carries the database has it.
 _PATIENCE_S = 5  # After which a node that is not ready says why.
+_FOLLOW_S = 0.25  # How often the driver looks at what the catalog asks of it.
 _WANTED_FILES = 16_384  # The limits on connections, peers and jobs together.
 _THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
 
@@ -45,6 +49,8 @@ class Settings:
     data: Path | None
     watches: Sequence[str]
     insecure: bool
+    tls: str | None
+    memory_limit_bytes: int | None
 
 
 def launch(rulebook: Rulebook, settings: Settings) -> None:
@@ -56,13 +62,23 @@ def launch(rulebook: Rulebook, settings: Settings) -> None:
             rulebook.check_name(name, is_table=False)
         except Refused as error:
             log.say(f"warning: --watch: {error}")
-    with tcp.listen(settings.listen, beyond_loopback=settings.insecure) as listener:
+    gate = _gate(settings.tls)
+    settings = replace(settings, memory_limit_bytes=memory.set_limit(settings.memory_limit_bytes))
+    with tcp.listen(settings.listen, beyond_loopback=settings.insecure or bool(settings.tls)) as listener:
         address = _advertised_address(settings, listener)
         with open_disk(settings.data) as disk:
             if not settings.data:
                 log.say("no --data directory: nothing is kept when this node stops")
             _tune_process()
-            _Process(rulebook, settings, address, disk).run(listener)
+            _Process(rulebook, settings, address, disk, gate).run(listener)
+
+
+def _gate(folder: str | None) -> Gate:
+    if folder is None:
+        return Gate(None)
+    from p2node._keys.tls import Keys
+
+    return Gate(Keys(folder))
 
 
 def _advertised_address(settings: Settings, listener: socket.socket) -> str:
@@ -91,17 +107,17 @@ async def _explain_delay(node: Node) -> None:
 
 
 class _Process:
-    def __init__(self, rulebook: Rulebook, settings: Settings, address: str, disk: Disk) -> None:
+    def __init__(self, rulebook: Rulebook, settings: Settings, address: str, disk: Disk, gate: Gate) -> None:
         self._rulebook, self._settings, self._address, self._disk = rulebook, settings, address, disk
-        self._problems = log.Problems()
-        self._server = Server(self._me, self._problems)
+        self._gate, self._problems = gate, log.Problems()
+        self._server = Server(self._me, gate, self._problems)
         self._driver: Driver | None = None
         self._cancel: Callable[[], None] | None = None
         self._is_signalled = False
 
     def _me(self) -> Member:
         disk = self._disk
-        return Member(self._address, disk.node_id, disk.boot_count, disk.cluster_id, self._rulebook.has_database)
+        return Member(self._address, disk.node_id, disk.boot_count, disk.cluster_id, VERSION, self._rulebook.modules)
 
     def run(self, listener: socket.socket) -> None:
         for number in signal.SIGINT, signal.SIGTERM:  # Before trio starts, which an exception must not interrupt.
@@ -121,9 +137,21 @@ class _Process:
             with suppress(trio.RunFinishedError):
                 self._cancel()
 
+    def _stop(self, nursery: trio.Nursery) -> None:
+        """A second signal does not wait for the clients."""
+
+        async def drain() -> None:
+            await self._server.drain()
+            nursery.cancel_scope.cancel()
+
+        if self._server.is_draining or nursery.cancel_scope.cancel_called:
+            nursery.cancel_scope.cancel()
+        else:
+            nursery.start_soon(drain)
+
     async def _serve(self, listener: socket.socket) -> Error | None:
         async with trio.open_nursery() as nursery:
-            self._cancel = partial(trio.lowlevel.current_trio_token().run_sync_soon, nursery.cancel_scope.cancel)
+            self._cancel = partial(trio.lowlevel.current_trio_token().run_sync_soon, self._stop, nursery)
             if self._is_signalled:
                 return None
             nursery.start_soon(self._server.accept, listener)
@@ -136,14 +164,20 @@ class _Process:
 
     async def _start(self, nursery: trio.Nursery) -> None:
         disk, settings = self._disk, self._settings
-        landmark = await find_landmark(self._me(), settings.joins)
+        landmark = await find_landmark(self._me(), self._gate, settings.joins)
         if not disk.cluster_id:
             disk.enter_cluster(landmark.cluster_id if landmark else secrets.token_hex(16))
         identity = Identity(self._address, disk.node_id, landmark.address if landmark else self._address)
         node = Node(identity, Random(), disk.store, clock=time.perf_counter)
-        driver = self._driver = Driver(nursery, node, disk, self._me, settings.watches, self._problems)
+        driver = self._driver = Driver(nursery, node, disk, self._me, self._gate, settings.watches, self._problems)
         driver.step(node.load, self._rulebook.program)
-        self._server.open(driver, Requests(driver, self._rulebook))
+        installer = Installer(driver, self._rulebook)
+        self._server.open(driver, Requests(driver, self._rulebook, installer))
+        if self._rulebook.has_database:
+            driver.tell("db::driverNotes", "p2_nodes", (self._gate.own_name,))
+            nursery.start_soon(self._follow_catalog, driver, installer)
+        nursery.start_soon(self._announce, driver, installer)
+        nursery.start_soon(memory.watch, settings.memory_limit_bytes or 0, partial(self._shed, driver))
         nursery.start_soon(driver.run_timers)
         nursery.start_soon(_explain_delay, node)
         driver.flush()
@@ -153,6 +187,28 @@ class _Process:
 
     async def _meet_late(self, driver: Driver, address: str) -> None:
         """If every member has moved, --join is all that they know of each other, however late it answers."""
-        if other := await await_answer(self._me(), address):
-            driver.step(driver.node.receive, _MEET, (self._address, other.address), None)
-            driver.flush()
+        if other := await await_answer(self._me(), self._gate, address):
+            driver.tell(_MEET, other.address)
+
+    async def _announce(self, driver: Driver, installer: Installer) -> None:
+        await driver.ready.wait()
+        await self._obey_catalog(driver, installer)
+        with suppress(OSError):
+            print("ready", self._address, flush=True)
+
+    async def _follow_catalog(self, driver: Driver, installer: Installer) -> None:
+        while True:
+            await self._obey_catalog(driver, installer)
+            await trio.sleep(_FOLLOW_S)
+
+    async def _obey_catalog(self, driver: Driver, installer: Installer) -> None:
+        for _, names in driver.rows("db::revoked"):
+            self._gate.revoke(names)
+        for _, files in driver.rows("db::toInstall"):
+            await installer.follow(files)
+
+    def _shed(self, driver: Driver, cause: str) -> None:
+        self._problems.say(f"this node is {cause}, so it ends long statements")
+        self._server.shed(f"the node is {cause}")
+        if self._rulebook.has_database:
+            driver.tell("db::memoryShort", f"{self._address} is {cause}")

@@ -8,6 +8,7 @@ import trio
 
 from elements.errors import Refused
 from p2node._addresses import split_address
+from p2node._network.gate import Gate
 from p2node._network.outbox import Outbox
 from p2node._network.tcp import Wire, dial
 from p2node._wire import Member, ProtocolError, describe
@@ -24,9 +25,11 @@ class _Link:
 
 
 class Links:
-    def __init__(self, nursery: trio.Nursery, me: Callable[[], Member], on_loss: Callable[[str, Outbox], None]) -> None:
+    def __init__(
+        self, nursery: trio.Nursery, me: Callable[[], Member], gate: Gate, on_loss: Callable[[str, Outbox], None]
+    ) -> None:
         """`on_loss(address, outbox)` is called after each failure, before anything more is sent there."""
-        self._nursery, self._me, self._on_loss = nursery, me, on_loss
+        self._nursery, self._me, self._gate, self._on_loss = nursery, me, gate, on_loss
         self._links: dict[str, _Link] = {}
 
     def outbox(self, address: str) -> Outbox:
@@ -51,13 +54,14 @@ class Links:
         backoff_s = _FIRST_BACKOFF_S
         while True:
             try:
-                wire, link.peer = await dial(address, "peer", self._me())
+                wire, link.peer = await dial(address, "peer", self._me(), self._gate)
             except (OSError, ProtocolError) as error:
                 link.outbox.fail(describe(error))
             else:
                 backoff_s = _FIRST_BACKOFF_S
-                with closing(wire):
-                    await link.outbox.serve(wire.socket, partial(_expect_silence, wire))
+                with closing(wire), self._gate.until_revoked(wire.frames.tunnel.holder):
+                    await link.outbox.serve(wire, partial(_expect_silence, wire))
+                link.outbox.fail("its certificate has been revoked")  # Unless it has failed already.
             lost, link.outbox, link.peer, link.backoff = link.outbox, Outbox(), None, trio.CancelScope()
             self._on_loss(address, lost)
             with link.backoff:  # New tuples wait meanwhile, so rules that resend after each reset cannot spin.

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from p2node._wire import ProtocolError, describe
+from p2node._network.tcp import Wire
+from p2node._wire import ProtocolError, Tunnel, describe
 
 HIGH_WATER_BYTES = 4 * 2**20
 MAX_QUEUE_BYTES = 128 * 2**20
@@ -19,6 +20,8 @@ class Outbox:
         self.failure = ""
         self.has_dropped = False
         self._queue = bytearray()
+        self._sealed_bytes = 0  # So many, at the front of the queue, have been through the tunnel.
+        self._tunnel = Tunnel()
         self._socket: socket.socket | None = None
         self._serving = trio.CancelScope()
         self._blocked = trio.Event()  # While it is set, the writer task does the sending.
@@ -27,6 +30,10 @@ class Outbox:
     @property
     def is_empty(self) -> bool:
         return not self._queue
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._queue)
 
     @property
     def is_congested(self) -> bool:
@@ -59,12 +66,12 @@ class Outbox:
         while self.is_congested:
             await self._relieved.park()
 
-    async def serve(self, connected: socket.socket, read: Callable[[], Awaitable[None]]) -> None:
-        """Send on this socket while `read` runs, until either fails. `failure` then says why."""
+    async def serve(self, wire: Wire, read: Callable[[], Awaitable[None]]) -> None:
+        """Send on this connection while `read` runs, until either fails. `failure` then says why."""
         with self._serving:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._write_the_rest, connected)
-                self._socket = None if self.failure else connected
+                nursery.start_soon(self._write_the_rest, wire.socket)
+                self._socket, self._tunnel = None if self.failure else wire.socket, wire.frames.tunnel
                 self.push()
                 try:
                     await read()
@@ -83,13 +90,18 @@ class Outbox:
             self._blocked = trio.Event()
 
     def _send(self, connected: socket.socket) -> None:
+        queue = self._queue
         try:
-            sent_bytes = connected.send(self._queue) if self._queue else 0
+            if self._tunnel.holder and len(queue) > self._sealed_bytes:
+                queue[self._sealed_bytes :] = self._tunnel.seal(queue[self._sealed_bytes :])
+                self._sealed_bytes = len(queue)
+            sent_bytes = connected.send(queue) if queue else 0
         except BlockingIOError:
             return
         except OSError as error:
             self.fail(describe(error))
             return
-        del self._queue[:sent_bytes]
+        del queue[:sent_bytes]
+        self._sealed_bytes = len(queue)
         if self._relieved and not self.is_congested:
             self._relieved.unpark_all()

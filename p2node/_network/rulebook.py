@@ -4,17 +4,31 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
+import chord
+import dbops
 from elements.errors import Refused
 from elements.program import Program
-from elements.values import brief
+from elements.values import Value, brief
 from overlog import Source
 from p2node import _program_cache
 from p2node._programs import compile_rules
+from p2node._wire import has_types
+
+_REVISIONS = {"ring": chord.REVISIONS, "db": dbops.REVISIONS}
 
 
 class Installed(NamedTuple):
     source: Source
     defines: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, value: Value) -> "Installed":
+        match value:
+            case (str(file), str(text), tuple(includes)), tuple(defines) if all(
+                has_types(pair, str, str) for pair in includes + defines
+            ):
+                return cls(Source(file, text, includes), dict(defines))
+        raise Refused("the rules to install are malformed")
 
 
 class Rulebook:
@@ -26,6 +40,8 @@ class Rulebook:
         if not (program := _program_cache.load(sources, defines)):
             _program_cache.save(sources, defines, program := self.compile({}))
         self.program = program
+        modules = {name.partition("::")[0] for name in program.relations if "::" in name}
+        self.modules = tuple([(name, *revisions) for name, revisions in _REVISIONS.items() if name in modules])
 
     def compile(self, installed: Mapping[str, Installed]) -> Program:
         defines = dict(self._defines)

@@ -8,25 +8,35 @@ import trio
 
 from p2node._network.clients import ClientSession
 from p2node._network.driver import Driver
+from p2node._network.gate import Gate
 from p2node._network.log import Problems
+from p2node._network.outbox import HIGH_WATER_BYTES
 from p2node._network.requests import Requests
 from p2node._network.tcp import HANDSHAKE_TIMEOUT_S, Wire
 from p2node._wire import Member, ProtocolError, Rejected, describe, has_types
 
-MAX_CONNECTIONS = 4096
+MAX_CLIENTS = 2048
+MAX_CONNECTIONS = 8192  # With peers, and callers that have yet to say who they are.
 _PATIENCE_S = 2.0  # How long a caller is kept waiting for the node to start.
 _ACCEPT_PAUSE_S = 0.1
+_DRAIN_S = 5.0
+
+
+class _Busy(Exception):
+    """The caller may try again."""
 
 
 class Server:
     _driver: Driver
     _requests: Requests
 
-    def __init__(self, me: Callable[[], Member], problems: Problems) -> None:
-        self._me, self._problems = me, problems
+    def __init__(self, me: Callable[[], Member], gate: Gate, problems: Problems) -> None:
+        self._me, self._gate, self._problems = me, gate, problems
         self._opened = trio.Event()
-        self._room = trio.Semaphore(MAX_CONNECTIONS)
+        self._connections = 0
+        self._sessions: set[ClientSession] = set()
         self._readers: dict[tuple[str, str], trio.CancelScope] = {}  # By peer, and the name it knows this node by.
+        self.is_draining = False
 
     def open(self, driver: Driver, requests: Requests) -> None:
         """Until now, only probes were answered."""
@@ -45,8 +55,29 @@ class Server:
                     self._problems.say(f"cannot accept a connection: {describe(error)}")
                     await trio.sleep(_ACCEPT_PAUSE_S)
                     continue
-                await self._room.acquire()
-                nursery.start_soon(self._serve, connected, host)
+                if self._connections < MAX_CONNECTIONS:
+                    self._connections += 1
+                    nursery.start_soon(self._serve, connected, host)
+                else:
+                    self._problems.say(f"closed a connection: the node is at its limit of {MAX_CONNECTIONS:,}")
+                    connected.close()
+
+    def shed(self, cause: str) -> None:
+        """Close the connections of clients that hold up many bytes, unread or half sent. One may go on."""
+        for session in sorted(self._sessions, key=lambda each: each.held_bytes)[:-1]:
+            if session.held_bytes > HIGH_WATER_BYTES // 4:
+                session.cut_off(cause)
+
+    async def drain(self) -> None:
+        """Let the clients' statements end, and send the clients on to other nodes."""
+        self.is_draining = True
+        with trio.move_on_after(_DRAIN_S):
+            while self._sessions:
+                busy = {client for _, _, client, *_ in self._driver.rows("db::statement")}
+                for session in self._sessions:
+                    session.wind_down(is_busy=session.address in busy)
+                self._driver.flush()
+                await trio.sleep(0.01)
 
     async def _serve(self, connected: socket.socket, host: str) -> None:
         with connected, suppress(OSError), closing(Wire(connected)) as wire:
@@ -54,35 +85,53 @@ class Server:
                 await self._greet(wire)
             except Rejected as error:
                 self._problems.say(f"refused a connection from {host}: {error}")
-                wire.greet("rejected", str(error))
+                await wire.turn_away("rejected", str(error))
+            except _Busy as error:
+                await wire.turn_away("busy", str(error))
             except ProtocolError as error:
                 self._problems.say(f"closed a connection from {host}: {error}")
-        self._room.release()
+        self._connections -= 1
 
     async def _greet(self, wire: Wire) -> None:
         with trio.move_on_after(HANDSHAKE_TIMEOUT_S) as handshake:
+            wire.frames.tunnel = self._gate.incoming(await wire.first_byte())
             kind, fields = await wire.read_greeting()
         if handshake.cancelled_caught:
             raise ProtocolError(f"no greeting within the limit of {HANDSHAKE_TIMEOUT_S:g} s")
+        if kind != "probe":
+            await self._await_opening()
+        holder = wire.frames.tunnel.holder
+        self._gate.check(holder, as_node=kind != "client")
         if kind == "client":
-            if await self._await_opening(wire):
-                await ClientSession(self._driver, self._requests, wire).run()
+            await self._serve_client(wire)
             return
         if kind not in ("peer", "probe") or not has_types(fields, tuple, str):
             raise ProtocolError("a malformed greeting")
         peer = Member.parse(fields[0])
-        if kind == "probe" or await self._await_opening(wire):
-            self._me().check(peer)
-            wire.greet("member", *self._me())
-            if kind == "peer":
-                await self._serve_peer(wire, peer, fields[1])
+        self._me().check(peer)
+        wire.greet("member", *self._me())
+        if kind == "peer":
+            await self._serve_peer(wire, peer, fields[1])
 
-    async def _await_opening(self, wire: Wire) -> bool:
+    async def _await_opening(self) -> None:
         with trio.move_on_after(_PATIENCE_S):
             await self._opened.wait()
-            return True
-        wire.greet("busy", "it is still waiting to join a cluster")
-        return False
+            return
+        raise _Busy("it is still waiting to join a cluster")
+
+    async def _serve_client(self, wire: Wire) -> None:
+        if self.is_draining:
+            raise _Busy("it is stopping")
+        if wire.frames.tunnel.holder and self._me().has_database and not self._driver.rows("db::revoked"):
+            raise _Busy("it has yet to hear which certificates are revoked")
+        if len(self._sessions) >= MAX_CLIENTS:
+            raise _Busy(f"it is at its limit of {MAX_CLIENTS:,} clients")
+        session = ClientSession(self._driver, self._requests, wire)
+        self._sessions.add(session)
+        with self._gate.until_revoked(wire.frames.tunnel.holder):
+            await session.run()
+        self._sessions.remove(session)
+        session.end()
 
     async def _serve_peer(self, wire: Wire, peer: Member, dialled: str) -> None:
         driver, key = self._driver, (peer.address, dialled)
@@ -91,7 +140,7 @@ class Server:
             earlier.cancel()
             driver.reset_link(peer.address)
         reader = self._readers[key] = trio.CancelScope()
-        with reader, suppress(OSError):
+        with reader, self._gate.until_revoked(wire.frames.tunnel.holder), suppress(OSError):
             await self._read_peer(wire, peer.address, reader)
         if not reader.cancel_called:
             del self._readers[key]

@@ -9,9 +9,11 @@ import trio
 from elements.errors import Error
 from elements.values import Row, Value
 from p2node._addresses import split_address
-from p2node._wire import READ_BYTES, Frames, Member, ProtocolError, describe, greeting, parse_greeting
+from p2node._network.gate import Gate
+from p2node._wire import READ_BYTES, Frames, Member, ProtocolError, Tunnel, describe, greeting, parse_greeting
 
 HANDSHAKE_TIMEOUT_S = 5.0
+_LINGER_S = 0.25
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 _UNACKNOWLEDGED_MS = 25_000
 
@@ -23,7 +25,7 @@ def listen(address: str, *, beyond_loopback: bool) -> socket.socket:
         if not beyond_loopback and not ipaddress.ip_address(place[0]).is_loopback:
             raise Error(
                 f"refusing to listen on {address}: beyond loopback, anyone who connects has full control of the node. "
-                "Pass --insecure if you trust the network"
+                "Pass --tls with keys from p2node keygen, or --insecure if you trust the network"
             )
         listener = socket.create_server(place, family=family, backlog=socket.SOMAXCONN)
     except OSError as error:
@@ -37,7 +39,7 @@ class Wire:
     """One connection."""
 
     def __init__(self, connected: socket.socket) -> None:
-        self.socket, self.frames = connected, Frames()
+        self.socket, self.frames = connected, Frames(Tunnel())
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
@@ -54,14 +56,34 @@ class Wire:
             return
         self.frames.feed(data)
 
+    async def first_byte(self) -> int:
+        await trio.lowlevel.wait_readable(self.socket)
+        if not (data := self.socket.recv(1, socket.MSG_PEEK)):
+            raise ConnectionError("it left without a word")
+        return data[0]
+
     def greet(self, kind: str, *fields: Value) -> None:
-        self.socket.sendall(greeting(kind, *fields))  # It always fits a new connection's buffer.
+        self._write(greeting(kind, *fields))
 
     async def read_greeting(self) -> tuple[str, Row]:
         while True:
             for value in self.frames:
                 return parse_greeting(value)
             await self.fill()
+            self._write(b"")
+
+    def _write(self, data: bytes) -> None:
+        if sealed := self.frames.tunnel.seal(data):
+            self.socket.sendall(sealed)  # It always fits a new connection's buffer.
+
+    async def turn_away(self, kind: str, reason: str) -> None:
+        """Closing with bytes unread would reset the connection, and the reason could be lost."""
+        self.greet(kind, reason)
+        self.socket.shutdown(socket.SHUT_WR)
+        with trio.move_on_after(_LINGER_S):
+            await trio.lowlevel.wait_readable(self.socket)
+            while self.socket.recv(READ_BYTES):
+                await trio.lowlevel.wait_readable(self.socket)
 
     def close(self) -> None:
         if self.socket.fileno() >= 0:
@@ -69,22 +91,24 @@ class Wire:
             self.socket.close()
 
 
-async def dial(address: str, kind: str, me: Member) -> tuple[Wire, Member]:
+async def dial(address: str, kind: str, me: Member, gate: Gate) -> tuple[Wire, Member]:
     """Connect to a node and exchange greetings. Raises OSError or ProtocolError."""
     with trio.move_on_after(HANDSHAKE_TIMEOUT_S):
         wire = await _connect(address)
         try:
+            wire.frames.tunnel = gate.outgoing()
             wire.greet(kind, tuple(me), address)
             answer, fields = await wire.read_greeting()
             if answer != "member":
                 raise ProtocolError("a malformed greeting")
             other = Member.parse(fields)
+            gate.check(wire.frames.tunnel.holder, as_node=True)
             me.check(other)
         except BaseException:
             wire.close()
             raise
         return wire, other
-    raise ProtocolError(f"no answer within {HANDSHAKE_TIMEOUT_S:g} s")
+    raise ProtocolError(f"no answer within the limit of {HANDSHAKE_TIMEOUT_S:g} s")
 
 
 async def _connect(address: str) -> Wire:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
+from dbops.access import clients
 from elements.codec import MAX_FRAME_BYTES, encode
 from elements.errors import CodecError, Refused
 from elements.runtime.node import Node
@@ -55,6 +56,7 @@ class SimulatedChannel:
 
     def _arrive(self, node: Node, fact: Fact) -> None:
         try:
+            clients.check_tuple(self.address, fact.name, fact.fields)
             node.check_client_tuple(fact.name, fact.fields)
         except Refused as error:
             self.deliver(REFUSED, (self.address, str(error), fact.name))

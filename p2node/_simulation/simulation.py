@@ -5,8 +5,10 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from random import Random
 
+from dbops.access.clients import restricted
 from elements.program import Program
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node
@@ -231,24 +233,31 @@ class Simulation:
         *,
         timeout: float = DEFAULT_TIMEOUT_S,
         autocommit: bool = False,
+        client: str | None = None,
         **options: str,
     ) -> Connection:
-        """A client of this node, or of the first of several that is up. Its waits advance virtual time."""
+        """A client of this node, or of the first of several that is up. Its waits advance virtual time.
+
+        With `client`, it may do only what GRANT allows that name.
+        """
         addresses = address if isinstance(address, list | tuple) else [address]
         session = Session([self._host(each).address for each in addresses], timeout, autocommit, **options)
-        return open_connection(session, lambda node, timeout_s: self._dial(node))
+        return open_connection(session, lambda node, timeout_s: self._dial(node, client))
 
     def submit(self, address: str, sql: str | Sequence[Part], params: Parameters = (), **options: str) -> Pending:
         """Start one statement or program without waiting. Whatever happens, it is done within the default timeout."""
         host = self._host(address)
         return Pending(lambda: self._dial(host.address), self._clock, sql, params, options)
 
-    def _dial(self, address: str) -> SimulatedChannel:
+    def _dial(self, address: str, client: str | None = None) -> SimulatedChannel:
         host = self._host(address)
         if host.node is None:
             raise Unavailable(f"{address} is down")
         self._connections += 1
-        return SimulatedChannel(f"{address}/{self._connections}", host, self._clock, self._network, self._dial)
+        reply_address = f"{address}/{self._connections}"
+        if client:
+            reply_address = restricted(reply_address, client)
+        return SimulatedChannel(reply_address, host, self._clock, self._network, partial(self._dial, client=client))
 
 
 def _rule_files(rules: RuleFile | Sequence[RuleFile]) -> tuple[RuleFile, ...]:

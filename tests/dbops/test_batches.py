@@ -20,5 +20,5 @@ def test_batches_keep_every_row_in_order_and_stay_small(seed):
 
 
 def test_a_row_that_fits_no_frame_names_the_limit():
-    with pytest.raises(SqlError, match="24 MB"):
+    with pytest.raises(SqlError, match="24 MiB"):
         list(packed_batches([(1,), (bytes(MAX_ROW_BYTES),)]))

@@ -78,8 +78,8 @@ def nodes(tmp_path):
         yield started
 
 
-def member(address, boot_count=1, cluster_id="elsewhere", has_database=False):
-    return [address, msgpack.ExtType(1, b"\7" * 20), boot_count, cluster_id, has_database]
+def member(address, boot_count=1, cluster_id="elsewhere", modules=()):
+    return [address, msgpack.ExtType(1, b"\7" * 20), boot_count, cluster_id, "0.1.0", modules]
 
 
 class RawWire:

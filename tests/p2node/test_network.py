@@ -137,7 +137,7 @@ def test_a_newer_protocol_is_refused_on_both_sides(pair):
 
 
 def test_another_cluster_is_refused_if_it_has_a_database(pair):
-    with RawWire.dial(pair[1].address, "peer", member("127.0.0.1:1", has_database=True), pair[1].address) as wire:
+    with RawWire.dial(pair[1].address, "peer", member("127.0.0.1:1", modules=[["db", 1, 1]]), pair[1].address) as wire:
         _, _, kind, (reason,) = wire.read()
     assert kind == "rejected" and "different clusters" in reason
     await_log(pair[1], "different clusters")

@@ -1,0 +1,1 @@
+"""Certificates, and the mutual TLS that they are for."""

@@ -1,0 +1,89 @@
+"""Changes the rules of a running node: at a client's request, or to follow the catalog."""
+
+from collections.abc import Mapping
+
+import trio
+
+from elements.codec import decode
+from elements.errors import Error, Refused
+from elements.program import Program
+from elements.values import Row, brief
+from p2node._network import log
+from p2node._network.driver import Driver
+from p2node._network.rulebook import Installed, Rulebook
+
+
+class Installer:
+    """Each method returns the warnings that are new, or raises Error having changed nothing."""
+
+    def __init__(self, driver: Driver, rulebook: Rulebook) -> None:
+        self._driver, self._rulebook = driver, rulebook
+        self._changing, self._following = trio.Lock(), trio.Lock()
+        self._followed: dict[str, tuple[bytes, str | None]] = {}  # From the catalog, with why it is not running.
+
+    async def vet(self, name: str, addition: Installed) -> list[str]:
+        return self._new_warnings(await self._compile({**self._rulebook.installed, name: addition}))
+
+    async def install(self, name: str, addition: Installed) -> list[str]:
+        async with self._changing:
+            warnings = await self._change({**self._rulebook.installed, name: addition})
+        log.say(f"installed {brief(name)}")
+        return warnings
+
+    async def uninstall(self, name: str) -> list[str]:
+        async with self._changing:
+            installed = dict(self._rulebook.installed)
+            if not installed.pop(name, None):
+                others = f"; installed are: {', '.join(installed)}" if installed else ""
+                raise Refused(f"nothing is installed under the name {brief(name)}{others}")
+            warnings = await self._change(installed)
+        log.say(f"uninstalled {brief(name)}")
+        return warnings
+
+    async def follow(self, files: Row) -> None:
+        """Run these files of the catalog, in place of those that it had before. One that fails is only reported."""
+        async with self._following:
+            await self._follow(dict(files))
+
+    async def _follow(self, wanted: Mapping[str, bytes]) -> None:
+        followed = self._followed
+        if wanted == {name: packed for name, (packed, _) in followed.items()}:
+            return
+        for name in [name for name in reversed(followed) if name not in wanted]:
+            del followed[name]
+            if name in self._rulebook.installed:
+                await self._try(name, None)
+        for name, packed in wanted.items():
+            if followed.get(name) != (packed, None):  # An earlier failure may have been for lack of another file.
+                followed[name] = packed, await self._try(name, packed)
+        outcomes = tuple([(name, *outcome) for name, outcome in followed.items()])
+        self._driver.tell("db::driverNotes", "p2_installed", outcomes)
+
+    async def _try(self, name: str, packed: bytes | None) -> str | None:
+        try:
+            await (self.install(name, Installed.parse(decode(packed))) if packed else self.uninstall(name))
+        except Error as error:
+            log.say(f"cannot {'install' if packed else 'uninstall'} {brief(name)} as the catalog says: {error}")
+            return str(error)
+        return None
+
+    async def _compile(self, installed: Mapping[str, Installed]) -> Program:
+        try:
+            return await trio.to_thread.run_sync(self._rulebook.compile, installed, abandon_on_cancel=True)
+        except Error:
+            raise
+        except Exception as error:  # A fault of the compiler is no reason to stop the rules that are running.
+            raise Refused(f"the compiler failed: {type(error).__name__}: {error}") from error
+
+    async def _change(self, installed: Mapping[str, Installed]) -> list[str]:
+        rulebook, driver, program = self._rulebook, self._driver, await self._compile(installed)
+        try:
+            driver.step(driver.node.load, program)
+        finally:
+            driver.flush()
+        warnings = self._new_warnings(program)
+        rulebook.program, rulebook.installed = program, dict(installed)
+        return warnings
+
+    def _new_warnings(self, program: Program) -> list[str]:
+        return [warning for warning in program.warnings if warning not in self._rulebook.program.warnings]

@@ -1,0 +1,43 @@
+"""Keeps a node within --memory-limit."""
+
+import ctypes
+import gc
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import psutil
+import trio
+
+from elements.errors import Error
+
+LEAST_LIMIT_BYTES = 128 * 2**20
+_POLL_S = 0.1
+_TIDY_EVERY_S = 2.0
+
+
+def set_limit(limit_bytes: int | None) -> int:
+    """Returns the limit that applies."""
+    if limit_bytes is None:
+        limit_bytes = int(psutil.virtual_memory().total) * 3 // 4
+    if limit_bytes < LEAST_LIMIT_BYTES:
+        raise Error(f"a node needs a --memory-limit of at least {LEAST_LIMIT_BYTES >> 20}M")
+    with closing(sqlite3.connect(":memory:")) as connection:  # One row could outgrow the limit between two looks.
+        connection.execute(f"PRAGMA hard_heap_limit = {limit_bytes // 2}")
+    return limit_bytes
+
+
+async def watch(limit_bytes: int, shed: Callable[[str], None]) -> None:
+    """Call `shed`, with the reason, again and again while the process is over the limit."""
+    process, tidied_at = psutil.Process(), -_TIDY_EVERY_S
+    while True:
+        await trio.sleep(_POLL_S)
+        if process.memory_info().rss <= limit_bytes:
+            continue
+        if trio.current_time() - tidied_at > _TIDY_EVERY_S:
+            tidied_at = trio.current_time()
+            gc.collect()
+        with suppress(AttributeError):  # Only glibc has it, and only glibc needs to be told to give memory back.
+            ctypes.CDLL(None).malloc_trim(0)
+        if process.memory_info().rss > limit_bytes:
+            shed(f"over its memory limit of {limit_bytes / 2**20:,.0f} MiB")

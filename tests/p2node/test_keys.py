@@ -1,0 +1,118 @@
+"""keygen and TLS, on real processes."""
+
+import socket
+import ssl
+import stat
+
+import pytest
+
+import p2node
+from tests.p2node.commands import run
+from tests.p2node.processes import Nodes, RawWire, await_log, eventually, member, place
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keys")
+    run("keygen", folder)
+    run("keygen", folder, "--client", "analyst", "--node", "edge", "--admin", "gone")
+    run("keygen", folder / "theirs")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def node(keys):
+    with Nodes(keys) as nodes:
+        first = nodes.start("--tls", keys / "node")
+        nodes.start("--tls", keys / "node", "--join", first.address)
+        with p2node.connect(first.address, tls=keys / "admin") as db:
+            db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+        yield first
+
+
+def test_private_keys_are_private_and_never_overwritten(keys):
+    before = {path: path.read_bytes() for path in keys.rglob("key.pem")}
+    assert len(before) == 9 and {stat.S_IMODE(path.stat().st_mode) for path in before} == {0o600}
+    assert "already exists" in run("keygen", keys, status=1).output
+    assert "already exists" in run("keygen", keys, "--client", "admin", status=1).output
+    assert "cannot be a key's name" in run("keygen", keys, "--client", "../up", status=1).output
+    assert "first run" in run("keygen", keys / "empty", "--client", "a", status=1).output
+    assert before == {path: path.read_bytes() for path in keys.rglob("key.pem")}
+
+
+async def test_large_rows_cross_tls_both_ways(node, keys):
+    blob = bytes(range(256)) * 2**15
+    with p2node.connect(node.address, tls=keys / "admin") as db:
+        db.execute("INSERT INTO t VALUES (1, ?)", (blob,))
+    async with p2node.aconnect(node.address, tls=keys / "admin") as db:
+        await db.execute("INSERT INTO t VALUES (2, ?)", (blob,))
+        assert await (await db.execute("SELECT v FROM t")).fetchall() == [(blob,), (blob,)]
+
+
+def test_strangers_are_told_why_not(node, keys, nodes):
+    plain = nodes.start("--rules", "ring.olg")
+    for address, folder, cause in [
+        (node.address, None, "pass --tls"),
+        (node.address, keys / "theirs" / "admin", "different runs of p2node keygen"),
+        (node.address, keys, "one key's folder"),
+        (plain.address, keys / "admin", "does not use TLS"),
+    ]:
+        with pytest.raises(p2node.DatabaseError, match=cause):
+            p2node.connect(address, tls=folder)
+    for folder, cause in (keys / "admin", "not a node's"), (keys / "theirs" / "node", "different runs"):
+        joining = nodes.launch("--tls", folder, "--join", node.address)
+        assert joining.wait() == 1 and cause in "".join(joining.log)
+
+
+def _wrapped(address, keys, name):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.load_verify_locations(keys / "node" / "authority.pem")
+    if name:
+        context.load_cert_chain(keys / name / "certificate.pem", keys / name / "key.pem")
+    return RawWire(context.wrap_socket(socket.create_connection(place(address))))
+
+
+@pytest.mark.parametrize("name", ["analyst", "admin"])
+def test_a_client_cannot_be_a_peer(node, keys, name):
+    with _wrapped(node.address, keys, name) as wire:
+        wire.write(["p2node", 1, "peer", [member("127.0.0.1:1"), node.address]])
+        assert wire.read()[2:] == ["rejected", [f"the certificate of {name} is not a node's"]]
+
+
+@pytest.mark.parametrize("name", [None, "theirs/admin"])
+def test_the_node_checks_the_callers_certificate(node, keys, name):
+    with _wrapped(node.address, keys, name) as wire, pytest.raises(OSError):
+        wire.write(["p2node", 1, "client", []])
+        wire.read()
+
+
+def test_only_an_admin_changes_rules_or_members(node, keys):
+    (keys / "a.olg").write_text("r b(@N) :- a(@N).")
+    for command in (
+        ("install", keys / "a.olg"),
+        ("install", keys / "a.olg", "--all"),
+        ("uninstall", "a"),
+        ("dump", "db::catalog"),
+        ("leave", "--force"),
+        ("forget", "abc"),
+        ("send", "db::boot(@Node)"),
+    ):
+        result = run(*command, "--node", node.address, "--tls", keys / "analyst", status=1)
+        assert "needs an admin key" in result.output
+
+
+def test_a_revoked_certificate_is_cut_off_and_stays_out(node, keys, nodes):
+    edge = nodes.start("--tls", keys / "edge", "--join", node.address, "--no-replicas")
+    with p2node.connect(node.address, tls=keys / "admin") as db, _wrapped(node.address, keys, "gone") as wire:
+        wire.write(["p2node", 1, "client", []])
+        assert wire.read()[2] == "welcome"
+        with pytest.raises(p2node.ProgrammingError, match="2 of the 3 live nodes"):
+            db.execute("REVOKE CERTIFICATE node")
+        db.execute("REVOKE CERTIFICATE gone, edge")
+        assert wire.read() is None
+        with pytest.raises(p2node.Unavailable, match="revoked"):
+            p2node.connect(node.address, tls=keys / "gone")
+        await_log(edge, "revoked")
+        live = "SELECT version, certificate FROM p2_nodes WHERE state = 'live'"
+        eventually(lambda: db.execute(live).fetchall() == [(p2node.__version__, "node")] * 2)
