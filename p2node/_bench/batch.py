@@ -49,8 +49,7 @@ def batch(only: tuple[str, ...], records: int, accounts: int, seconds: float, ro
         _memory(report, "client", runs[0].client_mb, runs[-1].client_mb)
     report.measures.append(_conflicts(runs))
     report.tables["Jobs"] = [
-        {"records": run.records, "seconds": round(run.seconds, 2), "records a second": round(run.records / run.seconds)}
-        for run in runs
+        {"records": run.records, "seconds": round(run.seconds, 2), "conflicts": run.conflicts} for run in runs
     ]
     return report
 
@@ -90,7 +89,7 @@ def _memory(report: Report, whose: str, once_mb: float | None, more_mb: float | 
 
 
 def _conflicts(runs: Sequence[JobRun]) -> Measure:
-    """Nothing else runs beside a job here, so any chunk that loses its locks loses them to its own job."""
+    """An upper bound: a chunk also loses its locks when a leader changes, or a node stalls for longer than a lease."""
     conflicts, records = sum(run.conflicts for run in runs), sum(run.records for run in runs)
     return Measure(
         "Conflicts between a job's own transactions",

@@ -32,6 +32,7 @@ def test_speed_memory_and_conflicts(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["batch.svg"]
 
 
+@pytest.mark.soak
 def test_a_job_passes_the_audit_and_a_stray_write_does_not():
     with open_bank(accounts=20, seed=1) as bank:
         assert bank.run_job(200).conflicts == 0
