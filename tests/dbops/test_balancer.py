@@ -172,3 +172,21 @@ def test_steady_reads_do_not_keep_rows_moving(keys):
         db.execute("SELECT * FROM t WHERE k = ?", (rng.randrange(keys),))
         sim.run(0.03)
     assert [seen for seen in moves if seen.time > 150] == []
+
+
+def test_a_node_leaves_a_fragment_that_is_never_free_of_locks():
+    sim, db = cluster(2, latency=(0.02, 0.04))
+    fill(db, 8, "WITH (fragments = 1)")
+    db.execute("ALTER TABLE t ADD COLUMN n DEFAULT 0")
+    ((leader,),) = db.execute("SELECT node FROM p2_replicas WHERE table_name = 't' AND role = 'leader'")
+    other, leaving = "n1" if leader == "n0" else "n0", sim.connect(leader)
+    leaving.send("p2Leave", leader, leaving.address, 1)
+    writes, deadline = [], sim.now + 20
+    while sim.table(leader, "node"):
+        assert sim.now < deadline
+        if sum(not write.done for write in writes[-50:]) < 6:
+            writes.append(sim.submit(other, "UPDATE t SET n = n + 1 WHERE k = 0"))
+        sim.run(0.01)
+    sim.run(5)
+    assert [write.error for write in writes if write.error] == []
+    assert sim.connect(other).execute("SELECT n FROM t WHERE k = 0").fetchall() == [(len(writes),)]
