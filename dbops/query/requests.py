@@ -8,6 +8,7 @@ from dbops.balancing import moves
 from dbops.placement import forgetting, installed
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Options, Steps
+from dbops.sql.text import check_length
 from dbops.storage.packing import pack, unpack
 from elements.registry import element, function
 from elements.runtime.stages import Context
@@ -206,6 +207,7 @@ def _read_parameters(text: Value, packed: Value) -> Row:
         parameter_sets = None
     if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
         raise SqlError("a statement needs a text and packed parameters")
+    check_length(text)
     return parameter_sets
 
 

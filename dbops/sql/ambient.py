@@ -6,7 +6,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from dbops.storage.batches import MAX_ROW_BYTES
+from dbops.sql.errors import MAX_ROW_BYTES
 
 DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
 CURRENT = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}

@@ -14,7 +14,7 @@ from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
 from dbops.sql.needs import Attempt, Refresh, Shared, Steps
 from dbops.sql.schema import NEVER, Schema, Table, fold
-from dbops.sql.text import Bindings, Parameters, check_text, first_word, parameters_in, with_views
+from dbops.sql.text import Bindings, Parameters, check_length, check_text, first_word, parameters_in, with_views
 
 if TYPE_CHECKING:
     from dbops.access.permits import Permit
@@ -154,6 +154,7 @@ class Analyst:
             return statement
         if self._long and self._long.schema is schema and self._long.sql == sql:
             return self._long
+        check_length(sql)
         check_text(sql)
         statement = self._prepare(schema, sql)
         if len(sql) <= _MAX_CACHED_CHARACTERS:

@@ -6,6 +6,19 @@ from contextlib import closing
 from elements.errors import Error
 from elements.state.store import is_fatal
 
+MAX_ROW_BYTES = 24 * 2**20  # And of anything else that must travel in one frame.
+
+# SQLite's words for its limits, and what they leave out.
+_LIMITS = {
+    "string or blob too big": f"a value or a row is over the limit of {MAX_ROW_BYTES >> 20} MiB",
+    "parser stack overflow": "the statement is nested beyond the limit of about 100 levels",
+    "Recursion limit": "the statement is nested beyond the limit of about 1,000 levels",
+    "Expression tree is too large": "that is the limit on nesting",
+    "too many terms in compound SELECT": "the limit is 500",
+    "too many columns": "the limit is 2,000",
+    "at most 64 tables in a join": "that is the limit",
+}
+
 
 class SqlError(Error):
     """The statement is at fault, and nothing changed.
@@ -24,10 +37,16 @@ def as_sql_error(error: sqlite3.Error | sqlite3.Warning | OverflowError) -> SqlE
     if isinstance(error, sqlite3.IntegrityError):
         return SqlError(str(error), "IntegrityError")
     if isinstance(error, sqlite3.DataError | OverflowError):
-        return SqlError(str(error), "DataError")
+        return SqlError(_in_words(error), "DataError")
     return SqlError(
-        str(error), "OperationalError" if isinstance(error, sqlite3.OperationalError) else "ProgrammingError"
+        _in_words(error), "OperationalError" if isinstance(error, sqlite3.OperationalError) else "ProgrammingError"
     )
+
+
+def _in_words(error: Exception) -> str:
+    message = str(error)
+    limits = [limit for words, limit in _LIMITS.items() if message.startswith(words) and limit not in message]
+    return ": ".join([message, *limits])
 
 
 def described(error: Exception) -> tuple[str, str]:
@@ -36,7 +55,7 @@ def described(error: Exception) -> tuple[str, str]:
         raise error
     if isinstance(error, MemoryError):
         return "OperationalError", out_of_memory()
-    return error.kind if isinstance(error, SqlError) else "OperationalError", str(error)
+    return error.kind if isinstance(error, SqlError) else "OperationalError", _in_words(error)
 
 
 def out_of_memory() -> str:

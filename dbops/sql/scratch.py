@@ -15,11 +15,11 @@ from dbops.indexes.definitions import finished
 from dbops.sql import mirrors
 from dbops.sql.ambient import Ambient
 from dbops.sql.analysis import Statement
-from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Columns, Rows, Sink, Steps, Work
 from dbops.sql.schema import Schema
 from dbops.sql.text import Bindings
-from dbops.storage.batches import MAX_ROW_BYTES, Batcher
+from dbops.storage.batches import Batcher
 from dbops.storage.packing import unpack
 
 _Result = TypeVar("_Result")

@@ -7,7 +7,7 @@ from dbops.sql import ddl, dumps, explain, selects, table_copies, writes
 from dbops.sql.analysis import Statement, analyse, permit_of, with_refresh
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Refresh, Restart, Steps
-from dbops.sql.text import Bindings, Parameters, check_text, first_word, names_in
+from dbops.sql.text import Bindings, Parameters, check_length, check_text, first_word, names_in
 from dbops.sql.words import find_phrase, split_words
 
 DEFINITIONS = ("CREATE", "DROP", "ALTER", "GRANT", "REVOKE")
@@ -16,6 +16,7 @@ _REFUSED = ("SAVEPOINT", "RELEASE", "ATTACH", "DETACH", "VACUUM", "ANALYZE", "RE
 
 
 def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
+    check_length(sql)
     word, rest = first_word(sql)
     if not word or (word == "PRAGMA" and dumps.is_harmless_setting(sql)):
         return Done()

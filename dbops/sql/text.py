@@ -10,6 +10,8 @@ from dbops.sql.schema import Schema, fold
 
 Bindings: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
+MAX_STATEMENT_CHARACTERS = 4 * 2**20
+
 LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
 COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
@@ -82,6 +84,13 @@ def check_text(text: str) -> None:
         text.encode()
     except UnicodeEncodeError as error:
         raise SqlError(f"text is not valid Unicode: {error.reason}", "DataError") from None
+
+
+def check_length(sql: str) -> None:
+    """Reading a statement's words holds up the node, while a long string is one word."""
+    if len(sql) > MAX_STATEMENT_CHARACTERS and len(re.sub("'[^']+'", "''", sql)) > MAX_STATEMENT_CHARACTERS:
+        limit = f"the limit of {MAX_STATEMENT_CHARACTERS >> 20} MiB outside its strings"
+        raise SqlError(f"the statement is over {limit}; pass rows as parameters, with executemany", "DataError")
 
 
 def parameters_in(sql: str, limit: int) -> Parameters:

@@ -9,7 +9,7 @@ from dbops.placement.catalog import Group
 from dbops.planning import statistics
 from dbops.planning.plans import Plan, borrowable
 from dbops.planning.relations import COPY, FAN_IN, FRAGMENTS, GATEWAY, HASHED, MEMBERS, RELAYS, ROUTE, Stage
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
 from dbops.sql.needs import Attempt, Dismiss, Enlist, Fetch, Found, Lock, Perform, Read, Steps, Survey, Suspects
 from dbops.sql.schema import REPLICATED, Table, alone
 from dbops.sql.spool import Spool
@@ -18,7 +18,6 @@ from dbops.stages.insertions import Insertion
 from dbops.stages.shares import MAX_KEPT_BYTES, Shares
 from dbops.stages.tallies import Tallies, Tally
 from dbops.stages.tasks import EVERY_SITE, KIND, Assignment, Feed, Report, Route, Site, Task
-from dbops.storage.batches import MAX_ROW_BYTES
 from dbops.storage.packing import pack, unpack
 from dbops.storage.reflection import PIN
 from dbops.storage.scans import Input

@@ -6,10 +6,9 @@ from typing import Any
 
 import msgpack
 
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
 
 BATCH_BYTES = 256 * 2**10
-MAX_ROW_BYTES = 24 * 2**20  # And of anything else that must travel in one frame.
 
 
 class Batcher:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.placement.catalog import Group
-from dbops.storage.batches import MAX_ROW_BYTES
+from dbops.sql.errors import MAX_ROW_BYTES
 from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, source
 from dbops.storage.packing import pack, unpack
 

@@ -11,9 +11,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Group
-from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.storage import samples, slices
-from dbops.storage.batches import MAX_ROW_BYTES, packed_batches
+from dbops.storage.batches import packed_batches
 from dbops.storage.layout import Shape, source
 from dbops.storage.packing import pack, unpack
 from elements.codec import MAX_FRAME_BYTES

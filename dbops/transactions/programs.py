@@ -6,9 +6,8 @@ from typing import Any
 
 from dbops.sql import statements
 from dbops.sql.analysis import Statement, analyse, with_refresh
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
 from dbops.sql.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
-from dbops.storage.batches import MAX_ROW_BYTES
 from dbops.storage.packing import pack
 from dbops.transactions.scope import Scope
 

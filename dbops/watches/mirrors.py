@@ -11,11 +11,10 @@ from dbops.planning.expressions import as_link, collation_of, joined
 from dbops.sql import mirrors
 from dbops.sql.ambient import Ambient
 from dbops.sql.analysis import Statement
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
 from dbops.sql.schema import quote
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings, Query
-from dbops.storage.batches import MAX_ROW_BYTES
 from dbops.storage.packing import pack
 from dbops.watches.operators import Distinct, Grouping, Signed, Top, declared, sql_of
 from dbops.watches.shapes import Shape

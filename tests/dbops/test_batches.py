@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
-from dbops.sql.errors import SqlError
-from dbops.storage.batches import BATCH_BYTES, MAX_ROW_BYTES, packed_batches
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
+from dbops.storage.batches import BATCH_BYTES, packed_batches
 from dbops.storage.packing import unpack
 
 
