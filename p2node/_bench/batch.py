@@ -89,7 +89,7 @@ def _memory(report: Report, whose: str, once_mb: float | None, more_mb: float | 
 
 
 def _conflicts(runs: Sequence[JobRun]) -> Measure:
-    """An upper bound: a chunk also loses its locks when a leader changes, or a node stalls for longer than a lease."""
+    """An upper bound: a chunk also loses its locks to a move, to a change of leader, or when its node stalls."""
     conflicts, records = sum(run.conflicts for run in runs), sum(run.records for run in runs)
     return Measure(
         "Conflicts between a job's own transactions",

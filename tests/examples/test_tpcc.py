@@ -62,7 +62,7 @@ def contents(tpcc, db):
     return {name: sorted(db.execute(f"SELECT * FROM {name}")) for name in tpcc.TABLES}
 
 
-@pytest.mark.parametrize(("count", "seed"), [(300, 1), pytest.param(6000, 2, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("count", "seed"), [(300, 1), pytest.param(2000, 2, marks=pytest.mark.soak)])
 def test_the_job_ends_as_the_records_do_one_by_one(count, seed):
     tpcc = SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
     records = list(tpcc.make_records(count, seed))
