@@ -1,4 +1,4 @@
-"""What travels on a connection: frames, and the greetings that open it. docs/running.md describes the format."""
+"""What travels on a connection: frames, and the greetings that open it. docs/formats.md describes the format."""
 
 import struct
 from collections.abc import Iterator
