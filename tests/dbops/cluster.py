@@ -217,7 +217,7 @@ class Cluster:
         attempt.catalog = self.catalog
 
     def _inspect(self, need, *_):
-        nodes = [(address, f"{i:040x}", "live", 1) for i, address in enumerate(self.addresses)]
+        nodes = [(address, f"{i:040x}", "live", 1, "0", None) for i, address in enumerate(self.addresses)]
         return {"p2_cluster": [(len(nodes), len(nodes), 1)], "p2_nodes": nodes}.get(need.table, [])
 
     def _work(self, need, *_):
