@@ -22,6 +22,11 @@ def address(text: str) -> str:
     return text
 
 
+def port_or_address(text: str) -> str:
+    """The type of an option that takes HOST:PORT, or a port on loopback."""
+    return address(f"127.0.0.1:{text}" if text.isdigit() else text)
+
+
 def seconds(text: str) -> float:
     """The type of an option that takes a length of time."""
     if math.isnan(number := float(text)) or number <= 0:
@@ -124,6 +129,12 @@ node_options = combined(
     ),
     click.option(
         "--no-replicas", is_flag=True, help="Hold only LOCAL tables, as an edge machine or a query server does."
+    ),
+    click.option(
+        "--http",
+        metavar="[HOST:]PORT",
+        type=port_or_address,
+        help="Serve a status page, /metrics and /health there. Without a HOST, only on loopback.",
     ),
     compile_options,
     watch_option,

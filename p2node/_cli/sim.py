@@ -1,5 +1,7 @@
 import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -42,6 +44,25 @@ def _latency(text: str) -> tuple[float, float]:
     return ends[0], ends[-1]
 
 
+def _page_path(text: str) -> Path:
+    """Checked before the run, which may be long."""
+    path = Path(text)
+    if path.suffix == ".olg":
+        raise ValueError(f"{text} is a rule file; name the page to write, such as run.html")
+    if os.path.isdir(path) or not os.path.isdir(path.parent):
+        raise ValueError(f"{path} is a folder" if os.path.isdir(path) else f"there is no folder {path.parent}")
+    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
+        raise ValueError(f"{text} cannot be written")
+    return path
+
+
+def _write_page(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, "utf-8", errors="replace")
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
 def _parse_actions(script: Script, texts: Sequence[str], until_s: float | None) -> list[Action]:
     actions = []
     for text in texts:
@@ -82,6 +103,7 @@ def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]
 @click.option("--trace-only", "traced", metavar="RELATION", multiple=True, help="Trace just this relation. May repeat.")
 @click.option("--counters", is_flag=True, help="Print each rule's counters and time at the end.")
 @click.option("--elements", is_flag=True, help="Run unfused, and print each element's counters at the end.")
+@click.option("--report", metavar="FILE", type=_page_path, help="Write an HTML page that replays the run.")
 @click.option("--latency", metavar="SECONDS[,MOST]", type=_latency, default="0.001,0.005", help="One way.")
 @click.option("--bandwidth", metavar="BYTES", type=_rate, help="Each second, on each link.  [default: no limit]")
 @click.option("--loss", metavar="CHANCE", type=_chance, default="0", help="That a connection breaks at a send.")
@@ -99,6 +121,7 @@ def sim(
     traced: tuple[str, ...],
     counters: bool,
     elements: bool,
+    report: Path | None,
     latency: tuple[float, float],
     bandwidth: float | None,
     loss: float,
@@ -133,8 +156,11 @@ def sim(
     if trace or traced:
         run.print_trace(traced)
     run.start(program, addresses)
+    replay = run.record(until_s) if report else None
     for action in actions:
         run.run_to(action.time)
+        if replay:
+            replay.note(action.time, "action", "", action.text)
         action.perform(run)
     run.run_to(until_s)
 
@@ -147,3 +173,5 @@ def sim(
     if elements:
         click.echo(run.element_table())
     click.echo(run.summary(), err=True)
+    if report and replay:
+        _write_page(report, replay.page(run, [Path(file).name for file in (*rules, *files)], seed))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +14,9 @@ from p2node._columns import columns
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import printable
+
+if TYPE_CHECKING:
+    from p2node._pages.replay import Replay
 
 _MOST_KINDS_OF_ERROR = 20
 
@@ -28,12 +32,21 @@ def _say(now: float, address: str, what: str, text: str) -> None:
     click.echo(printable(f"{now:8.3f}  {address:<4} {what:<7} {text}"))
 
 
-class _PrintingClient(SimulatedChannel):
+class _LastingClient(SimulatedChannel):
+    """It hears its node after a restart too."""
+
     def deliver(self, name: str, row: Row) -> None:
-        _say(self._clock.now, self.node, "reply", written(name, row))
+        self.on_arrival(Fact(name, row))
 
 
 class Run(Simulation):
+    _replay: "Replay | None" = None
+
+    def _tell(self, address: str, what: str, text: str) -> None:
+        _say(self.now, address, what, text)
+        if self._replay:
+            self._replay.note(self.now, "line", address, f"{what} {text}")
+
     def print_watches(self, names: Collection[str]) -> None:
         """These relations, and those that the program itself watches."""
 
@@ -43,7 +56,7 @@ class Run(Simulation):
             is_derived_here = seen.kind == "event" and seen.source == address
             if is_asked_for or seen.kind in kinds or (is_derived_here and "send" in kinds):
                 sender = "" if seen.source in (None, address) else f" from {seen.source}"
-                _say(now, address, seen.kind, written(seen.name, seen.fields) + sender)
+                self._tell(address, seen.kind, written(seen.name, seen.fields) + sender)
 
         self._recorder.on_observation = say
         for name in names:
@@ -65,13 +78,25 @@ class Run(Simulation):
         for address in addresses:
             self._start(address, program, join=addresses[0])
 
+    def record(self, until_s: float) -> "Replay":
+        """Call it after `start`."""
+        from p2node._pages.replay import Replay
+
+        self._replay = Replay(self._network, until_s)
+        return self._replay
+
     def run_to(self, time: float) -> None:
+        """A frame that is due just then is left for later, so that it shows what an action at that time did."""
+        while self._replay and (due := self._replay.next_time) < time:
+            self._clock.run(due)
+            self._replay.take_frame(due)
         self._clock.run(time)
 
     def client(self, address: str) -> str:
         """The address of a client of this node, whose replies are printed."""
-        host = self._host(address)
-        return _PrintingClient(f"{address}/client", host, self._clock, self._network, self._dial).address
+        channel = _LastingClient(f"{address}/client", self._host(address), self._clock, self._network, self._dial)
+        channel.on_arrival = lambda fact: self._tell(address, "reply", written(fact.name, fact.fields))
+        return channel.address
 
     def rule_table(self) -> str:
         """The costliest first. A rule that never ran is listed too, since that is often the bug."""

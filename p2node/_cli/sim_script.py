@@ -28,6 +28,7 @@ _FORMS = {
 
 class Action(NamedTuple):
     time: float
+    text: str
     perform: Callable[[Run], None]
 
 
@@ -70,7 +71,7 @@ class Script:
             raise Error(f"the action must be one of {', '.join(_FORMS)}. {did_you_mean(verb, _FORMS) or ''}".strip())
         if bool(rest.strip(" ,|")) == (verb == "heal"):
             raise Error(f"{verb} is like '{_FORMS[verb]}'")
-        return Action(time, self._action(verb, rest.strip()))
+        return Action(time, f"{verb} {rest}".strip(), self._action(verb, rest.strip()))
 
     def _action(self, verb: str, rest: str) -> Callable[[Run], None]:
         match verb:

@@ -44,6 +44,7 @@ class Settings:
     joins: Sequence[str]
     data: Path | None
     watches: Sequence[str]
+    http: str | None
     insecure: bool
 
 
@@ -136,6 +137,10 @@ class _Process:
 
     async def _start(self, nursery: trio.Nursery) -> None:
         disk, settings = self._disk, self._settings
+        if settings.http:
+            from p2node._pages.server import serve_pages
+
+            await nursery.start(serve_pages, settings.http, lambda: self._driver)
         landmark = await find_landmark(self._me(), settings.joins)
         if not disk.cluster_id:
             disk.enter_cluster(landmark.cluster_id if landmark else secrets.token_hex(16))

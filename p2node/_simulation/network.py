@@ -47,6 +47,7 @@ class Network:
         self.loss = 0.0
         self.groups: dict[str, int] | None = None
         self.received: Counter[str] = Counter()
+        self.arrivals: Counter[tuple[str, str]] | None = None  # By sender and receiver, if somebody wants them.
         self.counts: dict[str, list[int]] = {}  # Messages and bytes, by relation.
         self._clock, self._random, self._bandwidth = clock, random, bandwidth
         self._least_s, self._spread_s = latency_s[0], latency_s[1] - latency_s[0]
@@ -113,6 +114,8 @@ class Network:
             client.deliver(name, row)
         else:
             self.received[link.target.address] += 1
+            if self.arrivals is not None:
+                self.arrivals[link.source.address, link.target.address] += 1
             link.target.receive(name, row, link.source.address)
 
     def _break(self, one: Host, other: Host, noticed_after_s: float) -> None:
