@@ -59,7 +59,7 @@ def _cluster(reading: Reading) -> Iterator[str]:
 def _tables(reading: Reading) -> Iterator[str]:
     spreads = spreads_of(reading)
     yield _family("p2node_table_fragments", "A table's fragments.", {(s.name,): s.fragments for s in spreads}, "table")
-    counted = [spread for spread in spreads if spread.shares]
+    counted = [spread for spread in spreads if spread.is_whole]
     yield _family("p2node_table_rows", "Its rows.", {(s.name,): s.rows for s in counted}, "table")
     yield _family("p2node_table_heat", "Its requests per second.", {(s.name,): s.heat for s in counted}, "table")
     shares = [((spread.name, address), share) for spread in spreads for address, share in spread.shares.items()]

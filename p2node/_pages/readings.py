@@ -97,16 +97,16 @@ class Readings:
         """Returns within PATIENCE_S."""
         if not (driver := self._driver()):
             return Reading()
-        questions = {table: self._questions[table] for table in tables} if _catalog(driver.node) else {}
+        questions = {table: self._questions[table] for table in tables} if catalog_of(driver.node) else {}
         self._client = self._client or OwnClient(driver)
         for question in questions.values():
             question.renew(self._nursery, self._client)
         for question in questions.values():
             await question.wait()
         answers = {table: question.answer() for table, question in questions.items()}
-        return Reading(driver.node, len(driver.clients) - 1, _catalog(driver.node), answers)
+        return Reading(driver.node, len(driver.clients) - 1, catalog_of(driver.node), answers)
 
 
-def _catalog(node: Node) -> Catalog | None:
+def catalog_of(node: Node) -> Catalog | None:
     rows = node.table("db::catalog") if "db::catalog" in node.program.relations else []
     return read_catalog(rows[0][2]) if rows else None

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from elements.runtime.effects import Failure
 from p2node._pages import ring
 from p2node._pages.rendering import busiest, policy, render
 from p2node._simulation.host import Host
@@ -16,16 +15,17 @@ MOST_STEPS = 300
 MOST_NODES = 1024
 MOST_NODES_WITH_FINGERS = 32
 MOST_LINKS = 120  # In one frame.
-MOST_EVENTS = 500  # Of each kind: actions, printed lines and errors.
+MOST_EVENTS = 500  # Of each kind, so that tuples dropped after a fault cannot crowd out a failed expression.
 MOST_CHARACTERS = 200
-_MOST_RELATIONS = 8  # In one frame.
+_MOST_RELATIONS = 6  # In one frame.
 _MOST_TOTALS = 10
 _DOWN, _NOBODY = -1, -1
+_KINDS = {"action": "actions", "line": "printed lines", "drop": "dropped tuples", "error": "errors"}
 
 
 class _Event(NamedTuple):
     time: float
-    kind: str  # action, line or error
+    kind: str  # One of _KINDS.
     node: str
     text: str
 
@@ -105,8 +105,8 @@ class Replay:
     def page(self, run: Simulation, files: Sequence[str], seed: int) -> str:
         """At the end of the run."""
         self.take_frame(run.now)
-        for error in _gravest_first(run.errors):
-            self.note(error.time, "error", error.node, str(error))
+        for error in run.errors:
+            self.note(error.time, "drop" if error.message.startswith("dropped") else "error", error.node, str(error))
         traffic = sorted(run.traffic.items(), key=lambda item: -item[1].bytes)
         return render(
             "replay",
@@ -137,10 +137,5 @@ class Replay:
             notes.append(f"In {self._crowded_frames} of the steps, only the {MOST_LINKS} busiest links are drawn.")
         for kind, total in self._event_counts.items():
             if total > MOST_EVENTS:
-                notes.append(f"Only {MOST_EVENTS} of {total:,} {'printed ' * (kind == 'line')}{kind}s are listed.")
+                notes.append(f"Only the first {MOST_EVENTS} of {total:,} {_KINDS[kind]} are listed.")
         return notes
-
-
-def _gravest_first(errors: Sequence[Failure]) -> list[Failure]:
-    """Dropped tuples are routine after a fault, and must not crowd out a failed expression."""
-    return sorted(errors, key=lambda error: error.message.startswith("dropped"))

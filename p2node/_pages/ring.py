@@ -9,7 +9,7 @@ from elements.values import ID_BITS
 
 RADIUS = 170  # In a drawing from -200 to 200.
 _IDS = 1 << ID_BITS
-_LARGEST_DOT, _SMALLEST_DOT, _SMALLEST_LABELLED_DOT = 15.0, 1.5, 8.0
+_LARGEST_DOT, _SMALLEST_DOT, _SMALLEST_LABELLED_DOT = 17.0, 1.5, 8.0
 
 
 class Pointers(NamedTuple):
@@ -51,12 +51,12 @@ class Layout(NamedTuple):
 
 
 def lay_out(ids: Sequence[int]) -> Layout:
-    """Ascending IDs go clockwise from the top, drawn towards even spacing only as far as it takes not to overlap."""
+    """Ascending IDs go clockwise from the top, drawn towards even spacing as far as it takes not to crowd."""
     count, circumference = len(ids), 2 * math.pi * RADIUS
     dot = max(_SMALLEST_DOT, min(_LARGEST_DOT, circumference / count / 2.8))
     turns = [each / _IDS for each in ids]
     least = min(after - before for before, after in zip(turns, [*turns[1:], turns[0] + 1], strict=True))
-    wanted = min(3.6 * dot / circumference, 1 / count)
+    wanted = min(max(3.6 * dot / circumference, 0.5 / count), 1 / count)
     evenness = (wanted - least) / (1 / count - least) if least < wanted else 0.0
     angles = [2 * math.pi * (turn + evenness * (rank / count - turn)) for rank, turn in enumerate(turns)]
     return Layout([Point(round(RADIUS * math.sin(a), 1), round(-RADIUS * math.cos(a), 1)) for a in angles], dot)

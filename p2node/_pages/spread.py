@@ -1,8 +1,9 @@
 """Each table's rows and heat, in all and by node."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from dbops.placement.catalog import CATALOG
 from p2node._pages.readings import Reading
 
 
@@ -20,6 +21,7 @@ class Spread:
     fragments: int
     rows: int = 0
     heat: float = 0.0
+    is_whole: bool = False  # Whether every fragment was counted, or for a LOCAL table every member.
     shares: dict[str, Share] = field(default_factory=dict)  # By address, for the nodes that answered.
 
 
@@ -40,4 +42,13 @@ def spreads_of(reading: Reading) -> list[Spread]:
         _, rows, heat = max(each)  # The leader's, or else the fullest copy's.
         spreads[name].rows += rows
         spreads[name].heat += heat
+    counted = Counter(name for name, _ in copies)
+    for name, spread in spreads.items():
+        spread.is_whole = counted[name] >= (spread.fragments or len(catalog.members))
     return [spreads[name] for name in sorted(spreads)]
+
+
+def total_heat(reading: Reading) -> float:
+    """Tables that share a fragment share its heat too, so it counts once."""
+    rows = [row for row in reading.rows("p2_replicas") or () if row[3] == "leader" and row[1] != CATALOG]
+    return float(sum({(fragment, address): heat for _, fragment, address, _, _, heat in rows}.values()))

@@ -8,7 +8,7 @@ from p2node._pages.health import health_of, stranded_tables, without_majority
 from p2node._pages.members import members_of
 from p2node._pages.readings import Reading
 from p2node._pages.rendering import busiest, render
-from p2node._pages.spread import spreads_of
+from p2node._pages.spread import spreads_of, total_heat
 
 _REFRESH_S = 3
 _MOST = {"nodes": 64, "tables": 48, "shares": 12, "rows": 25}  # In a list. The page says how many more there are.
@@ -33,6 +33,7 @@ def status_page(reading: Reading) -> str:
         curve=ring.curve,
         held=held,
         spreads=spreads,
+        heat=total_heat(reading),
         stranded=stranded_tables(reading.catalog, without_majority(reading) or set()) if reading.catalog else [],
         rules=busiest(node.counters()) if node else [],
         time=time.strftime("%T %Z"),

@@ -3,7 +3,7 @@ const byId = id => document.getElementById(id);
 const {points, frames} = JSON.parse(byId("recording").textContent);
 const dots = [...document.querySelectorAll(".node")], events = [...byId("events").rows];
 const slider = byId("time"), button = byId("play");
-const RADIUS = 170, FRAME_MS = 150, DOWN = -1, SIDE_COLOURS = 4;
+const RADIUS = 170, LANE = 5, FRAME_MS = 150, DOWN = -1, SIDE_COLOURS = 4;
 let chosen = null, timer = null;
 
 function shape(tag, attributes, ...children) {
@@ -20,35 +20,39 @@ function chord(from, to, slack) {
 }
 
 // Along the ring, if it passes over only nodes that are down or cut off. A wrong successor cuts across.
-function successorPath(states, from, to) {
+function successorPath(states, from, to, lane) {
   for (let place = (from + 1) % points.length; place !== to; place = (place + 1) % points.length) {
     if (states[place][0] === states[from][0]) return chord(from, to, 0.45);
   }
-  const [x1, y1] = points[from], [x2, y2] = points[to];
-  return `M${x1} ${y1}A${RADIUS} ${RADIUS} 0 ${x1 * y2 - y1 * x2 < 0 ? 1 : 0} 1 ${x2} ${y2}`;
+  const radius = RADIUS - LANE * lane;
+  const [x1, y1, x2, y2] = [...points[from], ...points[to]].map(each => each * radius / RADIUS);
+  return `M${x1} ${y1}A${radius} ${radius} 0 ${x1 * y2 - y1 * x2 < 0 ? 1 : 0} 1 ${x2} ${y2}`;
 }
 
 function drawRing(frame, states) {
   const lines = [], isShown = (...ends) => chosen === null || ends.includes(chosen);
+  const up = states.filter(([side]) => side !== DOWN), sides = [...new Set(up.map(([side]) => side))];
   const busiest = Math.max(1, ...frame.links.map(link => link[2]));
   for (const [from, to, count] of frame.links) {
     const width = 0.6 + (points.length > 32 ? 1 : 3) * Math.sqrt(count / busiest);
-    if (isShown(from, to)) lines.push(shape("path", {class: "message", d: chord(from, to, 0.1), "stroke-width": width}));
+    if (!isShown(from, to)) continue;
+    lines.push(shape("path", {class: "message", d: chord(from, to, 0.1), "stroke-width": width}));
   }
   states.forEach(([side, successor = -1, ...fingers], place) => {
     const colour = side > 0 ? `side${side % SIDE_COLOURS}` : "";
     dots[place].setAttribute("class", `node ${side === DOWN ? "dead" : "live"} ${colour}`);
     dots[place].classList.toggle("me", place === chosen);
-    for (const finger of isShown(place) ? fingers : []) {
+    for (const finger of isShown(place) ? fingers.filter(finger => finger !== successor) : []) {
       lines.push(shape("path", {class: chosen === null ? "finger faint" : "finger", d: chord(place, finger, 0.3)}));
     }
     if (successor >= 0 && successor !== place) {
-      lines.push(shape("path", {class: "successor", d: successorPath(states, place, successor)}));
+      const lane = sides.indexOf(side) % SIDE_COLOURS;
+      lines.push(shape("path", {class: `successor ${colour}`, d: successorPath(states, place, successor, lane)}));
     }
   });
   byId("lines").replaceChildren(...lines);
-  const up = states.filter(([side]) => side !== DOWN), sides = new Set(up.map(([side]) => side)).size;
-  byId("state").textContent = `${up.length} of ${states.length} up` + (sides > 1 ? `, in ${sides} groups` : "");
+  const split = sides.length > 1 ? `, in ${sides.length} groups` : "";
+  byId("state").textContent = `${up.length} of ${states.length} up${split}`;
 }
 
 function listRelations(frame) {
