@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
@@ -75,7 +75,7 @@ class _Server:
         with trio.move_on_after(CONNECTION_S) as connection:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._speak, stream, connection)
-                with stream.socket:  # Hypercorn shields its writes, so only closing ends one that nobody reads.
+                with closing(stream.socket):  # Hypercorn shields its writes, so only this ends one that nobody reads.
                     await trio.sleep_forever()
         self._room.release()
 

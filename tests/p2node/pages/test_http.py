@@ -10,10 +10,15 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+import trio
+import trio.testing
 
 import p2node
 from p2node._cli.options import port_or_address
-from p2node._pages.server import MAX_CONNECTIONS
+from p2node._network.log import Problems
+from p2node._pages.readings import Readings
+from p2node._pages.server import MAX_CONNECTIONS, serve_pages
+from p2node._pages.site import Site
 from tests.p2node.commands import run
 from tests.p2node.processes import WAIT_S, Nodes, await_log, cli, eventually, place
 
@@ -137,6 +142,46 @@ def test_a_node_that_waits_to_join_says_so_and_stops_with_connections_open(nodes
         assert "waiting for an answer" in get(node, "/").text and "p2node_healthy 0" in get(node, "/metrics").text
         node.process.terminate()
         assert node.wait(3) == 0
+
+
+async def test_a_client_that_stops_reading_cannot_keep_the_node_from_stopping(monkeypatch, capsys):
+    monkeypatch.setattr("p2node._pages.site.status_page", lambda reading: "x" * 30_000_000)
+    stopped, scope = trio.Event(), trio.CancelScope()
+
+    async def serve(task_status):
+        with scope:
+            await serve_pages("127.0.0.1:0", lambda: None, task_status)
+        stopped.set()
+
+    async with trio.open_nursery() as nursery:
+        await nursery.start(serve)
+        async with await trio.open_tcp_stream(*place(re.search(r"//(\S+)/", capsys.readouterr().err)[1])) as stream:
+            await stream.send_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert await stream.receive_some(12) == b"HTTP/1.1 200"
+            await trio.testing.wait_all_tasks_blocked()
+            scope.cancel()
+            with trio.fail_after(WAIT_S):
+                await stopped.wait()
+
+
+async def test_beyond_loopback_it_answers_to_any_name(nursery):
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    site = Site(Readings(nursery, lambda: None), None, Problems())
+    await site({"type": "http", "method": "GET", "path": "/", "headers": [(b"host", b"db.test")]}, None, send)
+    assert sent[0]["status"] == 200
+
+
+@pytest.mark.soak
+def test_the_page_needs_no_key_on_a_node_with_tls(nodes):
+    keys = nodes.folder / "keys"
+    run("keygen", keys)
+    node = nodes.start("--http", 0, "--tls", keys / "node")
+    cli("sql", "CREATE TABLE t AS SELECT 1 AS k", "--node", node.address, "--tls", keys / "admin")
+    assert 'p2node_table_rows{table="t"} 1' in get(node, "/metrics").text
 
 
 @pytest.mark.soak

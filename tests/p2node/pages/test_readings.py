@@ -101,6 +101,8 @@ def test_without_the_ring_it_follows_a_cluster_down_to_one_node():
     page = status_page(whole := read(sim))
     assert health_of(whole) == ("ok", []) and 'id="ring"' not in page and "runs no ring" in page and "≥" not in page
 
+    check_long_lists(whole)
+
     sim.crash("c")
     reading = read(sim)
     assert health_of(reading) == ("degraded", ["No answer from c."])
@@ -119,6 +121,20 @@ def test_without_the_ring_it_follows_a_cluster_down_to_one_node():
         whole, answers={name: Answer(a.rows, 40, "no answer for 2 s", 2) for name, a in whole.answers.items()}
     )
     assert "As of 40 s ago: no answer for 2 s" in status_page(late) and health_of(late).status == "degraded"
+
+
+def check_long_lists(reading):
+    members = [(f"{n:040x}", f"m{n}", "dead" if n == 99 else "live") for n in range(1, 100)]
+    rows = {
+        "p2_nodes": members,
+        "p2_replicas": [("own", None, address, "leader", 1, 0.5) for _, address, _ in members],
+        "p2_moves": [("t", "copy", 1, None, "m1")] * 30,
+        "p2_queries": [("SELECT " + "x" * 1000, "m1", 0.5, 1)] * 27,
+    }
+    page = status_page(replace(reading, answers=reading.answers | {name: Answer(rows[name]) for name in rows}))
+    for note in "36 more nodes", "87 more nodes", "5 more moves", "2 more statements", '"pill dead">dead':
+        assert note in page
+    assert "x" * 400 not in page and "None" not in page
 
 
 @pytest.mark.parametrize("count", [2, 5, 40, 200])
