@@ -1,16 +1,18 @@
 """Checks a restricted client's statement, by preparing it against a schema with only what the client was granted.
 
 A view is a plain table there. So SQLite itself decides which objects the text names, and the tables behind a view do
-not count.
+not count. But SQLite drops a dead term such as `0 AND (SELECT ...)` unread, while a plan may run it. So the names that
+the planner finds are checked too.
 """
 
 from collections import OrderedDict
 
+from dbops.planning.binder import bind
 from dbops.sql.analysis import Analyst, Statement
 from dbops.sql.definitions import describe
 from dbops.sql.errors import SqlError
 from dbops.sql.schema import Schema, Table, View, fold, quote
-from dbops.sql.words import find_phrase, split_words
+from dbops.sql.words import Word, find_phrase, split_words
 
 _MAX_CLIENTS = 64
 _UNKNOWN = "no such table: "
@@ -31,11 +33,10 @@ class Permit:
 
     def _stand_in(self, view: View, table_id: int) -> Table | None:
         try:
-            statement = self._analyst.analyse(self.schema, f"SELECT * FROM {quote(view.name)} LIMIT 0")
+            columns = self._analyst.analyse(self.schema, f"SELECT * FROM {quote(view.name)}").result_names
         except SqlError:  # Its table has been dropped.
             return None
-        names = ", ".join(quote(column[0]) for column in statement.empty_copy.execute(statement.sql).description)
-        return describe(table_id, view.name, f"CREATE TABLE {quote(view.name)} ({names})")
+        return describe(table_id, view.name, f"CREATE TABLE {quote(view.name)} ({', '.join(map(quote, columns))})")
 
     def analyse(self, sql: str) -> Statement:
         """The statement to run. Raises SqlError unless the client may."""
@@ -49,16 +50,30 @@ class Permit:
         if own.system_tables:
             raise SqlError(f"permission denied: {self.client} may not read the system table {own.system_tables[0]}")
         if own.reads_schema or own.reads_pragma:
-            if own.reads or own.target:
+            if own.reads or own.target or _named(own):
                 raise SqlError(f"permission denied: {self.client} may read the schema only in a query of its own")
             return own
         for name, privilege in own.derived(_wanted):
-            self.require(name, privilege)
-        return self._analyst.analyse(self.schema, sql)
+            self._require(name, privilege)
+        statement = self._analyst.analyse(self.schema, sql)
+        for name in _named(statement):
+            self._require(name, "SELECT")
+        return statement
 
-    def require(self, name: str, privilege: str) -> None:
+    def check_explain(self, statement: Statement) -> None:
+        """A plan shows what is behind a view."""
+        planned = [source.table for select in statement.derived(bind).selects for source in select.sources]
+        for table in [*statement.tables, *filter(None, planned)]:
+            self._require(table.name, "SELECT")
+
+    def _require(self, name: str, privilege: str) -> None:
         if privilege not in self._held.get(fold(name), ()):
             raise SqlError(f"permission denied: {self.client} has no {privilege} grant on {name}")
+
+
+def _named(statement: Statement) -> list[str]:
+    """Only after FROM or IN can a text name a table to read. So a load's long INSERT need not be bound."""
+    return statement.derived(bind).named if "from" in statement.mentions or "in" in statement.mentions else []
 
 
 def _wanted(statement: Statement) -> list[tuple[str, str]]:
@@ -71,9 +86,20 @@ def _wanted(statement: Statement) -> list[tuple[str, str]]:
         privileges += ["UPDATE", "SELECT"]
     if find_phrase(words, "returning") is not None:
         privileges.append("SELECT")
-    if find_phrase(words, "or", "replace") is not None or find_phrase(words, "replace", "into") is not None:
+    if statement.kind != "DELETE" and _replaces(words, statement.target):
         privileges.append("DELETE")
     return [(statement.target.name, privilege) for privilege in privileges] + wanted
+
+
+def _replaces(words: list[Word], target: Table) -> bool:
+    """Whether a conflict removes the older row. The statement's word on that overrides the table's."""
+    for verb in "insert", "update":
+        if (at := find_phrase(words, verb, "or")) is not None:
+            return words[at + 2].key == "replace"
+    declared = [word.key for word in split_words(target.sql)]
+    return find_phrase(words, "replace", "into") is not None or any(
+        declared[at + 1 : at + 4] == ["on", "conflict", "replace"] for at, key in enumerate(declared) if key != "null"
+    )
 
 
 class Permits(OrderedDict[str, Permit]):

@@ -76,11 +76,13 @@ class Sources:
         if name in scope.definitions and not is_qualified:
             return self._defined(alias, scope.definitions[name], scope)
         if table := self._statement.schema.table(name):
+            self._note(name)
             columns = mirrors.visible_columns(table, self._statement.names_node)
             variables = [self._bound.variable(each.name, each.affinity, each.collation) for each in columns]
             return Source(alias, [fold(column.name) for column in columns], variables, table)
         for view in self._statement.schema.views:
             if fold(view.name) == name:
+                self._note(name)
                 return self._defined(
                     alias, self._view(name, barriers.definition(self._statement.schema, view), scope), scope
                 )
@@ -91,6 +93,10 @@ class Sources:
         if name in COLUMNS:
             return self._opaque(alias, [column.split()[0] for column in COLUMNS[name]], "a system table")
         raise Unplannable(f"the table {name}")
+
+    def _note(self, name: str) -> None:
+        if not any(view.is_being_bound for view in self._views.values()):
+            self._bound.named.append(name)
 
     def _view(self, name: str, sql: str, scope: Scope) -> Definition:
         if name not in self._views:

@@ -13,6 +13,7 @@ from dbops.sql import mirrors
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
 from dbops.sql.needs import Attempt, Refresh, Shared, Steps
+from dbops.sql.result_names import result_names
 from dbops.sql.schema import NEVER, Schema, Table, fold
 from dbops.sql.text import Bindings, Parameters, check_length, check_text, first_word, parameters_in, with_views
 
@@ -60,6 +61,11 @@ class Statement:
     def mentioned(self) -> list[Table]:
         """All that it could read."""
         return [table for table in self.schema.declared if fold(table.name) in self.mentions]
+
+    @cached_property
+    def result_names(self) -> list[str]:
+        """Of a query's columns."""
+        return result_names(self.empty_copy, self.sql, self.parameters)
 
     @cached_property
     def _private_tables(self) -> list[Table]:

@@ -1,8 +1,6 @@
 """Running a query, by the cheapest plan that is sure to give one SQLite's answer."""
 
-import sqlite3
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 from dbops.planning import accesses
@@ -16,7 +14,6 @@ from dbops.sql.needs import Attempt, Done, Steps
 from dbops.sql.scratch import Scratch, blueprint_for
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings
-from dbops.sql.words import split_words
 from dbops.stages import direct, endings
 from dbops.stages.staged import Job
 from dbops.stages.tallies import Tallies, Tally
@@ -94,12 +91,4 @@ def names_of(statement: Statement) -> list[str]:
     """Of its result's columns, found without running it."""
     if statement.target:
         return [output.label for output in statement.derived(bind).outputs]
-    words = takewhile(lambda word: word.key != "limit" or word.depth, split_words(statement.sql))
-    end = max(word.end for word in words)
-    try:
-        cursor = statement.empty_copy.execute(statement.sql[:end] + " LIMIT 0", statement.parameters.nulls(end))
-    except sqlite3.OperationalError:  # VALUES takes no LIMIT.
-        cursor = statement.empty_copy.execute(
-            f"SELECT * FROM ({statement.sql[:end]}) LIMIT 0", statement.parameters.nulls(end)
-        )
-    return [column[0] for column in cursor.description]
+    return statement.result_names

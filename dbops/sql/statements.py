@@ -47,9 +47,8 @@ def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bo
             raise
     if many:
         raise SqlError("executemany() can only execute DML statements.")
-    if is_explained and attempt.client:  # A plan shows what is behind a view.
-        for table in statement.tables:
-            permit_of(attempt.client, attempt.catalog.schema, attempt.shared).require(table.name, "SELECT")
+    if is_explained and attempt.client:
+        permit_of(attempt.client, attempt.catalog.schema, attempt.shared).check_explain(statement)
     if is_watched:
         return (yield from explain.watch(statement))
     if is_explained:

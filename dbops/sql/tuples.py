@@ -41,8 +41,7 @@ class _Relation:
         if self.table and not attempt.client:  # Even the names of the columns need a grant.
             self.columns = [column.name for column in self.table.columns]
         else:
-            statement = analyse(attempt, f"SELECT * FROM {quote(name)} LIMIT 0")
-            self.columns = [column[0] for column in statement.empty_copy.execute(statement.sql).description]
+            self.columns = analyse(attempt, f"SELECT * FROM {quote(name)}").result_names
 
     def column(self, field: Value) -> str:
         if type(field) is int:

@@ -5,6 +5,8 @@ from random import Random
 import pytest
 
 import p2node
+from dbops.sql.analysis import Analyst
+from dbops.sql.schema import Schema
 from p2node._client.options import CHOICES
 from tests.dbops.clusters import cluster, request
 
@@ -45,6 +47,13 @@ def world():
         "SELECT * FROM sqlite_master, census",
         "EXPLAIN SELECT * FROM ward_b",
         "EXPLAIN ANALYZE SELECT * FROM census",
+        "EXPLAIN SELECT 0 AND EXISTS (SELECT * FROM ward_b)",
+        "SELECT 0 AND (SELECT id FROM visit WHERE json_extract('1', name))",
+        "SELECT id FROM ward_b WHERE (SELECT id FROM visit WHERE json_extract('1', name)) NOT IN ()",
+        "SELECT id FROM census WHERE 0 AND ward IN open_ward",
+        "SELECT 'pragma_table_info', 0 AND (SELECT id FROM inbox WHERE json_extract('1', body))",
+        "INSERT INTO inbox SELECT 1, 0 AND (SELECT id FROM inbox WHERE json_extract('1', body))",
+        "DELETE FROM note WHERE 0 AND (SELECT id FROM visit WHERE json_extract('1', name))",
         "INSERT INTO note SELECT id, name FROM visit",
         "INSERT INTO note VALUES (1, (SELECT max(body) FROM inbox))",
         "INSERT INTO inbox SELECT * FROM inbox",
@@ -89,6 +98,35 @@ def test_what_was_granted_works(world):
     assert admin.execute("SELECT count(*) FROM inbox").fetchall() == [(4,)]
 
 
+def test_only_what_can_remove_a_row_needs_delete(world):
+    sim, admin, _ = world
+    admin.executescript(
+        """CREATE TABLE latest (k PRIMARY KEY ON CONFLICT REPLACE, v);
+           CREATE TABLE filled (k PRIMARY KEY, v NOT NULL ON CONFLICT REPLACE DEFAULT 0);
+           GRANT SELECT, INSERT, UPDATE ON latest, filled TO writer"""
+    )
+    writer = sim.connect("n1", autocommit=True, client="writer")
+    for sql in "INSERT INTO latest VALUES (1, 1)", "UPDATE latest SET k = 1", "UPDATE OR REPLACE filled SET k = 1":
+        with pytest.raises(p2node.ProgrammingError, match="no DELETE grant"):
+            writer.execute(sql)
+    assert writer.execute("INSERT OR ABORT INTO latest VALUES (1, 1)").rowcount == 1
+    assert writer.execute("INSERT INTO filled VALUES (1, NULL)").rowcount == 1
+    assert writer.execute("UPDATE filled SET v = 2 WHERE k = 1 OR replace(v, 'a', 'b')").rowcount == 1
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(*) AS n, 1 AS n FROM c UNION SELECT 1, 2",
+        "SELECT a.x AS n, b.x AS n FROM c AS a, c AS b ORDER BY 1",
+        "SELECT count(*) AS n, 1 AS n FROM c EXCEPT VALUES (1, 2)",
+    ],
+)
+def test_naming_the_columns_of_an_endless_query_does_not_run_it(query):
+    endless = f"WITH c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) {query}"
+    assert Analyst().analyse(Schema(0, ()), endless).result_names == ["n", "n"]
+
+
 def test_the_schema_shows_only_what_was_granted(world):
     _, _, analyst = world
     listed = analyst.execute("SELECT name, sql FROM sqlite_master").fetchall()
@@ -121,6 +159,7 @@ def test_data_tuples_need_grants_too(world):
         ("aggregateData", "visit", [], ["name"], ["max"], "tree"),
         ("joinStart", "census", "visit", [1], [1], ["=="], "auto"),
         ("subscribe", "SELECT * FROM visit", []),
+        ("subscribe", "SELECT id FROM census WHERE 0 AND id IN (SELECT id FROM visit)", []),
         ("subscribe", "SELECT * FROM sqlite_master", []),
     ]:
         replies = request(analyst, name, *fields)
