@@ -7,8 +7,8 @@ from dbops.expiry import probes
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
 from dbops.stages import perform
-from dbops.storage import outflow, reflection, upkeep
-from dbops.watches import journals, registry
+from dbops.storage import outflow, reflection, surveys, upkeep
+from dbops.watches import journals, registry, tapping
 
 __all__ = [
     "code",
@@ -23,7 +23,9 @@ __all__ = [
     "registry",
     "replication",
     "requests",
+    "surveys",
     "system_tables",
+    "tapping",
     "transactions",
     "upkeep",
 ]

@@ -7,7 +7,6 @@ from dbops.stages.shares import Shares
 from dbops.storage import changes, copies, layout, slices
 from dbops.storage.packing import unpack
 from dbops.storage.usage import Usage
-from dbops.watches import taps
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
@@ -25,8 +24,6 @@ def ApplyChanges(context: Context, event: Fact) -> None:
     _, group, (data, span) = event.fields
     old_count, new_count = changes.apply(context.write(deferred=True), group, data)
     used = context.shared(Usage)[group]
-    if used.tap and context.now > used.tap.read_at + taps.KEPT_S:
-        used.tap = None
     if used.tap:
         used.tap.add(data)
     if used.rows is not None:

@@ -33,6 +33,10 @@ def netted(changes: Iterable[Change]) -> Spool:
     return _spooled((diff, row) for row, diff in sums.items() if diff)
 
 
+def difference(old: Iterable[Spool], new: Spool) -> Spool:
+    return netted(chain(changes_in(old, -1), changes_in([new])))
+
+
 def _spooled(changes: Iterable[Change]) -> Spool:
     spool = Spool()
     for batch in packed_batches(changes):

@@ -1,7 +1,7 @@
 """Journals: a result, as a base and the changes since, with each reader's place in it.
 
-In:  openReader, readOn, closeReader, markReader, journalGrew, takeUpdate (at a relay), dropJournal.
-Out: journalPart, fellBehind, tookUpdate, and journalGrew once a background job has added to one.
+In:  openReader, readOn, closeReader, markReader, journalGrew, takeUpdate (at a relay), compared, dropJournal.
+Out: journalPart, fellBehind, reshaped, tookUpdate, and compared once a background job has found a difference.
 """
 
 from collections import deque
@@ -13,7 +13,7 @@ from typing import Any
 from dbops.sql.spool import Spool
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.packing import pack, unpack
-from dbops.watches.bags import changes_in, netted
+from dbops.watches.bags import changes_in, difference, netted
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value
@@ -31,16 +31,32 @@ class _Reader:
     is_ready: bool = True
     batches: Iterator[bytes] = field(default_factory=lambda: iter(()))  # The rest of the change that it is reading,
     ahead: bytes | None = None  # after this one.
+    heading: Row | None = None  # These three go with that change.
     missed: Sequence[str] = ()
-    mark: Value = None  # To be told with the message that reaches the end.
+    mark: float | None = None
+    next_mark: float | None = None
+
+    def note(self, mark: float | None) -> None:
+        if mark is not None:
+            self.next_mark = max(mark, self.next_mark or mark)
+
+
+@dataclass
+class _Update:
+    """One change, on its way into a relay's journal."""
+
+    is_whole_result: bool = False
+    arrived: Spool = field(default_factory=Spool)
+    changes: Spool | None = None  # What it adds to the journal, once that is known.
+    ending: Row = ()  # Its Ticket, Heading, Missed and Mark.
 
 
 class Journal:
     def __init__(self) -> None:
-        self.names: Sequence[str] | None = None  # Until it has a result.
+        self.heading: Row | None = None  # The names of its columns and the ids of its tables, once it has a result.
         self.missed: Sequence[str] = ()
         self.readers: dict[Value, _Reader] = {}
-        self.incoming, self.is_restarting = Spool(), False
+        self.update = _Update()
         self._base, self._base_end = Spool(), 0
         self._entries: deque[tuple[Spool, int]] = deque()  # Each with the size of all up to it.
         self._start = self._total_bytes = self._base_total_bytes = 0
@@ -93,12 +109,13 @@ class Journal:
         return behind
 
     def next_part(self, reader: _Reader) -> Row | None:
-        """[Names, Batch, IsFirst, IsLast, Missed, Mark], if the reader has room and there is news."""
-        if self.names is None or not reader.is_ready:
+        """[Heading, Batch, IsFirst, IsLast, Missed, Mark], if the reader has room and there is news."""
+        if self.heading is None or not reader.is_ready:
             return None
         is_first = reader.position is None
         if reader.ahead is None:
-            if reader.position == self.end and reader.missed == self.missed and reader.mark is None:
+            now = self.end, self.heading, self.missed
+            if (reader.position, reader.heading, reader.missed) == now and reader.next_mark is None:
                 return None
             spools = (
                 self._since(reader.position) if reader.position is not None else self.content() * reader.wants_result
@@ -106,12 +123,12 @@ class Journal:
             if len(spools) > 1 and sum(spool.size_bytes for spool in spools) <= BATCH_BYTES:
                 spools = [netted(changes_in(spools))]
             reader.batches = chain.from_iterable(spool.batches() for spool in spools)
-            reader.position, reader.missed = self.end, self.missed
+            reader.position, reader.heading, reader.missed = now
+            reader.mark, reader.next_mark = reader.next_mark, None
         batch = reader.ahead or next(reader.batches, _NOTHING)
-        reader.ahead, reader.is_ready, mark = next(reader.batches, None), False, None
-        if reader.ahead is None and reader.position == self.end:
-            mark, reader.mark = reader.mark, None
-        return self.names, batch, is_first, reader.ahead is None, reader.missed, mark
+        reader.ahead, reader.is_ready = next(reader.batches, None), False
+        is_last = reader.ahead is None
+        return reader.heading, batch, is_first, is_last, reader.missed, reader.mark if is_last else None
 
 
 class AllJournals(dict[Value, Journal]):
@@ -136,17 +153,19 @@ class Journals:
         elif event.name == "takeUpdate":
             yield from self._take(name, *fields)
         elif event.name == "openReader":
-            self._journals[name].readers[fields[0]] = _Reader(bool(fields[1]))
+            self._journals[name].readers.setdefault(fields[0], _Reader(bool(fields[1]))).note(fields[2])
             yield from self._send(name, [fields[0]])
         elif (journal := self._journals.get(name)) is None:
             return
         elif event.name == "journalGrew":
             yield from self._grew(name, journal)
+        elif event.name == "compared":
+            yield from self._finish(name, journal)
         elif event.name == "closeReader":
             journal.readers.pop(fields[0], None)
         elif reader := journal.readers.get(fields[0]):
             if event.name == "markReader":
-                reader.mark = fields[1]
+                reader.note(fields[1])
             else:
                 reader.is_ready = True
             yield from self._send(name, [fields[0]])
@@ -164,25 +183,36 @@ class Journals:
         yield from (Fact("fellBehind", (self._address, name, reader)) for reader in journal.trim())
 
     def _take(self, name: Value, ticket: Value, part: Row) -> Iterator[Fact]:
-        journal, (names, batch, is_first, is_last, missed, mark) = self._journals[name], part
+        journal, (heading, batch, is_first, is_last, missed, mark) = self._journals[name], part
         if is_first:
-            journal.incoming, journal.is_restarting = Spool(), True
+            journal.update = _Update(is_whole_result=True)
+        update = journal.update
         if batch != _NOTHING:
-            journal.incoming.add(batch)
-        taken = Fact("tookUpdate", (self._address, name, ticket, mark))
+            update.arrived.add(batch)
         if not is_last:
-            yield taken
+            yield Fact("tookUpdate", (self._address, name, ticket, None))
             return
-        arrived, old = journal.incoming, journal.content() if journal.is_restarting else []
+        update.ending, old = (ticket, heading, missed, mark), journal.content() if update.is_whole_result else []
+        old_bytes = sum(spool.size_bytes for spool in old)
 
-        def finish(_: object = None) -> Iterator[Fact]:
-            changes = netted(chain(changes_in(old, -1), changes_in([arrived]))) if old else arrived
-            if journal.incoming is arrived:  # Or else it has started again meanwhile.
-                journal.append(changes)
-                journal.names, journal.missed, journal.incoming, journal.is_restarting = names, missed, Spool(), False
-                yield from (Fact("journalGrew", (self._address, name)), taken)
+        def compare(_: object = None) -> list[Fact]:
+            update.changes = difference(old, update.arrived) if old_bytes else update.arrived
+            return [Fact("compared", (self._address, name))]
 
-        if old and sum(spool.size_bytes for spool in [*old, arrived]) > SMALL_BYTES:
-            self._context.background(finish)
+        if old_bytes and old_bytes + update.arrived.size_bytes > SMALL_BYTES:
+            self._context.background(compare)
         else:
-            yield from finish()
+            compare()
+            yield from self._finish(name, journal)
+
+    def _finish(self, name: Value, journal: Journal) -> Iterator[Fact]:
+        if journal.update.changes is None:  # It has started again meanwhile.
+            return
+        ticket, heading, missed, mark = journal.update.ending
+        if heading != journal.heading:
+            yield from [Fact("reshaped", (self._address, name, reader)) for reader in journal.readers]
+            journal.readers.clear()
+        journal.append(journal.update.changes)
+        journal.heading, journal.missed, journal.update = heading, missed, _Update()
+        yield from self._grew(name, journal)
+        yield Fact("tookUpdate", (self._address, name, ticket, mark))

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from dbops.planning.expressions import (
     Call,
+    Collate,
     Expression,
     Variable,
     calls_in,
@@ -21,6 +22,7 @@ from dbops.planning.expressions import (
     ordered,
     substitute,
     variables_in,
+    walk,
     written,
 )
 from dbops.planning.tree import Select, Term
@@ -112,7 +114,10 @@ class _Sum:
         if self.rising or self.falling:
             return None if self.rising and self.falling else math.inf if self.rising else -math.inf
         exact = Fraction(self.total + self.integers, self.count if name == "avg" else 1)
-        return float(exact) if abs(exact) < 2**1023 else math.inf if exact > 0 else -math.inf
+        try:
+            return float(exact)
+        except OverflowError:
+            return math.inf if exact > 0 else -math.inf
 
 
 class Grouping:
@@ -132,11 +137,14 @@ class Grouping:
             f"CREATE TABLE _p2_group ({', '.join([*declared(self._members), *names.values(), '_p2_one'])})"
         )
 
+        def stored(call: Call) -> str:
+            # Like an aggregate, the result of a call has no affinity, and no collation but one that COLLATE gave it.
+            value = f"coalesce({names[call]}, NULL)"
+            is_collated = any(isinstance(each, Collate) for each in walk(_bare(call)))
+            return f"({value} COLLATE {collation_of(_bare(call))})" if is_collated else value
+
         def final(expression: Expression) -> str:
-            # Like an aggregate, the result of a call has neither affinity nor collation.
-            return sql_of(
-                substitute(expression, lambda piece: f"coalesce({names[piece]}, NULL)" if piece in names else None)
-            )
+            return sql_of(substitute(expression, lambda piece: stored(piece) if piece in names else None))
 
         having = f" WHERE {final(joined('AND', select.having))}" if select.having else ""
         query = Query.of(f"SELECT {', '.join(map(final, results))} FROM _p2_group{having}")

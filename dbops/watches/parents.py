@@ -27,7 +27,7 @@ def _columns(select: Select) -> dict[Any, str] | None:
     if len(set(tables)) < len(select.sources):
         return None
     pairs = zip(tables, select.sources, strict=True)
-    return {variable: f"{table}.{at}" for table, source in pairs for at, variable in enumerate(source.variables)}
+    return {variable: f"t{table}.c{at}" for table, source in pairs for at, variable in enumerate(source.variables)}
 
 
 def _normal(condition: Expression, columns: dict[Any, str], values: Sequence[Any]) -> str:

@@ -19,7 +19,6 @@ from elements.values import ID, Fact, Row, Value
 @dataclass
 class Stream:
     spec: Row
-    names: Sequence[str] | None = None
     tables: Sequence[int] = ()
     basis: Any = None  # All of the schema that its state depends on.
     is_incremental: bool = False
@@ -27,14 +26,15 @@ class Stream:
     places: dict[Any, tuple[int, int]] = field(default_factory=dict)  # In the tap of each source.
     mirror: Any = None
     ran_at: float = 0
+    due_at: float = 0  # When its timer last asked for a run.
     parent: Row | None = None  # The Spec of the stream that it feeds from,
     picks: Sequence[int] = ()  # the columns that it takes of that one's,
     arriving: Spool = field(default_factory=Spool)
     arrived: list[Spool] = field(default_factory=list)  # and the whole changes that it has yet to take in.
 
-    def restart(self, names: Sequence[str], tables: Sequence[int], basis: Any, is_incremental: bool) -> None:
-        self.names, self.tables, self.basis, self.is_incremental = names, tables, basis, is_incremental
-        self.is_new, self.places, self.mirror = True, {}, None
+    def restart(self, tables: Sequence[int], basis: Any, is_incremental: bool) -> None:
+        self.tables, self.basis, self.is_incremental = tables, basis, is_incremental
+        self.is_new, self.places, self.mirror, self.parent, self.arrived = True, {}, None, None, []
 
 
 class Running(dict[ID, Stream]):
@@ -43,11 +43,17 @@ class Running(dict[ID, Stream]):
 
 @element
 def Streams(context: Context, event: Fact) -> None:
-    """parentChanges(@N, Key, Batch, IsLast), endStream(@N, Key)"""
+    """parentChanges(@N, Key, Batch, IsLast), parentLost(@N, Key), timeToRun(@N, Key), endStream(@N, Key)"""
     running = context.shared(Running)
+    if (stream := running.get(event.fields[1])) is None:
+        return
     if event.name == "endStream":
-        running.pop(event.fields[1], None)
-    elif stream := running.get(event.fields[1]):
+        del running[event.fields[1]]
+    elif event.name == "timeToRun":
+        stream.due_at = context.now
+    elif stream.parent and event.name == "parentLost":
+        stream.parent, stream.basis = None, ()  # No schema gives that, so the next cut starts again.
+    elif stream.parent:
         stream.arriving.add(event.fields[2])
         if event.fields[3]:
             stream.arrived, stream.arriving = [*stream.arrived, stream.arriving], Spool()

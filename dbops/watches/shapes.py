@@ -9,9 +9,11 @@ from dbops.planning.binder import bind
 from dbops.planning.expressions import (
     Expression,
     Nest,
+    Unplannable,
     Variable,
     as_variable,
     calls_in,
+    collation_of,
     joined,
     ordered,
     subqueries_in,
@@ -70,10 +72,9 @@ def shape_of_watch(statement: Statement) -> Shape:
     if obstacle or select is None:
         # A silent member's rows must stay, so the stream keeps its own copy to run the query on.
         has_local = any(table.placement == LOCAL for table in statement.tables)
-        return Shape(
-            obstacle,
-            uses=[_use(each.table, each.columns, (), None) for each in statement.derived(accesses)] * has_local,
-        )
+        needs_more = statement.system_tables or statement.reads_schema or "indexed" in statement.mentions
+        copied = statement.derived(accesses) if has_local and not needs_more else []
+        return Shape(obstacle, uses=[_use(each.table, each.columns, (), None) for each in copied])
     filters = {source: filters_of(select, source) for source in select.sources}
     conditions = [each for each in select.where if not any(each in own for own in filters.values())]
     needed, uses = variables_in(*conditions, *select.after_where), []
@@ -137,13 +138,25 @@ def _obstacle(statement: Statement, select: Select | None) -> str:
     calls = [call for call in calls_in(*select.after_where) if call.is_aggregate]
     if other := next((call.name for call in calls if call.name not in AGGREGATES), None):
         return f"{other}()"
-    if select.is_grouped and not variables_in(*select.after_where, enters_aggregates=False) <= variables_in(
-        *select.group
-    ):
+    if select.is_grouped and _has_bare_column(select, any(call.name in ("min", "max") for call in calls)):
         return "a column that is neither grouped nor aggregated"
     if select.is_distinct and select.limit and any(term.expression not in select.items for term in select.order):
         return "DISTINCT with an order by other values"
+    try:
+        for each in [*select.items, *select.group, *(term.expression for term in select.order)]:
+            collation_of(each)
+        for call in calls:
+            collation_of(call.arguments)
+    except Unplannable as error:
+        return str(error)
     return ""
+
+
+def _has_bare_column(select: Select, has_extreme: bool) -> bool:
+    """Any of a group's rows can stand for it, unless min or max makes SQLite take the row with that value."""
+    terms = [term for term in select.group if as_variable(term) or not has_extreme]
+    others = [each for each in select.after_where if each not in select.group]
+    return not variables_in(*others, enters_aggregates=False) <= variables_in(*terms)
 
 
 def explained(shape: Shape) -> Iterator[str]:

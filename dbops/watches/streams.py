@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from dbops.placement.catalog import Group
@@ -16,53 +16,49 @@ from dbops.sql.schema import LOCAL
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings, first_word
 from dbops.storage.packing import pack, unpack
+from dbops.storage.scans import Scan
 from dbops.watches import taps
-from dbops.watches.bags import changes_in, netted
+from dbops.watches.bags import changes_in, difference
 from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal
 from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
-from dbops.watches.registry import Running, Stream
+from dbops.watches.registry import Running, Stream, f_streamKey
 from dbops.watches.shapes import Shape, shape_of_watch
 from elements.values import ID, Fact, Row
 
 _MAX_CANDIDATES = 50
+_NO_ROWS = pack(Scan([], "SELECT 1 WHERE 0"))
 
 
 def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
-    """Returns the Spec of a stream that it must now subscribe to, if any."""
-    text, packed, every = spec
+    """Returns the Spec of the stream that it feeds from, if any."""
+    text, packed, _ = spec
     (bindings,), journal = unpack(packed), attempt.shared(AllJournals)[Fact("db::result", (key,))]
     if first_word(text)[0] not in ("SELECT", "WITH", "VALUES"):
         raise SqlError("only a SELECT can be watched")
     statement = yield from statements.prepare(attempt, text)
     shape, values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
     stream, attempt.is_query = attempt.shared(Running).setdefault(key, Stream(spec)), True
-    names = statement.derived(selects.names_of)
-    tables = [table.id for table in statement.tables]
-    if stream.names is not None and (names != stream.names or tables != stream.tables):
-        raise SqlError(
-            "the schema has changed, and the query no longer has the same tables and columns", "OperationalError"
-        )
-    basis = statement.texts, [use.feed(values) for use in shape.uses]
+    tables = tuple([table.id for table in statement.tables])
+    heading = tuple(statement.derived(selects.names_of)), tables
+    basis = statement.texts, [use.feed(values) for use in shape.uses] or statement.schema.version
     if basis != stream.basis:
-        if stream.parent:
-            raise SqlError("the schema has changed under the query", "OperationalError")
-        parent = (yield from _parent(attempt, shape, values)) if shape.select and stream.basis is None else None
-        stream.restart(names, tables, basis, bool(shape.select))
+        may_feed = shape.select and stream.basis is None
+        parent = (yield from _parent(attempt, spec, statement, values)) if may_feed else None
+        stream.restart(tables, basis, bool(shape.select))
         if parent:
             stream.parent, shape, stream.picks = parent
         if shape.uses:
             stream.mirror = _guarded(
                 lambda: Follower(statement, shape, values) if shape.select else Mirror(statement, shape)
             )
-        if parent:
-            return stream.parent
-    is_due = every is not None and attempt.now >= stream.ran_at + every * 0.9
-    if stream.parent:
-        yield from _from_parent(stream, journal)
-    else:
-        yield from _Cut(attempt, key, stream, journal, statement, bindings).run(is_due=is_due)
-    return None
+    if not stream.parent:
+        yield from _Cut(attempt, key, stream, journal, statement, bindings).run()
+        journal.heading = heading
+    elif stream.arrived:
+        journal.append((yield from _from_parent(stream)))
+        journal.heading = heading
+    return stream.parent
 
 
 def _guarded(call: Callable[[], Any]) -> Any:
@@ -72,7 +68,10 @@ def _guarded(call: Callable[[], Any]) -> Any:
         raise as_sql_error(error) from None
 
 
-def _parent(attempt: Attempt, shape: Shape, values: Sequence[Any]) -> Steps[tuple[Row, Shape, list[int]] | None]:
+def _parent(
+    attempt: Attempt, own: Row, statement: Statement, values: Sequence[Any]
+) -> Steps[tuple[Row, Shape, list[int]] | None]:
+    shape = statement.derived(shape_of_watch)
     if any(use.table.placement == LOCAL for use in shape.uses):
         return None
     running = yield Inspect("_p2_parents")
@@ -80,12 +79,15 @@ def _parent(attempt: Attempt, shape: Shape, values: Sequence[Any]) -> Steps[tupl
     for spec in islice((spec for spec, tables in running if sorted(tables) == wanted), _MAX_CANDIDATES):
         try:
             other = analyse(attempt, spec[0])
-            found = narrowing(
-                shape, values, other.derived(shape_of_watch), values_of(attempt, other, unpack(spec[1])[0])
-            )
+            theirs = other.derived(shape_of_watch), values_of(attempt, other, unpack(spec[1])[0])
         except SqlError:
             continue
-        if found:
+        if not set(other.texts[1:]) <= set(statement.texts):  # This one would not notice a change of that one's views.
+            continue
+        # A stream that moves runs in two places for a while. Of equal queries the lower key feeds, so none feeds itself.
+        if narrowing(*theirs, shape, values) and (f_streamKey(spec) or 0) >= (f_streamKey(own) or 0):
+            continue
+        if found := narrowing(shape, values, *theirs):
             return spec, *found
     return None
 
@@ -98,10 +100,10 @@ def _followed(follower: Follower, old: Sequence[Spool]) -> Spool:
     """The changes of the result, once the mirror has those of the tables."""
     follower.settle()
     output, follower.output = follower.output, Spool()
-    return netted(chain(changes_in(old, -1), changes_in([output])))
+    return difference(old, output)
 
 
-def _from_parent(stream: Stream, journal: Journal) -> Steps[None]:
+def _from_parent(stream: Stream) -> Steps[Spool]:
     arrived, stream.arrived = stream.arrived, []
     follower = stream.mirror
     assert isinstance(follower, Follower)
@@ -114,9 +116,7 @@ def _from_parent(stream: Stream, journal: Journal) -> Steps[None]:
                 follower.take(sign, [row for diff, row in rows for _ in range(diff * sign)])
         return _followed(follower, ())
 
-    if arrived:
-        journal.append((yield from _work(sum(each.size_bytes for each in arrived), apply)))
-        journal.names = stream.names
+    return _work(sum(each.size_bytes for each in arrived), apply)
 
 
 @dataclass
@@ -131,13 +131,13 @@ class _Cut:
     _images: Spool = field(default_factory=Spool)
     _silent: list[str] = field(default_factory=list)
 
-    def run(self, *, is_due: bool) -> Steps[None]:
+    def run(self) -> Steps[None]:
         stream, journal = self.stream, self.journal
         yield from self._read()
         kept = {*self._headers, *self._silent}
         gone = [source for source in stream.places if source not in kept]
         has_changed = bool(gone) or any(each.is_reset or each.has_changed for each in self._headers.values())
-        is_new, changes, missed = stream.is_new, Spool(), list(self._silent)
+        is_new, changes = stream.is_new, Spool()
         size_bytes = self._images.size_bytes + SMALL_BYTES * (
             is_new or any(each.is_reset for each in self._headers.values())
         )
@@ -145,12 +145,12 @@ class _Cut:
             old = journal.content() if is_new else ()
             if has_changed or is_new:
                 changes = yield from _work(size_bytes, lambda: _followed(self._apply(gone), old))
-        elif has_changed or is_due or is_new or self.statement.system_tables:
+        elif has_changed or is_new or stream.due_at > stream.ran_at or self.statement.system_tables:
             changes = yield from self._run_again(gone)
         for source in gone:
             del stream.places[source]
         stream.places |= {source: header.place for source, header in self._headers.items()}
-        stream.is_new, journal.names, journal.missed = False, stream.names, tuple(missed)
+        stream.is_new, journal.missed = False, tuple(self._silent)
         journal.append(changes)
 
     def _take(self, batch: bytes) -> None:
@@ -187,10 +187,13 @@ class _Cut:
                 taps.Wanted(taps.KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group]))
             )
 
-        if None in tables:
-            self._silent = yield Survey(scan(None), self._take)
         groups = [group for group in tables if group is not None]
         locks = {group: [Lock(table.to_bytes(4), SHARED) for table in sorted(tables[group])] for group in groups}
+        if attempt.setback not in (None, "stale"):
+            for group in groups:  # A read of one fragment waits without holding a lock.
+                yield Fetch([Read(group, locks[group], _NO_ROWS, self._take, is_small=True)], is_last=True)
+        if None in tables:
+            self._silent = yield Survey(scan(None), self._take)
         if groups:
             # Even one fragment keeps its lock until its snapshot is pinned, or that could run ahead of its tap.
             yield Fetch([Read(group, locks[group], scan(group), self._take) for group in groups], is_last=False)
@@ -213,19 +216,23 @@ class _Cut:
         def add(rows: Sequence[Any]) -> None:
             result.add(pack([(1, pack(row)) for row in rows]))
 
-        def difference() -> Spool:
+        def compare() -> Spool:
             if mirror:
                 self._apply(gone)
                 mirror.database.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
                 rows = mirror.rows(self.bindings, attempt.now, seed)
                 while some := rows.fetchmany(2000):
                     add(some)
-            return netted(chain(changes_in(old, -1), changes_in([result])))
+            return difference(old, result)
 
         seed = attempt.random.getrandbits(62)
         if not mirror:
-            yield from diverted(selects.run(attempt, self.statement, self.bindings), add)
+            done = yield from diverted(selects.run(attempt, self.statement, self.bindings), add)
+            if done.missed:  # With no copy of a silent member's rows, the whole result stays as it was.
+                self._silent, self.stream.due_at = list(done.missed), attempt.clock()
+                if not self.stream.is_new:
+                    return Spool()
         size_bytes = SMALL_BYTES if mirror else sum(each.size_bytes for each in [*old, result])
-        changes: Spool = yield from _work(size_bytes, difference)
+        changes: Spool = yield from _work(size_bytes, compare)
         self.stream.ran_at = attempt.now
         return changes

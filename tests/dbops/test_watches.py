@@ -35,9 +35,9 @@ class Copy:
     def catch_up(self):
         while changes := self.watch.poll(0.05):
             for diff, row in changes:
-                self.rows[row] += diff
+                self.rows[repr(row), row] += diff  # Python takes 1 and 1.0 for the same.
             assert min(self.rows.values()) >= 0
-        return canonical(self.rows.elements())
+        return canonical(row for _, row in self.rows.elements())
 
 
 class Shop:

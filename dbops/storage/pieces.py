@@ -1,0 +1,55 @@
+"""A scan's answer, in pieces. A Piece is [Slot, Rows], null, or the [null, Kind, Message] of an error.
+
+Long scans give a stream of produced(@N, Gateway, Txn, Source, Stream, Number, Piece, IsLast).
+"""
+
+import sqlite3
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+
+from dbops.placement.catalog import Group
+from dbops.sql.errors import described
+from dbops.storage import scans
+from dbops.storage.batches import BATCH_BYTES
+from dbops.storage.outflow import Cancelled
+from elements.values import Fact, Row
+
+_STEP_BUDGET = 25_000  # In instructions of SQLite's virtual machine.
+
+
+def pieces_of(
+    connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str
+) -> Generator[Row, None, None]:
+    try:
+        for slot, scan, *_ in wanted:
+            for rows in scans.scan(connection, group, scan, address):
+                yield slot, rows
+    except Exception as error:
+        yield None, *described(error)
+
+
+def at_once(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str) -> list[Row] | None:
+    """None if that would make the step too long."""
+    checks = iter(range(5))  # SQLite counts on from a statement's earlier runs, so the first may come at once.
+    connection.set_progress_handler(lambda: next(checks, None) is None, _STEP_BUDGET // 5)
+    found: list[Row] = []
+    try:
+        with closing(pieces_of(connection, group, wanted, address)) as pieces:
+            for piece in pieces:
+                if piece[-1] == "interrupted" or sum(len(each[-1]) for each in found) > BATCH_BYTES:
+                    return None
+                found.append(piece)
+    finally:
+        connection.set_progress_handler(None, 0)
+    return found
+
+
+def produced(pieces: Iterator[Row], first: Row | None, header: Row, cancelled: Cancelled) -> Iterator[Fact]:
+    """Looks one piece ahead, so that the last batch says so itself and a short stream is one message."""
+    number, piece = 0, first
+    for following in pieces:
+        if header[2] in cancelled.attempts:
+            return
+        yield Fact("produced", (*header, number, piece, False))
+        number, piece = number + 1, following
+    yield Fact("produced", (*header, number, piece, True))

@@ -1,0 +1,70 @@
+"""The elements' side of taps: serving a stream's request for one group's changes, and closing a tap."""
+
+import sqlite3
+from collections.abc import Iterator
+
+from dbops.placement.catalog import Group
+from dbops.sql.errors import described
+from dbops.storage.outflow import Cancelled
+from dbops.storage.packing import pack, unpack
+from dbops.storage.pieces import produced
+from dbops.storage.usage import Usage
+from dbops.watches import taps
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import ID, Fact, Row
+
+_START = pack(taps.KIND)
+_SMALL_BYTES = 32_000
+
+
+def is_for_tap(scan: bytes) -> bool:
+    return scan.startswith(_START, 1)
+
+
+class Tapping:
+    """The changes are picked within the step. Many are filtered later."""
+
+    def __init__(self, context: Context, group: Group, slot: int, scan: bytes, owner: str) -> None:
+        self._group, self._slot, self._wanted, self._address = group, slot, taps.Wanted(*unpack(scan)), context.address
+        used, key = context.shared(Usage)[group], ID(int.from_bytes(self._wanted.stream))
+        used.tap = used.tap or taps.Tap(context.random.getrandbits(62))
+        self._place, self._changes = used.tap.since((owner, key), self._wanted.taps)
+        self.notice = Fact("tapped", (self._address, group, owner, key))
+        self.is_small = (
+            not any(self._wanted.feeds) if self._changes is None else sum(map(len, self._changes)) < _SMALL_BYTES
+        )
+
+    def pieces(self, connection: sqlite3.Connection) -> Iterator[Row]:
+        try:
+            for batch in taps.answer(connection, self._group, self._wanted, self._place, self._changes, self._address):
+                yield self._slot, batch
+        except Exception as error:
+            yield None, *described(error)
+
+
+def scan_tap(context: Context, event: Fact) -> Iterator[Fact]:
+    """As ScanGroup."""
+    node, group, txn, gateway, tag, version, ((slot, scan, *_),) = event.fields
+    tapping, found = Tapping(context, group, slot, scan, gateway), (node, version, None)
+    yield tapping.notice
+    if tapping.is_small:
+        yield Fact("scanned", (node, group, gateway, tag, (found, list(tapping.pieces(context.read())), None)))
+        return
+    source, stream, cancelled = (slot, group), context.random.getrandbits(32), context.shared(Cancelled)
+
+    def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+        pieces = tapping.pieces(snapshot)
+        yield from produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
+
+    context.background(work)
+    yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
+    yield Fact("streamOpened", (node, gateway, txn, stream))
+
+
+@element
+def CloseTap(context: Context, event: Fact) -> None:
+    """closeTap(@N, G, Owner, Key)"""
+    _, group, owner, key = event.fields
+    if (used := context.shared(Usage).get(group)) and used.tap and used.tap.leave((owner, key)):
+        used.tap = None
