@@ -84,7 +84,7 @@ def _parent(
             continue
         if not set(other.texts[1:]) <= set(statement.texts):  # This one would not notice a change of that one's views.
             continue
-        # A stream that moves runs in two places for a while. Of equal queries the lower key feeds, so none feeds itself.
+        # A stream that moves runs twice for a while. Of equal queries the lower key feeds, so none feeds itself.
         if narrowing(*theirs, shape, values) and (f_streamKey(spec) or 0) >= (f_streamKey(own) or 0):
             continue
         if found := narrowing(shape, values, *theirs):

@@ -1,11 +1,15 @@
 """Streams whose surroundings change: owners, parents, schemas, links and leaders."""
 
+import random
+import sqlite3
+
 import pytest
 
 import p2node
 from dbops.storage.usage import Usage
 from dbops.watches.journals import AllJournals
 from dbops.watches.registry import Running
+from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.test_watches import Copy
 
@@ -205,3 +209,60 @@ def test_a_silent_members_rows_stay_in_a_query_that_keeps_no_copy():
     assert watch.poll(20) == [] and watch.missed == ["n1"]
     sim.restart("n1")
     assert watch.poll(20) == [(1, (2, "own"))]
+
+
+NESTED = """
+SELECT * FROM t
+SELECT b, a, k FROM t
+SELECT k, a FROM t WHERE a > 2
+SELECT b, count(*), sum(a), min(a) FROM t GROUP BY b
+SELECT k FROM t ORDER BY a DESC, k LIMIT 3
+SELECT x.k, y.k FROM t x JOIN t y ON x.a = y.b
+SELECT k FROM t WHERE a IN (SELECT b FROM t)
+""".strip().splitlines()
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(30))
+def test_every_state_of_a_copy_was_committed_whatever_fails(seed):
+    (sim, _), oracle, rng = cluster(4, seed), sqlite3.connect(":memory:"), random.Random(seed)
+    db = sim.connect("n0", timeout=300, autocommit=True)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, a, b) " + rng.choice(["", "PARTITION BY RANGE (k)"]))
+    oracle.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, a, b)")
+    committed = {sql: [canonical(oracle.execute(sql))] for sql in NESTED}
+    copies = [Copy(sim.connect(name), sql) for sql in NESTED for name in ("n0", "n1")]
+
+    def write():
+        rows = ", ".join(f"({k}, {rng.randrange(9)}, {rng.randrange(4)})" for k in rng.sample(range(30), 4))
+        sql = rng.choice([f"REPLACE INTO t VALUES {rows}"] * 3 + [f"DELETE FROM t WHERE k % 7 = {rng.randrange(7)}"])
+        db.execute(sql)
+        oracle.execute(sql)
+        for query, states in committed.items():
+            states.append(canonical(oracle.execute(query)))
+        for copy in copies:
+            while copy.take(0):
+                assert copy.state in committed[copy.sql], copy.sql
+
+    for number in range(6):
+        victim, fault = rng.choice(["n2", "n3"]), rng.choice(["crash", "crash", "partition", "loss", "join"])
+        if fault == "crash":
+            sim.crash(victim)
+        elif fault == "partition":
+            sim.partition([rng.choice([victim, "n1"])])
+        elif fault == "join":
+            sim.add(f"m{number}", join="n0")
+        sim.loss = 0.005 * (fault == "loss")
+        for step in range(30):
+            if step == 15:
+                sim.heal()
+                if fault == "crash":
+                    sim.restart(victim)
+            write()
+            sim.run(rng.choice([0, 0.05, 1]))
+        sim.loss = 0
+        sim.run(20)
+        assert [copy.sql for copy in copies if copy.catch_up() != committed[copy.sql][-1]] == []
+    for copy in copies:
+        copy.watch.close()
+    sim.run(15)
+    assert db.execute("SELECT * FROM p2_streams").fetchall() == []

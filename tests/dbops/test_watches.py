@@ -32,12 +32,21 @@ class Copy:
     def __init__(self, db, sql):
         self.sql, self.watch, self.rows = sql, db.watch(sql), Counter()
 
-    def catch_up(self):
-        while changes := self.watch.poll(0.05):
-            for diff, row in changes:
-                self.rows[repr(row), row] += diff  # Python takes 1 and 1.0 for the same.
-            assert min(self.rows.values()) >= 0
+    def take(self, timeout):
+        changes = self.watch.poll(timeout)
+        for diff, row in changes:
+            self.rows[repr(row), row] += diff  # Python takes 1 and 1.0 for the same.
+        assert min(self.rows.values(), default=0) >= 0
+        return changes
+
+    @property
+    def state(self):
         return canonical(row for _, row in self.rows.elements())
+
+    def catch_up(self):
+        while self.take(0.05):
+            pass
+        return self.state
 
 
 class Shop:
