@@ -30,7 +30,7 @@ from dbops.sql.schema import LOCAL, Table
 from dbops.sql.text import Query
 from dbops.storage.layout import HIDDEN, column_name, shape_of
 from dbops.storage.scans import Scan, table_name
-from dbops.watches.taps import Feed
+from dbops.watches.feeds import Feed
 
 AGGREGATES = ("count", "sum", "total", "avg", "min", "max")
 

@@ -17,8 +17,8 @@ from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings, first_word
 from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Scan
-from dbops.watches import taps
 from dbops.watches.bags import changes_in, difference
+from dbops.watches.feeds import KIND, Feed, Header, Wanted
 from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal
 from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
@@ -127,7 +127,7 @@ class _Cut:
     journal: Journal
     statement: Statement
     bindings: Bindings
-    _headers: dict[Any, taps.Header] = field(default_factory=dict)  # By source: a fragment, or a member's address.
+    _headers: dict[Any, Header] = field(default_factory=dict)  # By source: a fragment, or a member's address.
     _images: Spool = field(default_factory=Spool)
     _silent: list[str] = field(default_factory=list)
 
@@ -156,14 +156,14 @@ class _Cut:
     def _take(self, batch: bytes) -> None:
         source, feed, payload = unpack(batch)
         if feed is None:
-            self._headers[source] = taps.Header(*payload)
+            self._headers[source] = Header(*payload)
         else:
             self._images.add(batch)
 
     def _read(self) -> Steps[None]:
         attempt, stream, shape = self.attempt, self.stream, self.statement.derived(shape_of_watch)
         values = values_of(attempt, self.statement, self.bindings)
-        feeds: dict[Group | None, list[taps.Feed | None]] = {}  # None stands for the members' own rows.
+        feeds: dict[Group | None, list[Feed | None]] = {}  # None stands for the members' own rows.
         tables: dict[Group | None, set[int]] = {}
         for number, table in enumerate([use.table for use in shape.uses] or self.statement.tables):
             use = shape.uses[number] if shape.uses else None
@@ -183,9 +183,7 @@ class _Cut:
                 for source, place in stream.places.items()
                 if source == group or (group is None and isinstance(source, str))
             ]
-            return pack(
-                taps.Wanted(taps.KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group]))
-            )
+            return pack(Wanted(KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group])))
 
         groups = [group for group in tables if group is not None]
         locks = {group: [Lock(table.to_bytes(4), SHARED) for table in sorted(tables[group])] for group in groups}

@@ -9,12 +9,12 @@ from dbops.storage.outflow import Cancelled
 from dbops.storage.packing import pack, unpack
 from dbops.storage.pieces import produced
 from dbops.storage.usage import Usage
-from dbops.watches import taps
+from dbops.watches import feeds, taps
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row
 
-_START = pack(taps.KIND)
+_START = pack(feeds.KIND)
 _SMALL_BYTES = 32_000
 
 
@@ -26,7 +26,7 @@ class Tapping:
     """The changes are picked within the step. Many are filtered later."""
 
     def __init__(self, context: Context, group: Group, slot: int, scan: bytes, owner: str) -> None:
-        self._group, self._slot, self._wanted, self._address = group, slot, taps.Wanted(*unpack(scan)), context.address
+        self._group, self._slot, self._wanted, self._address = group, slot, feeds.Wanted(*unpack(scan)), context.address
         used, key = context.shared(Usage)[group], ID(int.from_bytes(self._wanted.stream))
         used.tap = used.tap or taps.Tap(context.random.getrandbits(62))
         self._place, self._changes = used.tap.since((owner, key), self._wanted.taps)
@@ -35,9 +35,11 @@ class Tapping:
             not any(self._wanted.feeds) if self._changes is None else sum(map(len, self._changes)) < _SMALL_BYTES
         )
 
-    def pieces(self, connection: sqlite3.Connection) -> Iterator[Row]:
+    def pieces(self, connection: sqlite3.Connection, sieve: feeds.Sieve | None = None) -> Iterator[Row]:
+        """The node's own sieve is for use within a step."""
+        asked = self._group, self._wanted, self._place, self._changes, self._address
         try:
-            for batch in taps.answer(connection, self._group, self._wanted, self._place, self._changes, self._address):
+            for batch in feeds.answer(connection, *asked, sieve or feeds.Sieve()):
                 yield self._slot, batch
         except Exception as error:
             yield None, *described(error)
@@ -49,7 +51,8 @@ def scan_tap(context: Context, event: Fact) -> Iterator[Fact]:
     tapping, found = Tapping(context, group, slot, scan, gateway), (node, version, None)
     yield tapping.notice
     if tapping.is_small:
-        yield Fact("scanned", (node, group, gateway, tag, (found, list(tapping.pieces(context.read())), None)))
+        pieces = list(tapping.pieces(context.read(), context.shared(feeds.Sieve)))
+        yield Fact("scanned", (node, group, gateway, tag, (found, pieces, None)))
         return
     source, stream, cancelled = (slot, group), context.random.getrandbits(32), context.shared(Cancelled)
 
