@@ -37,6 +37,7 @@ class Wanted(NamedTuple):
     feeds: Sequence[Feed | None]  # None for a use that has no rows here.
     taps: Sequence[Place]  # Where the stream stands in this group, or in each member's own rows.
     tables: Sequence[int]  # The ids of those whose changes matter.
+    is_exact: bool  # Or else its rows came from a snapshot, which may have been ahead of its place in the tap.
 
 
 class Header(NamedTuple):
@@ -91,7 +92,7 @@ def answer(
             rows = (
                 _keyed(connection, group, feed, address)
                 if changes is None
-                else _changed(edits, group, feed, address, sieve)
+                else _changed(edits, feed, address, sieve, is_exact=wanted.is_exact)
             )
             yield from (pack((source, number, batch)) for batch in packed_batches(rows))
 
@@ -107,7 +108,7 @@ def _keyed(connection: sqlite3.Connection, group: Group, feed: Feed, address: st
 
 
 def _changed(
-    edits: Sequence[Any], group: Group, feed: Feed, address: str, sieve: Sieve
+    edits: Sequence[Any], feed: Feed, address: str, sieve: Sieve, *, is_exact: bool
 ) -> Iterator[tuple[bytes, Row | None]]:
     """The last image of each row that passes the feed's filter, or did at first."""
     before: dict[bytes, _Image] = {}
@@ -122,7 +123,7 @@ def _changed(
                 before[key] = layout, row
             after[key] = (layout, row) if is_new else None
     new = sieve.passing(filter(None, after.values()), feed, address)
-    if group == OWN_ROWS:  # These are read without a lock, so the stream may have seen any image in between.
+    if not is_exact:  # The stream may have seen any image in between.
         return ((key, new.get(key)) for key in after)
     old = sieve.passing(before.values(), feed, address)
     return ((key, row) for key in old | new if (row := new.get(key)) != old.get(key) or pack(row) != pack(old[key]))

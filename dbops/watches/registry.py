@@ -23,6 +23,7 @@ class Stream:
     basis: Any = None  # All of the schema that its state depends on.
     is_incremental: bool = False
     is_new: bool = True  # Its state has not been through a cut.
+    was_reset: bool = False  # Its last cut read all of some source's rows.
     places: dict[Any, tuple[int, int]] = field(default_factory=dict)  # In the tap of each source.
     mirror: Any = None
     ran_at: float = 0

@@ -11,7 +11,7 @@ from dbops.planning.plans import values_of
 from dbops.sql import selects, statements
 from dbops.sql.analysis import Statement, analyse
 from dbops.sql.errors import SqlError, as_sql_error
-from dbops.sql.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Steps, Survey, Work, diverted
+from dbops.sql.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Restart, Steps, Survey, Work, diverted
 from dbops.sql.schema import LOCAL
 from dbops.sql.spool import Spool
 from dbops.sql.text import Bindings, first_word
@@ -34,8 +34,8 @@ def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
     """Returns the Spec of the stream that it feeds from, if any."""
     text, packed, _ = spec
     (bindings,), journal = unpack(packed), attempt.shared(AllJournals)[Fact("db::result", (key,))]
-    if first_word(text)[0] not in ("SELECT", "WITH", "VALUES"):
-        raise SqlError("only a SELECT can be watched")
+    if (word := first_word(text)[0]) not in ("SELECT", "WITH", "VALUES"):
+        raise SqlError(f"only a SELECT can be watched{f', not {word:.40}' * bool(word)}")
     statement = yield from statements.prepare(attempt, text)
     shape, values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
     stream, attempt.is_query = attempt.shared(Running).setdefault(key, Stream(spec)), True
@@ -136,11 +136,10 @@ class _Cut:
         yield from self._read()
         kept = {*self._headers, *self._silent}
         gone = [source for source in stream.places if source not in kept]
-        has_changed = bool(gone) or any(each.is_reset or each.has_changed for each in self._headers.values())
+        is_reset = any(each.is_reset for each in self._headers.values())
+        has_changed = bool(gone) or is_reset or any(each.has_changed for each in self._headers.values())
         is_new, changes = stream.is_new, Spool()
-        size_bytes = self._images.size_bytes + SMALL_BYTES * (
-            is_new or any(each.is_reset for each in self._headers.values())
-        )
+        size_bytes = self._images.size_bytes + SMALL_BYTES * (is_new or is_reset or bool(gone))
         if isinstance(stream.mirror, Follower):
             old = journal.content() if is_new else ()
             if has_changed or is_new:
@@ -150,7 +149,7 @@ class _Cut:
         for source in gone:
             del stream.places[source]
         stream.places |= {source: header.place for source, header in self._headers.items()}
-        stream.is_new, journal.missed = False, tuple(self._silent)
+        stream.is_new, stream.was_reset, journal.missed = False, is_reset, tuple(self._silent)
         journal.append(changes)
 
     def _take(self, batch: bytes) -> None:
@@ -183,19 +182,21 @@ class _Cut:
                 for source, place in stream.places.items()
                 if source == group or (group is None and isinstance(source, str))
             ]
-            return pack(Wanted(KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group])))
+            is_exact = group is not None and not stream.was_reset
+            return pack(
+                Wanted(KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group]), is_exact)
+            )
 
         groups = [group for group in tables if group is not None]
         locks = {group: [Lock(table.to_bytes(4), SHARED) for table in sorted(tables[group])] for group in groups}
-        if attempt.setback not in (None, "stale"):
+        if attempt.setback in ("stuck", "doubt"):
             for group in groups:  # A read of one fragment waits without holding a lock.
                 yield Fetch([Read(group, locks[group], _NO_ROWS, self._take, is_small=True)], is_last=True)
+            yield Restart("waited")  # Or the wait would count as a sign that this node is overloaded.
         if None in tables:
             self._silent = yield Survey(scan(None), self._take)
         if groups:
-            # Even one fragment keeps its lock until its snapshot is pinned, or that could run ahead of its tap.
-            yield Fetch([Read(group, locks[group], scan(group), self._take) for group in groups], is_last=False)
-            yield Fetch([], is_last=True)
+            yield Fetch([Read(group, locks[group], scan(group), self._take) for group in groups], is_last=True)
 
     def _apply(self, gone: Sequence[Any]) -> Any:
         mirror = self.stream.mirror

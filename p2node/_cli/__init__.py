@@ -1,5 +1,7 @@
 """The command line. Each command is the click command of the same name in the module of the same name."""
 
+import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -53,6 +55,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Error as error:
             click.echo(printable(str(error)), err=True)
+            ctx.exit(1)
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except OSError as error:  # A full disk under the output, say.
+            click.echo(printable(str(error)), err=True)
+            with suppress(OSError):
+                sys.stdout.close()  # Or the flush at exit would fail again.
             ctx.exit(1)
 
 

@@ -51,7 +51,7 @@ def watch(
             if format_name == "table" or (format_name is None and sys.stdout.isatty()):
                 from p2node._cli.watch_table import show_table
 
-                show_table(names, _changes(watched), has_initial=not no_initial)
+                show_table(query, names, _changes(watched), has_initial=not no_initial)
             else:
                 _print_lines(names, _changes(watched))
     except BrokenPipeError:

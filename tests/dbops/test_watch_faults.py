@@ -122,6 +122,23 @@ def test_a_cut_that_waits_for_a_lost_fragment_holds_up_no_writer():
     assert is_exact(db, copy)
 
 
+def test_the_locks_go_before_the_first_result_has_come():
+    sim, db = table(3, "WITH (replicas = 1)", bandwidth=1_000_000)
+    db.execute("UPDATE t SET b = zeroblob(300000)")
+    claims, ends = sim.watch("db::claim"), sim.watch("db::cutTaken")
+    db.watch("SELECT b FROM t")
+    assert claims and claims[-1].time < ends[0].time - 0.2
+
+
+def test_slow_cuts_are_taken_less_often():
+    sim, db = table(3, latency=(0.02, 0.02))
+    _watch, cuts = db.watch("SELECT sum(a) FROM t"), sim.watch("db::cutTaken")
+    start = sim.now
+    while sim.now < start + 10:
+        db.execute("UPDATE t SET a = a + 1 WHERE k = 1")
+    assert 9 <= len(cuts) <= 16
+
+
 def test_newcomers_are_let_in_while_others_keep_coming():
     sim, db = table(3, latency=(0.05, 0.05))
     sql, _ = wording(db, "SELECT a FROM t", "n0".__ne__)

@@ -140,7 +140,9 @@ def test_a_silent_member_is_named_and_its_rows_stay():
         assert watch.poll(20) == [] and not watch.missed
 
 
-@pytest.mark.parametrize("sql", ["", "CREATE TABLE z (a)", "EXPLAIN SELECT 1", "WITH c AS (SELECT 1) DELETE FROM t"])
+@pytest.mark.parametrize(
+    "sql", ["", "CREATE TABLE z (a)", "EXPLAIN SELECT 1", "selct 1", "WITH c AS (SELECT 1) DELETE FROM t"]
+)
 def test_only_a_select_can_be_watched(sql):
     _, db = cluster(1)
     db.execute("CREATE TABLE t (v)")
@@ -179,4 +181,4 @@ def test_a_rule_can_subscribe():
     shop.both("INSERT INTO shop VALUES (77, 'x')")
     assert db.receive(5).fields[2] == ((1, (77,)),)
     db.send("subscribe", db.node, db.address, 8, "DELETE FROM shop", [])
-    assert db.receive(5).fields[2] == "invalid: only a SELECT can be watched"
+    assert db.receive(5).fields[2] == "invalid: only a SELECT can be watched, not DELETE"

@@ -10,7 +10,7 @@ import pytest
 
 import p2node
 from p2node._cli.watch import _changes
-from p2node._cli.watch_table import Result
+from p2node._cli.watch_table import Result, order_of
 from tests.p2node.commands import run
 from tests.p2node.processes import P2NODE, WAIT_S, Nodes, cli
 
@@ -88,6 +88,16 @@ def test_a_table_sorts_repeats_and_keeps_types_apart():
     assert changes.text() == "diff  v\n----  -\n  -2  3\n(1 row)"
 
 
+def test_a_table_follows_the_order_by():
+    names = ["item", "sum(n)"]
+    assert order_of("SELECT ... ORDER BY SUM( n ) DESC, t.item LIMIT 3", names) == [(1, True), (0, False)]
+    assert order_of("SELECT ... ORDER BY 2, other, 1", names) == [(1, False)]
+    assert order_of("SELECT * FROM (SELECT ... ORDER BY 2)", names) == []
+    result = Result(names, True, [(1, True)])
+    result.apply([(1, ("a", 1)), (1, ("c", 5)), (1, ("b", 5.0)), (1, ("d", None))])
+    assert [line[0] for line in result.text(3).splitlines()[2:-1]] == ["b", "c", "a"]
+
+
 def test_a_silent_member_is_reported_on_stderr(capfd):
     sim = p2node.Simulation()
     for name in "abc":
@@ -112,6 +122,11 @@ def test_a_silent_member_is_reported_on_stderr(capfd):
 def test_mistakes(db):
     assert "positive number" in run("watch", "SELECT 1", "--every", "0", status=2).stderr
     assert "no such table" in cli("watch", "SELECT * FROM nowhere", "--node", db.node, status=1).stderr
+
+
+def test_output_that_cannot_be_written_is_an_error(db):
+    with open("/dev/full", "w") as full, watching(db, "SELECT 1", stdout=full) as process:
+        assert ending(process) == (1, "[Errno 28] No space left on device\n")
 
 
 def test_send_prints_a_subscription_until_its_timeout(db):
