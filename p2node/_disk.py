@@ -14,7 +14,7 @@ from elements.values import ID, ID_BITS
 
 FORMAT_VERSION = 1
 STORE_FILE = "store.sqlite"
-_APPLICATION_ID = int.from_bytes(b"p2nd")
+APPLICATION_ID = int.from_bytes(b"p2nd")
 _KEPT_LOG_BYTES = 64 * 2**20  # A pinned snapshot makes the write-ahead log grow; this gives the space back.
 
 
@@ -24,17 +24,32 @@ def _lacks_space(error: BaseException | None) -> bool:
     return getattr(error, "sqlite_errorcode", None) in codes
 
 
+def check_format(connection: sqlite3.Connection, file: Path) -> bool:
+    """Return whether the store is new."""
+    query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    application_id, version, objects = connection.execute(query).fetchall()[0]
+    if not (application_id or version or objects):
+        return True
+    if application_id != APPLICATION_ID:
+        raise StoreError(f"{file} is not a p2node store")
+    if version > FORMAT_VERSION:
+        raise StoreError(
+            f"{file} has format version {version}, and this p2node reads up to {FORMAT_VERSION}; upgrade it"
+        )
+    return False
+
+
 class Disk:
     def __init__(self, file: Path, connection: sqlite3.Connection, *, is_durable: bool) -> None:
         self._file, self._connection = file, connection
         self.store = Store(lambda: connection, is_durable=is_durable)
-        is_new = self._check_format()  # Before any write, so that a file which is refused stays as it was.
+        is_new = check_format(connection, file)  # Before any write, so that a file which is refused stays as it was.
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA synchronous = {'FULL' if is_durable else 'OFF'}")
         connection.execute(f"PRAGMA journal_size_limit = {_KEPT_LOG_BYTES}")
         connection.execute("BEGIN")
         if is_new:
-            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             connection.execute("CREATE TABLE node_identity (node_id BLOB, cluster_id TEXT, boot_count INTEGER)")
             connection.execute("INSERT INTO node_identity VALUES (?, '', 0)", (secrets.token_bytes(ID_BITS // 8),))
@@ -44,20 +59,6 @@ class Disk:
         self.node_id = ID(int.from_bytes(node_id))
         self.cluster_id: str = cluster_id  # Empty until the node has founded or joined a cluster.
         self.boot_count: int = boot_count
-
-    def _check_format(self) -> bool:
-        """Return whether the store is new."""
-        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        application_id, version, objects = self._connection.execute(query).fetchall()[0]
-        if not (application_id or version or objects):
-            return True
-        if application_id != _APPLICATION_ID:
-            raise StoreError(f"{self._file} is not a p2node store")
-        if version > FORMAT_VERSION:
-            raise StoreError(
-                f"{self._file} has format version {version}, and this p2node reads up to {FORMAT_VERSION}; upgrade it"
-            )
-        return False
 
     def enter_cluster(self, cluster_id: str) -> None:
         try:

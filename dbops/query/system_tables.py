@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
 from dbops.sql.schema import LOCAL, Table
+from dbops.sql.table_options import clause_of
 from dbops.storage import layout
 from dbops.storage.usage import Usage
 from dbops.watches import listing
@@ -26,6 +27,7 @@ COLUMNS = {
         "fragments INTEGER",
         "ttl INTEGER",
         "ttl_column TEXT",
+        "clause TEXT",
     ),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
@@ -214,7 +216,7 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
             for n, member in catalog.members.items()
         ]
     if table == "p2_tables":
-        return [_table(catalog, each) for each in catalog.schema.published]
+        return [(*_table(catalog, each), clause_of(catalog.schema, each)) for each in catalog.schema.published]
     if table == "p2_streams":
         return listing.streams([row for report in reports for row in report.details])
     if table == "p2_moves":

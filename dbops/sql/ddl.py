@@ -64,6 +64,13 @@ def declare(attempt: Attempt, draft: str, sql: str) -> Steps[bool]:
     return building.find_draft(new, draft) is not None
 
 
+def rehearsed(schema: Schema, sql: str) -> Schema:
+    """What the statement would make of the schema, or its error, found without a cluster."""
+    words = split_words(sql)
+    _refuse_by_name(words)
+    return checked(lambda: reconciled(schema, _changed(schema, sql, words)))
+
+
 def new_draft(attempt: Attempt) -> str:
     return f"_p2_draft_{attempt.random.getrandbits(60):x}"
 

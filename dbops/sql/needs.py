@@ -234,6 +234,7 @@ class Options(NamedTuple):
     missed: str = "warn"
     reads: str = "current"
     again: Any = None  # Names the transaction that this one repeats.
+    download: bool = False  # The timeout of this step starts anew whenever rows move.
 
 
 class Shared(Protocol):

@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from dbops.sql.errors import SqlError
-from dbops.sql.schema import HASH, LOCAL, RANGE, REPLICATED, Schema, Table, fold
+from dbops.sql.schema import HASH, LOCAL, RANGE, REPLICATED, Schema, Table, fold, quote
 from dbops.sql.words import Word
 
 Options: TypeAlias = dict[str, int | str | None]
@@ -141,6 +141,22 @@ def place(schema: Schema, table: Table, placement: Placement) -> Table:
     return table._replace(
         family=other.family, replicas=other.replicas, fragments=other.fragments, max_nodes=other.max_nodes
     )
+
+
+def clause_of(schema: Schema, table: Table) -> str:
+    """What would place the table as it is now, if the schema's tables were created again in order."""
+    first = next(other for other in schema.published if other.family == table.family)
+    options: Options = {name: getattr(table, name) for name in _ALLOWED[table.placement] if name != "colocate"}
+    if first.id != table.id:
+        options = {"colocate": quote(first.name)}
+    options["ttl"] = table.ttl
+    options["ttl_column"] = next((quote(each.name) for each in table.columns if each.id == table.ttl_column), None)
+    settings = ", ".join(f"{name} = {value}" for name, value in options.items() if value is not None)
+    kind = table.placement.upper()
+    if table.placement in (HASH, RANGE):
+        columns = ", ".join(quote(table.columns[position].name) for position in table.partition)
+        kind = f"PARTITION BY {kind} ({columns})" if columns else ""
+    return f"{kind} WITH ({settings})".lstrip() if settings else kind
 
 
 def with_settings(schema: Schema, table: Table, options: Options) -> tuple[Table, ...]:

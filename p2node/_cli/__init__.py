@@ -20,6 +20,8 @@ _COMMANDS = {
     "forget": "Give up on a dead node.",
     "load": "Load a CSV, TSV or JSON Lines file into a table.",
     "batch": "Run or resume a batch job.",
+    "backup": "Copy the database to a plain SQLite file.",
+    "restore": "Import a backup, or any SQLite file.",
     "send": "Send a tuple to a node, and print the replies.",
     "dump": "Print a rule table of a running node.",
     "rules": "Print the counters and time of a running node's rules.",

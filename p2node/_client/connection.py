@@ -10,6 +10,7 @@ from typing import Protocol, Self, TypeVar
 
 from elements.values import Fact, Value
 from p2node._client.cursor import Cursor
+from p2node._client.download import Download
 from p2node._client.options import CHOICES
 from p2node._client.parameters import Parameters
 from p2node._client.program import Part, Program
@@ -307,6 +308,9 @@ class Connection(BaseConnection):
                 session.give_up(statement)
         while not statement.is_answered():
             self._await_reply(deadline)
+            if isinstance(statement, Download):
+                statement.pass_on()
+                deadline = self._channel.now() + session.timeout_s
 
     def _notice_hangup(self) -> None:
         """A write sent to a node that has already gone would have an unknown outcome, for no good reason."""

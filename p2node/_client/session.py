@@ -19,7 +19,8 @@ p2More(Node, Client, T)    answers every p2Rows of a step
 p2Cancel(Node, Client, T)  ends the whole transaction, as a broken connection does
 
 Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT, END or ROLLBACK ends T. The first step
-of a retry has the option ["again", PreviousT], so that the transaction keeps its age.
+of a retry has the option ["again", PreviousT], so that the transaction keeps its age. A step with the option
+["download", true] has its timeout anew whenever rows move, and gets p2Busy(Client, Id, null) while they are gathered.
 
 p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null)
     has one set of parameters, and belongs to no transaction.
@@ -39,6 +40,7 @@ from collections.abc import Sequence
 
 from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
+from p2node._client.download import Download
 from p2node._client.options import Options
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription
@@ -57,7 +59,7 @@ REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answe
 DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
-_REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes"))
+_REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
 _NODES_TIMEOUT = re.compile(r"^(no answer within|the statement needs more than its timeout of) \S+ s\b")
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
@@ -125,6 +127,8 @@ class Session:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:
                 options = (*options, ("again", transaction.previous_id))
+        if isinstance(statement, Download):
+            options = (*options, ("download", True))
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
         if isinstance(statement, Subscription):
@@ -186,8 +190,10 @@ class Session:
                     *warnings,
                     *(f"{node} did not answer, so its rows are missing" for node in missed),
                 )
+            if isinstance(statement, Download):
+                statement.missed = tuple(missed)
             statement.is_done = True
-        else:
+        elif name != "p2Busy":
             statement.fail(self._error(*fields))
 
     def _error(self, kind: str, message: str) -> Error:

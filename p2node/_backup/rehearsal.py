@@ -1,0 +1,187 @@
+"""A restore tried out locally, schema and rows, so that whatever would fail is known before anything is changed."""
+
+import sqlite3
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from dbops.sql import ddl, table_copies
+from dbops.sql.analysis import Analyst
+from dbops.sql.errors import SqlError
+from dbops.sql.mirrors import NODE
+from dbops.sql.schema import LOCAL, Schema, Table, quote
+from dbops.sql.text import check_text
+from dbops.sql.words import find_phrase, split_words
+from dbops.storage.batches import MAX_ROW_BYTES
+from dbops.storage.packing import pack
+from p2node._backup.contents import BackupError, Declaration
+from p2node._backup.source import Source, is_virtual
+from p2node._backup.writer import strict_insert
+from p2node._loading.records import counted
+
+_ORDER = ("table", "index", "view")
+_SHADOWS = ("config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat")
+_ROW_MARGIN_BYTES = 2**16  # A change also carries its table's layout.
+_PROGRESS_ROWS = 10_000
+
+
+@dataclass
+class Load:
+    """The rows of one table that go through one node."""
+
+    table: Table
+    node: str | None = None  # For a LOCAL table: where they go,
+    origins: Sequence[str] = ()  # and where they were.
+    refused: "array[int]" = field(default_factory=lambda: array("q"))  # Their numbers in the source's order.
+
+    @property
+    def columns(self) -> list[str]:
+        return [column.name for column in self.table.columns if not column.generated]
+
+    def rows(self, source: Source) -> Iterator[Sequence[Any]]:
+        refused = iter(self.refused)
+        skipped = next(refused, None)
+        for number, row in enumerate(source.rows(self.table.name, self.columns, self.origins)):
+            if number == skipped:
+                skipped = next(refused, None)
+            else:
+                yield row
+
+
+class Rehearsal:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.schema = Schema()
+        self.declarations: list[Declaration] = []  # Those that can be made, in the order to make them.
+        self.loads: list[Load] = []
+        self.obstacles: list[str] = []
+        self.notes: list[str] = []
+        virtual = [each.name for each in source.declarations if is_virtual(each)]
+        shadows = {f"{name}_{suffix}": name for name in virtual for suffix in _SHADOWS}
+        for each in sorted(source.declarations, key=lambda each: (*_ORDER, each.type).index(each.type)):
+            if each.table in shadows:
+                self.obstacles.append(f"{each}: it is part of the virtual table {shadows[each.table]}")
+            else:
+                self._declare(each)
+        if not source.is_backup:  # A cluster may have a view that cannot be read, and gets it back.
+            self._try_views()
+            self._note_differences()
+
+    def _declare(self, declaration: Declaration) -> None:
+        sql, before = statement_of(declaration), _names(self.schema)
+        try:
+            check_text(sql)
+            if declaration.type == "index" and not self.schema.table(declaration.table):
+                raise SqlError("its table cannot be imported")
+            if split_words(sql)[0].key != "create" or table_copies.parse(sql):
+                raise SqlError("its text does not declare it")
+            schema = ddl.rehearsed(self.schema, sql)
+            if _names(schema) - before != {(declaration.type, declaration.name)}:
+                raise SqlError("its text does not declare it")
+            if declaration.type == "table":
+                self._check_columns(schema.declared[-1])
+        except SqlError as error:
+            self.obstacles.append(f"{declaration}: {error}")
+        else:
+            self.schema = schema
+            self.declarations.append(declaration)
+
+    def _check_columns(self, table: Table) -> None:
+        declared = [column.name for column in table.columns] + [NODE] * (table.placement == LOCAL)
+        if self._source.columns(table.name) != declared:
+            raise SqlError("its columns were changed after the backup was made")
+
+    def _try_views(self) -> None:
+        analyst = Analyst()
+        for view in [each for each in self.declarations if each.type == "view"]:
+            try:
+                analyst.analyse(self.schema, f"SELECT * FROM {quote(view.name)}")
+            except SqlError as error:
+                self.obstacles.append(f"{view}: {error}")
+                self.declarations.remove(view)
+
+    def _note_differences(self) -> None:
+        for keyword, difference in (
+            ("references", "foreign keys are kept, but not enforced"),
+            ("autoincrement", "new keys will follow the clock, not the AUTOINCREMENT counter"),
+        ):
+            tables = self.schema.declared
+            if names := [each.name for each in tables if find_phrase(split_words(each.sql), keyword) is not None]:
+                self.notes.append(f"{difference}, in {', '.join(names)}")
+        if self._source.user_version:
+            self.notes.append(f"PRAGMA user_version, which is {self._source.user_version}, is not kept")
+
+    def origins(self) -> dict[str, list[str]]:
+        """For each node that had rows of LOCAL tables, those tables."""
+        found: dict[str, list[str]] = {}
+        for table in self.schema.declared:
+            for node in self._source.nodes(table.name) if table.placement == LOCAL else ():
+                found.setdefault(node, []).append(table.name)
+        return found
+
+    def try_rows(self, homes: Mapping[str, str], progress: Callable[[str, int], None]) -> None:
+        """`homes` says where each node's LOCAL rows go. Those of any other node are left out."""
+        for table in self.schema.declared:
+            loads = [Load(table)]
+            if table.placement == LOCAL:
+                origins = [node for node in self._source.nodes(table.name) if node in homes]
+                targets = dict.fromkeys(homes[node] for node in origins)
+                loads = [Load(table, home, [node for node in origins if homes[node] == home]) for home in targets]
+            for load in loads:
+                where = f"{table.name} on {load.node}" if load.node else table.name
+                try:
+                    faults = self._try_load(load, progress)
+                except sqlite3.Error as error:
+                    advice = "it needs room for a temporary copy, in SQLITE_TMPDIR if that is set"
+                    raise BackupError(f"cannot check {table.name}: {error}; {advice}") from None
+                self.obstacles += [f"{counted(count, 'row')} of {where}: {fault}" for fault, count in faults.items()]
+            self.loads += loads
+
+    def _try_load(self, load: Load, progress: Callable[[str, int], None]) -> Counter[str]:
+        table, faults = load.table, Counter[str]()
+        insert = strict_insert(table.name, load.columns)
+        key = [load.columns.index(table.columns[position].name) for position in table.key]
+        with closing(sqlite3.connect("")) as scratch:
+            for sql in table.sql, *(sql for _, sql in table.indexes):
+                scratch.execute(sql)
+            for number, row in enumerate(self._source.rows(table.name, load.columns, load.origins)):
+                if fault := _fault(scratch, insert, key, row):
+                    faults[fault] += 1
+                    load.refused.append(number)
+                if not number % _PROGRESS_ROWS:
+                    progress(f"checking {table.name}", number)
+        return faults
+
+    def is_built_last(self, index: Declaration) -> bool:
+        """Any other index is filled with the rows, since a build must end within one timeout."""
+        table = self.schema.table(index.table)
+        return table is not None and any(each.opaque and each.opaque == index.name for each in table.lookups)
+
+
+def _fault(scratch: sqlite3.Connection, insert: str, key: Sequence[int], row: Sequence[Any]) -> str | None:
+    if any(row[position] is None for position in key):
+        return "NULL in the primary key"
+    try:
+        if len(pack(row)) > MAX_ROW_BYTES - _ROW_MARGIN_BYTES:
+            return f"over the limit of {MAX_ROW_BYTES >> 20} MiB"
+        scratch.execute(insert, row)
+    except UnicodeError:
+        return "text that is not valid UTF-8"
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            raise
+        return str(error) if isinstance(error, sqlite3.IntegrityError) else "an expression of the table fails on them"
+    return None
+
+
+def statement_of(declaration: Declaration) -> str:
+    return f"{declaration.sql[: split_words(declaration.sql)[-1].end]} {declaration.clause}"
+
+
+def _names(schema: Schema) -> set[tuple[str, str]]:
+    tables = {("table", table.name) for table in schema.declared}
+    indexes = {("index", name) for table in schema.declared for name, _ in table.indexes}
+    return tables | indexes | {("view", view.name) for view in schema.views}

@@ -1,0 +1,105 @@
+"""The SQLite file that is to be restored. It is only read, at one instant, and nothing in it is trusted."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from dbops.sql.mirrors import NODE
+from dbops.sql.schema import fold, quote
+from dbops.sql.words import split_words
+from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, SCHEMA, BackupError, Declaration
+from p2node._disk import APPLICATION_ID
+
+_HEADER = b"SQLite format 3\0"
+
+
+class Source:
+    def __init__(self, path: Path, file: sqlite3.Connection) -> None:
+        self._path, self._file = path, file
+        self.gaps: list[str] = []
+        file.text_factory = lambda data: data.decode(errors="surrogateescape")  # Bad text is then one row's fault.
+        file.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON; BEGIN")
+        if self._read("PRAGMA application_id") == [(APPLICATION_ID,)]:
+            raise BackupError(f"{path} is a node's own store; make a backup of it with p2node backup --from-data")
+        self.user_version: int = self._read("PRAGMA user_version")[0][0]
+        listed = self._read("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql != '' ORDER BY rowid")
+        self.declarations = [each for each in map(self._declaration, listed) if fold(each.name)[:7] != "sqlite_"]
+        tables = {each.name for each in self.declarations if each.type == "table" and not is_virtual(each)}
+        self.is_backup = ABOUT in tables
+        if self.is_backup:
+            self._read_backup(has_schema=SCHEMA in tables)
+
+    def _declaration(self, row: Sequence[Any]) -> Declaration:
+        if not all(isinstance(field, str) for field in row) or not split_words(row[3]):
+            raise BackupError(f"cannot read {self._path}: its schema is damaged")
+        return Declaration(*row)
+
+    def _read_backup(self, *, has_schema: bool) -> None:
+        about = self._read(f"SELECT name, value FROM {ABOUT}")
+        version = dict(about).get("format")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            limit = f"this p2node reads up to {FORMAT_VERSION}; upgrade it"
+            raise BackupError(f"{self._path} is a backup of format version {version}, and {limit}")
+        if version != FORMAT_VERSION or not has_schema:
+            raise BackupError(f"{self._path} is a damaged backup: it lacks its format version or {SCHEMA}")
+        self.gaps = [str(value) for name, value in about if name == "gap"]
+        listed = map(self._declaration, self._read(f"SELECT type, name, tbl_name, sql, clause FROM {SCHEMA}"))
+        kept = {(each.type, each.name): each for each in listed}
+        local = {each.name for each in kept.values() if each.is_local}
+        # The file's own schema leads, so that what was dropped from it or added to it with SQLite counts.
+        declarations = []
+        for each in self.declarations:
+            original = kept.get((each.type, each.name), each)
+            if each.name not in (ABOUT, SCHEMA) and not each.name.startswith(CLASHES):
+                declarations.append(original if each.table in local else each._replace(clause=original.clause))
+        self.declarations = declarations
+
+    def _read(self, query: str) -> list[Any]:
+        return list(self._rows(query))
+
+    def _rows(self, query: str, parameters: Sequence[str] = ()) -> Iterator[Any]:
+        try:
+            for row in self._file.execute(query, parameters):  # noqa: UP028, as yield from would close the cursor late.
+                yield row
+        except (sqlite3.Error, UnicodeError) as error:
+            raise BackupError(f"cannot read {self._path}: {error}") from None
+
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self._rows("SELECT name FROM pragma_table_xinfo(?)", [table])]
+
+    def nodes(self, table: str) -> list[str]:
+        """Those that had rows of a LOCAL table."""
+        return [node for (node,) in self._read(f"SELECT DISTINCT {_NODE_TEXT} FROM {quote(table)} ORDER BY 1")]
+
+    def rows(self, table: str, columns: Sequence[str], nodes: Sequence[str] = ()) -> Iterator[Sequence[Any]]:
+        """In the same order each time."""
+        where = f" WHERE {_NODE_TEXT} IN ({', '.join('?' * len(nodes))})" if nodes else ""
+        return self._rows(f"SELECT {', '.join(map(quote, columns))} FROM {quote(table)} NOT INDEXED{where}", nodes)
+
+
+_NODE_TEXT = f"CAST(ifnull({NODE}, 'NULL') AS TEXT)"
+
+
+def is_virtual(declaration: Declaration) -> bool:
+    return [word.key for word in split_words(declaration.sql)[:2]] == ["create", "virtual"]
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    try:
+        if path.exists() and not path.is_file():
+            raise BackupError(f"{path} is not a plain file")
+        with path.open("rb") as start:
+            if start.read(len(_HEADER)) != _HEADER:
+                raise BackupError(f"{path} is not a SQLite database; p2node load reads CSV, and p2node sql a dump")
+        file = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)
+    except (OSError, sqlite3.Error) as error:
+        raise BackupError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    with closing(file):
+        try:
+            source = Source(path, file)
+        except (sqlite3.Error, UnicodeError) as error:
+            raise BackupError(f"cannot read {path}: {error}") from None
+        yield source

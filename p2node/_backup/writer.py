@@ -1,0 +1,94 @@
+"""Writes a backup into an empty file."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from dbops.sql import mirrors
+from dbops.sql.definitions import describe
+from dbops.sql.schema import Column, quote
+from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, SCHEMA, Declaration
+
+Row = Sequence[Any]
+
+
+class Writer:
+    """All of it is one transaction, so a file that is cut short has no header and passes for no database."""
+
+    def __init__(self, path: Path, declarations: Sequence[Declaration]) -> None:
+        self.tables = [each for each in declarations if each.type == "table"]
+        self.counts: Counter[str] = Counter()
+        self.clashes: Counter[str] = Counter()
+        self.gaps: list[str] = []
+        self._declarations = declarations
+        self._columns: dict[str, list[Column]] = {}
+        self._later: list[str] = []  # An index is built faster once the rows are there.
+        self._file = sqlite3.connect(path, isolation_level=None)
+        self._file.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA ignore_check_constraints = ON; BEGIN"
+        )
+        local = {table.name for table in self.tables if table.is_local}
+        for each in declarations:
+            if each.type == "table":
+                self._create(each)
+            elif each.table not in local and each.sql.startswith("CREATE UNIQUE "):
+                self._file.execute(each.sql)
+            else:
+                self._later.append(each.sql.replace("UNIQUE ", "", each.sql.startswith("CREATE UNIQUE ")))
+
+    def _create(self, table: Declaration) -> None:
+        columns = describe(0, table.name, table.sql).columns
+        if table.is_local:
+            self._columns[table.name] = [*columns, Column(-1, mirrors.NODE, "TEXT")]
+            self._file.execute(mirrors.create_loose(table.name, self._columns[table.name]))
+        else:
+            self._columns[table.name] = [column for column in columns if not column.generated]
+            self._file.execute(table.sql)
+
+    def columns(self, table: str) -> list[str]:
+        """Those that a row must be given."""
+        return [column.name for column in self._columns[table]]
+
+    def clear(self, table: str) -> None:
+        self._file.execute(f"DELETE FROM {quote(table)}")
+        self.counts[table] = 0
+
+    def add(self, table: str, rows: Sequence[Row]) -> None:
+        self._file.executemany(strict_insert(table, self.columns(table)), rows)
+        self.counts[table] += len(rows)
+
+    def add_or_set_aside(self, table: str, rows: Sequence[Row]) -> None:
+        """For rows that are not of one instant, and so may clash."""
+        insert = strict_insert(table, self.columns(table))
+        for row in rows:
+            try:
+                self._file.execute(insert, row)
+                self.counts[table] += 1
+            except sqlite3.IntegrityError:
+                if not self.clashes[table]:
+                    self._file.execute(mirrors.create_loose(CLASHES + table, self._columns[table]))
+                self._file.execute(strict_insert(CLASHES + table, self.columns(table)), row)
+                self.clashes[table] += 1
+
+    def finish(self) -> None:
+        for sql in self._later:
+            self._file.execute(sql)
+        about = [("format", FORMAT_VERSION), ("taken", f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}")]
+        self._keep(ABOUT, "name, value", [*about, *(("gap", gap) for gap in self.gaps)])
+        self._keep(SCHEMA, "type, name, tbl_name, sql, clause", self._declarations)
+        self._file.execute("COMMIT")
+
+    def _keep(self, table: str, columns: str, rows: Sequence[Row]) -> None:
+        self._file.execute(f"CREATE TABLE {table} ({columns})")
+        self._file.executemany(strict_insert(table, columns.split(", ")), rows)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def strict_insert(table: str, columns: Sequence[str]) -> str:
+    """It overrules a table's ON CONFLICT clauses, which would drop rows in silence."""
+    return mirrors.insert_into(table, columns).replace("INSERT", "INSERT OR ABORT", 1)

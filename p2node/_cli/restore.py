@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from p2node._backup.restorer import Choices, Restorer
+from p2node._backup.source import open_source
+from p2node._cli.copying import note, progress_display
+from p2node._cli.options import client_options
+from p2node._cli.signals import interrupt_once
+from p2node._client.connection import Connection
+from p2node._client.sockets import connect
+from p2node._loading.records import counted
+from p2node._terminal import printable
+
+
+def _parse_moves(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    moves: dict[str, str] = {}
+    for text in texts:
+        old, _, new = text.partition("=")
+        if not (old and new):
+            raise click.BadParameter(f"{text!r} is not of the form OLD=NEW")
+        if moves.setdefault(old, new) != new:
+            raise click.BadParameter(f"{old!r} is given twice")
+    return moves
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.option("--replace", is_flag=True, help="First drop the tables, views and indexes whose names FILE uses.")
+@click.option("--skip-unsupported", is_flag=True, help="List what cannot be imported, and import the rest.")
+@click.option(
+    "--move-node",
+    "moves",
+    metavar="OLD=NEW",
+    multiple=True,
+    callback=_parse_moves,
+    help="Put the LOCAL rows of one address on the member at another. May repeat.",
+)
+@click.option("--skip-node", metavar="OLD", multiple=True, help="Leave out the LOCAL rows of an address. May repeat.")
+@client_options
+def restore(
+    file: Path,
+    replace: bool,
+    skip_unsupported: bool,
+    moves: dict[str, str],
+    skip_node: tuple[str, ...],
+    node: str,
+    timeout_s: float,
+    **credentials: Any,
+) -> None:
+    """Import a backup, or any SQLite FILE, with its indexes and views.
+
+    All of it is checked before anything is changed. A restore that fails drops what it made, and can be repeated.
+    """
+    if both := moves.keys() & skip_node:
+        raise click.UsageError(f"{min(both)!r} cannot be both moved and skipped")
+
+    def connect_to(member: str | None) -> Connection:
+        return connect(member or node, timeout_s, autocommit=True, **credentials)
+
+    interrupt_once()
+    with open_source(file) as source, progress_display() as progress:
+        restorer = Restorer(source, connect_to, Choices(replace, skip_unsupported, moves, skip_node), note, progress)
+        restorer.run()
+    tables = sum(each.type == "table" for each in restorer.made)
+    size = f"{counted(restorer.counts.total(), 'row')} of {counted(tables, 'table')}"
+    click.echo(printable(f"restored {size} from {file}"))
