@@ -1,17 +1,19 @@
 """What a backup holds beside the user's tables, indexes and views. This is a stored format.
 
-    p2_backup(name, value)                    `format`, `taken` (UTC), and a `gap` for each thing that it may lack
-    p2_schema(type, name, tbl_name, sql, clause)    each object as the cluster declared it, and each table's placement
+    p2_backup(name, value)                        `format`, `taken` (UTC), and a `gap` for each thing that it may lack
+    p2_schema(type, name, tbl_name, sql, clause)  each object as the cluster declared it, and each table's placement
+    p2_grants(table_name, client, privilege), p2_revoked(name)  as in the cluster
 
 A LOCAL table has a last column `_node` and no constraints, since its keys are unique only on each node.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 from elements.errors import Error
 
 FORMAT_VERSION = 1
-ABOUT, SCHEMA = "p2_backup", "p2_schema"
+OWN_TABLES = ABOUT, SCHEMA, GRANTS, REVOKED = "p2_backup", "p2_schema", "p2_grants", "p2_revoked"
 CLASHES = "p2_clashes_"  # Before a table's name: salvaged rows whose unique values other rows have too.
 
 
@@ -32,3 +34,14 @@ class Declaration(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.clause.startswith("LOCAL")
+
+
+class Access(NamedTuple):
+    grants: Sequence[tuple[str, str, str]] = ()  # A table or view, a client and a privilege.
+    revoked: Sequence[str] = ()
+
+    @classmethod
+    def read(cls, query: Callable[[str], Iterable[Any]]) -> Self:
+        """From a cluster or from a backup."""
+        grants = query(f"SELECT table_name, client, privilege FROM {GRANTS} ORDER BY 1, 2, 3")
+        return cls(list(grants), [name for (name,) in query(f"SELECT name FROM {REVOKED} ORDER BY 1")])

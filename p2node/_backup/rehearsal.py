@@ -17,6 +17,7 @@ from dbops.sql.text import check_text
 from dbops.sql.words import find_phrase, split_words
 from dbops.storage.batches import MAX_ROW_BYTES
 from dbops.storage.packing import pack
+from elements.state.store import is_fatal
 from p2node._backup.contents import BackupError, Declaration
 from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
@@ -171,7 +172,7 @@ def _fault(scratch: sqlite3.Connection, insert: str, key: Sequence[int], row: Se
     except UnicodeError:
         return "text that is not valid UTF-8"
     except sqlite3.Error as error:
-        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+        if is_fatal(error):
             raise
         return str(error) if isinstance(error, sqlite3.IntegrityError) else "an expression of the table fails on them"
     return None

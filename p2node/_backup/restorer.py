@@ -23,6 +23,8 @@ class Choices(NamedTuple):
     skips_unsupported: bool = False
     moves: Mapping[str, str] = {}  # Where a node's LOCAL rows go instead.
     skipped_nodes: Collection[str] = ()
+    skips_grants: bool = False
+    own_key: str | None = None  # The name on this client's certificate.
 
 
 class Restorer:
@@ -46,6 +48,8 @@ class Restorer:
             with closing(self._connect(None)) as db:
                 rehearsal, existing = self._check(db)
                 self._fill(db, rehearsal, existing)
+                if not self._choices.skips_grants:
+                    self._restore_access(db)
         except (Error, KeyboardInterrupt) as error:
             cause = str(error).removesuffix("; nothing changed") or "interrupted"
             raise BackupError(f"{cause}\n{self._take_back()}") from None
@@ -118,6 +122,25 @@ class Restorer:
                 raise BackupError(f"cannot fill {name}: something else is writing to it")
             self.counts[name] += stored
             self._progress(name, self.counts[name])
+
+    def _restore_access(self, db: Connection) -> None:
+        """Last, so that no client sees a table half filled, and since a revocation cannot be taken back."""
+        grants, revoked = self._source.access
+        if revoked:
+            nodes = db.execute("SELECT certificate FROM p2_nodes")
+            in_use = {fold(name) for name in (self._choices.own_key, *(name for (name,) in nodes)) if name}
+            if spared := [name for name in revoked if fold(name) in in_use]:
+                self._note(f"not revoking {', '.join(spared)}, as the backup does: this cluster or this client uses it")
+            if names := [name for name in revoked if name not in spared]:
+                self._note(f"revoking the certificates named {', '.join(names)}, as the backup does")
+                db.execute(f"REVOKE CERTIFICATE {', '.join(map(quote, names))}")
+        made = {each.name for each in self.made}
+        clients: dict[tuple[str, str], list[str]] = {}
+        for name, client, privilege in grants:
+            if name in made:
+                clients.setdefault((name, privilege), []).append(client)
+        for (name, privilege), holders in clients.items():
+            db.execute(f"GRANT {privilege} ON TABLE {quote(name)} TO {', '.join(map(quote, holders))}")
 
     def _take_back(self) -> str:
         """Returns the state that the cluster is left in."""

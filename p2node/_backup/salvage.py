@@ -10,11 +10,11 @@ from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChang
 from dbops.placement.changes import record_spans
 from dbops.sql import positions
 from dbops.sql.mirrors import NODE
-from dbops.sql.schema import LOCAL, Schema, Table
+from dbops.sql.schema import LOCAL, Schema, Table, View
 from dbops.sql.table_options import clause_of
 from dbops.storage import layout
 from dbops.storage.batches import Batcher
-from p2node._backup.contents import CLASHES, BackupError, Declaration
+from p2node._backup.contents import CLASHES, Access, BackupError, Declaration
 from p2node._backup.replicas import Replica, replicas_of
 from p2node._backup.spans import describe_span
 from p2node._backup.stores import StoppedNode, open_stopped
@@ -41,7 +41,7 @@ def salvage(folders: Sequence[Path], path: Path, progress: Callable[[str, int], 
             for table, count in writer.clashes.items():
                 clash = "whose unique values other rows have too, as copies differ in age"
                 writer.gaps.append(f"{table} lacks {counted(count, 'row')} {clash}; see {CLASHES}{table} in the file")
-            writer.finish()
+            writer.finish(_access(remains.schema))
     return writer
 
 
@@ -50,6 +50,11 @@ def _declarations(schema: Schema) -> Iterator[Declaration]:
         yield Declaration("table", table.name, table.name, table.sql, clause_of(schema, table))
         yield from (Declaration("index", name, table.name, sql) for name, sql in table.indexes)
     yield from (Declaration("view", view.name, view.name, view.sql) for view in schema.views)
+
+
+def _access(schema: Schema) -> Access:
+    objects: list[Table | View] = [*schema.published, *schema.views]
+    return Access([(each.name, *grant) for each in objects for grant in each.grants], schema.revoked)
 
 
 class _Remains:
@@ -155,6 +160,6 @@ class _Remains:
 
 
 def _damaged(node: StoppedNode, error: sqlite3.Error) -> BackupError:
-    if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
         return BackupError("there is no room for temporary files; set SQLITE_TMPDIR to a folder that has some")
     return BackupError(f"cannot read {node.folder}: {error}; leave it out to salvage the others")

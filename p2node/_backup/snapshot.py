@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dbops.sql.schema import quote
-from p2node._backup.contents import BackupError, Declaration
+from p2node._backup.contents import Access, BackupError, Declaration
 from p2node._backup.writer import Row, Writer
 from p2node._client.connection import Connection
 from p2node._client.download import Download
@@ -41,10 +41,11 @@ def _copy(db: Connection, path: Path, allows_missing: bool, progress: Callable[[
                     raise BackupError(f"{gap}; bring that node back, forget it, or say --allow-missing")
                 writer.gaps.append(gap)
         # A node that loses its snapshot takes another, and checks the rows that it has sent, but not the schema.
+        access = Access.read(db.execute)
         if _declarations(db) != declarations:
             raise Conflict("the schema has changed")
         db.commit()
-        writer.finish()
+        writer.finish(access)
     return writer
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from dbops.sql.mirrors import NODE
-from dbops.sql.schema import fold, quote
+from dbops.sql.schema import PRIVILEGES, fold, quote
 from dbops.sql.words import split_words
-from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, SCHEMA, BackupError, Declaration
+from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, OWN_TABLES, SCHEMA, Access, BackupError, Declaration
 from p2node._disk import APPLICATION_ID
 
 _HEADER = b"SQLite format 3\0"
@@ -19,6 +19,7 @@ class Source:
     def __init__(self, path: Path, file: sqlite3.Connection) -> None:
         self._path, self._file = path, file
         self.gaps: list[str] = []
+        self.access = Access()
         file.text_factory = lambda data: data.decode(errors="surrogateescape")  # Bad text is then one row's fault.
         file.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON; BEGIN")
         if self._read("PRAGMA application_id") == [(APPLICATION_ID,)]:
@@ -29,21 +30,25 @@ class Source:
         tables = {each.name for each in self.declarations if each.type == "table" and not is_virtual(each)}
         self.is_backup = ABOUT in tables
         if self.is_backup:
-            self._read_backup(has_schema=SCHEMA in tables)
+            self._read_backup(is_whole=tables >= set(OWN_TABLES))
 
     def _declaration(self, row: Sequence[Any]) -> Declaration:
         if not all(isinstance(field, str) for field in row) or not split_words(row[3]):
             raise BackupError(f"cannot read {self._path}: its schema is damaged")
         return Declaration(*row)
 
-    def _read_backup(self, *, has_schema: bool) -> None:
+    def _read_backup(self, *, is_whole: bool) -> None:
         about = self._read(f"SELECT name, value FROM {ABOUT}")
         version = dict(about).get("format")
         if isinstance(version, int) and version > FORMAT_VERSION:
             limit = f"this p2node reads up to {FORMAT_VERSION}; upgrade it"
             raise BackupError(f"{self._path} is a backup of format version {version}, and {limit}")
-        if version != FORMAT_VERSION or not has_schema:
-            raise BackupError(f"{self._path} is a damaged backup: it lacks its format version or {SCHEMA}")
+        if version != FORMAT_VERSION or not is_whole:
+            raise BackupError(f"{self._path} is a damaged backup: it lacks its version or one of its p2_ tables")
+        grants, revoked = self.access = Access.read(self._read)
+        names = [*revoked, *(name for grant in grants for name in grant)]
+        if not all(name and isinstance(name, str) for name in names) or {each[2] for each in grants} - {*PRIVILEGES}:
+            raise BackupError(f"{self._path} is a damaged backup: its grants or revoked keys make no sense")
         self.gaps = [str(value) for name, value in about if name == "gap"]
         listed = map(self._declaration, self._read(f"SELECT type, name, tbl_name, sql, clause FROM {SCHEMA}"))
         kept = {(each.type, each.name): each for each in listed}
@@ -52,7 +57,7 @@ class Source:
         declarations = []
         for each in self.declarations:
             original = kept.get((each.type, each.name), each)
-            if each.name not in (ABOUT, SCHEMA) and not each.name.startswith(CLASHES):
+            if each.name not in OWN_TABLES and not each.name.startswith(CLASHES):
                 declarations.append(original if each.table in local else each._replace(clause=original.clause))
         self.declarations = declarations
 

@@ -29,14 +29,18 @@ def _listed(items: list[str]) -> str:
 
 
 def _values(position: bytes) -> Iterator[str]:
+    """A border may end within a value, and then stands for the least value that starts so."""
     while position[:1] in (b"\1", b"\2", b"\3", b"\4"):
         tag, position = position[0], position[1:]
         if tag == 1:
             yield "NULL"
         elif tag == 2:
-            (bits, excess), position = struct.unpack(">QH", position[:10]), position[10:]
+            (bits, excess), position = struct.unpack(">QH", position[:10].ljust(10, b"\0")), position[10:]
             (real,) = struct.unpack(">d", (bits ^ (_SIGN if bits & _SIGN else 2 * _SIGN - 1)).to_bytes(8))
-            yield str(int(real) + excess - 2**15) if real.is_integer() and abs(real) <= _SIGN else repr(real)
+            if real.is_integer() and abs(real) <= _SIGN:
+                yield str(int(real) + (excess and excess - 2**15))
+            else:
+                yield repr(real) if bits else "-inf"
         else:
             body, _, position = position.partition(b"\0\0")
             body = body.replace(b"\0\1", b"\0")

@@ -1,5 +1,6 @@
 """Writes a backup into an empty file."""
 
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from dbops.sql import mirrors
 from dbops.sql.definitions import describe
 from dbops.sql.schema import Column, quote
-from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, SCHEMA, Declaration
+from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, GRANTS, REVOKED, SCHEMA, Access, Declaration
 
 Row = Sequence[Any]
 
@@ -37,7 +38,7 @@ class Writer:
             elif each.table not in local and each.sql.startswith("CREATE UNIQUE "):
                 self._file.execute(each.sql)
             else:
-                self._later.append(each.sql.replace("UNIQUE ", "", each.sql.startswith("CREATE UNIQUE ")))
+                self._later.append(re.sub("^CREATE UNIQUE ", "CREATE ", each.sql))
 
     def _create(self, table: Declaration) -> None:
         columns = describe(0, table.name, table.sql).columns
@@ -73,12 +74,14 @@ class Writer:
                 self._file.execute(strict_insert(CLASHES + table, self.columns(table)), row)
                 self.clashes[table] += 1
 
-    def finish(self) -> None:
+    def finish(self, access: Access) -> None:
         for sql in self._later:
             self._file.execute(sql)
         about = [("format", FORMAT_VERSION), ("taken", f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}")]
         self._keep(ABOUT, "name, value", [*about, *(("gap", gap) for gap in self.gaps)])
         self._keep(SCHEMA, "type, name, tbl_name, sql, clause", self._declarations)
+        self._keep(GRANTS, "table_name, client, privilege", access.grants)
+        self._keep(REVOKED, "name", [(name,) for name in access.revoked])
         self._file.execute("COMMIT")
 
     def _keep(self, table: str, columns: str, rows: Sequence[Row]) -> None:

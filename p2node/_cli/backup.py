@@ -1,6 +1,5 @@
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -34,7 +33,7 @@ def backup(
     from_data: bool,
     node: str,
     timeout_s: float,
-    **credentials: Any,
+    tls: str | None,
 ) -> None:
     """Copy the database, as of one instant and while writes go on, to a FILE that plain SQLite opens.
 
@@ -51,7 +50,7 @@ def backup(
             if from_data:
                 written = salvage(folders, partial, progress)
             else:
-                with closing(connect(node, timeout_s, autocommit=True, **credentials)) as db:
+                with closing(connect(node, timeout_s, autocommit=True, tls=tls)) as db:
                     written = back_up(db, partial, allow_missing, note, progress)
     except (Error, KeyboardInterrupt) as error:
         raise BackupError(f"{str(error) or 'interrupted'}\nno backup was written") from None

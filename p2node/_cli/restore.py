@@ -1,5 +1,5 @@
+import os
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -10,6 +10,8 @@ from p2node._cli.options import client_options
 from p2node._cli.signals import interrupt_once
 from p2node._client.connection import Connection
 from p2node._client.sockets import connect
+from p2node._keys.layout import CERTIFICATE_FILE
+from p2node._keys.tls import Keys
 from p2node._loading.records import counted
 from p2node._terminal import printable
 
@@ -25,6 +27,16 @@ def _parse_moves(_context: click.Context, _option: click.Parameter, texts: tuple
     return moves
 
 
+def _name_on(keys: str | None) -> str | None:
+    if not keys:
+        return None
+    from cryptography import x509
+
+    folder = Keys(keys).folder  # This checks the files.
+    subject = x509.load_pem_x509_certificate((folder / CERTIFICATE_FILE).read_bytes()).subject
+    return next((str(each.value) for each in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)), None)
+
+
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @click.option("--replace", is_flag=True, help="First drop the tables, views and indexes whose names FILE uses.")
@@ -38,6 +50,7 @@ def _parse_moves(_context: click.Context, _option: click.Parameter, texts: tuple
     help="Put the LOCAL rows of one address on the member at another. May repeat.",
 )
 @click.option("--skip-node", metavar="OLD", multiple=True, help="Leave out the LOCAL rows of an address. May repeat.")
+@click.option("--skip-grants", is_flag=True, help="Leave out a backup's grants and revoked certificates.")
 @client_options
 def restore(
     file: Path,
@@ -45,9 +58,10 @@ def restore(
     skip_unsupported: bool,
     moves: dict[str, str],
     skip_node: tuple[str, ...],
+    skip_grants: bool,
     node: str,
     timeout_s: float,
-    **credentials: Any,
+    tls: str | None,
 ) -> None:
     """Import a backup, or any SQLite FILE, with its indexes and views.
 
@@ -57,11 +71,13 @@ def restore(
         raise click.UsageError(f"{min(both)!r} cannot be both moved and skipped")
 
     def connect_to(member: str | None) -> Connection:
-        return connect(member or node, timeout_s, autocommit=True, **credentials)
+        return connect(member or node, timeout_s, autocommit=True, tls=tls)
 
     interrupt_once()
     with open_source(file) as source, progress_display() as progress:
-        restorer = Restorer(source, connect_to, Choices(replace, skip_unsupported, moves, skip_node), note, progress)
+        own_key = _name_on(tls or os.environ.get("P2NODE_TLS")) if source.access.revoked else None
+        choices = Choices(replace, skip_unsupported, moves, skip_node, skip_grants, own_key)
+        restorer = Restorer(source, connect_to, choices, note, progress)
         restorer.run()
     tables = sum(each.type == "table" for each in restorer.made)
     size = f"{counted(restorer.counts.total(), 'row')} of {counted(tables, 'table')}"

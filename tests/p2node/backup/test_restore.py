@@ -1,0 +1,125 @@
+"""Importing ordinary SQLite files."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from p2node._backup.contents import BackupError
+from tests.dbops.clusters import cluster
+from tests.p2node.backup.copies import exactly, names, read, restore, write
+
+ORDINARY = """
+PRAGMA encoding = 'UTF-16le'; PRAGMA journal_mode = WAL; PRAGMA user_version = 7;
+CREATE TABLE "odd ""name""; --" ([select] TEXT PRIMARY KEY, "a`b?" , "") WITHOUT ROWID;
+CREATE TABLE local (id INTEGER PRIMARY KEY AUTOINCREMENT, n REAL, half AS (n / 2) STORED, -- a comment
+                    other REFERENCES local, e TEXT UNIQUE ON CONFLICT REPLACE);
+CREATE TABLE twins (rowid, v);
+CREATE VIEW top AS SELECT count(*) AS n FROM below;
+CREATE VIEW below AS SELECT * FROM local WHERE n > 0;
+CREATE INDEX part ON local (n) WHERE n > 1;
+CREATE UNIQUE INDEX lowered ON local (lower(e));
+INSERT INTO "odd ""name""; --" VALUES ('ü', x'00', 1.0), ('', '1', 1);
+INSERT INTO local (n, e) VALUES (1, 'A'), (-2, NULL), (3, NULL);
+INSERT INTO twins VALUES (1, 1), (1, 1);
+ANALYZE;
+"""
+AWKWARD = """
+CREATE TABLE t (k TEXT PRIMARY KEY, n CHECK (n > 0));
+PRAGMA ignore_check_constraints = ON;
+INSERT INTO t VALUES (NULL, 1), ('fine', 1), (NULL, 2), ('checked', 0), (CAST(x'ff' AS TEXT), 1), ('too', 2);
+CREATE TRIGGER fire AFTER INSERT ON t BEGIN DELETE FROM t; END;
+CREATE VIRTUAL TABLE search USING fts5(body);
+CREATE VIEW found AS SELECT * FROM search;
+CREATE VIEW numbered AS SELECT rowid FROM t;
+CREATE TABLE p2_mine (k);
+CREATE INDEX on_mine ON p2_mine (k);
+CREATE TABLE sorted (k COLLATE backwards);
+CREATE INDEX by_function ON t (mine(n));
+"""
+
+
+def test_an_ordinary_file_comes_in_whole_and_stays_as_it_was(tmp_path):
+    sim, db = cluster(1)
+    before = write(file := tmp_path / "odd ?#%.db", ORDINARY).read_bytes()
+    notes = restore(sim, file)
+    assert file.read_bytes() == before
+    assert all(word in notes for word in ("foreign keys", "AUTOINCREMENT", "user_version"))
+    schema = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'"
+    for query in schema, *(f"SELECT * FROM {name}" for name in ('"odd ""name""; --"', "local", "twins", "top")):
+        assert exactly(db.execute(query)) == exactly(read(file, query))
+
+
+def test_what_cannot_be_imported_is_named_before_any_change(tmp_path):
+    sim, db = cluster(1)
+    with closing(sqlite3.connect(file := tmp_path / "awkward.db")) as made:
+        made.create_collation("backwards", lambda a, b: 0)
+        made.create_function("mine", 1, abs, deterministic=True)
+        made.executescript(AWKWARD)
+    with pytest.raises(BackupError, match="nothing was changed") as refusal:
+        restore(sim, file)
+    assert names(db) == []
+    notes = restore(sim, file, skips_unsupported=True)
+    for named in (
+        *("2 rows of t: NULL in the primary key", "1 row of t: CHECK", "1 row of t: text that is not valid UTF-8"),
+        *("trigger fire:", "table search:", "table search_data:", "view found:", "view numbered: rowid"),
+        *("table p2_mine:", "index on_mine:", "table sorted: no such collation", "index by_function: no such function"),
+    ):
+        assert named in str(refusal.value) and named in notes
+    assert names(db) == ["t"] and sorted(db.execute("SELECT * FROM t")) == [("fine", 1), ("too", 2)]
+
+
+def two_tables(tmp_path):
+    script = "CREATE TABLE a (k); CREATE TABLE b (k); CREATE INDEX i ON b (k); CREATE VIEW v AS SELECT * FROM a;"
+    return write(tmp_path / "two.db", script + "INSERT INTO a VALUES (1); INSERT INTO b VALUES (2)")
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    sim, db = cluster(1)
+    db.executescript(
+        "CREATE TABLE A (old); CREATE VIEW b AS SELECT 1; CREATE TABLE other (k); INSERT INTO A VALUES (9)"
+    )
+    with pytest.raises(BackupError, match=r"(?s)already has table A, view b.*nothing was changed"):
+        restore(sim, file := two_tables(tmp_path))
+    assert db.execute("SELECT old FROM a").fetchall() == [(9,)]
+    restore(sim, file, replaces=True)
+    assert names(db) == ["a", "b", "i", "other", "v"] and db.execute("SELECT * FROM v, b").fetchall() == [(1, 2)]
+
+
+def test_a_restore_that_stops_says_what_it_left_and_can_be_repeated(tmp_path):
+    sim, db = cluster(1)
+    file = two_tables(tmp_path)
+
+    def interrupt(label, rows):
+        if label == "a":
+            raise KeyboardInterrupt
+
+    with pytest.raises(BackupError, match=r"interrupted\nall that the restore made was dropped"):
+        restore(sim, file, interrupt)
+    assert names(db) == []
+    with pytest.raises(BackupError, match="may be incomplete: table a, table b; repeat the restore with --replace"):
+        restore(sim, file, lambda label, rows: label == "a" and sim.crash("n0"))
+    sim.restart("n0")
+    sim.run(5)
+    restore(sim, file, replaces=True)
+    assert sim.connect("n0").execute("SELECT * FROM v, b").fetchall() == [(1, 2)]
+
+
+def test_a_file_that_is_not_a_sound_database_changes_nothing(tmp_path):
+    sim, db = cluster(1)
+    rows = "WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c LIMIT 50) SELECT zeroblob(500) FROM c"
+    whole = write(file := tmp_path / "file", f"CREATE TABLE t (v); INSERT INTO t {rows}").read_bytes()
+    for content, error in (
+        (b"", "not a SQLite database"),
+        (b"a,b\n1,2\n", "not a SQLite database"),
+        (whole[:16] + bytes(200), "cannot read"),
+        (whole[:-4096], "malformed"),
+        (whole[:-4096] + b"\xff" * 4096, "malformed"),
+    ):
+        file.write_bytes(content)
+        with pytest.raises(BackupError, match=error):
+            restore(sim, file)
+    for path, error in (tmp_path, "not a plain file"), (tmp_path / "absent", "No such file"):
+        with pytest.raises(BackupError, match=error):
+            restore(sim, path)
+    assert names(db) == [] and not (tmp_path / "absent").exists()
