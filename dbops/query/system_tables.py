@@ -32,6 +32,7 @@ COLUMNS = {
         "ttl INTEGER",
         "ttl_column TEXT",
         "clause TEXT",
+        "id INTEGER",
     ),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
@@ -240,7 +241,7 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
             for n, member in catalog.members.items()
         ]
     if table == "p2_tables":
-        return [(*_table(catalog, each), clause_of(catalog.schema, each)) for each in catalog.schema.published]
+        return [(*_table(catalog, each), clause_of(catalog.schema, each), each.id) for each in catalog.schema.published]
     if table == "p2_streams":
         return listing.streams([row for report in reports for row in report.details])
     if table == "p2_moves":

@@ -16,6 +16,8 @@ from dbops.sql.schema import LOCAL, Schema, Table, quote
 from dbops.sql.text import check_text
 from dbops.sql.words import find_phrase, split_words
 from dbops.storage.batches import MAX_ROW_BYTES
+from dbops.storage.changes import Change, pack_changes
+from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack
 from elements.state.store import is_fatal
 from p2node._backup.contents import BackupError, Declaration
@@ -25,7 +27,6 @@ from p2node._loading.records import counted
 
 _ORDER = ("table", "index", "view")
 _SHADOWS = ("config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat")
-_ROW_MARGIN_BYTES = 2**16  # A change also carries its table's layout.
 _PROGRESS_ROWS = 10_000
 
 
@@ -145,11 +146,12 @@ class Rehearsal:
         table, faults = load.table, Counter[str]()
         insert = strict_insert(table.name, load.columns)
         key = [load.columns.index(table.columns[position].name) for position in table.key]
+        room_bytes = MAX_ROW_BYTES - len(pack_changes([Change(layout_of(table), (), ())]))
         with closing(sqlite3.connect("")) as scratch:
             for sql in table.sql, *(sql for _, sql in table.indexes):
                 scratch.execute(sql)
             for number, row in enumerate(self._source.rows(table.name, load.columns, load.origins)):
-                if fault := _fault(scratch, insert, key, row):
+                if fault := _fault(scratch, insert, key, room_bytes, row):
                     faults[fault] += 1
                     load.refused.append(number)
                 if not number % _PROGRESS_ROWS:
@@ -162,11 +164,13 @@ class Rehearsal:
         return table is not None and any(each.opaque and each.opaque == index.name for each in table.lookups)
 
 
-def _fault(scratch: sqlite3.Connection, insert: str, key: Sequence[int], row: Sequence[Any]) -> str | None:
+def _fault(
+    scratch: sqlite3.Connection, insert: str, key: Sequence[int], room_bytes: int, row: Sequence[Any]
+) -> str | None:
     if any(row[position] is None for position in key):
         return "NULL in the primary key"
     try:
-        if len(pack(row)) > MAX_ROW_BYTES - _ROW_MARGIN_BYTES:
+        if len(pack(row)) > room_bytes:
             return f"over the limit of {MAX_ROW_BYTES >> 20} MiB"
         scratch.execute(insert, row)
     except UnicodeError:

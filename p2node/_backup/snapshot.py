@@ -12,6 +12,7 @@ from p2node._client.download import Download
 from p2node._errors import Conflict
 
 _TRIES = 3
+_CHANGED = "the schema has changed"
 
 
 def back_up(
@@ -25,36 +26,51 @@ def back_up(
             db.rollback()
             path.write_bytes(b"")
             if left:
-                note("the snapshot was lost, as when a node goes away; starting again")
-    raise BackupError(f"the snapshot was lost {_TRIES} times; try again once p2node status says settled")
+                note("a node has gone away or the schema has changed; starting again")
+    raise BackupError(f"{_TRIES} tries met a lost node or a changed schema; try again once the cluster is settled")
 
 
 def _copy(db: Connection, path: Path, allows_missing: bool, progress: Callable[[str, int], None]) -> Writer:
     db.execute("BEGIN READ ONLY")
-    declarations = _declarations(db)
-    with closing(Writer(path, declarations)) as writer:
-        # LOCAL tables are no part of the snapshot, so they are read as close to its instant as can be.
-        for table in sorted(writer.tables, key=lambda table: not table.is_local):
-            for member in _download(db, table.name, writer, progress):
-                gap = f"{table.name} lacks the rows of {member}, which did not answer"
-                if not allows_missing:
-                    raise BackupError(f"{gap}; bring that node back, forget it, or say --allow-missing")
-                writer.gaps.append(gap)
-        # A node that loses its snapshot takes another, and checks the rows that it has sent, but not the schema.
+    schema = _schema(db)
+    with closing(Writer(path, list(schema))) as writer:
+        if local := [table for table in writer.tables if table.is_local]:
+            for table in local:
+                for member in _download(db, table.name, writer, progress):
+                    gap = f"{table.name} lacks the rows of {member}, which did not answer"
+                    if not allows_missing:
+                        raise BackupError(f"{gap}; bring that node back, forget it, or say --allow-missing")
+                    writer.gaps.append(gap)
+            # These are no part of a snapshot, so one that was dropped reads as empty. A later snapshot would tell.
+            db.commit()
+            db.execute("BEGIN READ ONLY")
+            _confirm(db, schema)
+        for table in writer.tables:
+            if not table.is_local:
+                _download(db, table.name, writer, progress)
         access = Access.read(db.execute)
-        if _declarations(db) != declarations:
-            raise Conflict("the schema has changed")
+        _confirm(db, schema)  # A node that loses its snapshot takes another, and checks the rows but not the schema.
         db.commit()
         writer.finish(access)
     return writer
 
 
-def _declarations(db: Connection) -> list[Declaration]:
+def _schema(db: Connection) -> dict[Declaration, int]:
+    """With each table's id, which tells it from an earlier one of the same text."""
     objects = db.execute("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL").fetchall()
-    clauses: dict[str, str] = dict(db.execute("SELECT name, clause FROM p2_tables").fetchall())
-    if clauses.keys() != {name for kind, name, _, _ in objects if kind == "table"}:
-        raise Conflict("the schema has changed")
-    return [Declaration(kind, name, table, sql, clauses.get(name, "")) for kind, name, table, sql in objects]
+    tables = {name: (clause, number) for name, clause, number in db.execute("SELECT name, clause, id FROM p2_tables")}
+    if tables.keys() != {name for kind, name, _, _ in objects if kind == "table"}:
+        raise Conflict(_CHANGED)
+    schema = {}
+    for kind, name, table, sql in objects:
+        clause, number = tables.get(name, ("", 0))
+        schema[Declaration(kind, name, table, sql, clause)] = number
+    return schema
+
+
+def _confirm(db: Connection, schema: dict[Declaration, int]) -> None:
+    if _schema(db) != schema:
+        raise Conflict(_CHANGED)
 
 
 def _download(db: Connection, table: str, writer: Writer, progress: Callable[[str, int], None]) -> Sequence[str]:

@@ -49,7 +49,7 @@ def test_a_backup_keeps_schema_placement_values_and_grants(tmp_path):
     assert "not revoking me" in restore(new_sim, file, own_key="me")
     for query in QUERIES:
         assert exactly(read(file, query)) == exactly(db.execute(query)) == exactly(new.execute(query)), query
-    for query in "SELECT type, name, sql FROM sqlite_master", "SELECT * FROM p2_tables":
+    for query in "SELECT type, name, sql FROM sqlite_master", "SELECT name, clause, max_nodes, ttl FROM p2_tables":
         assert exactly(new.execute(query)) == exactly(db.execute(query))
     assert new.execute("SELECT * FROM p2_revoked").fetchall() == [("eve",)]
     shared = "SELECT count(DISTINCT fragment) FROM p2_replicas WHERE table_name IN ('a, b', 'beside')"
@@ -100,6 +100,15 @@ def test_a_lost_snapshot_starts_the_backup_again(tmp_path, change):
     assert len(notes) == 1 and [name for (name,) in read(file, "SELECT name FROM p2_schema")] == names(db)
     for table in "a", "b":
         assert read(file, f"SELECT * FROM {table}") == db.execute(f"SELECT * FROM {table} ORDER BY k").fetchall()
+
+
+def test_a_local_table_that_is_made_anew_meanwhile_is_not_taken_for_empty(tmp_path):
+    sim, db = cluster(1)
+    anew = "CREATE TABLE b (v) LOCAL; INSERT INTO b VALUES (1)"
+    db.executescript(f"CREATE TABLE a (v) LOCAL; INSERT INTO a VALUES (1); {anew}")
+    changes = [f"DROP TABLE b; {anew}"]
+    backup(sim, file := tmp_path / "copy.db", lambda *_: changes and db.executescript(changes.pop()))
+    assert read(file, "SELECT * FROM b") == [(1, "n0")]
 
 
 def test_the_timeout_bounds_each_wait_and_not_the_backup(tmp_path):

@@ -42,10 +42,9 @@ def test_a_majority_of_copies_has_every_acknowledged_write_and_no_half_of_one(tm
     sim, db = cluster(3, seed)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, batch)")
     insert = "INSERT INTO t SELECT ?1 * 10 + value, ?1 FROM json_each('[0, 1, 2, 3, 4, 5]')"
-    sent = []
-    for batch in range(12):
-        sent.append(sim.submit(f"n{batch % 3}", insert, (batch,)))
-        sim.run(0.004 * (1 + seed % 5))
+    sent = [sim.submit(f"n{batch % 3}", insert, (batch,)) for batch in range(12)]
+    sim.run(until=lambda: sum(pending.done for pending in sent) > seed % 5)
+    sim.run(0.002 * (seed // 5))
     acknowledged = {batch for batch, pending in enumerate(sent) if pending.done and not pending.error}
     assert 0 < len(acknowledged) < len(sent)
     file = tmp_path / "saved.db"
