@@ -4,7 +4,7 @@ import pytest
 
 import p2node
 from p2node._backup.contents import BackupError
-from tests.dbops.clusters import cluster
+from tests.dbops.clusters import cluster, settle
 from tests.p2node.backup.copies import backup, exactly, names, read, restore, write
 
 SCHEMA = """
@@ -121,6 +121,20 @@ def test_the_timeout_bounds_each_wait_and_not_the_backup(tmp_path):
     assert seen[0] - started > 2 and seen[-1] - seen[0] > 2 and len(seen) > 30
     assert read(file, "SELECT count(*), sum(length(v)) FROM big") == [(120, 12_000_000)]
     assert sim.table("n0", "db::download") == []
+
+
+def test_a_backup_whose_snapshots_keep_being_lost_gives_up(tmp_path):
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.executemany("INSERT INTO t VALUES (?, zeroblob(200000))", [(k,) for k in range(12)])
+
+    def flap(table, rows):
+        sim.crash("n2")
+        sim.restart("n2")
+        settle(sim, "n0")
+
+    with pytest.raises(BackupError, match="3 tries"):
+        backup(sim, tmp_path / "copy.db", flap)
 
 
 def test_a_fragment_out_of_reach_fails_the_backup(tmp_path):
