@@ -10,12 +10,11 @@ from typing import Any
 
 from dbops.sql import ddl, table_copies
 from dbops.sql.analysis import Analyst
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
 from dbops.sql.mirrors import NODE
 from dbops.sql.schema import LOCAL, Schema, Table, quote
 from dbops.sql.text import check_text
 from dbops.sql.words import find_phrase, split_words
-from dbops.storage.batches import MAX_ROW_BYTES
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack

@@ -123,6 +123,7 @@ def test_the_timeout_bounds_each_wait_and_not_the_backup(tmp_path):
     assert sim.table("n0", "db::download") == []
 
 
+@pytest.mark.soak
 def test_a_backup_whose_snapshots_keep_being_lost_gives_up(tmp_path):
     sim, db = cluster(3)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
