@@ -37,6 +37,7 @@ class _Run:
         self._context, self._txn, self._request, self._attempt = context, txn, request, attempt
         self._steps: needs.Steps[Any] | None = None
         self._credit = request.credit
+        self.is_own = request.is_own
         self.is_paused = False
         self._slots = 0
         self._inflow = Inflow({})
@@ -334,14 +335,15 @@ class Execute:
                 client=name_in(client),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
-            is_new = txn[3] == 0 and request[0] not in ("nested", "shift", "retire", "cut", "expire", "chunk")
+            is_new = txn[3] == 0 and not self._runs[txn].is_own
             fields = (self._admission.refusal(len(self._runs), context.now) if is_new else None,)
         run = self._runs.get(txn)
         if run is None or (run.is_over and name != "worked"):
             return []
         run.handle(name, fields)
         is_active = not (run.is_over or run.is_idle or run.is_paused)
-        self._admission.note(txn, self._context.now, is_active=is_active, is_cut_short=name == "stop")
+        if not run.is_own:
+            self._admission.note(txn, self._context.now, is_active=is_active, is_cut_short=name == "stop")
         if run.is_over and not run.is_working:
             del self._runs[txn]
         outputs, run.outputs = run.outputs, []

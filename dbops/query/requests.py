@@ -15,6 +15,8 @@ from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value
 
 _REASONS = {"Conflict": "conflict", "Unavailable": "unavailable", "OutcomeUnknown": "unknown"}
+# The database's own work, which paces itself. It is never refused for overload, and its slowness is no sign of that.
+_OWN = "nested", "shift", "retire", "cut", "expire", "chunk"
 _SUMMARY_CHARACTERS = 1000
 _UPKEEP = {"shift": "balancing: moving rows between fragments", "retire": "balancing: removing an unused fragment"}
 _PARTS = {
@@ -34,6 +36,7 @@ class TupleRequest:
     def __init__(self, node: str, client: Value, request_id: Value, name: str, fields: Row) -> None:
         self._node, self._to, self._name, self._fields = node, (client, request_id), name, fields
         self._count: int | None = None
+        self.is_own = name in _OWN
 
     def steps(self, attempt: Attempt) -> Steps[Done]:
         from dbops.sql import tuples  # An idle node does not need the planner in memory.

@@ -146,7 +146,9 @@ class Loader:
         skipping = " To leave out bad rows, give --skip-bad-rows." if isinstance(error, _BadRowError) else ""
         if self.stored:
             anew = f" To start anew, first DROP TABLE {quoted(table)}." if self.created else ""
-            return f"{cause}\n{stored}\nTo go on from there, give --from-line {line}.{skipping}{anew}"
+            return (
+                f"{cause}\n{stored}\nTo go on from there with the same input, give --from-line {line}.{skipping}{anew}"
+            )
         if isinstance(error, OutcomeUnknown):
             return f"{cause}\nThe table {table} may or may not exist now. If it does, DROP it before loading again."
         return f"{cause}\nNothing was stored{f', but {table} was created' if self.created else ''}.{skipping}"

@@ -63,7 +63,7 @@ def run(seed, rules="chord.olg", strikes=12):
     return clients.operations
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 300))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 500))])
 def test_history_is_strictly_serializable_and_the_cluster_heals(seed):
     assert any(operation.pending.error is None for operation in run(seed))
 

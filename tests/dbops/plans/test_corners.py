@@ -63,7 +63,10 @@ def test_many_tables_are_not_cross_joined_in_their_written_order(twin):
 
 @pytest.mark.parametrize("group", ["", "GROUP BY k"])
 def test_views_that_double_at_each_level_are_gathered(twin, group):
-    views = ", ".join(f"v{at + 1} AS (SELECT k FROM v{at} JOIN v{at} y USING (k) {group})" for at in range(9))
+    def ending(at):  # A newer SQLite refuses to flatten more than 200 tables into one query.
+        return group or "LIMIT 9" * (at == 4)
+
+    views = ", ".join(f"v{at + 1} AS (SELECT k FROM v{at} JOIN v{at} y USING (k) {ending(at)})" for at in range(9))
     assert "its size" in twin.cluster.sql(f"EXPLAIN WITH v0 AS (SELECT k FROM t), {views} SELECT * FROM v9").rows[0][0]
 
 
