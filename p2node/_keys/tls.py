@@ -91,7 +91,11 @@ class TlsTunnel(Tunnel):
             try:
                 if not self.holder:
                     self._shake_hands()
-                while self.holder and self._incoming.pending and (record := self._tls.read(READ_BYTES)):
+                while self.holder and self._incoming.pending:
+                    if not (record := self._tls.read(READ_BYTES)):
+                        if opened:
+                            break
+                        raise ProtocolError("the connection was closed")  # Whatever follows would only pile up.
                     opened += record
             except ssl.SSLWantReadError:
                 pass

@@ -45,12 +45,17 @@ class ClientSession:
     def held_bytes(self) -> int:
         return self._wire.frames.held_bytes + self._outbox.held_bytes
 
+    @property
+    def _has_said_goodbye(self) -> bool:
+        return self._goodbye.deadline < math.inf
+
     def cut_off(self, cause: str) -> None:
         self._outbox.fail(cause)
 
     def end(self) -> None:
         driver = self._driver
         del driver.clients[self.address]
+        self._outbox.fail("its connection was closed")  # Jobs may be waiting for room in it.
         if self._outbox.has_dropped:
             driver.step(driver.node.report, None, f"dropped tuples for a client: {self._outbox.failure}")
         driver.tell(CLIENT_GONE, self.address)
@@ -58,7 +63,7 @@ class ClientSession:
     def wind_down(self, *, is_busy: bool) -> None:
         """Start no more statements. Once the last has ended, tell the client that it can send the rest elsewhere."""
         self._is_winding_down = True
-        if not is_busy and self._goodbye.deadline == math.inf:
+        if not is_busy and not self._has_said_goodbye:
             self._reply(GOODBYE)
             self._goodbye.deadline = trio.current_time() + _GOODBYE_S
 
@@ -66,6 +71,8 @@ class ClientSession:
         driver, jobs = self._driver, self._driver.node.effects.jobs
         while True:
             for value in self._wire.frames:
+                if self._has_said_goodbye:  # The client may be sending the same to another node.
+                    continue
                 if has_types(value, str, tuple):
                     self._take(*value)
                 elif type(value) is Fact:

@@ -1,6 +1,6 @@
 """Who may connect, and as what."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from p2node._keys.tls import Keys
 
 _TLS_HANDSHAKE = 0x16  # The first byte of TLS. A plain greeting starts with 0.
+_POLL_S = 0.25
 
 
 class Gate:
@@ -21,7 +22,7 @@ class Gate:
     def __init__(self, keys: "Keys | None") -> None:
         self._keys = keys
         self.own_name = keys.holder().name if keys else None
-        self._revoked: Collection[str] = ()
+        self.revoked: Callable[[], Collection[str]] = tuple  # Asked afresh for each caller.
         self._inside: dict[trio.CancelScope, Holder] = {}
 
     def outgoing(self) -> Tunnel:
@@ -39,7 +40,7 @@ class Gate:
     def check(self, holder: Holder | None, *, as_node: bool) -> None:
         if holder is None:
             return
-        if holder.name in self._revoked:
+        if holder.name in self.revoked():
             raise Rejected(f"the certificate of {holder.name} has been revoked")
         if holder.role not in ((NODE,) if as_node else (NODE, ADMIN, CLIENT)):
             raise Rejected(f"the certificate of {holder.name} is not a node's")
@@ -55,8 +56,10 @@ class Gate:
             finally:
                 self._inside.pop(scope, None)
 
-    def revoke(self, names: Collection[str]) -> None:
-        self._revoked = names
-        for scope, holder in self._inside.items():
-            if holder.name in names:
-                scope.cancel()
+    async def expel_revoked(self) -> None:
+        while True:
+            await trio.sleep(_POLL_S)
+            names = self.revoked()
+            for scope, holder in self._inside.items():
+                if holder.name in names:
+                    scope.cancel()

@@ -7,10 +7,12 @@ import trio
 from elements.codec import decode
 from elements.errors import Error, Refused
 from elements.program import Program
-from elements.values import Row, brief
+from elements.values import brief
 from p2node._network import log
 from p2node._network.driver import Driver
 from p2node._network.rulebook import Installed, Rulebook
+
+_POLL_S = 0.25
 
 
 class Installer:
@@ -40,10 +42,16 @@ class Installer:
         log.say(f"uninstalled {brief(name)}")
         return warnings
 
-    async def follow(self, files: Row) -> None:
-        """Run these files of the catalog, in place of those that it had before. One that fails is only reported."""
+    async def follow_catalog(self) -> None:
+        while True:
+            await self.catch_up()
+            await trio.sleep(_POLL_S)
+
+    async def catch_up(self) -> None:
+        """Run the catalog's files, in place of those that it had before. One that fails is only reported."""
         async with self._following:
-            await self._follow(dict(files))
+            for _, files in self._driver.rows("db::toInstall"):  # Read under the lock, or older ones could win.
+                await self._follow(dict(files))
 
     async def _follow(self, wanted: Mapping[str, bytes]) -> None:
         followed = self._followed

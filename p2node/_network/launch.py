@@ -36,7 +36,6 @@ from p2node._wire import Member
 
 _MEET = "meet"  # Every overlay that carries the database has it.
 _PATIENCE_S = 5  # After which a node that is not ready says why.
-_FOLLOW_S = 0.25  # How often the driver looks at what the catalog asks of it.
 _WANTED_FILES = 16_384  # The limits on connections, peers and jobs together.
 _THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
 
@@ -154,6 +153,7 @@ class _Process:
         async with trio.open_nursery() as nursery:
             self._cancel = partial(trio.lowlevel.current_trio_token().run_sync_soon, self._stop, nursery)
             if self._is_signalled:
+                nursery.cancel_scope.cancel()  # A further signal must start no task in it.
                 return None
             nursery.start_soon(self._server.accept, listener)
             try:
@@ -180,7 +180,9 @@ class _Process:
         self._server.open(driver, Requests(driver, self._rulebook, installer))
         if self._rulebook.has_database:
             driver.tell("db::driverNotes", "p2_nodes", (self._gate.own_name,))
-            nursery.start_soon(self._follow_catalog, driver, installer)
+            self._gate.revoked = lambda: [name for _, names in driver.rows("db::revoked") for name in names]
+            nursery.start_soon(self._gate.expel_revoked)
+            nursery.start_soon(installer.follow_catalog)
         nursery.start_soon(self._announce, driver, installer)
         nursery.start_soon(memory.watch, settings.memory_limit_bytes or 0, partial(self._shed, driver))
         nursery.start_soon(driver.run_timers)
@@ -197,20 +199,9 @@ class _Process:
 
     async def _announce(self, driver: Driver, installer: Installer) -> None:
         await driver.ready.wait()
-        await self._obey_catalog(driver, installer)
+        await installer.catch_up()
         with suppress(OSError):
             print("ready", self._address, flush=True)
-
-    async def _follow_catalog(self, driver: Driver, installer: Installer) -> None:
-        while True:
-            await self._obey_catalog(driver, installer)
-            await trio.sleep(_FOLLOW_S)
-
-    async def _obey_catalog(self, driver: Driver, installer: Installer) -> None:
-        for _, names in driver.rows("db::revoked"):
-            self._gate.revoke(names)
-        for _, files in driver.rows("db::toInstall"):
-            await installer.follow(files)
 
     def _shed(self, driver: Driver, cause: str) -> None:
         self._problems.say(f"this node is {cause}, so it ends long statements")

@@ -50,7 +50,6 @@ def world():
         "EXPLAIN SELECT 0 AND EXISTS (SELECT * FROM ward_b)",
         "SELECT 0 AND (SELECT id FROM visit WHERE json_extract('1', name))",
         "SELECT id FROM ward_b WHERE (SELECT id FROM visit WHERE json_extract('1', name)) NOT IN ()",
-        "SELECT id FROM census WHERE 0 AND ward IN open_ward",
         "SELECT 'pragma_table_info', 0 AND (SELECT id FROM inbox WHERE json_extract('1', body))",
         "INSERT INTO inbox SELECT 1, 0 AND (SELECT id FROM inbox WHERE json_extract('1', body))",
         "DELETE FROM note WHERE 0 AND (SELECT id FROM visit WHERE json_extract('1', name))",

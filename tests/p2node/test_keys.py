@@ -7,6 +7,8 @@ import stat
 import pytest
 
 import p2node
+from p2node._keys.tls import Keys
+from p2node._wire import ProtocolError
 from tests.p2node.commands import run
 from tests.p2node.processes import Nodes, RawWire, await_log, eventually, member, place
 
@@ -85,6 +87,38 @@ def test_the_node_checks_the_callers_certificate(node, keys, name):
     with _wrapped(node.address, keys, name) as wire, pytest.raises(OSError):
         wire.write(["p2node", 1, "client", []])
         wire.read()
+
+
+def test_nothing_piles_up_after_the_end_of_tls(keys):
+    client, server = Keys(keys / "analyst").tunnel(), Keys(keys / "node").tunnel(is_server=True)
+    while not server.holder:
+        server.open(client.seal(b""))
+        client.open(server.seal(b""))
+    last = client.seal(b"last")
+    with pytest.raises(ssl.SSLWantReadError):
+        client._tls.unwrap()
+    assert server.open(last + client.seal(b"")) == b"last"
+    with pytest.raises(ProtocolError, match="closed"):
+        server.open(b"more")
+
+
+def test_a_node_that_restarts_admits_no_revoked_key_even_briefly(keys, nodes):
+    arguments = "--tls", keys / "node", "--data", nodes.folder / "data"
+    first = nodes.start(*arguments)
+    with p2node.connect(first.address, tls=keys / "admin") as db:
+        db.execute("REVOKE CERTIFICATE gone")
+        with pytest.raises(p2node.Unavailable, match="revoked"):
+            p2node.connect(first.address, tls=keys / "gone")
+    first.process.terminate()
+    first.wait()
+    nodes.launch(*arguments, listen=first.address)
+
+    def is_told():
+        with pytest.raises(p2node.Unavailable) as refusal:
+            p2node.connect(first.address, tls=keys / "gone")
+        return "revoked" in str(refusal.value)
+
+    eventually(is_told)
 
 
 def test_only_an_admin_changes_rules_or_members(node, keys):

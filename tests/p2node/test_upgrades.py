@@ -1,6 +1,7 @@
 """Versions, rolling restarts and rules that the catalog keeps."""
 
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -52,6 +53,19 @@ def test_a_rolling_restart_fails_no_statement(nodes):
     assert set(outcomes) == {None}
     assert db.execute("SELECT sum(n) FROM t").fetchall() == [(len(outcomes),)]
     db.close()
+
+
+def test_a_node_begins_nothing_after_its_goodbye(nodes):
+    node = nodes.start("--rules", nodes.file("echo.olg", "r pong(@C) :- ping(@N, C)."))
+    with RawWire.dial(node.address, "client") as wire:
+        ping = ["ping", wire.read()[3]]
+        wire.write(ping)
+        assert wire.read()[0] == "pong"
+        node.process.terminate()
+        assert wire.read() == ["sys::goodbye", []]
+        with suppress(ConnectionError):
+            wire.write(ping)
+        assert wire.read() is None
 
 
 def test_installing_on_all_reaches_present_future_and_restarted_members(nodes):
