@@ -2,12 +2,10 @@
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from elements.codec import MAX_FRAME_BYTES, Encoder, decode
 from elements.errors import CodecError, Error
-from elements.values import ID, Row, Value, brief
-from p2node._addresses import AddressError, split_address
+from elements.values import Row, Value, brief
 from p2node._keys.layout import Holder
 
 PROTOCOL_VERSION = 1
@@ -115,59 +113,3 @@ def parse_greeting(value: Value) -> tuple[str, Row]:
     if kind in ("rejected", "busy") and has_types(fields, str):
         raise (Rejected if kind == "rejected" else ProtocolError)(fields[0])
     return kind, fields
-
-
-class Member(NamedTuple):
-    """How a node introduces itself."""
-
-    address: str
-    node_id: ID
-    boot_count: int
-    cluster_id: str  # Empty until it has joined.
-    version: str
-    modules: tuple[tuple[str, int, int], ...]  # The bundled ones that it runs: name, revision, oldest that it suits.
-
-    @classmethod
-    def parse(cls, fields: Value) -> "Member":
-        known = fields[: len(cls._fields)]  # A later version may say more.
-        if not has_types(known, str, ID, int, str, str, tuple) or not all(
-            has_types(module, str, int, int) for module in known[-1]
-        ):
-            raise ProtocolError("a malformed greeting")
-        try:
-            split_address(known[0])
-        except AddressError as error:
-            raise ProtocolError(str(error)) from None
-        return cls(*known)
-
-    @property
-    def has_database(self) -> bool:
-        return any(name == "db" for name, _, _ in self.modules)
-
-    def check(self, other: "Member") -> None:
-        """Raise Rejected if the two must not talk. Without a database, there is little that mixing could harm."""
-        if self.node_id == other.node_id and self.address != other.address:
-            raise Rejected(f"{self.address} and {other.address} run on copies of one data directory")
-        mine, theirs = ({name: rest for name, *rest in each.modules} for each in (self, other))
-        if self.has_database or other.has_database:
-            if self.cluster_id and other.cluster_id and self.cluster_id != other.cluster_id:
-                raise Rejected(
-                    f"{self.address} and {other.address} belong to different clusters, which never merge; "
-                    "only a node with an empty data directory can join another cluster"
-                )
-            if mine.keys() != theirs.keys():
-                raise Rejected(
-                    f"{self._running()} and {other._running()}; "
-                    "every member of a database needs the same overlay and database.olg in --rules"
-                )
-        for name in mine.keys() & theirs.keys():
-            (revision, oldest), (other_revision, other_oldest) = mine[name], theirs[name]
-            if revision < other_oldest or other_revision < oldest:
-                raise Rejected(
-                    f"{self.address} (p2node {self.version}) has revision {revision} of the bundled module {name}, "
-                    f"which does not work with revision {other_revision} on {other.address} (p2node {other.version}); "
-                    "upgrade the older one"
-                )
-
-    def _running(self) -> str:
-        return f"{self.address} runs {' and '.join(name for name, _, _ in self.modules) or 'no bundled module'}"

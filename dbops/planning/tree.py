@@ -118,6 +118,7 @@ class Bound:
     @property
     def outputs(self) -> list[Variable]:
         return self.query.outputs if self.query else []
+
     named: list[str] = field(default_factory=list)  # The tables and views in its own text, not those behind views.
 
     def variable(self, label: str, affinity: str | None, collation: str | None = None) -> Variable:

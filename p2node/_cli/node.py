@@ -16,8 +16,9 @@ def run_node(
     with suppress(KeyboardInterrupt):
         # These imports are most of a start, so Ctrl-C must already be handled.
         from overlog import bundle
-        from p2node._network.launch import Settings, launch
+        from p2node._network.launch import launch
         from p2node._network.rulebook import Rulebook
+        from p2node._network.settings import Settings
         from p2node._programs import BUNDLED_FOLDERS, load_plugins
 
         load_plugins(plugins)

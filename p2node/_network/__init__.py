@@ -1,1 +1,1 @@
-"""Runs a node over TCP, under trio. `launch` starts it, and `driver` performs its effects."""
+"""Runs a node over TCP, under trio. `launch` sets it up, `process` runs it, and `driver` performs its effects."""

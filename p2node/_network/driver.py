@@ -22,8 +22,9 @@ from p2node._network import log
 from p2node._network.gate import Gate
 from p2node._network.jobs import Jobs
 from p2node._network.links import Links
+from p2node._network.member import Member
 from p2node._network.outbox import Outbox
-from p2node._wire import Member, frame
+from p2node._wire import frame
 
 _TIMERS_PER_FLUSH = 64
 _FLUSHES_ALONE = 16  # How long it waits for company in vain before it stops, and then before it tries again.

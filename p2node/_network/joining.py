@@ -7,8 +7,9 @@ import trio
 from elements.errors import Error
 from p2node._network import log
 from p2node._network.gate import Gate
+from p2node._network.member import Member
 from p2node._network.tcp import dial
-from p2node._wire import Member, ProtocolError, Rejected, describe
+from p2node._wire import ProtocolError, Rejected, describe
 
 _MEMBER_PATIENCE_S = 0.75  # A restarted member has data to serve, whoever else is away.
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.05, 1.0

@@ -9,9 +9,10 @@ import trio
 from elements.errors import Refused
 from p2node._addresses import split_address
 from p2node._network.gate import Gate
+from p2node._network.member import Member
 from p2node._network.outbox import Outbox
 from p2node._network.tcp import Wire, dial
-from p2node._wire import Member, ProtocolError, describe
+from p2node._wire import ProtocolError, describe
 
 MAX_LINKS = 4096
 _FIRST_BACKOFF_S, _LAST_BACKOFF_S = 0.05, 1.0

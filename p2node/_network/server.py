@@ -10,10 +10,11 @@ from p2node._network.clients import ClientSession
 from p2node._network.driver import Driver
 from p2node._network.gate import Gate
 from p2node._network.log import Problems
+from p2node._network.member import Member
 from p2node._network.outbox import HIGH_WATER_BYTES
 from p2node._network.requests import Requests
 from p2node._network.tcp import HANDSHAKE_TIMEOUT_S, Wire
-from p2node._wire import Member, ProtocolError, Rejected, describe, has_types
+from p2node._wire import ProtocolError, Rejected, describe, has_types
 
 MAX_CLIENTS = 2048
 MAX_CONNECTIONS = 8192  # With peers, and callers that have yet to say who they are.

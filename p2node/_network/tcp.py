@@ -10,7 +10,8 @@ from elements.errors import Error
 from elements.values import Row, Value
 from p2node._addresses import split_address
 from p2node._network.gate import Gate
-from p2node._wire import READ_BYTES, Frames, Member, ProtocolError, Tunnel, describe, greeting, parse_greeting
+from p2node._network.member import Member
+from p2node._wire import READ_BYTES, Frames, ProtocolError, Tunnel, describe, greeting, parse_greeting
 
 HANDSHAKE_TIMEOUT_S = 5.0
 _LINGER_S = 0.25

@@ -1,0 +1,18 @@
+"""A node's options, other than its rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    advertise: str | None
+    joins: Sequence[str]
+    data: Path | None
+    watches: Sequence[str]
+    http: str | None
+    insecure: bool
+    tls: str | None
+    memory_limit_bytes: int | None
