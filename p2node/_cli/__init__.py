@@ -58,13 +58,16 @@ class _Commands(click.Group):
         except Error as error:
             click.echo(printable(str(error)), err=True)
             ctx.exit(1)
-        except BrokenPipeError:
-            raise  # Click ends quietly.
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """Around `invoke` would miss --help and --version. Click has already ended quietly at a broken pipe."""
+        try:
+            return super().main(*arguments, **options)
         except OSError as error:  # A full disk under the output, say.
             click.echo(printable(str(error)), err=True)
             with suppress(OSError):
                 sys.stdout.close()  # Or the flush at exit would fail again.
-            ctx.exit(1)
+            sys.exit(1)
 
 
 @click.group(

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.p2node.commands import rule_file, run
+from tests.p2node.processes import P2NODE
 from tests.support import tables
 
 
@@ -69,3 +72,10 @@ def test_send_does_not_import_the_compiler():
     script = "import sys, p2node._cli.send; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "overlog.parse" in modules and "overlog.compiler" not in modules
+
+
+@pytest.mark.parametrize("arguments", [["--version"], ["check", "ring.olg"]])
+def test_output_that_cannot_be_written_is_one_line(arguments):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([*P2NODE, *arguments], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1 and result.stderr.count("\n") == 1 and "No space left" in result.stderr
