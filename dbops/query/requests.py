@@ -268,7 +268,7 @@ def f_summary(request: Row) -> str:
         text = _UPKEEP[name]
     else:
         text = f"{name} {fields[0]}"
-    return text[:_SUMMARY_CHARACTERS]
+    return text[:_SUMMARY_CHARACTERS].encode(errors="replace").decode()  # A transaction outlives a refused text.
 
 
 @element

@@ -238,3 +238,11 @@ def test_no_tuple_that_a_restricted_client_may_send_stops_a_node():
     client.close()
     sim.run(60)
     assert admin.execute("SELECT count(*) FROM p2_queries").fetchall() == [(1,)]
+
+
+def test_a_transaction_that_began_with_half_a_character_can_be_listed(world):
+    sim, admin, _ = world
+    with sim.connect("n0", client="analyst") as client:
+        client.send("p2Step", "n0", client.address, 1, 2, "SELECT '\ud800'", b"\x91\x90", False, 5, (), True)
+        sim.run(0.1)
+        assert "SELECT '?'" in str(admin.execute("SELECT * FROM p2_queries").fetchall())
