@@ -94,7 +94,10 @@ class _Chunk:
     ) -> None:
         self._attempt, self._group, self._order, self._code, self._number = attempt, group, order, code, number
         self._inbox, self._next_inbox = tables[number], next(iter(tables[number + 1 :]), None)
-        schema = attempt.catalog.schema
+        schema, step = attempt.catalog.schema, code.steps[number]
+        if (table := inboxes.target_of(schema, step)) and table.family != self._inbox.family:
+            problem = f"the table {table.name} is not the one that the step {step.name} began with"
+            raise SqlError(f"{problem}; discard the run, or give the old table its name again")
         self._targets = [target_of(schema, each.name) for each in schema.published if each.family == self._inbox.family]
         self._habit, self._statements = attempt.shared(_Habits)[self._inbox.id], attempt.shared(Statements)
         self._limit, self._taken_count = self._habit.limit, 0

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dbops.planning.binder import bind
+from dbops.planning.expressions import Constant, as_link
 from dbops.planning.reach import Reach, Value, locates
 from dbops.planning.rewrites import filters_of
+from dbops.planning.tree import Bound, Source
 from dbops.sql.analysis import Analyst, Statement
 from dbops.sql.errors import SqlError
 from dbops.sql.schema import REPLICATED, Schema, Table
@@ -16,6 +18,8 @@ from dbops.sql.text import names_in
 OUTSIDE = "a row outside the step's key"
 
 _MAX_KEPT = 512
+
+_Pinned: TypeAlias = dict[int, list[Constant]]  # By the place of a column, the values that it can have.
 
 
 class Use(NamedTuple):
@@ -65,13 +69,33 @@ def _confined(statement: Statement, family: int) -> Confined:
     for table in [*spread, *([target] if target else [])]:
         if table.family != family:
             raise SqlError(f"{OUTSIDE}: {table.name} is not colocated with the step's table, nor REPLICATED")
-    uses = [use for table in spread for use in _uses(statement, table)]
+    pins = _pins(statement.derived(bind)) if spread else {}
+    uses = [use for table in spread for use in _uses(table, [own for each, own in pins.items() if each.table is table])]
     return Confined(statement, uses, [table for table in statement.tables if table.placement == REPLICATED])
 
 
-def _uses(statement: Statement, table: Table) -> list[Use]:
-    sources = [(select, each) for select in statement.derived(bind).selects for each in select.sources]
-    pins = [Reach(each, filters_of(select, each)).pinned for select, each in sources if each.table is table]
+def _pins(bound: Bound) -> dict[Source, _Pinned]:
+    """A column that must equal a pinned one is pinned too, also by a LEFT JOIN's ON, or from an outer query."""
+    sources = [(select, each) for select in bound.selects for each in select.sources if each.table]
+    pinned = {
+        source.variables[at]: constants
+        for select, source in sources
+        for at, constants in Reach(source, filters_of(select, source)).pinned.items()
+    }
+    follows = [
+        (own, other)
+        for select, source in sources
+        if not select.is_rigid
+        for link in filter(None, map(as_link, select.where if source.join == "INNER" else source.on))
+        for own, other in (link, link[::-1])
+        if own in source.own
+    ]
+    while more := {own: pinned[other] for own, other in follows if other in pinned and own not in pinned}:
+        pinned |= more
+    return {each: {at: pinned[one] for at, one in enumerate(each.variables) if one in pinned} for _, each in sources}
+
+
+def _uses(table: Table, pins: Sequence[_Pinned]) -> list[Use]:
     if not pins or any(at not in pinned for pinned in pins for at in table.partition):
         columns = " AND ".join(f"{table.columns[at].name} = ?" for at in table.partition)
         raise SqlError(f"the statement could touch {OUTSIDE}: each use of {table.name} needs {columns}, or IN (...)")

@@ -129,12 +129,13 @@ def triggers(target: Target) -> list[str]:
     """They ask `_p2_admits` about each row that would be written at a new key, or be displaced by one."""
     table, found = target.table, []
     names = [quote(table.columns[at].name) for at in (*table.partition, *table.key)]
-    events = [("INSERT", "NEW"), (f"UPDATE OF {', '.join(names)}", "NEW")]
-    events += [("UPDATE", "OLD"), ("DELETE", "OLD")] * any(index.is_unique for index in table.lookups)
+    events = [("BEFORE INSERT", "NEW"), (f"BEFORE UPDATE OF {', '.join(names)}", "NEW")]
+    events += [("BEFORE UPDATE", "OLD"), ("BEFORE DELETE", "OLD")] * any(index.is_unique for index in table.lookups)
+    events += [("AFTER INSERT", "NEW")] * table.has_integer_key  # Until then, a key that was left out reads as -1.
     for number, (event, row) in enumerate(events):
         test = f"_p2_admits({table.id}, {', '.join(f'{row}.{name}' for name in names)})"
         found.append(
-            f"CREATE TRIGGER _p2_guard_{table.id}_{number} BEFORE {event} ON {quote(table.name)} WHEN NOT {test} "
+            f"CREATE TRIGGER _p2_guard_{table.id}_{number} {event} ON {quote(table.name)} WHEN NOT {test} "
             "BEGIN SELECT RAISE(ABORT, 'not admitted'); END"
         )
     return found

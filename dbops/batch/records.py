@@ -1,18 +1,27 @@
 """Records, as they travel and are stored: each packed by itself."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import msgpack
 
 from dbops.sql.errors import SqlError
+from dbops.storage.packing import pack, unpack
 
 MAX_RECORD_BYTES = 8 * 2**20
 
 Keyed: TypeAlias = tuple[tuple[Any, ...], bytes]  # The values of a record's key, and the record.
 
-opened = partial(msgpack.unpackb, strict_map_key=False)
+
+def opened(packed: bytes) -> Any:
+    try:
+        return msgpack.unpackb(packed, strict_map_key=False)
+    except TypeError:  # A dict has a tuple for a key, which has come back as a list.
+        return msgpack.unpackb(packed, strict_map_key=False, object_pairs_hook=_with_tuple_keys)
+
+
+def _with_tuple_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {unpack(pack(key)): value for key, value in pairs}
 
 
 def sealed(record: Any, key: Sequence[str], step: str) -> Keyed:

@@ -1,6 +1,6 @@
 """What a run's client asks of its node. Each request is one statement, and is safe to repeat.
 
-A private table has a row for each run, for ever, which is a stored format. Its inboxes last until it has finished.
+A private table has a row for each run. Its inboxes last until it has finished.
 """
 
 import re
@@ -13,6 +13,7 @@ from dbops.batch import inboxes
 from dbops.batch.chunks import Order
 from dbops.batch.code import Step
 from dbops.batch.records import Keyed
+from dbops.batch.run_row import COLUMNS, Run
 from dbops.planning.accesses import whole_rows
 from dbops.sql import reads, statements
 from dbops.sql.analysis import with_refresh
@@ -29,6 +30,7 @@ from dbops.sql.needs import (
     Inquire,
     Nested,
     Refresh,
+    Restart,
     Rows,
     Steps,
     Work,
@@ -43,10 +45,8 @@ from dbops.transactions.scope import Scope
 from elements.values import Fact
 
 _RUNS = "_p2_runs"
-_CREATE = f"""CREATE TABLE {_RUNS} (
-    job TEXT, run TEXT, tag TEXT, steps BLOB, input TEXT, records INT, wants_output INT, fed INT,
-    rejected INT, output INT, started REAL, finished REAL, PRIMARY KEY (job, run))"""
 _THIS_RUN = "job = ? AND run = ? AND tag = ?"
+_GONE = "no such table of records: another client has finished or discarded the run"
 
 
 def request(attempt: Attempt, verb: str, fields: Sequence[Any]) -> Steps[Done]:
@@ -81,7 +81,7 @@ def _find(attempt: Attempt, *job_and_run: str) -> Steps[list[Any]]:
     return (yield from _sql(attempt, f"SELECT * FROM {_RUNS}{where}", *job_and_run))
 
 
-def _describe(attempt: Attempt, job: str) -> Steps[Any]:
+def _describe(attempt: Attempt, job: str, clients_digest: str) -> Steps[Any]:
     """The digest of the job's code and its steps, if all nodes that hold replicas agree, and the tables fit."""
     replies = yield Inquire(Fact("db::code", (job,)))
     nodes: dict[str | None, list[str]] = {}
@@ -96,24 +96,28 @@ def _describe(attempt: Attempt, job: str) -> Steps[Any]:
         raise SqlError(f"the nodes have different code for the job {job}: {versions}")
     if not replies:
         raise SqlError("no node that holds replicas has answered", "Unavailable")
+    digest, steps = replies[0][1]
+    if clients_digest not in ("", digest):
+        versions = f"{clients_digest} here; {digest} on {', '.join(nodes[digest])}"
+        raise SqlError(f"this process and the nodes have different code for the job {job}: {versions}")
     yield Refresh()
-    for step in replies[0][1][1]:
+    for step in steps:
         inboxes.target_of(attempt.catalog.schema, Step(*step))
-    return replies[0][1]
+    return digest, steps
 
 
 def _found(attempt: Attempt) -> Steps[None]:
     yield Refresh()
     if not (schema := attempt.catalog.schema).table(_RUNS):
-        table = describe(schema.next_table_id, _RUNS, _CREATE)
+        table = describe(schema.next_table_id, _RUNS, f"CREATE TABLE {_RUNS} ({COLUMNS})")
         table = table._replace(partition=table.key, family=table.id, fragments=1, lapses_at=NEVER)
         yield Define(replace(schema, tables=(*schema.tables, table), next_table_id=table.id + 1))
 
 
-def _open(attempt: Attempt, job: str, run: str, *about: Any) -> Steps[Any]:
+def _open(attempt: Attempt, job: str, run: str, tag: str, *about: Any) -> Steps[Any]:
     """`about` is its steps, the digest and size of its input, and whether its output is wanted."""
     insert = f"INSERT OR IGNORE INTO {_RUNS} VALUES (?, ?, ?, ?, ?, ?, ?, 0, NULL, NULL, ?, NULL)"
-    return _sql(attempt, insert, job, run, f"{attempt.random.getrandbits(64):x}", *about, attempt.now)
+    return _sql(attempt, insert, job, run, tag, *about, attempt.now)
 
 
 def _furnish(attempt: Attempt, tag: str, steps: Sequence[Any]) -> Steps[None]:
@@ -130,13 +134,13 @@ def _inboxes(attempt: Attempt, tag: str) -> Steps[list[Table]]:
     def found() -> list[Table]:
         if tables := inboxes.of_run(attempt.catalog.schema, tag):
             return tables
-        raise SqlError("no such table of records: another client has finished or discarded the run", "OperationalError")
+        raise SqlError(_GONE, "OperationalError")
 
     return with_refresh(found)
 
 
 def _feed(attempt: Attempt, job: str, run: str, tag: str, offset: int, packed: bytes) -> Steps[None]:
-    """Does nothing unless exactly `offset` records have been fed."""
+    """Does nothing if these records have been fed."""
     first, *_ = yield from _inboxes(attempt, tag)
     writer = inboxes.Writer(attempt.catalog, offset, attempt.random.getrandbits(64))
     keyed: Sequence[Keyed] = yield Work(partial(unpack, packed))
@@ -145,6 +149,10 @@ def _feed(attempt: Attempt, job: str, run: str, tag: str, offset: int, packed: b
     yield from intercepted(_sql(attempt, update, len(keyed), job, run, tag, offset), scope.meet)
     own = scope.written.edits()
     yield Commit((yield Work(lambda: parts_of([*own, *edits]))) if own else ())
+    if not own:  # A client that took the run for whole would start the steps on a part of it.
+        found = yield Nested(("batch", ["find", job, run]))
+        if not any(row.tag == tag and row.fed >= offset + len(keyed) for row in map(Run._make, found)):
+            raise SqlError(_GONE, "OperationalError")
 
 
 def _count(attempt: Attempt, tag: str, is_exact: bool) -> Steps[list[list[int]]]:
@@ -165,7 +173,7 @@ def _count(attempt: Attempt, tag: str, is_exact: bool) -> Steps[list[list[int]]]
     return counts
 
 
-def _work(attempt: Attempt, session: int, fields: Sequence[Any]) -> Steps[Any]:
+def _work(attempt: Attempt, session: str, fields: Sequence[Any]) -> Steps[Any]:
     """Renews the order. Each node answers [Chunks running, Conflicts, Troubles]."""
     order = Order(*fields)
     tables = (yield from _inboxes(attempt, order.tag))[: order.open_steps]
@@ -192,7 +200,8 @@ def _tidy(attempt: Attempt) -> Steps[None]:
     """Drops the inboxes of runs that are over. A run has its row before it has those, so the schema is read first."""
     yield Refresh()
     schema, runs = attempt.catalog.schema, (yield Nested(("batch", ["find"])))
-    needed = {table.id for _, _, tag, *_, finished in runs if finished is None for table in inboxes.of_run(schema, tag)}
+    tags = [run.tag for run in map(Run._make, runs) if run.finished is None]
+    needed = {table.id for tag in tags for table in inboxes.of_run(schema, tag)}
     kept = [table for table in schema.tables if table.id in needed or not table.name.startswith(inboxes.PREFIX)]
     if len(kept) < len(schema.tables):
         yield Define(replace(schema, tables=tuple(kept)))
@@ -204,7 +213,12 @@ def _listing(attempt: Attempt) -> Steps[list[Any]]:
     for job, run, tag, _, _, records, _, fed, rejected, output, started, finished in runs:
         waiting = records - fed
         if finished is None and fed:
-            counts = yield Nested(("batch", ["count", tag, False]))
+            try:
+                counts = yield Nested(("batch", ["count", tag, False]))
+            except SqlError as error:
+                if str(error) != _GONE:
+                    raise
+                yield Restart("stale")  # It has just ended.
             waiting_in_steps, _, output, rejected = map(sum, zip(*counts, strict=True))
             waiting += waiting_in_steps
         state = "unfinished" if finished is None else "finished"

@@ -6,6 +6,7 @@ It runs on a background thread at the fragment's leader, which holds the locks, 
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, NamedTuple
 
 from dbops.batch.confinement import OUTSIDE, Confined, Statements, combinations
@@ -44,6 +45,31 @@ class Setting(NamedTuple):
     make_error: Callable[[str, str], Exception]
 
 
+class Result:
+    """Like a cursor, but it has all its rows, and gives no way round the checks of `tx`."""
+
+    __slots__ = "_rows", "description", "rowcount"
+
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self._rows = iter(cursor.fetchall())
+        self.description, self.rowcount = cursor.description, cursor.rowcount
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._rows
+
+    def __next__(self) -> Any:
+        return next(self._rows)
+
+    def fetchone(self) -> Any:
+        return next(self._rows, None)
+
+    def fetchmany(self, size: int = 1) -> list[Any]:
+        return list(islice(self._rows, size))
+
+    def fetchall(self) -> list[Any]:
+        return list(self._rows)
+
+
 class Transaction:
     def __init__(self, setting: Setting) -> None:
         self._setting, self._scratch, self._holdings = setting, setting.scratch, setting.holdings
@@ -55,20 +81,20 @@ class Transaction:
         self._fatal: BaseException | None = None
         self._scratch.create_function("_p2_admits", -1, self._admits)
 
-    def execute(self, sql: str, parameters: Bindings = ()) -> sqlite3.Cursor:
+    def execute(self, sql: str, parameters: Bindings = ()) -> Result:
         return self._run(sql, [parameters], is_many=False)
 
-    def executemany(self, sql: str, parameter_sets: Iterable[Bindings]) -> sqlite3.Cursor:
+    def executemany(self, sql: str, parameter_sets: Iterable[Bindings]) -> Result:
         return self._run(sql, list(parameter_sets), is_many=True)
 
-    def _run(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> sqlite3.Cursor:
+    def _run(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> Result:
         try:
             confined = (self._ready.get(sql) if isinstance(sql, str) else None) or self._prepare(sql)
             for bindings in parameter_sets if confined.uses else ():
                 self._load(confined, bindings)
             if confined.statement.target is None and not is_many:
-                return self._scratch.execute(sql, parameter_sets[0])
-            return self._write(sql, parameter_sets, is_many)
+                return Result(self._scratch.execute(sql, parameter_sets[0]))
+            return Result(self._write(sql, parameter_sets, is_many))
         except (Broken, LacksTable) as error:
             self._fatal = error
             raise

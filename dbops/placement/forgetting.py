@@ -12,9 +12,9 @@ _LEAST_ID_DIGITS = 6
 
 def _losses(catalog: Catalog, node_id: ID) -> list[str]:
     families = {catalog.fragments[number].family for number in lost_without(catalog, node_id)}
-    shared = [table.name for table in catalog.schema.tables if table.family in families]
+    shared = catalog.schema.contents(families)
     local = [table.name for table in catalog.schema.tables if table.placement == LOCAL]
-    losses = [f"some or all rows of {', '.join(shared)}, of which too few copies would be left"] if shared else []
+    losses = [f"some or all rows of {shared}, of which too few copies would be left"] if shared else []
     return losses + ([f"any rows that it has of {', '.join(local)}"] if local else [])
 
 

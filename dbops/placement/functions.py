@@ -154,6 +154,6 @@ def f_describe(data: bytes, group: Group) -> str:
     fragment = catalog.fragments.get(group) if isinstance(group, int) else None
     if fragment is None:
         return f"fragment {group}"
-    tables = ", ".join(table.name for table in catalog.schema.tables if table.family == fragment.family)
+    tables = catalog.schema.contents([fragment.family])
     nodes = ", ".join(catalog.members[n].address if n in catalog.members else "a lost node" for n in fragment.placed)
     return f"{'the catalog' if group == CATALOG else f'fragment {group} of {tables}'} (on {nodes})"

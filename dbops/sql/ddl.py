@@ -16,7 +16,7 @@ from dbops.query.system_tables import COLUMNS
 from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Define, Done, Nested, Refresh, Restart, Steps
-from dbops.sql.schema import LOCAL, Schema, Table, View, fold, quote
+from dbops.sql.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
 from dbops.sql.words import Word, find_phrase, split_words
 from dbops.storage.packing import pack
@@ -222,7 +222,7 @@ def _alter_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
     name, *action = words[4:] if words[3].key == "." and len(words) > 4 else words[2:]
     table = schema.table(name.name)
     if action and action[0].key == "set":
-        if table is None:
+        if table is None or table.lapses_at == NEVER:
             raise SqlError(f"no such table: {name.name}", "OperationalError")
         return replace(schema, tables=with_settings(schema, table, read_settings(action[1:])))
     with _empty_copy(schema) as connection:

@@ -1,5 +1,6 @@
 """The user's tables and views. A schema is part of the catalog, so its encoding is a stored format."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -111,6 +112,12 @@ class Schema:
 
     def table(self, name: str) -> Table | None:
         return self._by_name.get(fold(name))
+
+    def contents(self, families: Collection[int]) -> str:
+        """What the fragments of these families hold, for a message."""
+        tables = [table for table in self.tables if table.family in families]
+        names = [table.name for table in tables if table.lapses_at != NEVER]
+        return ", ".join(names + ["batch runs"] * (len(names) < len(tables)))
 
     def to_plain(self) -> tuple[Any, ...]:
         return self.version, self.tables, self.views, self.next_table_id

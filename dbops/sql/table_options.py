@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from dbops.sql.errors import SqlError
-from dbops.sql.schema import HASH, LOCAL, RANGE, REPLICATED, Schema, Table, fold
+from dbops.sql.schema import HASH, LOCAL, NEVER, RANGE, REPLICATED, Schema, Table, fold
 from dbops.sql.words import Word
 
 Options: TypeAlias = dict[str, int | str | None]
@@ -201,7 +201,7 @@ def _partition(table: Table, names: tuple[str, ...]) -> tuple[int, ...]:
 
 def _companion(schema: Schema, table: Table, name: str) -> Table:
     other = schema.table(name)
-    if other is None:
+    if other is None or other.lapses_at == NEVER:
         raise SqlError(f"cannot colocate with {name}: no such table")
     if other.placement != table.placement:
         raise SqlError(f"cannot colocate with {name}: it is a {other.placement.upper()} table")

@@ -49,9 +49,9 @@ def from_query(db: Connection, query: str) -> Source:
         names = [column[0] for column in cursor.description or ()]
         if len(set(names)) < len(names):
             raise ProgrammingError(f"the query's columns need different names: {', '.join(names)}")
-        if cursor.messages:
-            raise DataError(f"the query's result is not whole: {cursor.messages[0][1]}")
         yield from enumerate((dict(zip(names, row, strict=True)) for row in cursor), 1)
+        if cursor.messages:  # They come after the last row.
+            raise DataError(f"the query's result is not whole: {cursor.messages[0][1]}")
 
     if may_write(query):
         raise ProgrammingError("a job's query must be a SELECT")

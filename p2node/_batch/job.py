@@ -75,7 +75,7 @@ class Job:
             source = inputs.from_file(os.fspath(records))
         else:
             source = inputs.from_query(db, query or "") if records is None else inputs.from_records(records)
-        return Runner(db, self.name, run, output, rejects).run(source)
+        return Runner(db, self.name, run, output, rejects).run(source, self._code.digest)
 
 
 def _source_of(function: Callable[..., Any]) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -72,7 +73,21 @@ def _whole(path: Path) -> Iterator[IO[str]]:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, skipkeys=True, default=bytes.hex)
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, default=bytes.hex)
+    except (TypeError, ValueError):
+        return _odd_json(value)
+
+
+def _odd_json(value: Any) -> str:
+    """With any keys, and infinities as SQLite writes them."""
+    if isinstance(value, dict):
+        names = [key if isinstance(key := _cell(each), str) else _json(key) for each in value]
+        pairs = [f"{_json(name)}: {_json(each)}" for name, each in zip(names, value.values(), strict=True)]
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_json, value))}]"
+    return "9e999" if value == math.inf else "-9e999" if value == -math.inf else "null"
 
 
 def _write_table(file: IO[str], records: Iterable[Record], separator: str) -> None:
@@ -81,13 +96,15 @@ def _write_table(file: IO[str], records: Iterable[Record], separator: str) -> No
         names: dict[Any, None] = {}
         for record in records:
             names |= dict.fromkeys(record)
-            waiting.write(msgpack.packb(record))
+            waiting.write(msgpack.packb(msgpack.packb(record)))
         waiting.seek(0)
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-        writer.writerows([names] if names else [])
-        for record in msgpack.Unpacker(waiting, strict_map_key=False):
+        writer.writerows([map(_cell, names)] if names else [])
+        for record in map(opened, msgpack.Unpacker(waiting)):
             writer.writerow([_cell(record.get(name)) for name in names])
 
 
 def _cell(value: Any) -> Any:
-    return value.hex() if isinstance(value, bytes) else _json(value) if isinstance(value, list | dict) else value
+    return (
+        value.hex() if isinstance(value, bytes) else _json(value) if isinstance(value, list | tuple | dict) else value
+    )

@@ -4,21 +4,21 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgpack
 
 from dbops.batch.code import Step
 from dbops.batch.inboxes import DONE, OUTPUT, REJECTED, WAITING
 from dbops.batch.records import Keyed, opened
+from dbops.batch.run_row import Run
 from elements.errors import Error
-from elements.values import Fact
 from p2node._batch import results
 from p2node._batch.inputs import Source, Spooled, digest_of
 from p2node._batch.results import Destination
 from p2node._client.connection import Connection
-from p2node._client.statement import Statement
-from p2node._errors import OutcomeUnknown, ProgrammingError, Unavailable, error_named
+from p2node._client.requests import Requests
+from p2node._errors import OperationalError, ProgrammingError, Unavailable, error_named
 
 _MOST_WAITING = 100_000  # Records that steps could take. Beyond that, the input waits in its file.
 _LEAST_PAUSE_S, _MOST_PAUSE_S = 0.02, 0.4
@@ -31,36 +31,13 @@ class Summary(NamedTuple):
     records: int
     rejected: int
     output: int  # How many records the last step yielded.
-    was_finished: bool = False  # Before this call, which has therefore done nothing.
+    was_finished: bool = False  # Before this call or by another client, which then has the output and rejects.
     conflicts: int = 0  # How many chunks lost their locks to another transaction during this call, and ran again.
 
 
-class _Run(NamedTuple):
-    """A row of the table of runs."""
-
-    job: str
-    name: str
-    tag: str
-    steps: bytes
-    input: str
-    records: int
-    wants_output: bool
-    fed: int
-    rejected: int
-    output: int
-    started: float
-    finished: float | None
-
-
-class _Request(Statement):
-    verb = "BATCH"
-
-    def __init__(self, name: str, fields: Sequence[Any]) -> None:
-        self.sql, self.packed, self.batches = Fact(name), msgpack.packb(fields), deque()
-        self.is_many, self.may_write, self.is_streamed = False, False, True  # Each is safe to send again.
-
-
 class Runner:
+    """For one start of a run: its tag tells the nodes that start from all others."""
+
     def __init__(
         self,
         db: Connection,
@@ -74,30 +51,15 @@ class Runner:
             raise ProgrammingError("cannot run a job within a transaction: commit or roll back first")
         if not isinstance(name, str) or not name or not (job + name).isprintable():
             raise ProgrammingError("a job and its run each need a name of printable characters")
-        self._db, self._job, self._name, self._progress = db, job, name, progress
+        self._job, self._name, self._progress = job, name, progress
         self._output, self._rejects = output, rejects
-        self._now, self._sleep = db._channel.now, db._channel.sleep
-        self._session = int.from_bytes(sha256(f"{db.address} {self._now()} {job} {name}".encode()).digest()[:7])
+        self._node = Requests(db)
+        self._ask, self._now = self._node.ask, self._node.now
+        self._tag = sha256(f"{db.address} {self._now()} {job} {name}".encode()).hexdigest()[:16]
         self._conflicts = 0
 
-    def _rows(self, verb: str, *fields: Any) -> Iterator[Any]:
-        self._db._check_open()
-        request = self._db._execute(_Request(verb, fields))
-        try:
-            while (batch := self._db._next_batch(request)) is not None:
-                yield from (value for (value,) in batch)
-        finally:
-            self._db._abandon(request)
-
-    def _ask(self, verb: str, *fields: Any) -> Any:
-        try:
-            (answer,) = self._rows(verb, *fields)
-        except OutcomeUnknown:
-            (answer,) = self._rows(verb, *fields)
-        return answer
-
-    def _find(self) -> _Run | None:
-        return next((_Run(*row) for row in self._ask("find", self._job, self._name)), None)
+    def _find(self) -> Run | None:
+        return next((Run(*row) for row in self._ask("find", self._job, self._name)), None)
 
     def discard(self) -> None:
         if (run := self._find()) is None:
@@ -105,37 +67,43 @@ class Runner:
         self._ask("discard", *run[:3], False)
         self._ask("tidy")
 
-    def run(self, source: Source) -> Summary:
+    def run(self, source: Source, digest: str = "") -> Summary:
+        """`digest` is of the job's code, if the client has that too."""
         results.check(self._output)
         results.check(self._rejects)
         run = self._find()
         if run and run.finished is not None:
             self._steps = [Step(*step) for step in msgpack.unpackb(run.steps, use_list=False)]
         else:
-            self._digest, steps = self._ask("describe", self._job)
+            self._digest, steps = self._ask("describe", self._job, digest)
             self._steps = [Step(*step) for step in steps]
         if run and source.query:
             self._compare(run, digest_of(source.query))
-            if run.fed < run.records:  # No step has run, and the query may give other rows by now.
-                self._ask("discard", *run[:3], True)
-                run = self._find()
-            if run and run.fed == run.records:
+            if run.fed == run.records:
                 return self._complete(run, iter(()), is_query=True)
         with Spooled(source, self._steps[0]) as spooled:
-            if run is None:
-                about = msgpack.packb(self._steps), spooled.digest, spooled.count, self._output is not None
-                self._ask("found")
-                self._ask("open", self._job, self._name, *about)
-                run = self._again(None)
+            run = self._open(spooled) if run is None else run
+            # A query can give other rows each time, so only the client that began a run may feed it. No step has run.
+            while source.query and run.fed < run.records and run.tag != self._tag:
+                self._compare(run, spooled.digest)
+                self._ask("discard", *run[:3], True)
+                run = self._open(spooled)
             self._compare(run, spooled.digest)
             return self._complete(run, spooled.batches(run.fed), is_query=bool(source.query))
 
-    def _again(self, tag: str | None) -> _Run:
+    def _open(self, spooled: Spooled) -> Run:
+        """Another client's run, if that has come first."""
+        about = msgpack.packb(self._steps), spooled.digest, spooled.count, self._output is not None
+        self._ask("found")
+        self._ask("open", self._job, self._name, self._tag, *about)
+        return self._again(None)
+
+    def _again(self, tag: str | None) -> Run:
         if (run := self._find()) is None or tag not in (None, run.tag):
-            raise Unavailable(f"another client has discarded the run {self._name}")
+            raise Unavailable(f"another client has discarded the run {self._name}, or begun it again")
         return run
 
-    def _compare(self, run: _Run, digest: str) -> None:
+    def _compare(self, run: Run, digest: str) -> None:
         named = f"the run {self._name} of {self._job}"
         if run.input != digest:
             raise ProgrammingError(f"{named} began with a different input; give that, or another name for this run")
@@ -144,13 +112,20 @@ class Runner:
         if run.finished is None and run.wants_output and self._output is None:
             raise ProgrammingError(f"{named} began with a place for its output, and needs one again")
 
-    def _complete(self, run: _Run, batches: Iterator[list[Keyed]], *, is_query: bool) -> Summary:
+    def _complete(self, run: Run, batches: Iterator[list[Keyed]], *, is_query: bool) -> Summary:
         if run.finished is None:
             self._ask("furnish", run.tag, self._steps)
-        if run.finished is not None or self._again(run.tag).finished is not None:
-            self._ask("tidy")
-            run = self._again(run.tag)
-            return Summary(run.records, run.rejected, run.output, was_finished=True)
+            run = self._again(run.tag)._replace(fed=run.fed)
+        if run.finished is None:
+            try:
+                return self._finish(run, batches, is_query)
+            except OperationalError as error:  # Its records may be gone because another client has finished it.
+                if type(error) is not OperationalError or (run := self._again(run.tag)).finished is None:
+                    raise
+        self._ask("tidy")
+        return Summary(run.records, run.rejected, run.output, was_finished=True)
+
+    def _finish(self, run: Run, batches: Iterator[list[Keyed]], is_query: bool) -> Summary:
         try:
             counts = self._work(run, batches, is_query)
         except (Error, KeyboardInterrupt):
@@ -168,14 +143,18 @@ class Runner:
         self._ask("tidy")
         return Summary(run.records, rejected, output, conflicts=self._conflicts)
 
-    def _results(self, run: _Run, counts: Counts, kind: int) -> Iterator[bytes]:
+    def _results(self, run: Run, counts: Counts, kind: int) -> Iterator[bytes]:
         for number in [number for number, own in enumerate(counts) if own[kind]]:
-            for packed in self._rows("results", run.tag, number, kind):
-                yield from msgpack.unpackb(packed)
+            left = counts[number][kind]
+            for records in map(msgpack.unpackb, self._node.values("results", run.tag, number, kind)):
+                left -= len(records)
+                yield from records
+            if left:  # Another client has finished the run, and its file must not give way to a shorter one.
+                raise OperationalError(f"{left:,} of the run's results are gone")
 
-    def _work(self, run: _Run, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
+    def _work(self, run: Run, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
         """Steps open up to the next that is grouped, which waits until all before it have nothing left."""
-        fed, steps, interrupts = run.fed, self._steps, self._db._interrupts
+        fed, steps = run.fed, self._steps
         barriers = deque([*(number for number, step in enumerate(steps) if step.is_grouped), len(steps)])
         counts: Counts = ((0,) * 4,) * len(steps)
         began = moved_at = self._now()
@@ -190,8 +169,8 @@ class Runner:
                 fed, waiting, is_busy = fed + len(batch), waiting + len(batch), True
                 if self._now() >= until:
                     break
-            self._sleep(max(until - self._now(), 0))
-            self._db._check_uninterrupted(interrupts)
+            self._node.sleep(until - self._now())
+            self._node.check_uninterrupted()
             before, counts = counts, self._ask("count", run.tag, False)
             is_still = not is_busy and counts == before
             if is_still and fed == run.records and not _are_waiting(counts[: barriers[0]]):  # This count takes locks.
@@ -204,31 +183,31 @@ class Runner:
                 return _checked(counts, run)
             if not is_still:
                 moved_at = self._now()
-            elif self._now() - moved_at > self._db._session.timeout_s:
-                raise Unavailable(f"no record has moved for {self._db._session.timeout_s:g} s; see p2node status")
+            elif self._now() - moved_at > self._node.timeout_s:
+                raise Unavailable(f"no record has moved for {self._node.timeout_s:g} s; see p2node status")
 
-    def _order(self, run: _Run, open_steps: int, is_halting: bool = False) -> bool:
+    def _order(self, run: Run, open_steps: int, is_halting: bool = False) -> bool:
         """Returns whether a chunk is running."""
         order = self._job, self._digest, run.tag, open_steps, self._rejects is not None
-        replies = self._ask("work", self._session, order)
+        replies = self._ask("work", self._tag, order)
         self._conflicts = max(self._conflicts, sum(conflicts for _, conflicts, _ in replies))
         if not is_halting and (troubles := [trouble for *_, own in replies for trouble in own]):
             raise error_named(*troubles[0])
         return any(busy for busy, _, _ in replies)
 
-    def _halt(self, run: _Run) -> None:
+    def _halt(self, run: Run) -> None:
         """Lets the running chunks end, so that the tables stand still by the time that the user looks."""
         deadline = self._now() + 5
-        while not self._db._session.failure and self._order(run, 0, is_halting=True) and self._now() < deadline:
-            self._sleep(_LEAST_PAUSE_S)
+        while self._node.is_connected and self._order(run, 0, is_halting=True) and self._now() < deadline:
+            self._node.sleep(_LEAST_PAUSE_S)
 
 
 def _are_waiting(counts: Counts) -> bool:
     return any(own[WAITING] for own in counts)
 
 
-def _checked(counts: Counts, run: _Run) -> Counts:
+def _checked(counts: Counts, run: Run) -> Counts:
     if counts[0][DONE] != run.records:
         taken = f"{counts[0][DONE]:,} of the run's {run.records:,} records"
-        raise Unavailable(f"the first step has taken {taken}, and the rest are lost, as after forget --force")
+        raise OperationalError(f"the first step has taken {taken}, and the rest are lost, as after forget --force")
     return counts

@@ -15,10 +15,13 @@ from p2node._batch.runner import Counts, Progress, Runner, Summary
 from p2node._cli.options import client_options
 from p2node._cli.reading import as_options, reading_options
 from p2node._cli.signals import interrupt_once
+from p2node._client.connection import Connection
 from p2node._client.sockets import connect
 from p2node._errors import DataError
 from p2node._loading.records import counted
 from p2node._terminal import printable
+
+_MOST_SPARE_NODES = 4  # They share the timeout.
 
 
 @click.command()
@@ -55,7 +58,7 @@ def batch(
         raise click.UsageError("FILE, --output and --rejects must be different files")
     options, started, has_begun = as_options(**reading), time.monotonic(), False
     interrupt_once()
-    with closing(connect(node, timeout=timeout_s, autocommit=True)) as db, _bars() as show:
+    with closing(_connected(node, timeout_s)) as db, _bars() as show:
 
         def progress(steps: Sequence[Step], counts: Counts, unfed: int) -> None:
             nonlocal has_begun
@@ -75,16 +78,27 @@ def batch(
             can_reject = isinstance(error, DataError) and not rejects
             advice = "; with --rejects FILE it sets such records aside" * can_reject
             raise Error(f"{str(error) or 'interrupted'}\nThe same command resumes the run{advice}.") from None
-    click.echo(printable(_described(summary, f"the run {name} of {job}", output, rejects)))
+    click.echo(printable(_described(summary, f"the run {name} of {job}", output, rejects, has_begun)))
     if sys.stderr.isatty():
         click.echo(f"{time.monotonic() - started:.1f} s", err=True)
+
+
+def _connected(node: str, timeout_s: float) -> Connection:
+    """A run is long, so if its node dies it goes on through another member."""
+    with closing(connect(node, timeout=timeout_s)) as db:
+        others = [
+            each for (each,) in db.execute("SELECT address FROM p2_nodes WHERE state = 'live'") if each != db.node
+        ]
+    return connect([node, *others[:_MOST_SPARE_NODES]], timeout=timeout_s, autocommit=True)
 
 
 def _note(text: str) -> None:
     print(printable(f"note: {text}"), file=sys.stderr)
 
 
-def _described(summary: Summary, run: str, output: str | None, rejects: str | None) -> str:
+def _described(summary: Summary, run: str, output: str | None, rejects: str | None, has_begun: bool) -> str:
+    if summary.was_finished and has_begun:
+        return f"another client has finished {run}, and has its output and rejects"
     if summary.was_finished:
         return f"{run} had already finished; nothing was done"
     parts = [counted(summary.records, "record")]

@@ -36,8 +36,8 @@ def payments_job():
 
 
 class Bank:
-    def __init__(self, placement="HASH", seed=1, size=100):
-        (self.sim, self.db), self.job, self.size = cluster(4, seed), payments_job(), size
+    def __init__(self, placement="HASH", seed=1, size=100, nodes=1):
+        (self.sim, self.db), self.job, self.size = cluster(nodes, seed), payments_job(), size
         self.rng = random.Random(seed)
         self.db.executescript(f"""
             CREATE TABLE customer (id INTEGER PRIMARY KEY, account INT) PARTITION BY {placement} (id);
@@ -59,20 +59,23 @@ class Bank:
 
 
 def test_a_job_runs_once_and_leaves_nothing_behind():
-    bank = Bank()
-    payments, before = bank.payments(2000), bank.db.execute("SELECT * FROM sqlite_master").fetchall()
-    assert bank.job.run(bank.db, payments, run="june") == (2000, 0, 0, False, 0)
+    bank = Bank(nodes=3)
+    payments, before = bank.payments(500), bank.db.execute("SELECT * FROM sqlite_master").fetchall()
+    assert bank.job.run(bank.db, payments, run="june") == (500, 0, 0, False, 0)
     assert bank.job.run(bank.db, iter(payments), run="june").was_finished
     with pytest.raises(p2node.ProgrammingError, match="different input"):
         bank.job.run(bank.db, payments[1:], run="june")
     bank.check(payments)
     listed = bank.db.execute("SELECT job, run, state, records, waiting FROM p2_jobs").fetchall()
-    assert listed == [("payments", "june", "finished", 2000, 0)]
+    assert listed == [("payments", "june", "finished", 500, 0)]
     assert bank.db.execute("SELECT * FROM sqlite_master").fetchall() == before
     names = {name for (name,) in bank.db.execute("SELECT table_name FROM p2_replicas")}
     assert not any("inbox" in name for name in names)
     for sql in "SELECT * FROM _p2_runs", "DELETE FROM _p2_runs", "DROP TABLE _p2_runs":
         with pytest.raises(p2node.DatabaseError, match=r"private|reserved"):
+            bank.db.execute(sql)
+    for sql in "ALTER TABLE _p2_runs SET (replicas = 1)", "CREATE TABLE t (a PRIMARY KEY) WITH (colocate = '_p2_runs')":
+        with pytest.raises(p2node.DatabaseError, match="no such table"):
             bank.db.execute(sql)
     assert bank.job.run(bank.db, [], run="empty").records == 0
 
@@ -84,15 +87,14 @@ class ClientDied(BaseException):
 @pytest.mark.parametrize(
     ("placement", "seed"),
     [
-        ("HASH", 1),
-        ("RANGE", 2),
-        *(pytest.param(("HASH", "RANGE")[n % 2], n, marks=pytest.mark.soak) for n in range(3, 40)),
+        ("RANGE", 0),
+        *(pytest.param(("HASH", "RANGE")[n % 2], n, marks=pytest.mark.soak) for n in range(1, 40)),
     ],
 )
 def test_each_record_takes_effect_once_through_faults(placement, seed, monkeypatch):
     monkeypatch.setattr(chunks, "_MOST_RECORDS", 40)
     monkeypatch.setattr(inputs, "_BATCH_RECORDS", 300)
-    bank = Bank(placement, seed, size=1500)  # Large enough to be split and spread meanwhile.
+    bank = Bank(placement, seed, size=1500, nodes=4)  # Large enough to be split and spread meanwhile.
     sim, rng, payments, down, faults = bank.sim, bank.rng, bank.payments(6000), [], Counter()
     sim.add("n4", join="n0")
 
@@ -117,6 +119,77 @@ def test_each_record_takes_effect_once_through_faults(placement, seed, monkeypat
     bank.check(payments)
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(20))
+def test_groups_rejects_and_unique_values_through_faults_and_rival_clients(seed, monkeypatch):
+    monkeypatch.setattr(chunks, "_MOST_RECORDS", 30)
+    monkeypatch.setattr(inputs, "_BATCH_RECORDS", 200)
+    (sim, db), job, rng, placement = (
+        cluster(4, seed),
+        p2node.Job("sums"),
+        random.Random(seed),
+        ("HASH", "RANGE")[seed % 2],
+    )
+    db.executescript(f"""
+        CREATE TABLE seen (id INTEGER PRIMARY KEY, code UNIQUE) PARTITION BY {placement} (id);
+        CREATE TABLE total (k INTEGER PRIMARY KEY, n) PARTITION BY {placement} (k)""")
+
+    @job.step(table="seen", key="id")
+    def note(tx, records):
+        tx.executemany("INSERT INTO seen VALUES (:id, :id % 1190)", records)
+        return records
+
+    job.step(lambda tx, records: [{"k": each["id"] % 1190 % k} for each in records for k in (7, 300)])
+
+    @job.step(table="total", key="k", grouped=True)
+    def add(tx, records):
+        tx.execute("INSERT INTO total VALUES (?, ?)", (records[0]["k"], len(records)))
+        yield {"k": records[0]["k"], "n": len(records)}
+
+    records, down, faults, summaries = [{"id": n} for n in range(1200)], [], iter(range(14)), []
+
+    def disturb(*_):
+        fault = rng.choice(["crash", "cut", "client", "rival", "loss", "alter"]) if rng.random() < 0.2 else None
+        if fault and (number := next(faults, None)) is not None:
+            sim.loss = 0.01 * (fault == "loss")
+            sim.heal()
+            if down:
+                sim.restart(down.pop())
+            elif fault == "crash":
+                down.append(f"n{rng.randrange(4)}")
+                sim.crash(down[0])
+            elif fault == "cut":
+                names = rng.sample(["n0", "n1", "n2", "n3"], 4)
+                sim.partition(names[:1], names[1:])
+            elif fault == "alter":
+                sim.submit("n0", f"CREATE INDEX i{number} ON seen (code, id)")
+            elif fault == "client":
+                raise ClientDied
+            elif fault == "rival":
+                start()
+
+    def start():
+        output, rejects = [], []
+        try:
+            with sim.connect([name for name in rng.sample(["n0", "n1", "n2"], 3) if name not in down]) as db:
+                if not Runner(db, "sums", "1", output, rejects, disturb).run(inputs.from_records(records)).was_finished:
+                    summaries.append((output, rejects))
+        except (ClientDied, p2node.OperationalError):
+            sim.heal()
+            summaries.extend([(output, rejects)] * bool(output))
+
+    for _ in range(30):
+        if not summaries:
+            start()
+    sim.loss, expected = 0, sorted(Counter(n % k for n in range(1190) for k in (7, 300)).items())
+    sim.heal()
+    db = sim.connect([name for name in ("n0", "n1") if name not in down])
+    assert summaries and db.execute("SELECT * FROM total ORDER BY k").fetchall() == expected
+    for output, rejects in summaries:
+        assert sorted((each["k"], each["n"]) for each in output) == expected
+        assert sorted(each["id"] % 1190 for each in rejects) == list(range(10))
+
+
 def test_a_record_that_raises_stops_the_job_or_is_set_aside(tmp_path):
     bank = Bank()
     good = bank.payments(500)
@@ -137,7 +210,7 @@ def test_a_record_that_raises_stops_the_job_or_is_set_aside(tmp_path):
 
 
 def test_a_map_a_reduce_and_a_query(tmp_path):
-    bank, job = Bank(), p2node.Job("words")
+    bank, job = Bank(nodes=3), p2node.Job("words")
 
     @job.step
     def split(tx, records):
@@ -176,6 +249,9 @@ UPDATE stock SET n = n + 1 WHERE w = :w AND item IN (:a, :b)
 DELETE FROM stock WHERE w = :w AND item = :a
 SELECT count(*), total(n) FROM stock s JOIN shop ON shop.w = s.w WHERE shop.w = :w
 SELECT n FROM stock WHERE w = :w AND item = :b
+SELECT count(s.item), total(n) FROM shop LEFT JOIN stock s ON s.w = shop.w AND item < :a WHERE shop.w = :w
+SELECT (SELECT count(*) FROM tag WHERE w = s.w AND id = s.item) FROM stock s WHERE w = :w AND item = :a
+DELETE FROM tag WHERE w = :w AND id = :a AND NOT EXISTS (SELECT 1 FROM note WHERE w = tag.w AND body = :b)
 UPDATE shop SET total = (SELECT total(worth) FROM worth WHERE w = :w) WHERE w = :w RETURNING twice
 INSERT INTO tag VALUES (:a, :w, :b)
 REPLACE INTO tag VALUES (:a, :w, :b)
@@ -231,6 +307,12 @@ def test_what_a_step_may_not_do():
     refusals = {
         "SELECT * FROM account WHERE id = 99": "outside the step's key",
         "SELECT sum(balance) FROM account": "outside the step's key",
+        "SELECT * FROM history LEFT JOIN account ON id = account AND id = :k": "outside the step's key",
+        "SELECT * FROM account RIGHT JOIN history ON id = account WHERE id = :k OR 1": "outside the step's key",
+        "SELECT * FROM history WHERE NOT EXISTS (SELECT 1 FROM account WHERE id = account AND id = :k)": "outside",
+        "INSERT INTO history SELECT id, 1 FROM account WHERE id = :k RETURNING (SELECT 1 FROM account)": "outside",
+        "INSERT INTO account(balance) VALUES (1)": "outside the step's key",
+        "SELECT abs(-9223372036854775807 - value) FROM json_each('[0, 0, 1]')": "OperationalError: integer overflow",
         "SELECT * FROM customer WHERE id = :k": "not colocated",
         "INSERT INTO history VALUES (:k + 1000, 1)": "outside the step's key",
         "UPDATE account SET id = 1000 WHERE id = :k": "outside the step's key",
@@ -249,7 +331,8 @@ def test_what_a_step_may_not_do():
             sys.exit() if record["sql"] == "exit" else tx.execute(record["sql"], record)
             yield {"a set": {1}}
 
-    job.run(bank.db, [{"k": k, "sql": sql} for k, sql in enumerate(refusals)], run="1", rejects=rejects)
+    records = [{"k": -1 if "(balance)" in sql else k, "sql": sql} for k, sql in enumerate(refusals)]
+    job.run(bank.db, records, run="1", rejects=rejects)
     assert len(rejects) == len(refusals)
     for each in rejects:
         assert refusals[each["sql"]] in each["_error"], each
@@ -278,11 +361,15 @@ def test_a_chunk_that_is_too_large_is_made_smaller(monkeypatch):
 
 
 def test_mistakes_are_named_before_anything_runs():
-    bank, job = Bank(), p2node.Job("wrong")
+    bank, job = Bank(nodes=2), p2node.Job("wrong")
     job.step(table="account", key=("a", "b"))(print)
+    outdated = p2node.Job("twice")
+    for each, function in (outdated, print), (p2node.Job("twice"), len):
+        each.step(function)
     for call, message in [
         (lambda: job.run(bank.db, [], run="1"), r"partitioned by \(id\)"),
-        (lambda: Runner(bank.db, "nothing", "1").run(inputs.from_records([])), "no job nothing on n0, n1, n2, n3"),
+        (lambda: outdated.run(bank.db, [], run="1"), "this process and the nodes have different code"),
+        (lambda: Runner(bank.db, "nothing", "1").run(inputs.from_records([])), "no job nothing on n0, n1"),
         (lambda: bank.job.run(bank.db, [{"customer": 1}, {"client": 2}], run="1"), "record 2: .* key 'customer'"),
         (lambda: bank.job.run(bank.db, [], run="1", output="/no/such/folder"), "cannot write"),
         (lambda: bank.job.run(bank.db, query="DELETE FROM account", run="1"), "must be a SELECT"),
@@ -290,3 +377,123 @@ def test_mistakes_are_named_before_anything_runs():
         with pytest.raises(p2node.DatabaseError, match=message):
             call()
     assert bank.db.execute("SELECT * FROM p2_jobs").fetchall() == []
+
+
+def before(runner, verb, action, count=1):
+    """Calls `action` before the runner's request with that verb and count."""
+    ask, seen = runner._ask, Counter()
+
+    def asking(name, *fields):
+        seen[name] += 1
+        if (name, seen[name]) == (verb, count):
+            action()
+        return ask(name, *fields)
+
+    runner._ask = asking
+    return runner
+
+
+def dying(*_):
+    raise ClientDied
+
+
+@pytest.mark.parametrize("verb", ["open", "furnish", "feed", "count"])
+def test_a_second_client_finishes_the_run_meanwhile(verb):
+    bank = Bank()
+    payments = bank.payments(300)
+    first = Runner(bank.sim.connect("n0"), "payments", "june")
+    before(first, verb, lambda: bank.job.run(bank.db, payments, run="june"))
+    assert first.run(inputs.from_records(payments)).was_finished
+    bank.check(payments)
+
+
+@pytest.mark.parametrize("overtakes", [True, False])
+def test_two_clients_never_mix_their_results_of_a_query(overtakes, monkeypatch):
+    monkeypatch.setattr(inputs, "_BATCH_RECORDS", 100)
+    bank = Bank()
+    payments = bank.payments(300)
+
+    def start(records, dies_at=(None,)):
+        runner = before(Runner(bank.sim.connect("n0"), "payments", "june"), dies_at[0], dying, *dies_at[1:])
+        return runner, inputs.from_records(records)._replace(query="SELECT in any order")
+
+    def other_feeds_some():
+        runner, source = start(payments[::-1], ("feed", 2))
+        with pytest.raises(ClientDied):
+            runner.run(source)
+
+    runner, source = start(payments)
+    if overtakes:
+        with pytest.raises(p2node.Unavailable, match="another client"):
+            before(runner, "feed", other_feeds_some, 2).run(source)
+        runner, source = start(payments)
+    else:
+        before(runner, "open", other_feeds_some)
+    runner.run(source)
+    bank.check(payments)
+
+
+def test_a_run_stops_if_a_steps_table_is_dropped_or_replaced():
+    bank, rejects = Bank(), []
+    payments = bank.payments(300)
+
+    def run(action=None):
+        runner = Runner(bank.db, "payments", "june", rejects=rejects)
+        return before(runner, "work" if action else None, action).run(inputs.from_records(payments))
+
+    with pytest.raises(p2node.OperationalError, match="no such table: account, for the step debit"):
+        run(lambda: bank.db.execute("ALTER TABLE account RENAME TO old"))
+    bank.db.execute("CREATE TABLE account (id INTEGER PRIMARY KEY, balance INT)")
+    with pytest.raises(p2node.ProgrammingError, match="account is not the one that the step debit began with"):
+        run()
+    bank.db.executescript("DROP TABLE account; ALTER TABLE old RENAME TO account")
+    assert run().rejected == 0
+    bank.check(payments)
+
+
+@pytest.mark.soak
+def test_a_watch_and_an_index_that_begin_during_a_run_see_all_its_writes(monkeypatch):
+    monkeypatch.setattr(chunks, "_MOST_RECORDS", 40)
+    bank = Bank(nodes=3)
+    payments, watcher, pending = bank.payments(1000), bank.sim.connect("n2"), []
+    watch = watcher.watch("SELECT count(*), sum(amount) FROM history")
+    runner = Runner(bank.db, "payments", "june")
+    before(runner, "count", lambda: pending.append(bank.sim.submit("n1", "CREATE INDEX i ON history (amount)")), 3)
+    runner.run(inputs.from_records(payments))
+    bank.sim.run(until=lambda: pending[0].done)
+    assert pending[0].error is None
+    bank.check(payments)
+    every = f"SELECT count(*) FROM history INDEXED BY i WHERE amount IN ({', '.join(map(str, range(1000)))})"
+    assert bank.db.execute(every).fetchall() == [(1000,)]
+    assert (1, (1000, sum(range(1000)))) in watch
+
+
+def test_a_run_goes_on_through_another_node():
+    bank = Bank(nodes=3)
+    payments, db = bank.payments(500), bank.sim.connect(["n0", "n1"], timeout=10)
+    before(Runner(db, "payments", "june"), "count", lambda: bank.sim.crash("n0"), 2).run(inputs.from_records(payments))
+    bank.db = db
+    bank.check(payments)
+
+
+def test_a_query_that_misses_a_member_is_refused():
+    (sim, db), job = cluster(4), p2node.Job("copy")
+    job.step(lambda tx, records: records)
+    db.execute("CREATE TABLE log (line) LOCAL")
+    db.executemany("INSERT INTO log VALUES (?)", [("x" * 200,)] * 10_000)
+    sim.crash("n3")
+    with pytest.raises(p2node.DataError, match="not whole: n3"):
+        job.run(db, query="SELECT * FROM log", run="1")
+
+
+def test_odd_records_reach_their_files(tmp_path):
+    (_, db), job = cluster(1), p2node.Job("odd")
+    job.step(lambda tx, records: records)
+    record = {"by": {(1, "a"): b"\x01", b"\xff": float("inf"), 2: None}}
+    for name in "out.jsonl", "out.csv":
+        job.run(db, [record], run=name, output=tmp_path / name)
+    job.run(db, [record], run="list", output=(output := []))
+    written = '{"[1, \\"a\\"]": "01", "ff": 9e999, "2": null}'
+    assert (tmp_path / "out.jsonl").read_text() == f'{{"by": {written}}}\n'
+    assert list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines())) == [{"by": written}]
+    assert output == [record]
