@@ -25,7 +25,7 @@ from dbops.sql.cached_tables import CachedTables
 from dbops.sql.edits import Edit, TooLarge, parts_of
 from dbops.sql.errors import SqlError
 from dbops.sql.fresh_keys import FreshKeys
-from dbops.sql.needs import EXCLUSIVE, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps, Study
+from dbops.sql.needs import EXCLUSIVE, MAX_CHANGE_BYTES, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps, Study
 from dbops.sql.row_images import target_of
 from dbops.sql.schema import Table
 from dbops.sql.scratch import Blueprint, Scratch
@@ -156,7 +156,10 @@ class _Chunk:
             self._habit.replicated.update(lacking.args)
         except TooLarge:
             if self._limit == 1:
-                raise
+                step = self._code.steps[self._number]
+                what = f"what the step {step.name} writes and yields for one {'key' if step.is_grouped else 'record'}"
+                limit = f"the limit of {MAX_CHANGE_BYTES >> 20} MiB for one fragment"
+                raise SqlError(f"{what} is over {limit}", "OperationalError") from None
             self._limit = self._habit.limit = max(1, min(self._limit, self._taken_count) // 4)
         except SqlError:
             if not attempt.is_cancelled:

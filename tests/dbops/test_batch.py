@@ -358,6 +358,10 @@ def test_a_chunk_that_is_too_large_is_made_smaller(monkeypatch):
     job.step(key="k")(lambda tx, records: [{"text": "x" * 10_000} for _ in records])
     job.run(db, [{"k": 1}] * 40, run="1", output=output)
     assert len(output) == 40
+    job = p2node.Job("wide")
+    job.step(key="k", grouped=True)(lambda tx, records: [{"text": "x" * 10_000} for _ in records])
+    with pytest.raises(p2node.OperationalError, match=r"the step <lambda> .* for one key is over the limit"):
+        job.run(db, [{"k": 1}] * 40, run="2")
 
 
 def test_mistakes_are_named_before_anything_runs():

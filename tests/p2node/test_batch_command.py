@@ -113,3 +113,26 @@ def test_a_run_resumes_after_its_client_is_killed_between_steps(db, plugin, tmp_
     header, *lines = (tmp_path / "out.csv").read_text().splitlines()
     assert (header, sorted(lines)) == ("id,paid", ["1,10", "2,20", "3,30"])
     assert balances(db) == [90, 80, 70]
+
+
+@pytest.mark.soak
+def test_a_run_outlives_the_node_that_it_was_given_to(plugin, tmp_path):
+    hold, query = plugin.with_suffix(".py.hold"), "SELECT id, 10 AS amount FROM account"
+    with Nodes(tmp_path) as nodes:
+        first = nodes.start("--plugin", plugin)
+        second, _ = (nodes.start("--plugin", plugin, "--join", first.address) for _ in range(2))
+        with p2node.connect(second.address, autocommit=True) as db:
+            eventually(lambda: db.execute("SELECT live, settled FROM p2_cluster").fetchone() == (3, 1))
+            db.execute("CREATE TABLE account (id INTEGER PRIMARY KEY, balance INTEGER)")
+            db.execute("INSERT INTO account VALUES (1, 100), (2, 100), (3, 100)")
+            hold.touch()
+            arguments = "--query", query, "--run", "on", "--node", first.address
+            with subprocess.Popen([*P2NODE, "batch", "pay", *arguments]) as client:
+                try:
+                    eventually(lambda: balances(db) == [90, 90, 90])
+                    assert "_p2_" not in cli("status", "--json", "--node", second.address).stdout
+                    first.process.kill()
+                finally:
+                    hold.unlink()
+                assert client.wait(WAIT_S) == 0
+            assert balances(db) == [90, 90, 90] and state(db, "on") == "finished"
