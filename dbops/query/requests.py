@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dbops.access.clients import STRATEGIES, require_admin
 from dbops.balancing import moves
-from dbops.placement import forgetting
+from dbops.placement import forgetting, installed
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Options, Steps
+from dbops.sql.text import check_length
 from dbops.storage.packing import pack, unpack
 from elements.registry import element, function
 from elements.runtime.stages import Context
@@ -74,6 +76,7 @@ class ClientRequest(TupleRequest):
         if isinstance(text, Fact):
             from dbops.batch import runs
 
+            require_admin(attempt.client, "running a job")
             return runs.request(attempt, text.name, _read_parameters("", packed))
         if isinstance(text, tuple):
             return programs.run(attempt, text, _read_parameters("", packed))
@@ -129,6 +132,11 @@ def Sessions(context: Context, event: Fact) -> None:
 class ForgetRequest(TupleRequest):
     def steps(self, attempt: Attempt) -> Steps[Done]:
         return forgetting.run(attempt, *self._fields)
+
+
+class InstallRequest(TupleRequest):
+    def steps(self, attempt: Attempt) -> Steps[Done]:
+        return installed.run(attempt, *self._fields)
 
 
 class MoveRequest(TupleRequest):
@@ -199,6 +207,7 @@ def _read_parameters(text: Value, packed: Value) -> Row:
         parameter_sets = None
     if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
         raise SqlError("a statement needs a text and packed parameters")
+    check_length(text)
     return parameter_sets
 
 
@@ -217,6 +226,7 @@ _KINDS = {
     "execute": ClientRequest,
     "expire": ExpiryRequest,
     "forget": ForgetRequest,
+    "install": InstallRequest,
     "shift": MoveRequest,
     "retire": MoveRequest,
 }
@@ -261,8 +271,6 @@ def f_summary(request: Row) -> str:
 @element
 def Strategy(context: Context, event: Fact) -> Iterator[Row]:
     """offered(@N, Client, Id, Request, Timeout) -> submit, unless a user's rule tests for its strategy."""
-    from dbops.sql import tuples
-
     name, (*_, strategy) = event.fields[3]
-    if strategy in tuples.STRATEGIES[name] or not context.is_tested_for(name, strategy, outside=("db",)):
+    if strategy in STRATEGIES[name] or not context.is_tested_for(name, strategy, outside=("db",)):
         yield event.fields

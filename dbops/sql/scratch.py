@@ -15,11 +15,11 @@ from dbops.indexes.definitions import finished
 from dbops.sql import mirrors
 from dbops.sql.ambient import Ambient
 from dbops.sql.analysis import Statement
-from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Columns, Rows, Sink, Steps, Work
 from dbops.sql.schema import Schema
 from dbops.sql.text import Bindings
-from dbops.storage.batches import MAX_ROW_BYTES, Batcher
+from dbops.storage.batches import Batcher
 from dbops.storage.packing import unpack
 
 _Result = TypeVar("_Result")
@@ -168,12 +168,14 @@ class Scratch:
 
     def _work(self, call: Callable[[], _Result]) -> _Result:
         self.connection.set_progress_handler(self._must_stop, _CHECK_EVERY)
+        self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
         try:
             return self._call(call)
         except _Interrupted:
             timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s"
             raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None
         finally:
+            self._attempt.interrupt = None
             self.connection.set_progress_handler(None, 0)
 
     def _must_stop(self) -> bool:

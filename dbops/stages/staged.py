@@ -9,7 +9,7 @@ from dbops.placement.catalog import Group
 from dbops.planning import statistics
 from dbops.planning.plans import Plan, borrowable
 from dbops.planning.relations import COPY, FAN_IN, FRAGMENTS, GATEWAY, HASHED, MEMBERS, RELAYS, ROUTE, Stage
-from dbops.sql.errors import SqlError
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError
 from dbops.sql.needs import Attempt, Dismiss, Enlist, Fetch, Found, Lock, Perform, Read, Steps, Survey, Suspects
 from dbops.sql.schema import REPLICATED, Table, alone
 from dbops.sql.spool import Spool
@@ -18,7 +18,6 @@ from dbops.stages.insertions import Insertion
 from dbops.stages.shares import MAX_KEPT_BYTES, Shares
 from dbops.stages.tallies import Tallies, Tally
 from dbops.stages.tasks import EVERY_SITE, KIND, Assignment, Feed, Report, Route, Site, Task
-from dbops.storage.batches import MAX_ROW_BYTES
 from dbops.storage.packing import pack, unpack
 from dbops.storage.reflection import PIN
 from dbops.storage.scans import Input
@@ -232,7 +231,7 @@ class Job:
         plan, started = self._plan, self._attempt.clock()
         spools = (yield from self.collect(plan.inputs[stage])) if plan.inputs[stage] else []
         if sum(spool.size_bytes for spool in spools) > MAX_ROW_BYTES:
-            limit = f"the limit of {MAX_ROW_BYTES >> 20} MB; use the strategy rehash or central"
+            limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB; use the strategy rehash or central"
             raise SqlError(f"the rows to send to every member are over {limit}", "OperationalError")
         batches = {
             plan.slots[each]: list(spool.batches()) for each, spool in zip(plan.inputs[stage], spools, strict=True)

@@ -11,9 +11,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from dbops.placement.catalog import Group
-from dbops.sql.errors import SqlError, as_sql_error
+from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.storage import samples, slices
-from dbops.storage.batches import MAX_ROW_BYTES, packed_batches
+from dbops.storage.batches import packed_batches
 from dbops.storage.layout import Shape, source
 from dbops.storage.packing import pack, unpack
 from elements.codec import MAX_FRAME_BYTES
@@ -119,7 +119,7 @@ def _as_one(batches: Iterable[bytes]) -> Iterator[bytes]:
     for batch in batches:
         kept.append(batch)
         if (size := size + len(batch)) > MAX_ROW_BYTES:
-            limit = f"the limit of {MAX_ROW_BYTES >> 20} MB; use the strategy rehash or distributed"
+            limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB; use the strategy rehash or distributed"
             raise SqlError(f"the groups to combine on the way are over {limit}", "OperationalError")
     if kept:
         yield kept[0] if len(kept) == 1 else pack([row for batch in kept for row in unpack(batch)])

@@ -44,6 +44,7 @@ def batch(
     discard: bool,
     node: str,
     timeout_s: float,
+    tls: str | None,
     **reading: Any,
 ) -> None:
     """Run or resume a JOB, which every node has loaded with --plugin, on the records of a FILE.
@@ -58,7 +59,7 @@ def batch(
         raise click.UsageError("FILE, --output and --rejects must be different files")
     options, started, has_begun = as_options(**reading), time.monotonic(), False
     interrupt_once()
-    with closing(_connected(node, timeout_s)) as db, _bars() as show:
+    with closing(_connected(node, timeout_s, tls)) as db, _bars() as show:
 
         def progress(steps: Sequence[Step], counts: Counts, unfed: int) -> None:
             nonlocal has_begun
@@ -83,13 +84,13 @@ def batch(
         click.echo(f"{time.monotonic() - started:.1f} s", err=True)
 
 
-def _connected(node: str, timeout_s: float) -> Connection:
+def _connected(node: str, timeout_s: float, tls: str | None) -> Connection:
     """A run is long, so if its node dies it goes on through another member."""
-    with closing(connect(node, timeout=timeout_s)) as db:
+    with closing(connect(node, timeout=timeout_s, tls=tls)) as db:
         others = [
             each for (each,) in db.execute("SELECT address FROM p2_nodes WHERE state = 'live'") if each != db.node
         ]
-    return connect([node, *others[:_MOST_SPARE_NODES]], timeout=timeout_s, autocommit=True)
+    return connect([node, *others[:_MOST_SPARE_NODES]], timeout=timeout_s, autocommit=True, tls=tls)
 
 
 def _note(text: str) -> None:
