@@ -27,6 +27,11 @@ def total(tx, records):
     while os.path.exists(__file__ + ".hold"):
         time.sleep(0.01)
     yield {"id": records[0]["id"], "paid": sum(record["amount"] for record in records)}
+
+@p2node.Job("slow").step(table="wide", key="id")
+def wait(tx, records):
+    while os.path.exists(__file__ + ".hold"):
+        time.sleep(0.01)
 """
 
 
@@ -136,3 +141,21 @@ def test_a_run_outlives_the_node_that_it_was_given_to(plugin, tmp_path):
                     hold.unlink()
                 assert client.wait(WAIT_S) == 0
             assert balances(db) == [90, 90, 90] and state(db, "on") == "finished"
+
+
+def test_slow_chunks_in_many_fragments_leave_a_thread_for_queries(db, plugin):
+    hold, query = (
+        plugin.with_suffix(".py.hold"),
+        "SELECT value AS id FROM json_each('[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]')",
+    )
+    db.execute("CREATE TABLE wide (id INTEGER PRIMARY KEY) WITH (fragments = 16)")
+    hold.touch()
+    with subprocess.Popen([*P2NODE, "batch", "slow", "--query", query, "--run", "1", "--node", db.node]) as client:
+        try:
+            held = "SELECT count(*) FROM p2_queries WHERE sql = 'a chunk of the job slow' AND seconds > 0.5"
+            eventually(lambda: db.execute(held).fetchone()[0] >= 3)
+            with p2node.connect(db.node, timeout=5) as other:
+                assert other.execute("SELECT count(*) FROM wide").fetchone() == (0,)
+        finally:
+            hold.unlink()
+        assert client.wait(WAIT_S) == 0
