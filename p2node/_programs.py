@@ -13,6 +13,7 @@ from typing import TypeAlias
 import chord
 import dbops
 import overlog
+from dbops.batch.code import JOBS
 from elements.errors import Error
 from elements.program import Program
 from overlog import Source
@@ -43,10 +44,11 @@ def compile_rules(files: Sequence[RuleFile], defines: Mapping[str, object] | Non
 
 def load_plugins(plugins: Iterable[Plugin]) -> None:
     """Import each module or file, whose decorators register what it adds."""
+    jobs: dict[str, str] = {}  # The plugin that has made each.
     for plugin in plugins:
         if isinstance(plugin, ModuleType):
             continue
-        name = os.fspath(plugin)
+        name, before = os.fspath(plugin), dict(JOBS)
         try:
             if name.endswith(".py") or os.sep in name:
                 _import_file(Path(name))
@@ -58,6 +60,10 @@ def load_plugins(plugins: Iterable[Plugin]) -> None:
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
             place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
             raise Error(f"cannot load the plugin {name}{place}: {type(error).__name__}: {error}") from error
+        for job in [job for job, code in JOBS.items() if code is not before.get(job)]:
+            if job in jobs and JOBS[job].digest != before[job].digest:
+                raise Error(f"the plugins {jobs[job]} and {name} both make a job {job}")
+            jobs[job] = name
 
 
 def _import_file(path: Path) -> None:

@@ -3,9 +3,8 @@
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
-from typing import Any
 
-from dbops.batch.code import Step
+from dbops.batch.code import Code
 from dbops.batch.holdings import Broken
 from dbops.batch.inboxes import Item
 from dbops.batch.records import Keyed, opened, sealed
@@ -17,10 +16,10 @@ _SHOWN_CHARACTERS = 2000
 
 
 class Calls:
-    def __init__(
-        self, transaction: Transaction, step: Step, function: Callable[..., Any], following: Step | None, rejects: bool
-    ) -> None:
-        self._transaction, self._step, self._function, self._rejects = transaction, step, function, rejects
+    def __init__(self, transaction: Transaction, code: Code, number: int, rejects: bool) -> None:
+        self._transaction, self._rejects, self._is_ctrl_c = transaction, rejects, code.is_ctrl_c
+        self._step, self._function = code.steps[number], code.functions[number]
+        following = next(iter(code.steps[number + 1 :]), None)
         self._key, self._for = (following.key, following.name) if following else ((), "")
         self.yielded: list[Keyed] = []
         self.rejected: list[bytes] = []  # Each is [record, step, error, place].
@@ -47,11 +46,13 @@ class Calls:
                 result = self._function(self._transaction, [opened(item.record) for item in items])
                 records = [result] if isinstance(result, Mapping) else () if result is None else result
                 yielded = [sealed(record, key, name) for record in records]
-        except (Broken, LacksTable, KeyboardInterrupt):
+        except (Broken, LacksTable):
             raise
         except BaseException as error:  # Even sys.exit() must not end the node.
+            if self._is_ctrl_c(error):
+                raise
             if is_broken(error):
-                raise Broken(str(error) or type(error).__name__) from error
+                raise Broken(f"{str(error) or type(error).__name__}, at {self._place_of(error)[0]}") from error
             return error
         self.yielded += yielded
         return None

@@ -55,7 +55,15 @@ class _Habit:
     """What a node has learnt of one step of a run."""
 
     limit: int = 32
+    aim_s: float = _AIM_S
     replicated: set[int] = field(default_factory=set)  # The ids of the tables that it reads.
+
+    def learn(self, limit: int, taken: int, seconds: float) -> None:
+        """On a busy machine any chunk takes too long, however small. So it aims well above what one record takes."""
+        self.aim_s = max(_AIM_S, 4 * seconds if min(limit, taken) == 1 else 0.98 * self.aim_s)
+        fitting = taken * self.aim_s / max(seconds, 0.001)
+        if taken >= limit or fitting < taken:
+            self.limit = max(1, min(int(fitting), 4 * limit, _MOST_RECORDS))
 
 
 class _Habits(dict[int, _Habit]):
@@ -120,9 +128,7 @@ class _Chunk:
                 parts = yield from self._evaluate(scratch, replicated)
             if parts is not None and not (attempt.collisions and (yield from self._find_rivals())):
                 break
-        fitting = self._taken_count * _AIM_S / max(attempt.clock() - started, 0.001)
-        if self._taken_count >= self._limit or fitting < self._taken_count:
-            habit.limit = max(1, min(int(fitting), 4 * self._limit, _MOST_RECORDS))
+        habit.learn(self._limit, self._taken_count, attempt.clock() - started)
         yield Commit(parts)
 
     def _lock(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[bool]:
@@ -185,8 +191,7 @@ class _Chunk:
         chunk_keys = {item.key: item.values for item in taken.items}
         held = {each.table.id: Holding(each, scratch, snapshot, self._group, chunk_keys) for each in self._targets}
         setting = Setting(attempt, self._inbox.family, scratch, held, replicated, self._statements, code.make_error)
-        following = next(iter(code.steps[number + 1 :]), None)
-        calls = Calls(Transaction(setting), code.steps[number], code.functions[number], following, self._order.rejects)
+        calls = Calls(Transaction(setting), code, number, self._order.rejects)
         scratch.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
         try:
             for table_id, rivals in self._rivals.items():

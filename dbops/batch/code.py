@@ -20,6 +20,7 @@ class Step(NamedTuple):
 @dataclass
 class Code:
     make_error: Callable[[str, str], Exception]  # From a kind and a message, what a client would raise.
+    is_ctrl_c: Callable[[BaseException], bool]  # Rather than something that a step has raised.
     steps: list[Step] = field(default_factory=list)
     functions: list[Callable[..., Any]] = field(default_factory=list)
     digest: str = ""
@@ -32,4 +33,4 @@ JOBS: dict[str, Code] = {}
 def f_jobCode(name: str) -> Row:
     """[Digest, Steps], or else null and the names of the jobs that there are."""
     code = JOBS.get(name)
-    return (code.digest, code.steps) if code and code.steps else (None, sorted(JOBS))
+    return (code.digest, code.steps) if code else (None, sorted(JOBS))

@@ -68,7 +68,7 @@ def _confined(statement: Statement, family: int) -> Confined:
     spread = [table for table in statement.tables if table.placement != REPLICATED]
     for table in [*spread, *([target] if target else [])]:
         if table.family != family:
-            raise SqlError(f"{OUTSIDE}: {table.name} is not colocated with the step's table, nor REPLICATED")
+            raise SqlError(f"{table.name} is not colocated with the step's table, so each of its rows is {OUTSIDE}")
     pins = _pins(statement.derived(bind)) if spread else {}
     uses = [use for table in spread for use in _uses(table, [own for each, own in pins.items() if each.table is table])]
     return Confined(statement, uses, [table for table in statement.tables if table.placement == REPLICATED])

@@ -28,7 +28,7 @@ def sealed(record: Any, key: Sequence[str], step: str) -> Keyed:
     """For the step with this key and name."""
     if not isinstance(record, dict):
         if not isinstance(record, Mapping):
-            raise SqlError(f"a record must be a dict, not a {type(record).__name__}")
+            raise SqlError(f"a record must be a dict, not {type(record).__name__}")
         record = dict(record)
     try:
         values, packed = tuple([record[field] for field in key]), msgpack.packb(record)

@@ -97,6 +97,8 @@ def _describe(attempt: Attempt, job: str, clients_digest: str) -> Steps[Any]:
     if not replies:
         raise SqlError("no node that holds replicas has answered", "Unavailable")
     digest, steps = replies[0][1]
+    if not steps:
+        raise SqlError(f"the job {job} has no steps")
     if clients_digest not in ("", digest):
         versions = f"{clients_digest} here; {digest} on {', '.join(nodes[digest])}"
         raise SqlError(f"this process and the nodes have different code for the job {job}: {versions}")

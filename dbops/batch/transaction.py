@@ -134,7 +134,8 @@ class Transaction:
             named = " and ".join(
                 f"{table.columns[at].name} = {each!r}" for at, each in zip(table.partition, key, strict=True)
             )
-            raise SqlError(f"the statement touches {OUTSIDE}: one of {table.name} with {named}")
+            advice = "; a step cannot leave that key to be generated" * (table.has_integer_key and key[0] == -1)
+            raise SqlError(f"the statement touches {OUTSIDE}: one of {table.name} with {named}{advice}")
 
     def _write(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> sqlite3.Cursor:
         """A new row may land on a stored one that was never loaded. It is loaded then, and the statement runs again."""

@@ -14,7 +14,7 @@ from p2node._client.connection import Connection
 from p2node._client.text import may_write
 from p2node._errors import DataError, ProgrammingError, error_named
 from p2node._loading.reader import Reader, SampleMisled
-from p2node._loading.records import Note, Options
+from p2node._loading.records import InputError, Note, Options
 
 _BATCH_RECORDS = 5000
 _BATCH_BYTES = 2 * 2**20
@@ -33,6 +33,12 @@ def from_records(records: Iterable[Mapping[str, Any]]) -> Source:
 
 def from_file(path: str, options: Options | None = None, note: Note = lambda _: None) -> Source:
     def read(surveys_all: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+        try:
+            yield from records(surveys_all)
+        except InputError as error:
+            raise DataError(f"{'standard input' if path == '-' else path}: {error}") from None
+
+    def records(surveys_all: bool) -> Iterator[tuple[int, dict[str, Any]]]:
         with Reader(path, options or Options(), note, surveys_all) as reader:
             names = [column.name for column in reader.settle()]
             for batch in reader.batches(reader.source.can_reopen and not surveys_all):

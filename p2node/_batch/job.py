@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,7 +25,7 @@ class Job:
         if not isinstance(name, str) or not name:
             raise ProgrammingError("a job needs a name")
         self.name = name
-        self._code = JOBS[name] = Code(error_named)
+        self._code = JOBS[name] = Code(error_named, _is_ctrl_c)
 
     def step(
         self, table: str | None = None, key: str | Sequence[str] = (), grouped: bool = False
@@ -76,6 +77,11 @@ class Job:
         else:
             source = inputs.from_query(db, query or "") if records is None else inputs.from_records(records)
         return Runner(db, self.name, run, output, rejects).run(source, self._code.digest)
+
+
+def _is_ctrl_c(error: BaseException) -> bool:
+    """Only a simulation runs steps on the thread that gets signals."""
+    return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
 
 
 def _source_of(function: Callable[..., Any]) -> str:

@@ -27,9 +27,14 @@ def as_reject(packed: bytes) -> Record:
     return {**opened(record), "_step": step, "_error": error, "_place": place}
 
 
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """The standard output, a device or a pipe."""
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
+
+
 def check(destination: Destination | None) -> None:
     """Before the run, rather than after."""
-    if isinstance(destination, str | os.PathLike):
+    if isinstance(destination, str | os.PathLike) and not is_stream(destination):
         with _reporting(destination), tempfile.TemporaryFile(dir=Path(destination).parent):
             if Path(destination).is_dir():
                 raise OSError(0, "it is a folder")
@@ -39,9 +44,8 @@ def store(destination: Destination, records: Iterable[Record]) -> None:
     if isinstance(destination, list):
         destination += list(records)
         return
-    path = Path(destination).resolve()
-    with _reporting(destination), _whole(path) as file:
-        if separator := _SEPARATORS.get(path.suffix.lower()):
+    with _reporting(destination), _whole(destination) as file:
+        if separator := _SEPARATORS.get(Path(destination).suffix.lower()):
             _write_table(file, records, separator)
         else:
             file.writelines(f"{_json(record)}\n" for record in records)
@@ -56,11 +60,12 @@ def _reporting(path: object) -> Iterator[None]:
 
 
 @contextmanager
-def _whole(path: Path) -> Iterator[IO[str]]:
-    if path.exists() and not path.is_file():  # A device or a pipe.
-        with path.open("w", encoding="utf-8", newline="") as file:
+def _whole(name: str | os.PathLike[str]) -> Iterator[IO[str]]:
+    if is_stream(name):
+        with open(os.dup(1) if name == "-" else name, "w", encoding="utf-8", newline="") as file:
             yield file
         return
+    path = Path(name).resolve()
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with partial.open("w", encoding="utf-8", newline="") as file:

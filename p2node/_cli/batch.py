@@ -11,6 +11,7 @@ from dbops.batch.code import Step
 from dbops.batch.inboxes import DONE, WAITING
 from elements.errors import Error
 from p2node._batch import inputs
+from p2node._batch.results import is_stream
 from p2node._batch.runner import Counts, Progress, Runner, Summary
 from p2node._cli.options import client_options
 from p2node._cli.reading import as_options, reading_options
@@ -29,7 +30,9 @@ _MOST_SPARE_NODES = 4  # They share the timeout.
 @click.argument("file", required=False)
 @click.option("--run", "name", metavar="NAME", required=True, help="Names this run. The same name resumes it.")
 @click.option("--query", metavar="SELECT", help="Take the records from a query, in place of a FILE.")
-@click.option("--output", metavar="FILE", help="For the last step's records: .csv, .tsv, or else JSON Lines.")
+@click.option(
+    "--output", metavar="FILE", help="For the last step's records: .csv, .tsv, or else JSON Lines. - is stdout."
+)
 @click.option("--rejects", metavar="FILE", help="For records whose step raises. Without it, one stops the job.")
 @click.option("--discard", is_flag=True, help="Forget the run and its waiting records. What it has done stays.")
 @reading_options
@@ -54,7 +57,7 @@ def batch(
     """
     if [file is not None, query is not None, discard].count(True) != 1:
         raise click.UsageError("give one of FILE, --query and --discard")
-    paths = [os.path.realpath(path) for path in (file, output, rejects) if path and path != os.devnull]
+    paths = [os.path.realpath(path) for path in (file, output, rejects) if path and not is_stream(path)]
     if len(set(paths)) < len(paths):
         raise click.UsageError("FILE, --output and --rejects must be different files")
     options, started, has_begun = as_options(**reading), time.monotonic(), False
@@ -79,7 +82,10 @@ def batch(
             can_reject = isinstance(error, DataError) and not rejects
             advice = "; with --rejects FILE it sets such records aside" * can_reject
             raise Error(f"{str(error) or 'interrupted'}\nThe same command resumes the run{advice}.") from None
-    click.echo(printable(_described(summary, f"the run {name} of {job}", output, rejects, has_begun)))
+    click.echo(
+        printable(_described(summary, f"the run {name} of {job}", output, rejects, has_begun)),
+        err="-" in (output, rejects),
+    )
     if sys.stderr.isatty():
         click.echo(f"{time.monotonic() - started:.1f} s", err=True)
 
@@ -101,7 +107,8 @@ def _described(summary: Summary, run: str, output: str | None, rejects: str | No
     if summary.was_finished and has_begun:
         return f"another client has finished {run}, and has its output and rejects"
     if summary.was_finished:
-        return f"{run} had already finished; nothing was done"
+        unwritten = " or ".join(filter(None, (output, rejects)))
+        return f"{run} had already finished; nothing was done{f', or written to {unwritten}' * bool(unwritten)}"
     parts = [counted(summary.records, "record")]
     if summary.rejected:
         parts.append(f"{summary.rejected:,} rejected into {rejects}")

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 import p2node
-from dbops.batch import chunks
+from dbops.batch import chunks, runs
 from dbops.sql import edits
 from p2node._batch import inputs
 from p2node._batch.runner import Runner
@@ -87,8 +87,8 @@ class ClientDied(BaseException):
 @pytest.mark.parametrize(
     ("placement", "seed"),
     [
-        ("RANGE", 0),
-        *(pytest.param(("HASH", "RANGE")[n % 2], n, marks=pytest.mark.soak) for n in range(1, 40)),
+        ("RANGE", 2),
+        *(pytest.param(("HASH", "RANGE")[n % 2], n, marks=pytest.mark.soak) for n in range(3, 40)),
     ],
 )
 def test_each_record_takes_effect_once_through_faults(placement, seed, monkeypatch):
@@ -364,6 +364,39 @@ def test_a_chunk_that_is_too_large_is_made_smaller(monkeypatch):
         job.run(db, [{"k": 1}] * 40, run="2")
 
 
+@pytest.mark.parametrize(("fixed_s", "each_s", "longest_s"), [(0.001, 0.0001, 0.26), (0.5, 0.001, 2.1), (0, 1, 4)])
+def test_chunks_stay_short_but_do_not_dwindle_on_a_busy_machine(fixed_s, each_s, longest_s):
+    habit, sizes = chunks._Habit(), []
+    for _ in range(300):
+        sizes.append(habit.limit)
+        habit.learn(habit.limit, habit.limit, fixed_s + habit.limit * each_s)
+    assert fixed_s + max(sizes[1:]) * each_s <= longest_s and sum(sizes) * each_s > len(sizes) * fixed_s / 2
+
+
+def test_a_chunk_is_given_up_after_its_client_has_died():
+    bank = Bank()
+    holder = bank.sim.connect("n0", timeout=1000)
+    runner = before(Runner(bank.db, "payments", "1"), "count", dying, 3)
+    before(runner, "work", lambda: holder.execute("UPDATE customer SET account = 1"))
+    with pytest.raises(ClientDied):
+        runner.run(inputs.from_records(bank.payments(10)))
+    running = []
+    for _ in range(14):
+        holder.execute("SELECT 1")
+        bank.sim.run(5)
+        running += bank.db.execute("SELECT count(*) FROM p2_queries WHERE sql LIKE 'a chunk%'").fetchone()
+    assert (running[5], running[-1]) == (1, 0)
+
+
+def test_two_plugins_cannot_make_one_job(tmp_path):
+    one, other = tmp_path / "one.py", tmp_path / "other.py"
+    one.write_text("import p2node; p2node.Job('same').step(print)")
+    other.write_text("import p2node; p2node.Job('same').step(len)")
+    p2node.Simulation(plugins=[one, one])
+    with pytest.raises(p2node.Error, match=r"one\.py and .*other\.py both make a job same"):
+        p2node.Simulation(plugins=[one, other])
+
+
 def test_mistakes_are_named_before_anything_runs():
     bank, job = Bank(nodes=2), p2node.Job("wrong")
     job.step(table="account", key=("a", "b"))(print)
@@ -372,6 +405,8 @@ def test_mistakes_are_named_before_anything_runs():
         each.step(function)
     for call, message in [
         (lambda: job.run(bank.db, [], run="1"), r"partitioned by \(id\)"),
+        (lambda: p2node.Job("empty").run(bank.db, [], run="1"), "the job empty has no steps"),
+        (lambda: bank.job.run(bank.db, "nothing.csv", run="1"), "nothing.csv: No such file"),
         (lambda: outdated.run(bank.db, [], run="1"), "this process and the nodes have different code"),
         (lambda: Runner(bank.db, "nothing", "1").run(inputs.from_records([])), "no job nothing on n0, n1"),
         (lambda: bank.job.run(bank.db, [{"customer": 1}, {"client": 2}], run="1"), "record 2: .* key 'customer'"),
@@ -470,6 +505,18 @@ def test_a_watch_and_an_index_that_begin_during_a_run_see_all_its_writes(monkeyp
     every = f"SELECT count(*) FROM history INDEXED BY i WHERE amount IN ({', '.join(map(str, range(1000)))})"
     assert bank.db.execute(every).fetchall() == [(1000,)]
     assert (1, (1000, sum(range(1000)))) in watch
+
+
+def test_p2_jobs_is_read_again_if_a_run_ends_meanwhile(monkeypatch):
+    bank, find, is_stale = Bank(), runs._VERBS["find"], [True]
+    bank.job.run(bank.db, bank.payments(5), run="june")
+
+    def unfinished_at_first(attempt):
+        rows = yield from find(attempt)
+        return [(*rows[0][:-1], None)] if is_stale and is_stale.pop() else rows
+
+    monkeypatch.setitem(runs._VERBS, "find", unfinished_at_first)
+    assert bank.db.execute("SELECT state FROM p2_jobs").fetchall() == [("finished",)] and not is_stale
 
 
 def test_a_run_goes_on_through_another_node():

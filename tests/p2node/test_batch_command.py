@@ -20,6 +20,8 @@ job = p2node.Job("pay")
 def debit(tx, records):
     for record in records:
         tx.execute("UPDATE account SET balance = balance - :amount WHERE id = :id", record)
+        if not record["amount"]:
+            raise KeyboardInterrupt
         yield record
 
 @job.step(key="id", grouped=True)
@@ -88,6 +90,12 @@ def test_a_run_takes_effect_once_and_its_name_keeps_to_its_input(db, tmp_path):
     assert json_lines(tmp_path / "out.jsonl") == [{"id": 1, "paid": 15}, {"id": 2, "paid": 20}]
 
 
+def test_pipes_and_a_step_that_raises_what_is_no_exception(db, tmp_path):
+    arguments = "batch", "pay", "-", "--run", "piped", "--output", "-", "--rejects", "/dev/stderr", "--node", db.node
+    result = cli(*arguments, input="id,amount\n1,10\n2,0\n")
+    assert result.stdout == '{"id": 1, "paid": 10}\n' and '"_error": "KeyboardInterrupt' in result.stderr
+
+
 def test_a_bad_record_stops_the_run_which_resumes_with_rejects(db, tmp_path):
     (tmp_path / "in.csv").write_text("id,amount\n1,10\n2,500\n3,30\n")
     error = batch(db, "in.csv", "--run", "bad", status=1).stderr
@@ -143,6 +151,7 @@ def test_a_run_outlives_the_node_that_it_was_given_to(plugin, tmp_path):
             assert balances(db) == [90, 90, 90] and state(db, "on") == "finished"
 
 
+@pytest.mark.soak
 def test_slow_chunks_in_many_fragments_leave_a_thread_for_queries(db, plugin):
     hold, query = (
         plugin.with_suffix(".py.hold"),
