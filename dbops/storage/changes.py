@@ -1,7 +1,7 @@
 """What a write does to one group, as old and new row images. The log holds them, so this is a stored format."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
@@ -42,15 +42,18 @@ def pack_guesses(guesses: Sequence[Guess]) -> bytes:
     return pack(guesses)
 
 
-def apply(connection: sqlite3.Connection, group: Group, changes: bytes) -> tuple[int, int]:
+def apply(
+    connection: sqlite3.Connection, group: Group, changes: bytes, uncounted: Collection[int] = ()
+) -> tuple[int, int]:
     """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer.
 
-    Returns how many old rows and new rows there were.
+    Returns how many old rows and new rows there were, but for those of the tables with the `uncounted` ids.
     """
     old_count = new_count = 0
     for layout, old_rows, new_rows in unpack(changes):
         put_rows(connection, group, layout, new_rows, old_rows)
-        old_count, new_count = old_count + len(old_rows), new_count + len(new_rows)
+        if read_layout(layout).table_id not in uncounted:
+            old_count, new_count = old_count + len(old_rows), new_count + len(new_rows)
     return old_count, new_count
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dbops.placement.catalog import read_catalog
+from dbops.sql.schema import NEVER
 from dbops.stages.shares import Shares
 from dbops.storage import changes, copies, layout, slices
 from dbops.storage.packing import unpack
@@ -23,8 +24,9 @@ def Durability(context: Context, event: Fact) -> Iterator[Row]:
 def ApplyChanges(context: Context, event: Fact) -> None:
     """store(@N, G, [Changes, Span])"""
     _, group, (data, span) = event.fields
-    old_count, new_count = changes.apply(context.write(deferred=True), group, data)
-    used = context.shared(Usage)[group]
+    usage = context.shared(Usage)
+    old_count, new_count = changes.apply(context.write(deferred=True), group, data, usage.weightless)
+    used = usage[group]
     if used.tap and context.now > used.tap.read_at + taps.KEPT_S:
         used.tap = None
     if used.tap:
@@ -95,5 +97,7 @@ def TidyTables(context: Context, event: Fact) -> None:
     layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
     for table in schema.tables:
         layout.match_indexes(context.write(), table)
-    for used in context.shared(Usage).values():
+    usage = context.shared(Usage)
+    usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
+    for used in usage.values():
         used.rows = None

@@ -46,6 +46,9 @@ class GroupUsage:
 
 
 class Usage(dict[Group, GroupUsage]):
+    # The ids of private tables. A job's records pass quickly, and moving borders for them would only undo its chunks.
+    weightless: frozenset[int] = frozenset()
+
     def __missing__(self, group: Group) -> GroupUsage:
         return self.setdefault(group, GroupUsage())
 
@@ -53,5 +56,6 @@ class Usage(dict[Group, GroupUsage]):
         """Exact only on a replica that has applied all its log, since a copy and the log after it overlap."""
         usage = self[group]
         if usage.rows is None:
-            usage.rows = sum(layout.count_rows(connection, group).values())
+            counts = layout.count_rows(connection, group)
+            usage.rows = sum(count for table_id, count in counts.items() if table_id not in self.weightless)
         return usage.rows

@@ -45,6 +45,8 @@ def from_file(path: str, options: Options | None = None, note: Note = lambda _: 
                 if batch.bad_rows:
                     raise DataError(f"{batch.bad_rows[0]} Nothing has run.")
                 yield from zip(batch.lines, [dict(zip(names, row, strict=True)) for row in batch.rows], strict=True)
+            fields = (f"{column.name} {column.type.declaration}".rstrip() for column in reader.columns)
+            note(f"read the fields {', '.join(fields)}")  # One odd cell makes text of a whole column.
 
     return Source(read, "line")
 

@@ -94,6 +94,7 @@ def test_pipes_and_a_step_that_raises_what_is_no_exception(db, tmp_path):
     arguments = "batch", "pay", "-", "--run", "piped", "--output", "-", "--rejects", "/dev/stderr", "--node", db.node
     result = cli(*arguments, input="id,amount\n1,10\n2,0\n")
     assert result.stdout == '{"id": 1, "paid": 10}\n' and '"_error": "KeyboardInterrupt' in result.stderr
+    assert "read the fields id INTEGER, amount INTEGER" in result.stderr
 
 
 def test_a_bad_record_stops_the_run_which_resumes_with_rejects(db, tmp_path):
