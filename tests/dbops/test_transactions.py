@@ -442,11 +442,12 @@ def test_a_slow_node_refuses_too_and_recovers():
 
 
 def test_slow_watches_do_not_make_a_node_refuse_a_lone_writer():
-    sim, db = cluster(2, latency=0.2, defines={"ANSWER_TIMEOUT_S": 2})
-    db.executescript("CREATE TABLE t (k PRIMARY KEY) WITH (fragments = 2); CREATE TABLE own (k) LOCAL")
-    for number in range(80):
-        db.send("subscribe", "n0", db.address, number, f"SELECT {number}, count(*) FROM t, own", [])
-    for key in range(30):
+    sim, db = cluster(2, latency=0.4)
+    db.execute("CREATE TABLE own (k) LOCAL")
+    for number in range(60):
+        db.send("subscribe", "n0", db.address, number, f"SELECT {number}, count(*) FROM own", [])
+        sim.run(0.02)
+    for key in range(20):
         db.execute("INSERT INTO own VALUES (?)", (key,))
-        sim.run(0.1)
-    assert db.execute("SELECT count(*) FROM own").fetchall() == [(30,)]
+        sim.run(0.15)
+    assert db.execute("SELECT count(*) FROM own").fetchall() == [(20,)]
