@@ -8,7 +8,6 @@ from dbops.stages.shares import Shares
 from dbops.storage import changes, copies, layout, slices
 from dbops.storage.packing import unpack
 from dbops.storage.usage import Usage
-from dbops.watches import taps
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
@@ -27,8 +26,6 @@ def ApplyChanges(context: Context, event: Fact) -> None:
     usage = context.shared(Usage)
     old_count, new_count = changes.apply(context.write(deferred=True), group, data, usage.weightless)
     used = usage[group]
-    if used.tap and context.now > used.tap.read_at + taps.KEPT_S:
-        used.tap = None
     if used.tap:
         used.tap.add(data)
     if used.rows is not None:

@@ -439,3 +439,15 @@ def test_a_slow_node_refuses_too_and_recovers():
     burst = [sim.submit("n0", "INSERT INTO t VALUES (?, 0)", (key,)) for key in range(2, 100)]
     sim.run(3)
     assert all(pending.done and not pending.error for pending in burst)
+
+
+def test_slow_watches_do_not_make_a_node_refuse_a_lone_writer():
+    sim, db = cluster(2, latency=0.4)
+    db.execute("CREATE TABLE own (k) LOCAL")
+    for number in range(60):
+        db.send("subscribe", "n0", db.address, number, f"SELECT {number}, count(*) FROM own", [])
+        sim.run(0.02)
+    for key in range(20):
+        db.execute("INSERT INTO own VALUES (?)", (key,))
+        sim.run(0.15)
+    assert db.execute("SELECT count(*) FROM own").fetchall() == [(20,)]

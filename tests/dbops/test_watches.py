@@ -32,12 +32,21 @@ class Copy:
     def __init__(self, db, sql):
         self.sql, self.watch, self.rows = sql, db.watch(sql), Counter()
 
+    def take(self, timeout):
+        changes = self.watch.poll(timeout)
+        for diff, row in changes:
+            self.rows[repr(row), row] += diff  # Python takes 1 and 1.0 for the same.
+        assert min(self.rows.values(), default=0) >= 0
+        return changes
+
+    @property
+    def state(self):
+        return canonical(row for _, row in self.rows.elements())
+
     def catch_up(self):
-        while changes := self.watch.poll(0.05):
-            for diff, row in changes:
-                self.rows[row] += diff
-            assert min(self.rows.values()) >= 0
-        return canonical(self.rows.elements())
+        while self.take(0.05):
+            pass
+        return self.state
 
 
 class Shop:
@@ -131,7 +140,9 @@ def test_a_silent_member_is_named_and_its_rows_stay():
         assert watch.poll(20) == [] and not watch.missed
 
 
-@pytest.mark.parametrize("sql", ["", "CREATE TABLE z (a)", "EXPLAIN SELECT 1", "WITH c AS (SELECT 1) DELETE FROM t"])
+@pytest.mark.parametrize(
+    "sql", ["", "CREATE TABLE z (a)", "EXPLAIN SELECT 1", "selct 1", "WITH c AS (SELECT 1) DELETE FROM t"]
+)
 def test_only_a_select_can_be_watched(sql):
     _, db = cluster(1)
     db.execute("CREATE TABLE t (v)")
@@ -170,4 +181,4 @@ def test_a_rule_can_subscribe():
     shop.both("INSERT INTO shop VALUES (77, 'x')")
     assert db.receive(5).fields[2] == ((1, (77,)),)
     db.send("subscribe", db.node, db.address, 8, "DELETE FROM shop", [])
-    assert db.receive(5).fields[2] == "invalid: only a SELECT can be watched"
+    assert db.receive(5).fields[2] == "invalid: only a SELECT can be watched, not DELETE"
