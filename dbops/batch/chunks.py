@@ -25,7 +25,7 @@ from dbops.sql.cached_tables import CachedTables
 from dbops.sql.edits import Edit, TooLarge, parts_of
 from dbops.sql.errors import SqlError
 from dbops.sql.fresh_keys import FreshKeys
-from dbops.sql.needs import EXCLUSIVE, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps, Study
+from dbops.sql.needs import EXCLUSIVE, MAX_CHANGE_BYTES, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps, Study
 from dbops.sql.row_images import target_of
 from dbops.sql.schema import Table
 from dbops.sql.scratch import Blueprint, Scratch
@@ -55,7 +55,15 @@ class _Habit:
     """What a node has learnt of one step of a run."""
 
     limit: int = 32
+    aim_s: float = _AIM_S
     replicated: set[int] = field(default_factory=set)  # The ids of the tables that it reads.
+
+    def learn(self, limit: int, taken: int, seconds: float) -> None:
+        """On a busy machine any chunk takes too long, however small. So it aims well above what one record takes."""
+        self.aim_s = max(_AIM_S, 4 * seconds if min(limit, taken) == 1 else 0.98 * self.aim_s)
+        fitting = taken * self.aim_s / max(seconds, 0.001)
+        if taken >= limit or fitting < taken:
+            self.limit = max(1, min(int(fitting), 4 * limit, _MOST_RECORDS))
 
 
 class _Habits(dict[int, _Habit]):
@@ -94,7 +102,10 @@ class _Chunk:
     ) -> None:
         self._attempt, self._group, self._order, self._code, self._number = attempt, group, order, code, number
         self._inbox, self._next_inbox = tables[number], next(iter(tables[number + 1 :]), None)
-        schema = attempt.catalog.schema
+        schema, step = attempt.catalog.schema, code.steps[number]
+        if (table := inboxes.target_of(schema, step)) and table.family != self._inbox.family:
+            problem = f"the table {table.name} is not the one that the step {step.name} began with"
+            raise SqlError(f"{problem}; discard the run, or give the old table its name again")
         self._targets = [target_of(schema, each.name) for each in schema.published if each.family == self._inbox.family]
         self._habit, self._statements = attempt.shared(_Habits)[self._inbox.id], attempt.shared(Statements)
         self._limit, self._taken_count = self._habit.limit, 0
@@ -117,9 +128,7 @@ class _Chunk:
                 parts = yield from self._evaluate(scratch, replicated)
             if parts is not None and not (attempt.collisions and (yield from self._find_rivals())):
                 break
-        fitting = self._taken_count * _AIM_S / max(attempt.clock() - started, 0.001)
-        if self._taken_count >= self._limit or fitting < self._taken_count:
-            habit.limit = max(1, min(int(fitting), 4 * self._limit, _MOST_RECORDS))
+        habit.learn(self._limit, self._taken_count, attempt.clock() - started)
         yield Commit(parts)
 
     def _lock(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[bool]:
@@ -153,7 +162,10 @@ class _Chunk:
             self._habit.replicated.update(lacking.args)
         except TooLarge:
             if self._limit == 1:
-                raise
+                step = self._code.steps[self._number]
+                what = f"what the step {step.name} writes and yields for one {'key' if step.is_grouped else 'record'}"
+                limit = f"the limit of {MAX_CHANGE_BYTES >> 20} MiB for one fragment"
+                raise SqlError(f"{what} is over {limit}", "OperationalError") from None
             self._limit = self._habit.limit = max(1, min(self._limit, self._taken_count) // 4)
         except SqlError:
             if not attempt.is_cancelled:
@@ -179,8 +191,7 @@ class _Chunk:
         chunk_keys = {item.key: item.values for item in taken.items}
         held = {each.table.id: Holding(each, scratch, snapshot, self._group, chunk_keys) for each in self._targets}
         setting = Setting(attempt, self._inbox.family, scratch, held, replicated, self._statements, code.make_error)
-        following = next(iter(code.steps[number + 1 :]), None)
-        calls = Calls(Transaction(setting), code.steps[number], code.functions[number], following, self._order.rejects)
+        calls = Calls(Transaction(setting), code, number, self._order.rejects)
         scratch.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
         try:
             for table_id, rivals in self._rivals.items():

@@ -14,7 +14,7 @@ from p2node._client.connection import Connection
 from p2node._client.text import may_write
 from p2node._errors import DataError, ProgrammingError, error_named
 from p2node._loading.reader import Reader, SampleMisled
-from p2node._loading.records import Note, Options
+from p2node._loading.records import InputError, Note, Options
 
 _BATCH_RECORDS = 5000
 _BATCH_BYTES = 2 * 2**20
@@ -33,12 +33,20 @@ def from_records(records: Iterable[Mapping[str, Any]]) -> Source:
 
 def from_file(path: str, options: Options | None = None, note: Note = lambda _: None) -> Source:
     def read(surveys_all: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+        try:
+            yield from records(surveys_all)
+        except InputError as error:
+            raise DataError(f"{'standard input' if path == '-' else path}: {error}") from None
+
+    def records(surveys_all: bool) -> Iterator[tuple[int, dict[str, Any]]]:
         with Reader(path, options or Options(), note, surveys_all) as reader:
             names = [column.name for column in reader.settle()]
             for batch in reader.batches(reader.source.can_reopen and not surveys_all):
                 if batch.bad_rows:
                     raise DataError(f"{batch.bad_rows[0]} Nothing has run.")
                 yield from zip(batch.lines, [dict(zip(names, row, strict=True)) for row in batch.rows], strict=True)
+            fields = (f"{column.name} {column.type.declaration}".rstrip() for column in reader.columns)
+            note(f"read the fields {', '.join(fields)}")  # One odd cell makes text of a whole column.
 
     return Source(read, "line")
 
@@ -49,9 +57,9 @@ def from_query(db: Connection, query: str) -> Source:
         names = [column[0] for column in cursor.description or ()]
         if len(set(names)) < len(names):
             raise ProgrammingError(f"the query's columns need different names: {', '.join(names)}")
-        if cursor.messages:
-            raise DataError(f"the query's result is not whole: {cursor.messages[0][1]}")
         yield from enumerate((dict(zip(names, row, strict=True)) for row in cursor), 1)
+        if cursor.messages:  # They come after the last row.
+            raise DataError(f"the query's result is not whole: {cursor.messages[0][1]}")
 
     if may_write(query):
         raise ProgrammingError("a job's query must be a SELECT")
