@@ -3,11 +3,16 @@
 import socket
 import ssl
 import stat
+from unittest.mock import Mock
 
 import pytest
+import trio
+import trio.testing
 
 import p2node
 from p2node._keys.tls import Keys
+from p2node._network.clients import ClientSession
+from p2node._network.outbox import HIGH_WATER_BYTES
 from p2node._wire import ProtocolError
 from tests.p2node.commands import run
 from tests.p2node.processes import Nodes, RawWire, await_log, eventually, member, place
@@ -150,3 +155,16 @@ def test_a_revoked_certificate_is_cut_off_and_stays_out(node, keys, nodes):
         await_log(edge, "revoked")
         live = "SELECT version, certificate FROM p2_nodes WHERE state = 'live'"
         eventually(lambda: db.execute(live).fetchall() == [(p2node.__version__, "node")] * 2)
+
+
+async def test_no_job_waits_for_ever_on_a_client_that_was_cut_off():
+    driver = Mock(address="n:1", clients={})
+    session = ClientSession(driver, Mock(), Mock())
+    outbox = driver.clients[session.address] = session._outbox
+    outbox.write(bytes(HIGH_WATER_BYTES + 1))
+    with trio.fail_after(5):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(outbox.wait_for_room)
+            await trio.testing.wait_all_tasks_blocked()
+            session.end()
+    assert outbox.is_empty
