@@ -15,6 +15,8 @@ from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row, Value
 
+MAX_WATCH_CHARACTERS = 2**18  # The text is read again, and sent again, for as long as it is watched.
+
 
 @dataclass
 class Stream:
@@ -73,6 +75,8 @@ def f_streamKey(spec: Row) -> ID | None:
     """The same whatever the blanks and comments, and the case of all that does not name the result's columns."""
     text, packed, every = spec
     try:
+        if len(text) > MAX_WATCH_CHARACTERS:
+            return None
         (_,), words = unpack(packed), split_words(text)
         start = next((word.start for word in words if word.key == "from" and not word.depth), len(text))
         rest = [word.key if word.kind == "bare" else word.text for word in words if word.start >= start]

@@ -182,3 +182,14 @@ def test_a_rule_can_subscribe():
     assert db.receive(5).fields[2] == ((1, (77,)),)
     db.send("subscribe", db.node, db.address, 8, "DELETE FROM shop", [])
     assert db.receive(5).fields[2] == "invalid: only a SELECT can be watched, not DELETE"
+
+
+def test_watches_have_limits():
+    _, db = cluster(1, defines={"MAX_WATCHES": 2})
+    with pytest.raises(p2node.ProgrammingError, match="limit of 256 KiB"):
+        db.watch("SELECT 1 IN (" + "1," * 2**17 + "1)")
+    first, _ = db.watch("SELECT 1"), db.watch("SELECT 2")
+    with pytest.raises(p2node.Unavailable, match="limit of 2 watches"):
+        db.watch("SELECT 3")
+    first.close()
+    assert db.watch("SELECT 3").poll(1) == [(1, (3,))]
