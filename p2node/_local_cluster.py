@@ -11,6 +11,7 @@ from typing import Self
 
 from elements.errors import Error
 from p2node._client.sockets import connect
+from p2node._keys.layout import ADMIN, NODE
 
 P2NODE = sys.executable, "-P", "-m", "p2node"  # -P: files in the current folder are not modules.
 _POLL_S = 0.05
@@ -74,10 +75,17 @@ class LocalCluster:
         arguments: Sequence[str] = (),
         *,
         data: Path | None = None,
+        keys: Path | None = None,
         first_port: int = 0,
         on_log: Callable[[str], None] | None = None,
     ) -> None:
-        """Every node gets `arguments`. Node K keeps its data in `data`/nodeK. Port 0 picks free ones."""
+        """Every node gets `arguments`. Node K keeps its data in `data`/nodeK. Port 0 picks free ones.
+
+        With `keys`, a folder that `p2node keygen` wrote, the nodes use TLS.
+        """
+        self.admin_key = keys / ADMIN if keys else None
+        if keys:
+            arguments = [*arguments, "--tls", str(keys / NODE)]
         self.nodes: list[NodeProcess] = []
         self._arguments, self._data, self._first_port, self._on_log = arguments, data, first_port, on_log
 
@@ -99,7 +107,7 @@ class LocalCluster:
     def settle(self) -> None:
         """Wait until every node is a live member, and every fragment has all its copies."""
         deadline = time.monotonic() + _READY_TIMEOUT_S
-        with connect(self.addresses[0]) as db:
+        with connect(self.addresses[0], tls=self.admin_key) as db:
             while db.execute("SELECT live, settled FROM p2_cluster").fetchall() != [(len(self.nodes), 1)]:
                 if time.monotonic() > deadline:
                     raise Error(f"the cluster did not settle within {_READY_TIMEOUT_S:g} s")

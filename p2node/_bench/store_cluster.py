@@ -18,8 +18,8 @@ def scratch_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def fresh_cluster() -> Iterator[LocalCluster]:
-    with scratch_folder() as folder, LocalCluster(data=folder) as local:
+def fresh_cluster(keys: Path | None = None) -> Iterator[LocalCluster]:
+    with scratch_folder() as folder, LocalCluster(data=folder, keys=keys) as local:
         local.start(NODES)
         local.settle()
         yield local

@@ -7,7 +7,9 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
+from pathlib import Path
 from random import Random
 from statistics import median, quantiles
 from time import perf_counter
@@ -29,14 +31,15 @@ _VALUE_LENGTH = 100
 _IN_FLIGHT = 32
 _WARM_UP = 10  # Reads on each new connection.
 _KINDS = "read", "write"
+_MOST_TLS_COST = 0.25
 _MOST_LATENCY = {"read": 1.5, "write": 2.0}
 _READ, _WRITE = "SELECT v FROM kv WHERE k = ?", "INSERT OR REPLACE INTO kv VALUES (?, ?)"
 _NO_BASELINE = "Missing: etcd is not installed"
 
 
 class _Client:
-    def __init__(self, address: str) -> None:
-        self._db = connect(address, autocommit=True)
+    def __init__(self, address: str, tls: Path | None) -> None:
+        self._db = connect(address, autocommit=True, tls=tls)
 
     def read(self, key: str) -> str | None:
         rows = self._db.execute(_READ, (key,)).fetchall()
@@ -54,8 +57,8 @@ class _AsyncClient:
         self._db = db
 
     @classmethod
-    async def dial(cls, address: str) -> Self:
-        return cls(await aconnect(address, autocommit=True))
+    async def dial(cls, address: str, tls: Path | None) -> Self:
+        return cls(await aconnect(address, autocommit=True, tls=tls))
 
     async def read(self, key: str) -> str | None:
         rows = await (await self._db.execute(_READ, (key,))).fetchall()
@@ -143,15 +146,23 @@ class System:
 
 
 @contextmanager
+def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
+    progress(f"starting {NODES} nodes{' with TLS' if keys else ''}")
+    with fresh_cluster(keys) as local:
+        tls = local.admin_key
+        with connect(local.addresses[0], autocommit=True, tls=tls) as db:
+            db.execute("CREATE TABLE kv (k TEXT PRIMARY KEY, v TEXT)")
+        local.settle()
+        yield System(
+            name, local.addresses, partial(_Client, tls=tls), partial(_AsyncClient.dial, tls=tls), Random(seed)
+        )
+
+
+@contextmanager
 def filled_systems(seed: int) -> Iterator[list[System]]:
     """p2node, and etcd if it is installed."""
     with ExitStack() as stack:
-        progress(f"starting {NODES} nodes")
-        local = stack.enter_context(fresh_cluster())
-        with connect(local.addresses[0], autocommit=True) as db:
-            db.execute("CREATE TABLE kv (k TEXT PRIMARY KEY, v TEXT)")
-        local.settle()
-        systems = [System("p2node", local.addresses, _Client, _AsyncClient.dial, Random(seed))]
+        systems = [stack.enter_context(_p2node("p2node", seed))]
         if program := shutil.which("etcd"):
             progress(f"starting {NODES} etcd nodes")
             addresses = stack.enter_context(etcd_cluster(program, stack.enter_context(scratch_folder()), NODES))
@@ -197,19 +208,55 @@ def latency(report: Report, systems: Sequence[System], requests_per_node: int, r
         report.measures.append(Measure(title, reference, target, figure, ratio <= most, values))
 
 
-def throughput(report: Report, systems: Sequence[System], seconds: float, rounds: int) -> None:
+def _median_rates(
+    report: Report, title: str, systems: Sequence[System], seconds: float, rounds: int
+) -> dict[tuple[str, str], float]:
+    """By kind of request and name of system. Also adds their chart."""
     rates: dict[tuple[str, str], list[float]] = {}
-    for kind, system in _turns("throughput", systems, rounds):
+    for kind, system in _turns(title, systems, rounds):
         rates.setdefault((kind, system.name), []).append(trio.run(system.rate, kind, seconds))
-    medians = {f"{name}\n{kind}": median(each) for (kind, name), each in rates.items()}
-    report.charts.append(Bars(f"Throughput, {_IN_FLIGHT} in flight", "per second", medians))
+    medians = {side: median(each) for side, each in rates.items()}
+    heights = {f"{name}\n{kind}": rate for (kind, name), rate in medians.items()}
+    report.charts.append(Bars(f"{title}, {_IN_FLIGHT} in flight", "per second", heights))
+    return medians
+
+
+def throughput(report: Report, systems: Sequence[System], seconds: float, rounds: int) -> None:
+    rates = _median_rates(report, "Throughput", systems, seconds, rounds)
     for kind in _KINDS:
         title, target = f"Keyed {kind}s, {_IN_FLIGHT} in flight, spread over the nodes", "at least 0.5x"
-        ours = median(rates[kind, "p2node"])
+        ours = rates[kind, "p2node"]
         if (kind, "etcd") not in rates:
             report.measures.append(Measure(title, _NO_BASELINE, target, f"{ours:,.0f}/s", None, {"p2node_per_s": ours}))
             continue
-        theirs = median(rates[kind, "etcd"])
+        theirs = rates[kind, "etcd"]
         values = {"p2node_per_s": ours, "etcd_per_s": theirs, "ratio": (ratio := ours / theirs)}
         reference, figure = f"etcd, asked alike: {theirs:,.0f}/s", f"{ratio:.2f}x ({ours:,.0f}/s)"
         report.measures.append(Measure(title, reference, target, figure, ratio >= 0.5, values))
+
+
+def tls_cost(report: Report, seed: int, seconds: float, rounds: int) -> None:
+    """Two clusters, one with TLS between its nodes and to its clients. Handshakes come before the clock starts."""
+    from p2node._keys.issuing import found  # Importing cryptography is slow.
+
+    with scratch_folder() as keys:
+        found(keys)
+        with _p2node("plain", seed) as plain, _p2node("TLS", seed, keys) as secure:
+            for system in plain, secure:
+                system.fill()
+            rates = _median_rates(report, "With and without TLS", [plain, secure], seconds, rounds)
+            for system in plain, secure:
+                system.check_all()
+    for kind in _KINDS:
+        without, with_tls = rates[kind, plain.name], rates[kind, secure.name]
+        ratio, least = with_tls / without, 1 - _MOST_TLS_COST
+        report.measures.append(
+            Measure(
+                f"Keyed {kind}s with TLS, {_IN_FLIGHT} in flight",
+                f"Without TLS: {without:,.0f}/s",
+                f"at least {least:g}x",
+                f"{ratio:.2f}x ({with_tls:,.0f}/s)",
+                ratio >= least,
+                {"tls_per_s": with_tls, "plain_per_s": without, "ratio": ratio},
+            )
+        )

@@ -37,6 +37,15 @@ def test_without_etcd_the_baseline_is_missing_and_no_target_is_met(tmp_path):
 
 
 @pytest.mark.soak
+def test_tls_is_compared_with_none(tmp_path):
+    reads, writes = measure(tmp_path, "--only=tls", "--seconds=0.1")
+    for each in reads, writes:
+        values = each["values"]
+        assert values["ratio"] == values["tls_per_s"] / values["plain_per_s"]
+        assert each["met"] == (values["ratio"] >= 0.75)
+
+
+@pytest.mark.soak
 def test_failover_and_idle_traffic(tmp_path):
     killed, frozen, idle = measure(tmp_path, "--only=failover", "--only=idle", "--fragments=100")
     assert killed["values"]["pause_s"] > 0 and frozen["values"]["pause_s"] > 0
