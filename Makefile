@@ -16,6 +16,7 @@ lint: .venv/tools
 	$(BIN)/lint-imports
 
 soak: .venv/tools
+	$(BIN)/pip install -q -e '.[soak]' || echo 'atheris cannot be installed here, so the fuzzers will be skipped'
 	$(BIN)/pytest -q -n 2 -m soak
 
 $(BIN)/python:

@@ -1,0 +1,66 @@
+"""Memory and open files stay flat on three real nodes under a light mixed load.
+
+SOAK_RESOURCES_SECONDS is the length. Its first third is warm-up, in which caches and pools fill. The samples stay in
+pytest's temporary folder.
+"""
+
+import os
+import time
+from random import Random
+from statistics import median
+
+import psutil
+import pytest
+
+from p2node._local_cluster import LocalCluster
+from tests.soak.shop import Shop
+
+pytestmark = pytest.mark.soak
+
+NODES, ACTIONS_PER_S, SAMPLES = 3, 12, 180
+LEAST_ACTIONS_PER_S = 2
+MOST_GROWTH, MOST_MORE_FILES = 0.05, 4
+
+
+def _levels(samples):
+    """Just after the warm-up, and at the end. Medians, since any one sample may catch a request under way."""
+    return median(samples[SAMPLES // 3 : SAMPLES // 2]), median(samples[-SAMPLES // 6 :])
+
+
+def _work(shop, seconds):
+    deadline = time.monotonic() + seconds
+    while (started := time.monotonic()) < deadline:
+        shop.do_one()
+        time.sleep(max(started + 1 / ACTIONS_PER_S - time.monotonic(), 0))
+
+
+def test_memory_and_open_files_stay_flat(tmp_path, announce):
+    seconds, seed = float(os.environ.get("SOAK_RESOURCES_SECONDS", 1200)), int(os.environ.get("SOAK_SEED", 1))
+    log, samples = [], []
+    with LocalCluster(data=tmp_path, on_log=log.append) as local, (tmp_path / "samples.csv").open("w", 1) as file:
+        processes = [psutil.Process(node.process.pid) for node in local.start(NODES)]
+        local.settle()
+        with Shop(local.addresses, Random(seed)) as shop:
+            shop.fill()
+            local.settle()
+            shop.do_each()
+            started = time.monotonic()
+            for number in range(1, SAMPLES + 1):
+                _work(shop, started + seconds * number / SAMPLES - time.monotonic())
+                samples.append([(round(each.memory_info().rss / 1e6, 1), each.num_fds()) for each in processes])
+                print(shop.counts.total(), *(figure for pair in samples[-1] for figure in pair), sep=",", file=file)
+        cores = sum(sum(each.cpu_times()[:2]) for each in processes) / seconds
+
+    levels = [[_levels(series) for series in zip(*node, strict=True)] for node in zip(*samples, strict=True)]
+    lines = [
+        f"node {number}: {memory[0]:.1f} -> {memory[1]:.1f} MB, {files[0]:g} -> {files[1]:g} open files"
+        for number, (memory, files) in enumerate(levels, 1)
+    ]
+    title = (
+        f"seed {seed}, {seconds:.0f} s, {shop.counts.total():,} actions, {cores:.2f} cores; after warm-up -> at the end"
+    )
+    announce("\n".join([title, *lines]))
+    assert not any("Traceback" in line for line in log), "\n".join(log)
+    assert shop.counts.total() >= LEAST_ACTIONS_PER_S * seconds, "too little was done"
+    for line, (memory, files) in zip(lines, levels, strict=True):
+        assert memory[1] <= memory[0] * (1 + MOST_GROWTH) and files[1] <= files[0] + MOST_MORE_FILES, line
