@@ -3,9 +3,11 @@
 With a file in place of the folder CORPUS, it replays that input.
 """
 
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 import atheris
 
@@ -22,6 +24,16 @@ with atheris.instrument_imports(include=["elements", "overlog", "p2node._wire", 
 
 ROOT = Path(__file__).parents[2]
 ME = Member("127.0.0.1:1", ID(1), 1, "cluster", "0.1.0", (("db", 2, 1), ("ring", 1, 1)))
+VALUES = b'_ X @X null true infinity 0 -1 0.5 1e999 0x1I "" [] [X] t(X) count<*> min<X> 1/0 1<<9999 f_now()'
+TOKENS = [  # How to find each kind, and some more of that kind.
+    (rb"\b[A-Z_]\w*", VALUES),
+    (rb'\b\d+(\.\d+)?|"[^"]*"|\binfinity', VALUES),
+    (rb"\b[a-z][\w:#]*(?=\()", b"periodic sys::ready sys::linkReset materialize watch keys f_size t#insert t#delete"),
+    (rb":=|[=!<>]=|[-+*<>]", b":= == != < + - * / % << && ||"),
+    (rb"(?<=,) |(?<=:-) |(?m:^)", b"notin\t delete\t durable\t X,"),
+    (rb", *[\w@]+(?=[,)])", b",X,X ,_"),
+    (rb"\b[a-z]\w*\([^()]*\)", b"periodic(@N,_,1) t(@N) t(@X,N) X:=1 X==X"),
+]
 
 
 def _cut(data, size):
@@ -91,13 +103,23 @@ def rule_examples():
         yield from (block.partition(b"```")[0] for block in path.read_bytes().split(b"```prolog\n")[1:])
 
 
-TARGETS = {"frames": (frames, frame_examples), "rules": (rules, rule_examples)}
+def mutate_rules(data, most_bytes, seed):
+    """Few changes of bytes get past the parser. So mostly, swap a token for one of its own kind."""
+    rng = Random(seed)
+    pattern, others = rng.choice(TOKENS)
+    if rng.random() < 0.25 or not (found := list(re.finditer(pattern, data))):
+        return atheris.Mutate(data, most_bytes)
+    old, new = rng.choice(found), rng.choice([rng.choice(found)[0], rng.choice(others.split(b" "))])
+    return (data[: old.start()] + new + data[old.end() :])[:most_bytes]
+
+
+TARGETS = {"frames": (frames, frame_examples, None), "rules": (rules, rule_examples, mutate_rules)}
 
 if __name__ == "__main__":
-    (target, examples), corpus = TARGETS[sys.argv.pop(1)], Path(sys.argv[1])
+    (target, examples, mutate), corpus = TARGETS[sys.argv.pop(1)], Path(sys.argv[1])
     if not corpus.is_file():
         corpus.mkdir(exist_ok=True)
         for number, example in enumerate(examples()):
             (corpus / f"example{number}").write_bytes(example)
-    atheris.Setup(sys.argv, target)
+    atheris.Setup(sys.argv, target, **({"custom_mutator": mutate} if mutate else {}))
     atheris.Fuzz()
