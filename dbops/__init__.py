@@ -8,8 +8,8 @@ from dbops.expiry import probes
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
 from dbops.stages import perform
-from dbops.storage import outflow, reflection, upkeep
-from dbops.watches import journals, registry
+from dbops.storage import outflow, reflection, surveys, upkeep
+from dbops.watches import journals, registry, tapping
 
 # As for the overlay. It also covers the encodings of the catalog, of log entries and of plans.
 REVISIONS = 1, 1
@@ -28,7 +28,9 @@ __all__ = [
     "registry",
     "replication",
     "requests",
+    "surveys",
     "system_tables",
+    "tapping",
     "transactions",
     "upkeep",
     "watchers",

@@ -148,7 +148,7 @@ class System:
 @contextmanager
 def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
     progress(f"starting {NODES} nodes{' with TLS' if keys else ''}")
-    with fresh_cluster(keys) as local:
+    with fresh_cluster(keys=keys) as local:
         tls = local.admin_key
         with connect(local.addresses[0], autocommit=True, tls=tls) as db:
             db.execute("CREATE TABLE kv (k TEXT PRIMARY KEY, v TEXT)")

@@ -1,5 +1,7 @@
 """The command line. Each command is the click command of the same name in the module of the same name."""
 
+import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +24,8 @@ _COMMANDS = {
     "keygen": "Make keys for TLS.",
     "load": "Load a CSV, TSV or JSON Lines file into a table.",
     "batch": "Run or resume a batch job.",
+    "backup": "Copy the database to a plain SQLite file.",
+    "restore": "Import a backup, or any SQLite file.",
     "send": "Send a tuple to a node, and print the replies.",
     "dump": "Print a rule table of a running node.",
     "rules": "Print the counters and time of a running node's rules.",
@@ -53,6 +57,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Error as error:
             click.echo(printable(str(error)), err=True)
+            ctx.exit(1)
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except OSError as error:  # A full disk under the output, say.
+            click.echo(printable(str(error)), err=True)
+            with suppress(OSError):
+                sys.stdout.close()  # Or the flush at exit would fail again.
             ctx.exit(1)
 
 
