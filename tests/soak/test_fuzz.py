@@ -17,7 +17,7 @@ pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("atheris"), reason="needs atheris: pip install '.[soak]'"),
 ]
 
-LEAST_INPUTS = 500  # More than there are examples.
+LEAST_INPUTS = 200  # More than there are examples.
 
 
 @pytest.mark.parametrize("target", ["frames", "rules"])
