@@ -20,6 +20,8 @@ job = p2node.Job("pay")
 def debit(tx, records):
     for record in records:
         tx.execute("UPDATE account SET balance = balance - :amount WHERE id = :id", record)
+        if not record["amount"]:
+            raise KeyboardInterrupt
         yield record
 
 @job.step(key="id", grouped=True)
@@ -27,6 +29,11 @@ def total(tx, records):
     while os.path.exists(__file__ + ".hold"):
         time.sleep(0.01)
     yield {"id": records[0]["id"], "paid": sum(record["amount"] for record in records)}
+
+@p2node.Job("slow").step(table="wide", key="id")
+def wait(tx, records):
+    while os.path.exists(__file__ + ".hold"):
+        time.sleep(0.01)
 """
 
 
@@ -83,6 +90,13 @@ def test_a_run_takes_effect_once_and_its_name_keeps_to_its_input(db, tmp_path):
     assert json_lines(tmp_path / "out.jsonl") == [{"id": 1, "paid": 15}, {"id": 2, "paid": 20}]
 
 
+def test_pipes_and_a_step_that_raises_what_is_no_exception(db, tmp_path):
+    arguments = "batch", "pay", "-", "--run", "piped", "--output", "-", "--rejects", "/dev/stderr", "--node", db.node
+    result = cli(*arguments, input="id,amount\n1,10\n2,0\n")
+    assert result.stdout == '{"id": 1, "paid": 10}\n' and '"_error": "KeyboardInterrupt' in result.stderr
+    assert "read the fields id INTEGER, amount INTEGER" in result.stderr
+
+
 def test_a_bad_record_stops_the_run_which_resumes_with_rejects(db, tmp_path):
     (tmp_path / "in.csv").write_text("id,amount\n1,10\n2,500\n3,30\n")
     error = batch(db, "in.csv", "--run", "bad", status=1).stderr
@@ -113,3 +127,45 @@ def test_a_run_resumes_after_its_client_is_killed_between_steps(db, plugin, tmp_
     header, *lines = (tmp_path / "out.csv").read_text().splitlines()
     assert (header, sorted(lines)) == ("id,paid", ["1,10", "2,20", "3,30"])
     assert balances(db) == [90, 80, 70]
+
+
+@pytest.mark.soak
+def test_a_run_outlives_the_node_that_it_was_given_to(plugin, tmp_path):
+    hold, query = plugin.with_suffix(".py.hold"), "SELECT id, 10 AS amount FROM account"
+    with Nodes(tmp_path) as nodes:
+        first = nodes.start("--plugin", plugin)
+        second, _ = (nodes.start("--plugin", plugin, "--join", first.address) for _ in range(2))
+        with p2node.connect(second.address, autocommit=True) as db:
+            eventually(lambda: db.execute("SELECT live, settled FROM p2_cluster").fetchone() == (3, 1))
+            db.execute("CREATE TABLE account (id INTEGER PRIMARY KEY, balance INTEGER)")
+            db.execute("INSERT INTO account VALUES (1, 100), (2, 100), (3, 100)")
+            hold.touch()
+            arguments = "--query", query, "--run", "on", "--node", first.address
+            with subprocess.Popen([*P2NODE, "batch", "pay", *arguments]) as client:
+                try:
+                    eventually(lambda: balances(db) == [90, 90, 90])
+                    assert "_p2_" not in cli("status", "--json", "--node", second.address).stdout
+                    first.process.kill()
+                finally:
+                    hold.unlink()
+                assert client.wait(WAIT_S) == 0
+            assert balances(db) == [90, 90, 90] and state(db, "on") == "finished"
+
+
+@pytest.mark.soak
+def test_slow_chunks_in_many_fragments_leave_a_thread_for_queries(db, plugin):
+    hold, query = (
+        plugin.with_suffix(".py.hold"),
+        "SELECT value AS id FROM json_each('[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]')",
+    )
+    db.execute("CREATE TABLE wide (id INTEGER PRIMARY KEY) WITH (fragments = 16)")
+    hold.touch()
+    with subprocess.Popen([*P2NODE, "batch", "slow", "--query", query, "--run", "1", "--node", db.node]) as client:
+        try:
+            held = "SELECT count(*) FROM p2_queries WHERE sql = 'a chunk of the job slow' AND seconds > 0.5"
+            eventually(lambda: db.execute(held).fetchone()[0] >= 3)
+            with p2node.connect(db.node, timeout=5) as other:
+                assert other.execute("SELECT count(*) FROM wide").fetchone() == (0,)
+        finally:
+            hold.unlink()
+        assert client.wait(WAIT_S) == 0

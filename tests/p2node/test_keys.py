@@ -3,10 +3,17 @@
 import socket
 import ssl
 import stat
+from unittest.mock import Mock
 
 import pytest
+import trio
+import trio.testing
 
 import p2node
+from p2node._keys.tls import Keys
+from p2node._network.clients import ClientSession
+from p2node._network.outbox import HIGH_WATER_BYTES
+from p2node._wire import ProtocolError
 from tests.p2node.commands import run
 from tests.p2node.processes import Nodes, RawWire, await_log, eventually, member, place
 
@@ -87,6 +94,38 @@ def test_the_node_checks_the_callers_certificate(node, keys, name):
         wire.read()
 
 
+def test_nothing_piles_up_after_the_end_of_tls(keys):
+    client, server = Keys(keys / "analyst").tunnel(), Keys(keys / "node").tunnel(is_server=True)
+    while not server.holder:
+        server.open(client.seal(b""))
+        client.open(server.seal(b""))
+    last = client.seal(b"last")
+    with pytest.raises(ssl.SSLWantReadError):
+        client._tls.unwrap()
+    assert server.open(last + client.seal(b"")) == b"last"
+    with pytest.raises(ProtocolError, match="closed"):
+        server.open(b"more")
+
+
+def test_a_node_that_restarts_admits_no_revoked_key_even_briefly(keys, nodes):
+    arguments = "--tls", keys / "node", "--data", nodes.folder / "data"
+    first = nodes.start(*arguments)
+    with p2node.connect(first.address, tls=keys / "admin") as db:
+        db.execute("REVOKE CERTIFICATE gone")
+        with pytest.raises(p2node.Unavailable, match="revoked"):
+            p2node.connect(first.address, tls=keys / "gone")
+    first.process.terminate()
+    first.wait()
+    nodes.launch(*arguments, listen=first.address)
+
+    def is_told():
+        with pytest.raises(p2node.Unavailable) as refusal:
+            p2node.connect(first.address, tls=keys / "gone")
+        return "revoked" in str(refusal.value)
+
+    eventually(is_told)
+
+
 def test_only_an_admin_changes_rules_or_members(node, keys):
     (keys / "a.olg").write_text("r b(@N) :- a(@N).")
     for command in (
@@ -116,3 +155,16 @@ def test_a_revoked_certificate_is_cut_off_and_stays_out(node, keys, nodes):
         await_log(edge, "revoked")
         live = "SELECT version, certificate FROM p2_nodes WHERE state = 'live'"
         eventually(lambda: db.execute(live).fetchall() == [(p2node.__version__, "node")] * 2)
+
+
+async def test_no_job_waits_for_ever_on_a_client_that_was_cut_off():
+    driver = Mock(address="n:1", clients={})
+    session = ClientSession(driver, Mock(), Mock())
+    outbox = driver.clients[session.address] = session._outbox
+    outbox.write(bytes(HIGH_WATER_BYTES + 1))
+    with trio.fail_after(5):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(outbox.wait_for_room)
+            await trio.testing.wait_all_tasks_blocked()
+            session.end()
+    assert outbox.is_empty
