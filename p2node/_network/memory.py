@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sqlite3
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -14,6 +15,8 @@ from elements.errors import Error
 LEAST_LIMIT_BYTES = 128 * 2**20
 _POLL_S = 0.1
 _TIDY_EVERY_S = 2.0
+_COLLECT_EVERY_S = 5.0
+_COLLECTING_SHARE = 0.005  # Of the time, at most: a large heap is walked less often.
 
 
 def set_limit(limit_bytes: int | None) -> int:
@@ -25,6 +28,16 @@ def set_limit(limit_bytes: int | None) -> int:
     with closing(sqlite3.connect(":memory:")) as connection:  # One row could outgrow the limit between two looks.
         connection.execute(f"PRAGMA hard_heap_limit = {limit_bytes // 2}")
     return limit_bytes
+
+
+async def collect_cycles() -> None:
+    """Python's collector counts objects, so it misses that a few dead ones can hold whole SQLite databases."""
+    took_s = 0.0
+    while True:
+        await trio.sleep(max(_COLLECT_EVERY_S, took_s / _COLLECTING_SHARE))
+        started = time.thread_time()
+        gc.collect()
+        took_s = time.thread_time() - started
 
 
 async def watch(limit_bytes: int, shed: Callable[[str], None]) -> None:

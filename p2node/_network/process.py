@@ -117,6 +117,7 @@ class Process:
             nursery.start_soon(installer.follow_catalog)
         nursery.start_soon(self._announce, driver, installer)
         nursery.start_soon(memory.watch, settings.memory_limit_bytes or 0, partial(self._shed, driver))
+        nursery.start_soon(memory.collect_cycles)
         nursery.start_soon(driver.run_timers)
         nursery.start_soon(_explain_delay, node)
         driver.flush()
