@@ -1,0 +1,125 @@
+"""What is fuzzed. `python -m tests.soak.fuzzers TARGET CORPUS [libFuzzer options]` runs one.
+
+With a file in place of the folder CORPUS, it replays that input.
+"""
+
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from random import Random
+
+import atheris
+
+with atheris.instrument_imports(include=["elements", "overlog", "p2node._wire", "p2node._addresses"]):
+    from elements.codec import Encoder
+    from elements.errors import CodecError
+    from elements.fusion import fuse
+    from elements.values import ID, Fact
+    from overlog import Source, compile_sources
+    from overlog.errors import RuleError
+    from overlog.sources import decode
+    from p2node._client.sockets import read_tuple, read_welcome
+    from p2node._wire import Frames, Member, ProtocolError, Tunnel, frame, greeting, parse_greeting
+
+ROOT = Path(__file__).parents[2]
+ME = Member("127.0.0.1:1", ID(1), 1, "cluster", "0.1.0", (("db", 2, 1), ("ring", 1, 1)))
+VALUES = b'_ X @X null true infinity 0 -1 0.5 1e999 0x1I "" [] [X] t(X) count<*> min<X> 1/0 1<<9999 f_now()'
+TOKENS = [  # How to find each kind, and some more of that kind.
+    (rb"\b[A-Z_]\w*", VALUES),
+    (rb'\b\d+(\.\d+)?|"[^"]*"|\binfinity', VALUES),
+    (rb"\b[a-z][\w:#]*(?=\()", b"periodic sys::ready sys::linkReset materialize watch keys f_size t#insert t#delete"),
+    (rb":=|[=!<>]=|[-+*<>]", b":= == != < + - * / % << && ||"),
+    (rb"(?<=,) |(?<=:-) |(?m:^)", b"notin\t delete\t durable\t X,"),
+    (rb", *[\w@]+(?=[,)])", b",X,X ,_"),
+    (rb"\b[a-z]\w*\([^()]*\)", b"periodic(@N,_,1) t(@N) t(@X,N) X:=1 X==X"),
+]
+
+
+def _cut(data, size):
+    """The values that arrive, encoded again so that NaN equals itself, and then the refusal if there is one."""
+    frames, found = Frames(Tunnel()), []
+    try:
+        for start in range(0, len(data), size):
+            frames.feed(data[start : start + size])
+            for value in frames:
+                _interpret(value)
+                with suppress(CodecError):
+                    found.append(frame(Encoder(), value))
+    except ProtocolError as error:
+        found.append(str(error))
+    return found
+
+
+def _interpret(value):
+    for read in read_tuple, read_welcome:
+        with suppress(ProtocolError):
+            read(value)
+    with suppress(ProtocolError):
+        _, fields = parse_greeting(value)
+        is_nested = fields and type(fields[0]) is tuple  # A caller's is, and the answer's is not.
+        ME.check(Member.parse(fields[0] if is_nested else fields))
+
+
+def frames(data):
+    assert _cut(data, len(data) or 1) == _cut(data, 7), "the result depends on how the bytes arrive"
+
+
+def frame_examples():
+    other = ME._replace(address="[::1]:2", node_id=ID(2))
+    values = None, True, -1, 2**70, 0.5, "é\ud800", b"\0", ID(3), Fact("f", ((1, ()),))
+    tuples = frame(Encoder(), ("ping", values)) + frame(Encoder(), Fact("sys::dump", ("t",)))
+    for kind, *fields in [
+        ("client",),
+        ("welcome", ME.address, f"{ME.address}/client"),
+        ("peer", tuple(other), ME.address),
+        ("member", *other),
+        ("rejected", "no"),
+        ("busy", "later"),
+    ]:
+        yield from (greeting(kind, *fields), greeting(kind, *fields) + tuples)
+
+
+def rules(data):
+    """No bundled file can be included: compiling the database would take the time of a thousand inputs."""
+    try:
+        program = compile_sources([Source("fuzz.olg", decode(data))], {}, ())
+    except RuleError as error:
+        assert str(error)
+        return
+    for strand in program.strands:
+        fuse([strand], is_timed=False)
+
+
+def rule_examples():
+    """Whole, and also by paragraph, since short inputs run faster."""
+    for path in sorted((ROOT / "examples").glob("*.olg")):
+        lines = [
+            line for line in path.read_bytes().splitlines(keepends=True) if not line.startswith((b"#include", b"//"))
+        ]
+        yield b"".join(lines)
+        yield from b"".join(lines).split(b"\n\n")
+    for path in sorted((ROOT / "docs").glob("*.md")):
+        yield from (block.partition(b"```")[0] for block in path.read_bytes().split(b"```prolog\n")[1:])
+
+
+def mutate_rules(data, most_bytes, seed):
+    """Few changes of bytes get past the parser. So mostly, swap a token for one of its own kind."""
+    rng = Random(seed)
+    pattern, others = rng.choice(TOKENS)
+    if rng.random() < 0.25 or not (found := list(re.finditer(pattern, data))):
+        return atheris.Mutate(data, most_bytes)
+    old, new = rng.choice(found), rng.choice([rng.choice(found)[0], rng.choice(others.split(b" "))])
+    return (data[: old.start()] + new + data[old.end() :])[:most_bytes]
+
+
+TARGETS = {"frames": (frames, frame_examples, None), "rules": (rules, rule_examples, mutate_rules)}
+
+if __name__ == "__main__":
+    (target, examples, mutate), corpus = TARGETS[sys.argv.pop(1)], Path(sys.argv[1])
+    if not corpus.is_file():
+        corpus.mkdir(exist_ok=True)
+        for number, example in enumerate(examples()):
+            (corpus / f"example{number}").write_bytes(example)
+    atheris.Setup(sys.argv, target, **({"custom_mutator": mutate} if mutate else {}))
+    atheris.Fuzz()
