@@ -49,6 +49,10 @@ class Unavailable(OperationalError):
     """Nothing changed."""
 
 
+class NotAdmitted(Unavailable):
+    """The node answered, but the two ends' keys or versions do not fit. Waiting will not help."""
+
+
 class OutcomeUnknown(OperationalError):
     """It may have committed."""
 

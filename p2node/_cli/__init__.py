@@ -29,8 +29,8 @@ _COMMANDS = {
     "send": "Send a tuple to a node, and print the replies.",
     "dump": "Print a rule table of a running node.",
     "rules": "Print the counters and time of a running node's rules.",
-    "install": "Add rules to a running node.",
-    "uninstall": "Remove installed rules from a running node.",
+    "install": "Add rules to a running node, or to every member.",
+    "uninstall": "Remove installed rules.",
     "check": "Compile rule files without running them.",
     "graph": "Draw the element graph or the rule graph.",
     "sim": "Run rules on simulated nodes.",
@@ -47,6 +47,27 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        command = next((word for word in args if word in _COMMANDS), None)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            found = self.get_command(ctx, command) if command else None
+            if found and any(error.option_name in option.opts for option in found.params):
+                raise click.UsageError(f"put {error.option_name} after '{command}'", ctx) from None
+            raise
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click suggests only among the commands that it has loaded."""
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for meant in get_close_matches(args[0], [*_COMMANDS, "--help", "--version"], n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -81,7 +102,15 @@ class _Commands(click.Group):
 @click.version_option(VERSION, message="p2node %(version)s")
 @click.pass_context
 def main(context: click.Context, /, **options: Any) -> None:
-    """Run one node of a peer-to-peer database whose protocols are rule files, or run a COMMAND."""
+    """Run one node of a peer-to-peer database whose protocols are rule files, or run a COMMAND.
+
+    The options here are the node's. `p2node COMMAND --help` lists a command's own.
+
+    \b
+    p2node --data one
+    p2node --data two --listen 127.0.0.1:10001 --join 127.0.0.1:10000
+    p2node sql 'SELECT * FROM p2_nodes'
+    """
     if context.invoked_subcommand is None:
         from p2node._cli.node import run_node
 

@@ -11,6 +11,7 @@ from p2node._backup.snapshot import back_up
 from p2node._cli.copying import note, progress_display
 from p2node._cli.options import client_options
 from p2node._cli.signals import interrupt_once
+from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
 from p2node._loading.records import counted
 from p2node._terminal import printable
@@ -51,6 +52,7 @@ def backup(
                 written = salvage(folders, partial, progress)
             else:
                 with closing(connect(node, timeout_s, autocommit=True, tls=tls)) as db:
+                    require_admin(db, "a backup")
                     written = back_up(db, partial, allow_missing, note, progress)
     except (Error, KeyboardInterrupt) as error:
         raise BackupError(f"{str(error) or 'interrupted'}\nno backup was written") from None

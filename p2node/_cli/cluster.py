@@ -15,9 +15,12 @@ _say = partial(click.echo, err=True)
 
 
 @click.command()
-@click.option("-n", "--nodes", "count", type=click.IntRange(1, 256), default=3, show_default=True, help="How many.")
+@click.option(
+    "-n", "--nodes", "count", metavar="N", type=click.IntRange(1, 256), default=3, show_default=True, help="How many."
+)
 @click.option(
     "--port",
+    metavar="PORT",
     type=click.IntRange(0, 65535 - 256),
     default=10000,
     show_default=True,

@@ -2,6 +2,7 @@ import click
 
 from p2node._cli.membership import request
 from p2node._cli.options import client_options
+from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
 from p2node._errors import OperationalError, ProgrammingError
 
@@ -12,8 +13,12 @@ _OWN_ROWS = 'SELECT table_name, "rows" FROM p2_replicas WHERE node = ? AND fragm
 @click.option("--force", is_flag=True, help="Leave even though its rows of LOCAL tables go with it.")
 @client_options
 def leave(force: bool, node: str, timeout_s: float, tls: str | None) -> None:
-    """Move all of a node's copies to the others, take it out of the cluster, and stop it."""
+    """Move all copies from the node at --node to the others, take it out of the cluster, and stop it.
+
+    It joins again if it is started again, so disable its service first. For a node that is dead, use forget.
+    """
     with connect(node, timeout_s, tls=tls) as db:
+        require_admin(db, "changing the members")
         if not force and (own := db.execute(_OWN_ROWS, (db.node,)).fetchall()):
             held = ", ".join(f"{rows:,} of {table}" for table, rows in own)
             raise ProgrammingError(

@@ -67,6 +67,7 @@ rules_option = click.option(
     metavar="FILE",
     multiple=True,
     default=["chord.olg"],
+    show_default=False,
     help="A rule file, or the name of a bundled one. May repeat.  [default: chord.olg]",
 )
 
@@ -109,7 +110,7 @@ client_options = combined(
         type=seconds,
         default="30",
         show_default=True,
-        help="How long to wait for the node.",
+        help="How long to wait for each answer.",
     ),
     click.option("--tls", metavar="DIR", help="A key's folder, from keygen.  [default: $P2NODE_TLS]"),
 )

@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -9,6 +10,7 @@ from p2node._cli.copying import note, progress_display
 from p2node._cli.options import client_options
 from p2node._cli.signals import interrupt_once
 from p2node._client.connection import Connection
+from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
 from p2node._keys.layout import CERTIFICATE_FILE
 from p2node._keys.tls import Keys
@@ -71,7 +73,11 @@ def restore(
         raise click.UsageError(f"{min(both)!r} cannot be both moved and skipped")
 
     def connect_to(member: str | None) -> Connection:
-        return connect(member or node, timeout_s, autocommit=True, tls=tls)
+        with ExitStack() as stack:
+            db = stack.enter_context(connect(member or node, timeout_s, autocommit=True, tls=tls))
+            require_admin(db, "a restore")
+            stack.pop_all()
+        return db
 
     interrupt_once()
     with open_source(file) as source, progress_display() as progress:

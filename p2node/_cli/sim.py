@@ -130,7 +130,7 @@ def sim(
 ) -> None:
     """Run rules on simulated nodes n1...nN, which join through n1. A summary of traffic and errors goes to stderr.
 
-    Each FILE is as --rules FILE.
+    A FILE means --rules FILE. These are the actions, each after its time in seconds:
 
     \b
     --at '10 crash n3'

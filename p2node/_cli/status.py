@@ -9,7 +9,7 @@ from p2node._cli.options import client_options
 from p2node._client.connection import Connection
 from p2node._client.sockets import connect
 from p2node._columns import columns
-from p2node._errors import OperationalError
+from p2node._errors import NotAdmitted, OperationalError
 
 _POLL_S = 0.2
 
@@ -82,6 +82,8 @@ def _await_settled(node: str, timeout_s: float, tls: str | None) -> dict[str, An
                 health = _health(db)
             if health["settled"]:
                 break
+        except NotAdmitted:
+            raise
         except OperationalError as error:
             cause = f": {error}"
         time.sleep(min(_POLL_S, left_s))

@@ -18,7 +18,15 @@ from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Subscription
 from p2node._client.watch import Watch
-from p2node._errors import Closed, Conflict, NotSupportedError, OperationalError, ProgrammingError, Unavailable
+from p2node._errors import (
+    Closed,
+    Conflict,
+    NotAdmitted,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    Unavailable,
+)
 
 Result = TypeVar("Result")
 
@@ -393,5 +401,6 @@ def open_connection(session: Session, dial: Callable[[str, float], Channel]) -> 
         try:
             return Connection(dial(session.next_address(), session.timeout_s / len(session.addresses)), session)
         except Unavailable as error:
-            causes.append(str(error))
-    raise Unavailable("; ".join(causes))
+            causes.append(error)
+    kind = NotAdmitted if causes and all(isinstance(cause, NotAdmitted) for cause in causes) else Unavailable
+    raise kind("; ".join(map(str, causes)))

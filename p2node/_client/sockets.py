@@ -13,13 +13,14 @@ from elements.values import Fact, Value
 from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
 from p2node._client.connection import Connection, open_connection
 from p2node._client.session import DEFAULT_TIMEOUT_S, REFUSED, Session
-from p2node._errors import OperationalError, ProgrammingError, Unavailable
+from p2node._errors import NotAdmitted, OperationalError, ProgrammingError, Unavailable
 from p2node._wire import (
     ANSWERED,
     ITEM,
     READ_BYTES,
     Frames,
     ProtocolError,
+    Rejected,
     Tunnel,
     describe,
     frame,
@@ -114,7 +115,8 @@ class SocketChannel:
         except AddressError as error:
             raise ProgrammingError(str(error)) from None
         except (OSError, ProtocolError) as error:
-            raise Unavailable(f"cannot reach a node at {node}: {describe(error)}") from None
+            kind = NotAdmitted if isinstance(error, Rejected) else Unavailable
+            raise kind(f"cannot reach a node at {node}: {describe(error)}") from None
 
     def _greet(self, timeout_s: float) -> None:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from elements.errors import Error
 from p2node._client.connection import Connection
+from p2node._client.permission import restricted_name
 from p2node._errors import DataError, IntegrityError, OutcomeUnknown
 from p2node._loading.conversion import Column
 from p2node._loading.names import quoted
@@ -78,6 +79,11 @@ class Loader:
 
     def _create(self) -> None:
         if self._plan.create and not self.created:
+            if name := restricted_name(self._db):  # To it, a table without a grant looks like none.
+                raise Error(
+                    f"permission denied: {name} has no grant on a table {self._target.name}, "
+                    "and creating one needs an admin key"
+                )
             self._db.execute(self._plan.create)
             self.created = self._plan.columns
 

@@ -45,7 +45,8 @@ class Source(ExitStack):
         stream: Any = _Replayed(head, self._file)
         for magic, kind in _OTHER_FORMATS.items():
             if head.startswith(magic):
-                raise InputError(f"this is {kind}. Export it as CSV.")
+                advice = "Import it with p2node restore" if magic.startswith(b"SQLite") else "Export it as CSV"
+                raise InputError(f"this is {kind}. {advice}.")
         if head.startswith(b"\x1f\x8b"):
             return gzip.GzipFile(fileobj=stream)
         if head.startswith(b"BZh") and head[4:8] == b"1AY&":

@@ -68,6 +68,15 @@ def test_send_exits_with_the_outcome(run):
     assert "after 'send'" in run("--listen", "127.0.0.1:0", "send", "hide(@Node, 1)", status=2)
 
 
+def test_usage_errors_say_what_was_meant(run):
+    assert "Did you mean 'status'?" in run("stauts", status=2)
+    assert "Did you mean '--help'?" in run("help", status=2)
+    assert "No such command" in run("zzz", status=2)
+    assert "put --node after 'status'" in run("--node", "127.0.0.1:1", "status", status=2)
+    assert "No such option" in run("--zzz", "status", status=2)
+    assert run("sim", "--help").count("chord.olg") == 1
+
+
 def test_dump_shows_tables_and_suggests_names(node, run):
     assert run("send", 'hide(@Node, "jam")') == ""
     assert run("dump", "shop::hidden") == f'shop::hidden("{node.address}", "jam")\n'

@@ -1,8 +1,10 @@
 """keygen and TLS, on real processes."""
 
 import socket
+import sqlite3
 import ssl
 import stat
+from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
@@ -124,6 +126,26 @@ def test_a_node_that_restarts_admits_no_revoked_key_even_briefly(keys, nodes):
         return "revoked" in str(refusal.value)
 
     eventually(is_told)
+
+
+def test_waiting_for_the_status_ends_at_a_refused_key(node, keys):
+    for key in (), ("--tls", keys / "theirs" / "admin"):
+        output = run("status", "--wait", "--timeout", 5, "--node", node.address, *key, status=1).output
+        assert "keys" in output and "did not settle" not in output
+
+
+def test_commands_name_what_a_restricted_client_lacks(node, keys, tmp_path):
+    (tmp_path / "t.csv").write_text("k,v\n7,8\n")
+    with closing(sqlite3.connect(tmp_path / "old.db")) as file:
+        file.execute("CREATE TABLE t (k)")
+    for *command, error in (
+        ("backup", tmp_path / "new.db", "a backup needs an admin key"),
+        ("restore", tmp_path / "old.db", "a restore needs an admin key"),
+        ("leave", "changing the members needs an admin key"),
+        ("load", tmp_path / "t.csv", "analyst has no grant on a table t"),
+        ("load", tmp_path / "old.db", "p2node restore"),
+    ):
+        assert error in run(*command, "--node", node.address, "--tls", keys / "analyst", status=1).output
 
 
 def test_only_an_admin_changes_rules_or_members(node, keys):
