@@ -73,6 +73,7 @@ class Meddled:
 
     def __init__(self, db, meddle):
         self.execute, self._db, self._meddle, self._calls = db.execute, db, meddle, itertools.count(1)
+        self.address = db.address
 
     def executemany(self, *arguments):
         def send():
