@@ -13,7 +13,7 @@ STRATEGIES = {
     "joinStart": ("auto", "central", "broadcast", "rehash"),
 }
 
-_MARK = "/as/"
+_MARK, _ADMIN_MARK = "/as/", "/by/"
 _OPEN_TUPLES = frozenset(
     (
         *("insertData", "queryData", "scanLocal", "aggregateData", "joinStart", "sql", "subscribe", "unsubscribe"),
@@ -29,6 +29,15 @@ def restricted(address: str, name: str) -> str:
 def name_in(address: Value) -> str | None:
     """None for an admin, or a rule."""
     return address.partition(_MARK)[2] or None if isinstance(address, str) else None
+
+
+def signed(address: str, admin: str) -> str:
+    return f"{address}{_ADMIN_MARK}{admin}"
+
+
+def admin_in(address: Value) -> str | None:
+    """The name on an admin's key, if it has one."""
+    return address.partition(_ADMIN_MARK)[2] or None if isinstance(address, str) else None
 
 
 @function

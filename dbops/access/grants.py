@@ -76,6 +76,10 @@ def _privileges(words: Sequence[Word]) -> list[str] | None:
 
 
 def _revoke_certificates(attempt: Attempt, names: list[str]) -> Steps[Done]:
+    if attempt.admin in names:
+        raise SqlError(
+            "this connection uses that certificate; make another with p2node keygen --admin, and revoke it with that"
+        )
     live = [certificate for _, _, state, _, _, certificate in (yield Inspect("p2_nodes")) if state == "live"]
     if (using := sum(name in names for name in live)) and 2 * using >= len(live):
         raise SqlError(
@@ -84,4 +88,5 @@ def _revoke_certificates(attempt: Attempt, names: list[str]) -> Steps[Done]:
         )
     schema = attempt.catalog.schema
     yield Define(replace(schema, revoked=tuple(sorted({*schema.revoked, *names}))))
-    return Done()
+    unknown = [name for name in names if name not in {*schema.grantees, *live}]
+    return Done(warnings=[f"{name} has no grants and is no live node's key; is it spelt right?" for name in unknown])

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dbops.access.clients import name_in
+from dbops.access.clients import admin_in, name_in
 from dbops.placement.catalog import Group, read_catalog
 from dbops.placement.placer import hosts
 from dbops.query import system_tables
@@ -333,6 +333,7 @@ class Execute:
                 *(txn, read_catalog(catalog), context.address, context.now, lambda: context.now),
                 *(timeout_s, context.random, context.shared, collisions, setback),
                 client=name_in(client),
+                admin=admin_in(client),
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
             is_new = txn[3] == 0 and not self._runs[txn].is_own

@@ -39,7 +39,7 @@ _MAX_STORED_COLUMNS = 2000  # SQLite's limit. A stored table keeps dropped colum
 
 
 def run(attempt: Attempt, sql: str) -> Steps[Done]:
-    require_admin(attempt.client, "changing the schema")
+    require_admin(attempt.client, "changing the schema or its grants")
     words = split_words(sql)
     if words[0].key in ("grant", "revoke"):
         return (yield from grants.run(attempt, words))

@@ -254,6 +254,7 @@ class Attempt:
     collisions: int = 0
     setback: str | None = None  # Why the attempt before it ended.
     client: str | None = None  # The name on its client's key, if that may do only what was granted.
+    admin: str | None = None  # The name on its client's key otherwise.
     options: Options = field(default_factory=Options)
     written: "Written | None" = None  # Only in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.

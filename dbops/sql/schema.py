@@ -115,6 +115,11 @@ class Schema:
     def published(self) -> tuple[Table, ...]:
         return tuple([table for table in self.declared if table.lapses_at is None])
 
+    @property
+    def grantees(self) -> set[str]:
+        objects: list[Table | View] = [*self.tables, *self.views]
+        return {client for each in objects for client, _ in each.grants}
+
     def table(self, name: str) -> Table | None:
         return self._by_name.get(fold(name))
 

@@ -27,8 +27,8 @@ class ClientSession:
     def __init__(self, driver: Driver, requests: Requests, wire: Wire) -> None:
         self._driver, self._requests, self._wire = driver, requests, wire
         self.address = f"{driver.address}/{secrets.token_hex(8)}"
-        if (holder := wire.frames.tunnel.holder) and holder.role == CLIENT:
-            self.address = clients.restricted(self.address, holder.name)
+        if holder := wire.frames.tunnel.holder:
+            self.address = (clients.restricted if holder.role == CLIENT else clients.signed)(self.address, holder.name)
         self._restricted_name = clients.name_in(self.address)
         self._outbox = Outbox()
         self._is_winding_down = False

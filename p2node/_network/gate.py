@@ -34,7 +34,9 @@ class Gate:
                 raise Rejected("the caller uses TLS, and this node was started without --tls")
             return Tunnel()
         if first_byte != _TLS_HANDSHAKE:
-            raise Rejected("it admits only the holders of its cluster's keys; pass --tls with a key's folder")
+            raise Rejected(
+                "only the cluster's key holders are admitted; the caller must pass --tls with a key's folder"
+            )
         return self._keys.tunnel(is_server=True)
 
     def check(self, holder: Holder | None, *, as_node: bool) -> None:

@@ -11,6 +11,7 @@ from random import Random
 
 import trio
 
+from dbops.placement.catalog import read_catalog
 from elements.errors import Error
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity
@@ -36,6 +37,12 @@ async def _explain_delay(node: Node) -> None:
     if awaited := sorted(f"module {name}" if name else "the rules outside modules" for name in node.awaited_modules):
         landmark = "this node itself" if node.identity.landmark == node.identity.address else node.identity.landmark
         log.say(f"not ready yet: waiting for {' and '.join(awaited)} to derive sys::ready; the landmark is {landmark}")
+
+
+def _warn_of_open_access(driver: Driver) -> None:
+    for *_, catalog in driver.rows("db::catalog"):
+        if (schema := read_catalog(catalog).schema).grantees or schema.revoked:
+            log.say("warning: this database has grants or revoked keys, which mean nothing without --tls")
 
 
 class Process:
@@ -133,6 +140,8 @@ class Process:
     async def _announce(self, driver: Driver, installer: Installer) -> None:
         await driver.ready.wait()
         await installer.catch_up()
+        if not self._settings.tls:
+            _warn_of_open_access(driver)
         with suppress(OSError):
             print("ready", self._address, flush=True)
 

@@ -170,7 +170,10 @@ def test_a_revoked_certificate_is_cut_off_and_stays_out(node, keys, nodes):
         assert wire.read()[2] == "welcome"
         with pytest.raises(p2node.ProgrammingError, match="2 of the 3 live nodes"):
             db.execute("REVOKE CERTIFICATE node")
-        db.execute("REVOKE CERTIFICATE gone, edge")
+        with pytest.raises(p2node.ProgrammingError, match="this connection uses"):
+            db.execute("REVOKE CERTIFICATE admin")
+        (warning,) = db.execute("REVOKE CERTIFICATE gone, edge").messages
+        assert "gone has no grants" in str(warning)
         assert wire.read() is None
         with pytest.raises(p2node.Unavailable, match="revoked"):
             p2node.connect(node.address, tls=keys / "gone")

@@ -51,7 +51,9 @@ ANSWERS = {
 def test_a_data_directory_of_each_version_opens_whole(nodes, version):
     with tarfile.open(HERE / f"data_{version}.tar.xz") as archive:
         archive.extractall(nodes.folder, filter="data")
-    address = nodes.start("--data", nodes.folder / "data").address
+    node = nodes.start("--data", nodes.folder / "data")
+    address = node.address
+    assert "mean nothing without --tls" in "".join(node.log)
     with p2node.connect(address) as db:
         assert {sql: db.execute(sql).fetchall() for sql in ANSWERS} == ANSWERS
     assert '"kept"' in cli("dump", "note", "--node", address).stdout
