@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from p2node._bench import messages
 from p2node._bench.messages_meter import Meter
 from p2node._bench.rings import Ring
@@ -25,6 +27,7 @@ def test_lookups_that_go_wrong_or_unanswered_are_counted():
     assert ring.look_up(100).wrong == 100
 
 
+@pytest.mark.soak
 def test_messages_separates_query_and_result_traffic(tmp_path):
     result = run("bench", "messages", "--nodes=6", "--rows=40", "--json", "--plot", tmp_path / "messages.png")
     report = json.loads(result.stdout)

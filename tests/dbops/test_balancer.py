@@ -119,6 +119,7 @@ def test_moves_under_way_are_listed():
     assert db.execute("SELECT table_name, kind FROM p2_moves WHERE kind = 'rows'").fetchall() == [("t", "rows")]
 
 
+@pytest.mark.soak
 def test_a_sliding_window_keeps_its_bound():
     """Its first fragment is emptied and at once reused, before every node has heard that it is free."""
     assert Run(1, 8, "hotspot", 2000, is_balanced=True).worst_ratio <= 4.24

@@ -8,7 +8,7 @@ import pytest
 from tests.dbops.clusters import cluster, request
 
 
-@pytest.mark.parametrize("placement", ["LOCAL", "PARTITION BY HASH (k)"])
+@pytest.mark.parametrize("placement", [pytest.param("LOCAL", marks=pytest.mark.soak), "PARTITION BY HASH (k)"])
 def test_semijoin_gives_sqlites_answer_and_moves_less(placement):
     sim, db = cluster(6, rules="examples/semijoin.olg")
     rng, oracle = random.Random(1), sqlite3.connect(":memory:")

@@ -16,6 +16,7 @@ def measure(folder, *arguments):
     return [each["values"] for each in json.loads(result.stdout)["measures"]]
 
 
+@pytest.mark.soak
 def test_the_mix_is_compared_with_sqlite(tmp_path):
     (mix,) = measure(tmp_path, "--only=mix", "--seconds=0.6", "--in-flight=4")
     assert mix["p2node_per_minute"] > 0 and mix["sqlite_per_minute"] > 0

@@ -22,6 +22,7 @@ def measure(folder, *arguments, **environment):
 
 
 @pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not installed")
+@pytest.mark.soak
 def test_keyed_requests_are_compared_with_etcd(tmp_path):
     read, write, reads, writes = (each["values"] for each in measure(tmp_path, *KEYED))
     assert all(each["ratio"] == each["p2node_ms"] / each["etcd_ms"] for each in (read, write))

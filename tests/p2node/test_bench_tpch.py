@@ -18,6 +18,7 @@ def measure(folder, *arguments):
     return json.loads(result.stdout)["measures"]
 
 
+@pytest.mark.soak
 def test_all_22_answers_are_right_and_compared_with_sqlite(tmp_path):
     right, _, plain, indexed, _ = measure(tmp_path, "--only=queries")
     assert right["figure"] == "22 of 22" and right["met"]

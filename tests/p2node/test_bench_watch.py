@@ -14,6 +14,7 @@ def measure(folder, *arguments):
     return [each["values"] for each in json.loads(result.stdout)["measures"]]
 
 
+@pytest.mark.soak
 def test_subscribers_share_the_scans(tmp_path):
     (sharing,) = measure(tmp_path, "--only=sharing", "--subscribers=10")
     assert sharing["scans_ratio"] <= 1.2

@@ -92,5 +92,5 @@ def test_stopping_interrupts_a_job(nodes):
         assert ask(db, "endless") == "started"
         node.process.terminate()
         assert node.wait() == 0
-        with pytest.raises(p2node.OperationalError, match="lost the connection"):
+        with pytest.raises(p2node.OperationalError, match="has stopped"):
             db.receive(WAIT_S)

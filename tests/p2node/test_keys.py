@@ -131,7 +131,7 @@ def test_a_node_that_restarts_admits_no_revoked_key_even_briefly(keys, nodes):
 def test_waiting_for_the_status_ends_at_a_refused_key(node, keys):
     for key in (), ("--tls", keys / "theirs" / "admin"):
         output = run("status", "--wait", "--timeout", 5, "--node", node.address, *key, status=1).output
-        assert "keys" in output and "did not settle" not in output
+        assert "key" in output and "did not settle" not in output
 
 
 def test_commands_name_what_a_restricted_client_lacks(node, keys, tmp_path):

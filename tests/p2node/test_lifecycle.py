@@ -94,6 +94,7 @@ def test_a_node_that_cannot_start_says_why(nodes, rules):
     assert "broken.olg:1:" in cli("--rules", broken, "--listen", address, status=1).stderr
 
 
+@pytest.mark.soak
 def test_a_node_that_is_not_ready_says_what_it_waits_for(nodes):
     node = nodes.launch("--rules", nodes.file("slow.olg", "module slow. sys::ready(@N) :- never(@N)."))
     await_log(node, "waiting for module slow to derive sys::ready; the landmark is this node itself")

@@ -179,6 +179,7 @@ def test_a_directory_that_does_not_fit_is_refused_and_keeps_its_rows(cluster):
 
 
 @on_linux
+@pytest.mark.soak
 def test_a_full_disk_stops_one_node_which_recovers_with_space(cluster):
     full = cluster["c"]
     size_bytes = max(file.stat().st_size for file in (cluster.nodes.folder / "c").iterdir())

@@ -128,7 +128,7 @@ def test_leaving_the_shell_rolls_back(address, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("P2NODE_HISTORY", str(tmp_path / "history"))
     with p2node.connect(address) as db, create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("BEGIN;\rDELETE FROM sales;\rSELECT nope;\r\x04")
-        run_shell(Console(db, "table"), 30)
+        run_shell(Console(db, "table"), 30, None)
         assert db.execute("SELECT count(*) FROM sales").fetchone() == (2,)
     assert capsys.readouterr().err.endswith("left without COMMIT; the transaction was rolled back\n")
 
@@ -143,7 +143,7 @@ def test_the_shell_goes_on_after_errors_and_keeps_a_private_history(address, tmp
     monkeypatch.setenv("P2NODE_HISTORY", str(history := tmp_path / "history"))
     with p2node.connect(address) as db, create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("SELECT nope;\rhalf a thought\x03.format csv\rSELECT\r6 * 7 AS n;\r.tables\r\x04")
-        run_shell(Console(db, "table"), 30)
+        run_shell(Console(db, "table"), 30, None)
     output = capsys.readouterr()
     assert output.out == "n\n42\nsales\n" and "error: no such column: nope" in output.err
     assert "6 * 7" in history.read_text() and history.stat().st_mode & 0o777 == 0o600

@@ -18,6 +18,7 @@ def test_the_version():
     assert run("--version").output == f"p2node {p2node.__version__}\n"
 
 
+@pytest.mark.soak
 def test_a_rolling_restart_fails_no_statement(nodes):
     started = [nodes.start("--data", nodes.folder / "0")]
     started += [nodes.start("--data", nodes.folder / str(k), "--join", started[0].address) for k in (1, 2)]
@@ -97,3 +98,24 @@ def test_nodes_whose_bundled_rules_differ_agree_or_say_why_not(nodes, modules, c
     with RawWire.dial(address, "probe", later, address) as wire:
         kind, fields = wire.read()[2:]
     assert kind == "rejected" and cause in fields[0] if cause else kind == "member"
+
+
+def test_a_write_sent_to_a_stopping_node_runs_once_it_is_back(nodes):
+    node = nodes.start("--data", nodes.folder / "data")
+    with p2node.connect(node.address, autocommit=True) as db, p2node.connect(node.address) as holder:
+        db.execute("CREATE TABLE t (k)")
+        holder.execute("INSERT INTO t VALUES (1)")
+        node.process.terminate()
+        eventually(lambda: _is_stopping(node.address))
+        writer = threading.Thread(target=db.execute, args=("INSERT INTO t VALUES (2)",))
+        writer.start()
+        holder.commit()
+        assert node.wait() == 0
+        nodes.start("--data", nodes.folder / "data", listen=node.address)
+        writer.join()
+        assert db.execute("SELECT k FROM t ORDER BY k").fetchall() == [(1,), (2,)]
+
+
+def _is_stopping(address):
+    with RawWire.dial(address, "client") as wire:
+        return wire.read()[2] == "busy"

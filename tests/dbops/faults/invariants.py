@@ -44,7 +44,8 @@ class RaftChecker:
 
     def _applying(self, seen):
         group, index = self._group(seen), seen.fields[2]
-        term = self._logs[self._node(seen), group, index]
+        term = self._logs.get((self._node(seen), group, index))
+        self._require(term is not None, "an entry applied that was never logged", seen)
         self._require(self._applied.setdefault((group, index), term) == term, "two entries applied at one index", seen)
         if index > self._highest.get(group, (0,))[0]:
             self._highest[group] = index, self._terms[self._node(seen), group]

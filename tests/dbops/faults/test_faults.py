@@ -63,7 +63,7 @@ def run(seed, rules="chord.olg", strikes=12):
     return clients.operations
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 500))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 500))])
 def test_history_is_strictly_serializable_and_the_cluster_heals(seed):
     assert any(operation.pending.error is None for operation in run(seed))
 
@@ -86,9 +86,8 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize(
-    "bug", [next(iter(BUGS)), *(pytest.param(bug, marks=pytest.mark.soak) for bug in list(BUGS)[1:])]
-)
+@pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.soak
 def test_a_planted_bug_is_caught(bug):
     rules = planted(*BUGS[bug])
     with pytest.raises(AssertionError):

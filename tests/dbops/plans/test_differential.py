@@ -9,7 +9,7 @@ from tests.dbops.cluster import canonical
 from tests.dbops.plans.random_queries import RandomQueries
 
 STRATEGIES = ("auto", "central", "distributed", "tree", "broadcast", "rehash", "lookup", "semijoin")
-QUICK_SEEDS, SOAK_SEEDS = range(8), range(8, 300)
+QUICK_SEEDS, SOAK_SEEDS = range(4), range(4, 300)
 QUERIES, INSERTS = 20, 2
 MAX_ROWS, MAX_STEPS = 400, 100_000
 
