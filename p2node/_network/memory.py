@@ -13,6 +13,7 @@ import trio
 from elements.errors import Error
 
 LEAST_LIMIT_BYTES = 128 * 2**20
+_C_LIBRARY = ctypes.CDLL(None)
 _POLL_S = 0.1
 _TIDY_EVERY_S = 2.0
 _COLLECT_EVERY_S = 5.0
@@ -30,6 +31,12 @@ def set_limit(limit_bytes: int | None) -> int:
     return limit_bytes
 
 
+def _give_back() -> None:
+    """glibc keeps the gaps that jobs leave in each thread's heap, so a busy node would creep upwards."""
+    with suppress(AttributeError):  # No other C library has it.
+        _C_LIBRARY.malloc_trim(0)
+
+
 async def collect_cycles() -> None:
     """Python's collector counts objects, so it misses that a few dead ones can hold whole SQLite databases."""
     took_s = 0.0
@@ -37,6 +44,7 @@ async def collect_cycles() -> None:
         await trio.sleep(max(_COLLECT_EVERY_S, took_s / _COLLECTING_SHARE))
         started = time.thread_time()
         gc.collect()
+        _give_back()
         took_s = time.thread_time() - started
 
 
@@ -50,7 +58,6 @@ async def watch(limit_bytes: int, shed: Callable[[str], None]) -> None:
         if trio.current_time() - tidied_at > _TIDY_EVERY_S:
             tidied_at = trio.current_time()
             gc.collect()
-        with suppress(AttributeError):  # Only glibc has it, and only glibc needs to be told to give memory back.
-            ctypes.CDLL(None).malloc_trim(0)
+        _give_back()
         if process.memory_info().rss > limit_bytes:
             shed(f"over its memory limit of {limit_bytes / 2**20:,.0f} MiB")
