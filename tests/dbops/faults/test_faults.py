@@ -63,7 +63,12 @@ def run(seed, rules="chord.olg", strikes=12):
     return clients.operations
 
 
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 500))])
+QUICK_SEEDS = 0, 195  # In the second, a fragment is asked to retire while it is still home to a transaction.
+
+
+@pytest.mark.parametrize(
+    "seed", [s if s in QUICK_SEEDS else pytest.param(s, marks=pytest.mark.soak) for s in range(500)]
+)
 def test_history_is_strictly_serializable_and_the_cluster_heals(seed):
     assert any(operation.pending.error is None for operation in run(seed))
 
