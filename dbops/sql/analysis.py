@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _Derived = TypeVar("_Derived")
 
 _MAX_STATEMENTS = 512
+_MAX_DEPTH = 1000  # SQLite's default. Some builds allow more, but then another node's might not.
 _MAX_CACHED_CHARACTERS = 16_000
 _CLOCK = re.compile(r"'now'|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
 # The faults that a newer schema may mend.
@@ -88,6 +89,7 @@ class _Copy:
 
     def __init__(self, statements: list[str]) -> None:
         self.connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=0)
+        self.connection.setlimit(sqlite3.SQLITE_LIMIT_EXPR_DEPTH, _MAX_DEPTH)
         self.connection.text_factory = lambda data: data.decode(errors="replace")  # EXPLAIN shows blobs as text.
         for statement in statements:
             self.connection.execute(statement)
