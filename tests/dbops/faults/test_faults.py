@@ -17,6 +17,14 @@ TRANSIENT = """moving incoming claim behind insisting queued committing orphaned
 attempt statement producing awaiting quietSince drafting"""
 
 
+def _is_idle(sim, names):
+    """A move's last entry reaches the followers after its statement has ended."""
+    applied = {
+        (group, index) for name in names for _, group, index in sim.table(name, "db::applied") if group != "local"
+    }
+    return len(applied) == len(dict(applied)) and not any(sim.table(name, "db::statement") for name in names)
+
+
 def run(seed, rules="chord.olg", strikes=12):
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
@@ -54,7 +62,7 @@ def run(seed, rules="chord.olg", strikes=12):
     settle(sim, "n0")
     for _ in range(10):  # The balancer may just have begun another move.
         sim.run(1)
-        if not any(sim.table(name, "db::statement") for name in nemesis.names):
+        if _is_idle(sim, nemesis.names):
             break
     checker.compare_copies(nemesis.names)
     assert not checker.violations, checker.violations[:3]
