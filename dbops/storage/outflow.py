@@ -1,7 +1,8 @@
 """Outflow: holds rows until their receiver has room, so that they never crowd heartbeats off a link.
 
 In:  produced (a scan's batch), parcelled (a stage's), received (the receiver has one), cancelStreams, resetStreams.
-Out: batch or parcel, and streamClosed after the last batch of a stream.
+Out: batch or parcel, streamClosed after the last batch of a stream, and underWay(@N, Receiver, Count) when credit is
+taken or given back.
 """
 
 import sqlite3
@@ -57,6 +58,7 @@ class Outflow:
     def __call__(self, event: Fact) -> Iterator[Fact]:
         gateway = event.fields[1]
         line = self._lines.setdefault(gateway, _Line())
+        before = line.under_way
         if event.name in _SENT_AS:
             yield from self._take(line, Fact(_SENT_AS[event.name], event.fields[1:]))
         elif event.name == "received":
@@ -72,6 +74,8 @@ class Outflow:
             if txn not in self._cancelled.attempts:
                 line.under_way += 1
                 yield from self._send(decode(data), takes_credit=True)
+        if line.under_way != before or event.name == "received":
+            yield Fact("underWay", (self._address, gateway, line.under_way))
         if not line.under_way and not line.waiting:
             del self._lines[gateway]
 
