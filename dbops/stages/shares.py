@@ -12,7 +12,7 @@ from dbops.sql.spool import Spool
 from dbops.stages import tasks
 from dbops.stages.insertions import assemble
 from dbops.stages.tasks import EVERY_SITE, Assignment, Parcel, Report, Site, Task
-from dbops.storage.scans import Input
+from dbops.storage.scans import Input, stoppable
 from elements.runtime.stages import Snapshot
 from elements.values import Row
 
@@ -82,11 +82,8 @@ def carry_out(
         return
     with closing(sqlite3.connect("")) as private:
         connection = connection or private
-        connection.set_progress_handler(lambda: share.is_over, 1_000_000)
-        try:
+        with stoppable(connection, lambda: share.is_over):
             yield from tasks.perform(connection, task, assignment.sites, batches, assignment.address)
-        finally:
-            connection.set_progress_handler(None, 0)
 
 
 def read_assignment(plain: Any) -> Assignment:

@@ -1,16 +1,19 @@
 """Outflow: holds rows until their receiver has room, so that they never crowd heartbeats off a link.
 
-In:  produced (a scan's batch), parcelled (a stage's), received (the receiver has one), cancelStreams, resetStreams.
-Out: batch or parcel, streamClosed after the last batch of a stream, and underWay(@N, Receiver, Count) when credit is
-taken or given back.
+In:  streamOpened, produced (a scan's batch), parcelled (a stage's), received (the receiver has one), cancelStreams,
+     resetStreams.
+Out: batch or parcel; streamClosed after a stream's last batch, or at once if it was cancelled before it opened;
+     underWay(@N, Receiver, Count) when credit is taken or given back.
 """
 
 import sqlite3
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
+from dbops.storage.scans import stoppable
 from elements.codec import decode, encode
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -20,6 +23,7 @@ WINDOW = 4  # Batches under way to one gateway, from all streams together.
 SMALL_BYTES = 4096  # A stream that is one batch of this size needs no credit, and so no acknowledgement.
 _MAX_REMEMBERED = 4096
 _SENT_AS = {"produced": "batch", "parcelled": "parcel"}
+_Work: TypeAlias = Callable[[sqlite3.Connection], Iterator[Fact]]
 
 
 class Cancelled:
@@ -32,6 +36,15 @@ class Cancelled:
         self.attempts[txn] = None
         if len(self.attempts) > _MAX_REMEMBERED:
             del self.attempts[next(iter(self.attempts))]
+
+    def stopping(self, txn: Value, work: _Work) -> _Work:
+        """The same background work, but its queries are interrupted once the attempt is cancelled."""
+
+        def watched(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+            with stoppable(snapshot, lambda: txn in self.attempts):
+                yield from work(snapshot)
+
+        return watched
 
 
 @dataclass
@@ -56,6 +69,10 @@ class Outflow:
         return file
 
     def __call__(self, event: Fact) -> Iterator[Fact]:
+        if event.name == "streamOpened":
+            if event.fields[2] in self._cancelled.attempts:
+                yield Fact("streamClosed", event.fields)
+            return
         gateway = event.fields[1]
         line = self._lines.setdefault(gateway, _Line())
         before = line.under_way

@@ -64,7 +64,7 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     if wanted[0][1].startswith(_UPDATE_START, 1):
         yield Fact("pinned", (node, job := (*txn, unpack(wanted[0][1])[1])))
         updated = partial(_updated, group, wanted[0], node, stream, context.shared(Shares)[job].changes)
-    context.background(work, is_urgent=is_small)
+    context.background(cancelled.stopping(txn, work), is_urgent=is_small)
     yield Fact("streamOpened", (node, gateway, txn, stream))
 
 

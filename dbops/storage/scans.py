@@ -90,6 +90,16 @@ def guarded(connection: sqlite3.Connection) -> Iterator[None]:
 
 
 @contextmanager
+def stoppable(connection: sqlite3.Connection, must_stop: Callable[[], bool]) -> Iterator[None]:
+    """A query may work for long between two rows. It asks seldom, since each time it takes the GIL."""
+    connection.set_progress_handler(must_stop, 1_000_000)
+    try:
+        yield
+    finally:
+        connection.set_progress_handler(None, 0)
+
+
+@contextmanager
 def loaded(
     connection: sqlite3.Connection,
     inputs: Iterable[Sequence[Any]],

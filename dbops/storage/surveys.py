@@ -56,7 +56,7 @@ def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
         else:
             yield Fact("answer", (node, ticket, None))
 
-    context.background(perform if scan.startswith(_TASK_START, 1) else work)
+    context.background(cancelled.stopping(txn, perform if scan.startswith(_TASK_START, 1) else work))
 
 
 def _merged(merge: bytes | None, pieces: Sequence[Row]) -> Sequence[Row]:

@@ -60,7 +60,7 @@ def scan_tap(context: Context, event: Fact) -> Iterator[Fact]:
         pieces = tapping.pieces(snapshot)
         yield from produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
 
-    context.background(work)
+    context.background(cancelled.stopping(txn, work))
     yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
     yield Fact("streamOpened", (node, gateway, txn, stream))
 

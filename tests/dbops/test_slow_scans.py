@@ -4,6 +4,7 @@ import sqlite3
 
 import pytest
 
+import p2node
 from p2node._simulation import host
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
@@ -32,6 +33,17 @@ STATEMENTS = [
 ]
 
 
+def slow_down(monkeypatch, prompt_outputs):
+    """The first output of a scan says only that it has a snapshot."""
+
+    def run_slowly(self, job):
+        with self._snapshots.lend(job.snapshot) as connection:
+            for number, output in enumerate(job.run(connection)):
+                self.later(0.001 if number < prompt_outputs else SLOW_S, self._job_output, job, *output)
+
+    monkeypatch.setattr(host.Host, "_run_job", run_slowly)
+
+
 @pytest.mark.parametrize("prompt_outputs", [0, 1], ids=["waiting for a thread", "running"])
 def test_statements_outlast_slow_jobs(monkeypatch, prompt_outputs):
     sim, db = cluster(3)
@@ -43,16 +55,29 @@ def test_statements_outlast_slow_jobs(monkeypatch, prompt_outputs):
         for each in db, oracle:
             each.executemany(f"INSERT INTO {definition.split()[0]} VALUES (?, ?, ?)", rows)
     settle(sim, "n0")
-
-    def run_slowly(self, job):
-        with self._snapshots.lend(job.snapshot) as connection:
-            for number, output in enumerate(job.run(connection)):
-                self.later(0.001 if number < prompt_outputs else SLOW_S, self._job_output, job, *output)
-
-    monkeypatch.setattr(host.Host, "_run_job", run_slowly)
+    slow_down(monkeypatch, prompt_outputs)
     retries = sim.watch("db::retry")
     patient = sim.connect("n0", autocommit=True, timeout=20 * SLOW_S)
     for sql in STATEMENTS:
         cursor = patient.execute(sql)
         assert canonical(cursor.fetchall()) == canonical(oracle.execute(sql)), sql
         assert not cursor.messages and "doubt" not in [each.fields[2] for each in retries], sql
+
+
+@pytest.mark.parametrize("placement", ["", "LOCAL"])
+@pytest.mark.parametrize("columns", ["count(*)", "k"])
+def test_a_timeout_reaches_every_scan(monkeypatch, placement, columns):
+    sim, db = cluster(3)
+    db.execute(f"CREATE TABLE t (k INTEGER PRIMARY KEY) {placement}")
+    db.executemany("INSERT INTO t VALUES (?)", [(k,) for k in range(400)])
+    settle(sim, "n0")
+    slow_down(monkeypatch, prompt_outputs=0 if placement else 1)
+    cancelled = sim.watch("db::cancelStreams")
+    with pytest.raises(p2node.Unavailable):
+        sim.connect("n0", timeout=5).execute(f"SELECT {columns} FROM t")
+    sim.run(1)
+    assert {each.node for each in cancelled} == {"n0", "n1", "n2"}
+    sim.run(2 * SLOW_S)
+    assert not any(
+        sim.table(node, f"db::{name}") for node in ("n0", "n1", "n2") for name in ("producing", "surveyOpen")
+    )

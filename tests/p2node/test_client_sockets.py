@@ -168,3 +168,16 @@ async def test_async_failover_repeats_reads_and_never_writes(nodes, address):
         doomed.process.kill()
         await trio.to_thread.run_sync(eventually, lambda: running(address) == [SLOW])
         db.interrupt()
+
+
+def test_a_timeout_stops_scans_that_have_found_nothing_yet(nodes):
+    """More of them than a node has threads, each with hours of work."""
+    endless = "SELECT count(*) FROM t a JOIN t b USING (g) JOIN t c USING (g) WHERE a.k + b.k + c.k < 0"
+    with p2node.connect(nodes.start().address, autocommit=True) as db:
+        db.execute("CREATE TABLE t (g, k, PRIMARY KEY (g, k)) PARTITION BY HASH (g)")
+        db.executemany("INSERT INTO t VALUES (1, ?)", [(k,) for k in range(10_000)])
+        with p2node.connect(db.node, timeout=0.3) as hasty:
+            for _ in range(6):
+                with pytest.raises(p2node.Unavailable):
+                    hasty.execute(endless)
+        assert db.execute("SELECT sum(k) FROM t").fetchall() == [(sum(range(10_000)),)]
