@@ -12,7 +12,7 @@ from dbops.storage import outflow, reflection, surveys, upkeep
 from dbops.watches import journals, registry, tapping
 
 # As for the overlay. It also covers the encodings of the catalog, of log entries and of plans.
-REVISIONS = 1, 1
+REVISIONS = 2, 2
 
 __all__ = [
     "REVISIONS",
