@@ -5,10 +5,11 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from p2node._backup.contents import BackupError
+from p2node._syncing import sync_file, sync_folder
 
 
 @contextmanager
@@ -20,12 +21,11 @@ def new_file(path: Path, *, may_replace: bool) -> Iterator[Path]:
         descriptor, partial = tempfile.mkstemp(".partial", f"{path.name[:40]}.", path.parent)
         os.close(descriptor)
         yield Path(partial)
-        _sync(partial)
+        sync_file(Path(partial))
         _check_name(path, may_replace)
         if may_replace or not _linked(partial, path):
             os.replace(partial, path)
-        with suppress(OSError):  # Not every file system can sync a folder.
-            _sync(path.parent)
+        sync_folder(path.parent)
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         is_write = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_WRITE
@@ -55,11 +55,3 @@ def _linked(partial: str, path: Path) -> bool:
             raise
         return False
     return True
-
-
-def _sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

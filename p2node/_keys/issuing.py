@@ -15,6 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from elements.errors import Error
 from p2node._keys.layout import ADMIN, AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, NODE, Holder
+from p2node._syncing import make_folder, sync_file, sync_folder
 
 AUTHORITY_FOLDER = "ca"
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.@-]{0,63}")
@@ -110,10 +111,10 @@ def _read_authority(folder: Path) -> tuple[x509.Certificate, ec.EllipticCurvePri
 
 
 def _write(folder: Path, key: ec.EllipticCurvePrivateKey, certificates: dict[str, x509.Certificate]) -> None:
-    """The folder appears whole, and is never open to others."""
+    """The folder appears whole, even after a loss of power, and is never open to others."""
     pem = serialization.Encoding.PEM
     try:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(folder.parent)
         draft = Path(tempfile.mkdtemp(prefix=".", dir=folder.parent))
         try:
             (draft / KEY_FILE).touch(mode=0o600)
@@ -122,7 +123,11 @@ def _write(folder: Path, key: ec.EllipticCurvePrivateKey, certificates: dict[str
             )
             for name, certificate in certificates.items():
                 (draft / name).write_bytes(certificate.public_bytes(pem))
+            for file in draft.iterdir():
+                sync_file(file)
+            sync_folder(draft)
             draft.rename(folder)
+            sync_folder(folder.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
