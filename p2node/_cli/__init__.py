@@ -107,8 +107,8 @@ def main(context: click.Context, /, **options: Any) -> None:
     The options here are the node's. `p2node COMMAND --help` lists a command's own.
 
     \b
-    p2node --data one
-    p2node --data two --listen 127.0.0.1:10001 --join 127.0.0.1:10000
+    p2node
+    p2node --listen 127.0.0.1:10001 --join 127.0.0.1:10000
     p2node sql 'SELECT * FROM p2_nodes'
     """
     if context.invoked_subcommand is None:

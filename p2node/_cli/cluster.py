@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from elements.errors import Error
-from p2node._cli.options import compile_options, rules_option, watch_option
+from p2node._cli.options import compile_options, data_options, rules_option, watch_option
 from p2node._cli.signals import interrupt_once
+from p2node._client.sockets import connect
 from p2node._local_cluster import LocalCluster, NodeProcess
 
 _POLL_S = 0.25
@@ -26,9 +27,7 @@ _say = partial(click.echo, err=True)
     show_default=True,
     help="The first node's port; the others follow it. 0 picks free ones.",
 )
-@click.option(
-    "--data", metavar="DIR", type=click.Path(path_type=Path), help="Keep data in DIR/node1, DIR/node2 and so on."
-)
+@data_options("Keep data in DIR/node1, DIR/node2 and so on.  [default: ./p2node-data/HOST-PORT for each node]")
 @rules_option
 @compile_options
 @watch_option
@@ -36,6 +35,7 @@ def cluster(
     count: int,
     port: int,
     data: Path | None,
+    is_temporary: bool,
     rules: tuple[str, ...],
     defines: dict[str, str],
     plugins: tuple[str, ...],
@@ -45,6 +45,8 @@ def cluster(
     macros = [f"{name}={value}" for name, value in defines.items()]
     passed_on = {"--rules": rules, "-D": macros, "--plugin": plugins, "--watch": watches}
     arguments = [word for option, values in passed_on.items() for value in values for word in (option, value)]
+    if is_temporary:
+        arguments.append("--temporary")
     interrupt_once()
     with suppress(KeyboardInterrupt), LocalCluster(arguments, data=data, first_port=port, on_log=_say) as local:
         try:
@@ -55,7 +57,18 @@ def cluster(
             _say(f"node{number} is process {node.process.pid}")
             click.echo(f"ready {node.address}")
         _say("Ctrl-C stops every node.")
+        _warn_of_absent_members(local.nodes)
         _report_ends(local.nodes)
+
+
+def _warn_of_absent_members(nodes: list[NodeProcess]) -> None:
+    with suppress(Error), connect(nodes[0].address) as db:  # The nodes may run no database.
+        ((members,),) = db.execute("SELECT count(*) FROM p2_nodes")
+        if members > len(nodes):
+            _say(
+                f"warning: the stored cluster has {members} members, and this starts only {len(nodes)}, so tables may "
+                f"be unavailable. Start it with -n {members}; p2node leave then makes it smaller."
+            )
 
 
 def _report_ends(nodes: list[NodeProcess]) -> None:

@@ -61,6 +61,22 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
     return decorate
 
 
+def _check_data(context: click.Context, option: click.Parameter, value: Any) -> Any:
+    if value and context.params.get("is_temporary" if option.name == "data" else "data"):
+        raise click.UsageError("--data keeps data and --temporary does not; give only one of them")
+    return value
+
+
+# data: Path | None, is_temporary: bool
+def data_options(data_help: str) -> Callable[[_Command], _Command]:
+    return combined(
+        click.option("--data", metavar="DIR", type=click.Path(path_type=Path), callback=_check_data, help=data_help),
+        click.option(
+            "--temporary", "is_temporary", is_flag=True, callback=_check_data, help="Keep nothing after the end."
+        ),
+    )
+
+
 # rules: tuple[str, ...]
 rules_option = click.option(
     "--rules",
@@ -131,12 +147,7 @@ node_options = combined(
     click.option(
         "--join", "joins", metavar="HOST:PORT", type=address, multiple=True, help="A member to join. May repeat."
     ),
-    click.option(
-        "--data",
-        metavar="DIR",
-        type=click.Path(path_type=Path),
-        help="Where to keep data. Without it, nothing is kept.",
-    ),
+    data_options("Where to keep data.  [default: ./p2node-data/HOST-PORT, if the node runs the database]"),
     click.option(
         "--no-replicas", is_flag=True, help="Hold only LOCAL tables, as an edge machine or a query server does."
     ),
@@ -157,6 +168,6 @@ node_options = combined(
         "memory_limit_bytes",
         metavar="SIZE",
         type=size,
-        help="Such as 2G. Past it, statements are refused.  [default: 3/4 of the machine's memory]",
+        help="Such as 2G. Past it, statements are refused.  [default: 3/4 of the machine's or the cgroup's memory]",
     ),
 )

@@ -13,6 +13,7 @@ from p2node._addresses import join_address, split_address
 from p2node._disk import open_disk
 from p2node._garbage import ALLOCATIONS_PER_COLLECTION
 from p2node._network import log, memory, tcp
+from p2node._network.data_folder import choose_folder
 from p2node._network.gate import Gate
 from p2node._network.process import Process
 from p2node._network.rulebook import Rulebook
@@ -35,9 +36,7 @@ def launch(rulebook: Rulebook, settings: Settings) -> None:
     settings = replace(settings, memory_limit_bytes=memory.set_limit(settings.memory_limit_bytes))
     with tcp.listen(settings.listen, beyond_loopback=settings.insecure or bool(settings.tls)) as listener:
         address = _advertised_address(settings, listener)
-        with open_disk(settings.data) as disk:
-            if not settings.data:
-                log.say("no --data directory: nothing is kept when this node stops")
+        with open_disk(choose_folder(settings, address, has_database=rulebook.has_database)) as disk:
             _tune_process()
             Process(rulebook, settings, address, disk, gate).run(listener)
 

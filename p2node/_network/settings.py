@@ -11,6 +11,7 @@ class Settings:
     advertise: str | None
     joins: Sequence[str]
     data: Path | None
+    is_temporary: bool
     watches: Sequence[str]
     http: str | None
     insecure: bool

@@ -49,7 +49,8 @@ class Nodes(ExitStack):
         return self.folder / name
 
     def launch(self, *arguments, listen="127.0.0.1:0"):
-        node = NodeProcess([*map(str, arguments), "--listen", listen])
+        storage = [] if "--data" in arguments else ["--temporary"]
+        node = NodeProcess([*map(str, arguments), *storage, "--listen", listen])
         self.callback(self._stop, node)
         return node
 
