@@ -10,7 +10,7 @@ from elements.program import Program
 from p2node._cli.check import compile_and_warn
 from p2node._cli.options import compile_options, rules_option, watch_option
 from p2node._cli.sim_run import Run, written
-from p2node._cli.sim_script import Action, Script, find_relation
+from p2node._cli.sim_script import Action, Script, find_relation, time_of
 from p2node._terminal import printable
 
 _DEFAULT_RUN_S = 60.0
@@ -64,15 +64,17 @@ def _write_page(path: Path, page: str) -> None:
 
 
 def _parse_actions(script: Script, texts: Sequence[str], until_s: float | None) -> list[Action]:
-    actions = []
-    for text in texts:
-        try:
+    actions, times = [], {}
+    try:
+        for text in texts:
+            times[text] = time_of(text)
+        for text in sorted(texts, key=times.__getitem__):
             actions.append(script.parse(text))
             if until_s is not None and actions[-1].time > until_s:
                 raise Error(f"it comes after the end, at --until {until_s:g}")
-        except Error as error:
-            raise click.BadParameter(printable(f"'{text}': {error}"), param_hint="--at") from None
-    return sorted(actions, key=lambda action: action.time)
+    except Error as error:
+        raise click.BadParameter(printable(f"'{text}': {error}"), param_hint="--at") from None
+    return actions
 
 
 def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]) -> None:
@@ -134,7 +136,10 @@ def sim(
 
     \b
     --at '10 crash n3'
+    --at '15 wipe n3'                       Empties the disk of a crashed node.
     --at '20 restart n3'
+    --at '22 pause n2' --at '24 resume n2'
+    --at '26 cut n1 n2'                     'cut n1 > n2' stops only what n1 sends.
     --at '30 partition n1,n2 n3'            Nodes left out form one more group.
     --at '40 heal'
     --at '50 loss 0.01'

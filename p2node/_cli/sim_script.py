@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +18,10 @@ from p2node._cli.sim_run import Run
 _FORMS = {
     "crash": "10 crash n3",
     "restart": "10 restart n3",
+    "wipe": "10 wipe n3",
+    "pause": "10 pause n3",
+    "resume": "10 resume n3",
+    "cut": "10 cut n1 n2",
     "partition": "10 partition n1,n2 n3,n4",
     "heal": "10 heal",
     "loss": "10 loss 0.01",
@@ -54,6 +58,10 @@ def _number(text: str, what: str, most: float) -> float:
     return number
 
 
+def time_of(text: str) -> float:
+    return _number([*text.split(), ""][0], "a time in seconds; an action is like '10 crash n3'", math.inf)
+
+
 def _each(method: Callable[[Run, str], None], addresses: Sequence[str], run: Run) -> None:
     for address in addresses:
         method(run, address)
@@ -63,10 +71,11 @@ def _each(method: Callable[[Run, str], None], addresses: Sequence[str], run: Run
 class Script:
     program: Program
     addresses: Sequence[str]
+    _down: set[str] = field(default_factory=set)
 
     def parse(self, text: str) -> Action:
-        when, verb, rest = [*text.split(maxsplit=2), "", "", ""][:3]
-        time = _number(when, "a time in seconds; an action is like '10 crash n3'", math.inf)
+        """Call it for each action in the order of their times."""
+        time, (_, verb, rest) = time_of(text), [*text.split(maxsplit=2), "", ""][:3]
         if verb not in _FORMS:
             raise Error(f"the action must be one of {', '.join(_FORMS)}. {did_you_mean(verb, _FORMS) or ''}".strip())
         if bool(rest.strip(" ,|")) == (verb == "heal"):
@@ -75,8 +84,15 @@ class Script:
 
     def _action(self, verb: str, rest: str) -> Callable[[Run], None]:
         match verb:
-            case "crash" | "restart":
-                return partial(_each, Run.crash if verb == "crash" else Run.restart, self._nodes(rest))
+            case "crash" | "restart" | "wipe" | "pause" | "resume":
+                nodes = self._nodes(rest)
+                self._follow(verb, nodes)
+                return partial(_each, getattr(Run, verb), nodes)
+            case "cut":
+                ends = self._nodes(re.sub("-?>", " ", rest, count=1))
+                if len(ends) != 2 or ends[0] == ends[1] or re.search(r"^-?>|>$", rest):
+                    raise Error("cut is like '10 cut n1 n2', or for one way '10 cut n1 > n2'")
+                return lambda run: run.cut(*ends, one_way=">" in rest)
             case "partition":
                 groups = self._groups(rest)
                 return lambda run: run.partition(*groups)
@@ -86,6 +102,14 @@ class Script:
             case "send" | "delete":
                 return self._tuple(rest, is_delete=verb == "delete")
         return Run.heal
+
+    def _follow(self, verb: str, nodes: Sequence[str]) -> None:
+        if verb == "crash":
+            self._down.update(nodes)
+        elif verb == "restart":
+            self._down.difference_update(nodes)
+        elif verb == "wipe" and (up := set(nodes) - self._down):
+            raise Error(f"{min(up)} is up then: crash it before you wipe it")
 
     def _node(self, address: object) -> str:
         if not isinstance(address, str) or address not in self.addresses:

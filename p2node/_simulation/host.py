@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from elements.runtime.node import Node
 from elements.runtime.stages import BackgroundJob, Snapshot
 from elements.runtime.workspace import Identity
 from elements.state.store import Store
-from elements.values import Row
+from elements.values import ID, ID_BITS, Row
 from p2node._simulation.counters import Totals
 from p2node._simulation.snapshots import Snapshots, open_memory
 
@@ -44,6 +45,7 @@ class Host:
         self._wake_at = math.inf
         self._resets: dict[str, float] = {}
         self._is_loaded = False
+        self._held: list[tuple[Any, ...]] | None = None  # While it is paused: the calls that wait.
 
     def start(self) -> None:
         recorder = self._recorder
@@ -70,9 +72,32 @@ class Host:
             self.earlier.add_node(self.node)
             self.node.store.abandon()
             self._snapshots.close()
-            self.node = None
+            self.node = self._held = None
             self._resets.clear()
             self._network.cut(self)
+
+    @property
+    def landmark(self) -> str:
+        return self._identity.landmark
+
+    def wipe(self, landmark: str) -> None:
+        """A node's ID is made with its store, so the next node here is somebody else."""
+        self._disk = cache(open_memory)
+        self._identity = replace(self._identity, node_id=ID(self._random.getrandbits(ID_BITS)), landmark=landmark)
+
+    def pause(self) -> None:
+        if self.node:
+            self._held = [*(self._held or ())]  # A new list, which a `resume` just before this does not release.
+
+    def resume(self) -> None:
+        if self._held is not None:
+            self._clock.at(self._clock.now, self._catch_up, self._held)
+
+    def _catch_up(self, held: list[tuple[Any, ...]]) -> None:
+        if held is self._held:
+            self._held = None
+            for action, *arguments in held:
+                action(*arguments)
 
     def later(self, delay_s: float, action: Callable[..., None], *arguments: Any) -> None:
         """Call `action(node, ...)` and perform the effects, unless the node has crashed by then."""
@@ -80,7 +105,9 @@ class Host:
             self._clock.at(self._clock.now + delay_s, self._act, self.node, action, arguments)
 
     def _act(self, node: Node, action: Callable[..., None], arguments: tuple[Any, ...]) -> None:
-        if node is self.node:
+        if self._held is not None:
+            self._held.append((self._act, node, action, arguments))
+        elif node is self.node:
             try:
                 action(node, *arguments)
                 self._perform(node)
@@ -88,7 +115,9 @@ class Host:
                 self._halt(error)
 
     def receive(self, name: str, row: Row, source: str | None) -> None:
-        if node := self.node:
+        if self._held is not None:
+            self._held.append((self.receive, name, row, source))
+        elif node := self.node:
             try:
                 node.receive(self._clock.now, name, row, source)
                 self._perform(node)
@@ -120,7 +149,9 @@ class Host:
             node.link_reset(self._clock.now, peer)
 
     def _wake(self, node: Node, due: float) -> None:
-        if due == self._wake_at and node is self.node:
+        if self._held is not None:
+            self._held.append((self._wake, node, due))
+        elif due == self._wake_at and node is self.node:
             self._wake_at = math.inf
             try:
                 node.wake(self._clock.now)

@@ -1,6 +1,6 @@
 """Simulated connections: ordered, delayed, and honest about loss, as TCP is.
 
-A crash or a partition is silent. The ends of a connection that it breaks find out after a timeout.
+A crash, a partition or a cut is silent. The ends of a connection that it breaks find out after a timeout.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ class Network:
         self.clients: dict[str, SimulatedChannel] = {}
         self.loss = 0.0
         self.groups: dict[str, int] | None = None
+        self.cuts: set[tuple[str, str]] = set()  # By sender and receiver.
         self.received: Counter[str] = Counter()
         self.arrivals: Counter[tuple[str, str]] | None = None  # By sender and receiver, if somebody wants them.
         self.counts: dict[str, list[int]] = {}  # Messages and bytes, by relation.
@@ -57,7 +58,7 @@ class Network:
         return self._least_s + self._spread_s * self._random.random()
 
     def _can_reach(self, source: Host, target: Host) -> bool:
-        if target.node is None:
+        if target.node is None or (source.address, target.address) in self.cuts:
             return False
         return self.groups is None or self.groups.get(source.address, -1) == self.groups.get(target.address, -1)
 
@@ -82,6 +83,9 @@ class Network:
             count = self.counts.get(name) or self.counts.setdefault(name, [0, 0])
             count[0] += 1
             count[1] += size
+        if link and self.cuts and (source.address, link.target.address) in self.cuts:  # The way back is open.
+            source.reset_later(link.target.address, TIMEOUT_S)
+            link = None
         if link is None:
             source.drop(rule, f"dropped {name}: {brief(destination)} cannot be reached")
         elif self.loss and self._random.random() < self.loss:
@@ -126,5 +130,12 @@ class Network:
     def cut(self, host: Host) -> None:
         """Break the host's connections that can no longer work."""
         for link in list(host.links.values()):
-            if host.node is None or not self._can_reach(host, link.target):
-                self._break(host, link.target, TIMEOUT_S)
+            peer = link.target
+            if host.node and self._can_reach(host, peer):
+                continue
+            if host.node and self._can_reach(peer, host):
+                link.is_broken, host.links[peer.address] = True, Link(host, peer)
+                host.reset_later(peer.address, TIMEOUT_S)
+                peer.reset_later(host.address, TIMEOUT_S)
+            else:
+                self._break(host, peer, TIMEOUT_S)

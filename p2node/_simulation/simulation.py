@@ -187,6 +187,30 @@ class Simulation:
         for host in self._network.hosts.values():
             host.hasten_reset(address)
 
+    def wipe(self, address: str) -> None:
+        """Empty a crashed node's disk. It restarts with a new ID, and joins the others even if it was the first."""
+        host = self._host(address)
+        if host.node:
+            raise ProgrammingError(f"{address} is up: crash it before you wipe it")
+        others = [other for other in self._network.hosts.values() if other is not host]
+        guide = min(others, key=lambda other: other.node is None, default=host)
+        host.wipe(guide.address if host.landmark == address else host.landmark)
+
+    def pause(self, address: str) -> None:
+        """Freeze a node, as SIGSTOP does. Its connections stay open, and its tuples and timers wait."""
+        self._host(address).pause()
+
+    def resume(self, address: str) -> None:
+        self._host(address).resume()
+
+    def cut(self, sender: str, receiver: str, *, one_way: bool = False) -> None:
+        """Stop two nodes from talking to each other, or only the first from sending to the second."""
+        one, other = self._host(sender), self._host(receiver)
+        if one is other:
+            raise ProgrammingError(f"a link has two ends, and both of these are {sender}")
+        self._network.cuts |= {(sender, receiver)} if one_way else {(sender, receiver), (receiver, sender)}
+        self._network.cut(one)
+
     def partition(self, *groups: Iterable[str]) -> None:
         """Only nodes in the same group can talk. Those in no group form one more."""
         members = [[group] if isinstance(group, str) else group for group in groups]
@@ -195,7 +219,9 @@ class Simulation:
             self._network.cut(host)
 
     def heal(self) -> None:
+        """End the partition, and mend every cut."""
         self._network.groups = None
+        self._network.cuts.clear()
 
     @property
     def loss(self) -> float:
