@@ -65,17 +65,15 @@ def ends_here(plan: Plan) -> bool:
     return plan.ending.relations[0].home.kind == HERE
 
 
-def as_values(
-    attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan
-) -> Steps[tuple[str, list[Any], Done]]:
+def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[tuple[str, list[Any]]]:
     """Runs the query, and keeps its locks. Returns an INSERT of one row, and the rows."""
 
     def meet(need: Need) -> Steps[Any]:
         return (yield need._replace(is_last=False) if isinstance(need, Fetch) else need)
 
     rows: list[Any] = []
-    done = yield from intercepted(diverted(selects.run(attempt, statement, bindings), rows.extend), meet)
-    return _one_row(statement, plan), rows, done
+    yield from intercepted(diverted(selects.run(attempt, statement, bindings), rows.extend), meet)
+    return _one_row(statement, plan), rows
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Done]:
@@ -91,11 +89,10 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) 
         alone(table), _one_row(statement, plan), first_key, attempt.random.getrandbits(62), attempt.now
     )
     yield from job.run((last, insertion))
-    selects.check_missed(attempt, tallies.missed)
     groups = yield from job.assemble(last, insertion)
     yield Commit([Part(group, locks, STAGED, pack(job.number)) for group in groups])
     yield from job.end()
-    return Done(tallies.stages[last].rows, missed=tallies.missed)
+    return Done(tallies.stages[last].rows)
 
 
 def _one_row(statement: Statement, plan: Plan) -> str:

@@ -25,10 +25,10 @@ def run_part(attempt: Attempt, name: str, fields: Sequence[Any]) -> Steps[Any]:
     return None
 
 
-def _fill(attempt: Attempt, sql: str, packed: bytes, options: Sequence[Any]) -> Steps[Sequence[str]]:
+def _fill(attempt: Attempt, sql: str, packed: bytes, options: Sequence[Any]) -> Steps[None]:
     attempt.options = Options(*options)
     yield from with_refresh(lambda: analyse(attempt, sql))
-    return (yield from writes.run(attempt, sql, [unpack(packed)], False)).missed
+    yield from writes.run(attempt, sql, [unpack(packed)], False)
 
 
 def _statement(attempt: Attempt, sql: str, packed: bytes, is_many: bool) -> Steps[None]:

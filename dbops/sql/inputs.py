@@ -78,7 +78,7 @@ class _Gathering:
     def add(self, access: Access, sink: Sink, mode: int) -> Steps[None]:
         attempt, table, is_target = self._attempt, access.table, mode == EXCLUSIVE
         if table.placement == LOCAL and not is_target:
-            missed = yield reads.survey(attempt, access, self._value_sets, sink)
+            missed = yield from reads.ask(attempt, reads.survey(attempt, access, self._value_sets, sink))
             self.fetched.missed += [address for address in missed if address not in self.fetched.missed]
         elif (places := (yield from self._keys(access))) is not None:
             self._reads += reads.lookups(attempt, access, places, sink, mode)

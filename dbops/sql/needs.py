@@ -236,6 +236,10 @@ class Options(NamedTuple):
     again: Any = None  # Names the transaction that this one repeats.
     download: bool = False  # The timeout of this step starts anew whenever rows move.
 
+    def without_misses(self) -> "Options":
+        """For whatever writes, since a commit would make the effects of a partial read last."""
+        return self._replace(missed="error")
+
 
 class Shared(Protocol):
     def __call__(self, kind: Callable[[], _Result], /) -> _Result: ...

@@ -8,7 +8,8 @@ from dbops.placement.catalog import OWN_ROWS, Catalog, Group
 from dbops.planning.accesses import Access
 from dbops.planning.reach import Place, is_few, lock_keys
 from dbops.sql import keys, positions
-from dbops.sql.needs import SHARED, Attempt, Lock, Read, Sink, Survey
+from dbops.sql.errors import SqlError
+from dbops.sql.needs import SHARED, Attempt, Lock, Read, Refresh, Restart, Sink, Steps, Survey
 from dbops.sql.schema import Table
 from dbops.storage.batches import packed_batches
 from dbops.storage.layout import HIDDEN
@@ -59,6 +60,24 @@ def survey(attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]]
     named = [reach.members(values) for reach in access.reaches for values in value_sets]
     members = set[str]().union(*filter(None, named)) if named and all(named) else None
     return Survey(packed_scan(access, value_sets), overlaid(attempt, access, OWN_ROWS, None, sink), members=members)
+
+
+def ask(attempt: Attempt, request: Survey) -> Steps[Sequence[str]]:
+    """Returns the members that did not answer, if the statement can do without them."""
+    missed: Sequence[str] = yield request
+    if attempt.options.missed != "error":
+        return missed
+    if missed:
+        cures = "bring it back, name the other members in a condition on _node, or run p2node forget"
+        raise SqlError(f"{', '.join(missed)} did not answer for a LOCAL table; {cures}", "Unavailable")
+    if request.members is None:  # A member that this node has yet to hear of would be silent without being missed.
+        planned_on = attempt.catalog
+        if not (yield Refresh()):
+            raise SqlError("the catalog has no leader within reach, so members may be missing", "Unavailable")
+        if attempt.catalog.members.keys() - planned_on.members.keys():
+            yield Restart("stale")
+        attempt.catalog = planned_on
+    return ()
 
 
 def whole_table(table: Table, groups: Iterable[Group], scan: bytes, take: Callable[[Group, bytes], None]) -> list[Read]:

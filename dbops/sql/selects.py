@@ -9,7 +9,6 @@ from dbops.planning.plans import Plan, plan_for, values_of
 from dbops.planning.relations import inputs_of
 from dbops.sql import inputs, reads
 from dbops.sql.analysis import Statement
-from dbops.sql.errors import SqlError
 from dbops.sql.needs import Attempt, Done, Steps
 from dbops.sql.scratch import Scratch, blueprint_for
 from dbops.sql.spool import Spool
@@ -47,7 +46,6 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, tallies: Tal
         return (yield from _direct(attempt, statement, plan, values, tallies))
     with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
         fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
-        check_missed(attempt, fetched.missed)
         if tallies:
             tallies.plan, tallies.gathered = plan, Tally(*scratch.loaded, attempt.clock() - attempt.now)
         yield from scratch.stream(statement.sql, bindings)
@@ -59,7 +57,6 @@ def _direct(
 ) -> Steps[Done]:
     spools, counted = [Spool() for _ in plan.stages], tallies or Tallies()
     yield from direct.run(attempt, plan, values, spools, counted)
-    check_missed(attempt, counted.missed)
     by_stage = dict(zip(plan.stages, spools, strict=True))
     if tallies:
         tallies.plan = plan
@@ -75,16 +72,10 @@ def _staged(
     yield from job.run()
     spools = yield from job.collect(stages)
     yield from job.end()
-    check_missed(attempt, tallies.missed)
     yield from endings.stream(
         attempt, plan, values, dict(zip(stages, spools, strict=True)), statement.derived(names_of)
     )
     return Done(missed=tallies.missed)
-
-
-def check_missed(attempt: Attempt, missed: Sequence[str]) -> None:
-    if missed and attempt.options.missed == "error":
-        raise SqlError(f"{', '.join(missed)} did not answer for a LOCAL table", "Unavailable")
 
 
 def names_of(statement: Statement) -> list[str]:

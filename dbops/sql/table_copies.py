@@ -47,15 +47,14 @@ def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
     ):
         return Done()
     draft = ddl.new_draft(attempt)
-    missed: list[str] = []
 
     def fill() -> Steps[None]:
         yield Nested(("create", [draft, f"CREATE TABLE {create}"]))
-        missed.extend((yield Nested(("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options]))))
+        yield Nested(("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options]))
 
     yield from ddl.filled(draft, fill())
     yield Nested(("publish", [draft, copy.name, f"CREATE TABLE {create}"]))
-    return Done(missed=missed)
+    return Done()
 
 
 def _columns(statement: Statement) -> str:

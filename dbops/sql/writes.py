@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from dbops.indexes import searches
 from dbops.indexes.entries import edits_for, locators_of
-from dbops.sql import copying, inputs, positions, reads, selects, updates
+from dbops.sql import copying, inputs, positions, reads, updates
 from dbops.sql.analysis import analyse
 from dbops.sql.edits import Edit, are_many, parts_of
 from dbops.sql.errors import SqlError
@@ -45,12 +45,12 @@ class _NeedsWholeTable(Exception):
 def run(
     attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool, has_read: bool = False
 ) -> Steps[Done]:
-    statement = analyse(attempt, sql)
+    statement, attempt.options = analyse(attempt, sql), attempt.options.without_misses()
     if statement.reads and not many and (staged := (yield from copying.choose(attempt, statement, parameter_sets[0]))):
         if not copying.ends_here(staged):
             return (yield from copying.run(attempt, statement, parameter_sets[0], staged))
-        insert, rows, read = yield from copying.as_values(attempt, statement, parameter_sets[0], staged)
-        return (yield from run(attempt, insert, rows, many=True, has_read=True))._replace(missed=read.missed)
+        insert, rows = yield from copying.as_values(attempt, statement, parameter_sets[0], staged)
+        return (yield from run(attempt, insert, rows, many=True, has_read=True))
     plan, written = statement.derived(WritePlan), attempt.written
     if plan.runs_at_data and len(parameter_sets) == 1 and not (written or attempt.collisions):
         return (yield from updates.run(attempt, statement, parameter_sets[0]))
@@ -73,7 +73,7 @@ def run(
         batcher = Batcher(outcome.rows)
         while rows := batcher.take():
             yield Rows(rows)
-    return Done(outcome.changed, outcome.last_key, write.fetched.missed)
+    return Done(outcome.changed, outcome.last_key)
 
 
 class _Write:
@@ -117,11 +117,10 @@ class _Write:
                 self._attempt, statement, self._parameter_sets, self._scratch, self._bench.load
             )
             self.has_read = True
-            selects.check_missed(self._attempt, self.fetched.missed)
         if sees_whole_table:
             scans = reads.scans(self._attempt, self._target.access, (), self._bench.load, EXCLUSIVE)
             yield Fetch(scans, is_last=False)
-            self.fetched = Fetched(self.fetched.missed, target_groups={read.group for read in scans})
+            self.fetched = Fetched(target_groups={read.group for read in scans})
             self.has_read = True
 
     def _reserve_keys(self, fresh_keys: FreshKeys) -> range:

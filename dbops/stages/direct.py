@@ -16,6 +16,7 @@ from dbops.planning.relations import MEMBERS, Block, Stage, Stored, parts_in
 from dbops.sql.errors import as_sql_error
 from dbops.sql.keys import calculator
 from dbops.sql.needs import SHARED, Attempt, Fetch, Lock, Read, Steps, Survey
+from dbops.sql.reads import ask
 from dbops.sql.schema import RANGE, Table
 from dbops.sql.spool import Spool
 from dbops.sql.text import Query
@@ -58,9 +59,11 @@ def members_of(stage: Stage, values: Sequence[Any]) -> set[str] | None:
     return members
 
 
-def ask_members(stage: Stage, values: Sequence[Any], request: Survey, tallies: Tallies) -> Steps[None]:
+def ask_members(
+    attempt: Attempt, stage: Stage, values: Sequence[Any], request: Survey, tallies: Tallies
+) -> Steps[None]:
     members = members_of(stage, values)
-    silent = yield request._replace(members=members)
+    silent = yield from ask(attempt, request._replace(members=members))
     tallies.miss(silent)
     tallies.answers[stage] = (1 if members and len(members) == 1 else stage.home.size) - len(silent)
 
@@ -85,7 +88,7 @@ def run(attempt: Attempt, plan: Plan, values: Sequence[Any], spools: Sequence[Sp
     reads = []
     for stage, spool in zip(plan.stages, spools, strict=True):
         if stage.home.kind == MEMBERS:
-            yield from ask_members(stage, values, survey(plan, stage, values, spool), tallies)
+            yield from ask_members(attempt, stage, values, survey(plan, stage, values, spool), tallies)
             continue
         scan = pack(scan_of(plan, stage, values))
         for origin, (group, needed) in enumerate(groups_of(attempt.catalog, stage, values).items()):

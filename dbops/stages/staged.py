@@ -240,12 +240,12 @@ class Job:
         if stage.to == GATEWAY:
             spool = self._attempt.shared(Shares)[self._attempt.job(self.number)].spool(plan.slots[stage])
             request = direct.survey(plan, stage, self._values, spool, carried)
-            yield from direct.ask_members(stage, self._values, request, self._tallies)
+            yield from direct.ask_members(self._attempt, stage, self._values, request, self._tallies)
             self._counts[stage], self._tallies.stages[stage] = {}, Tally.of(spool, self._attempt.clock() - started)
             return
         reports: list[Report] = []
         task = self._task(stage, insertion, carried)
         request = Survey(pack(task), lambda batch: reports.append(Report(*unpack(batch))))
-        yield from direct.ask_members(stage, self._values, request, self._tallies)
+        yield from direct.ask_members(self._attempt, stage, self._values, request, self._tallies)
         self._feeds[stage] = self._feeds[stage]._replace(origins=sorted(report.origin for report in reports))
         self._record(stage, reports, started)

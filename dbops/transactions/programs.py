@@ -25,6 +25,8 @@ def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> St
     for text in texts:
         statements.refuse_unless_rows(text, "a program")
     analysed = yield from with_refresh(lambda: [analyse(attempt, text) for text in texts])
+    if any(statement.target for statement in analysed):
+        attempt.options = attempt.options.without_misses()
     scope, total = Scope(attempt, is_shown=False), _Size()
     results = [_Result(total) for _ in texts]
     try:

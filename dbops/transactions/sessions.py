@@ -76,6 +76,7 @@ class Transaction:
     has_begun: bool = False
     is_read_only: bool = False
     has_written: bool = False
+    missed: Sequence[str] = ()  # Members without whose LOCAL rows it has shown a result. It may then write nothing.
     is_confirmed: bool = True  # All that it has read is known to be one consistent cut, and it has written nothing.
 
 
@@ -190,8 +191,13 @@ class Session:
         transaction = self._transaction
         if may_write := statements.may_write(step.text):
             self._refuse_if_read_only()
+            if transaction.missed:
+                cause = f"{', '.join(transaction.missed)} did not answer for a LOCAL table earlier in this transaction"
+                raise SqlError(f"{cause}, so it cannot write; roll it back", "Unavailable")
             if self._scope.is_frozen:
                 yield Restart("stale")
+        if transaction.has_written:
+            step = step._replace(options=step.options.without_misses())
         if transaction.size_bytes + step.size_bytes > MAX_TRANSACTION_BYTES:
             limit = f"the limit of {MAX_TRANSACTION_BYTES >> 20} MiB of statements and parameters"
             raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
@@ -208,6 +214,7 @@ class Session:
             transaction.is_confirmed = self._scope.is_frozen
             self._replayed += 1
         if isinstance(outcome, Done):
+            transaction.missed = transaction.missed or outcome.missed
             return outcome
         is_fatal = (
             outcome.kind == "IntegrityError" and find_phrase(split_words(step.text), "or", "rollback") is not None

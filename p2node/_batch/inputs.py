@@ -12,7 +12,7 @@ from dbops.batch.records import Keyed, sealed
 from dbops.sql.errors import SqlError
 from p2node._client.connection import Connection
 from p2node._client.text import may_write
-from p2node._errors import DataError, ProgrammingError, error_named
+from p2node._errors import DataError, ProgrammingError, Unavailable, error_named
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import InputError, Note, Options
 
@@ -59,7 +59,7 @@ def from_query(db: Connection, query: str) -> Source:
             raise ProgrammingError(f"the query's columns need different names: {', '.join(names)}")
         yield from enumerate((dict(zip(names, row, strict=True)) for row in cursor), 1)
         if cursor.messages:  # They come after the last row.
-            raise DataError(f"the query's result is not whole: {cursor.messages[0][1]}")
+            raise Unavailable(f"the query's result is not whole: {cursor.messages[0][1]}")
 
     if may_write(query):
         raise ProgrammingError("a job's query must be a SELECT")

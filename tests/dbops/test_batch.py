@@ -541,7 +541,7 @@ def test_a_query_that_misses_a_member_is_refused():
     db.execute("CREATE TABLE log (line) LOCAL")
     db.executemany("INSERT INTO log VALUES (?)", [("x" * 200,)] * 10_000)
     sim.crash("n3")
-    with pytest.raises(p2node.DataError, match="not whole: n3"):
+    with pytest.raises(p2node.Unavailable, match="not whole: n3"):
         job.run(db, query="SELECT * FROM log", run="1")
 
 
