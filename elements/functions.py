@@ -19,6 +19,7 @@ _MAX_RANGE = 10_000_000
 
 class _Node(Protocol):
     now: float
+    clock_offset_s: float
     random: Random
 
 
@@ -59,6 +60,10 @@ def f_now(node: _Node) -> float:
     return node.now
 
 
+def f_systemTime(node: _Node) -> float:
+    return node.now + node.clock_offset_s
+
+
 def f_rand(node: _Node) -> int:
     return node.random.getrandbits(63)
 
@@ -68,6 +73,7 @@ def f_coinFlip(node: _Node, chance: Value) -> bool:
 
 
 add_function(f_now, reads_node=True)
+add_function(f_systemTime, reads_node=True)
 add_function(f_rand, reads_node=True, random=True)
 add_function(f_coinFlip, reads_node=True, random=True)
 

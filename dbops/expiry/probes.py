@@ -41,7 +41,7 @@ def FindExpired(context: Context, event: Fact) -> Iterator[Row]:
     query = f"SELECT * FROM {stored.name} WHERE {time} <= ? ORDER BY {time}"
     keys: list[Row] = []
     size_bytes, has_more = 0, False
-    with closing(context.read().execute(query, (context.now - table.ttl,))) as cursor:
+    with closing(context.read().execute(query, (context.system_time - table.ttl,))) as cursor:
         for row in cursor:
             size_bytes += len(pack(row))
             if has_more := bool(keys) and (len(keys) == _MAX_ROWS or size_bytes > _MAX_BYTES):

@@ -1,6 +1,7 @@
 """A node: it takes a tuple and the time, and leaves effects for its driver. See `effects` for the driver's part.
 
-Any method that takes the time may raise Halt, after which the driver must neither sync nor send.
+The time is monotonic, and starts at the system's. Any method that takes it may raise Halt, after which the driver
+must neither sync nor send.
 """
 
 import sqlite3
@@ -50,6 +51,7 @@ class Node:
         self._shipping = Shipping(self._timers)
         self._watched: dict[str, None] = {}  # By the driver. A program's own watches go with it.
         self._ready_modules: set[str | None] = set()
+        self.clock_offset_s = 0.0
         self._build(Program({}, (), ()), {}, 0.0)
 
     @property
@@ -85,6 +87,11 @@ class Node:
         """Report what happens to this relation in `effects.observations`."""
         self._watched[name] = None
         self._dataflow.watch(name)
+
+    def correct_clock(self, now: float, offset_s: float) -> None:
+        """The system's clock has been set, and is from now on this far ahead of the time that the driver passes."""
+        self.clock_offset_s = self._workspace.clock_offset_s = offset_s
+        self._step(now, self._durable and partial(self._durable.correct_clock, offset_s))
 
     def load(self, now: float, program: Program) -> None:
         """Start running a program, or change to another. Tables keep their rows, and timers keep running.
@@ -255,13 +262,15 @@ class Node:
         self.store.write_held_back()  # Durable tables are filled from the store.
         workspace = self._workspace = Workspace(program, self.identity, self._random, self.effects)
         workspace.now, workspace.tracing, workspace.stages = now, self._tracing, self._stages
+        workspace.clock_offset_s = self.clock_offset_s
         workspace.guard.reset(_REBUILD_LEEWAY)
         self._stages.workspace = self._schedule.workspace = workspace
         self._shipping.attach(workspace)
         self._dataflow = Dataflow(workspace, self._shipping, fused=self._fused, clock=self._clock)
         for name in [*self._watched, *program.watches]:
             self._dataflow.watch(name)
-        self._durable = DurableTables(self.store) if any(r.durable for r in program.relations.values()) else None
+        is_durable = any(relation.durable for relation in program.relations.values())
+        self._durable = DurableTables(self.store, self.clock_offset_s) if is_durable else None
         try:
             stored = restore(workspace, rows, self._durable)
         except sqlite3.Error as error:

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any, TypeAlias, TypeVar, cast, overload
 
 from elements.errors import Halt
+from elements.functions import f_systemTime
 from elements.program import Relation
 from elements.registry import is_bundled
 from elements.runtime.workspace import RuleCounters, Workspace, misfit
@@ -87,7 +88,13 @@ class Context:
 
     @property
     def now(self) -> float:
+        """For durations. It starts at the system's time, and ignores later corrections of that."""
         return self._stages.workspace.now
+
+    @property
+    def system_time(self) -> float:
+        """Seconds since 1970 by the system's clock, which can jump either way."""
+        return f_systemTime(self._stages.workspace)
 
     @property
     def random(self) -> Random:

@@ -52,7 +52,8 @@ class Workspace:
         self.program = program
         self.address, self.node_id, self.landmark = identity.address, identity.node_id, identity.landmark
         self.random = random
-        self.now = 0.0
+        self.now = 0.0  # Monotonic.
+        self.clock_offset_s = 0.0  # How far the system's clock is ahead of `now`.
         self.tracing = False
 
         self.ledger = Ledger()

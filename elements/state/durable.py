@@ -1,4 +1,7 @@
-"""Keeps the direct rows of durable tables in the store."""
+"""Keeps the direct rows of durable tables in the store.
+
+A stored row expires by the system's clock, since that is where the next run's monotonic time starts.
+"""
 
 from collections.abc import Iterable
 
@@ -16,8 +19,8 @@ _SCHEMA = (
 
 
 class DurableTables:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, clock_offset_s: float) -> None:
+        self._store, self._clock_offset_s = store, clock_offset_s
         self._slots: dict[Table, dict[Value, int]] = {}
         self._encoder = Encoder()
         self._unwritten: dict[tuple[Table, Value], tuple[bytes, float] | None] = {}
@@ -45,7 +48,8 @@ class DurableTables:
                     f"{relation.location + 1}. Use the earlier layout, or another name for the table"
                 )
             slots.append(slot)
-            entries.append(((*row[:location], address, *row[location + 1 :]), min(expiry, now + relation.lifetime_s)))
+            row = (*row[:location], address, *row[location + 1 :])
+            entries.append((row, min(expiry - self._clock_offset_s, now + relation.lifetime_s)))
         self._slots[table] = dict(zip(table.restore(entries), slots, strict=True))
         if (kept := sum(1 for _ in table.entries())) < len(slots):
             limit = f"size of {relation.size:g}" if kept >= relation.size else "key"
@@ -54,6 +58,13 @@ class DurableTables:
                 f"would keep only {kept}. Use the earlier declaration, or another name for the table"
             )
         return True
+
+    def correct_clock(self, offset_s: float) -> None:
+        jump_s, self._clock_offset_s = offset_s - self._clock_offset_s, offset_s
+        for table in self._slots:
+            if table.relation.is_soft:
+                update = "UPDATE durable_rows SET expiry = expiry + ? WHERE name = ?"
+                self._store.write().execute(update, (jump_s, table.relation.name))
 
     def save(self, touched: Iterable[tuple[Table, Value]]) -> None:
         """Note the rows as they are now. They are written together at the sync, each once however often it changed."""
@@ -79,7 +90,7 @@ class DurableTables:
                 gone.append((slots.pop(key),))
             if row:
                 slots[key] = self._last_slot = self._last_slot + 1
-                new.append((self._last_slot, table.relation.name, *row))
+                new.append((self._last_slot, table.relation.name, row[0], row[1] + self._clock_offset_s))
         self._unwritten.clear()
         connection.executemany("DELETE FROM durable_rows WHERE slot = ?", gone)
         connection.executemany("INSERT INTO durable_rows VALUES (?, ?, ?, ?)", new)

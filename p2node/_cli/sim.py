@@ -140,6 +140,7 @@ def sim(
     --at '20 restart n3'
     --at '22 pause n2' --at '24 resume n2'
     --at '26 cut n1 n2'                     'cut n1 > n2' stops only what n1 sends.
+    --at '28 clock n2 -3600'                Sets its system's clock an hour behind.
     --at '30 partition n1,n2 n3'            Nodes left out form one more group.
     --at '40 heal'
     --at '50 loss 0.01'

@@ -14,6 +14,7 @@ from elements.suggestions import did_you_mean
 from elements.values import brief
 from overlog import parse_tuple, tuple_variables
 from p2node._cli.sim_run import Run
+from p2node._simulation.simulation import MAX_CLOCK_OFFSET_S
 
 _FORMS = {
     "crash": "10 crash n3",
@@ -22,6 +23,7 @@ _FORMS = {
     "pause": "10 pause n3",
     "resume": "10 resume n3",
     "cut": "10 cut n1 n2",
+    "clock": "10 clock n3 -3600",
     "partition": "10 partition n1,n2 n3,n4",
     "heal": "10 heal",
     "loss": "10 loss 0.01",
@@ -48,12 +50,12 @@ def find_relation(program: Program, name: str, *, is_table: bool = False) -> Rel
     raise Error(f"the rules have no {'table' if is_table else 'relation'} {name}. {hint or ''}".strip())
 
 
-def _number(text: str, what: str, most: float) -> float:
+def _number(text: str, what: str, most: float, least: float = 0) -> float:
     try:
         number = float(text)
     except ValueError:
         number = math.nan
-    if not 0 <= number <= most or number == math.inf:
+    if not least <= number <= most or number == math.inf:
         raise Error(f"{text!r} is not {what}")
     return number
 
@@ -93,6 +95,12 @@ class Script:
                 if len(ends) != 2 or ends[0] == ends[1] or re.search(r"^-?>|>$", rest):
                     raise Error("cut is like '10 cut n1 n2', or for one way '10 cut n1 > n2'")
                 return lambda run: run.cut(*ends, one_way=">" in rest)
+            case "clock":
+                *names, amount = rest.split()
+                offset_s = _number(amount, "an offset in seconds", MAX_CLOCK_OFFSET_S, least=-MAX_CLOCK_OFFSET_S)
+                if not (nodes := self._nodes(" ".join(names))):
+                    raise Error(f"clock is like '{_FORMS[verb]}'")
+                return partial(_each, lambda run, address: run.set_clock(address, offset_s), nodes)
             case "partition":
                 groups = self._groups(rest)
                 return lambda run: run.partition(*groups)

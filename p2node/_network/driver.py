@@ -27,6 +27,7 @@ from p2node._network.outbox import Outbox
 from p2node._wire import frame
 
 _TIMERS_PER_FLUSH = 64
+_CLOCK_SLACK_S = 0.01  # A smaller difference between the two clocks is noise from reading them in turn.
 _FLUSHES_ALONE = 16  # How long it waits for company in vain before it stops, and then before it tries again.
 
 
@@ -43,6 +44,7 @@ class Driver:
     ) -> None:
         """A Halt cancels the nursery, and is left in `halt`."""
         self.node, self.address = node, node.identity.address
+        self.me = me
         self.links = Links(nursery, me, gate, self._lose_link)
         self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
         self.clients: dict[str, Outbox] = {}  # By reply address.
@@ -64,7 +66,10 @@ class Driver:
         """Call a method of the node that takes the time. The caller must flush before it waits."""
         if not self._is_stopped:
             try:
-                method(self._epoch + time.monotonic(), *arguments)
+                now = self._epoch + time.monotonic()
+                if abs(time.time() - now - self.node.clock_offset_s) > _CLOCK_SLACK_S:
+                    self.node.correct_clock(now, time.time() - self.now())
+                method(now, *arguments)
             except Halt as halt:
                 self._stop_for(halt)
 

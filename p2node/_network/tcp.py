@@ -15,7 +15,8 @@ from p2node._wire import READ_BYTES, Frames, ProtocolError, Tunnel, describe, gr
 
 HANDSHAKE_TIMEOUT_S = 5.0
 _LINGER_S = 0.25
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+# What Linux calls TCP_KEEPIDLE is TCP_KEEPALIVE on macOS.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 _UNACKNOWLEDGED_MS = 25_000
 
 

@@ -14,17 +14,17 @@ from p2node._simulation.clock import Clock
 from p2node._simulation.host import Host
 from p2node._simulation.network import Network
 
-_LONGEST_WAIT_S = 3600.0  # Timers keep a simulation going for ever, so even a wait without a timeout must end.
-
 
 class SimulatedChannel:
+    longest_wait_s = 3600.0  # Timers keep a simulation going for ever, so even a wait without a timeout must end.
+
     def __init__(
         self, address: str, host: Host, clock: Clock, network: Network, dial: Callable[[str], "SimulatedChannel"]
     ) -> None:
         self.node, self.address, self.host = host.address, address, host
         self._clock, self._network, self._incarnation = clock, network, host.node
         self._inbox: deque[Fact] = deque()
-        self._dial = dial
+        self._dial, self.cluster_id = dial, host.cluster_id
         self.on_arrival: Callable[[Fact], None] = self._inbox.append
         network.clients[address] = self
 
@@ -61,14 +61,14 @@ class SimulatedChannel:
         except Refused as error:
             self.deliver(REFUSED, (self.address, str(error), fact.name))
         else:
-            node.receive(self._clock.now, fact.name, fact.fields, self.address)
+            node.receive(self.host.now, fact.name, fact.fields, self.address)
 
     def deliver(self, name: str, row: Row) -> None:
         if not self.is_broken:
             self.on_arrival(Fact(name, row))
 
     def receive(self, timeout_s: float | None) -> Fact:
-        timeout_s = _LONGEST_WAIT_S if timeout_s is None else timeout_s
+        timeout_s = self.longest_wait_s if timeout_s is None else timeout_s
         if not self._clock.run(self._clock.now + timeout_s, lambda: self._inbox or self.is_broken):
             raise TimeoutError(f"no tuple came within {timeout_s:g} simulated seconds")
         if not self._inbox:
@@ -80,6 +80,6 @@ class SimulatedChannel:
         self.on_arrival = lambda fact: None
         if not self.is_broken:
             gone = self.node, self.address
-            self.host.later(0.0, lambda node: node.receive(self._clock.now, "sys::clientGone", gone, None))
+            self.host.later(0.0, lambda node: node.receive(self.host.now, "sys::clientGone", gone, None))
 
     abort = close

@@ -45,9 +45,29 @@ class Host:
         self._wake_at = math.inf
         self._resets: dict[str, float] = {}
         self._is_loaded = False
+        self._clock_offset_s = 0.0  # How far its system's clock is ahead of virtual time.
+        self._epoch = 0.0  # The same for its node's monotonic time.
+        self.cluster_id = ""
         self._held: list[tuple[Any, ...]] | None = None  # While it is paused: the calls that wait.
 
+    @property
+    def now(self) -> float:
+        """The time to give its node."""
+        return self._clock.now + self._epoch
+
+    def set_clock(self, offset_s: float) -> None:
+        self._clock_offset_s = offset_s
+        if self.node:
+            self._act(self.node, self._correct_clock, ())
+
+    def _correct_clock(self, node: Node) -> None:
+        if (offset_s := self._clock_offset_s - self._epoch) != node.clock_offset_s:
+            node.correct_clock(self.now, offset_s)
+
     def start(self) -> None:
+        if not self.cluster_id:  # Unknown while its landmark has yet to be added.
+            guide = self._network.hosts.get(self.landmark)
+            self.cluster_id = f"{self._identity.node_id:040x}" if guide is self else guide.cluster_id if guide else ""
         recorder = self._recorder
         store = Store(self._disk, is_durable=True)
         self._snapshots = Snapshots(store)
@@ -62,7 +82,9 @@ class Host:
 
     def _load(self, node: Node) -> None:
         self._is_loaded = True
-        node.load(self._clock.now, self.program)
+        self._epoch = max(self._clock_offset_s, -self._clock.now)  # No real node starts before 1970.
+        self._correct_clock(node)
+        node.load(self.now, self.program)
 
     def table(self, name: str) -> list[Row]:
         return self.node.table(name) if self.node and self._is_loaded else []
@@ -82,7 +104,7 @@ class Host:
 
     def wipe(self, landmark: str) -> None:
         """A node's ID is made with its store, so the next node here is somebody else."""
-        self._disk = cache(open_memory)
+        self._disk, self.cluster_id = cache(open_memory), ""
         self._identity = replace(self._identity, node_id=ID(self._random.getrandbits(ID_BITS)), landmark=landmark)
 
     def pause(self) -> None:
@@ -119,7 +141,7 @@ class Host:
             self._held.append((self.receive, name, row, source))
         elif node := self.node:
             try:
-                node.receive(self._clock.now, name, row, source)
+                node.receive(self.now, name, row, source)
                 self._perform(node)
             except Halt as error:
                 self._halt(error)
@@ -130,7 +152,7 @@ class Host:
 
     def drop(self, rule: Rule | None, message: str) -> None:
         if self.node:
-            self.node.report(self._clock.now, rule, message)
+            self.node.report(self.now, rule, message)
 
     def reset_later(self, peer: str, delay_s: float) -> None:
         due = self._clock.now + delay_s
@@ -146,7 +168,7 @@ class Host:
     def _reset(self, node: Node, peer: str, due: float) -> None:
         if self._resets.get(peer) == due:
             del self._resets[peer]
-            node.link_reset(self._clock.now, peer)
+            node.link_reset(self.now, peer)
 
     def _wake(self, node: Node, due: float) -> None:
         if self._held is not None:
@@ -154,7 +176,7 @@ class Host:
         elif due == self._wake_at and node is self.node:
             self._wake_at = math.inf
             try:
-                node.wake(self._clock.now)
+                node.wake(max(self.now, due))
                 self._perform(node)
             except Halt as error:
                 self._halt(error)
@@ -184,7 +206,7 @@ class Host:
         deadline = node.deadline
         if deadline < self._wake_at:
             self._wake_at = deadline
-            self._clock.at(max(deadline, self._clock.now), self._wake, node, deadline)
+            self._clock.at(max(deadline - self._epoch, self._clock.now), self._wake, node, deadline)
 
     def _run_job(self, job: BackgroundJob) -> None:
         """It runs at once. Only the results are delayed."""
@@ -198,8 +220,8 @@ class Host:
 
     def _job_output(self, node: Node, job: BackgroundJob, relation: Relation, row: Row) -> None:
         if not job.is_dropped:
-            node.job_output(self._clock.now, job, relation, row)
+            node.job_output(self.now, job, relation, row)
 
     def _job_failed(self, node: Node, job: BackgroundJob, error: Exception) -> None:
         if not job.is_dropped:
-            node.job_failed(self._clock.now, job, error)
+            node.job_failed(self.now, job, error)

@@ -31,6 +31,8 @@ from p2node._simulation.network import Network, Traffic
 from p2node._simulation.pending import Pending
 from p2node._simulation.recorder import Recorder, Seen
 
+MAX_CLOCK_OFFSET_S = 4_000_000_000  # Beyond that, a float cannot tell one microsecond from the next.
+
 
 class Simulation:
     """Nodes on virtual time, in one process. The seed fixes the whole run.
@@ -115,13 +117,13 @@ class Simulation:
     def send(self, name: str, *fields: Value, at: str | None = None) -> None:
         """Hand a tuple to the node `at`, by default its first field. A table's tuple is inserted."""
         host, row = self._addressed(name, fields, at)
-        host.later(0.0, self._hand_over, name, row)
+        host.later(0.0, self._hand_over, host, name, row)
 
-    def _hand_over(self, node: Node, name: str, row: Row) -> None:
+    def _hand_over(self, node: Node, host: Host, name: str, row: Row) -> None:
         if problem := node.unheard(name):
-            node.report(self.now, None, f"dropped a tuple: {problem}")
+            node.report(host.now, None, f"dropped a tuple: {problem}")
         else:
-            node.receive(self.now, name, row, None)
+            node.receive(host.now, name, row, None)
 
     def delete(self, name: str, *fields: Value, at: str | None = None) -> None:
         """Delete the row that equals this one."""
@@ -129,7 +131,7 @@ class Simulation:
         self._check_table(host, name)
         if problem := misfit(host.program.relations[name], row):
             raise ProgrammingError(problem)
-        host.later(0.0, lambda node: node.delete(self.now, name, row))
+        host.later(0.0, lambda node: node.delete(host.now, name, row))
 
     def _check_table(self, host: Host, name: str) -> None:
         relations = host.program.relations
@@ -202,6 +204,12 @@ class Simulation:
 
     def resume(self, address: str) -> None:
         self._host(address).resume()
+
+    def set_clock(self, address: str, offset_s: float) -> None:
+        """Put a node's system clock this far ahead of virtual time, through restarts too. Its timers do not move."""
+        if not isinstance(offset_s, int | float) or not abs(offset_s) <= MAX_CLOCK_OFFSET_S:
+            raise ProgrammingError(f"a clock's offset is a number of seconds, within {MAX_CLOCK_OFFSET_S:,} of 0")
+        self._host(address).set_clock(offset_s)
 
     def cut(self, sender: str, receiver: str, *, one_way: bool = False) -> None:
         """Stop two nodes from talking to each other, or only the first from sending to the second."""
