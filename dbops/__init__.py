@@ -8,7 +8,7 @@ from dbops.expiry import probes
 from dbops.placement import functions
 from dbops.query import execute, requests, system_tables
 from dbops.stages import perform
-from dbops.storage import outflow, reflection, surveys, upkeep
+from dbops.storage import digests, outflow, reflection, surveys, upkeep
 from dbops.watches import journals, registry, tapping
 
 # As for the overlay. It also covers the encodings of the catalog, of log entries and of plans.
@@ -17,6 +17,7 @@ REVISIONS = 2, 2
 __all__ = [
     "REVISIONS",
     "code",
+    "digests",
     "execute",
     "functions",
     "journals",

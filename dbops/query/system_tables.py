@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
+from dbops.placement.placer import families
 from dbops.sql.schema import LOCAL, Table, View
 from dbops.sql.table_options import clause_of
 from dbops.storage import layout
@@ -33,6 +34,10 @@ COLUMNS = {
         "ttl_column TEXT",
         "clause TEXT",
         "id INTEGER",
+    ),
+    "p2_fragments": (
+        *("fragment INTEGER", "contents TEXT", "replicas INTEGER"),
+        *("nodes TEXT", "voters INTEGER", "live INTEGER"),
     ),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
@@ -163,6 +168,15 @@ def _replicas(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
                 yield "p2_catalog", group, report.address, role, 0, heat
 
 
+def _fragments(catalog: Catalog, live: dict[ID, str]) -> Iterator[Row]:
+    addresses = {n: member.address for n, member in catalog.members.items()} | live
+    about = {family: (catalog.schema.contents([family]), table.replicas) for family, table in families(catalog).items()}
+    for number, each in catalog.fragments.items():
+        contents, replicas = about.get(each.family, ("p2_catalog", None))
+        nodes = ", ".join(addresses.get(n, "a lost node") for n in each.voters)
+        yield number, contents, replicas, nodes, len(each.voters), len(live.keys() & each.voters)
+
+
 def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
     names = {table.family: table.name for table in reversed(_without_drafts(catalog))}
     drafts = {table.family for table in catalog.schema.tables} - names.keys()
@@ -244,6 +258,8 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
         return [(*_table(catalog, each), clause_of(catalog.schema, each), each.id) for each in catalog.schema.published]
     if table == "p2_streams":
         return listing.streams([row for report in reports for row in report.details])
+    if table == "p2_fragments":
+        return list(_fragments(catalog, live))
     if table == "p2_moves":
         return list(_moves(catalog, reports))
     if table == "p2_replicas":

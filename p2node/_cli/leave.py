@@ -2,11 +2,13 @@ import click
 
 from p2node._cli.membership import request
 from p2node._cli.options import client_options
+from p2node._cli.tolerance import NO_TOLERANCE, tolerated_failures
 from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
 from p2node._errors import OperationalError, ProgrammingError
 
 _OWN_ROWS = 'SELECT table_name, "rows" FROM p2_replicas WHERE node = ? AND fragment IS NULL AND "rows" > 0'
+_OTHERS = "SELECT address FROM p2_nodes WHERE state = 'live' AND address != ?"
 
 
 @click.command()
@@ -24,6 +26,7 @@ def leave(force: bool, node: str, timeout_s: float, tls: str | None) -> None:
             raise ProgrammingError(
                 f"{db.node} has LOCAL rows ({held}), which nobody else has; copy them or say --force"
             )
+        others = [address for (address,) in db.execute(_OTHERS, (db.node,))]
         try:
             request(db, timeout_s, "p2Leave")
         except TimeoutError:
@@ -32,3 +35,9 @@ def leave(force: bool, node: str, timeout_s: float, tls: str | None) -> None:
                 "p2node status shows the moves, and restarting the node calls it off"
             ) from None
         click.echo(f"{db.node} has left")
+    try:
+        with connect([node, *others], timeout_s, tls=tls) as db:  # The node answers for a moment longer.
+            if not tolerated_failures(db):
+                click.echo(NO_TOLERANCE)
+    except OperationalError as error:
+        click.echo(f"warning: cannot tell whether the others can tolerate a failure: {error}", err=True)

@@ -5,8 +5,11 @@ from typing import Any
 
 import click
 
+from p2node._cli import verifying
 from p2node._cli.options import client_options
+from p2node._cli.tolerance import NO_TOLERANCE, tolerated_failures
 from p2node._client.connection import Connection
+from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
 from p2node._columns import columns
 from p2node._errors import NotAdmitted, OperationalError
@@ -42,9 +45,10 @@ _BAR_WIDTH = 30
 
 @click.command()
 @click.option("--wait", is_flag=True, help="First wait until the cluster has settled. Fail if it does not in time.")
+@click.option("--verify", is_flag=True, help="Compare the replicas of every fragment. Fail unless all agree.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @client_options
-def status(wait: bool, as_json: bool, node: str, timeout_s: float, tls: str | None) -> None:
+def status(wait: bool, verify: bool, as_json: bool, node: str, timeout_s: float, tls: str | None) -> None:
     """Show the cluster's health, its nodes, each table's spread over those that answer, and the moves under way.
 
     A cluster has settled when every fragment has all its copies, up to date and on live nodes, and the balancer has
@@ -52,12 +56,19 @@ def status(wait: bool, as_json: bool, node: str, timeout_s: float, tls: str | No
     """
     health = _await_settled(node, timeout_s, tls) if wait else None
     with connect(node, timeout_s, tls=tls) as db:
+        if verify:
+            require_admin(db, "comparing replicas")
         health = health or _health(db)
-        report = health | {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
+        report = health | {"tolerates": tolerated_failures(db)}
+        report |= {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
         report["moves"], spread = _records(db, _MOVES), db.execute(_SPREAD).fetchall()
+        if verify:
+            report["verified"] = verifying.verify(db, timeout_s)
     for table in report["tables"]:
         table["spread"] = {holder: rows for name, holder, rows in spread if name == table["name"]}
     click.echo(json.dumps(report) if as_json else _text(report))
+    if verify:
+        verifying.require_agreement(report["verified"])
     if wait and not health["settled"]:
         raise OperationalError(f"the cluster did not settle within {timeout_s:g} s")
 
@@ -94,6 +105,8 @@ def _await_settled(node: str, timeout_s: float, tls: str | None) -> dict[str, An
 
 def _text(report: dict[str, Any]) -> str:
     parts = [f"{'settled' if report['settled'] else 'not settled'}: {report['live']} of {report['nodes']} nodes live"]
+    if not report["tolerates"]:
+        parts[0] += f"\n{NO_TOLERANCE}"
     for key, titles in ("members", "node state replicas leading"), ("tables", "table rows fragments copies"):
         if report[key]:
             parts.append(columns(titles.split(), [list(record.values())[:4] for record in report[key]]))
@@ -109,4 +122,6 @@ def _text(report: dict[str, Any]) -> str:
         parts.append(
             columns(["table", "moving", "fragment", "from", "to"], [list(m.values()) for m in report["moves"]])
         )
+    if "verified" in report:
+        parts.append(verifying.describe(report["verified"]))
     return "\n\n".join(parts)
