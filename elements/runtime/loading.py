@@ -89,6 +89,7 @@ def load_facts(workspace: Workspace, earlier: Program, stored: set[str]) -> None
         "sys::after": workspace.after,
         "sys::ready": workspace.ready,
         "sys::stop": workspace.stop,
+        "sys::fail": workspace.stop_failing,
     }
     for fact in workspace.program.facts:
         relation = workspace.relation(fact.name)

@@ -91,7 +91,8 @@ class Node:
     def correct_clock(self, now: float, offset_s: float) -> None:
         """The system's clock has been set, and is from now on this far ahead of the time that the driver passes."""
         self.clock_offset_s = self._workspace.clock_offset_s = offset_s
-        self._step(now, self._durable and partial(self._durable.correct_clock, offset_s))
+        if self._durable:
+            self._step(now, partial(self._durable.correct_clock, offset_s))
 
     def load(self, now: float, program: Program) -> None:
         """Start running a program, or change to another. Tables keep their rows, and timers keep running.
@@ -224,6 +225,9 @@ class Node:
             return False
         except sqlite3.Error as error:
             raise Halt(f"the store failed: {error}") from error
+        if workspace.last_words is not None:
+            self.store.sync()  # The step is whole, and may have noted why the node must not run again.
+            raise Halt(workspace.last_words)
         self._dataflow.arrival = None
         if watched := self._dataflow.watched:
             for _, name, row, _ in effects.sends[sends:]:

@@ -71,6 +71,7 @@ class Workspace:
         self.timer_changes: list[tuple[Rule, Value, float | None, Fact | None]] = []
         self.ready_modules: list[str | None] = []
         self.is_stopping = False
+        self.last_words: str | None = None  # Why the rules want the node to end with a failure.
         self.effects = effects
         self.sends = effects.sends
 
@@ -140,6 +141,10 @@ class Workspace:
 
     def stop(self, rule: Rule, _: Value) -> None:
         self.is_stopping = True
+
+    def stop_failing(self, rule: Rule, _: Value, message: Value) -> None:
+        if self.last_words is None:
+            self.last_words = message if isinstance(message, str) else brief(message)
 
     def trace(self, rule: Rule, action: str, relation: Relation, row: Row) -> None:
         if self.tracing and relation.name != "sys::emit":
