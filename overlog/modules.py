@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import elements.functions  # noqa: F401  (It registers the built-in functions.)
-from elements.expressions import Call, Constant, Expression, MakeFact
+from elements.expressions import Call, Constant, Expression, MakeFact, Operation
 from elements.registry import FUNCTIONS
 from elements.suggestions import did_you_mean
 from overlog.errors import File, Position, RuleError
-from overlog.syntax import Aggregated, Applied, Atom, Statement, Symbol, Term, rewrite, rewrite_term
+from overlog.syntax import Aggregated, Applied, Atom, Interval, Statement, Symbol, Term, rewrite, rewrite_term
 
-SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1, "sys::stop": 1}
+SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1, "sys::stop": 1, "sys::fail": 2}
 SYSTEM_EVENTS = {"sys::linkReset": 2, "sys::clientGone": 2}
 
 
@@ -98,6 +98,8 @@ class Modules:
             raise RuleError(part.position, f"{part.name} is not a value", hint)
         if isinstance(part, Aggregated):
             raise RuleError(part.position, f"the aggregate {part.kind} can only be a field of a rule's head")
+        if isinstance(part, Interval):
+            return Operation(part.parts, part.operator)
         if not isinstance(part, Applied):
             return part
         if part.change:

@@ -19,9 +19,10 @@ from elements.expressions import (
     Operation,
     Variable,
 )
+from overlog.conditions import check_conditions
 from overlog.errors import Position, RuleError
-from overlog.syntax import Aggregated, Applied, Atom, Bind, Condition, Loop, Statement, Symbol, Term
-from overlog.syntax_errors import NEGATION_HINT, QUERY_HINT, syntax_error
+from overlog.syntax import Aggregated, Applied, Atom, Bind, Condition, Interval, Loop, Statement, Symbol, Term
+from overlog.syntax_errors import QUERY_HINT, syntax_error
 from overlog.tokens import Token
 
 _MAX_DEPTH = 64
@@ -49,10 +50,6 @@ def as_atom(applied: Applied, negated: bool = False) -> Atom:
 def _term(parsed: Term | Expression) -> Term:
     if isinstance(parsed, Applied) and not parsed.name.startswith("f_"):
         return as_atom(parsed)
-    if isinstance(parsed, Operation) and parsed.operator == "!":
-        operand = parsed.parts[0]
-        if isinstance(operand, Applied) and not operand.name.startswith("f_"):
-            raise RuleError(operand.position, f"! cannot negate the relation {operand.name}", NEGATION_HINT)
     return Condition(parsed) if isinstance(parsed, Expression) else parsed
 
 
@@ -141,9 +138,9 @@ class _Builder(lark.Transformer[_Word, Any]):
             return Operation((*left.parts, right), left.operator)  # So that a long chain is not a deep one.
         return Operation((left, right), "!=" if symbol.value.text == "<>" else symbol.value.text)
 
-    def interval(self, value: Expression, *rest: Any) -> Operation:
-        _, opening, low, _, high, closing = rest
-        return Operation((value, low, high), f"in{opening.value.text}{closing.value.text}")
+    def interval(self, value: Expression, *rest: Any) -> Interval:
+        word, opening, low, _, high, closing = rest
+        return Interval((value, low, high), word.value.position, f"in{opening.value.text}{closing.value.text}")
 
     def unary(self, word: _Word, operand: Expression) -> Expression:
         symbol = word.value.text
@@ -251,6 +248,7 @@ def _statement(tokens: Sequence[Token]) -> Statement:
             raise syntax_error(tokens, place) from None
     statement = Statement(tokens, **state.feed_eof())  # type: ignore[no-untyped-call]
     _check_size(statement, tokens[0].position)
+    check_conditions(statement)
     return statement
 
 

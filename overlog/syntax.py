@@ -47,6 +47,11 @@ class Aggregated(_Syntax):
 
 
 @dataclass(frozen=True)
+class Interval(_Syntax):
+    operator: str
+
+
+@dataclass(frozen=True)
 class Atom:
     name: str
     fields: tuple[Expression, ...]

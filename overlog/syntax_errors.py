@@ -9,6 +9,7 @@ NEGATION_HINT = "To test that a table has no such row, write notin before it."
 LINK_HINT = "A link relation needs no # here: drop it."
 QUERY_HINT = "To see a relation's tuples, write watch(name)."
 _MEMBER_HINT = "`in` takes an interval such as (A, B]. For a list, use f_member(List, X) or `for X in List`."
+_NOTIN_HINT = "notin is a term of its own. Write a comma for and, and a rule for each case for or."
 _CONNECTIVES = {"and": "Write && between conditions, or a comma between terms.", "or": "Write || between conditions."}
 
 
@@ -22,11 +23,19 @@ def _open_brackets(tokens: Sequence[Token]) -> list[int]:
     return places
 
 
+def _is_after_notin(before: Sequence[Token]) -> bool:
+    """Whether these end with `notin name(...)`."""
+    opened = _open_brackets(before[:-1])
+    return before[-1].kind == ")" and bool(opened) and before[max(opened[-1] - 2, 0)].text == "notin"
+
+
 def _foreign(before: Sequence[Token], found: Token) -> str | None:
     last = before[-1]
     if last.text.lower() == "not":
         is_atom = found.kind == "NAME" and not found.text.startswith("f_")
         return NEGATION_HINT if is_atom else "Write ! before a condition, or notin before a table."
+    if found.text == "notin" or (found.kind in ("&&", "||") and _is_after_notin(before)):
+        return _NOTIN_HINT
     if found.text.lower() in _CONNECTIVES:
         return _CONNECTIVES[found.text.lower()]
     if found.kind == "CHANGE" and last.kind != "NAME":

@@ -39,7 +39,7 @@ VALUES = {
     "[9 in (8, 2), 0 in (8, 2), 5 in [8, 2], 8 in (8, 2], 8 in [8, 2)]": (True, True, False, False, True),
     "[4 in (4, 4], 5 in (4, 4], 4 in [4, 4), 3 in [4, 4)]": (True,) * 4,
     "[4 in (4, 4), 5 in (4, 4), 4 in [4, 4], 5 in [4, 4]]": (False, True, True, False),
-    '[null in (4, 4], 5 in (null, 6], 5 in (1, null], "a" in (4, 4]]': (False,) * 4,
+    '[null in (4, 4], 5 in (null, 6], 5 in (1, null], ["a"][0] in (4, 4]]': (False,) * 4,
     "1 + 1 in (1, 2] == true": True,
     "[[1, [2]][1][0], ping(@N, 7)[1], -[1][0]]": (2, 7, -1),
     "[f_append(1), f_append([1], [2]), f_cons(0, [1]), f_concat([1], [2])]": ((1,), (1, (2,)), (0, 1), (1, 2)),
