@@ -85,8 +85,12 @@ class _Family:
 
 def _with_wanted(catalog: Catalog, fragment: Fragment, wanted: list[ID], copies: int) -> Fragment:
     # A dead node that cannot be replaced stays, as it may return. Without it, too few copies would look enough.
-    dead = [n for n in fragment.wanted if n in catalog.members and catalog.members[n].is_dead]
-    ids = (*wanted, *dead[: copies - len(wanted)]) or fragment.wanted or tuple(catalog.members)[:1]
+    # But a newcomer takes a dead node's seat before it gets one of its own, or the dead would come to outvote the rest.
+    members = catalog.members
+    dead = [n for n in fragment.wanted if n in members and members[n].is_dead]
+    dead.sort(key=lambda n: any(members[other].address == members[n].address for other in wanted))
+    seats = max(min(copies, len(fragment.wanted)) - len(wanted), 0)
+    ids = (*wanted, *dead[:seats]) or fragment.wanted or tuple(catalog.members)[:1]
     return fragment._replace(wanted=ids, placed=fragment.placed or ids)
 
 
