@@ -1,0 +1,136 @@
+"""Terms, backlogs and the seats of dead members, in simulated clusters."""
+
+import pytest
+
+from tests.dbops.clusters import cluster, settle
+
+
+def _rows(sim, name, table, group=1):
+    return [row[2:] for row in sim.table(name, f"db::{table}") if row[1] == group]
+
+
+def _leader(sim, names):
+    return next(name for name in names if _rows(sim, name, "serving"))
+
+
+def _table(count, options="", **more):
+    sim, db = cluster(count, **more)
+    db.execute(f"CREATE TABLE t (k INTEGER PRIMARY KEY) WITH (fragments = 1{options})")
+    db.execute("INSERT INTO t VALUES (0)")
+    settle(sim, "n0")
+    return sim, db
+
+
+def test_a_copy_starts_at_its_leaders_term():
+    sim, db = _table(3, ", replicas = 2")
+    terms = sim.watch("db::term")
+    db.execute("ALTER TABLE t SET (replicas = 3)")
+    settle(sim, "n0")
+    assert [seen.fields[2] for seen in terms if seen.fields[1] == 1] == [1]
+
+
+def test_a_term_outlives_its_replica_but_not_its_group():
+    sim, db = _table(3)
+    names = ["n0", "n1", "n2"]
+    before = {name: _rows(sim, name, "term") for name in names}
+    db.execute("ALTER TABLE t SET (replicas = 1)")
+    settle(sim, "n0")
+    sim.run(10)
+    retired = [name for name in names if not _rows(sim, name, "log")]
+    for name in retired:
+        sim.restart(name)
+    sim.run(10)
+    assert len(retired) == 2 and all(_rows(sim, name, "formerTerm") == before[name] for name in retired)
+    db = sim.connect("n0", autocommit=True)
+    db.execute("ALTER TABLE t SET (replicas = 3)")
+    settle(sim, "n0")
+    assert {name: _rows(sim, name, "term") for name in names} == before  # With the votes.
+    db.executescript("ALTER TABLE t SET (replicas = 1)")
+    settle(sim, "n0")
+    db.execute("DROP TABLE t")
+    sim.run(10)
+    assert not any(_rows(sim, name, table) for name in names for table in ("term", "formerTerm"))
+
+
+def test_a_stored_term_below_the_logs_is_raised():
+    sim, _ = _table(3)
+    sim.partition(["n2"])
+    sim.send("db::term", "n2", 1, 0, None)
+    sim.run(0.01)
+    sim.restart("n2")
+    sim.run(0.01)
+    assert _rows(sim, "n2", "term")[0][0] == _rows(sim, "n2", "tail")[0][1] > 0
+
+
+def _write(sim, db, keys):
+    for k in keys:
+        db.execute("INSERT INTO t VALUES (?)", (k,))
+        sim.run(0.02)
+
+
+def test_a_backlog_is_weighed_once_and_trimmed_in_slices():
+    sim, db = _table(3, defines={"SLICE": 20})
+    leader = _leader(sim, ["n0", "n1", "n2"])
+    away = "n1" if leader == "n2" else "n2"
+    sim.crash(away)
+    sim.run(5)
+    slices, cuts = sim.watch("db::unweighed"), sim.watch("db::cutAt")
+    _write(sim, db, range(1, 201))
+    sim.run(1)
+    assert sum(seen.fields[4] - seen.fields[3] for seen in slices if seen.fields[1] == 1) == 200
+    copies = sim.watch("db::offer")
+    sim.restart(away)
+    settle(sim, "n0")
+    sim.run(1)
+    assert not copies and max(seen.fields[3] - seen.fields[2] for seen in cuts) == 20
+    assert [len(_rows(sim, name, "log")) for name in ("n0", "n1", "n2")] == [1, 1, 1]
+
+
+def test_no_log_is_kept_for_a_follower_that_needs_a_copy_anyway():
+    sim, db = _table(3, defines={"BACKLOG_BYTES": 50_000})
+    leader = _leader(sim, ["n0", "n1", "n2"])
+    away = "n1" if leader == "n2" else "n2"
+    sim.crash(away)
+    sim.run(5)
+    _write(sim, db, range(1, 31))
+    assert len(_rows(sim, leader, "log")) > 30
+    _write(sim, db, range(31, 81))
+    sim.run(1)
+    assert len(_rows(sim, leader, "log")) == 1
+    sim.restart(away)
+    settle(sim, "n0")
+    assert sim.connect(away, reads="stale").execute("SELECT count(*) FROM t").fetchall() == [(81,)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "replicas"),
+    [
+        (3, 5),
+        *(pytest.param(*each, marks=pytest.mark.soak) for each in [(3, 3), (3, 4), (4, 5), (4, 9), (5, 5), (5, 7)]),
+    ],
+)
+def test_a_wiped_member_gives_up_its_seat(nodes, replicas):
+    sim, _ = _table(nodes, f", replicas = {replicas}")
+    for victim in "n2", "n1", "n0", "n2":
+        sim.crash(victim)
+        sim.wipe(victim)
+        sim.restart(victim)
+        sim.run(10)
+        settle(sim, "n1")
+        for group, copies in (0, 3), (1, min(nodes, replicas)):
+            configs = [config for n in range(nodes) for config in _rows(sim, f"n{n}", "config", group)]
+            assert len(max(configs)[1]) == copies
+    assert sim.connect("n0").execute("SELECT k FROM t").fetchall() == [(0,)]
+
+
+def test_a_member_that_may_return_keeps_its_seat_before_one_that_was_wiped():
+    sim, db = _table(5, ", replicas = 5", defines={"GRACE_S": 5})
+    sim.crash("n4")
+    sim.run(20)
+    absentee = sim._host("n4")._identity.node_id
+    sim.crash("n1")
+    sim.wipe("n1")
+    sim.restart("n1")
+    sim.run(30)
+    ((_, voters, learners),) = _rows(sim, "n0", "config")
+    assert absentee in voters and len(voters) == 5 and not learners
