@@ -115,7 +115,7 @@ class Localizer:
         )
 
     def _finish(self, clause: Clause, place: Expression) -> None:
-        must_be_local = clause.delete or clause.head.name in ("sys::after", "sys::ready", "sys::stop")
+        must_be_local = clause.delete or clause.head.name in ("sys::after", "sys::ready", "sys::stop", "sys::fail")
         if must_be_local and clause.head.place != place:
             self._through_event(clause)
         else:

@@ -10,13 +10,19 @@ from elements.program import MaintainedAggregate, Role, Strand, change_event
 from elements.strand.aggregate import Aggregate, Scope
 from elements.strand.lookup import Skip
 from elements.strand.project import Project
-from elements.strand.sinks import After, Collect, Count, Delete, Emit, Enqueue, Insert, Ready, Send, Sink, Stop
+from elements.strand.sinks import After, Collect, Count, Delete, Emit, Enqueue, Fail, Insert, Ready, Send, Sink, Stop
 from overlog.binding import flatten, free_variables, is_bound
 from overlog.check import Relations
 from overlog.order import Orderer
 from overlog.syntax import Aggregated, Atom, Clause, FreshVariables, Term, is_impure, is_random, rewrite_term
 
-_SYSTEM_SINKS: dict[str, type[Sink]] = {"sys::emit": Emit, "sys::after": After, "sys::ready": Ready, "sys::stop": Stop}
+_SYSTEM_SINKS: dict[str, type[Sink]] = {
+    "sys::emit": Emit,
+    "sys::after": After,
+    "sys::ready": Ready,
+    "sys::stop": Stop,
+    "sys::fail": Fail,
+}
 
 
 class Planner:

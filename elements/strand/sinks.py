@@ -119,6 +119,12 @@ class Stop(_SystemCall):
     method = "stop"
 
 
+class Fail(_SystemCall):
+    """sys::fail: the node ends with a message and a failing status, once this step is synced."""
+
+    method = "stop_failing"
+
+
 @dataclass(eq=False)
 class Count(Element):
     """Adds to or takes from the number of ways in which a row of a view, or a match of an aggregate, is derived."""
