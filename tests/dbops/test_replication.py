@@ -124,7 +124,7 @@ def test_a_wiped_member_gives_up_its_seat(nodes, replicas):
 
 
 def test_a_member_that_may_return_keeps_its_seat_before_one_that_was_wiped():
-    sim, db = _table(5, ", replicas = 5", defines={"GRACE_S": 5})
+    sim, _ = _table(5, ", replicas = 5", defines={"GRACE_S": 5})
     sim.crash("n4")
     sim.run(20)
     absentee = sim._host("n4")._identity.node_id
