@@ -59,7 +59,7 @@ def status(wait: bool, verify: bool, as_json: bool, node: str, timeout_s: float,
         if verify:
             require_admin(db, "comparing replicas")
         health = health or _health(db)
-        report = health | {"tolerates": tolerated_failures(db)}
+        report: dict[str, Any] = health | {"tolerates": tolerated_failures(db)}
         report |= {"members": _records(db, _NODES), "tables": _records(db, _TABLES)}
         report["moves"], spread = _records(db, _MOVES), db.execute(_SPREAD).fetchall()
         if verify:

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import mmap
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -11,6 +13,7 @@ import psutil
 import trio
 
 from elements.errors import Error
+from p2node._network import cgroups
 
 LEAST_LIMIT_BYTES = 128 * 2**20
 _C_LIBRARY = ctypes.CDLL(None)
@@ -20,10 +23,15 @@ _COLLECT_EVERY_S = 5.0
 _COLLECTING_SHARE = 0.005  # Of the time, at most: a large heap is walked less often.
 
 
+def default_limit() -> int:
+    available = min([int(psutil.virtual_memory().total), *cgroups.memory_limits()])
+    return max(available * 3 // 4, LEAST_LIMIT_BYTES)
+
+
 def set_limit(limit_bytes: int | None) -> int:
     """Returns the limit that applies."""
     if limit_bytes is None:
-        limit_bytes = int(psutil.virtual_memory().total) * 3 // 4
+        limit_bytes = default_limit()
     if limit_bytes < LEAST_LIMIT_BYTES:
         raise Error(f"a node needs a --memory-limit of at least {LEAST_LIMIT_BYTES >> 20}M")
     with closing(sqlite3.connect(":memory:")) as connection:  # One row could outgrow the limit between two looks.
@@ -48,16 +56,26 @@ async def collect_cycles() -> None:
         took_s = time.thread_time() - started
 
 
+def _meter() -> Callable[[], int]:
+    """On Linux, psutil opens a file for each look, and would fail just when the node is out of descriptors."""
+    try:
+        sizes = os.open("/proc/self/statm", os.O_RDONLY)
+    except OSError:
+        process = psutil.Process()
+        return lambda: int(process.memory_info().rss)
+    return lambda: int(os.pread(sizes, 256, 0).split()[1]) * mmap.PAGESIZE
+
+
 async def watch(limit_bytes: int, shed: Callable[[str], None]) -> None:
     """Call `shed`, with the reason, again and again while the process is over the limit."""
-    process, tidied_at = psutil.Process(), -_TIDY_EVERY_S
+    resident_bytes, tidied_at = _meter(), -_TIDY_EVERY_S
     while True:
         await trio.sleep(_POLL_S)
-        if process.memory_info().rss <= limit_bytes:
+        if resident_bytes() <= limit_bytes:
             continue
         if trio.current_time() - tidied_at > _TIDY_EVERY_S:
             tidied_at = trio.current_time()
             gc.collect()
         _give_back()
-        if process.memory_info().rss > limit_bytes:
+        if resident_bytes() > limit_bytes:
             shed(f"over its memory limit of {limit_bytes / 2**20:,.0f} MiB")
