@@ -8,11 +8,12 @@ from elements.codec import decode
 from elements.errors import Error, Refused
 from elements.program import Program
 from elements.values import brief
-from p2node._network import log
+from p2node._network import descriptors, log
 from p2node._network.driver import Driver
 from p2node._network.rulebook import Installed, Rulebook
 
 _POLL_S = 0.25
+_RETRY_S = 2.0
 
 
 class Installer:
@@ -68,12 +69,15 @@ class Installer:
         self._driver.tell("db::driverNotes", "p2_installed", outcomes)
 
     async def _try(self, name: str, packed: bytes | None) -> str | None:
-        try:
-            await (self.install(name, Installed.parse(decode(packed))) if packed else self.uninstall(name))
-        except Error as error:
-            log.say(f"cannot {'install' if packed else 'uninstall'} {brief(name)} as the catalog says: {error}")
-            return str(error)
-        return None
+        while True:
+            try:
+                await (self.install(name, Installed.parse(decode(packed))) if packed else self.uninstall(name))
+                return None
+            except Error as error:
+                log.say(f"cannot {'install' if packed else 'uninstall'} {brief(name)} as the catalog says: {error}")
+                if not descriptors.is_shortage(error.__cause__):
+                    return str(error)
+            await trio.sleep(_RETRY_S)
 
     async def _compile(self, installed: Mapping[str, Installed]) -> Program:
         try:

@@ -2,24 +2,21 @@
 
 import gc
 import ipaddress
-import resource
 import socket
 import sys
-from contextlib import suppress
 from dataclasses import replace
 
 from elements.errors import Error, Refused
 from p2node._addresses import join_address, split_address
 from p2node._disk import open_disk
 from p2node._garbage import ALLOCATIONS_PER_COLLECTION
-from p2node._network import log, memory, tcp
+from p2node._network import descriptors, log, memory, tcp
 from p2node._network.data_folder import choose_folder
 from p2node._network.gate import Gate
 from p2node._network.process import Process
 from p2node._network.rulebook import Rulebook
 from p2node._network.settings import Settings
 
-_WANTED_FILES = 16_384  # The limits on connections, peers and jobs together.
 _THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
 
 
@@ -32,6 +29,7 @@ def launch(rulebook: Rulebook, settings: Settings) -> None:
             rulebook.check_name(name, is_table=False)
         except Refused as error:
             log.say(f"warning: --watch: {error}")
+    descriptors.raise_limit()
     gate = _gate(settings.tls)
     settings = replace(settings, memory_limit_bytes=memory.set_limit(settings.memory_limit_bytes))
     with tcp.listen(settings.listen, beyond_loopback=settings.insecure or bool(settings.tls)) as listener:
@@ -58,10 +56,6 @@ def _advertised_address(settings: Settings, listener: socket.socket) -> str:
 
 
 def _tune_process() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _WANTED_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (_WANTED_FILES if hard < 0 else min(_WANTED_FILES, hard), hard))
     sys.setswitchinterval(_THREAD_SWITCH_S)
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.freeze()  # The modules and the program stay, so collections need not walk them.

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 
 import trio
 
+from p2node._network import descriptors
 from p2node._network.clients import ClientSession
 from p2node._network.driver import Driver
 from p2node._network.gate import Gate
@@ -20,6 +21,7 @@ MAX_CLIENTS = 2048
 MAX_CONNECTIONS = 8192  # With peers, and callers that have yet to say who they are.
 _PATIENCE_S = 2.0  # How long a caller is kept waiting for the node to start.
 _ACCEPT_PAUSE_S = 0.1
+_GRACE_S = 0.1  # How long a caller may hold a reserved descriptor while others wait for one.
 _DRAIN_S = 5.0
 
 
@@ -37,6 +39,10 @@ class Server:
         self._connections = 0
         self._sessions: set[ClientSession] = set()
         self._readers: dict[tuple[str, str], trio.CancelScope] = {}  # By peer, and the name it knows this node by.
+        self._in_reserve: dict[
+            socket.socket, tuple[trio.CancelScope, float]
+        ] = {}  # Not known as peers, and since when.
+        self._spare = descriptors.Spare()
         self.is_draining = False
 
     def open(self, driver: Driver, requests: Requests) -> None:
@@ -47,9 +53,11 @@ class Server:
     async def accept(self, listener: socket.socket) -> None:
         async with trio.open_nursery() as nursery:
             while True:
+                self._spare.take()
                 await trio.lowlevel.wait_readable(listener)
+                await self._make_room()
                 try:
-                    connected, (host, *_) = listener.accept()
+                    connected, host, is_reserved = self._accept(listener)
                 except (BlockingIOError, ConnectionError):
                     continue
                 except OSError as error:
@@ -58,10 +66,33 @@ class Server:
                     continue
                 if self._connections < MAX_CONNECTIONS:
                     self._connections += 1
-                    nursery.start_soon(self._serve, connected, host)
+                    visit = trio.CancelScope()
+                    if is_reserved:
+                        self._in_reserve[connected] = visit, trio.current_time()
+                    nursery.start_soon(self._serve, connected, host, visit)
                 else:
                     self._problems.say(f"closed a connection: the node is at its limit of {MAX_CONNECTIONS:,}")
                     connected.close()
+
+    def _accept(self, listener: socket.socket) -> tuple[socket.socket, str, bool]:
+        """Also returns whether the connection's descriptor is one that no client may keep."""
+        try:
+            connected, (host, *_) = listener.accept()
+            return connected, host, descriptors.is_reserved(connected.fileno())
+        except OSError as error:
+            if not (descriptors.is_shortage(error) and self._spare.give_up()):
+                raise
+        connected, (host, *_) = listener.accept()
+        return connected, host, True
+
+    async def _make_room(self) -> None:
+        """The next caller may be a peer, so those that hold the reserve without proving to be one make way."""
+        while len(self._in_reserve) > descriptors.limit() // 16:
+            visit, since = next(iter(self._in_reserve.values()))
+            if trio.current_time() - since > _GRACE_S:
+                self._problems.say(f"closed a connection: this node is {descriptors.shortage()}")
+                visit.cancel()
+            await trio.sleep(_GRACE_S / 50)
 
     def shed(self, cause: str) -> None:
         """Close the connections of clients that hold up many bytes, unread or half sent. One may go on."""
@@ -80,8 +111,8 @@ class Server:
                 self._driver.flush()
                 await trio.sleep(0.01)
 
-    async def _serve(self, connected: socket.socket, host: str) -> None:
-        with connected, suppress(OSError), closing(Wire(connected)) as wire:
+    async def _serve(self, connected: socket.socket, host: str, visit: trio.CancelScope) -> None:
+        with visit, connected, suppress(OSError), closing(Wire(connected)) as wire:
             try:
                 await self._greet(wire)
             except Rejected as error:
@@ -92,6 +123,8 @@ class Server:
             except ProtocolError as error:
                 self._problems.say(f"closed a connection from {host}: {error}")
         self._connections -= 1
+        self._in_reserve.pop(connected, None)
+        self._spare.take()
 
     async def _greet(self, wire: Wire) -> None:
         with trio.move_on_after(HANDSHAKE_TIMEOUT_S) as handshake:
@@ -112,6 +145,7 @@ class Server:
         self._me().check(peer)
         wire.greet("member", *self._me())
         if kind == "peer":
+            self._in_reserve.pop(wire.socket, None)
             await self._serve_peer(wire, peer, fields[1])
 
     async def _await_opening(self) -> None:
@@ -125,6 +159,9 @@ class Server:
             raise _Busy("it is stopping")
         if wire.frames.tunnel.holder and self._me().has_database and not self._driver.rows("db::revoked"):
             raise _Busy("it has yet to hear which certificates are revoked")
+        if wire.socket in self._in_reserve:
+            self._problems.say(f"refused a client: this node is {descriptors.shortage()}")
+            raise _Busy(f"it is {descriptors.shortage()}")
         if len(self._sessions) >= MAX_CLIENTS:
             raise _Busy(f"it is at its limit of {MAX_CLIENTS:,} clients")
         session = ClientSession(self._driver, self._requests, wire)

@@ -14,7 +14,7 @@ from hypercorn.typing import ConnectionState
 
 from elements.errors import Error
 from p2node._addresses import join_address, split_address
-from p2node._network import log
+from p2node._network import descriptors, log
 from p2node._network.driver import Driver
 from p2node._pages.readings import Readings
 from p2node._pages.site import Site
@@ -51,6 +51,14 @@ def _listen(address: str) -> trio.socket.SocketType:
         raise Error(f"cannot serve the status page on {address}: {cause}; choose another address with --http") from None
 
 
+async def _turn_away(stream: trio.SocketStream) -> None:
+    body = f"this node is {descriptors.shortage()}\n"
+    head = f"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: {len(body)}"
+    with closing(stream.socket), suppress(trio.BrokenResourceError), trio.move_on_after(_ACCEPT_PAUSE_S):
+        await stream.receive_some()  # Closing with the request unread would reset the connection.
+        await stream.send_all(f"{head}\r\n\r\n{body}".encode())
+
+
 class _Server:
     """Hypercorn's own accept loop takes any number of connections, and ends at an exception in any of them."""
 
@@ -65,11 +73,17 @@ class _Server:
         while True:
             await self._room.acquire()
             try:
-                nursery.start_soon(self._serve, await listener.accept())
+                stream = await listener.accept()
             except OSError as error:
                 self._room.release()
                 self._problems.say(f"the status page cannot accept a connection: {describe(error)}")
                 await trio.sleep(_ACCEPT_PAUSE_S)
+                continue
+            if descriptors.is_reserved(stream.socket.fileno()):
+                await _turn_away(stream)  # One at a time, so that the reserve stays free.
+                self._room.release()
+            else:
+                nursery.start_soon(self._serve, stream)
 
     async def _serve(self, stream: trio.SocketStream) -> None:
         with trio.move_on_after(CONNECTION_S) as connection:
