@@ -6,6 +6,7 @@ import click
 
 from p2node._bench.command import benchmark
 from p2node._bench.orders_cluster import open_shop
+from p2node._bench.orders_contention import contention
 from p2node._bench.orders_latency import latency
 from p2node._bench.orders_mix import mix
 from p2node._bench.orders_overload import overload
@@ -13,7 +14,7 @@ from p2node._bench.orders_scale import scale
 from p2node._bench.report import Report
 from p2node._cli.signals import interrupt_once
 
-_PARTS = "mix", "latency", "overload", "scale"
+_PARTS = "mix", "latency", "contention", "overload", "scale"
 
 
 @benchmark
@@ -24,7 +25,7 @@ _PARTS = "mix", "latency", "overload", "scale"
 @click.option("--nodes", type=click.IntRange(9, 256), default=64, help="Simulated, for scale, to compare with 8.")
 @click.option("--seed", default=1)
 def orders(only: tuple[str, ...], customers: int, seconds: float, in_flight: int, nodes: int, seed: int) -> Report:
-    """Measure order entry against SQLite, keyed reads during scans, overload, and messages at scale.
+    """Measure order entry against SQLite, reads beside scans, scans beside busy processes, overload, and scale.
 
     Data goes under $TMPDIR, which should be on a real disk.
     """
@@ -38,6 +39,8 @@ def orders(only: tuple[str, ...], customers: int, seconds: float, in_flight: int
                 mix(report, local, shop, seconds, in_flight)
             if "latency" in parts:
                 latency(report, local, shop, seconds / 2)
+            if "contention" in parts:
+                contention(report, local, customers, seconds / 2)
             if "overload" in parts:
                 overload(report, local, shop, seconds)
     if "scale" in parts:

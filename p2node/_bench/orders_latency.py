@@ -14,7 +14,7 @@ from p2node._local_cluster import LocalCluster
 
 _READS_PER_S = 200
 _ROUNDS = 2
-_MOST_RATIO = 5
+_MOST_RATIO = 3
 _READ = "SELECT customer, balance FROM customers WHERE customer = ?"
 _SCAN = "SELECT quantity, count(*), avg(item) FROM lines GROUP BY quantity"
 

@@ -17,6 +17,8 @@ from elements.runtime.stages import MAX_HELD_SNAPSHOTS, BackgroundJob, Snapshot
 from elements.values import Row
 from p2node._network.outbox import Outbox
 
+# Above the node's own. A job that shares a core with a busy process takes 1 + 1.25 ** NICENESS times as long.
+NICENESS = 3
 MAX_JOBS = 100_000
 _MAX_PINS = 256  # Each takes a connection to the store. A job beyond them gets its snapshot when one is free.
 _CROWD = 32
@@ -31,7 +33,8 @@ def _start_lowly(work: Callable[[], None]) -> None:
     def lowly() -> None:
         if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
             with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+                thread = threading.get_native_id()
+                os.setpriority(os.PRIO_PROCESS, thread, os.getpriority(os.PRIO_PROCESS, os.getpid()) + NICENESS)
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Its waking never interrupts a step.
         work()
 

@@ -24,9 +24,10 @@ def test_the_mix_is_compared_with_sqlite(tmp_path):
 
 @pytest.mark.soak
 def test_latency_overload_and_scale(tmp_path):
-    parts = "--only=latency", "--only=overload", "--only=scale"
-    latency, overload, scale = measure(tmp_path, *parts, "--seconds=1.5", "--nodes=9")
+    parts = "--only=latency", "--only=contention", "--only=overload", "--only=scale"
+    latency, contention, overload, scale = measure(tmp_path, *parts, "--seconds=1.5", "--nodes=9")
     assert latency["ratio"] == latency["scanning_ms"] / latency["idle_ms"]
+    assert contention["ratio"] == contention["busy_ms"] / contention["idle_ms"]
     assert overload["offered_per_s"] > overload["peak_per_s"]
     assert 0.5 < scale["ratio"] < 1.5
 

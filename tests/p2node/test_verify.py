@@ -45,10 +45,10 @@ def test_replicas_agree_while_writes_go_on(seed):
             sim._clock.at(sim.now + 0.004, write)
 
     write()
-    reports = [verify(db, 30) for _ in range(2)]
+    reports = [verify(db, 30) for _ in range(6)]
     is_over = True
     sim.run(2)
-    assert reports == [{"agree": 2, "differ": [], "not_compared": []}] * 2
+    assert reports == [{"agree": 2, "differ": [], "not_compared": []}] * 6
     assert len(writes) > 20 and all(each.done and not each.error for each in writes)
     for table in "comparison", "finding", "digesting", "checkpoint":
         assert not any(sim.table(f"n{n}", f"db::{table}") for n in range(3))
