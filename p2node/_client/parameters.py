@@ -1,7 +1,6 @@
-"""Adapts parameters as sqlite3 does, and packs them for the node."""
+"""Checks parameters, and packs them for the node."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgpack
@@ -78,7 +77,9 @@ def _plain_mapping(sql: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any, number: int) -> Any:
     if value is not None and type(value) not in (float, int, str, bytes, bool):
-        value = _adapted(value)
+        from p2node._client.adapters import adapted  # Importing sqlite3 would slow every command's start.
+
+        value = adapted(value)
     if value is None or isinstance(value, str | bytes):
         return value
     if isinstance(value, float):
@@ -88,19 +89,3 @@ def _plain(value: Any, number: int) -> Any:
             raise IntegerOverflow("Python int too large to convert to SQLite INTEGER")
         return int(value)
     raise ProgrammingError(f"Error binding parameter {number}: type '{type(value).__name__}' is not supported")
-
-
-def _adapted(value: Any) -> Any:
-    import datetime
-    import sqlite3
-
-    adapter = sqlite3.adapters.get((type(value), sqlite3.PrepareProtocol))
-    # sqlite3's own adapters, for dates, are deprecated.
-    if adapter is None or getattr(adapter, "__module__", None) != "sqlite3.dbapi2":
-        value = sqlite3.adapt(value, sqlite3.PrepareProtocol, value)
-    if isinstance(value, datetime.date | datetime.time):
-        return str(value)
-    with suppress(TypeError, ValueError, NotImplementedError):
-        view = memoryview(value)
-        return view.tobytes() if view.ndim else view.tolist()  # A NumPy scalar is a number, not a blob.
-    return value
