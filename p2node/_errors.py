@@ -6,7 +6,10 @@ from elements.errors import Error
 
 
 class Warning(builtins.Warning):
-    """Something to know about a statement that succeeded. Cursors list these in `messages`."""
+    """Something to know about a statement that succeeded. Cursors list these in `messages`.
+
+    One for a partial result is also raised through `warnings`.
+    """
 
 
 class InterfaceError(Error):

@@ -17,6 +17,7 @@ from p2node._cli.options import client_options
 from p2node._cli.reading import as_options, reading_options
 from p2node._cli.signals import interrupt_once
 from p2node._client.connection import Connection
+from p2node._client.partial import leave_to
 from p2node._client.sockets import connect
 from p2node._errors import DataError
 from p2node._loading.records import counted
@@ -62,6 +63,7 @@ def batch(
         raise click.UsageError("FILE, --output and --rejects must be different files")
     options, started, has_begun = as_options(**reading), time.monotonic(), False
     interrupt_once()
+    leave_to(inputs.__name__)
     with closing(_connected(node, timeout_s, tls)) as db, _bars() as show:
 
         def progress(steps: Sequence[Step], counts: Counts, unfed: int) -> None:

@@ -13,6 +13,7 @@ from elements.errors import Error
 from p2node._cli.results import FORMATS
 from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
+from p2node._client.partial import leave_to
 from p2node._client.statement import SqlRow
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import OperationalError, ProgrammingError
@@ -34,6 +35,7 @@ def _counted(count: int, noun: str) -> str:
 
 class Console:
     def __init__(self, db: Connection, format_name: str) -> None:
+        leave_to(__name__)
         self.db = db
         self._format = FORMATS[format_name]
         self._rows = 0

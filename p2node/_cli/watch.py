@@ -9,6 +9,7 @@ import click
 from p2node._cli.options import client_options, seconds
 from p2node._cli.results import json_objects
 from p2node._cli.signals import interrupt_once
+from p2node._client.partial import leave_to
 from p2node._client.sockets import connect
 from p2node._client.subscription import Change
 from p2node._client.watch import Watch
@@ -44,6 +45,7 @@ def watch(
     p2node watch 'SELECT * FROM sale WHERE amount > 100' --no-initial | jq .row
     """
     interrupt_once()
+    leave_to(__name__)
     try:
         with suppress(KeyboardInterrupt), connect(node, timeout_s, tls=tls) as db:
             watched = db.watch(query, initial=not no_initial, every=every_s)

@@ -16,6 +16,7 @@ from p2node._client.async_sockets import AsyncChannel
 from p2node._client.connection import BaseConnection, Result
 from p2node._client.cursor import BaseCursor
 from p2node._client.parameters import Parameters
+from p2node._client.partial import warn_of_missed
 from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.sockets import GOODBYE_S, KeyFolder, addresses_in, keys_in
@@ -40,6 +41,7 @@ class AsyncCursor(BaseCursor["AsyncConnection"]):
     async def executescript(self, script: str) -> Self:
         """Commit, then run statements as under `autocommit`, up to the first that fails."""
         self._check_open()
+        self.messages.clear()
         await self.connection.commit()
         for sql in split(script):
             async for _ in self._adopt(await self.connection._execute(self._prepare_scripted(sql))):
@@ -152,6 +154,7 @@ class AsyncConnection(BaseConnection):
         """Run the statements as one transaction, in one round trip, and return a cursor for each."""
         self._check_open()
         await self._execute(program := Program(statements))
+        warn_of_missed(program)
         return [AsyncCursor(self)._hold(outcome, program.warnings) for outcome in program.take_outcomes()]
 
     async def watch(

@@ -13,6 +13,7 @@ from p2node._client.cursor import Cursor
 from p2node._client.download import Download
 from p2node._client.options import CHOICES
 from p2node._client.parameters import Parameters
+from p2node._client.partial import warn_of_missed
 from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import SqlRow, Statement
@@ -198,6 +199,7 @@ class Connection(BaseConnection):
         """
         self._check_open()
         self._execute(program := Program(statements))
+        warn_of_missed(program)
         return [Cursor(self)._hold(outcome, program.warnings) for outcome in program.take_outcomes()]
 
     def watch(self, sql: str, params: Parameters = (), initial: bool = True, every: float | None = None) -> Watch:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from p2node._client.parameters import Parameters
+from p2node._client.partial import warn_of_missed
 from p2node._client.program import Outcome
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.text import split
@@ -80,7 +81,10 @@ class BaseCursor(Generic[_Connection]):
         return Statement(sql, parameter_sets, is_many)
 
     def _prepare_scripted(self, sql: str) -> Statement:
+        """The messages of the script's earlier statements stay."""
+        earlier = self.messages.copy()
         statement = self._prepare(sql, ((),), False)
+        self.messages += earlier
         statement.is_scripted = True
         return statement
 
@@ -103,13 +107,14 @@ class BaseCursor(Generic[_Connection]):
         if statement.warnings:
             self.messages += [(Warning, Warning(text)) for text in statement.warnings]
             statement.warnings = ()
+            warn_of_missed(statement)
 
     def _add(self, statement: Statement, batch: tuple[SqlRow, ...] | None) -> None:
-        self._note_warnings(statement)
         if batch is None:
             self._statement = None
         else:
             self._rows += batch
+        self._note_warnings(statement)  # Last, since a filter may make it raise.
 
     def _lacking(self, count: float) -> Statement | None:
         """The statement to read on from, unless `count` rows are at hand."""
@@ -139,6 +144,7 @@ class Cursor(BaseCursor["Connection"]):
     def executescript(self, script: str) -> Self:
         """Commit, then run statements as under `autocommit`, up to the first that fails."""
         self._check_open()
+        self.messages.clear()
         self.connection.commit()
         for sql in split(script):
             for _ in self._adopt(self.connection._execute(self._prepare_scripted(sql))):

@@ -194,10 +194,8 @@ class Session:
         elif name == "p2Done":
             statement.changed, statement.last_key, missed, warnings = fields
             if missed or warnings:
-                statement.warnings = (
-                    *warnings,
-                    *(f"{node} did not answer, so its rows are missing" for node in missed),
-                )
+                statement.unwarned = tuple([f"{node} did not answer, so its rows are missing" for node in missed])
+                statement.warnings = (*warnings, *statement.unwarned)
             if isinstance(statement, Download):
                 statement.missed = tuple(missed)
             statement.is_done = True

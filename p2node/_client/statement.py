@@ -27,6 +27,7 @@ class Statement:
     changed = -1
     last_key: int | None = None
     warnings: tuple[str, ...] = ()
+    unwarned: tuple[str, ...] = ()  # Those about missed members, until Python's `warnings` has had them.
     can_retry = False  # Its connection broke, and sending it again is harmless.
     is_interrupted = False
     batches_taken = 0

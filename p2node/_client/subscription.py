@@ -56,8 +56,9 @@ class Subscription(Statement):
             self.names, self.has_begun, self._diffs = tuple(names), True, {}
 
     def _note_missed(self, missed: tuple[str, ...]) -> None:
-        for node in missed:
-            if node not in self.missed:
-                self.messages.append((Warning, Warning(f"{node} does not answer, so its rows are old or missing")))
+        fallen = [node for node in missed if node not in self.missed]
+        texts = [f"{node} does not answer, so its rows are old or missing" for node in fallen]
+        self.messages += [(Warning, Warning(text)) for text in texts]
+        self.unwarned = tuple(dict.fromkeys([*self.unwarned, *texts]))
         del self.messages[:-_MOST_MESSAGES]
         self.missed = missed

@@ -7,6 +7,7 @@ from collections import deque
 from numbers import Real
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
+from p2node._client.partial import warn_of_missed
 from p2node._client.statement import SqlRow
 from p2node._client.subscription import Change, Subscription
 from p2node._errors import Closed, ProgrammingError
@@ -65,6 +66,7 @@ class BaseWatch(Generic[_Connection]):
 
     def _take(self) -> Change:
         self._check_open()
+        warn_of_missed(self._subscription)
         if self._rest:
             rest, self._rest = list(self._rest), deque()
             return rest
