@@ -17,7 +17,7 @@ _MARK, _ADMIN_MARK = "/as/", "/by/"
 _OPEN_TUPLES = frozenset(
     (
         *("insertData", "queryData", "scanLocal", "aggregateData", "joinStart", "sql", "subscribe", "unsubscribe"),
-        *("p2Execute", "p2Step", "p2Watch", "p2More", "p2Cancel"),
+        *("p2Execute", "p2Step", "p2Watch", "p2More", "p2Cancel", "p2Ping"),
     )
 )
 

@@ -18,7 +18,7 @@ from p2node._client.cursor import BaseCursor
 from p2node._client.parameters import Parameters
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Part, Program
-from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.session import DEFAULT_TIMEOUT_S, PONG, Session
 from p2node._client.sockets import GOODBYE_S, KeyFolder, addresses_in, keys_in
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription
@@ -80,21 +80,23 @@ class AsyncWatch(BaseWatch["AsyncConnection"]):
 
     async def poll(self, timeout: float | None = None) -> Change:
         """The next whole change, or an empty list after `timeout` seconds. Cancelling it loses nothing."""
-        await self._await_news(timeout)
+        await trio.lowlevel.checkpoint()
+        for is_ready, wait_s in self._waits(self._wait_s(timeout)):
+            await self._await_news(is_ready, wait_s)
         change = self._take()
         self.connection._send_outbox()
         return change
 
-    async def _await_news(self, timeout: float | None) -> None:
-        await trio.lowlevel.checkpoint()
-        with trio.move_on_after(self._wait_s(timeout)) as scope:
+    async def _await_news(self, is_ready: Callable[[], bool], wait_s: float) -> None:
+        with trio.move_on_after(wait_s) as scope:
             self._polls.add(scope)
             try:
-                if not self._has_news():
-                    self.connection._poll()
-                await self.connection._wait(self._subscription, self._has_news)
+                await self.connection._wait(self._subscription, is_ready)
             finally:
                 self._polls.remove(scope)
+        if not is_ready():  # It may be this process that was held up, and with it the task that reads.
+            await trio.lowlevel.checkpoint()
+            self.connection._poll()
 
     def close(self) -> None:
         super().close()
@@ -337,6 +339,10 @@ class AsyncConnection(BaseConnection):
         if key in self._waiters:
             self._waiters.pop(key).set()
 
+    def _wake_all(self) -> None:
+        for key in list(self._waiters):
+            self._wake(key)
+
     async def _drain(self) -> None:
         channel = self._channel
         try:
@@ -360,6 +366,8 @@ class AsyncConnection(BaseConnection):
         try:
             for fact in self._channel.receive():
                 self._wake(self._session.take(fact))
+                if fact.name == PONG:
+                    self._wake_all()
         except OperationalError as error:
             self._disconnect(str(error))
         self._send_outbox()
@@ -382,8 +390,10 @@ class AsyncConnection(BaseConnection):
         if not self._session.failure:
             self._session.disconnected(cause)
             self._channel.abort()
-            for key in list(self._waiters):
-                self._wake(key)
+            self._wake_all()
+
+    def _now(self) -> float:
+        return trio.current_time()
 
     async def _reconnect(self, deadline: float) -> None:
         session = self._session

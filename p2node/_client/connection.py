@@ -1,6 +1,5 @@
 """A client's blocking connection, whatever carries it."""
 
-import math
 from _thread import allocate_lock
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -39,6 +38,7 @@ class Channel(Protocol):
 
     node: str
     address: str
+    longest_wait_s: float  # A simulation does not run for ever.
 
     def send(self, fact: Fact) -> None:
         """Raises OperationalError only if the node cannot have got the whole tuple."""
@@ -154,6 +154,16 @@ class BaseConnection(ABC):
     @abstractmethod
     def _flush(self) -> None:
         """Send the session's outbox. Other threads, signal handlers and finalizers call this, at any moment."""
+
+    def _send_outbox(self) -> None:
+        """The same at once, for the connection's own thread."""
+        self._flush()
+
+    @abstractmethod
+    def _disconnect(self, cause: str) -> None: ...
+
+    @abstractmethod
+    def _now(self) -> float: ...
 
 
 def _option(name: str) -> property:
@@ -345,10 +355,8 @@ class Connection(BaseConnection):
             left_s = max(deadline - self._channel.now(), 0)
             late += not left_s
             try:
-                self._read(None if left_s == math.inf else left_s)
+                self._read(left_s)
             except TimeoutError:
-                if left_s == math.inf:  # A simulation does not run for ever.
-                    raise
                 return
             self._flush()
 
@@ -388,6 +396,9 @@ class Connection(BaseConnection):
         if not self._session.failure:
             self._session.disconnected(cause)
             self._channel.abort()
+
+    def _now(self) -> float:
+        return self._channel.now()
 
     def _reconnect(self, deadline: float) -> None:
         session = self._session

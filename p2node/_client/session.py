@@ -22,12 +22,13 @@ Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT,
 of a retry has the option ["again", PreviousT], so that the transaction keeps its age. A step with the option
 ["download", true] has its timeout anew whenever rows move, and gets p2Busy(Client, Id, null) while they are gathered.
 
-p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null)
+p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null, TimeoutSeconds)
     has one set of parameters, and belongs to no transaction.
     -> any number of p2Changes(Client, Id, Names, Packed, IsLast, Missed)
-    -> p2Failed(Client, Id, Kind, Message) ends it, at any time
+    -> p2Failed(Client, Id, Kind, Message) ends it, at any time, as when its result has not been confirmed for the timeout
 p2More(Node, Client, Id)    lets the node send the next p2Changes
 p2Cancel(Node, Client, Id)  ends it, without a reply
+p2Ping(Node, Client)        -> p2Pong(Client), which shows that the node still runs
 
 Packed is a list of [Diff, PackedRow]. The messages up to one with IsLast make one consistent change, once netted by
 PackedRow. The first change always comes: it is the current result, or empty if Initial is false. Missed lists the
@@ -41,6 +42,7 @@ from collections.abc import Sequence
 from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
 from p2node._client.download import Download
+from p2node._client.liveness import Liveness
 from p2node._client.options import Options
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription
@@ -57,6 +59,7 @@ from p2node._errors import (
 
 REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answer to a tuple that it cannot take.
 GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not begin, what it has not answered.
+PONG = "p2Pong"
 DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
@@ -77,6 +80,7 @@ class Session:
 
     node: str
     address: str
+    liveness: Liveness
 
     def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
         if not addresses or not isinstance(timeout_s, int | float) or not timeout_s > 0:
@@ -105,6 +109,7 @@ class Session:
 
     def connected(self, node: str, address: str) -> None:
         self.node, self.address, self.failure = node, address, ""
+        self.liveness = Liveness(self.timeout_s)
         self.outbox.clear()
 
     def disconnected(self, cause: str) -> None:
@@ -138,7 +143,8 @@ class Session:
         self._running[statement.id] = statement
         if isinstance(statement, Subscription):
             watched = statement.id, statement.sql, statement.packed, statement.initial, statement.every_s
-            return Fact("p2Watch", (self.node, self.address, *watched))
+            timeout_s = int(self.timeout_s) if self.timeout_s % 1 == 0 else self.timeout_s  # As its error shows it.
+            return Fact("p2Watch", (self.node, self.address, *watched, timeout_s))
         timeout_s = round(max(left_s - 1, left_s * 0.9, 0), 3)
         request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, options
         if transaction:
@@ -152,6 +158,10 @@ class Session:
     def take(self, fact: Fact) -> Statement | None:
         """Returns the statement that the tuple is about, if any. Raises OperationalError if the connection is over."""
         name, fields = fact.name, fact.fields
+        self.liveness.has_spoken = True
+        if name == PONG:
+            self.liveness.take_pong()
+            return None
         if name == GOODBYE:
             self._had_goodbye = True
             raise OperationalError(f"{self.node} has stopped")
@@ -247,8 +257,12 @@ class Session:
             self._tell("p2More", subscription)
         return change
 
+    def ping_if_due(self, now: float) -> None:
+        if self.liveness.look(now):
+            self.outbox.append(Fact("p2Ping", (self.node, self.address)))
+
     def give_up(self, subscription: Subscription) -> None:
-        """The node sets a watch no time limit, so its silence is no reason to give up the connection too."""
+        """A first result may be slow to compute, which is no reason to give up the connection too."""
         self.abandon(subscription)
         subscription.reset()
         cause = "; the open transaction may hold rows that it must read" if self.transaction else ""

@@ -1,5 +1,6 @@
 """A client's connection over TCP, on a blocking socket."""
 
+import math
 import os
 import socket
 import time
@@ -96,6 +97,7 @@ def read_tuple(value: Value) -> Fact:
 class SocketChannel:
     node: str
     address: str
+    longest_wait_s = math.inf
 
     def __init__(
         self, node: str, timeout_s: float, keys: "Keys | None" = None, connect_timeout_s: float | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
@@ -29,6 +30,7 @@ class BaseWatch(Generic[_Connection]):
         self._is_closed = False
         if subscription.error and not subscription.has_begun:
             raise subscription.error
+        connection._session.liveness.alive_at = connection._now()
 
     @property
     def missed(self) -> list[str]:
@@ -64,6 +66,26 @@ class BaseWatch(Generic[_Connection]):
     def _has_news(self) -> bool:
         return bool(self._rest) or self._subscription.has_news()
 
+    def _waits(self, timeout_s: float) -> Iterator[tuple[Callable[[], bool], float]]:
+        """What a poll must wait for, and at most how long, until it can return. In between, it checks on the node."""
+        db, subscription = self.connection, self._subscription
+        deadline, liveness = db._now() + timeout_s, db._session.liveness
+        yield self._has_news, 0
+        while not subscription.is_done:
+            warn_of_missed(subscription)
+            db._session.ping_if_due(now := db._now())
+            db._send_outbox()
+            if self._has_news():
+                return
+            if liveness.is_lost(now):
+                db._disconnect(db._session.silence())
+            elif liveness.is_in_doubt:
+                yield lambda: self._has_news() or not liveness.is_in_doubt, liveness.next_look(now) - now
+            elif now < deadline:
+                yield self._has_news, min(liveness.next_look(now), deadline) - now
+            else:
+                return
+
     def _take(self) -> Change:
         self._check_open()
         warn_of_missed(self._subscription)
@@ -78,7 +100,12 @@ class Watch(BaseWatch["Connection"]):
 
     def poll(self, timeout: float | None = None) -> Change:
         """The next whole change, with what leaves the result first. Empty if none comes within `timeout` seconds."""
-        self.connection._await_news(self._has_news, self._wait_s(timeout))
+        wait_s = self._wait_s(timeout)
+        longest_s = self.connection._channel.longest_wait_s if wait_s == math.inf else wait_s
+        for is_ready, step_s in self._waits(longest_s):
+            self.connection._await_news(is_ready, step_s)
+        if longest_s < wait_s and not self._has_news():
+            raise TimeoutError(f"no change came within {longest_s:g} simulated seconds")
         change = self._take()
         self.connection._flush()
         return change

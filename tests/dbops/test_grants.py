@@ -225,10 +225,10 @@ def test_no_tuple_that_a_restricted_client_may_send_stops_a_node():
     values += ["SELECT * FROM t", "BEGIN", b"", b"\x91\x90", (), ((),), (1,), ("t", 1), (("again", 1),)]
     values += [p2node.Fact("x", ()), p2node.ID(1)]
     arities = {"insertData": 3, "queryData": 3, "scanLocal": 3, "aggregateData": 6, "joinStart": 7, "sql": 3}
-    arities |= {"subscribe": 3, "unsubscribe": 1, "p2More": 1, "p2Cancel": 1}
+    arities |= {"subscribe": 3, "unsubscribe": 1, "p2More": 1, "p2Cancel": 1, "p2Ping": 0}
     sane = {"p2Execute": [1, "SELECT * FROM t", b"\x91\x90", False, 1, ()]}
     sane["p2Step"] = [1, *sane["p2Execute"], True]
-    sane["p2Watch"] = [1, "SELECT * FROM t", b"\x91\x90", True, None]
+    sane["p2Watch"] = [1, "SELECT * FROM t", b"\x91\x90", True, None, 30]
     for _ in range(2500):
         name = random.choice([*arities, *sane, *sane, *sane])
         fields = sane.get(name) or [random.choice(values) for _ in range(arities[name])]

@@ -14,6 +14,7 @@ from tests.dbops.clusters import cluster, settle
 from tests.dbops.test_watches import Copy
 
 STATE = "stream stirred cutting paced fed tapper listening tappedAt subscriber newcomer upstream relay catchingUp"
+STATE += " blocked unsure toConfirm doubted longDoubted timeout"
 
 
 def table(nodes, options="", **more):
@@ -247,7 +248,7 @@ def test_every_state_of_a_copy_was_committed_whatever_fails(seed):
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, a, b) " + rng.choice(["", "PARTITION BY RANGE (k)"]))
     oracle.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, a, b)")
     committed = {sql: [canonical(oracle.execute(sql))] for sql in NESTED}
-    copies = [Copy(sim.connect(name), sql) for sql in NESTED for name in ("n0", "n1")]
+    copies = [Copy(sim.connect(name, timeout=300), sql) for sql in NESTED for name in ("n0", "n1")]
 
     def write():
         rows = ", ".join(f"({k}, {rng.randrange(9)}, {rng.randrange(4)})" for k in rng.sample(range(30), 4))

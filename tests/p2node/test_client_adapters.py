@@ -52,7 +52,7 @@ def test_what_has_no_exact_form_is_refused(echo):
     durations = [np.timedelta64(5, "ns"), np.timedelta64(1, "D"), pd.Timedelta(1), datetime.timedelta(1)]
     arrays = [np.array([None]), np.array(["2024"], "M8[Y]"), np.ma.array([1], mask=True), np.zeros(1, "i4,i4")[0]]
     for value in [*durations, *arrays, np.complex64(1j)]:
-        with pytest.raises(p2node.ProgrammingError, match="parameter 1: type .* is not supported"):
+        with pytest.raises(p2node.ProgrammingError, match=r"parameter 1: type .* is not supported"):
             echo(value)
     inexact = [np.longdouble(1) / 3] * (np.finfo(np.longdouble).nmant > 52)
     for value in [np.datetime64("10000-01-01"), np.datetime64("-100-01-01"), np.uint64(2**63), *inexact]:

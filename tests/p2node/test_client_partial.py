@@ -76,8 +76,8 @@ def test_the_commands_say_it_once_and_a_program_each_time(nodes):
     async def main():
         async with p2node.aconnect(first.address) as db:
             await db.execute_program([READ])
-            return (await db.executescript(SCRIPT)).messages
+            return (await db.executescript(f"{READ}; SELECT 1")).messages
 
     with pytest.warns(p2node.Warning, match=missing) as caught:
-        assert len(trio.run(main)) == 2
+        assert len(trio.run(main)) == 1
     assert [each.filename for each in caught] == [__file__] * 2

@@ -137,7 +137,7 @@ def test_a_broken_connection_ends_a_watch_and_the_next_connects_again(sim):
 
 def test_a_watch_that_never_starts_leaves_the_connection_alone():
     sim = p2node.Simulation()
-    sim.add("a", Source("mute.olg", "out(@N) :- p2Watch(@N, _, _, _, _, _, _). out(@N) :- p2Cancel(@N, _, _)."))
+    sim.add("a", Source("mute.olg", "out(@N) :- p2Watch(@N, _, _, _, _, _, _, _). out(@N) :- p2Cancel(@N, _, _)."))
     sim.add("b", "ring.olg")
     db, cancels = sim.connect("a", timeout=5), sim.watch("p2Cancel")
     with pytest.raises(p2node.Unavailable, match="no result from a within 5 s"):
