@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from elements.runtime.workspace import RuleCounters
+from p2node._pages.redaction import redacted
 
 _MOST_RULES = 10
 
@@ -30,7 +31,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(number=_number, counted=_counted)
+_TEMPLATES.filters.update(number=_number, counted=_counted, redacted=redacted)
 
 
 @cache
