@@ -137,7 +137,7 @@ class AsyncConnection(BaseConnection):
         self._turn = trio.StrictFIFOLock()  # A transaction takes one step at a time.
         self._is_reading = False
         self._waiters: dict[Statement | None, trio.Event] = {}  # None waits for a tuple.
-        session.connected(channel.node, channel.address)
+        session.connected(channel.node, channel.address, channel.cluster_id)
 
     def cursor(self) -> AsyncCursor:
         self._check_open()
@@ -401,11 +401,13 @@ class AsyncConnection(BaseConnection):
             async with self._connecting:
                 if session.failure:
                     share_s = max(deadline - trio.current_time(), 0) / len(session.addresses)
-                    self._channel = await AsyncChannel.dial(session.next_address(), share_s, self._keys)
-                    if self._is_closed:
-                        self._channel.abort()
-                    self._check_open()
-                    session.connected(self._channel.node, self._channel.address)
+                    channel = self._channel = await AsyncChannel.dial(session.next_address(), share_s, self._keys)
+                    try:
+                        self._check_open()
+                        session.connected(channel.node, channel.address, channel.cluster_id)
+                    except (Closed, Unavailable):
+                        channel.abort()
+                        raise
 
 
 class _Connecting:

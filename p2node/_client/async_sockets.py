@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 class AsyncChannel:
     """Sending never waits, so a task can be cancelled at any point without leaving half a frame behind."""
 
-    def __init__(self, connected: socket.socket, frames: Frames, node: str, address: str) -> None:
-        self.node, self.address = node, address
+    def __init__(self, connected: socket.socket, frames: Frames, node: str, address: str, cluster_id: str) -> None:
+        self.node, self.address, self.cluster_id = node, address, cluster_id
         self.unsent = bytearray()
         self._socket, self._frames, self._encoder = connected, frames, Encoder()
         self._draining = trio.Lock()

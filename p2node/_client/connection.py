@@ -38,6 +38,7 @@ class Channel(Protocol):
 
     node: str
     address: str
+    cluster_id: str  # Empty if it is not known.
     longest_wait_s: float  # A simulation does not run for ever.
 
     def send(self, fact: Fact) -> None:
@@ -187,7 +188,7 @@ class Connection(BaseConnection):
         super().__init__(session or Session([channel.node], DEFAULT_TIMEOUT_S))
         self._channel = channel
         self._sending = allocate_lock()
-        self._session.connected(channel.node, channel.address)
+        self._session.connected(channel.node, channel.address, channel.cluster_id)
 
     def cursor(self) -> Cursor:
         self._check_open()
@@ -403,8 +404,12 @@ class Connection(BaseConnection):
     def _reconnect(self, deadline: float) -> None:
         session = self._session
         share_s = max(deadline - self._channel.now(), 0.001) / len(session.addresses)
-        self._channel = self._channel.dial(session.next_address(), share_s)
-        session.connected(self._channel.node, self._channel.address)
+        channel = self._channel = self._channel.dial(session.next_address(), share_s)
+        try:
+            session.connected(channel.node, channel.address, channel.cluster_id)
+        except Unavailable:
+            channel.abort()
+            raise
 
 
 def open_connection(session: Session, dial: Callable[[str, float], Channel]) -> Connection:

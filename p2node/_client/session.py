@@ -25,7 +25,7 @@ of a retry has the option ["again", PreviousT], so that the transaction keeps it
 p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null, TimeoutSeconds)
     has one set of parameters, and belongs to no transaction.
     -> any number of p2Changes(Client, Id, Names, Packed, IsLast, Missed)
-    -> p2Failed(Client, Id, Kind, Message) ends it, at any time, as when its result has not been confirmed for the timeout
+    -> p2Failed(Client, Id, Kind, Message) ends it, at any time, as when it goes unconfirmed for the timeout
 p2More(Node, Client, Id)    lets the node send the next p2Changes
 p2Cancel(Node, Client, Id)  ends it, without a reply
 p2Ping(Node, Client)        -> p2Pong(Client), which shows that the node still runs
@@ -94,6 +94,8 @@ class Session:
         self.transaction: Transaction | None = None  # One that has failed stays until a caller has been told.
         self._running: dict[int, Statement] = {}
         self._last_id = 0
+        self._cluster_id = ""
+        self._strangers: set[str] = set()  # The addresses at which another cluster answered, when last tried.
         self._expects_tuples = self._had_goodbye = False
 
     # Connecting.
@@ -101,13 +103,20 @@ class Session:
     def next_address(self) -> str:
         """Each in turn, so the node that was lost is tried last."""
         self.addresses.rotate(-1)
+        self._strangers.discard(self.addresses[-1])
         return self.addresses[-1]
 
     def pause_s(self, failures: int) -> float:
         """How long to wait before connecting again: not at all, until every address has had its turn."""
         return _RETRY_PAUSE_S if failures > len(self.addresses) else 0.0
 
-    def connected(self, node: str, address: str) -> None:
+    def connected(self, node: str, address: str, cluster_id: str = "") -> None:
+        """Raises Unavailable if the node is of another cluster than the first: its tables are not the same ones."""
+        if cluster_id and self._cluster_id not in ("", cluster_id):
+            self._strangers.add(self.addresses[-1])
+            raise Unavailable(f"lost the connection to {self.node}")
+        self._cluster_id = self._cluster_id or cluster_id
+        self._strangers.clear()
         self.node, self.address, self.failure = node, address, ""
         self.liveness = Liveness(self.timeout_s)
         self.outbox.clear()
@@ -153,7 +162,15 @@ class Session:
 
     def not_sent(self, statement: Statement, cause: str) -> None:
         self._running.pop(statement.id, None)
+        if self._strangers:
+            cause += (
+                f"; {', '.join(sorted(self._strangers))} answered for another cluster than the one that this connection"
+                " began with, and a connection never changes clusters"
+            )
         (statement.transaction or statement).lose(cause, was_sent=False)
+        if self._strangers.issuperset(self.addresses):  # Waiting will not help.
+            statement.can_retry = False
+            self._strangers.clear()
 
     def take(self, fact: Fact) -> Statement | None:
         """Returns the statement that the tuple is about, if any. Raises OperationalError if the connection is over."""

@@ -80,12 +80,12 @@ def addresses_in(address: str | Sequence[str] | None) -> list[str]:
     return addresses
 
 
-def read_welcome(value: Value) -> tuple[str, str]:
-    """The node's address, and the client's."""
+def read_welcome(value: Value) -> tuple[str, str, str]:
+    """The node's address, the client's, and the cluster's ID."""
     kind, fields = parse_greeting(value)
-    if kind != "welcome" or not has_types(fields, str, str):
+    if kind != "welcome" or not has_types(fields, str, str, str):
         raise ProtocolError("a malformed greeting")
-    return fields[0], fields[1]
+    return fields[0], fields[1], fields[2]
 
 
 def read_tuple(value: Value) -> Fact:
@@ -97,6 +97,7 @@ def read_tuple(value: Value) -> Fact:
 class SocketChannel:
     node: str
     address: str
+    cluster_id: str
     longest_wait_s = math.inf
 
     def __init__(
@@ -127,7 +128,7 @@ class SocketChannel:
         while self._keys and not self._tunnel.holder:
             self._frames.feed(self._socket.recv(READ_BYTES))
             self._socket.sendall(self._tunnel.seal(b""))
-        self.node, self.address = read_welcome(self._read(timeout_s))
+        self.node, self.address, self.cluster_id = read_welcome(self._read(timeout_s))
 
     def dial(self, node: str, timeout_s: float) -> "SocketChannel":
         return SocketChannel(node, self._timeout_s, self._keys, timeout_s)

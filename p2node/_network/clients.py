@@ -37,7 +37,7 @@ class ClientSession:
     async def run(self) -> None:
         self._driver.clients[self.address] = self._outbox
         with suppress(OSError):
-            self._wire.greet("welcome", self._driver.address, self.address)
+            self._wire.greet("welcome", self._driver.address, self.address, self._driver.me().cluster_id)
             with self._goodbye:
                 await self._outbox.serve(self._wire, self._read)
 

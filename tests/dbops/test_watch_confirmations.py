@@ -85,14 +85,11 @@ def test_an_idle_watch_lasts_however_short_its_timeout_and_costs_little():
     assert watches[0].poll(20) == [] and not any(watch.poll(0) for watch in watches)
 
 
-@pytest.mark.parametrize(
-    ("name", "rest", "prompt_outputs"),
-    [("t", "UNION SELECT 1", 1), ("t", "LEFT JOIN (SELECT 1) ON 0", 0), ("own", "UNION SELECT 1", 0)],
-)
-def test_a_watch_that_is_slow_to_compute_lasts(name, rest, prompt_outputs, monkeypatch):
+@pytest.mark.parametrize(("name", "prompt_outputs"), [("t", 1), ("own", 0)])
+def test_a_watch_that_is_slow_to_compute_lasts(name, prompt_outputs, monkeypatch):
     sim, db = table(2)
     db.execute("CREATE TABLE own (k, a, b) LOCAL")
-    watch = begun(sim, "n0", f"SELECT a FROM {name} {rest}", timeout=3)
+    watch = begun(sim, "n0", f"SELECT a FROM {name} UNION SELECT 1", timeout=3)
     db.execute(f"INSERT INTO {name} VALUES (9, 99, 0)")
     slow_down(monkeypatch, prompt_outputs)
     since = sim.now

@@ -39,7 +39,7 @@ def test_a_write_after_the_node_died_goes_elsewhere(nodes, address):
     def greet_and_hang_up():
         with RawWire(listener.accept()[0]) as wire:
             wire.read()
-            wire.write(["p2node", 1, "welcome", [doomed, f"{doomed}/1"]])
+            wire.write(["p2node", 1, "welcome", [doomed, f"{doomed}/1", ""]])
 
     listener, doomed = nodes.reserve()
     listener.listen()
@@ -152,12 +152,13 @@ async def test_cancelling_a_step_fails_those_behind_it_and_the_commit(address):
         assert await (await db.execute("SELECT * FROM undone")).fetchall() == []
 
 
-async def test_async_failover_repeats_reads_and_never_writes(nodes, address):
+async def test_async_failover_repeats_reads_and_never_writes(nodes):
     async def expect(kind, sql):
         with pytest.raises(kind):
             await db.execute(sql)
 
-    doomed, dead = nodes.start(), nodes.reserve()[1]
+    address = nodes.start().address
+    doomed, dead = nodes.start("--join", address, "--no-replicas"), nodes.reserve()[1]
     with pytest.raises(p2node.Unavailable, match=f"{dead}: Connection refused"):
         await p2node.aconnect(dead)
     async with p2node.aconnect([doomed.address, dead, address], autocommit=True) as db, trio.open_nursery() as nursery:

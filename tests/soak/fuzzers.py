@@ -71,7 +71,7 @@ def frame_examples():
     tuples = frame(Encoder(), ("ping", values)) + frame(Encoder(), Fact("sys::dump", ("t",)))
     for kind, *fields in [
         ("client",),
-        ("welcome", ME.address, f"{ME.address}/client"),
+        ("welcome", ME.address, f"{ME.address}/client", "cluster"),
         ("peer", tuple(other), ME.address),
         ("member", *other),
         ("rejected", "no"),
