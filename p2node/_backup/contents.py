@@ -3,6 +3,8 @@
     p2_backup(name, value)                        `format`, `taken` (UTC), and a `gap` for each thing that it may lack
     p2_schema(type, name, tbl_name, sql, clause)  each object as the cluster declared it, and each table's placement
     p2_grants(table_name, client, privilege), p2_revoked(name)  as in the cluster
+    p2_installed(name, file, text, includes, defines)  the rule files of all members, in order, if there are any; the
+                                                  last two are JSON objects
 
 A LOCAL table has a last column `_node` and no constraints, since its keys are unique only on each node.
 """
@@ -14,6 +16,7 @@ from elements.errors import Error
 
 FORMAT_VERSION = 1
 OWN_TABLES = ABOUT, SCHEMA, GRANTS, REVOKED = "p2_backup", "p2_schema", "p2_grants", "p2_revoked"
+INSTALLED = "p2_installed"
 CLASHES = "p2_clashes_"  # Before a table's name: salvaged rows whose unique values other rows have too.
 
 

@@ -5,10 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import closing
 from typing import Any, NamedTuple
 
+from dbops.placement.installed import MAX_INSTALLED_BYTES
 from dbops.sql.mirrors import insert_into
 from dbops.sql.schema import fold, quote
 from dbops.storage.packing import pack
 from elements.errors import Error
+from p2node._backup import rules
 from p2node._backup.contents import BackupError, Declaration
 from p2node._backup.rehearsal import Load, Rehearsal, statement_of
 from p2node._backup.source import Source
@@ -25,6 +27,7 @@ class Choices(NamedTuple):
     skipped_nodes: Collection[str] = ()
     skips_grants: bool = False
     own_key: str | None = None  # The name on this client's certificate.
+    skips_rules: bool = False
 
 
 class Restorer:
@@ -42,12 +45,16 @@ class Restorer:
         self.counts: Counter[str] = Counter()
         self.made: list[Declaration] = []  # With any that may have been.
         self._dropped: list[Declaration] = []  # Likewise.
+        self.installed = {} if choices.skips_rules else source.installed
+        self._replaced: dict[str, bytes | None] = {}  # What was installed under each name that it may have changed.
 
     def run(self) -> None:
         try:
             with closing(self._connect(None)) as db:
                 rehearsal, existing = self._check(db)
+                earlier = self._check_rules()
                 self._fill(db, rehearsal, existing)
+                self._install(earlier)
                 if not self._choices.skips_grants:
                     self._restore_access(db)
         except (Error, KeyboardInterrupt) as error:
@@ -75,6 +82,24 @@ class Restorer:
         ):
             self._note(text)
         return rehearsal, existing
+
+    def _check_rules(self) -> dict[str, bytes]:
+        """Returns those that the cluster has."""
+        if not self.installed:
+            return {}
+        with closing(self._connect(None)) as db:
+            earlier = rules.installed_on(db)
+        clashing = [name for name, packed in self.installed.items() if earlier.get(name, packed) != packed]
+        if clashing and not self._choices.replaces:
+            raise BackupError(
+                f"the cluster has other rules installed as {', '.join(clashing)}; say --replace or --skip-rules"
+            )
+        if sum(map(len, (earlier | self.installed).values())) > MAX_INSTALLED_BYTES:
+            raise BackupError(
+                f"the installed rules would be over the limit of {MAX_INSTALLED_BYTES >> 20} MiB; "
+                "uninstall some, or say --skip-rules"
+            )
+        return earlier
 
     def _homes(self, db: Connection, origins: Mapping[str, Sequence[str]]) -> dict[str, str]:
         """Only members are ever dialled, whatever addresses the file names."""
@@ -123,6 +148,15 @@ class Restorer:
             self.counts[name] += stored
             self._progress(name, self.counts[name])
 
+    def _install(self, earlier: Mapping[str, bytes]) -> None:
+        """After the rows, since rules act on what they find."""
+        for name, packed in self.installed.items():
+            if earlier.get(name) != packed:
+                self._note(f"installing the rules {name} on all members, as the backup does")
+                self._replaced[name] = earlier.get(name)
+                with closing(self._connect(None)) as db:
+                    rules.install(db, name, packed)
+
     def _restore_access(self, db: Connection) -> None:
         """Last, so that no client sees a table half filled, and since a revocation cannot be taken back."""
         grants, revoked = self._source.access
@@ -144,19 +178,22 @@ class Restorer:
 
     def _take_back(self) -> str:
         """Returns the state that the cluster is left in."""
-        if not (self.made or self._dropped):
+        if not (self.made or self._dropped or self._replaced):
             return "nothing was changed"
         left = [each for each in self.made if each.type != "index"]  # Indexes go with their tables.
         replaced = f"--replace has dropped the earlier {', '.join(map(str, self._dropped))}; " if self._dropped else ""
         self._note("the restore has failed; dropping what it made")
         try:
             with closing(self._connect(None)) as db:
+                for name, packed in reversed(list(self._replaced.items())):
+                    rules.install(db, name, packed)
+                    del self._replaced[name]
                 while left:
                     db.execute(_drop(left[-1]))
                     left.pop()
         except Error:
-            if left:
-                state = f"these are left, and may be incomplete: {', '.join(map(str, left))}"
+            if names := [*map(str, left), *(f"rules {name}" for name in self._replaced)]:
+                state = f"these are left, and may be incomplete: {', '.join(names)}"
                 return f"{replaced}{state}; repeat the restore with --replace"
         return f"{replaced}all that the restore made was dropped again, so it can be repeated"
 

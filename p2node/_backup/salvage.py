@@ -41,7 +41,7 @@ def salvage(folders: Sequence[Path], path: Path, progress: Callable[[str, int], 
             for table, count in writer.clashes.items():
                 clash = "whose unique values other rows have too, as copies differ in age"
                 writer.gaps.append(f"{table} lacks {counted(count, 'row')} {clash}; see {CLASHES}{table} in the file")
-            writer.finish(_access(remains.schema))
+            writer.finish(_access(remains.schema), dict(remains.schema.installed))
     return writer
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dbops.sql.schema import quote
 from p2node._backup.contents import Access, BackupError, Declaration
+from p2node._backup.rules import installed_on
 from p2node._backup.writer import Row, Writer
 from p2node._client.connection import Connection
 from p2node._client.download import Download
@@ -45,13 +46,14 @@ def _copy(db: Connection, path: Path, allows_missing: bool, progress: Callable[[
             db.commit()
             db.execute("BEGIN READ ONLY")
             _confirm(db, schema)
+        installed = installed_on(db)  # The node has just renewed its catalog for the snapshot.
         for table in writer.tables:
             if not table.is_local:
                 _download(db, table.name, writer, progress)
         access = Access.read(db.execute)
         _confirm(db, schema)  # A node that loses its snapshot takes another, and checks the rows but not the schema.
         db.commit()
-        writer.finish(access)
+        writer.finish(access, installed)
     return writer
 
 

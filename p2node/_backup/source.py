@@ -9,7 +9,18 @@ from typing import Any
 from dbops.sql.mirrors import NODE
 from dbops.sql.schema import PRIVILEGES, fold, quote
 from dbops.sql.words import split_words
-from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, OWN_TABLES, SCHEMA, Access, BackupError, Declaration
+from p2node._backup import rules
+from p2node._backup.contents import (
+    ABOUT,
+    CLASHES,
+    FORMAT_VERSION,
+    INSTALLED,
+    OWN_TABLES,
+    SCHEMA,
+    Access,
+    BackupError,
+    Declaration,
+)
 from p2node._disk import APPLICATION_ID
 
 _HEADER = b"SQLite format 3\0"
@@ -20,6 +31,7 @@ class Source:
         self._path, self._file = path, file
         self.gaps: list[str] = []
         self.access = Access()
+        self.installed: dict[str, bytes] = {}
         file.text_factory = lambda data: data.decode(errors="surrogateescape")  # Bad text is then one row's fault.
         file.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON; BEGIN")
         if self._read("PRAGMA application_id") == [(APPLICATION_ID,)]:
@@ -31,6 +43,8 @@ class Source:
         self.is_backup = ABOUT in tables
         if self.is_backup:
             self._read_backup(is_whole=tables >= set(OWN_TABLES))
+            if INSTALLED in tables:
+                self._read_installed()
 
     def _declaration(self, row: Sequence[Any]) -> Declaration:
         if not all(isinstance(field, str) for field in row) or not split_words(row[3]):
@@ -57,9 +71,15 @@ class Source:
         declarations = []
         for each in self.declarations:
             original = kept.get((each.type, each.name), each)
-            if each.name not in OWN_TABLES and not each.name.startswith(CLASHES):
+            if each.name not in (*OWN_TABLES, INSTALLED) and not each.name.startswith(CLASHES):
                 declarations.append(original if each.table in local else each._replace(clause=original.clause))
         self.declarations = declarations
+
+    def _read_installed(self) -> None:
+        for row in self._read(f"SELECT name, file, text, includes, defines FROM {INSTALLED} ORDER BY rowid"):
+            if not (file := rules.from_row(row)) or file[0] in self.installed:
+                raise BackupError(f"{self._path} is a damaged backup: its installed rules make no sense")
+            self.installed[file[0]] = file[1]
 
     def _read(self, query: str) -> list[Any]:
         return list(self._rows(query))

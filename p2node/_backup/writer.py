@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,18 @@ from typing import Any
 from dbops.sql import mirrors
 from dbops.sql.definitions import describe
 from dbops.sql.schema import Column, quote
-from p2node._backup.contents import ABOUT, CLASHES, FORMAT_VERSION, GRANTS, REVOKED, SCHEMA, Access, Declaration
+from p2node._backup import rules
+from p2node._backup.contents import (
+    ABOUT,
+    CLASHES,
+    FORMAT_VERSION,
+    GRANTS,
+    INSTALLED,
+    REVOKED,
+    SCHEMA,
+    Access,
+    Declaration,
+)
 
 Row = Sequence[Any]
 
@@ -74,9 +85,13 @@ class Writer:
                 self._file.execute(strict_insert(CLASHES + table, self.columns(table)), row)
                 self.clashes[table] += 1
 
-    def finish(self, access: Access) -> None:
+    def finish(self, access: Access, installed: Mapping[str, bytes]) -> None:
         for sql in self._later:
             self._file.execute(sql)
+        files = {name: rules.as_row(name, packed) for name, packed in installed.items()}
+        self.gaps += [f"the installed rules {name} are left out: they are no text" for name in files if not files[name]]
+        if rows := [row for row in files.values() if row]:
+            self._keep(INSTALLED, "name, file, text, includes, defines", rows)
         about = [("format", FORMAT_VERSION), ("taken", f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}")]
         self._keep(ABOUT, "name, value", [*about, *(("gap", gap) for gap in self.gaps)])
         self._keep(SCHEMA, "type, name, tbl_name, sql, clause", self._declarations)

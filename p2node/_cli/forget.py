@@ -1,7 +1,7 @@
 import click
 
-from p2node._cli.membership import request
 from p2node._cli.options import client_options
+from p2node._client.requests import request
 from p2node._client.sockets import connect
 from p2node._errors import OutcomeUnknown
 

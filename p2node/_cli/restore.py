@@ -1,12 +1,15 @@
 import os
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
+from elements.errors import Error
 from p2node._backup.restorer import Choices, Restorer
 from p2node._backup.source import open_source
 from p2node._cli.copying import note, progress_display
+from p2node._cli.installing import await_nodes
 from p2node._cli.options import client_options
 from p2node._cli.signals import interrupt_once
 from p2node._client.connection import Connection
@@ -41,7 +44,7 @@ def _name_on(keys: str | None) -> str | None:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
-@click.option("--replace", is_flag=True, help="First drop the tables, views and indexes whose names FILE uses.")
+@click.option("--replace", is_flag=True, help="Replace the tables, views, indexes and rules whose names FILE uses.")
 @click.option("--skip-unsupported", is_flag=True, help="List what cannot be imported, and import the rest.")
 @click.option(
     "--move-node",
@@ -53,6 +56,7 @@ def _name_on(keys: str | None) -> str | None:
 )
 @click.option("--skip-node", metavar="OLD", multiple=True, help="Leave out the LOCAL rows of an address. May repeat.")
 @click.option("--skip-grants", is_flag=True, help="Leave out a backup's grants and revoked certificates.")
+@click.option("--skip-rules", is_flag=True, help="Leave out the rule files that a backup would install.")
 @client_options
 def restore(
     file: Path,
@@ -61,11 +65,12 @@ def restore(
     moves: dict[str, str],
     skip_node: tuple[str, ...],
     skip_grants: bool,
+    skip_rules: bool,
     node: str,
     timeout_s: float,
     tls: str | None,
 ) -> None:
-    """Import a backup, or any SQLite FILE, with its indexes and views.
+    """Import a backup, or any SQLite FILE, with its indexes, views and installed rules.
 
     All of it is checked before anything is changed. A restore that fails drops what it made, and can be repeated.
     """
@@ -82,9 +87,16 @@ def restore(
     interrupt_once()
     with open_source(file) as source, progress_display() as progress:
         own_key = _name_on(tls or os.environ.get("P2NODE_TLS")) if source.access.revoked else None
-        choices = Choices(replace, skip_unsupported, moves, skip_node, skip_grants, own_key)
+        choices = Choices(replace, skip_unsupported, moves, skip_node, skip_grants, own_key, skip_rules)
         restorer = Restorer(source, connect_to, choices, note, progress)
         restorer.run()
+    deadline = time.monotonic() + timeout_s
+    for name in restorer.installed:
+        try:
+            with connect_to(None) as db:
+                await_nodes(db, name, deadline)
+        except Error as error:  # A missing plugin is no reason to drop the rows.
+            click.echo(printable(f"warning: {error}"), err=True)
     tables = sum(each.type == "table" for each in restorer.made)
     size = f"{counted(restorer.counts.total(), 'row')} of {counted(tables, 'table')}"
     click.echo(printable(f"restored {size} from {file}"))

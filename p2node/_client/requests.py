@@ -1,4 +1,4 @@
-"""Requests that are not SQL, but a name and its fields: those of a batch run. Each is safe to send again."""
+"""Requests that are not SQL, but a name and its fields: the commands' tuples, and those of a batch run."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,24 @@ from typing import Any
 
 import msgpack
 
-from elements.values import Fact
+from elements.values import Fact, Value
 from p2node._client.connection import Connection
 from p2node._client.statement import Statement
-from p2node._errors import OutcomeUnknown
+from p2node._errors import OperationalError, OutcomeUnknown
+
+
+def request(db: Connection, timeout_s: float, name: str, *fields: Value) -> Value:
+    """Send a tuple that ends in `done` or `failed`, and return what `done` says. Raises TimeoutError."""
+    db.send(name, db.node, db.address, 1, *fields)
+    reply = db.receive(timeout_s)
+    if reply.name == "failed":
+        raise OperationalError(reply.fields[2].removeprefix("invalid: "))
+    return reply.fields[2]
 
 
 class _Request(Statement):
+    """Of a batch run. Each is safe to send again."""
+
     verb = "BATCH"
 
     def __init__(self, name: str, fields: Sequence[Any]) -> None:
