@@ -72,7 +72,7 @@ class Statistics:
         if (
             sample is None
             or sample.is_stale
-            or attempt.now > sample.taken_at + _MAX_AGE_S
+            or attempt.started > sample.taken_at + _MAX_AGE_S
             or (table.placement == LOCAL and _has_drifted(sample.rows, (yield from _count_own_rows(table))))
         ):
             sample = yield from _take(attempt, table)
@@ -108,6 +108,6 @@ def _take(attempt: Attempt, table: Table) -> Steps[Sample]:
 
     if table.placement == LOCAL:
         yield Survey(scan, take)
-        return Sample(table, parts, {}, attempt.now)
+        return Sample(table, parts, {}, attempt.started)
     found: dict[Group, Found] = yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
-    return Sample(table, parts, {group: each.rows or 0 for group, each in found.items()}, attempt.now)
+    return Sample(table, parts, {group: each.rows or 0 for group, each in found.items()}, attempt.started)

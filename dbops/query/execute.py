@@ -193,7 +193,7 @@ class _Run:
             case needs.Perform():
                 return self._perform(need)
             case needs.Nested(request):
-                left_s = self._attempt.now + self._attempt.timeout_s - self._context.now
+                left_s = self._attempt.started + self._attempt.timeout_s - self._context.now
                 self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else max(left_s, 0))
             case needs.Revisit(job, reads):
                 first = self._expect([read.sink for _, read in reads])
@@ -330,8 +330,15 @@ class Execute:
             client, request_id, request, timeout_s, collisions, setback, catalog = fields
             context = self._context
             attempt = needs.Attempt(
-                *(txn, read_catalog(catalog), context.address, context.now, lambda: context.now),
-                *(timeout_s, context.random, context.shared, collisions, setback),
+                *(txn, read_catalog(catalog), context.address),
+                now=context.system_time,
+                clock=lambda: context.now,
+                system_clock=lambda: context.system_time,
+                timeout_s=timeout_s,
+                random=context.random,
+                shared=context.shared,
+                collisions=collisions,
+                setback=setback,
                 client=name_in(client),
                 admin=admin_in(client),
             )

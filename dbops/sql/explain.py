@@ -36,7 +36,7 @@ def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps
     parts = [*map(tallies.of_stage, tallies.stages), *filter(None, [tallies.gathered])]
     traffic = sum(each.messages for each in parts), sum(each.size_bytes for each in parts)
     first, *others = _lines(attempt, statement, bindings, tallies.plan)
-    rows: list[tuple[Any, ...]] = [_row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.now))]
+    rows: list[tuple[Any, ...]] = [_row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.started))]
     rows += [_row(line.text, tallies.of_stage(line.stage) if line.stage else None) for line in others]
     yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
     yield Rows(rows)

@@ -250,8 +250,9 @@ class Attempt:
     txn: tuple[Any, ...]
     catalog: Catalog
     address: str
-    now: float  # When it began, in seconds since 1970, or since a simulation began.
-    clock: Callable[[], float]  # For use within steps only, like `random`.
+    now: float  # The system's time when it began, which is SQL's 'now'.
+    clock: Callable[[], float]  # Monotonic, for durations. For use within steps only, like `random`.
+    system_clock: Callable[[], float]  # For the later statements of a transaction.
     timeout_s: float
     random: Random
     shared: Shared  # shared(Class) is the node's one instance: pools and caches.
@@ -265,9 +266,13 @@ class Attempt:
     snapshot: int = 0  # The job whose snapshots it reads, if it does not take new ones.
     first_key: int | None = None  # Where the generated keys of a transaction's statement start.
     is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
+    started: float = field(init=False)  # By `clock`.
     is_cancelled: bool = field(default=False, init=False)
     interrupt: Callable[[], None] | None = field(default=None, init=False)  # Of its Work, from another thread.
     _jobs: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        self.started = self.clock()
 
     def next_job(self) -> int:
         self._jobs += 1

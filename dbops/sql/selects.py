@@ -47,7 +47,7 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, tallies: Tal
     with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
         fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
         if tallies:
-            tallies.plan, tallies.gathered = plan, Tally(*scratch.loaded, attempt.clock() - attempt.now)
+            tallies.plan, tallies.gathered = plan, Tally(*scratch.loaded, attempt.clock() - attempt.started)
         yield from scratch.stream(statement.sql, bindings)
     return Done(missed=fetched.missed)
 
@@ -60,7 +60,9 @@ def _direct(
     by_stage = dict(zip(plan.stages, spools, strict=True))
     if tallies:
         tallies.plan = plan
-        tallies.stages = {stage: Tally.of(spool, attempt.clock() - attempt.now) for stage, spool in by_stage.items()}
+        tallies.stages = {
+            stage: Tally.of(spool, attempt.clock() - attempt.started) for stage, spool in by_stage.items()
+        }
     yield from endings.stream(attempt, plan, values, by_stage, statement.derived(names_of))
     return Done(missed=counted.missed)
 

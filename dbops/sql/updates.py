@@ -120,7 +120,10 @@ def _steps(
 
 
 def _attempt(update: Update, address: str, random: Random, shared: Any) -> Attempt:
-    return Attempt((), _NO_CATALOG, address, update.now, lambda: update.now, update.timeout_s, random, shared)
+    def clock() -> float:
+        return update.now
+
+    return Attempt((), _NO_CATALOG, address, update.now, clock, clock, update.timeout_s, random, shared)
 
 
 _NO_CATALOG = Catalog()

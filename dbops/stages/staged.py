@@ -120,7 +120,7 @@ class Job:
         size = max((stage.to.size for stage in self._plan.stages if stage.to.kind == HASHED), default=0)
         if not size:
             return []
-        suspects = {address for address, at in attempt.shared(Suspects).items() if attempt.now < at + 60}
+        suspects = {address for address, at in attempt.shared(Suspects).items() if attempt.started < at + 60}
         others = [
             each for each in borrowable(attempt.catalog, [s.table for s in self._plan.samples]) if each not in suspects
         ]

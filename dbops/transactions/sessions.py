@@ -205,7 +205,7 @@ class Session:
             yield from self._scope.freeze()
             yield from self._scope.meet(Refresh())  # The snapshot must not lack a table that is older than it.
         yield from self._replay()
-        entry = _Entry(step, self._attempt.clock(), self._random.getrandbits(62))
+        entry = _Entry(step, self._attempt.system_clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
         if entry.has_read or (may_write and isinstance(outcome, Done)):
             transaction.log.append(entry)

@@ -233,5 +233,5 @@ class _Cut:
                     return Spool()
         size_bytes = SMALL_BYTES if mirror else sum(each.size_bytes for each in [*old, result])
         changes: Spool = yield from _work(size_bytes, compare)
-        self.stream.ran_at = attempt.now
+        self.stream.ran_at = attempt.started
         return changes

@@ -60,8 +60,9 @@ class Cluster:
     def attempt(self, at="n0", timeout_s=30, collisions=0, **options):
         catalog, txn = self.stale.get(at, self.catalog), (self.random.random(),)
         shared, options = self._shared[at], needs.Options(**options)
+        clocks = [lambda: self.now] * 2
         return needs.Attempt(
-            txn, catalog, at, self.now, lambda: self.now, timeout_s, self.random, shared, collisions, options=options
+            txn, catalog, at, self.now, *clocks, timeout_s, self.random, shared, collisions, options=options
         )
 
     def run(self, start, at="n0", timeout_s=30, **options):
