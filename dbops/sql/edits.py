@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from dbops.placement.catalog import Group
+from dbops.placement.catalog import OWN_ROWS, Group
 from dbops.sql import keys
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, WRITING, Lock, Part
@@ -50,7 +50,8 @@ def parts_of(edits: Sequence[Edit]) -> list[Part]:
     for edit in edits:
         by_group.setdefault(edit.group, []).append(edit)
     parts = []
-    for group, own in by_group.items():
+    # The first part's group is the home, which the others must be able to call.
+    for group, own in sorted(by_group.items(), key=lambda item: item[0] == OWN_ROWS):
         guessed = [Guess(edit.table.id, edit.absent) for edit in own if edit.absent]
         guesses = REPLACES if own[0].is_blind else pack_guesses(guessed) if guessed else None
         changes = pack_changes([Change(_layout_of(edit.table), edit.old_rows, edit.new_rows) for edit in own])
