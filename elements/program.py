@@ -167,10 +167,19 @@ class Program:
 
     def modules_testing(self, value: Value) -> set[str | None]:
         """The modules with a rule that compares something with this constant."""
+        return self._modules_testing.get(value, set())
+
+    @cached_property
+    def _modules_testing(self) -> dict[Value, set[str | None]]:
         from elements.strand.select import Select
 
-        selects = ((strand, each) for strand in self.strands for each in strand.elements if isinstance(each, Select))
-        return {strand.rule.module for strand, each in selects if Constant(value) in each.condition.walk()}
+        found: dict[Value, set[str | None]] = {}
+        for strand in self.strands:
+            for select in strand.elements:
+                for part in select.condition.walk() if isinstance(select, Select) else ():
+                    if isinstance(part, Constant):
+                        found.setdefault(part.value, set()).add(strand.rule.module)
+        return found
 
     @cached_property
     def view_strands(self) -> list[Strand]:

@@ -216,9 +216,6 @@ class _Run:
                 self._finish = self._adopt
             case needs.Survey():
                 self._survey(need)
-            case needs.Share(groups, scan, sink):
-                self._emit("share", slot := self._expect([sink]), groups, scan)
-                self._finish = partial(self._shared, slot)
             case needs.Refresh():
                 self._emit("refresh")
                 self._finish = self._adopt
@@ -285,10 +282,6 @@ class _Run:
             return [address for node_id, address in members.items() if node_id not in heard]
 
         return missed
-
-    def _shared(self, slot: int, groups: Row) -> Callable[[], None]:
-        self._take((), [((slot, group), self._attempt.address) for group in groups])
-        return lambda: None
 
     def _adopt(self, catalog: bytes | None) -> Callable[[], bool]:
         if catalog:

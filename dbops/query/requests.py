@@ -64,6 +64,14 @@ class TupleRequest:
         yield self._say("done", max(done.changed, 0) if self._count is None else self._count)
 
 
+class MapRequest(TupleRequest):
+    """mapData. Its rows are the operator's answers, all at once."""
+
+    def rows(self, rows: Sequence[Any]) -> Fact:
+        self._count = len(rows)
+        return self._say("mapResults", rows)
+
+
 class ClientRequest(TupleRequest):
     """p2Execute. The client answers each batch after the first two with p2More, so four are under way at most."""
 
@@ -222,6 +230,7 @@ def _read_options(pairs: Value) -> Options:
 
 
 _KINDS = {
+    "mapData": MapRequest,
     "nested": NestedRequest,
     "cut": CutRequest,
     "chunk": ChunkRequest,

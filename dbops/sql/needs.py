@@ -66,7 +66,7 @@ class Fetch(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """Scan every member's own rows, without locks. Resumes with the addresses of those that did not answer.
+    """Scan every member's own rows, and keep no locks. Resumes with the addresses of those that did not answer.
 
     Batches go straight to the sink. With `merge`, each node's rows are one batch that goes up the broadcast tree
     instead, and wherever batches meet, storage.scans.merge makes them one.
@@ -76,14 +76,6 @@ class Survey(NamedTuple):
     sink: Sink
     merge: bytes | None = None
     members: Collection[str] | None = None  # Only these have rows that matter. No other is reported, or need be asked.
-
-
-class Share(NamedTuple):
-    """Scan those of these groups that this node leads, without locks."""
-
-    groups: Sequence[Group]
-    scan: bytes
-    sink: Sink
 
 
 class Enlist(NamedTuple):
@@ -217,7 +209,7 @@ class Done(NamedTuple):
 
 
 Need: TypeAlias = (
-    Fetch | Survey | Share | Enlist | Perform | Dismiss | Nested | Revisit | Await | Answer | Restart | Commit
+    Fetch | Survey | Enlist | Perform | Dismiss | Nested | Revisit | Await | Answer | Restart | Commit
     | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
@@ -237,7 +229,7 @@ class Options(NamedTuple):
     download: bool = False  # The timeout of this step starts anew whenever rows move.
 
     def without_misses(self) -> "Options":
-        """For whatever writes, since a commit would make the effects of a partial read last."""
+        """For a reader that nobody could warn, such as a write."""
         return self._replace(missed="error")
 
 

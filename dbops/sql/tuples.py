@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from dbops.access.clients import STRATEGIES
-from dbops.planning.accesses import accesses
+from dbops.planning.accesses import Access, accesses
 from dbops.sql import ddl, mirrors, reads, selects, statements, writes
 from dbops.sql.analysis import Statement, analyse, with_refresh
 from dbops.sql.errors import SqlError
-from dbops.sql.needs import MAX_CHANGE_BYTES, Attempt, Done, Options, Refresh, Share, Steps
-from dbops.sql.positions import groups_of
-from dbops.sql.schema import fold, quote
+from dbops.sql.needs import MAX_CHANGE_BYTES, Attempt, Done, Fetch, Options, Refresh, Rows, Steps
+from dbops.sql.schema import LOCAL, fold, quote
 from dbops.sql.spool import Spool
 from dbops.sql.text import check_text
+from dbops.storage.operators import check_size, mapped_scan
 from dbops.storage.packing import pack
+from dbops.storage.scans import SHARE
+from elements.codec import decode
 from elements.values import Value, brief
 
 _KEY_BYTES = 10  # What a hidden key adds to a row.
@@ -111,13 +113,41 @@ def _query(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
     return (yield from selects.run(attempt, statement, values))
 
 
-def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
+def _stored(attempt: Attempt, name: Value, where: Value) -> Steps[tuple[Access, list[Any]]]:
     statement, values = yield from with_refresh(lambda: _selection(attempt, name, where))
     if not (table := attempt.catalog.schema.table(name)):
         raise SqlError(f"{name} is not a stored table, so no node has a share of it")
-    access, spool = replace(statement.derived(accesses)[0], columns=range(len(table.columns))), Spool()
-    yield Share(groups_of(attempt.catalog, table), reads.packed_scan(access, [values]), spool.add)
+    attempt.is_query = True
+    return replace(statement.derived(accesses)[0], columns=range(len(table.columns))), values
+
+
+def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
+    """Every fragment is asked, since only its confirmed leader knows whose share it is."""
+    access, values = yield from _stored(attempt, name, where)
+    spool, scan = Spool(), pack((SHARE, reads.packed_scan(access, [values]), attempt.address))
+    yield Fetch([read._replace(scan=scan) for read in reads.scans(attempt, access, [values], spool.add)], is_last=True)
     yield from spool.stream(access.names)
+    return Done()
+
+
+def _map(attempt: Attempt, name: Value, where: Value, operator: Value, arguments: Value) -> Steps[Done]:
+    if not isinstance(operator, str):
+        raise SqlError(f"Operator must be a string, not {brief(operator)}")
+    check_text(operator)
+    access, values = yield from _stored(attempt, name, where)
+    spool, scan = Spool(), mapped_scan(reads.packed_scan(access, [values]), operator, arguments)
+
+    def take(answers: bytes) -> None:
+        check_size(spool.size_bytes + len(answers), "the answers")
+        spool.add(answers)
+
+    if access.table.placement == LOCAL:
+        attempt.options = attempt.options.without_misses()
+        yield from reads.ask(attempt, reads.survey(attempt, access, [values], take)._replace(scan=scan))
+    else:
+        scans = reads.scans(attempt, access, [values], take)
+        yield Fetch([read._replace(scan=scan, is_small=False) for read in scans], is_last=True)
+    yield Rows([value for answers in spool.batches() for value in decode(answers)])
     return Done()
 
 
@@ -180,6 +210,7 @@ _REQUESTS: dict[str, tuple[Callable[..., Steps[Done]], Sequence[str]]] = {
     "insertData": (_insert, ("Table", "Rows")),
     "queryData": (_query, ("Table", "Where")),
     "scanLocal": (_scan_local, ("Table", "Where")),
+    "mapData": (_map, ("Table", "Where", "Operator", "Args")),
     "aggregateData": (_aggregate, ("Table", "GroupKey", "AggFields", "AggTypes", "Strategy")),
     "joinStart": (_join, ("LTable", "RTable", "LFields", "RFields", "JoinTypes", "Strategy")),
     "sql": (_sql, ("Text", "Params")),

@@ -10,6 +10,7 @@ from typing import Any
 from dbops.placement.catalog import Group
 from dbops.sql.errors import described
 from dbops.stages.shares import Shares
+from dbops.storage.operators import through_operator
 from dbops.storage.outflow import Cancelled
 from dbops.storage.packing import pack, unpack
 from dbops.storage.pieces import at_once, pieces_of, produced
@@ -58,7 +59,8 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
         yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
         pieces = updated(snapshot) if updated else pieces_of(snapshot, group, wanted, node)
-        yield from produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
+        batches = produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
+        yield from through_operator(wanted[0][1], batches)
 
     cancelled, updated = context.shared(Cancelled), None
     if wanted[0][1].startswith(_UPDATE_START, 1):

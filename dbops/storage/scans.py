@@ -19,6 +19,10 @@ from dbops.storage.packing import pack, unpack
 from elements.codec import MAX_FRAME_BYTES
 from elements.state.store import is_fatal
 
+# Kinds of scan that have another as their next field.
+SHARE = "share"  # And an address. Any other node finds no rows.
+MAPPED = "mapped"  # And an operator with its arguments, for storage.operators.
+
 
 class Input(NamedTuple):
     slot: int
@@ -40,12 +44,15 @@ def table_name(number: int) -> str:
     return f"_p2_table_{number}"
 
 
-def scan(connection: sqlite3.Connection, group: Group, scan: bytes, address: str) -> Iterator[bytes]:
-    fields = unpack(scan)
+def scan(connection: sqlite3.Connection, group: Group, packed: bytes, address: str) -> Iterator[bytes]:
+    fields = unpack(packed)
     if fields[0] == slices.KIND:
         yield from slices.cut_slice(connection, group, slices.Wanted(*fields))
     elif fields[0] == samples.KIND:
         yield from samples.take(connection, group, samples.Wanted(*fields))
+    elif fields[0] in (SHARE, MAPPED):
+        if fields[0] == MAPPED or fields[2] == address:
+            yield from scan(connection, group, fields[1], address)
     else:
         wanted = Scan(*fields)
         with guarded(connection), loaded(connection, wanted.inputs), closing(connection.cursor()) as cursor:

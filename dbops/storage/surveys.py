@@ -7,6 +7,7 @@ from dbops.placement.catalog import OWN_ROWS
 from dbops.sql.errors import described
 from dbops.stages import tasks
 from dbops.storage import scans
+from dbops.storage.operators import through_operator
 from dbops.storage.outflow import Cancelled
 from dbops.storage.packing import pack
 from dbops.storage.pieces import pieces_of, produced
@@ -51,7 +52,7 @@ def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
             yield Fact("answer", (node, ticket, (_merged(merge, list(pieces)), ())))
         elif first := next(pieces, None):
             yield Fact("streamOpened", (node, gateway, txn, stream))
-            yield from produced(pieces, first, (node, gateway, txn, source, stream), cancelled)
+            yield from through_operator(scan, produced(pieces, first, (node, gateway, txn, source, stream), cancelled))
             yield Fact("answer", (node, ticket, ((), ((source, node),))))
         else:
             yield Fact("answer", (node, ticket, None))

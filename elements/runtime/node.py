@@ -228,7 +228,7 @@ class Node:
         if workspace.last_words is not None:
             self.store.sync()  # The step is whole, and may have noted why the node must not run again.
             raise Halt(workspace.last_words)
-        self._dataflow.arrival = None
+        self._dataflow.arrival = workspace.failure_notes = None
         if watched := self._dataflow.watched:
             for _, name, row, _ in effects.sends[sends:]:
                 if name in watched:
@@ -240,6 +240,8 @@ class Node:
             error = self._workspace.guard.blame(TOO_DEEP if isinstance(error, RecursionError) else str(error))
         if any(rule.strict for rule in error.rules):
             raise Halt(f"{error} (the module is strict, so the node stops)") from None
+        if (notes := self._workspace.failure_notes) is not None:
+            notes.append(f"the step was undone: {error}")
         self._undo(self.program, snapshot(self._workspace), now)
         self._workspace.report(error.rules[0] if error.rules else None, f"the step was undone: {error}")
 

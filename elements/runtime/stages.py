@@ -116,6 +116,10 @@ class Context:
         handlers = {strand.rule.module for strand in program.event_strands.get(event, ())}
         return bool((handlers & program.modules_testing(value)).difference(outside))
 
+    def note_failures(self, notes: list[str]) -> None:
+        """Add to this empty list the first failure in the rest of the step, or why the step is undone."""
+        self._stages.workspace.failure_notes = notes
+
     def read(self) -> sqlite3.Connection:
         """The store, for reading. Use up each cursor before returning."""
         return self._stages.store.connection

@@ -71,6 +71,7 @@ class Workspace:
         self.timer_changes: list[tuple[Rule, Value, float | None, Fact | None]] = []
         self.ready_modules: list[str | None] = []
         self.is_stopping = False
+        self.failure_notes: list[str] | None = None  # An element's, until the step ends.
         self.last_words: str | None = None  # Why the rules want the node to end with a failure.
         self.effects = effects
         self.sends = effects.sends
@@ -158,6 +159,8 @@ class Workspace:
             message += f" (at {place})"
         if rule.strict:
             raise Halt(f"{rule.file}:{rule.line}: {rule.label}: {message} (the module is strict, so the node stops)")
+        if self.failure_notes is not None and not self.failure_notes:
+            self.failure_notes.append(f"{rule.file}:{rule.line}: {rule.label}: {message}")
         self.report(rule, message)
 
     def report(self, rule: Rule | None, message: str) -> None:
