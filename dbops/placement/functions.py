@@ -152,10 +152,10 @@ def f_isDropped(data: bytes, group: Group) -> bool:
 
 
 @function
-def f_isRetired(data: bytes, group: Group, node_id: ID, epoch: int) -> bool:
-    """Whether a replica that knows of this epoch can go: its group has, or has committed a later one without it."""
+def f_isReplaced(data: bytes, group: Group, node_id: ID, epoch: int) -> bool:
+    """Whether a replica that knows of this epoch can go: its group has committed a later one without it."""
     fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
-    return fragment.epoch > epoch and node_id not in fragment.placed if fragment else f_isDropped(data, group)
+    return fragment is not None and fragment.epoch > epoch and node_id not in fragment.placed
 
 
 @function
