@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak
+FAULT_SEEDS ?= 30
+
+.PHONY: demo test lint faults soak
 
 demo: .venv/product
 	$(BIN)/p2node demo
@@ -14,6 +16,9 @@ lint: .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+faults: .venv/tools
+	FAULT_SEEDS=$(FAULT_SEEDS) $(BIN)/pytest -q -n 2 -m '' tests/dbops/faults -k strictly_serializable
 
 soak: .venv/tools
 	$(BIN)/pip install -q -e '.[soak]' || echo 'atheris cannot be installed here, so the fuzzers will be skipped'

@@ -10,6 +10,7 @@ import networkx
 
 import p2node
 from tests.dbops.faults.clients import INDEXES, KEYS, NAMES, SHADES, UNIQUE
+from tests.dbops.faults.invariants import Violation, require
 from tests.dbops.faults.transactions import Transaction, Undone
 
 FAULTS = (p2node.Conflict, p2node.Unavailable, p2node.OutcomeUnknown)
@@ -35,19 +36,21 @@ def check_history(operations, db):
         networkx.add_path(graph, tags, why="write-write")
     for operation in operations:
         tag, _, steps, pending = operation
-        assert pending.done, tag
-        assert isinstance(pending.error, FAULTS) or not needs_a_fault(operation), (tag, steps, pending.error)
+        require(pending.done, "every operation ends", tag)
+        is_explained = isinstance(pending.error, FAULTS) or not needs_a_fault(operation)
+        require(is_explained, "only faults cause errors", (tag, steps, pending.error))
         effects = counts[tag] + sum(len(marks.intersection(step.inserts)) for step in steps)
         all_effects = sum(len(step.appends_to + step.inserts) for step in steps)
         unknown = isinstance(pending.error, p2node.OutcomeUnknown)
         allowed = {all_effects} if pending.error is None else {0, all_effects} if unknown else {0}
-        assert effects in allowed, f"{tag} ended in {pending.error!r}, and has {effects} of {all_effects} effects"
+        evidence = f"{tag} ended in {pending.error!r}, and has {effects} of {all_effects} effects"
+        require(effects in allowed, "a transaction takes effect once and whole, or not at all", evidence)
         if pending.error is None or (effects and isinstance(pending, Transaction)):
             _add_reads(graph, operation, lists)
     _add_real_time(graph, operations)
-    assert networkx.is_directed_acyclic_graph(graph), [
-        (*edge, graph.edges[edge]["why"]) for edge in networkx.find_cycle(graph)
-    ]
+    if not networkx.is_directed_acyclic_graph(graph):
+        cycle = [(*edge, graph.edges[edge]["why"]) for edge in networkx.find_cycle(graph)]
+        raise Violation("dependencies and real time form no cycle", cycle)
 
 
 def _add_reads(graph, operation, lists):
@@ -56,20 +59,20 @@ def _add_reads(graph, operation, lists):
         appended.update(step.appends_to)
         pairs = [pair for row in rows for pair in zip(row[::2], row[1::2], strict=True)]
         keys = sorted(k for k, _ in pairs)
-        assert step.shows is None or keys == sorted(step.shows), f"{tag} got the lists {keys} from {step.sql}"
+        require(step.shows is None or keys == sorted(step.shows), "a result has each row once", (tag, keys, step.sql))
         if step.shows is None:
             by_shade.append((step, keys, set(appended)))
         for k, text in pairs:
             seen = text.split()
-            assert seen == lists[k][: len(seen)], f"{tag} saw a list {k} that never was"
-            assert (tag in seen) == (k in appended), f"{tag} is wrong about its own append to list {k}"
+            require(seen == lists[k][: len(seen)], "what was read is never lost", f"{tag} saw list {k} as {seen}")
+            require((tag in seen) == (k in appended), "a transaction sees its own writes", f"{tag}, list {k}")
             known[k] = len(seen) - (k in appended)
             graph.add_edges_from(((each, tag) for each in seen[-1:] if each != tag), why="write-read")
             graph.add_edges_from(((tag, each) for each in lists[k][len(seen) :][:1] if each != tag), why="read-write")
     # Phantoms: a list that it saw in any step must be in just those results whose shade it had.
     for step, keys, appended in by_shade:
         expected = [k for k in range(KEYS) if k in known and (known[k] + (k in appended)) % SHADES == step.shade]
-        assert keys == expected, f"{tag} got the lists {keys}, not {expected}, from {step.sql}"
+        require(keys == expected, "there are no phantoms", f"{tag} got {keys}, not {expected}, from {step.sql}")
 
 
 def _add_real_time(graph, operations):
@@ -91,5 +94,5 @@ def check_indexes(db):
             looked_up, scanned = (
                 db.execute(query.format(each), (value,)).fetchall() for each in (column, f"+{column}")
             )
-            assert looked_up == scanned, f"{index} differs from its table at {value!r}"
-            assert index != UNIQUE or len(scanned) <= 1, f"{index} has {value!r} twice"
+            require(looked_up == scanned, "an index agrees with its table", (index, value))
+            require(index != UNIQUE or len(scanned) <= 1, "a unique index has no value twice", (index, value))

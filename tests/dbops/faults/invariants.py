@@ -5,6 +5,17 @@ import sqlite3
 from dbops.storage import copies
 
 
+class Violation(AssertionError):
+    def __init__(self, invariant, evidence):
+        super().__init__(f"it does not hold that {invariant}: {evidence}")
+        self.invariant = invariant
+
+
+def require(holds, invariant, evidence):
+    if not holds:
+        raise Violation(invariant, evidence)
+
+
 class _Listener(list):
     def __init__(self, callback):
         self.append = callback
@@ -12,7 +23,7 @@ class _Listener(list):
 
 class RaftChecker:
     def __init__(self, sim):
-        self.violations = []
+        self._violations = []
         self._sim = sim
         self._leaders, self._votes, self._terms, self._applied, self._highest = {}, {}, {}, {}, {}
         self._logs = {}
@@ -24,9 +35,14 @@ class RaftChecker:
         ]:
             sim._recorder.watches[name] = [_Listener(callback)]
 
-    def _require(self, holds, what, seen):
+    def _require(self, holds, invariant, seen):
+        """It runs inside the simulator, so the violation is kept for `check`."""
         if not holds:
-            self.violations.append(f"{what}: {seen}")
+            self._violations.append(Violation(invariant, seen))
+
+    def check(self):
+        if self._violations:
+            raise self._violations[0]
 
     def _node(self, seen):
         return self._sim._host(seen.node)._identity.node_id
@@ -38,15 +54,18 @@ class RaftChecker:
         _, _, index, term, entry = seen.fields
         if seen.kind == "insert" and entry.name == "db::entry":
             first = self._logs.setdefault((self._group(seen), index, term), entry)
-            self._require(first == entry, "two entries with one index and term", seen)
+            self._require(first == entry, "an index and a term fix an entry", seen)
         if seen.kind == "insert":
             self._logs[self._node(seen), self._group(seen), index] = term
 
     def _applying(self, seen):
         group, index = self._group(seen), seen.fields[2]
         term = self._logs.get((self._node(seen), group, index))
-        self._require(term is not None, "an entry applied that was never logged", seen)
-        self._require(self._applied.setdefault((group, index), term) == term, "two entries applied at one index", seen)
+        self._require(term is not None, "only logged entries are applied", seen)
+        self._require(
+            self._applied.setdefault((group, index), term) == term, "all replicas apply the same entries", seen
+        )
+        self._require(self._terms[self._node(seen), group] >= (term or 0), "no term is below its log's", seen)
         if index > self._highest.get(group, (0,))[0]:
             self._highest[group] = index, self._terms[self._node(seen), group]
 
@@ -55,10 +74,10 @@ class RaftChecker:
         key = self._node(seen), self._group(seen)
         if seen.kind == "delete":
             return
-        self._require(term >= self._terms.get(key, 0) or term == 0, "a term went back", seen)
+        self._require(term >= self._terms.get(key, 0), "terms never go back", seen)
         self._terms[key] = term
         if vote is not None:
-            self._require(self._votes.setdefault((*key, term), vote) == vote, "two votes in one term", seen)
+            self._require(self._votes.setdefault((*key, term), vote) == vote, "a node votes once in a term", seen)
 
     def _leading(self, seen):
         _, _, term, first = seen.fields
@@ -66,11 +85,11 @@ class RaftChecker:
         if seen.kind == "insert":
             self._require(
                 self._leaders.setdefault((group, term), self._node(seen)) == self._node(seen),
-                "two leaders in a term",
+                "a term has one leader",
                 seen,
             )
             index, applied_in = self._highest.get(group, (0, 0))
-            self._require(term < applied_in or first > index, "a leader lacks an applied entry", seen)
+            self._require(term < applied_in or first > index, "a leader has every applied entry", seen)
 
     def compare_copies(self, names):
         """Once the cluster is idle, all copies of a group hold the same rows and memos."""
@@ -85,5 +104,5 @@ class RaftChecker:
                 memos = {row[2:] for row in self._sim.table(name, "db::memo") if row[1] == group}
                 if group != "local":
                     first = states.setdefault(group, (index, memos, chunks, name))
-                    self._require(first[:2] == (index, memos), "copies differ in memos", (group, name, first[3]))
-                    self._require(first[2] == chunks, "copies differ in rows", (group, name, first[3]))
+                    self._require(first[:2] == (index, memos), "copies have the same memos", (group, name, first[3]))
+                    self._require(first[2] == chunks, "copies have the same rows", (group, name, first[3]))

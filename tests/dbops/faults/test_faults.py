@@ -1,5 +1,6 @@
 """The database under seeded faults. A failure names its seed, and the same seed gives the same run."""
 
+import os
 import random
 
 import pytest
@@ -9,12 +10,12 @@ from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
 from tests.dbops.faults.clients import Clients
 from tests.dbops.faults.history import check_history, check_indexes, needs_a_fault
-from tests.dbops.faults.invariants import RaftChecker
+from tests.dbops.faults.invariants import RaftChecker, Violation, require
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing polling parked sent todo visited
-attempt statement producing awaiting quietSince drafting"""
+attempt statement producing awaiting quietSince drafting onHold backlog"""
 
 
 def _is_idle(sim, names):
@@ -23,6 +24,20 @@ def _is_idle(sim, names):
         (group, index) for name in names for _, group, index in sim.table(name, "db::applied") if group != "local"
     }
     return len(applied) == len(dict(applied)) and not any(sim.table(name, "db::statement") for name in names)
+
+
+def _check_nodes(sim, checker):
+    checker.check()
+    errors = [f"{each.node}: {each}" for each in sim.errors if not each.message.startswith(("dropped", PLANNED))]
+    require(not errors, "no rule fails and no node stops itself", errors)
+
+
+def _heal(nemesis, checker):
+    _check_nodes(nemesis.sim, checker)
+    try:
+        settle(nemesis.sim, "n0")
+    except AssertionError as error:
+        raise Violation("the cluster heals", f"{error}, after {nemesis.story}") from None
 
 
 def run(seed, rules="chord.olg", strikes=12):
@@ -46,36 +61,38 @@ def run(seed, rules="chord.olg", strikes=12):
             if up := nemesis.up():
                 clients.submit(rng.choice(up))
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
-        assert not checker.violations, checker.violations[:3]
+        _check_nodes(sim, checker)
 
     nemesis.relent()
     sim.run(35)
-    settle(sim, "n0")
+    _heal(nemesis, checker)
     healed_from = len(clients.operations)
     for name in nemesis.names * 3:
         clients.submit(name)
     sim.run(31)
-    assert [each.pending.error for each in clients.operations[healed_from:] if needs_a_fault(each)] == []
+    errors = [each.pending.error for each in clients.operations[healed_from:] if needs_a_fault(each)]
+    require(not errors, "a healed cluster serves every statement", errors)
     with sim.connect("n1", autocommit=True) as db:
         check_history(clients.operations, db)
         check_indexes(db)
-    settle(sim, "n0")
+    _heal(nemesis, checker)
     for _ in range(10):  # The balancer may just have begun another move.
         sim.run(1)
         if _is_idle(sim, nemesis.names):
             break
     checker.compare_copies(nemesis.names)
-    assert not checker.violations, checker.violations[:3]
-    assert [str(e) for e in sim.errors if not e.message.startswith(("dropped", PLANNED))] == []
-    assert [(n, t) for n in nemesis.names for t in TRANSIENT.split() if sim.table(n, f"db::{t}")] == []
+    _check_nodes(sim, checker)
+    left = [(name, table) for name in nemesis.names for table in TRANSIENT.split() if sim.table(name, f"db::{table}")]
+    require(not left, "an idle cluster keeps nothing of its statements", left)
     return clients.operations
 
 
+SEEDS = int(os.environ.get("FAULT_SEEDS", "500"))
 QUICK_SEEDS = 0, 195  # In the second, a fragment is asked to retire while it is still home to a transaction.
 
 
 @pytest.mark.parametrize(
-    "seed", [s if s in QUICK_SEEDS else pytest.param(s, marks=pytest.mark.soak) for s in range(500)]
+    "seed", [s if s in QUICK_SEEDS else pytest.param(s, marks=pytest.mark.soak) for s in range(SEEDS)]
 )
 def test_history_is_strictly_serializable_and_the_cluster_heals(seed):
     assert any(operation.pending.error is None for operation in run(seed))
@@ -87,14 +104,38 @@ def planted(right, wrong):
     return ["ring.olg", Source(name, text, tuple((file, part.replace(right, wrong)) for file, part in includes))]
 
 
+# What is right, what is planted instead, and the invariant that must catch it.
 BUGS = {
-    "commit without a majority": ("f_size(List) - f_size(Voters) / 2 - 1", "f_size(List) - 1"),
-    "readers do not wait for writers": ("f_clash(Locks, Theirs)", "f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1"),
-    "a participant in doubt aborts by itself": ('Result == ok(null) ? "commit" : "abort"', '"abort"'),
+    "commit without a majority": (
+        "f_size(List) - f_size(Voters) / 2 - 1",
+        "f_size(List) - 1",
+        "a leader has every applied entry",
+    ),
+    "a copy starts at term 0": (
+        "startTerm(@N, G, Current) :-",
+        "startTerm(@N, G, 0 * Current) :-",
+        "no term is below its log's",
+    ),
+    "readers do not wait for writers": (
+        "f_clash(Locks, Theirs)",
+        "f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1",
+        "dependencies and real time form no cycle",
+    ),
+    "a participant in doubt aborts by itself": (
+        'Result == ok(null) ? "commit" : "abort"',
+        '"abort"',
+        "a transaction takes effect once and whole, or not at all",
+    ),
     "a transaction lets go of its locks between statements": (
         "// Between steps.",
         """letGoEarly release(@A, G, Txn) :- between(@N, Txn), visited(@N, Txn, G), leaderAt(@N, G, _, A).
            neverThere delete visited(@N, Txn, _) :- between(@N, Txn).""",
+        "a transaction takes effect once and whole, or not at all",
+    ),
+    "a stamp is shown before it is synced": (
+        "durable(stamp).",
+        "deferred(stamp). early stamp(@N, L, T, C + 1) :- beat(@N, _, _, _, _), stamp(@N, L, T, C).",
+        "no rule fails and no node stops itself",
     ),
 }
 
@@ -102,7 +143,13 @@ BUGS = {
 @pytest.mark.parametrize("bug", BUGS)
 @pytest.mark.soak
 def test_a_planted_bug_is_caught(bug):
-    rules = planted(*BUGS[bug])
-    with pytest.raises(AssertionError):
-        for seed in range(100):
+    right, wrong, invariant = BUGS[bug]
+    rules, broken = planted(right, wrong), set()
+    for seed in range(100):
+        try:
             run(seed, rules)
+        except Violation as violation:
+            if violation.invariant == invariant:
+                return
+            broken.add(violation.invariant)
+    pytest.fail(f"it always held that {invariant}; what broke instead: {sorted(broken)}")
