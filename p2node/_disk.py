@@ -2,11 +2,12 @@
 
 import fcntl
 import secrets
-import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+
+import apsw
 
 from elements.errors import Halt, StoreError
 from elements.state.store import Store
@@ -20,14 +21,21 @@ _KEPT_LOG_BYTES = 64 * 2**20  # A pinned snapshot makes the write-ahead log grow
 
 def _lacks_space(error: BaseException | None) -> bool:
     """SQLite reports a quota or a limit on file size as a plain failure to write."""
-    codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
-    return getattr(error, "sqlite_errorcode", None) in codes
+    codes = apsw.SQLITE_FULL, apsw.SQLITE_IOERR_WRITE, apsw.SQLITE_IOERR_SHMSIZE
+    return getattr(error, "extendedresult", None) in codes
 
 
-def check_format(connection: sqlite3.Connection, file: Path) -> bool:
+def connect(file: Path, *, is_writable: bool) -> apsw.Connection:
+    flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE if is_writable else apsw.SQLITE_OPEN_READONLY
+    connection = apsw.Connection(str(file), flags)
+    connection.set_busy_timeout(5000)
+    return connection
+
+
+def check_format(connection: apsw.Connection, file: Path) -> bool:
     """Return whether the store is new."""
     query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-    application_id, version, objects = connection.execute(query).fetchall()[0]
+    application_id, version, objects = connection.execute(query).get
     if not (application_id or version or objects):
         return True
     if application_id != APPLICATION_ID:
@@ -40,7 +48,7 @@ def check_format(connection: sqlite3.Connection, file: Path) -> bool:
 
 
 class Disk:
-    def __init__(self, file: Path, connection: sqlite3.Connection, *, is_durable: bool) -> None:
+    def __init__(self, file: Path, connection: apsw.Connection, *, is_durable: bool) -> None:
         self._file, self._connection = file, connection
         self.store = Store(lambda: connection, is_durable=is_durable)
         is_new = check_format(connection, file)  # Before any write, so that a file which is refused stays as it was.
@@ -54,7 +62,7 @@ class Disk:
             connection.execute("CREATE TABLE node_identity (node_id BLOB, cluster_id TEXT, boot_count INTEGER)")
             connection.execute("INSERT INTO node_identity VALUES (?, '', 0)", (secrets.token_bytes(ID_BITS // 8),))
         connection.execute("UPDATE node_identity SET boot_count = boot_count + 1")
-        node_id, cluster_id, boot_count = connection.execute("SELECT * FROM node_identity").fetchall()[0]
+        node_id, cluster_id, boot_count = connection.execute("SELECT * FROM node_identity").get
         connection.execute("COMMIT")
         self.node_id = ID(int.from_bytes(node_id))
         self.cluster_id: str = cluster_id  # Empty until the node has founded or joined a cluster.
@@ -63,14 +71,13 @@ class Disk:
     def enter_cluster(self, cluster_id: str) -> None:
         try:
             self._connection.execute("UPDATE node_identity SET cluster_id = ?", (cluster_id,))
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise StoreError(f"cannot write to {self._file}: {error}") from None
         self.cluster_id = cluster_id
 
-    def open_reader(self) -> sqlite3.Connection:
+    def open_reader(self) -> apsw.Connection:
         """A connection that can write only temporary tables. It may pass from thread to thread."""
-        uri = f"{self._file.as_uri()}?mode=ro"
-        reader = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        reader = connect(self._file, is_writable=False)
         reader.execute("PRAGMA temp_store = FILE")
         return reader
 
@@ -87,13 +94,13 @@ def open_disk(folder: Path | None) -> Iterator[Disk]:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             fcntl.flock(stack.enter_context((folder / "lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             file = folder.resolve() / STORE_FILE
-            connection = stack.enter_context(closing(sqlite3.connect(file, isolation_level=None)))
+            connection = stack.enter_context(closing(connect(file, is_writable=True)))
             disk = Disk(file, connection, is_durable=is_durable)
         except BlockingIOError:
             raise StoreError(f"the data directory {folder} is in use by another node") from None
         except FileExistsError:
             raise StoreError(f"cannot use {folder} as a data directory: it is a file") from None
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, apsw.Error) as error:
             cause = getattr(error, "strerror", None) or error
             hint = "; its disk may be out of space" if _lacks_space(error) else ""
             raise StoreError(

@@ -1,8 +1,17 @@
 """Helpers that many tests share."""
 
+import apsw
+
 import p2node
+from elements.state import dbapi
 from overlog import Source
 from p2node._programs import compile_rules
+
+
+def one_sqlite():
+    """An empty database of the nodes' own SQLite, with the methods of sqlite3. Python's may give other answers."""
+    native = apsw.Connection(":memory:")
+    return dbapi.Connection(lambda: native)
 
 
 def tables(*declarations):

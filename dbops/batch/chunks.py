@@ -2,13 +2,14 @@
 does to the fragment, and puts what it yields into the next inbox. That is why each record takes effect exactly once.
 """
 
-import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.batch import holdings, inboxes
 from dbops.batch.calls import Calls
@@ -84,7 +85,7 @@ def run(attempt: Attempt, group: Group, fields: Sequence[Any]) -> Steps[None]:
     tables = inboxes.of_run(attempt.catalog.schema, order.tag)
     here = [at for at, each in enumerate(tables[: order.open_steps]) if group in attempt.catalog.fragments_of(each)]
 
-    def first_with_records(snapshot: sqlite3.Connection) -> int | None:
+    def first_with_records(snapshot: apsw.Connection) -> int | None:
         for number in here:
             with closing(inboxes.stored_rows(snapshot, group, tables[number], inboxes.WAITING)) as rows:
                 if rows.fetchone():
@@ -177,11 +178,11 @@ class _Chunk:
 
     def _work(
         self,
-        scratch: sqlite3.Connection,
+        scratch: apsw.Connection,
         replicated: Sequence[int],
         writer: inboxes.Writer,
         hidden_keys: "count[int]",
-        snapshot: sqlite3.Connection,
+        snapshot: apsw.Connection,
     ) -> list[Part]:
         attempt, code, number = self._attempt, self._code, self._number
         taken = inboxes.take(snapshot, self._group, self._inbox, self._limit, code.steps[number].is_grouped)

@@ -1,10 +1,11 @@
 """One table's part in a chunk. Its rows come from the store into scratch when a statement first needs them."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql import keys, mirrors
@@ -26,8 +27,8 @@ class Holding:
     def __init__(
         self,
         target: Target,
-        scratch: sqlite3.Connection,
-        snapshot: sqlite3.Connection,
+        scratch: apsw.Connection,
+        snapshot: apsw.Connection,
         group: Group,
         chunk_keys: Mapping[bytes, Sequence[Any]],
     ) -> None:
@@ -52,7 +53,7 @@ class Holding:
                 self._queries[places] = scans.sql_of(self._snapshot, self._group, [access.shape], query, "")
             for values in value_sets:
                 yield from self._snapshot.execute(self._queries[places], values)
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise Broken(f"cannot read {self.table.name}: {error}") from error
 
     def load_all(self) -> None:
@@ -99,7 +100,7 @@ class Holding:
         self.is_loading = True
         try:
             self._scratch.executemany(self._insert, rows)
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise Broken(f"cannot copy the rows of {self.table.name}: {error}") from error
         finally:
             self.is_loading = False

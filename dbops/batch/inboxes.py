@@ -3,12 +3,13 @@
 A row holds some records of one key. So a split or a move takes records along with the rows that they are for.
 """
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from random import Random
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.batch.code import Step
 from dbops.batch.records import Keyed
@@ -134,15 +135,15 @@ class Taken(NamedTuple):
     done: int  # How many records earlier chunks took.
 
 
-def stored_rows(snapshot: sqlite3.Connection, group: Group, inbox: Table, kind: int) -> sqlite3.Cursor:
+def stored_rows(snapshot: apsw.Connection, group: Group, inbox: Table, kind: int) -> apsw.Cursor:
     access, order = whole_rows(inbox), f"ORDER BY {column_name(KEY)}, {column_name(ID)}"
     query = scans.sql_of(snapshot, group, [access.shape], f"{access.by_prefix(1)} {order}", "")
     return snapshot.execute(query, (kind,))
 
 
-def take(snapshot: sqlite3.Connection, group: Group, inbox: Table, limit: int, is_grouped: bool) -> Taken:
+def take(snapshot: apsw.Connection, group: Group, inbox: Table, limit: int, is_grouped: bool) -> Taken:
     """The first `limit` records, and if they are grouped, the rest of the last one's key."""
-    tallies = stored_rows(snapshot, group, inbox, DONE).fetchall()
+    tallies = list(stored_rows(snapshot, group, inbox, DONE))
     taken, size_bytes = Taken([], list(tallies), [], sum(row[COUNT] for row in tallies)), 0
     with closing(stored_rows(snapshot, group, inbox, WAITING)) as rows:
         for row in rows:

@@ -3,11 +3,13 @@
 It runs on a background thread at the fragment's leader, which holds the locks, so the snapshot is current.
 """
 
-import sqlite3
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.batch.confinement import OUTSIDE, Confined, Statements, combinations
 from dbops.batch.holdings import Broken, Holding
@@ -19,11 +21,9 @@ from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import Attempt
 from dbops.sql.schema import Table
 from dbops.sql.text import Bindings
+from elements.state.dbapi import adapt, counts_rows
+from elements.state.sqlite import ERRORS, is_disk_fault
 
-_NOT_THE_STATEMENTS = (
-    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM),
-    *(sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_INTERRUPT),
-)
 _SINGLE_LOADS = 3  # After so many rows in its way, a statement gets all those of the chunk's keys.
 
 
@@ -32,13 +32,13 @@ class LacksTable(BaseException):
 
 
 def is_broken(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _NOT_THE_STATEMENTS
+    return isinstance(error, MemoryError | apsw.NoMemError | apsw.InterruptError) or is_disk_fault(error)
 
 
 class Setting(NamedTuple):
     attempt: Attempt
     family: int
-    scratch: sqlite3.Connection
+    scratch: apsw.Connection
     holdings: Mapping[int, Holding]  # By table id.
     replicated: Collection[int]  # The ids of those that are in scratch.
     statements: Statements
@@ -50,9 +50,9 @@ class Result:
 
     __slots__ = "_rows", "description", "rowcount"
 
-    def __init__(self, cursor: sqlite3.Cursor) -> None:
-        self._rows = iter(cursor.fetchall())
-        self.description, self.rowcount = cursor.description, cursor.rowcount
+    def __init__(self, rows: list[Any], names: Sequence[str], rowcount: int = -1) -> None:
+        self._rows, self.rowcount = iter(rows), rowcount
+        self.description = tuple([(name, *[None] * 6) for name in names]) or None
 
     def __iter__(self) -> Iterator[Any]:
         return self._rows
@@ -79,7 +79,7 @@ class Transaction:
         self._values: set[tuple[Any, ...]] = set()  # The same keys, for a quicker test.
         self._obstacle: BaseException | tuple[Holding, Sequence[Any]] | None = None  # Why a trigger has refused a row.
         self._fatal: BaseException | None = None
-        self._scratch.create_function("_p2_admits", -1, self._admits)
+        self._scratch.create_scalar_function("_p2_admits", self._admits)
 
     def execute(self, sql: str, parameters: Bindings = ()) -> Result:
         return self._run(sql, [parameters], is_many=False)
@@ -90,15 +90,20 @@ class Transaction:
     def _run(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> Result:
         try:
             confined = (self._ready.get(sql) if isinstance(sql, str) else None) or self._prepare(sql)
+            statement = confined.statement
+            parameter_sets = [statement.parameters.values(each, adapt) for each in parameter_sets]
             for bindings in parameter_sets if confined.uses else ():
                 self._load(confined, bindings)
-            if confined.statement.target is None and not is_many:
-                return Result(self._scratch.execute(sql, parameter_sets[0]))
-            return Result(self._write(sql, parameter_sets, is_many))
+            if statement.target is None and is_many:
+                raise SqlError("executemany() can only execute DML statements.")
+            if statement.target is None:
+                return Result(self._scratch.execute(sql, parameter_sets[0]).fetchall(), statement.result_names)
+            rows, changed = self._write(sql, parameter_sets, is_many)
+            return Result(rows, statement.result_names, changed if counts_rows(sql) else -1)
         except (Broken, LacksTable) as error:
             self._fatal = error
             raise
-        except (sqlite3.Error, sqlite3.Warning, OverflowError, SqlError) as error:
+        except (*ERRORS, SqlError) as error:
             if is_broken(error):
                 self._fatal = Broken(str(error))
                 raise self._fatal from None
@@ -137,16 +142,16 @@ class Transaction:
             advice = "; a step cannot leave that key to be generated" * (table.has_integer_key and key[0] == -1)
             raise SqlError(f"the statement touches {OUTSIDE}: one of {table.name} with {named}{advice}")
 
-    def _write(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> sqlite3.Cursor:
-        """A new row may land on a stored one that was never loaded. It is loaded then, and the statement runs again."""
+    def _write(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> tuple[list[Any], int]:
+        """Its rows and its count. If a new row lands on a stored one, that is loaded, and the statement runs again."""
         tries = 0
         while True:
             self._obstacle, tries = None, tries + 1
+            before = self._scratch.total_changes()
             try:
-                return (
-                    self._all_or_none(sql, parameter_sets) if is_many else self._scratch.execute(sql, parameter_sets[0])
-                )
-            except sqlite3.IntegrityError:
+                run = self._all_or_none if is_many else self._once
+                return run(sql, parameter_sets), self._scratch.total_changes() - before
+            except apsw.ConstraintError:
                 if self._obstacle is None:
                     raise
             if isinstance(self._obstacle, BaseException):
@@ -154,19 +159,23 @@ class Transaction:
             holding, key = self._obstacle
             holding.load_prefix(key) if tries <= _SINGLE_LOADS else holding.load_all()
 
-    def _all_or_none(self, sql: str, parameter_sets: Sequence[Bindings]) -> sqlite3.Cursor:
+    def _once(self, sql: str, parameter_sets: Sequence[Bindings]) -> list[Any]:
+        return self._scratch.execute(sql, parameter_sets[0]).fetchall()
+
+    def _all_or_none(self, sql: str, parameter_sets: Sequence[Bindings]) -> list[Any]:
         self._scratch.execute("SAVEPOINT many")
         try:
-            return self._scratch.executemany(sql, parameter_sets)
+            deque(self._scratch.executemany(sql, parameter_sets), 0)
+            return []
         except BaseException:
             self._scratch.execute("ROLLBACK TO many")
             raise
         finally:
             self._scratch.execute("RELEASE many")
 
-    def _admits(self, table_id: int, *values: Any) -> bool:
-        """Is given a row's partition key, and then its primary key."""
-        holding = self._holdings[table_id]
+    def _admits(self, *arguments: Any) -> bool:
+        """Is given a table's id, a row's partition key, and then its primary key."""
+        holding, values = self._holdings[arguments[0]], arguments[1:]
         if holding.is_loading:
             return True
         table, width = holding.table, len(holding.table.partition)

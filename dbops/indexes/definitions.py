@@ -1,25 +1,24 @@
 """Keeps a schema's indexes in step with the text of its tables, where SQLite finds them."""
 
 import math
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
+
+import apsw
 
 from dbops.indexes.entries import table_for
 from dbops.sql.schema import HASH, RANGE, Index, Schema, Table
 
 
 def _declared(table: Table) -> Iterator[tuple[str, Index]]:
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(apsw.Connection(":memory:")) as connection:
         for sql in table.sql, *(sql for _, sql in table.indexes):
             connection.execute(sql)
         query = "SELECT name, \"unique\", partial FROM pragma_index_list(?) WHERE origin != 'pk' ORDER BY seq DESC"
-        for name, is_unique, is_partial in connection.execute(query, (table.name,)).fetchall():
-            columns = connection.execute(
-                "SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key", (name,)
-            ).fetchall()
+        for name, is_unique, is_partial in list(connection.execute(query, (table.name,))):
+            columns = list(connection.execute("SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key", (name,)))
             if not is_partial and all(at >= 0 for at, _ in columns):
                 ids = tuple([table.columns[at].id for at, _ in columns])
                 yield name, Index(ids, tuple([collation for _, collation in columns]), bool(is_unique))

@@ -1,11 +1,13 @@
 """A query's plan, written out as stages, and kept with its statement until the statistics change."""
 
-import sqlite3
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Catalog
 from dbops.placement.placer import hosts
@@ -24,7 +26,8 @@ from dbops.sql.analysis import Statement
 from dbops.sql.needs import Attempt, Steps
 from dbops.sql.schema import LOCAL, Table
 from dbops.sql.text import Bindings
-from dbops.storage.scans import Scan, loaded, rows_of
+from dbops.storage.scans import loaded, sql_of
+from elements.state.sqlite import prepare
 
 
 @dataclass(eq=False)
@@ -131,22 +134,18 @@ def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequenc
             _check(plan)
     except Unplannable as obstacle:
         return str(obstacle)
-    except (sqlite3.Error, RecursionError):
+    except (apsw.Error, RecursionError):
         return "its depth"
     return plan
 
 
 def _check(plan: Plan) -> None:
     """A stage can nest more deeply than the statement, and SQLite's parser has a limit."""
-    connection = sqlite3.connect(":memory:")
-    connection.set_progress_handler(lambda: 1, 10_000)
-    try:
+    with closing(apsw.Connection(":memory:")) as connection:
         for text in [*plan.texts.values(), plan.last_text]:
-            scan = Scan(text.shapes, f"SELECT 1 FROM ({text.query.sql}) LIMIT 0", [[None] * len(text.query.numbers)])
             with loaded(connection, text.inputs):
-                list(rows_of(connection.cursor(), 0, scan, ""))
-    finally:
-        connection.close()
+                sql = sql_of(connection, 0, text.shapes, f"SELECT 1 FROM ({text.query.sql})", "")
+                prepare(connection, sql, [None] * len(text.query.numbers))
 
 
 def borrowable(catalog: Catalog, tables: Sequence[Table]) -> list[str]:

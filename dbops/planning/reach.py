@@ -28,7 +28,7 @@ class Value(NamedTuple):
             return cls(int(constant.text[1:]))
         if re.fullmatch(r"-?[0-9]{1,18}", constant.text):
             return cls(0, int(constant.text))
-        return cls(0, keys.calculator().execute(f"SELECT {constant.text}").fetchone()[0])
+        return cls(0, keys.calculate(f"SELECT {constant.text}")[0][0])
 
     def given(self, values: Sequence[Any]) -> Any:
         return values[self.number - 1] if self.number else self.literal

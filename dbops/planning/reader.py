@@ -21,7 +21,7 @@ from dbops.planning.phrases import Parentheses, Phrase, clauses, inside, key_at,
 from dbops.planning.tree import Select, Term
 from dbops.sql.ambient import CURRENT, DATE_FUNCTIONS
 from dbops.sql.definitions import affinity_named
-from dbops.sql.keys import calculator
+from dbops.sql.keys import calculate
 from dbops.sql.text import Parameters
 from dbops.sql.words import Word
 
@@ -45,7 +45,7 @@ class Names(Protocol):
 @cache
 def _aggregate_names() -> frozenset[str]:
     query = "SELECT name FROM pragma_function_list WHERE type != 's'"
-    return frozenset(name for (name,) in calculator().execute(query))
+    return frozenset(name for (name,) in calculate(query))
 
 
 def is_stable(*expressions: Expression) -> bool:

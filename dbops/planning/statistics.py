@@ -1,10 +1,11 @@
 """What a node knows of each table: its size and a sample. It takes them again when the size has drifted."""
 
-import sqlite3
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql import mirrors
@@ -14,6 +15,7 @@ from dbops.storage import samples
 from dbops.storage.layout import shape_of
 from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Input, Scan, table_name
+from elements.state.sqlite import ERRORS
 
 SAMPLE_ROWS = 500
 _MAX_AGE_S = 300  # Updates can change a table without changing its size.
@@ -34,9 +36,9 @@ class Sample:
         self.is_stale = False
 
     @cached_property
-    def _database(self) -> sqlite3.Connection:
-        database = sqlite3.connect(":memory:", isolation_level=None)
-        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10 * samples.MAX_VALUE_LENGTH)
+    def _database(self) -> apsw.Connection:
+        database = apsw.Connection(":memory:")
+        database.limit(apsw.SQLITE_LIMIT_LENGTH, 10 * samples.MAX_VALUE_LENGTH)
         columns = [column._replace(name=f"c{at}") for at, column in enumerate(self.table.columns)]
         database.execute(
             mirrors.create_loose("sample", [columns[0]._replace(name="weight", affinity="REAL"), *columns])
@@ -48,7 +50,7 @@ class Sample:
         """Of the rows that pass a condition on c0, c1, ..."""
         try:
             ((passing,),) = self._database.execute(f"SELECT total(weight) FROM sample WHERE {condition}", values)
-        except (sqlite3.Error, OverflowError):
+        except ERRORS:
             return 0.3
         return max(float(passing) / max(self.rows, 1), 0.5 / max(len(self._weighted), 1))
 

@@ -18,7 +18,7 @@ from dbops.query.admission import Admission
 from dbops.query.inflow import Inflow, StreamBroken
 from dbops.query.requests import TupleRequest, make_request
 from dbops.sql import needs
-from dbops.sql.errors import SqlError, out_of_memory
+from dbops.sql.errors import SqlError, described
 from dbops.sql.schema import LOCAL
 from dbops.storage.packing import pack
 from elements.registry import element
@@ -62,12 +62,8 @@ class _Run:
         except StreamBroken:
             self._emit("retry", "doubt")
             self.stop()
-        except SqlError as error:
-            self._end("giveUp", error.kind, str(error))
-        except MemoryError:
-            self._end("giveUp", "OperationalError", out_of_memory())
         except Exception as error:
-            self._end("giveUp", "InternalError", f"{type(error).__name__}: {error}")
+            self._end("giveUp", *described(error))
 
     def begin(self, refusal: str | None) -> None:
         if refusal:

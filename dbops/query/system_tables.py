@@ -1,8 +1,9 @@
 """The tables that describe the cluster, made from the catalog and from what every node reports."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import apsw
 
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group
 from dbops.placement.placer import families
@@ -74,7 +75,7 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
     usage = context.shared(Usage)
     heat = {group: usage[group].reads.at(context.now) + usage[group].writes.at(context.now) for group, _, _ in held}
 
-    def count_rows(snapshot: sqlite3.Connection) -> Iterator[Row]:
+    def count_rows(snapshot: apsw.Connection) -> Iterator[Row]:
         counts = [(group, heat[group], list(layout.count_rows(snapshot, group).items())) for group in heat]
         yield node, ticket, [report._replace(details=tuple(counts))]
 

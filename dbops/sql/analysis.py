@@ -1,21 +1,22 @@
 """What a statement reads and writes, as SQLite finds by preparing it against empty copies of the schema."""
 
 import re
-import sqlite3
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import apsw
+
 from dbops.query.system_tables import COLUMNS
 from dbops.sql import mirrors
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
 from dbops.sql.needs import Attempt, Refresh, Shared, Steps
-from dbops.sql.result_names import result_names
 from dbops.sql.schema import NEVER, Schema, Table, fold
 from dbops.sql.text import Bindings, Parameters, check_length, check_text, first_word, parameters_in, with_views
+from elements.state.sqlite import readable_rows
 
 if TYPE_CHECKING:
     from dbops.access.permits import Permit
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 _Derived = TypeVar("_Derived")
 
 _MAX_STATEMENTS = 512
-_MAX_DEPTH = 1000  # SQLite's default. Some builds allow more, but then another node's might not.
 _MAX_CACHED_CHARACTERS = 16_000
 _CLOCK = re.compile(r"'now'|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
 # The faults that a newer schema may mend.
@@ -50,7 +50,7 @@ class Statement:
     texts: tuple[str, ...]  # Its own, and those of the views and the target that it uses.
     names_node: bool
     reads_clock: bool
-    empty_copy: sqlite3.Connection  # Exact, and for use within steps.
+    result_names: list[str]
     _derived: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
@@ -62,11 +62,6 @@ class Statement:
     def mentioned(self) -> list[Table]:
         """All that it could read."""
         return [table for table in self.schema.declared if fold(table.name) in self.mentions]
-
-    @cached_property
-    def result_names(self) -> list[str]:
-        """Of a query's columns."""
-        return result_names(self.empty_copy, self.sql, self.parameters)
 
     @cached_property
     def _private_tables(self) -> list[Table]:
@@ -88,9 +83,7 @@ class _Copy:
     """An empty database that statements are prepared against."""
 
     def __init__(self, statements: list[str]) -> None:
-        self.connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=0)
-        self.connection.setlimit(sqlite3.SQLITE_LIMIT_EXPR_DEPTH, _MAX_DEPTH)
-        self.connection.text_factory = lambda data: data.decode(errors="replace")  # EXPLAIN shows blobs as text.
+        self.connection = apsw.Connection(":memory:", statementcachesize=0)
         for statement in statements:
             self.connection.execute(statement)
         self.roots = dict(self.connection.execute("SELECT rootpage, tbl_name FROM sqlite_master"))
@@ -99,7 +92,8 @@ class _Copy:
         """An authorizer would miss those of USING and NATURAL, and tables that are copied whole."""
         cursors: dict[int, set[int]] = {}
         found: dict[str, set[int]] = {}
-        program = self.connection.execute("EXPLAIN " + sql, bindings).fetchall()
+        # EXPLAIN shows a blob as text, in an instruction that does not matter here.
+        program = [row for row in readable_rows(self.connection.execute("EXPLAIN " + sql, bindings)) if row]
         for _, opcode, cursor, root, database, *_ in program:
             if opcode in ("OpenRead", "ReopenIdx") and database == 0:
                 cursors[cursor] = found.setdefault(self.roots.get(root, SCHEMA_TABLE), set())
@@ -127,8 +121,8 @@ class _Copies:
     def _spot_rowid(self, action: int, table: str | None, column: str | None, *_: str | None) -> int:
         """In the exact copy, a rowid passes for the INTEGER PRIMARY KEY."""
         if (known := self.schema.table(table or "")) and is_rowid(known, column or ""):
-            return sqlite3.SQLITE_DENY
-        return sqlite3.SQLITE_OK
+            return apsw.SQLITE_DENY
+        return apsw.SQLITE_OK
 
     def _copy(self, create: Callable[[Table, bool], list[str]]) -> _Copy:
         tables = [sql for table in self.schema.declared for sql in create(table, self.names_node)]
@@ -138,11 +132,10 @@ class _Copies:
         """Column -1 stands for all."""
         try:
             return self.bare.columns_read(sql, bindings)
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
-                raise SqlError(NO_ROWID, "NotSupportedError") from None
-        # It names a key or an index.
-        return {name: {-1} for name in self.exact.columns_read(sql, bindings)}
+        except apsw.AuthError:
+            raise SqlError(NO_ROWID, "NotSupportedError") from None
+        except apsw.Error:  # It names a key or an index.
+            return {name: {-1} for name in self.exact.columns_read(sql, bindings)}
 
 
 class Analyst:
@@ -179,15 +172,15 @@ class Analyst:
         if names_node not in self._copies:
             self._copies[names_node] = _Copies(schema, names_node)
         copies = self._copies[names_node]
-        parameters = parameters_in(sql, copies.exact.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
+        parameters = parameters_in(sql, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
         nulls = parameters.nulls()
-        kind, target, assigned = copies.guard.check(sql, nulls)
+        (sql, result_names), kind, target, assigned = copies.guard.check(sql, nulls)
         if first_word(sql)[0] == "PRAGMA":
             kind = "PRAGMA"
         only_writes = kind == "INSERT" and "from" not in mentions and "in" not in mentions
         try:
             found = {} if only_writes or kind == "PRAGMA" else copies.reads(sql, nulls)
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise as_sql_error(error) from None
         if target and kind != "INSERT":
             found[target.name] = {-1}
@@ -210,7 +203,7 @@ class Analyst:
             texts=tuple(texts),
             names_node=names_node,
             reads_clock=any(_CLOCK.search(text) for text in texts),
-            empty_copy=copies.exact.connection,
+            result_names=result_names,
         )
 
 

@@ -3,12 +3,13 @@
 No change of the schema touches a row: stored columns go by id, and what would need the rows is refused.
 """
 
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from typing import TypeVar
+
+import apsw
 
 from dbops.access import grants
 from dbops.access.clients import require_admin
@@ -22,6 +23,7 @@ from dbops.sql.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
 from dbops.sql.words import Word, find_phrase, split_words
 from dbops.storage.packing import pack
+from elements.state.sqlite import ERRORS, prepare
 
 _Result = TypeVar("_Result")
 
@@ -120,10 +122,8 @@ def filled(draft: str, steps: Steps[_Result]) -> Steps[_Result]:
 def checked(change: Callable[[], Schema]) -> Schema:
     try:
         return change()
-    except (sqlite3.Error, sqlite3.Warning) as error:
+    except ERRORS as error:
         raise as_sql_error(error) from None
-    except UnicodeError:
-        raise SqlError("the statement is not valid Unicode text", "DataError") from None
 
 
 def renamed(table: Table, name: str) -> Table:
@@ -156,8 +156,8 @@ def _changed(schema: Schema, sql: str, words: list[Word]) -> Schema:
 
 
 @contextmanager
-def _empty_copy(schema: Schema) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+def _empty_copy(schema: Schema) -> Iterator[apsw.Connection]:
+    with closing(apsw.Connection(":memory:")) as connection:
         for name, columns in COLUMNS.items():
             connection.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
         for table in schema.declared:
@@ -169,21 +169,21 @@ def _empty_copy(schema: Schema) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def _execute(connection: sqlite3.Connection, sql: str) -> None:
+def _execute(connection: apsw.Connection, sql: str) -> None:
     before = _reserved_objects(connection)
-    connection.execute(sql)
+    connection.execute(prepare(connection, sql).sql)
     if _reserved_objects(connection) != before:
         raise SqlError("names that start with p2_ or _p2_ are reserved")
     if connection.execute("SELECT 1 FROM sqlite_temp_master").fetchall():
         raise SqlError("TEMP tables and views are not supported", "NotSupportedError")
 
 
-def _reserved_objects(connection: sqlite3.Connection) -> list[tuple[str, ...]]:
+def _reserved_objects(connection: apsw.Connection) -> list[tuple[str, ...]]:
     objects = connection.execute("SELECT name, tbl_name, sql FROM sqlite_master")
     return [row for row in objects if any(fold(name).startswith(("p2_", "_p2_")) for name in row[:2])]
 
 
-def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
+def _read_back(connection: apsw.Connection, schema: Schema) -> Schema:
     """Drop the tables that are gone, and take all the texts from the copy, since a rename rewrites other objects."""
     texts, views, granted = {}, [], {view.name: view.grants for view in schema.views}
     indexes: dict[str, list[tuple[str, str]]] = {}
@@ -203,7 +203,7 @@ def _read_back(connection: sqlite3.Connection, schema: Schema) -> Schema:
     return replace(schema, tables=tuple(tables), views=tuple(views))
 
 
-def _new_table(connection: sqlite3.Connection, schema: Schema) -> tuple[str, str] | None:
+def _new_table(connection: apsw.Connection, schema: Schema) -> tuple[str, str] | None:
     """The name and text of the copy's table that the schema does not have under that name."""
     query = "SELECT name, sql FROM sqlite_master WHERE type = 'table' AND name != 'sqlite_sequence'"
     found = [(name, sql) for name, sql in connection.execute(query) if name not in COLUMNS and not schema.table(name)]

@@ -1,8 +1,9 @@
 """What SQLite makes of a table's definition."""
 
-import sqlite3
 from contextlib import closing
 from typing import Any
+
+import apsw
 
 from dbops.sql.errors import SqlError
 from dbops.sql.schema import HIDDEN_KEY, Column, Table, fold, quote
@@ -16,16 +17,16 @@ _AFFINITY_BY_PART = (
 
 def describe(table_id: int, name: str, sql: str) -> Table:
     """The table that this CREATE TABLE makes, with no placement yet."""
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(apsw.Connection(":memory:")) as connection:
         connection.execute(sql)
         query = "SELECT name, type, pk, hidden FROM pragma_table_xinfo(?)"
-        declared = connection.execute(query, (name,)).fetchall()
+        declared = list(connection.execute(query, (name,)))
         indexes = dict(connection.execute("SELECT origin, name FROM pragma_index_list(?)", (name,)))
         # Only an index reveals collations.
         connection.execute(f"CREATE INDEX p2_all ON {quote(name)} ({', '.join(quote(row[0]) for row in declared)})")
         query = "SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key"
         collations = dict(connection.execute(query, ("p2_all",)))
-        key_collations = connection.execute(query, (indexes.get("pk"),)).fetchall()
+        key_collations = list(connection.execute(query, (indexes.get("pk"),)))
     is_strict = _is_strict(sql)
     columns = [
         Column(position, column, affinity_named(fold(kind), is_strict), collations[position], generated=bool(hidden))
@@ -69,14 +70,14 @@ def added_default(table: Table, definition: str) -> Any:
         raise SqlError("ADD COLUMN with a CHECK constraint is not supported", "NotSupportedError")
     if find_phrase(words, "as", "(") is not None:
         raise SqlError("ADD COLUMN of a generated column is not supported", "NotSupportedError")
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(apsw.Connection(":memory:")) as connection:
         # SQLite objects only if there is a row.
         name = quote(table.name)
         connection.execute(f"CREATE TABLE {name} ({HIDDEN_KEY} INT){' STRICT' * _is_strict(table.sql)}")
         connection.execute(f"INSERT INTO {name} DEFAULT VALUES")
         try:
             connection.execute(f"ALTER TABLE {name} ADD COLUMN {definition}")
-        except sqlite3.OperationalError as error:
+        except apsw.SQLError as error:
             raise SqlError(str(error), "NotSupportedError") from None
         connection.execute(f"INSERT INTO {name} DEFAULT VALUES")  # A STRICT table checks the default's type here.
         connection.execute(f"UPDATE {name} SET {HIDDEN_KEY} = 0")  # Only this gives TRUE the column's affinity.

@@ -1,17 +1,19 @@
 """Why a statement failed."""
 
-import sqlite3
-from contextlib import closing
+import apsw
 
 from elements.errors import Error
-from elements.state.store import is_fatal
+from elements.state.sqlite import ERRORS, error_class, is_damage, is_disk_fault
 
 MAX_ROW_BYTES = 24 * 2**20  # And of anything else that must travel in one frame.
 
+_NO_TEMPORARY_FILE = (
+    "a node cannot write the statement's temporary files; "
+    "its temporary folder (SQLITE_TMPDIR, or else TMPDIR) may be full, or it may be out of file descriptors"
+)
 # SQLite's words for its limits, and what they leave out.
 _LIMITS = {
     "string or blob too big": f"a value or a row is over the limit of {MAX_ROW_BYTES >> 20} MiB",
-    "parser stack overflow": "the statement is nested beyond the limit of about 100 levels",
     "Recursion limit": "the statement is nested beyond the limit of about 1,000 levels",
     "Expression tree is too large": "that is the limit on nesting",
     "too many terms in compound SELECT": "the limit is 500",
@@ -32,15 +34,15 @@ class SqlError(Error):
         self.kind = kind
 
 
-def as_sql_error(error: sqlite3.Error | sqlite3.Warning | OverflowError) -> SqlError:
-    """SQLite's own words, under the class that PEP 249 gives to that kind of fault."""
-    if isinstance(error, sqlite3.IntegrityError):
-        return SqlError(str(error), "IntegrityError")
-    if isinstance(error, sqlite3.DataError | OverflowError):
-        return SqlError(_in_words(error), "DataError")
-    return SqlError(
-        _in_words(error), "OperationalError" if isinstance(error, sqlite3.OperationalError) else "ProgrammingError"
-    )
+def as_sql_error(error: Exception) -> SqlError:
+    """SQLite's own words for one of its ERRORS, under the class that PEP 249 gives to that kind of fault."""
+    if isinstance(error, apsw.NoMemError | MemoryError):
+        return SqlError(_out_of_memory(), "OperationalError")
+    if isinstance(error, UnicodeError):
+        return SqlError(f"text is not valid Unicode: {getattr(error, 'reason', error)}", "DataError")
+    if is_disk_fault(error):  # A statement writes only to temporary files.
+        return SqlError(f"{error}: {_NO_TEMPORARY_FILE}", "OperationalError")
+    return SqlError(_in_words(error), error_class(error).replace("DatabaseError", "ProgrammingError"))
 
 
 def _in_words(error: Exception) -> str:
@@ -50,16 +52,17 @@ def _in_words(error: Exception) -> str:
 
 
 def described(error: Exception) -> tuple[str, str]:
-    """Its kind and its message, to send back. Only a fault of the store itself is the node's, and is raised."""
-    if is_fatal(error):
+    """Its kind and its message, to send back. Only damage to the store is the node's fault, and is raised."""
+    if is_damage(error):
         raise error
-    if isinstance(error, MemoryError):
-        return "OperationalError", out_of_memory()
-    return error.kind if isinstance(error, SqlError) else "OperationalError", _in_words(error)
+    if isinstance(error, (*ERRORS, MemoryError)):
+        error = as_sql_error(error)
+    if isinstance(error, SqlError):
+        return error.kind, str(error)
+    return "InternalError", f"{type(error).__name__}: {error}"
 
 
-def out_of_memory() -> str:
-    with closing(sqlite3.connect(":memory:")) as connection:
-        ((heap_bytes,),) = connection.execute("PRAGMA hard_heap_limit")
+def _out_of_memory() -> str:
+    heap_bytes = apsw.hard_heap_limit(-1)
     limit = f"the limit of {heap_bytes >> 20:,} MiB for SQL, half of --memory-limit" if heap_bytes else "there is"
     return f"the statement needs more memory than {limit}"

@@ -1,12 +1,14 @@
 """What a statement may do. Whatever would reach beyond the user's tables, or differ between nodes, is refused."""
 
-import sqlite3
 from contextlib import suppress
+
+import apsw
 
 from dbops.query.system_tables import COLUMNS
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.schema import Schema, Table, fold
 from dbops.sql.text import Bindings, names_in
+from elements.state.sqlite import ERRORS, Prepared, prepare
 
 SCHEMA_TABLE = "sqlite_master"
 SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "index_xinfo", "foreign_key_list")
@@ -15,7 +17,7 @@ NO_ROWID = "rowid is not supported: use the primary key"
 _TABLE_FUNCTIONS = ("json_each", "json_tree", *(f"pragma_{name}" for name in SCHEMA_PRAGMAS))
 _REFUSED_FUNCTIONS = {"last_insert_rowid", "changes", "total_changes", "load_extension", "fts3_tokenizer", "fts5"}
 _REFUSED_TABLES = ("sqlite_", "pragma_", "dbstat")
-_WRITES = {sqlite3.SQLITE_INSERT: "INSERT", sqlite3.SQLITE_UPDATE: "UPDATE", sqlite3.SQLITE_DELETE: "DELETE"}
+_WRITES = {apsw.SQLITE_INSERT: "INSERT", apsw.SQLITE_UPDATE: "UPDATE", apsw.SQLITE_DELETE: "DELETE"}
 _VIRTUAL_TABLE = "this virtual table is not supported"
 
 
@@ -25,23 +27,23 @@ def is_rowid(table: Table | None, column: str) -> bool:
 
 
 class Guard:
-    def __init__(self, schema: Schema, connection: sqlite3.Connection) -> None:
+    def __init__(self, schema: Schema, connection: apsw.Connection) -> None:
         """`connection` holds an exact, empty copy of the schema, and caches no statements."""
         self._schema, self._connection = schema, connection
         self._refusal = ""
         self._writes: list[tuple[str, Table]] = []
         self._assigned: set[str] = set()
         for name in _TABLE_FUNCTIONS:  # The first use of each looks to an authorizer like a write to the schema.
-            with suppress(sqlite3.OperationalError):
+            with suppress(apsw.SQLError):
                 connection.execute(f"SELECT * FROM {name}(NULL) LIMIT 0")
         connection.set_authorizer(self._authorize)
 
-    def check(self, sql: str, bindings: Bindings) -> tuple[str, Table | None, frozenset[str]]:
-        """Prepare the statement. Returns its kind, the table that it writes, and the columns that it sets."""
+    def check(self, sql: str, bindings: Bindings) -> tuple[Prepared, str, Table | None, frozenset[str]]:
+        """Prepare the statement. Also returns its kind, the table that it writes, and the columns that it sets."""
         self._refusal, self._writes, self._assigned = "", [], set()
         try:
-            self._connection.execute("EXPLAIN " + sql, bindings).close()
-        except (sqlite3.Error, sqlite3.Warning) as error:
+            prepared = prepare(self._connection, sql, bindings)
+        except ERRORS as error:
             if self._refusal == _VIRTUAL_TABLE:
                 names = [name for name in names_in(sql) if name not in _TABLE_FUNCTIONS]
                 self._refusal += "".join(f": {name}" for name in names if name.startswith(_REFUSED_TABLES))
@@ -49,22 +51,22 @@ class Guard:
         except ValueError as error:
             raise SqlError(f"the statement cannot be read: {error}") from None
         kind, target = self._writes[0] if self._writes else ("SELECT", None)
-        return kind, target, frozenset(self._assigned)
+        return prepared, kind, target, frozenset(self._assigned)
 
     def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
         if refusal := self._objection(action, first or "", second or ""):
             self._refusal = self._refusal or refusal
-            return sqlite3.SQLITE_DENY
-        return sqlite3.SQLITE_OK
+            return apsw.SQLITE_DENY
+        return apsw.SQLITE_OK
 
     def _objection(self, action: int, first: str, second: str) -> str | None:
-        if action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_RECURSIVE):
+        if action in (apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE):
             return None
-        if action == sqlite3.SQLITE_FUNCTION:
+        if action == apsw.SQLITE_FUNCTION:
             return f"{second}() is not supported" if fold(second) in _REFUSED_FUNCTIONS else None
-        if action == sqlite3.SQLITE_PRAGMA:
+        if action == apsw.SQLITE_PRAGMA:
             return None if fold(first) in SCHEMA_PRAGMAS else f"PRAGMA {first} is not supported"
-        if action == sqlite3.SQLITE_READ:
+        if action == apsw.SQLITE_READ:
             return self._objection_to_column(first, second)
         if action not in _WRITES:
             return "this kind of statement is not supported"

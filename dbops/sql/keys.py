@@ -10,12 +10,12 @@ The encoding is frozen: the hash of it decides where every stored row lies. Each
 """
 
 import re
-import sqlite3
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from struct import Struct
 from typing import Any
 
+import apsw
 from mmh3 import hash64
 
 from dbops.sql.schema import HIDDEN_KEY, Column, Table
@@ -24,6 +24,7 @@ _HIDDEN = (Column(-1, HIDDEN_KEY, "INTEGER"),)
 _INTEGER, _REAL, _LENGTH = Struct(">cq").pack, Struct(">cd").pack, Struct(">cI").pack
 _SHORT_INTEGER = re.compile(r"-?[0-9]{1,18}")
 _MAYBE_NUMBER = re.compile(r"\s*[-+.0-9][-+.0-9eE]*\s*(\0.*)?", re.DOTALL)
+_IDLE_CALCULATORS: list[apsw.Connection] = []
 
 
 def with_affinity(value: Any, affinity: str) -> Any:
@@ -43,16 +44,22 @@ def with_affinity(value: Any, affinity: str) -> Any:
     return value
 
 
-@cache
-def calculator() -> sqlite3.Connection:
-    """For questions that involve no table."""
-    return sqlite3.connect(":memory:", cached_statements=0, check_same_thread=False)
+def calculate(query: str, values: Sequence[Any] = ()) -> list[Any]:
+    """For questions that involve no table. Any thread may ask, and each needs a connection of its own."""
+    try:
+        connection = _IDLE_CALCULATORS.pop()
+    except IndexError:
+        connection = apsw.Connection(":memory:", statementcachesize=0)
+    try:
+        return connection.execute(query, values).fetchall()
+    finally:
+        _IDLE_CALCULATORS.append(connection)
 
 
 @lru_cache(maxsize=256)
 def _ask_sqlite(query: str, value: str | bytes | float) -> Any:
     """Python rounds differently between reals and text."""
-    return calculator().execute(query, (value,)).fetchall()[0][0]
+    return calculate(query, (value,))[0][0]
 
 
 def as_summed(value: str | bytes) -> Any:

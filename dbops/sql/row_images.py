@@ -1,12 +1,13 @@
 """A write's target in scratch: its rows go in, and what the statement did to them comes out as edits."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
+
+import apsw
 
 from dbops.placement.catalog import Catalog, Group
 from dbops.planning.accesses import whole_rows
@@ -109,7 +110,7 @@ class Workbench:
             raise TooLarge
         return Images(list(map(unpack, loaded)), new_rows)
 
-    def _select(self, rowid_offset: int) -> sqlite3.Cursor:
+    def _select(self, rowid_offset: int) -> apsw.Cursor:
         return self._scratch.connection.execute(self._target.select, () if self._target.table.key else (rowid_offset,))
 
     def loaded_rows(self) -> list[Row]:
@@ -137,7 +138,7 @@ class Workbench:
         return [row for key, row in keyed if key not in replaced and key not in fetched.target_keys]
 
 
-def _with_hidden_keys(cursor: sqlite3.Cursor, hidden_keys: list[int]) -> Iterator[Row]:
+def _with_hidden_keys(cursor: apsw.Cursor, hidden_keys: list[int]) -> Iterator[Row]:
     """In place of rowids, which count the rows as they were loaded."""
     for *values, rowid in cursor:
         yield *values, hidden_keys[rowid - 1] if rowid <= len(hidden_keys) else None

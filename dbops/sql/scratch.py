@@ -4,12 +4,13 @@ A scratch database holds the whole schema, in loose tables. It is used inside on
 ready for the next statement.
 """
 
-import sqlite3
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 from typing import Any, NamedTuple, Self, TypeVar
+
+import apsw
 
 from dbops.indexes.definitions import finished
 from dbops.sql import mirrors
@@ -21,6 +22,7 @@ from dbops.sql.schema import Schema
 from dbops.sql.text import Bindings
 from dbops.storage.batches import Batcher
 from dbops.storage.packing import unpack
+from elements.state.sqlite import ERRORS, rollback
 
 _Result = TypeVar("_Result")
 
@@ -74,8 +76,8 @@ class Scratch:
     """Use as `with Scratch.borrow(attempt, blueprint) as scratch`."""
 
     def __init__(self, attempt: Attempt, blueprint: Blueprint, *, is_reusable: bool = True) -> None:
-        self.connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-        self.connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
+        self.connection = apsw.Connection("")
+        self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
         self.connection.execute("PRAGMA journal_mode = MEMORY")
         self.connection.execute("PRAGMA secure_delete = OFF")
         self.connection.execute("PRAGMA cache_size = -16000")
@@ -109,7 +111,7 @@ class Scratch:
         if not self._is_reusable or self._loaded_bytes > _REUSABLE_BYTES or self._checks:
             self.connection.close()
             return
-        self.connection.rollback()
+        rollback(self.connection)
         idle: _Idle = self._attempt.shared(_Idle)
         idle.appendleft(self)
         if len(idle) > _MAX_IDLE:
@@ -123,7 +125,7 @@ class Scratch:
             self._loads.append((insert, rows))
         try:
             self.connection.executemany(insert, rows)
-        except sqlite3.Error as error:
+        except ERRORS as error:
             raise as_sql_error(error) from None
 
     def sink(self, insert: str) -> Sink:
@@ -133,7 +135,7 @@ class Scratch:
         """Make sqlite_master list the user's tables as declared. SQLite goes by the schema that it has in memory."""
         self._is_reusable = False
         schema = finished(self._blueprint.schema)
-        declared = sqlite3.connect(":memory:")
+        declared = apsw.Connection(":memory:")
         for sql in [sql for table in schema.published for sql in mirrors.exact(table, names_node=False)]:
             declared.execute(sql)
         for view in schema.views:
@@ -158,8 +160,8 @@ class Scratch:
             except _Interrupted:
                 pass
             finally:
-                self.connection.set_progress_handler(None, 0)
-            self.connection.rollback()  # An interrupted write has done that already.
+                self.connection.set_progress_handler(None)
+            rollback(self.connection)  # An interrupted write has done that already.
             self.connection.execute("BEGIN")
             for insert, rows in self._loads:
                 self.connection.executemany(insert, rows)
@@ -176,7 +178,7 @@ class Scratch:
             raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None
         finally:
             self._attempt.interrupt = None
-            self.connection.set_progress_handler(None, 0)
+            self.connection.set_progress_handler(None)
 
     def _must_stop(self) -> bool:
         """The budget is what ends an endless query in a simulation, whose time stands still meanwhile."""
@@ -187,14 +189,12 @@ class Scratch:
     def _call(call: Callable[[], _Result]) -> _Result:
         try:
             return call()
-        except (sqlite3.Error, sqlite3.Warning, OverflowError) as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
-                raise _Interrupted from None
+        except apsw.InterruptError:
+            raise _Interrupted from None
+        except ERRORS as error:
             raise as_sql_error(error) from None
-        except UnicodeEncodeError as error:
-            raise SqlError(f"text is not valid Unicode: {error.reason}", "DataError") from None
 
-    def stream(self, sql: str, bindings: Bindings = (), names: Sequence[str] | None = None) -> Steps[None]:
+    def stream(self, sql: str, bindings: Bindings, names: Sequence[str]) -> Steps[None]:
         """Run a query, and send its result a batch at a time."""
         cursor = self.connection.cursor()
 
@@ -204,7 +204,7 @@ class Scratch:
 
         try:
             batcher, rows = yield from self.evaluate(start)
-            yield Columns([column[0] for column in cursor.description or ()] if names is None else names)
+            yield Columns(names)
             while rows:
                 yield Rows(rows)
                 rows = [] if batcher.is_done else (yield from self.evaluate(batcher.take, is_small=False))

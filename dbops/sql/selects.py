@@ -48,7 +48,7 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, tallies: Tal
         fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
         if tallies:
             tallies.plan, tallies.gathered = plan, Tally(*scratch.loaded, attempt.clock() - attempt.started)
-        yield from scratch.stream(statement.sql, bindings)
+        yield from scratch.stream(statement.sql, bindings, statement.result_names)
     return Done(missed=fetched.missed)
 
 

@@ -1,13 +1,15 @@
 """Batches of rows from several origins, held until they are known to be complete."""
 
-import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from typing import Self
+
+import apsw
 
 from dbops.sql.errors import as_sql_error
 from dbops.sql.needs import Columns, Rows, Steps
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.packing import unpack
+from elements.state.sqlite import temporary
 
 _MEMORY_BYTES = 4 * BATCH_BYTES
 
@@ -18,7 +20,7 @@ class Spool:
     def __init__(self) -> None:
         self.size_bytes = 0
         self._batches: dict[int, list[bytes | int]] = {}  # Each batch, or its place in the file.
-        self._file: sqlite3.Connection | None = None
+        self._file: apsw.Connection | None = None
 
     def add(self, batch: bytes, origin: int = 0) -> None:
         self.size_bytes += len(batch)
@@ -26,11 +28,12 @@ class Spool:
 
     def _spill(self, batch: bytes) -> int:
         try:
-            if not self._file:
-                self._file = sqlite3.connect("", check_same_thread=False)
+            if self._file is None:
+                self._file = temporary()
                 self._file.execute("CREATE TABLE batches (batch BLOB)")
-            return self._file.execute("INSERT INTO batches VALUES (?)", (batch,)).lastrowid or 0
-        except sqlite3.Error as error:
+            place: int = self._file.execute("INSERT INTO batches VALUES (?) RETURNING rowid", (batch,)).get
+            return place
+        except apsw.Error as error:
             raise as_sql_error(error) from None
 
     @property

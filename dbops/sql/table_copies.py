@@ -1,8 +1,9 @@
 """CREATE TABLE ... AS. The table is filled as a draft, so that it appears with all its rows or not at all."""
 
-import sqlite3
 from contextlib import closing
 from typing import NamedTuple
+
+import apsw
 
 from dbops.access.clients import require_admin
 from dbops.sql import ddl, mirrors
@@ -59,7 +60,7 @@ def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
 
 def _columns(statement: Statement) -> str:
     """In parentheses, with the names and types that SQLite gives them."""
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(apsw.Connection(":memory:")) as connection:
         for table in statement.schema.declared:
             connection.execute(*mirrors.loose(table, statement.names_node))
         for sql in mirrors.views_and_system_tables(statement.schema):
@@ -68,7 +69,7 @@ def _columns(statement: Statement) -> str:
             connection.execute(
                 f"CREATE TABLE _p2_new AS SELECT * FROM ({statement.sql}) LIMIT 0", statement.parameters.nulls()
             )
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise as_sql_error(error) from None
         ((sql,),) = connection.execute("SELECT sql FROM sqlite_master WHERE name = '_p2_new'")
     return str(sql[sql.index("(") :])

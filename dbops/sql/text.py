@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.sql.errors import SqlError
 from dbops.sql.schema import Schema, fold
+from elements.state import sqlite
 
-Bindings: TypeAlias = Sequence[Any] | Mapping[str, Any]
+Bindings: TypeAlias = sqlite.Bindings
 
 MAX_STATEMENT_CHARACTERS = 4 * 2**20
 
+_PLAIN = frozenset([type(None), int, float, str, bytes])
 LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
 COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
 QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
@@ -43,7 +45,7 @@ class Parameters(NamedTuple):
     names: tuple[str | None, ...]  # By number, from 1, as written. A bare ? has none.
     places: dict[int, tuple[int, int]]  # From where each one starts in the text to where it ends and its number.
 
-    def values(self, bindings: Bindings) -> Sequence[Any]:
+    def values(self, bindings: Bindings, adapt: Callable[[Any], Any] | None = None) -> Sequence[Any]:
         """By number, with sqlite3's errors."""
         if isinstance(bindings, Mapping):
             bindings = [_named(bindings, number, name) for number, name in enumerate(self.names, 1)]
@@ -52,6 +54,8 @@ class Parameters(NamedTuple):
                 "Incorrect number of bindings supplied. "
                 f"The current statement uses {len(self.names)}, and there are {len(bindings)} supplied."
             )
+        if adapt and not _PLAIN.issuperset(map(type, bindings)):
+            bindings = list(map(adapt, bindings))
         for number, value in enumerate(bindings, 1):
             if isinstance(value, int):
                 if not -(2**63) <= value < 2**63:
@@ -59,16 +63,13 @@ class Parameters(NamedTuple):
             elif isinstance(value, str):
                 if not value.isascii():
                     check_text(value)
-            elif value is not None and not isinstance(value, float | bytes):
+            elif value is not None and not isinstance(value, float | bytes | bytearray | memoryview):
                 raise SqlError(f"Error binding parameter {number}: type '{type(value).__name__}' is not supported")
         return bindings
 
-    def nulls(self, end: int | None = None) -> Bindings:
-        """Bindings with which the text, or the text up to `end`, can be prepared."""
-        numbers = [number for start, (_, number) in self.places.items() if end is None or start < end]
-        names = self.names[: max(numbers, default=0)]
-        named = {name[1:]: None for name in names if name}
-        return named if all(names) else [None] * len(names)
+    def nulls(self) -> Bindings:
+        """Bindings with which the text can be prepared."""
+        return [None] * len(self.names)
 
 
 def _named(bindings: Mapping[str, Any], number: int, name: str | None) -> Any:

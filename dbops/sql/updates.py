@@ -1,10 +1,11 @@
 """An UPDATE or a DELETE that needs nothing but each row itself. It runs at the leaders, and no row travels."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from random import Random
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.placement.catalog import Catalog, Group, read_schema
 from dbops.planning.accesses import accesses
@@ -99,7 +100,7 @@ def _blueprint(schema: bytes, reads_clock: bool) -> tuple[Blueprint, Table]:
 
 
 def _steps(
-    connection: sqlite3.Connection, group: Group, update: Update, attempt: Attempt
+    connection: apsw.Connection, group: Group, update: Update, attempt: Attempt
 ) -> Steps[tuple[bytes | None, int]]:
     blueprint, table = _blueprint(update.schema, update.reads_clock)
     target = target_of(blueprint.schema, table.name)
@@ -109,7 +110,8 @@ def _steps(
             bench.load(batch)
 
         def change() -> tuple[bytes | None, int]:
-            count = scratch.connection.execute(update.sql, update.bindings).rowcount
+            scratch.connection.execute(update.sql, update.bindings)
+            count = scratch.connection.changes()
             images = bench.compare(None)
             changes = pack_changes([Change(target.layout, *images)])
             if len(changes) > MAX_CHANGE_BYTES:
@@ -130,7 +132,7 @@ _NO_CATALOG = Catalog()
 
 
 def at_once(
-    connection: sqlite3.Connection, group: Group, data: bytes, address: str, random: Random, shared: Any
+    connection: apsw.Connection, group: Group, data: bytes, address: str, random: Random, shared: Any
 ) -> bytes | None:
     """The changes, within the step. None if there are none, or it fails, or it would take long."""
     update = Update(*unpack(data))
@@ -147,7 +149,7 @@ def at_once(
 
 
 def in_background(
-    connection: sqlite3.Connection, group: Group, update: Update, address: str, seed: int, kept: dict[Any, Any]
+    connection: apsw.Connection, group: Group, update: Update, address: str, seed: int, kept: dict[Any, Any]
 ) -> Iterator[Sequence[Any]]:
     """Leaves the changes in `kept`, and yields the group, the number of rows that matched, and whether any changed."""
     steps = _steps(connection, group, update, _attempt(update, address, Random(seed), cache(lambda kind: kind())))

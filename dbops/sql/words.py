@@ -6,9 +6,10 @@ from typing import NamedTuple
 from dbops.sql.schema import fold
 from dbops.sql.text import COMMENT, LETTER, PARAMETER, QUOTED, unquote
 
+_DIGITS = "[0-9][0-9_]*+"
 _TOKEN = re.compile(
     rf"(?P<blank>[ \t\n\r\f\ufeff]+|{COMMENT})"
-    rf"|(?P<literal>[xX]'[^']*'|0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    rf"|(?P<literal>[xX]'[^']*'|0[xX][0-9a-fA-F_]+|(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?{_DIGITS})?)"
     rf"|(?P<quoted>{QUOTED})|(?P<parameter>{PARAMETER})|(?P<bare>{LETTER}+)"
     r"|(?P<sign>->>|->|\|\||<<|>>|<>|[<>=!]=|.)",
     re.DOTALL,

@@ -6,8 +6,8 @@ plain INSERT takes one round trip. After a wrong guess, a dry run tells which ke
 lock and fetch the whole table.
 """
 
+from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from dbops.sql.text import Bindings
 from dbops.sql.write_plans import WritePlan
 from dbops.storage.batches import Batcher
 from dbops.storage.packing import pack
+from elements.state.dbapi import counts_rows
 
 _MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
 _MAX_DRY_RUNS = 4
@@ -73,7 +74,7 @@ def run(
         batcher = Batcher(outcome.rows)
         while rows := batcher.take():
             yield Rows(rows)
-    return Done(outcome.changed, outcome.last_key)
+    return Done(outcome.changed if counts_rows(sql) else -1, outcome.last_key)
 
 
 class _Write:
@@ -198,19 +199,18 @@ class _Write:
 
     def _execute(self) -> _Outcome:
         """After an error, the transaction may be gone, so nothing more may run in this scratch."""
-        statement = self._plan.statement
-        with closing(self._scratch.connection.cursor()) as cursor:
-            if generates_keys := self._table.has_integer_key and self._first_key:
-                cursor.execute("DELETE FROM sqlite_sequence")
-                seed = "INSERT INTO sqlite_sequence (rowid, name, seq) VALUES (?, ?, ? - 1)"
-                cursor.execute(seed, (_NO_ROWID, self._table.name, self._first_key))
-            if self._many and "returning" not in statement.mentions:
-                return _Outcome(cursor.executemany(statement.sql, self._parameter_sets).rowcount, None, None, [])
-            changed, rows = 0, []
-            for bindings in self._parameter_sets:
-                rows = cursor.execute(statement.sql, bindings).fetchall()
-                changed = max(changed + cursor.rowcount, -1)
-            if self._many:  # As in sqlite3, its rows are dropped.
-                return _Outcome(changed, None, None, [])
-            last_key = cursor.lastrowid if generates_keys and cursor.lastrowid != _NO_ROWID else None
-            return _Outcome(changed, last_key, [column[0] for column in cursor.description or ()], rows)
+        statement, connection, rows = self._plan.statement, self._scratch.connection, []
+        if generates_keys := self._table.has_integer_key and self._first_key:
+            connection.execute("DELETE FROM sqlite_sequence")
+            seed = "INSERT INTO sqlite_sequence (rowid, name, seq) VALUES (?, ?, ? - 1)"
+            connection.execute(seed, (_NO_ROWID, self._table.name, self._first_key))
+        changes_before = connection.total_changes()
+        if self._many:  # As in sqlite3, its rows are dropped.
+            deque(connection.executemany(statement.sql, self._parameter_sets), 0)
+        else:
+            rows = connection.execute(statement.sql, self._parameter_sets[0]).fetchall()
+        changed = connection.total_changes() - changes_before
+        if self._many:
+            return _Outcome(changed, None, None, [])
+        last_key = connection.last_insert_rowid() if generates_keys else _NO_ROWID
+        return _Outcome(changed, None if last_key == _NO_ROWID else last_key, statement.result_names, rows)

@@ -1,7 +1,6 @@
 """Plans whose stages all send stored rows to the node that was asked. They need no sites: each is an ordinary read."""
 
 import math
-import sqlite3
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import takewhile
@@ -14,7 +13,7 @@ from dbops.planning.plans import Plan
 from dbops.planning.reach import Place, Reach, is_few, lock_keys
 from dbops.planning.relations import MEMBERS, Block, Stage, Stored, parts_in
 from dbops.sql.errors import as_sql_error
-from dbops.sql.keys import calculator
+from dbops.sql.keys import calculate
 from dbops.sql.needs import SHARED, Attempt, Fetch, Lock, Read, Steps, Survey
 from dbops.sql.reads import ask
 from dbops.sql.schema import RANGE, Table
@@ -23,6 +22,7 @@ from dbops.sql.text import Query
 from dbops.stages.tallies import Tallies
 from dbops.storage.packing import length, pack
 from dbops.storage.scans import Input, Scan
+from elements.state.sqlite import ERRORS
 
 
 @lru_cache(maxsize=256)
@@ -132,8 +132,8 @@ def _until_enough(stage: Stage, reads: list[Read], values: Sequence[Any]) -> Ste
     assert stage.result.limit
     size = Query.of(f"SELECT {written(stage.result.limit.rows, str)}")
     try:
-        ((missing,),) = calculator().execute(size.sql, size.values(values)).fetchall()
-    except (sqlite3.Error, OverflowError) as error:
+        ((missing,),) = calculate(size.sql, size.values(values))
+    except ERRORS as error:
         raise as_sql_error(error) from None
     if not isinstance(missing, int) or missing < 0:
         missing = math.inf

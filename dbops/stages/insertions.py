@@ -1,6 +1,5 @@
 """INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader a change."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -16,6 +15,7 @@ from dbops.sql.row_images import Target, refuse_null_keys
 from dbops.sql.schema import quote
 from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
 from dbops.storage.packing import unpack
+from elements.state.sqlite import temporary
 
 KEYS_PER_SITE = 2**24
 _AT_ONCE = 2000
@@ -33,7 +33,7 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
     """With their defaults, affinities, generated columns and keys, once they have passed the constraints."""
     (table,) = read_schema(insertion.schema).tables
     target, rows, next_key = Target(table), iter(rows), insertion.first_key + origin * KEYS_PER_SITE
-    with closing(sqlite3.connect("")) as private:
+    with closing(temporary()) as private:
         Ambient(private, reads_clock=True).reset(insertion.now, partial(Random, insertion.seed + origin))
         private.execute(target.with_autoincrement.sql)
         if table.has_integer_key:

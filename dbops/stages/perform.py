@@ -4,8 +4,9 @@ In:  perform (a task), parcel, freeShare.
 Out: parcelled, performed(@Gateway, Job, Stage, Report, Error), shareLost, lacking and supplied.
 """
 
-import sqlite3
 from collections.abc import Iterator
+
+import apsw
 
 from dbops.sql.errors import SqlError, described
 from dbops.stages.shares import Share, ShareLost, Shares, carry_out, read_assignment
@@ -78,7 +79,7 @@ class Perform:
         if reads_store and not (pinning and pinning.snapshot):
             raise ShareLost
 
-        def work(connection: sqlite3.Connection | None) -> Iterator[Fact]:
+        def work(connection: apsw.Connection | None) -> Iterator[Fact]:
             if reads_store and connection is None:
                 yield Fact("shareLost", (gateway, job))
                 return

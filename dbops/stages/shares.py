@@ -1,11 +1,12 @@
 """What a node holds for the queries that it takes part in: snapshots, inputs, and tasks that wait for those."""
 
-import sqlite3
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.spool import Spool
@@ -14,6 +15,7 @@ from dbops.stages.insertions import assemble
 from dbops.stages.tasks import EVERY_SITE, Assignment, Parcel, Report, Site, Task
 from dbops.storage.scans import Input, stoppable
 from elements.runtime.stages import Snapshot
+from elements.state.sqlite import temporary
 from elements.values import Row
 
 MAX_KEPT_BYTES = 8 * 2**20
@@ -65,7 +67,7 @@ class Shares(dict[Row, Share]):
 
 
 def carry_out(
-    share: Share, task: Task, assignment: Assignment, connection: sqlite3.Connection | None
+    share: Share, task: Task, assignment: Assignment, connection: apsw.Connection | None
 ) -> Iterator[Parcel | Report]:
     """Outside the step. `connection` is the snapshot, if the task reads the store."""
     origins = {feed.slot: feed.origins for feed in task.feeds}
@@ -80,7 +82,7 @@ def carry_out(
                 share.changes[group] = assemble(task.insertion, share.spool(feed.slot, index).batches(feed.origins))
         yield Report(0, 0, 0, 0, ())
         return
-    with closing(sqlite3.connect("")) as private:
+    with closing(temporary()) as private:
         connection = connection or private
         with stoppable(connection, lambda: share.is_over):
             yield from tasks.perform(connection, task, assignment.sites, batches, assignment.address)

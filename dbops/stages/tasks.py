@@ -1,11 +1,11 @@
 """What one site does for one stage: load its inputs, run the query, and sort the rows by where they go."""
 
-import sqlite3
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, Self
 
+import apsw
 from mmh3 import hash as hash32
 
 from dbops.placement.catalog import Group, read_schema
@@ -87,7 +87,7 @@ class Report(NamedTuple):
 
 
 def perform(
-    connection: sqlite3.Connection,
+    connection: apsw.Connection,
     task: Task,
     sites: Sequence[Site],
     batches: Callable[[Input, int], Iterable[bytes]],

@@ -1,11 +1,12 @@
 """What a write does to one group, as old and new row images. The log holds them, so this is a stored format."""
 
-import sqlite3
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import MAX_ROW_BYTES
@@ -43,7 +44,7 @@ def pack_guesses(guesses: Sequence[Guess]) -> bytes:
 
 
 def apply(
-    connection: sqlite3.Connection, group: Group, changes: bytes, uncounted: Collection[int] = ()
+    connection: apsw.Connection, group: Group, changes: bytes, uncounted: Collection[int] = ()
 ) -> tuple[int, int]:
     """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer.
 
@@ -58,7 +59,7 @@ def apply(
 
 
 def put_rows(
-    connection: sqlite3.Connection, group: Group, layout: bytes, rows: Sequence[Row], old_rows: Sequence[Row] = ()
+    connection: apsw.Connection, group: Group, layout: bytes, rows: Sequence[Row], old_rows: Sequence[Row] = ()
 ) -> None:
     delete, replace = _statements(ensure(connection, group, layout), layout)
     if old_rows:
@@ -80,7 +81,7 @@ def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
     )
 
 
-def checked(connection: sqlite3.Connection, group: Group, guesses: bytes | None, changes: bytes) -> bytes | None:
+def checked(connection: apsw.Connection, group: Group, guesses: bytes | None, changes: bytes) -> bytes | None:
     """The changes to log, or None if a guess was wrong. The leader calls this once it holds the locks."""
     if guesses != REPLACES:
         return None if guesses and any_present(connection, group, guesses) else changes
@@ -102,7 +103,7 @@ def _by_key(rows: str, layout: bytes) -> str:
     return f"SELECT * FROM ({rows}) WHERE {' AND '.join(f'{name} = ?' for name in read_layout(layout).key_names)}"
 
 
-def any_present(connection: sqlite3.Connection, group: Group, guesses: bytes) -> bool:
+def any_present(connection: apsw.Connection, group: Group, guesses: bytes) -> bool:
     for table_id, keys in unpack(guesses):
         if stored := find(connection, group, table_id):
             count = 1 if len(keys) < 8 else _PROBE_KEYS

@@ -4,9 +4,10 @@ The copy is fuzzy: each row is as it was at some time during the copy. Replaying
 the first chunk makes it exact. Chunks go to staging tables, so the receiver keeps its old rows until the end.
 """
 
-import sqlite3
 from contextlib import closing
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.storage.changes import put_rows
@@ -16,7 +17,7 @@ from dbops.storage.packing import pack, unpack
 CHUNK_BYTES = 256 * 2**10
 
 
-def read_chunk(connection: sqlite3.Connection, group: Group, position: bytes | None) -> tuple[bytes, bytes | None]:
+def read_chunk(connection: apsw.Connection, group: Group, position: bytes | None) -> tuple[bytes, bytes | None]:
     """The rows after `position`, or from the start, and the position after them, or None if they are the last."""
     first_table_id, last_key = unpack(position) if position else (0, ())
     pieces: list[tuple[bytes, list[Any]]] = []
@@ -35,7 +36,7 @@ def read_chunk(connection: sqlite3.Connection, group: Group, position: bytes | N
     return pack(pieces), None
 
 
-def _rows_after(connection: sqlite3.Connection, stored: Stored, last_key: tuple[Any, ...]) -> sqlite3.Cursor:
+def _rows_after(connection: apsw.Connection, stored: Stored, last_key: tuple[Any, ...]) -> apsw.Cursor:
     layout = read_layout(stored.layout)
     columns, key = ", ".join(column.name for column in layout.columns), ", ".join(layout.key_names)
     where = f"WHERE ({key}) > ({', '.join('?' * len(last_key))})" if last_key else ""
@@ -46,18 +47,18 @@ def _staging(group: Group) -> Group:
     return f"staging {group}"
 
 
-def begin(connection: sqlite3.Connection, group: Group) -> None:
+def begin(connection: apsw.Connection, group: Group) -> None:
     abandon(connection, group)
 
 
-def stage(connection: sqlite3.Connection, group: Group, chunk: bytes) -> None:
+def stage(connection: apsw.Connection, group: Group, chunk: bytes) -> None:
     for layout, rows in unpack(chunk):
         put_rows(connection, _staging(group), layout, rows)
 
 
-def finish(connection: sqlite3.Connection, group: Group) -> None:
+def finish(connection: apsw.Connection, group: Group) -> None:
     move_group(connection, _staging(group), group)
 
 
-def abandon(connection: sqlite3.Connection, group: Group) -> None:
+def abandon(connection: apsw.Connection, group: Group) -> None:
     drop_group(connection, _staging(group))

@@ -1,8 +1,9 @@
 """Digests of a replica's state, which are equal on replicas that would give the same answers."""
 
 import hashlib
-import sqlite3
 from collections.abc import Iterator
+
+import apsw
 
 from dbops.placement.catalog import Group, read_catalog
 from dbops.sql.errors import described
@@ -11,7 +12,7 @@ from dbops.storage.packing import pack
 from elements.codec import encode
 from elements.registry import element, function
 from elements.runtime.stages import Context, Snapshot
-from elements.state.store import is_fatal
+from elements.state.sqlite import is_disk_fault
 from elements.values import Fact, Row, Value
 
 
@@ -24,7 +25,7 @@ def f_shapes(data: bytes, group: Group) -> list[Row]:
     return [(shape_of(table), read_layout(layout_of(table)).key) for table in tables]
 
 
-def digest_rows(connection: sqlite3.Connection, group: Group, shape: Shape, key: Row) -> bytes:
+def digest_rows(connection: apsw.Connection, group: Group, shape: Shape, key: Row) -> bytes:
     """It reads as a query does, so it is blind to which columns the stored table has, and to their order."""
     digest, order = hashlib.sha256(), ", ".join(f"{position + 1:d}" for position in key)
     for row in connection.execute(f"SELECT * FROM ({source(connection, group, shape)}) ORDER BY {order}"):
@@ -62,17 +63,17 @@ class DigestReplica:
         schema = read_catalog(catalog).schema
         kept = {table.id for table in schema.tables}
 
-        def digests(connection: sqlite3.Connection) -> Iterator[bytes | None]:
+        def digests(connection: apsw.Connection) -> Iterator[bytes | None]:
             yield hashlib.sha256(b"".join(map(encode, memos))).digest()
             for shape, key in shapes:
                 is_dropped = table_id_of(shape) < schema.next_table_id and table_id_of(shape) not in kept
                 yield None if is_dropped else digest_rows(connection, group, shape, key)
 
-        def work(connection: sqlite3.Connection | None) -> Iterator[Fact]:
+        def work(connection: apsw.Connection | None) -> Iterator[Fact]:
             try:
                 finding = list(digests(connection)) if connection else "it could not hold a snapshot"
             except Exception as error:
-                if is_fatal(error):
+                if is_disk_fault(error):
                     raise
                 finding = f"it could not read its copy: {described(error)[1]}"
             yield Fact("digested", (node, tag, finding))

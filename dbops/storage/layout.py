@@ -6,10 +6,11 @@ no fragment. Its columns are named by id and have the user's affinity and collat
 """
 
 import math
-import sqlite3
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.schema import HIDDEN_KEY, Table, quote
@@ -94,7 +95,7 @@ def shape_of(table: Table, positions: Sequence[int] | None = None, names: Sequen
     return pack((table.id, picked, names or list(map(column_name, positions))))
 
 
-def source(connection: sqlite3.Connection, group: Group, shape: Shape, address: str = "") -> str:
+def source(connection: apsw.Connection, group: Group, shape: Shape, address: str = "") -> str:
     """A SELECT of the group's rows."""
     return _source(find(connection, group, table_id_of(shape)), shape, address)
 
@@ -141,28 +142,28 @@ def _definition(column: StoredColumn) -> str:
     return f"{column.name} {_AFFINITIES[column.affinity]} COLLATE {_COLLATIONS[column.collation]}{default}"
 
 
-def _directory(connection: sqlite3.Connection, query: str, parameters: tuple[Any, ...]) -> list[Any]:
+def _directory(connection: apsw.Connection, query: str, parameters: tuple[Any, ...]) -> list[Any]:
     try:
         return connection.execute(query, parameters).fetchall()
-    except sqlite3.OperationalError as error:
+    except apsw.SQLError as error:
         if str(error) != "no such table: stored_tables":
             raise
         return []
 
 
-def find(connection: sqlite3.Connection, group: Group, table_id: int) -> Stored | None:
+def find(connection: apsw.Connection, group: Group, table_id: int) -> Stored | None:
     query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner = ? AND table_id = ?"
     found = _directory(connection, query, (group, table_id))
     return Stored(*found[0]) if found else None
 
 
-def tables_of(connection: sqlite3.Connection, group: Group) -> dict[int, Stored]:
+def tables_of(connection: apsw.Connection, group: Group) -> dict[int, Stored]:
     """By table id, in ascending order."""
     query = "SELECT table_id, 'rows_' || number, layout FROM stored_tables WHERE owner = ? ORDER BY table_id"
     return {table_id: Stored(*stored) for table_id, *stored in _directory(connection, query, (group,))}
 
 
-def ensure(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
+def ensure(connection: apsw.Connection, group: Group, layout: bytes) -> str:
     """Return the name of a stored table that has at least these columns and indexes."""
     stored = find(connection, group, read_layout(layout).table_id)
     if stored is None:
@@ -179,7 +180,7 @@ def _united(stored: bytes, wanted: bytes) -> bytes:
     return pack(old._replace(columns=old.columns + missing, indexes=tuple(dict.fromkeys(old.indexes + new.indexes))))
 
 
-def match_indexes(connection: sqlite3.Connection, table: Table) -> None:
+def match_indexes(connection: apsw.Connection, table: Table) -> None:
     """Give each of the table's stored tables exactly the indexes that it should have."""
     wanted = layout_of(table)
     query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE table_id = ?"
@@ -188,7 +189,7 @@ def match_indexes(connection: sqlite3.Connection, table: Table) -> None:
             _alter(connection, stored, read_layout(_united(stored.layout, wanted))._replace(indexes=indexes))
 
 
-def _alter(connection: sqlite3.Connection, stored: Stored, new: Layout) -> None:
+def _alter(connection: apsw.Connection, stored: Stored, new: Layout) -> None:
     old = read_layout(stored.layout)
     for column in new.columns[len(old.columns) :]:
         connection.execute(f"ALTER TABLE {stored.name} ADD COLUMN {_definition(column)}")
@@ -197,7 +198,7 @@ def _alter(connection: sqlite3.Connection, stored: Stored, new: Layout) -> None:
     connection.execute(query, (pack(new), int(stored.name.removeprefix("rows_"))))
 
 
-def _index(connection: sqlite3.Connection, table: str, old: Sequence[Any], new: Sequence[Any]) -> None:
+def _index(connection: apsw.Connection, table: str, old: Sequence[Any], new: Sequence[Any]) -> None:
     for index in dict.fromkeys([*old, *new]):
         name = "_".join([table, *(f"{column:d}x{collation:d}" for column, collation in index)]).replace("-", "t")
         if index not in new:
@@ -210,36 +211,36 @@ def _index(connection: sqlite3.Connection, table: str, old: Sequence[Any], new: 
             connection.execute(f"CREATE INDEX {name} ON {table} ({columns})")
 
 
-def _create(connection: sqlite3.Connection, group: Group, layout: bytes) -> str:
+def _create(connection: apsw.Connection, group: Group, layout: bytes) -> str:
     wanted = read_layout(layout)
     connection.execute(_DIRECTORY)
-    entry = connection.execute("INSERT INTO stored_tables VALUES (NULL, ?, ?, ?)", (group, wanted.table_id, layout))
-    name = f"rows_{entry.lastrowid}"
+    connection.execute("INSERT INTO stored_tables VALUES (NULL, ?, ?, ?)", (group, wanted.table_id, layout))
+    name = f"rows_{connection.last_insert_rowid()}"
     body = f"{', '.join(map(_definition, wanted.columns))}, PRIMARY KEY ({', '.join(wanted.key_names)})"
     connection.execute(f"CREATE TABLE {name} ({body}){'' if wanted.has_integer_key else ' WITHOUT ROWID'}")
     _index(connection, name, (), wanted.indexes)
     return name
 
 
-def count_rows(connection: sqlite3.Connection, group: Group) -> dict[int, int]:
+def count_rows(connection: apsw.Connection, group: Group) -> dict[int, int]:
     return {
-        table_id: connection.execute(f"SELECT count(*) FROM {stored.name}").fetchall()[0][0]
+        table_id: connection.execute(f"SELECT count(*) FROM {stored.name}").get
         for table_id, stored in tables_of(connection, group).items()
     }
 
 
-def move_group(connection: sqlite3.Connection, old: Group, new: Group) -> None:
+def move_group(connection: apsw.Connection, old: Group, new: Group) -> None:
     """The tables of `old` take the place of those of `new`. No row moves."""
     drop_group(connection, new)
     _directory(connection, "UPDATE stored_tables SET owner = ? WHERE owner = ?", (new, old))
 
 
-def drop_group(connection: sqlite3.Connection, group: Group) -> None:
+def drop_group(connection: apsw.Connection, group: Group) -> None:
     for (number,) in _directory(connection, "SELECT number FROM stored_tables WHERE owner = ?", (group,)):
         _drop(connection, number)
 
 
-def drop_tables_except(connection: sqlite3.Connection, table_ids: Collection[int], below: int) -> None:
+def drop_tables_except(connection: apsw.Connection, table_ids: Collection[int], below: int) -> None:
     """Ids from `below` on are spared: they belong to a schema that the caller has not heard of yet."""
     query = "SELECT number, table_id FROM stored_tables WHERE table_id < ?"
     for number, table_id in _directory(connection, query, (below,)):
@@ -247,6 +248,6 @@ def drop_tables_except(connection: sqlite3.Connection, table_ids: Collection[int
             _drop(connection, number)
 
 
-def _drop(connection: sqlite3.Connection, number: int) -> None:
+def _drop(connection: apsw.Connection, number: int) -> None:
     connection.execute(f"DROP TABLE rows_{number}")
     connection.execute("DELETE FROM stored_tables WHERE number = ?", (number,))

@@ -6,12 +6,13 @@ Out: batch or parcel; streamClosed after a stream's last batch, or at once if it
      underWay(@N, Receiver, Count) when credit is taken or given back.
 """
 
-import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
+
+import apsw
 
 from dbops.storage.scans import stoppable
 from elements.codec import decode, encode
@@ -23,7 +24,7 @@ WINDOW = 4  # Batches under way to one gateway, from all streams together.
 SMALL_BYTES = 4096  # A stream that is one batch of this size needs no credit, and so no acknowledgement.
 _MAX_REMEMBERED = 4096
 _SENT_AS = {"produced": "batch", "parcelled": "parcel"}
-_Work: TypeAlias = Callable[[sqlite3.Connection], Iterator[Fact]]
+_Work: TypeAlias = Callable[[apsw.Connection], Iterator[Fact]]
 
 
 class Cancelled:
@@ -40,7 +41,7 @@ class Cancelled:
     def stopping(self, txn: Value, work: _Work) -> _Work:
         """The same background work, but its queries are interrupted once the attempt is cancelled."""
 
-        def watched(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+        def watched(snapshot: apsw.Connection) -> Iterator[Fact]:
             with stoppable(snapshot, lambda: txn in self.attempts):
                 yield from work(snapshot)
 
@@ -61,10 +62,10 @@ class Outflow:
         self._lines: dict[str, _Line] = {}
 
     @cached_property
-    def _file(self) -> sqlite3.Connection:
+    def _file(self) -> apsw.Connection:
         """A temporary file, so that a scan ends and lets go of its snapshot however slow its reader is."""
-        file = sqlite3.connect("", isolation_level=None)
-        file.execute("PRAGMA journal_mode = OFF")
+        file = apsw.Connection("")
+        file.execute("PRAGMA journal_mode = MEMORY")
         file.execute("CREATE TABLE batches (batch BLOB)")
         return file
 
@@ -87,7 +88,7 @@ class Outflow:
                 self._cancelled.add(txn)
         while line.waiting and (line.under_way < WINDOW or line.waiting[0][0] in self._cancelled.attempts):
             txn, place = line.waiting.popleft()
-            ((data,),) = self._file.execute("DELETE FROM batches WHERE rowid = ? RETURNING batch", (place,)).fetchall()
+            data = self._file.execute("DELETE FROM batches WHERE rowid = ? RETURNING batch", (place,)).get
             if txn not in self._cancelled.attempts:
                 line.under_way += 1
                 yield from self._send(decode(data), takes_credit=True)
@@ -106,8 +107,8 @@ class Outflow:
             line.under_way += 1
             yield from self._send(message, takes_credit=True)
         else:
-            place = self._file.execute("INSERT INTO batches VALUES (?)", (encode(message),)).lastrowid
-            line.waiting.append((txn, place or 0))
+            place = self._file.execute("INSERT INTO batches VALUES (?) RETURNING rowid", (encode(message),)).get
+            line.waiting.append((txn, place))
 
     def _send(self, message: Fact, *, takes_credit: bool) -> Iterator[Fact]:
         yield Fact(message.name, (*message.fields, self._address if takes_credit else None))

@@ -3,9 +3,10 @@
 Long scans give a stream of produced(@N, Gateway, Txn, Source, Stream, Number, Piece, IsLast).
 """
 
-import sqlite3
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import described
@@ -18,7 +19,7 @@ _STEP_BUDGET = 25_000  # In instructions of SQLite's virtual machine.
 
 
 def pieces_of(
-    connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str
+    connection: apsw.Connection, group: Group, wanted: Iterable[Row], address: str
 ) -> Generator[Row, None, None]:
     try:
         for slot, scan, *_ in wanted:
@@ -28,7 +29,7 @@ def pieces_of(
         yield None, *described(error)
 
 
-def at_once(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row], address: str) -> list[Row] | None:
+def at_once(connection: apsw.Connection, group: Group, wanted: Iterable[Row], address: str) -> list[Row] | None:
     """None if that would make the step too long."""
     checks = iter(range(5))  # SQLite counts on from a statement's earlier runs, so the first may come at once.
     connection.set_progress_handler(lambda: next(checks, None) is None, _STEP_BUDGET // 5)
@@ -40,7 +41,7 @@ def at_once(connection: sqlite3.Connection, group: Group, wanted: Iterable[Row],
                     return None
                 found.append(piece)
     finally:
-        connection.set_progress_handler(None, 0)
+        connection.set_progress_handler(None)
     return found
 
 

@@ -2,10 +2,11 @@
 rule file runs any query on any schema.
 """
 
-import sqlite3
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import described
@@ -56,7 +57,7 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
         return
     source, stream = (wanted[0][0], group), context.random.getrandbits(32)
 
-    def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+    def work(snapshot: apsw.Connection) -> Iterator[Fact]:
         yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
         pieces = updated(snapshot) if updated else pieces_of(snapshot, group, wanted, node)
         batches = produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
@@ -71,7 +72,7 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
 
 
 def _updated(
-    group: Group, scan: Row, address: str, seed: int, kept: dict[Any, Any], snapshot: sqlite3.Connection
+    group: Group, scan: Row, address: str, seed: int, kept: dict[Any, Any], snapshot: apsw.Connection
 ) -> Iterator[Row]:
     from dbops.sql import updates  # An idle node does not need the planner in memory.
 
@@ -89,7 +90,7 @@ def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
     share, cancelled = context.shared(Shares).get(job), context.shared(Cancelled)
     header = node, gateway, job[:-1], (slot, group), context.random.getrandbits(32)
 
-    def work(snapshot: sqlite3.Connection | None) -> Iterator[Fact]:
+    def work(snapshot: apsw.Connection | None) -> Iterator[Fact]:
         if snapshot is None:
             yield Fact("shareLost", (gateway, job))
             return

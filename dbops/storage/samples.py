@@ -1,8 +1,9 @@
 """An evenly spaced sample of a stored table, for the planner."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.storage.layout import Shape, find, read_layout, source, table_id_of
@@ -26,9 +27,9 @@ class Part(NamedTuple):
     sample: Sequence[Sequence[Any]]  # With long values cut short.
 
 
-def take(connection: sqlite3.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
+def take(connection: apsw.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
     stored = find(connection, group, table_id_of(wanted.shape))
-    if stored is None or not (count := connection.execute(f"SELECT count(*) FROM {stored.name}").fetchall()[0][0]):
+    if stored is None or not (count := connection.execute(f"SELECT count(*) FROM {stored.name}").get):
         return
     names = read_layout(stored.layout).key_names
     key, marks, step = ", ".join(names), ", ".join("?" * len(names)), -(-count // wanted.rows)

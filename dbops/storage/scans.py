@@ -3,12 +3,13 @@
 A scan is a query over one group's stored tables, and over inputs: rows from elsewhere, in temporary tables.
 """
 
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
@@ -17,7 +18,7 @@ from dbops.storage.batches import packed_batches
 from dbops.storage.layout import Shape, source
 from dbops.storage.packing import pack, unpack
 from elements.codec import MAX_FRAME_BYTES
-from elements.state.store import is_fatal
+from elements.state.sqlite import ERRORS, is_damage, temporary
 
 # Kinds of scan that have another as their next field.
 SHARE = "share"  # And an address. Any other node finds no rows.
@@ -44,7 +45,7 @@ def table_name(number: int) -> str:
     return f"_p2_table_{number}"
 
 
-def scan(connection: sqlite3.Connection, group: Group, packed: bytes, address: str) -> Iterator[bytes]:
+def scan(connection: apsw.Connection, group: Group, packed: bytes, address: str) -> Iterator[bytes]:
     fields = unpack(packed)
     if fields[0] == slices.KIND:
         yield from slices.cut_slice(connection, group, slices.Wanted(*fields))
@@ -63,16 +64,16 @@ def scan(connection: sqlite3.Connection, group: Group, packed: bytes, address: s
 def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
     """`merge` is a packed Scan with one input."""
     wanted = Scan(*unpack(merge))
-    with closing(sqlite3.connect("")) as private, guarded(private), loaded(private, wanted.inputs, lambda _: batches):
+    with closing(temporary()) as private, guarded(private), loaded(private, wanted.inputs, lambda _: batches):
         return next(_as_one(packed_batches(rows_of(private.cursor(), 0, wanted, ""))), pack([]))
 
 
-def rows_of(cursor: sqlite3.Cursor, group: Group, scan: Scan, address: str) -> Iterator[Any]:
+def rows_of(cursor: apsw.Cursor, group: Group, scan: Scan, address: str) -> Iterator[Any]:
     sql = sql_of(cursor.connection, group, scan.shapes, scan.query, address)
     return chain.from_iterable(cursor.execute(sql, values) for values in scan.value_sets)
 
 
-def sql_of(connection: sqlite3.Connection, group: Group, shapes: Sequence[Shape], query: str, address: str) -> str:
+def sql_of(connection: apsw.Connection, group: Group, shapes: Sequence[Shape], query: str, address: str) -> str:
     return _over(tuple([source(connection, group, shape, address) for shape in shapes]), query)
 
 
@@ -83,32 +84,30 @@ def _over(sources: tuple[str, ...], query: str) -> str:
 
 
 @contextmanager
-def guarded(connection: sqlite3.Connection) -> Iterator[None]:
+def guarded(connection: apsw.Connection) -> Iterator[None]:
     # One expression could otherwise make a gigabyte for each row.
-    usual_limit = connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
+    usual_limit = connection.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
     try:
         yield
-    except (sqlite3.Error, OverflowError) as error:
-        # A scan only reads the store, so what is full is a temporary file.
-        is_stores = is_fatal(error) and getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_FULL
-        raise (error if is_stores else as_sql_error(error)) from None
+    except ERRORS as error:
+        raise (error if is_damage(error) else as_sql_error(error)) from None
     finally:
-        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual_limit)
+        connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual_limit)
 
 
 @contextmanager
-def stoppable(connection: sqlite3.Connection, must_stop: Callable[[], bool]) -> Iterator[None]:
+def stoppable(connection: apsw.Connection, must_stop: Callable[[], bool]) -> Iterator[None]:
     """A query may work for long between two rows. It asks seldom, since each time it takes the GIL."""
     connection.set_progress_handler(must_stop, 1_000_000)
     try:
         yield
     finally:
-        connection.set_progress_handler(None, 0)
+        connection.set_progress_handler(None)
 
 
 @contextmanager
 def loaded(
-    connection: sqlite3.Connection,
+    connection: apsw.Connection,
     inputs: Iterable[Sequence[Any]],
     batches: Callable[[Input], Iterable[bytes]] = lambda each: each.carried,
 ) -> Iterator[None]:
@@ -119,11 +118,11 @@ def loaded(
         yield
     finally:
         for each in listed:
-            with suppress(sqlite3.Error):  # After an interrupt, the connection has no further use.
+            with suppress(apsw.Error):  # After an interrupt, the connection has no further use.
                 connection.execute(f"DROP TABLE temp.{each.name}")
 
 
-def load(connection: sqlite3.Connection, wanted: Input, batches: Iterable[bytes]) -> None:
+def load(connection: apsw.Connection, wanted: Input, batches: Iterable[bytes]) -> None:
     connection.execute(wanted.setup[0])
     for batch in batches:
         connection.executemany(wanted.insert, unpack(batch))

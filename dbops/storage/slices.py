@@ -1,12 +1,13 @@
 """Cuts a slice of rows off one end of a fragment, for its neighbour to take."""
 
 import heapq
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.placement.catalog import Catalog, Group
 from dbops.sql.positions import position
@@ -47,7 +48,7 @@ class _Entry(NamedTuple):
 
 
 class _Fragment:
-    def __init__(self, connection: sqlite3.Connection, group: Group, tables: Sequence[Table]) -> None:
+    def __init__(self, connection: apsw.Connection, group: Group, tables: Sequence[Table]) -> None:
         self._connection, self._tables = connection, tables
         self._sources = {table.id: source(connection, group, shape_of(table)) for table in tables}
         self._lookups = {}
@@ -84,7 +85,7 @@ def _between(one: bytes, other: bytes) -> bytes:
     return next(upper[:end] for end in range(1, len(upper) + 1) if upper[:end] > lower)
 
 
-def drop_strays(connection: sqlite3.Connection, group: int, catalog: Catalog) -> None:
+def drop_strays(connection: apsw.Connection, group: int, catalog: Catalog) -> None:
     """Delete the rows that lie outside the fragment's span."""
     tables = [table for table in catalog.schema.tables if table.family == catalog.fragments[group].family]
     fragment = _Fragment(connection, group, tables)
@@ -92,7 +93,7 @@ def drop_strays(connection: sqlite3.Connection, group: int, catalog: Catalog) ->
         put_rows(connection, group, layout_of(entry.table), (), [fragment.row(entry)])
 
 
-def cut_slice(connection: sqlite3.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
+def cut_slice(connection: apsw.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
     fragment = _Fragment(connection, group, Schema.from_plain(wanted.schema).tables)
     is_upper = wanted.is_upper
     if is_upper is None:

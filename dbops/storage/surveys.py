@@ -1,7 +1,8 @@
 """A member's part in a survey of LOCAL tables: scanning its own rows, and merging answers on their way up the tree."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
+
+import apsw
 
 from dbops.placement.catalog import OWN_ROWS
 from dbops.sql.errors import described
@@ -35,7 +36,7 @@ def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
     if tapping:
         yield tapping.notice
 
-    def perform(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+    def perform(snapshot: apsw.Connection) -> Iterator[Fact]:
         task, sites = tasks.Task.read(scan), [tasks.Site(0, OWN_ROWS, stream)]
         try:
             for output in tasks.perform(snapshot, task, sites, lambda wanted, _: wanted.carried, node):
@@ -46,7 +47,7 @@ def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
         except Exception as error:
             yield Fact("answer", (node, ticket, ([(None, *described(error))], ())))
 
-    def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+    def work(snapshot: apsw.Connection) -> Iterator[Fact]:
         pieces = tapping.pieces(snapshot) if tapping else pieces_of(snapshot, OWN_ROWS, [(slot, scan)], node)
         if merge is not None:
             yield Fact("answer", (node, ticket, (_merged(merge, list(pieces)), ())))

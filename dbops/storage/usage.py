@@ -1,9 +1,10 @@
 """How large each group is, and how much it is used. The balancer decides by this."""
 
-import sqlite3
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.storage import layout
@@ -52,7 +53,7 @@ class Usage(dict[Group, GroupUsage]):
     def __missing__(self, group: Group) -> GroupUsage:
         return self.setdefault(group, GroupUsage())
 
-    def rows(self, group: Group, connection: sqlite3.Connection) -> int:
+    def rows(self, group: Group, connection: apsw.Connection) -> int:
         """Exact only on a replica that has applied all its log, since a copy and the log after it overlap."""
         usage = self[group]
         if usage.rows is None:

@@ -1,6 +1,5 @@
 """Changes of a result. A batch is a packed list of [diff, packed row], so that 1 and 1.0 stay apart."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -10,6 +9,7 @@ from typing import TypeAlias
 from dbops.sql.spool import Spool
 from dbops.storage.batches import BATCH_BYTES, packed_batches
 from dbops.storage.packing import unpack
+from elements.state.sqlite import temporary
 
 Change: TypeAlias = tuple[int, bytes]
 
@@ -24,7 +24,7 @@ def netted(changes: Iterable[Change]) -> Spool:
     for diff, row in rest:
         sums[row] += diff
         if (size_bytes := size_bytes + len(row) + 32) > 8 * BATCH_BYTES:
-            with closing(sqlite3.connect("")) as file:
+            with closing(temporary()) as file:
                 file.execute("CREATE TABLE changes (diff, row)")
                 file.executemany(
                     "INSERT INTO changes VALUES (?, ?)", chain(((n, each) for each, n in sums.items()), rest)

@@ -1,11 +1,12 @@
 """At a fragment: what one stream needs of its rows, or of its tap's changes."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
+
+import apsw
 
 from dbops.placement.catalog import OWN_ROWS, Group
 from dbops.sql.keys import encode_columns
@@ -15,6 +16,7 @@ from dbops.storage.changes import Row, put_rows
 from dbops.storage.layout import ensure, read_layout, table_id_of
 from dbops.storage.packing import pack, unpack
 from dbops.watches.taps import Place
+from elements.state.sqlite import rollback
 
 KIND = "changes"
 _MOST_LAYOUTS = 100
@@ -52,29 +54,29 @@ class Sieve:
     """Runs a feed's scan on row images. Its tables are kept, empty, since making them costs more than using them."""
 
     def __init__(self) -> None:
-        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database = apsw.Connection(":memory:")
         self._layouts: set[bytes] = set()
 
     def passing(self, images: Iterable[_Image], feed: Feed, address: str) -> dict[bytes, Row]:
         """By key."""
         runs = [(layout, [row for _, row in run]) for layout, run in groupby(images, itemgetter(0))]
         if len(self._layouts) > _MOST_LAYOUTS:
-            self._database, self._layouts = sqlite3.connect(":memory:", check_same_thread=False), set()
+            self._database, self._layouts = apsw.Connection(":memory:"), set()
         try:
             for layout, _ in runs:
                 if layout not in self._layouts:
                     ensure(self._database, 0, layout)
-                    self._database.commit()
                     self._layouts.add(layout)
+            self._database.execute("BEGIN")
             for layout, rows in runs:
                 put_rows(self._database, 0, layout, rows)
             return dict(_keyed(self._database, 0, feed, address)) if runs else {}
         finally:
-            self._database.rollback()
+            rollback(self._database)
 
 
 def answer(
-    connection: sqlite3.Connection,
+    connection: apsw.Connection,
     group: Group,
     wanted: Wanted,
     place: Place,
@@ -97,7 +99,7 @@ def answer(
             yield from (pack((source, number, batch)) for batch in packed_batches(rows))
 
 
-def _keyed(connection: sqlite3.Connection, group: Group, feed: Feed, address: str) -> Iterator[tuple[bytes, Any]]:
+def _keyed(connection: apsw.Connection, group: Group, feed: Feed, address: str) -> Iterator[tuple[bytes, Any]]:
     width = len(feed.collations)
     with closing(connection.cursor()) as cursor:
         rows = scans.rows_of(cursor, group, feed.scan, address)

@@ -1,11 +1,12 @@
 """A stream's own copy of the rows that it needs, by source and key, and the result that follows from their changes."""
 
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from random import Random
 from typing import Any
+
+import apsw
 
 from dbops.planning.expressions import as_link, collation_of, joined
 from dbops.sql import mirrors
@@ -27,9 +28,10 @@ class Mirror:
 
     def __init__(self, statement: Statement, shape: Shape) -> None:
         self._statement, self._shape = statement, shape
-        self.database = sqlite3.connect("", check_same_thread=False)
-        self.database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
-        self.database.execute("PRAGMA journal_mode = OFF")
+        self.database = apsw.Connection("")
+        self.database.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
+        self.database.pragma("journal_mode", "OFF")
+        self.database.execute("BEGIN")
         self._ambient = Ambient(self.database, statement.reads_clock)
         self._widths = []
         for number, columns in enumerate(self._columns()):
@@ -61,7 +63,7 @@ class Mirror:
     def forget(self, source: Any) -> None:
         for number in range(len(self._widths)):
             query = f"SELECT _key, NULL FROM _p2_use_{number} WHERE _source = ? LIMIT {_AT_ONCE}"
-            while some := self.database.execute(query, (source,)).fetchall():
+            while some := list(self.database.execute(query, (source,))):
                 self.put(number, source, some)
 
     def put(self, number: int, source: Any, images: Sequence[tuple[bytes, Any]]) -> None:
@@ -74,7 +76,7 @@ class Mirror:
             f"INSERT INTO {table} VALUES (?, ?{marks})", [(source, key, *row) for key, row in images if row is not None]
         )
 
-    def rows(self, bindings: Bindings, now: float, seed: int) -> sqlite3.Cursor:
+    def rows(self, bindings: Bindings, now: float, seed: int) -> apsw.Cursor:
         self._ambient.reset(now, partial(Random, seed))
         return self.database.execute(self._statement.sql, bindings)
 
@@ -118,7 +120,7 @@ class Follower(Mirror):
 
     def _integer(self, expression: Any) -> int:
         query = Query.of(f"SELECT CAST(x AS INTEGER), x = CAST(x AS INTEGER) FROM (SELECT {sql_of(expression)} AS x)")
-        value, is_whole = self.database.execute(query.sql, query.values(self._values)).fetchone()
+        value, is_whole = self.database.execute(query.sql, query.values(self._values)).get
         if not is_whole:
             raise SqlError("datatype mismatch", "IntegrityError")
         return int(value)
@@ -142,7 +144,7 @@ class Follower(Mirror):
     def _join(self, number: int, sign: int) -> None:
         query = self._joins[number]
         matches = self.database.execute(query.sql, query.values(self._values))
-        while some := [(sign, row) for row in matches.fetchmany(_AT_ONCE)]:
+        while some := [(sign, row) for row in islice(matches, _AT_ONCE)]:
             (self._operators[0].add if self._operators else self._emit)(some)
         self.database.execute(f"DELETE FROM _p2_delta_{number}")
 

@@ -4,12 +4,13 @@ SQLite evaluates every expression. Python only counts, and compares by encodings
 """
 
 import math
-import sqlite3
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
+
+import apsw
 
 from dbops.planning.expressions import (
     Call,
@@ -50,7 +51,7 @@ def _key(values: Sequence[Any], collations: Sequence[str]) -> bytes:
 class Bags:
     """Many sorted bags in one table. A value is known by its place in the order, and by its exact form."""
 
-    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+    def __init__(self, database: apsw.Connection, name: str) -> None:
         self._database, self._name = database, name
         self._pending: Counter[tuple[bytes, bytes, bytes]] = Counter()
         database.execute(
@@ -124,7 +125,7 @@ class Grouping:
     """Takes rows of `inputs`: the terms of GROUP BY, the columns in those, and then each aggregate's argument."""
 
     def __init__(
-        self, database: sqlite3.Connection, select: Select, results: Sequence[Expression], values: Sequence[Any]
+        self, database: apsw.Connection, select: Select, results: Sequence[Expression], values: Sequence[Any]
     ) -> None:
         self._database, self._bags = database, Bags(database, "_p2_groups")
         self._calls = [call for call in calls_in(*results, *select.having) if call.is_aggregate]
@@ -213,7 +214,7 @@ def _argument(call: Call) -> Expression:
 
 
 class Distinct:
-    def __init__(self, database: sqlite3.Connection, collations: Sequence[str]) -> None:
+    def __init__(self, database: apsw.Connection, collations: Sequence[str]) -> None:
         self._bags, self._collations = Bags(database, "_p2_distinct"), collations
         self._before: dict[bytes, list[Any]] = {}
 
@@ -232,7 +233,7 @@ class Distinct:
 class Top:
     """Takes rows that end with the terms of ORDER BY."""
 
-    def __init__(self, database: sqlite3.Connection, order: Sequence[Term], limit: int, offset: int) -> None:
+    def __init__(self, database: apsw.Connection, order: Sequence[Term], limit: int, offset: int) -> None:
         self._bags = Bags(database, "_p2_top")
         self._order = [
             (collation_of(each.expression) or "BINARY", each.is_descending, each.has_nulls_first) for each in order

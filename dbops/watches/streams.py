@@ -1,6 +1,5 @@
 """One cut of a stream, as a statement: read what has changed, and add what that does to the result to its journal."""
 
-import sqlite3
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -24,6 +23,7 @@ from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
 from dbops.watches.registry import Running, Stream, f_streamKey
 from dbops.watches.shapes import Shape, shape_of_watch
+from elements.state.sqlite import ERRORS
 from elements.values import ID, Fact, Row
 
 _MAX_CANDIDATES = 50
@@ -64,7 +64,7 @@ def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
 def _guarded(call: Callable[[], Any]) -> Any:
     try:
         return call()
-    except (sqlite3.Error, OverflowError) as error:
+    except ERRORS as error:
         raise as_sql_error(error) from None
 
 
@@ -220,7 +220,7 @@ class _Cut:
                 self._apply(gone)
                 mirror.database.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
                 rows = mirror.rows(self.bindings, attempt.now, seed)
-                while some := rows.fetchmany(2000):
+                while some := list(islice(rows, 2000)):
                     add(some)
             return difference(old, result)
 

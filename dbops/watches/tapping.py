@@ -1,7 +1,8 @@
 """The elements' side of taps: serving a stream's request for one group's changes, and closing a tap."""
 
-import sqlite3
 from collections.abc import Iterator
+
+import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import described
@@ -35,7 +36,7 @@ class Tapping:
             not any(self._wanted.feeds) if self._changes is None else sum(map(len, self._changes)) < _SMALL_BYTES
         )
 
-    def pieces(self, connection: sqlite3.Connection, sieve: feeds.Sieve | None = None) -> Iterator[Row]:
+    def pieces(self, connection: apsw.Connection, sieve: feeds.Sieve | None = None) -> Iterator[Row]:
         """The node's own sieve is for use within a step."""
         asked = self._group, self._wanted, self._place, self._changes, self._address
         try:
@@ -56,7 +57,7 @@ def scan_tap(context: Context, event: Fact) -> Iterator[Fact]:
         return
     source, stream, cancelled = (slot, group), context.random.getrandbits(32), context.shared(Cancelled)
 
-    def work(snapshot: sqlite3.Connection) -> Iterator[Fact]:
+    def work(snapshot: apsw.Connection) -> Iterator[Fact]:
         pieces = tapping.pieces(snapshot)
         yield from produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
 

@@ -4,10 +4,11 @@ The time is monotonic, and starts at the system's. Any method that takes it may 
 must neither sync nor send.
 """
 
-import sqlite3
 from collections.abc import Callable
 from functools import partial
 from random import Random
+
+import apsw
 
 from elements.errors import CodecError, Halt, Refused, StoreError
 from elements.program import LINK_RESET, Program, Relation, Rule
@@ -23,7 +24,8 @@ from elements.runtime.timers import Timers
 from elements.runtime.wiring import FusedWiring, UnfusedWiring
 from elements.runtime.workspace import Identity, RuleCounters, Workspace, misfit
 from elements.state.durable import DurableTables
-from elements.state.store import Store, is_fatal
+from elements.state.sqlite import is_disk_fault
+from elements.state.store import Store
 from elements.values import Fact, Row, brief
 
 _REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
@@ -223,7 +225,7 @@ class Node:
             del effects.sends[sends:], effects.jobs[jobs:], effects.observations[observations:]
             self._abort(error, now)
             return False
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise Halt(f"the store failed: {error}") from error
         if workspace.last_words is not None:
             self.store.sync()  # The step is whole, and may have noted why the node must not run again.
@@ -279,8 +281,8 @@ class Node:
         self._durable = DurableTables(self.store, self.clock_offset_s) if is_durable else None
         try:
             stored = restore(workspace, rows, self._durable)
-        except sqlite3.Error as error:
-            raise (Halt if is_fatal(error) else StoreError)(f"the store failed: {error}") from error
+        except apsw.Error as error:
+            raise (Halt if is_disk_fault(error) else StoreError)(f"the store failed: {error}") from error
         self._dataflow.views.settle()
         return stored
 

@@ -1,19 +1,22 @@
 """Runs the Python elements that `stage` statements name."""
 
-import sqlite3
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from random import Random
 from typing import Any, TypeAlias, TypeVar, cast, overload
 
+import apsw
+
 from elements.errors import Halt
 from elements.functions import f_systemTime
 from elements.program import Relation
 from elements.registry import is_bundled
 from elements.runtime.workspace import RuleCounters, Workspace, misfit
+from elements.state import dbapi
 from elements.state.plugin_connection import PluginConnection
-from elements.state.store import Store, is_fatal
+from elements.state.sqlite import is_disk_fault
+from elements.state.store import Store
 from elements.strand.stage import StageDefinition
 from elements.values import ID, Fact, Row, Value, to_value
 
@@ -63,8 +66,9 @@ class BackgroundJob:
         """Whether its outputs and its failure are no longer wanted."""
         return self.snapshot is not None and self.snapshot.is_released
 
-    def run(self, connection: sqlite3.Connection | None) -> Generator[tuple[Relation, Row], None, None]:
-        outputs = self.work(connection)
+    def run(self, connection: apsw.Connection | None) -> Generator[tuple[Relation, Row], None, None]:
+        is_lent = connection is not None and not is_bundled(self.definition.element)
+        outputs = self.work(dbapi.Connection(lambda: cast(apsw.Connection, connection)) if is_lent else connection)
         try:
             yield from _checked(self.definition, outputs)
         finally:
@@ -120,11 +124,11 @@ class Context:
         """Add to this empty list the first failure in the rest of the step, or why the step is undone."""
         self._stages.workspace.failure_notes = notes
 
-    def read(self) -> sqlite3.Connection:
+    def read(self) -> apsw.Connection:
         """The store, for reading. Use up each cursor before returning."""
         return self._stages.store.connection
 
-    def write(self, *, deferred: bool = False) -> sqlite3.Connection:
+    def write(self, *, deferred: bool = False) -> apsw.Connection:
         """The store, for writing. The writes commit together with durable tables; never commit them yourself.
 
         Tuples do not wait for `deferred` writes to reach the disk.
@@ -146,12 +150,12 @@ class Context:
 
     @overload
     def background(
-        self, work: Callable[[sqlite3.Connection], Outputs], snapshot: None = None, is_urgent: bool = False
+        self, work: Callable[[apsw.Connection], Outputs], snapshot: None = None, is_urgent: bool = False
     ) -> None: ...
 
     @overload
     def background(
-        self, work: Callable[[sqlite3.Connection | None], Outputs], snapshot: Snapshot | None, is_urgent: bool = False
+        self, work: Callable[[apsw.Connection | None], Outputs], snapshot: Snapshot | None, is_urgent: bool = False
     ) -> None: ...
 
     def background(
@@ -178,11 +182,11 @@ class Context:
 class _PluginContext(Context):
     """The bundled elements are trusted with the store's own connection, which is faster."""
 
-    def read(self) -> sqlite3.Connection:
-        return cast(sqlite3.Connection, PluginConnection(super().read, writes=False))
+    def read(self) -> Any:
+        return PluginConnection(super().read, writes=False)
 
-    def write(self, *, deferred: bool = False) -> sqlite3.Connection:
-        return cast(sqlite3.Connection, PluginConnection(partial(super().write, deferred=deferred), writes=True))
+    def write(self, *, deferred: bool = False) -> Any:
+        return PluginConnection(partial(super().write, deferred=deferred), writes=True)
 
 
 class Stages:
@@ -216,7 +220,7 @@ class Stages:
         except Halt:
             raise
         except Exception as error:
-            if is_fatal(error):
+            if is_disk_fault(error):
                 raise Halt(f"the store failed: {error}") from error
             self.store.end_element(keep=False)
             del workspace.effects.jobs[jobs:]

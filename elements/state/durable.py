@@ -39,7 +39,7 @@ class DurableTables:
             return False
         query = "SELECT slot, row, expiry FROM durable_rows WHERE name = ? ORDER BY slot"
         slots, entries, location = [], [], known[0]
-        for slot, data, expiry in connection.execute(query, (relation.name,)).fetchall():
+        for slot, data, expiry in list(connection.execute(query, (relation.name,))):
             row = decode(data)
             if relation.arity is not None and (len(row), location) != (relation.arity, relation.location):
                 raise StoreError(
@@ -83,7 +83,7 @@ class DurableTables:
             return
         connection, gone, new = self._store.begin(), [], []
         if self._last_slot is None:
-            self._last_slot = connection.execute("SELECT max(slot) FROM durable_rows").fetchone()[0] or 0
+            self._last_slot = connection.execute("SELECT max(slot) FROM durable_rows").get or 0
         for (table, key), row in self._unwritten.items():
             slots = self._slots[table]
             if key in slots:

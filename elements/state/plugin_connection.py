@@ -1,12 +1,14 @@
-"""The store as a plugin sees it: a sqlite3 connection that cannot end the node's transaction."""
+"""The store as a plugin's element sees it: a connection that cannot end the node's transaction."""
 
 import re
-import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
+
+import apsw
 
 from elements.errors import Refused
+from elements.state.dbapi import Connection
 
 _QUOTED_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 # As a conflict clause or in a trigger, ROLLBACK undoes the whole transaction too.
@@ -20,70 +22,36 @@ def _refuse(what: str) -> NoReturn:
 
 
 @lru_cache(256)
-def _checked(sql: str) -> str:
+def _check(sql: str) -> None:
     if match := _ENDS_TRANSACTION.search(_QUOTED_OR_COMMENT.sub(" ", sql)):
         _refuse((match[1] or match[2]).upper())
-    return sql
 
 
-def _statements(script: str) -> Iterator[str]:
-    start = 0
-    for semicolon in re.finditer(";", script):
-        if sqlite3.complete_statement(statement := script[start : semicolon.end()]):
-            yield statement
-            start = semicolon.end()
-    yield script[start:]
+class PluginConnection(Connection):
+    def __init__(self, native: Callable[[], apsw.Connection], *, writes: bool) -> None:
+        super().__init__(native)
+        self._writes = writes
 
+    def check(self, sql: str) -> None:
+        _check(sql)
 
-class _Cursor(sqlite3.Cursor):
-    connection: Any = None  # Hides the real one.
+    def commit(self) -> None:
+        _refuse("commit()")
 
-    def execute(self, sql: str, parameters: Any = (), /) -> Self:
-        return super().execute(_checked(sql), parameters)
+    def rollback(self) -> None:
+        _refuse("rollback()")
 
-    def executemany(self, sql: str, parameters: Any, /) -> Self:
-        return super().executemany(_checked(sql), parameters)
-
-    def executescript(self, script: str, /) -> Self:
-        """sqlite3's own would commit first."""
-        for statement in _statements(script):
-            self.execute(statement).fetchall()
-        return self
-
-
-class PluginConnection:
-    def __init__(self, connect: Callable[[], sqlite3.Connection], *, writes: bool) -> None:
-        """`connect` is called for each use, so an element may keep this object from one event to the next."""
-        self._connect, self._writes = connect, writes
-        self.row_factory: Any = None
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("commit", "rollback", "close"):
-            _refuse(f"{name}()")
-        return getattr(self._connect(), name)
-
-    def cursor(self) -> sqlite3.Cursor:
-        cursor = self._connect().cursor(_Cursor)
-        cursor.connection, cursor.row_factory = self, self.row_factory
-        return cursor
-
-    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        return self.cursor().execute(sql, parameters)
-
-    def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
-        return self.cursor().executemany(sql, parameters)
-
-    def executescript(self, script: str, /) -> sqlite3.Cursor:
-        return self.cursor().executescript(script)
+    def close(self) -> None:
+        _refuse("close()")
 
     def __enter__(self) -> Self:
         if self._writes:
-            self._connect().execute("SAVEPOINT block")
+            self.native().execute("SAVEPOINT block")
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if not self._writes or kind is GeneratorExit:  # An abandoned element's savepoints go with its step.
             return
         if kind:
-            self._connect().execute("ROLLBACK TO block")
-        self._connect().execute("RELEASE block")
+            self.native().execute("ROLLBACK TO block")
+        self.native().execute("RELEASE block")

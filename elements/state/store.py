@@ -1,30 +1,18 @@
 """The node's SQLite database. A driver opens it, and decides when to sync."""
 
-import sqlite3
 from collections.abc import Callable
 from functools import cached_property
 
+import apsw
+
 from elements.errors import Halt
-
-# The disk's fault rather than the statement's. SQLite may have undone the whole transaction.
-_FATAL_CODES = (
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_CORRUPT,
-    sqlite3.SQLITE_NOTADB,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_CANTOPEN,
-)
-
-
-def is_fatal(error: BaseException) -> bool:
-    return isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) & 0xFF in _FATAL_CODES
+from elements.state.sqlite import rollback
 
 
 class Store:
     """Many steps share one transaction. A step, and an element within it, can be undone alone."""
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection], *, is_durable: bool) -> None:
+    def __init__(self, connect: Callable[[], apsw.Connection], *, is_durable: bool) -> None:
         """`connect` gives a connection in autocommit mode. It is not called if the program stores nothing."""
         self._connect = connect
         self.is_durable = is_durable
@@ -36,10 +24,10 @@ class Store:
         self._element_wrote = False
 
     @cached_property
-    def connection(self) -> sqlite3.Connection:
+    def connection(self) -> apsw.Connection:
         return self._connect()
 
-    def begin(self) -> sqlite3.Connection:
+    def begin(self) -> apsw.Connection:
         """For writes that belong to no step."""
         if not self._is_open:
             if self.before_begin:
@@ -48,7 +36,7 @@ class Store:
             self._is_open = True
         return self.connection
 
-    def write(self, *, in_element: bool = False, deferred: bool = False) -> sqlite3.Connection:
+    def write(self, *, in_element: bool = False, deferred: bool = False) -> apsw.Connection:
         self.begin()
         self.is_dirty |= not deferred
         if not self.step_wrote:
@@ -74,7 +62,7 @@ class Store:
             if not keep:
                 self.connection.execute(f"ROLLBACK TO {savepoint}")
             self.connection.execute(f"RELEASE {savepoint}")
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise Halt(f"the store's transaction was lost: {error}") from error
 
     def write_held_back(self) -> None:
@@ -82,22 +70,22 @@ class Store:
             self._or_halt(self.before_commit)
 
     @staticmethod
-    def _or_halt(write: Callable[[], None]) -> None:
+    def _or_halt(write: Callable[[], object]) -> None:
         try:
             write()
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise Halt(f"the store could not be written: {error}") from error
 
     def sync(self) -> None:
         """Commit all writes, deferred ones too. A driver must if `is_dirty`, and before it pins a snapshot."""
         self.write_held_back()
         if self._is_open:
-            self._or_halt(self.connection.commit)
+            self._or_halt(lambda: self.connection.execute("COMMIT"))
         self.is_dirty = self._is_open = False
 
     def abandon(self) -> None:
         """Forget all that was not synced, as a crash would."""
         if self._is_open:
-            self.connection.rollback()
+            rollback(self.connection)
         self.before_commit = None
         self.is_dirty = self._is_open = self.step_wrote = self._element_wrote = False

@@ -2,11 +2,12 @@
 
 import errno
 import os
-import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import apsw
 
 from p2node._backup.contents import BackupError
 from p2node._syncing import sync_file, sync_folder
@@ -26,9 +27,9 @@ def new_file(path: Path, *, may_replace: bool) -> Iterator[Path]:
         if may_replace or not _linked(partial, path):
             os.replace(partial, path)
         sync_folder(path.parent)
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, apsw.Error) as error:
         cause = getattr(error, "strerror", None) or error
-        is_write = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_WRITE
+        is_write = getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_WRITE
         raise BackupError(f"cannot write {path}: {cause}{'; its disk may be out of space' * is_write}") from None
     finally:
         if partial:

@@ -1,12 +1,13 @@
 """A restore tried out locally, schema and rows, so that whatever would fail is known before anything is changed."""
 
-import sqlite3
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
+
+import apsw
 
 from dbops.sql import ddl, table_copies
 from dbops.sql.analysis import Analyst
@@ -18,7 +19,7 @@ from dbops.sql.words import find_phrase, split_words
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack
-from elements.state.store import is_fatal
+from elements.state.sqlite import error_class, is_disk_fault, temporary
 from p2node._backup.contents import BackupError, Declaration
 from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
@@ -135,7 +136,7 @@ class Rehearsal:
                 where = f"{table.name} on {load.node}" if load.node else table.name
                 try:
                     faults = self._try_load(load, progress)
-                except sqlite3.Error as error:
+                except apsw.Error as error:
                     advice = "it needs room for a temporary copy, in SQLITE_TMPDIR if that is set"
                     raise BackupError(f"cannot check {table.name}: {error}; {advice}") from None
                 self.obstacles += [f"{counted(count, 'row')} of {where}: {fault}" for fault, count in faults.items()]
@@ -146,7 +147,7 @@ class Rehearsal:
         insert = strict_insert(table.name, load.columns)
         key = [load.columns.index(table.columns[position].name) for position in table.key]
         room_bytes = MAX_ROW_BYTES - len(pack_changes([Change(layout_of(table), (), ())]))
-        with closing(sqlite3.connect("")) as scratch:
+        with closing(temporary()) as scratch:
             for sql in table.sql, *(sql for _, sql in table.indexes):
                 scratch.execute(sql)
             for number, row in enumerate(self._source.rows(table.name, load.columns, load.origins)):
@@ -164,20 +165,20 @@ class Rehearsal:
 
 
 def _fault(
-    scratch: sqlite3.Connection, insert: str, key: Sequence[int], room_bytes: int, row: Sequence[Any]
+    scratch: apsw.Connection, insert: str, key: Sequence[int], room_bytes: int, row: Sequence[Any] | None
 ) -> str | None:
+    if row is None:
+        return "text that is not valid UTF-8"
     if any(row[position] is None for position in key):
         return "NULL in the primary key"
     try:
         if len(pack(row)) > room_bytes:
             return f"over the limit of {MAX_ROW_BYTES >> 20} MiB"
         scratch.execute(insert, row)
-    except UnicodeError:
-        return "text that is not valid UTF-8"
-    except sqlite3.Error as error:
-        if is_fatal(error):
+    except apsw.Error as error:
+        if is_disk_fault(error):
             raise
-        return str(error) if isinstance(error, sqlite3.IntegrityError) else "an expression of the table fails on them"
+        return str(error) if error_class(error) == "IntegrityError" else "an expression of the table fails on them"
     return None
 
 

@@ -4,12 +4,14 @@ An acknowledged write may be only in the log: followers hear of a commit later, 
 `_replay` follows the rules under "Applying" in dbops/transactions/participant.olg.
 """
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+import apsw
+
 from dbops.placement.catalog import CATALOG, Group
 from dbops.storage import changes, copies
+from elements.state.sqlite import temporary
 from elements.values import ID, Fact, Row, Value
 from p2node._backup.stores import StoppedNode
 
@@ -55,12 +57,12 @@ class Replica:
             self.spans.append(written[1])
 
     @contextmanager
-    def store(self) -> Iterator[sqlite3.Connection]:
+    def store(self) -> Iterator[apsw.Connection]:
         """A database that has the group's rows: the node's own, or a temporary copy if entries must be applied."""
         if not self._unapplied:
             yield self.node.connection
             return
-        with closing(sqlite3.connect("")) as private:
+        with closing(temporary()) as private:
             chunk, place = copies.read_chunk(self.node.connection, self.group, None)
             copies.stage(private, self.group, chunk)
             while place:

@@ -1,9 +1,10 @@
 """A backup of what the data directories of stopped nodes hold, with an account of what it may lack."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+
+import apsw
 
 from dbops.indexes.definitions import finished
 from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChange
@@ -67,7 +68,7 @@ class _Remains:
             try:
                 for replica in replicas_of(node):
                     self._copies.setdefault(replica.group, []).append(replica)
-            except sqlite3.Error as error:
+            except apsw.Error as error:
                 raise _damaged(node, error) from None
         catalog = max((node.catalog for node in nodes), key=lambda catalog: catalog.version)
         self.schema = finished(catalog.schema)
@@ -128,7 +129,7 @@ class _Remains:
                         if is_behind:  # It may have missed a move, and so have rows that others now hold.
                             rows = positions.rows_by_group(self._catalog, table, rows).get(number, [])
                         yield table.name, [[*(row[at] for at in places), *node] for row in rows]
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise _damaged(replica.node, error) from None
 
     def gaps(self) -> Iterator[str]:
@@ -159,7 +160,7 @@ class _Remains:
         return None
 
 
-def _damaged(node: StoppedNode, error: sqlite3.Error) -> BackupError:
-    if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+def _damaged(node: StoppedNode, error: apsw.Error) -> BackupError:
+    if getattr(error, "extendedresult", None) == apsw.SQLITE_FULL:
         return BackupError("there is no room for temporary files; set SQLITE_TMPDIR to a folder that has some")
     return BackupError(f"cannot read {node.folder}: {error}; leave it out to salvage the others")

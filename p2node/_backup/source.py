@@ -1,14 +1,16 @@
 """The SQLite file that is to be restored. It is only read, at one instant, and nothing in it is trusted."""
 
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import apsw
+
 from dbops.sql.mirrors import NODE
 from dbops.sql.schema import PRIVILEGES, fold, quote
 from dbops.sql.words import split_words
+from elements.state.sqlite import ERRORS, readable_rows
 from p2node._backup import rules
 from p2node._backup.contents import (
     ABOUT,
@@ -27,13 +29,12 @@ _HEADER = b"SQLite format 3\0"
 
 
 class Source:
-    def __init__(self, path: Path, file: sqlite3.Connection) -> None:
+    def __init__(self, path: Path, file: apsw.Connection) -> None:
         self._path, self._file = path, file
         self.gaps: list[str] = []
         self.access = Access()
         self.installed: dict[str, bytes] = {}
-        file.text_factory = lambda data: data.decode(errors="surrogateescape")  # Bad text is then one row's fault.
-        file.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON; BEGIN")
+        file.execute("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON; BEGIN")
         if self._read("PRAGMA application_id") == [(APPLICATION_ID,)]:
             raise BackupError(f"{path} is a node's own store; make a backup of it with p2node backup --from-data")
         self.user_version: int = self._read("PRAGMA user_version")[0][0]
@@ -82,13 +83,14 @@ class Source:
             self.installed[file[0]] = file[1]
 
     def _read(self, query: str) -> list[Any]:
-        return list(self._rows(query))
+        if None in (rows := list(self._rows(query))):
+            raise BackupError(f"cannot read {self._path}: its schema has text that is not valid UTF-8")
+        return rows
 
     def _rows(self, query: str, parameters: Sequence[str] = ()) -> Iterator[Any]:
         try:
-            for row in self._file.execute(query, parameters):  # noqa: UP028, as yield from would close the cursor late.
-                yield row
-        except (sqlite3.Error, UnicodeError) as error:
+            yield from readable_rows(self._file.execute(query, parameters))
+        except ERRORS as error:
             raise BackupError(f"cannot read {self._path}: {error}") from None
 
     def columns(self, table: str) -> list[str]:
@@ -99,7 +101,7 @@ class Source:
         return [node for (node,) in self._read(f"SELECT DISTINCT {_NODE_TEXT} FROM {quote(table)} ORDER BY 1")]
 
     def rows(self, table: str, columns: Sequence[str], nodes: Sequence[str] = ()) -> Iterator[Sequence[Any]]:
-        """In the same order each time."""
+        """In the same order each time, with None for a row whose text is not valid UTF-8."""
         where = f" WHERE {_NODE_TEXT} IN ({', '.join('?' * len(nodes))})" if nodes else ""
         return self._rows(f"SELECT {', '.join(map(quote, columns))} FROM {quote(table)} NOT INDEXED{where}", nodes)
 
@@ -119,12 +121,12 @@ def open_source(path: Path) -> Iterator[Source]:
         with path.open("rb") as start:
             if start.read(len(_HEADER)) != _HEADER:
                 raise BackupError(f"{path} is not a SQLite database; p2node load reads CSV, and p2node sql a dump")
-        file = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)
-    except (OSError, sqlite3.Error) as error:
+        file = apsw.Connection(str(path.resolve()), apsw.SQLITE_OPEN_READONLY, vfs="unix")  # Without checksums.
+    except (OSError, apsw.Error) as error:
         raise BackupError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     with closing(file):
         try:
             source = Source(path, file)
-        except (sqlite3.Error, UnicodeError) as error:
+        except ERRORS as error:
             raise BackupError(f"cannot read {path}: {error}") from None
         yield source

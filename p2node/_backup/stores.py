@@ -1,24 +1,25 @@
 """The data directories of stopped nodes, opened only for reading."""
 
 import fcntl
-import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+
+import apsw
 
 from dbops.placement.catalog import Catalog, read_catalog
 from elements.codec import decode
 from elements.values import ID, Row
 from p2node._backup.contents import BackupError
-from p2node._disk import STORE_FILE, check_format
+from p2node._disk import STORE_FILE, check_format, connect
 
 
 class StoppedNode:
-    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+    def __init__(self, folder: Path, connection: apsw.Connection) -> None:
         self.folder, self.connection = folder, connection
         if check_format(connection, folder / STORE_FILE):
             raise BackupError(f"{folder} holds no data")
-        node_id, self.cluster_id = connection.execute("SELECT node_id, cluster_id FROM node_identity").fetchone()
+        node_id, self.cluster_id = connection.execute("SELECT node_id, cluster_id FROM node_identity").get
         self.id = ID(int.from_bytes(node_id))
         if not (kept := list(self.rows("catalog"))):
             raise BackupError(f"the node of {folder} never joined a database")
@@ -40,10 +41,9 @@ def open_stopped(folder: Path) -> Iterator[StoppedNode]:
                 raise BackupError(f"{folder} is not a data directory: it has no {STORE_FILE}")
             if (folder / "lock").exists():
                 fcntl.flock(stack.enter_context((folder / "lock").open()), fcntl.LOCK_SH | fcntl.LOCK_NB)
-            uri = f"{file.resolve().as_uri()}?mode=ro"
-            node = StoppedNode(folder, stack.enter_context(closing(sqlite3.connect(uri, uri=True))))
+            node = StoppedNode(folder, stack.enter_context(closing(connect(file, is_writable=False))))
         except BlockingIOError:
             raise BackupError(f"the data directory {folder} is in use; stop its node first") from None
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, apsw.Error) as error:
             raise BackupError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
         yield node

@@ -1,12 +1,13 @@
 """Writes a backup into an empty file."""
 
 import re
-import sqlite3
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+import apsw
 
 from dbops.sql import mirrors
 from dbops.sql.definitions import describe
@@ -38,10 +39,9 @@ class Writer:
         self._declarations = declarations
         self._columns: dict[str, list[Column]] = {}
         self._later: list[str] = []  # An index is built faster once the rows are there.
-        self._file = sqlite3.connect(path, isolation_level=None)
-        self._file.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA ignore_check_constraints = ON; BEGIN"
-        )
+        self._file = apsw.Connection(str(path))
+        self._file.pragma("journal_mode", "OFF")
+        self._file.execute("PRAGMA synchronous = OFF; PRAGMA ignore_check_constraints = ON; BEGIN")
         local = {table.name for table in self.tables if table.is_local}
         for each in declarations:
             if each.type == "table":
@@ -79,7 +79,7 @@ class Writer:
             try:
                 self._file.execute(insert, row)
                 self.counts[table] += 1
-            except sqlite3.IntegrityError:
+            except (apsw.ConstraintError, apsw.MismatchError):
                 if not self.clashes[table]:
                     self._file.execute(mirrors.create_loose(CLASHES + table, self._columns[table]))
                 self._file.execute(strict_insert(CLASHES + table, self.columns(table)), row)

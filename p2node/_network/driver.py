@@ -4,10 +4,10 @@ Whichever task has a tuple runs the step itself, then flushes. Nothing here wait
 """
 
 import math
-import sqlite3
 import time
 from collections.abc import Callable, Collection
 
+import apsw
 import trio
 
 from elements.codec import Encoder
@@ -168,7 +168,7 @@ class Driver:
                 continue
             try:
                 self.jobs.start(job)
-            except (Refused, sqlite3.Error) as error:
+            except (Refused, apsw.Error) as error:
                 self.node.job_failed(self.now(), job, error)
         self.node.effects.jobs.clear()
 

@@ -1,7 +1,6 @@
 """Runs background jobs on threads, each on a snapshot of the store."""
 
 import os
-import sqlite3
 import sys
 import threading
 import traceback
@@ -9,11 +8,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+import apsw
 import trio
 
 from elements.errors import Refused
 from elements.program import Relation
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS, BackgroundJob, Snapshot
+from elements.state.sqlite import rollback
 from elements.values import Row
 from p2node._network.outbox import Outbox
 
@@ -65,7 +66,7 @@ class _Lane:
 class _Run:
     """One job, from its wait for a thread to its end."""
 
-    def __init__(self, job: BackgroundJob, connection: sqlite3.Connection | None, lane: _Lane) -> None:
+    def __init__(self, job: BackgroundJob, connection: apsw.Connection | None, lane: _Lane) -> None:
         self.job, self.connection, self.lane = job, connection, lane
         self.error: Exception | None = None
         self.is_intact = True  # Whether the connection is as it was before the job.
@@ -87,7 +88,7 @@ class _Run:
 
     def interrupt(self) -> None:
         if self.connection:
-            with suppress(sqlite3.Error):
+            with suppress(apsw.Error):
                 self.connection.interrupt()
 
     def work(self, deliver: Callable[[Relation, Row], None]) -> None:
@@ -107,7 +108,7 @@ class _Run:
             if self.connection:
                 self.connection.execute("ROLLBACK TO job")
                 self.connection.execute("RELEASE job")
-        except sqlite3.Error:
+        except apsw.Error:
             self.is_intact = False
 
 
@@ -115,7 +116,7 @@ class Jobs:
     def __init__(
         self,
         nursery: trio.Nursery,
-        open_reader: Callable[[], sqlite3.Connection],
+        open_reader: Callable[[], apsw.Connection],
         on_output: Callable[[BackgroundJob, Relation, Row], list[Outbox]],
         on_failure: Callable[[BackgroundJob, Exception], None],
     ) -> None:
@@ -127,10 +128,10 @@ class Jobs:
             _Lane(_THREADS, spare_cores, _start_lowly),
             _Lane(_URGENT_THREADS, _URGENT_THREADS, _start_urgently),
         )
-        self._idle: list[sqlite3.Connection] = []
-        self._spoiled: set[sqlite3.Connection] = set()  # Not to be used again after their present snapshot.
+        self._idle: list[apsw.Connection] = []
+        self._spoiled: set[apsw.Connection] = set()  # Not to be used again after their present snapshot.
         self._runs: dict[object, _Run] = {}  # By held snapshot, or else by the run itself.
-        self._held: dict[Snapshot, sqlite3.Connection] = {}
+        self._held: dict[Snapshot, apsw.Connection] = {}
         self._queues: dict[Snapshot, deque[BackgroundJob]] = {}  # Each has a task, which frees a released snapshot.
         self._queued = 0
         self._finished = trio.lowlevel.ParkingLot()
@@ -138,7 +139,7 @@ class Jobs:
     def start(self, job: BackgroundJob) -> None:
         """Run the job when a thread is free, on its snapshot or on the store as it is now.
 
-        Raises Refused or sqlite3.Error.
+        Raises Refused or apsw.Error.
         """
         if job.is_dropped:
             return
@@ -159,7 +160,7 @@ class Jobs:
 
     def hold(self, snapshot: Snapshot) -> None:
         if not snapshot.is_released and len(self._held) < MAX_HELD_SNAPSHOTS:
-            with suppress(sqlite3.Error):  # It is lost, as its jobs will be told.
+            with suppress(apsw.Error):  # It is lost, as its jobs will be told.
                 self._held[snapshot] = self._pin()
 
     def release(self, snapshot: Snapshot) -> None:
@@ -180,13 +181,13 @@ class Jobs:
         for reader in self._idle:
             reader.close()
 
-    def _pin(self) -> sqlite3.Connection:
+    def _pin(self) -> apsw.Connection:
         connection = self._idle.pop() if self._idle else self._open_reader()
         connection.execute("BEGIN")
         connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
         return connection
 
-    async def _run_alone(self, job: BackgroundJob, connection: sqlite3.Connection) -> None:
+    async def _run_alone(self, job: BackgroundJob, connection: apsw.Connection) -> None:
         lane = self._lanes[job.is_urgent]
         await self._run(_Run(job, connection, lane))
         lane.pins -= 1
@@ -195,7 +196,7 @@ class Jobs:
             waiting = lane.unpinned.popleft()
             try:
                 self.start(waiting)
-            except sqlite3.Error as error:
+            except apsw.Error as error:
                 self._on_failure(waiting, error)
         self._finished.unpark_all()
 
@@ -267,10 +268,10 @@ class Jobs:
         if snapshot in self._held:
             self._recycle(self._held.pop(snapshot))
 
-    def _recycle(self, reader: sqlite3.Connection) -> None:
+    def _recycle(self, reader: apsw.Connection) -> None:
         if reader not in self._spoiled and len(self._idle) < _MAX_IDLE:
-            with suppress(sqlite3.Error):
-                reader.rollback()
+            with suppress(apsw.Error):
+                rollback(reader)
                 self._idle.append(reader)
                 return
         self._spoiled.discard(reader)

@@ -4,11 +4,11 @@ import ctypes
 import gc
 import mmap
 import os
-import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
+import apsw
 import psutil
 import trio
 
@@ -34,8 +34,7 @@ def set_limit(limit_bytes: int | None) -> int:
         limit_bytes = default_limit()
     if limit_bytes < LEAST_LIMIT_BYTES:
         raise Error(f"a node needs a --memory-limit of at least {LEAST_LIMIT_BYTES >> 20}M")
-    with closing(sqlite3.connect(":memory:")) as connection:  # One row could outgrow the limit between two looks.
-        connection.execute(f"PRAGMA hard_heap_limit = {limit_bytes // 2}")
+    apsw.hard_heap_limit(limit_bytes // 2)  # One row could outgrow the limit between two looks.
     return limit_bytes
 
 

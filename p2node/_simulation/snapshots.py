@@ -1,30 +1,32 @@
 """A simulated node's snapshots. The store is its own snapshot until it is written, and only then is it copied."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import apsw
+
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS, Snapshot
+from elements.state.sqlite import rollback
 from elements.state.store import Store
 
-_WRITES = sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE
+_WRITES = apsw.SQLITE_INSERT, apsw.SQLITE_UPDATE, apsw.SQLITE_DELETE
 
 
-def open_memory() -> sqlite3.Connection:
-    connection = sqlite3.connect(":memory:", isolation_level=None)
+def open_memory() -> apsw.Connection:
+    connection = apsw.Connection(":memory:")
     connection.execute("PRAGMA temp_store = FILE")
     return connection
 
 
 def _authorize(action: int, first: str | None, second: str | None, database: str | None, trigger: str | None) -> int:
     """`PRAGMA query_only` would forbid temporary tables too. CREATE and DROP count as writes to sqlite_master."""
-    if action == sqlite3.SQLITE_UPDATE and first == "sqlite_master":  # So does the first use of json_each and its kin.
-        return sqlite3.SQLITE_OK
-    is_write = first == "main" if action == sqlite3.SQLITE_ALTER_TABLE else action in _WRITES and database == "main"
-    return sqlite3.SQLITE_DENY if is_write else sqlite3.SQLITE_OK
+    if action == apsw.SQLITE_UPDATE and first == "sqlite_master":  # So does the first use of json_each and its kin.
+        return apsw.SQLITE_OK
+    is_write = first == "main" if action == apsw.SQLITE_ALTER_TABLE else action in _WRITES and database == "main"
+    return apsw.SQLITE_DENY if is_write else apsw.SQLITE_OK
 
 
-def _drop_temporaries(connection: sqlite3.Connection) -> None:
+def _drop_temporaries(connection: apsw.Connection) -> None:
     """For those that a job has committed. DROP would fail if it has also left a cursor open."""
     connection.execute("PRAGMA writable_schema = ON")
     connection.execute("DELETE FROM temp.sqlite_master")
@@ -35,7 +37,7 @@ class Snapshots:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._current: set[Snapshot] = set()
-        self._copies: dict[Snapshot, sqlite3.Connection] = {}
+        self._copies: dict[Snapshot, apsw.Connection] = {}
         store.before_begin = self._copy
 
     def hold(self, snapshot: Snapshot) -> None:
@@ -53,7 +55,7 @@ class Snapshots:
             self.release(snapshot)
 
     @contextmanager
-    def lend(self, snapshot: Snapshot | None) -> Iterator[sqlite3.Connection | None]:
+    def lend(self, snapshot: Snapshot | None) -> Iterator[apsw.Connection | None]:
         """A connection for one job, or None if the snapshot is lost. The store must be synced."""
         connection = self._store.connection if not snapshot or snapshot in self._current else self._copies.get(snapshot)
         if not connection:
@@ -67,9 +69,9 @@ class Snapshots:
             connection.set_authorizer(None)
             try:
                 connection.execute("ROLLBACK TO job")
-                connection.rollback()
-            except sqlite3.Error:  # The job's transaction has ended, which loses the snapshot on a real node.
-                connection.rollback()
+                rollback(connection)
+            except apsw.Error:  # The job's transaction has ended, which loses the snapshot on a real node.
+                rollback(connection)
                 _drop_temporaries(connection)
                 if snapshot:
                     self.release(snapshot)
@@ -77,6 +79,7 @@ class Snapshots:
     def _copy(self) -> None:
         if self._current:
             copy = open_memory()
-            self._store.connection.backup(copy)
+            with copy.backup("main", self._store.connection, "main") as backup:
+                backup.step()
             self._copies.update(dict.fromkeys(self._current, copy))
             self._current.clear()

@@ -1,9 +1,10 @@
 """A cluster without its protocols: serves a statement's needs at once, from one SQLite connection for each node."""
 
-import sqlite3
 from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
+
+import apsw
 
 from dbops.placement.catalog import OWN_ROWS, Catalog, Fragment, Member
 from dbops.placement.changes import first_starts
@@ -14,6 +15,7 @@ from dbops.storage import changes, layout, samples, scans
 from dbops.storage.packing import pack, unpack
 from dbops.storage.reflection import PIN
 from elements.values import ID, to_value
+from tests.support import one_sqlite
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Cluster:
 
     def __init__(self, nodes=3, seed=1):
         self.addresses = [f"n{i}" for i in range(nodes)]
-        self.stores = {address: sqlite3.connect(":memory:", isolation_level=None) for address in self.addresses}
+        self.stores = {address: apsw.Connection(":memory:") for address in self.addresses}
         self.catalog = Catalog(members={ID(i): Member(name, True, True) for i, name in enumerate(self.addresses)})
         self.stale = {}  # By address, a catalog that the node keeps until it refreshes.
         self.down, self.versions, self.random, self.now = set(), {}, Random(seed), 86400.0
@@ -242,7 +244,7 @@ class Twin:
     """A cluster beside one SQLite database that holds the same rows."""
 
     def __init__(self, nodes=3, seed=1):
-        self.cluster, self.oracle = Cluster(nodes, seed), sqlite3.connect(":memory:", isolation_level=None)
+        self.cluster, self.oracle = Cluster(nodes, seed), one_sqlite()
 
     def create(self, definition, placement="", rows=()):
         self.cluster.sql(f"CREATE TABLE {definition} {placement}")

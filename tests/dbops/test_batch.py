@@ -16,6 +16,7 @@ from p2node._batch import inputs
 from p2node._batch.runner import Runner
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster
+from tests.support import one_sqlite
 
 
 def payments_job():
@@ -265,7 +266,7 @@ SELECT count(*) FROM note WHERE w = :w
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 30))])
 def test_sql_in_a_step_is_sqlites(seed, monkeypatch):
     monkeypatch.setattr(chunks, "_MOST_RECORDS", 25)
-    (_, db), oracle, job, rng = cluster(3), sqlite3.connect(":memory:"), p2node.Job("any"), random.Random(seed)
+    (_, db), oracle, job, rng = cluster(3), one_sqlite(), p2node.Job("any"), random.Random(seed)
     for sql, placement in zip(SHOP, ["", NEAR, NEAR, NEAR, " REPLICATED", "", ""], strict=True):
         db.execute(sql.format(placement))
         oracle.execute(sql.format(""))

@@ -1,7 +1,5 @@
 """ttl and ttl_column."""
 
-import sqlite3
-
 import pytest
 
 import p2node
@@ -9,6 +7,7 @@ from dbops.expiry import probes
 from dbops.sql import edits
 from dbops.storage.times import seconds_of
 from tests.dbops.clusters import cluster
+from tests.support import one_sqlite
 
 TIMES = {
     **{5: 5, 2.5: 2.5, -1: -1, 9e999: 9e999, "1970-01-02": 86400, "1970-01-01 00:01": 60, "1970-01-01T00:00:07Z": 7},
@@ -20,7 +19,7 @@ TIMES = {
 
 
 def test_any_value_can_be_indexed_by_its_time():
-    db = sqlite3.connect(":memory:")
+    db = one_sqlite()
     db.executescript(f"CREATE TABLE t (c); CREATE INDEX i ON t ({seconds_of('c')})")
     db.executemany("INSERT INTO t VALUES (?)", [(value,) for value in TIMES])
     assert dict(db.execute(f"SELECT c, {seconds_of('c')} FROM t")) == TIMES

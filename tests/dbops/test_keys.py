@@ -1,10 +1,10 @@
 import itertools
-import sqlite3
 
 import pytest
 
 from dbops.sql import keys
 from dbops.sql.definitions import describe
+from tests.support import one_sqlite
 
 VALUES = [
     *(0, 1, -1, 5, True, 2**53, 2**53 + 1, 2**63 - 1, -(2**63)),
@@ -24,7 +24,7 @@ def table_of(columns):
 @pytest.mark.parametrize("collation", ["BINARY", "NOCASE", "RTRIM"])
 @pytest.mark.parametrize("kind", ["INT", "REAL", "NUMERIC", "TEXT", ""])
 def test_keys_are_equal_exactly_when_sqlite_says_so(kind, collation):
-    table, oracle = table_of(f"k {kind} COLLATE {collation} PRIMARY KEY"), sqlite3.connect(":memory:")
+    table, oracle = table_of(f"k {kind} COLLATE {collation} PRIMARY KEY"), one_sqlite()
     oracle.execute(f"CREATE TABLE t (k {kind} COLLATE {collation})")
     oracle.executemany("INSERT INTO t VALUES (?)", [(value,) for value in VALUES])
     rows = oracle.execute("SELECT k FROM t WHERE k NOT NULL").fetchall()

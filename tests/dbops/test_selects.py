@@ -219,8 +219,11 @@ def test_an_unknown_name_refreshes_the_catalog_once():
     ],
 )
 def test_errors_are_sqlites_own(hashed, sql, parameters):
+    oracle = hashed.oracle
+    if "= " in sql:  # The words for bad parameters are those of Python's module.
+        oracle = sqlite3.connect(":memory:").execute("CREATE TABLE t (k)")
     with pytest.raises((sqlite3.Error, OverflowError)) as expected:
-        hashed.oracle.execute(sql, parameters).fetchall()
+        oracle.execute(sql, parameters).fetchall()
     with pytest.raises(SqlError) as raised:
         hashed.cluster.sql(sql, parameters)
     assert str(raised.value) == str(expected.value)

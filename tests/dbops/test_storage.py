@@ -1,6 +1,6 @@
 import random
-import sqlite3
 
+import apsw
 import pytest
 
 from dbops.sql.definitions import describe
@@ -14,7 +14,7 @@ def table_of(columns, table_id=1):
 
 
 def new_store():
-    return sqlite3.connect(":memory:", isolation_level=None)
+    return apsw.Connection(":memory:")
 
 
 def change(table, new=(), old=()):

@@ -1,6 +1,5 @@
 """Watches of random queries follow one SQLite through random changes."""
 
-import sqlite3
 from collections import Counter
 
 import pytest
@@ -8,15 +7,13 @@ import pytest
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster
 from tests.dbops.plans.random_queries import RandomQueries
-from tests.dbops.plans.test_differential import blurred, connect_without_automatic_indexes, draw, quick_answer
+from tests.dbops.plans.test_differential import blurred, draw, quick_answer
 
 QUERIES, ROUNDS = 20, 3
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 80))])
-def test_random_watches_give_sqlites_answer(seed, monkeypatch):
-    if RandomQueries.has_rtrim(seed):
-        monkeypatch.setattr(sqlite3, "connect", connect_without_automatic_indexes)
+def test_random_watches_give_sqlites_answer(seed):
     generator, (sim, db) = RandomQueries(seed), cluster(2, seed)
     oracle = generator.twin.oracle
     for sql in generator.schema:

@@ -1,7 +1,6 @@
 """Streams whose surroundings change: owners, parents, schemas, links and leaders."""
 
 import random
-import sqlite3
 
 import pytest
 
@@ -12,6 +11,7 @@ from dbops.watches.registry import Running
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.test_watches import Copy
+from tests.support import one_sqlite
 
 STATE = "stream stirred cutting paced fed tapper listening tappedAt subscriber newcomer upstream relay catchingUp"
 STATE += " blocked unsure toConfirm doubted longDoubted timeout"
@@ -243,7 +243,7 @@ SELECT k FROM t WHERE a IN (SELECT b FROM t)
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(30))
 def test_every_state_of_a_copy_was_committed_whatever_fails(seed):
-    (sim, _), oracle, rng = cluster(4, seed), sqlite3.connect(":memory:"), random.Random(seed)
+    (sim, _), oracle, rng = cluster(4, seed), one_sqlite(), random.Random(seed)
     db = sim.connect("n0", timeout=300, autocommit=True)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, a, b) " + rng.choice(["", "PARTITION BY RANGE (k)"]))
     oracle.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, a, b)")

@@ -1,7 +1,6 @@
 """Continuous queries on simulated nodes, beside one SQLite."""
 
 import random
-import sqlite3
 from collections import Counter
 
 import pytest
@@ -10,6 +9,7 @@ import p2node
 from dbops.watches import journals
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster
+from tests.support import one_sqlite
 
 INCREMENTAL = """
 SELECT * FROM sale WHERE amount > 3
@@ -51,7 +51,7 @@ class Copy:
 
 class Shop:
     def __init__(self, placement="", seed=1):
-        (self.sim, self.db), self.oracle = cluster(4, seed), sqlite3.connect(":memory:")
+        (self.sim, self.db), self.oracle = cluster(4, seed), one_sqlite()
         self.rng = random.Random(seed)
         self.both("CREATE TABLE shop (id INTEGER PRIMARY KEY, city TEXT COLLATE NOCASE)")
         self.both("CREATE TABLE sale (id INTEGER PRIMARY KEY, shop INT, amount)", placement)

@@ -3,9 +3,9 @@
 import itertools
 import linecache
 import re
-import sqlite3
 from random import Random
 
+import apsw
 import pytest
 
 import p2node
@@ -21,7 +21,7 @@ from tests.support import compile_text, outputs, rows, start, tables
 
 @pytest.fixture
 def disk():
-    return sqlite3.connect(":memory:", isolation_level=None)
+    return apsw.Connection(":memory:")
 
 
 @pytest.fixture

@@ -14,19 +14,12 @@ QUERIES, INSERTS = 20, 2
 MAX_ROWS, MAX_STEPS = 400, 100_000
 
 
-def connect_without_automatic_indexes(*arguments, connect=sqlite3.connect, **options):
-    connection = connect(*arguments, **options)
-    connection.execute("PRAGMA automatic_index = OFF")
-    return connection
-
-
 def quick_answer(oracle, sql, parameters):
     oracle.set_progress_handler(lambda: True, MAX_STEPS)
     try:
         return oracle.execute(sql, parameters).fetchall()
     except sqlite3.OperationalError as error:
-        # SQLite 3.40 wrongly refuses a few FULL JOINs of subqueries.
-        assert str(error) in ("interrupted", "ON clause references tables to its right"), sql
+        assert str(error) == "interrupted", sql
         return None
     finally:
         oracle.set_progress_handler(None, 0)
@@ -68,10 +61,7 @@ def check(twin, query, parameters, strategy):
 
 
 @pytest.mark.parametrize("seed", [*QUICK_SEEDS, *(pytest.param(seed, marks=pytest.mark.soak) for seed in SOAK_SEEDS)])
-def test_every_strategy_gives_sqlites_answer(seed, monkeypatch):
-    if RandomQueries.has_rtrim(seed):
-        # In SQLite 3.40, the Bloom filter of an automatic index tells 'a' from 'a ' even under RTRIM.
-        monkeypatch.setattr(sqlite3, "connect", connect_without_automatic_indexes)
+def test_every_strategy_gives_sqlites_answer(seed):
     generator = RandomQueries(seed)
     twin = generator.twin
     for query, parameters in draw(generator, generator.query, QUERIES):
