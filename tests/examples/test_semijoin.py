@@ -27,6 +27,9 @@ def test_semijoin_gives_sqlites_answer_and_moves_less(placement):
         assert sorted(replies["rows"]) == expected and replies["done"] == len(expected) > 0
         costs[strategy] = sim.bytes - before
     assert costs["semijoin"] < costs["central"] / 2
+    db.execute(f"CREATE TABLE empty (k) {placement}")
+    for tables in ("empty", "stock"), ("wanted", "empty"):
+        assert request(db, "joinStart", *tables, [1], [1], ["=="], "semijoin") == {"rows": [], "done": 0}
     assert "nowhere" in request(db, "joinStart", "wanted", "nowhere", [1], [1], ["=="], "semijoin")["failed"]
     assert "sideways" in request(db, "joinStart", "wanted", "stock", [1], [1], ["=="], "sideways")["failed"]
     for on, op in (["k"], "=="), ([9], "=="), ([1], ">"):
