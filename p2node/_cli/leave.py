@@ -1,9 +1,9 @@
 import click
 
-from p2node._cli.membership import request
 from p2node._cli.options import client_options
 from p2node._cli.tolerance import NO_TOLERANCE, tolerated_failures
 from p2node._client.permission import require_admin
+from p2node._client.requests import request
 from p2node._client.sockets import connect
 from p2node._errors import OperationalError, ProgrammingError
 

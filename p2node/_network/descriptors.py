@@ -39,6 +39,17 @@ def is_shortage(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)
 
 
+def are_short() -> bool:
+    """Whether there are too few for one more reader."""
+    try:
+        pair = os.pipe()
+    except OSError:
+        return True
+    for descriptor in pair:
+        os.close(descriptor)
+    return False
+
+
 def shortage() -> str:
     return f"out of file descriptors, at its limit of {limit():,} open files (ulimit -n)"
 

@@ -16,6 +16,7 @@ from elements.program import Relation
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS, BackgroundJob, Snapshot
 from elements.state.sqlite import rollback
 from elements.values import Row
+from p2node._network import descriptors
 from p2node._network.outbox import Outbox
 
 # Above the node's own. A job that shares a core with a busy process takes 1 + 1.25 ** NICENESS times as long.
@@ -160,7 +161,7 @@ class Jobs:
 
     def hold(self, snapshot: Snapshot) -> None:
         if not snapshot.is_released and len(self._held) < MAX_HELD_SNAPSHOTS:
-            with suppress(apsw.Error):  # It is lost, as its jobs will be told.
+            with suppress(Refused, apsw.Error):  # It is lost, as its jobs will be told.
                 self._held[snapshot] = self._pin()
 
     def release(self, snapshot: Snapshot) -> None:
@@ -182,9 +183,17 @@ class Jobs:
             reader.close()
 
     def _pin(self) -> apsw.Connection:
-        connection = self._idle.pop() if self._idle else self._open_reader()
-        connection.execute("BEGIN")
-        connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
+        in_use = len(self._held) + sum(lane.pins for lane in self._lanes)
+        if not self._idle and in_use >= descriptors.most_readers():
+            raise Refused(f"this node is {descriptors.shortage()}")
+        try:
+            connection = self._idle.pop() if self._idle else self._open_reader()
+            connection.execute("BEGIN")
+            connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
+        except apsw.CantOpenError:
+            if descriptors.are_short():  # SQLite does not say why, and this is no fault of the store.
+                raise Refused(f"this node is {descriptors.shortage()}") from None
+            raise
         return connection
 
     async def _run_alone(self, job: BackgroundJob, connection: apsw.Connection) -> None:
@@ -196,7 +205,7 @@ class Jobs:
             waiting = lane.unpinned.popleft()
             try:
                 self.start(waiting)
-            except apsw.Error as error:
+            except (Refused, apsw.Error) as error:
                 self._on_failure(waiting, error)
         self._finished.unpark_all()
 
