@@ -11,7 +11,7 @@ from overlog.errors import File, Position, RuleError
 from overlog.syntax import Aggregated, Applied, Atom, Interval, Statement, Symbol, Term, rewrite, rewrite_term
 
 SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1, "sys::stop": 1, "sys::fail": 2}
-SYSTEM_EVENTS = {"sys::linkReset": 2, "sys::clientGone": 2}
+SYSTEM_EVENTS = {"sys::linkReset": 2, "sys::linkBusy": 2, "sys::clientGone": 2}
 
 
 def _mentioned(statement: Statement) -> Iterable[str]:
