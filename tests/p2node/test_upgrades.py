@@ -59,7 +59,7 @@ def test_a_rolling_restart_fails_no_statement(nodes):
 def test_a_node_begins_nothing_after_its_goodbye(nodes):
     node = nodes.start("--rules", nodes.file("echo.olg", "r pong(@C) :- ping(@N, C)."))
     with RawWire.dial(node.address, "client") as wire:
-        ping = ["ping", wire.read()[3]]
+        ping = ["ping", wire.read()[3][:2]]
         wire.write(ping)
         assert wire.read()[0] == "pong"
         node.process.terminate()
