@@ -264,7 +264,7 @@ def f_summary(request: Row) -> str:
     """A request as p2_queries shows it."""
     name, fields = request
     if name == "transaction":
-        text = f"a transaction that began with {fields[1]}"
+        text = f"a transaction whose latest statement is {fields[1]}"
     elif name in ("execute", "sql"):
         text = "; ".join(map(str, fields[0])) if isinstance(fields[0], tuple) else str(fields[0])
     elif name == "chunk":
