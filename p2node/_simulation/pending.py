@@ -7,6 +7,7 @@ from elements.errors import Error
 from elements.values import Fact
 from p2node._client.options import Options
 from p2node._client.parameters import Parameters
+from p2node._client.partial import warn_of_missed
 from p2node._client.program import Part, Program
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._client.statement import Statement
@@ -29,7 +30,7 @@ class Pending:
         options: Mapping[str, str],
     ) -> None:
         self.done = False
-        self.rows: list[Any] = []  # Of a program, a list of rows for each statement.
+        self._rows: list[Any] = []  # Of a program, a list of rows for each statement.
         self.error: Error | None = None
         self.started = clock.now
         self.finished: float | None = None
@@ -52,8 +53,15 @@ class Pending:
         channel.send(self._session.start(self._statement, DEFAULT_TIMEOUT_S))
         self._watch()
 
+    @property
+    def rows(self) -> list[Any]:
+        """Reading them warns if they lack a member's. A warning that is an error must not break off a node's step."""
+        if self.done and not self.error:
+            warn_of_missed(self._statement)
+        return self._rows
+
     def __repr__(self) -> str:
-        outcome = repr(self.error) if self.error else f"{len(self.rows)} rows" if self.done else "running"
+        outcome = repr(self.error) if self.error else f"{len(self._rows)} rows" if self.done else "running"
         return f"<Pending since {self.started:g}: {outcome}>"
 
     def _take(self, fact: Fact) -> None:
@@ -80,9 +88,9 @@ class Pending:
         statement = self._statement
         try:
             if isinstance(statement, Program):
-                self.rows += [list(outcome.rows) for outcome in statement.take_outcomes()]
+                self._rows += [list(outcome.rows) for outcome in statement.take_outcomes()]
             while statement.batches:
-                self.rows += statement.take_batch()
+                self._rows += statement.take_batch()
         except Error as error:
             self._finish(error)
         else:
