@@ -8,6 +8,7 @@ rows into one splits the donor, and shifting all of a fragment's rows away makes
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dbops.balancing.pace import Pace
 from dbops.placement.catalog import Catalog, SpanChange
 from dbops.sql.needs import EXCLUSIVE, WHOLE, WRITING, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
 from dbops.storage.changes import Change, pack_changes
@@ -30,7 +31,9 @@ _VOID = Moved(is_void=True)
 
 def _is_current(attempt: Attempt, number: int, span_epoch: int, *others: int) -> Steps[bool]:
     """False if the fragment has changed since the move was planned. If the catalog lags, its leader will refuse."""
+    asked_at = attempt.clock()
     yield Refresh()  # In an older catalog, the receiver may not yet be a spare or a neighbour.
+    attempt.shared(Pace).note_round_trip(attempt.clock() - asked_at)
     fragments = attempt.catalog.fragments
     return all(each in fragments for each in (number, *others)) and fragments[number].span_epoch <= span_epoch
 
@@ -56,9 +59,9 @@ def shift(
     is_upper = taking.start > giving.start if taking.start is not None else True if at is None else None
     schema = replace(catalog.schema, tables=tuple(tables.values()), views=())
     batches: list[bytes] = []
-    yield Fetch(
-        [Read(donor, _EXCLUSIVE, pack(Wanted(KIND, schema.to_plain(), is_upper, rows, at)), batches.append)], False
-    )
+    pace = attempt.shared(Pace)
+    wanted = Wanted(KIND, schema.to_plain(), is_upper, rows, at, pace.slice_bytes(donor, receiver, attempt.clock()))
+    yield Fetch([Read(donor, _EXCLUSIVE, pack(wanted), batches.append)], False)
     cut = Cut(*unpack(batches.pop())[1])
     if cut.is_blocked and cut.at is None:
         yield Commit(())
@@ -80,7 +83,10 @@ def shift(
     ]
     out = [Change(layout_of(tables[table_id]), some, ()) for table_id, some in moved.items()]
     into = [Change(layout, (), some) for layout, some, _ in out]
+    locked_at = attempt.clock()
     yield Commit([_part(catalog, donor, out, spans), _part(catalog, receiver, into, spans)])
+    if cut.is_partial:
+        pace.note_slice(donor, receiver, sum(map(len, batches)), attempt.clock() - locked_at, attempt.clock())
     return Moved(sum(map(len, moved.values())), cut.is_partial, cut.is_blocked)
 
 

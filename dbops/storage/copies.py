@@ -17,11 +17,13 @@ from dbops.storage.packing import pack, unpack
 CHUNK_BYTES = 256 * 2**10
 
 
-def read_chunk(connection: apsw.Connection, group: Group, position: bytes | None) -> tuple[bytes, bytes | None]:
+def read_chunk(
+    connection: apsw.Connection, group: Group, position: bytes | None, size_bytes: int = 0
+) -> tuple[bytes, bytes | None]:
     """The rows after `position`, or from the start, and the position after them, or None if they are the last."""
     first_table_id, last_key = unpack(position) if position else (0, ())
     pieces: list[tuple[bytes, list[Any]]] = []
-    room = CHUNK_BYTES
+    room = size_bytes or CHUNK_BYTES
     for table_id, stored in tables_of(connection, group).items():
         if table_id < first_table_id:
             continue

@@ -18,7 +18,7 @@ from dbops.storage.layout import layout_of, shape_of, source
 from dbops.storage.packing import pack
 
 KIND = "slice"
-SLICE_ROWS, SLICE_BYTES = 10_000, 4 * 2**20  # What one transaction moves, which bounds how long it holds its locks.
+SLICE_ROWS = 10_000  # The most that one transaction moves, which bounds how long it holds its locks.
 _MAX_TIED_ROWS, _MAX_TIED_BYTES = 200_000, 16 * 2**20  # Rows with one position can only move together.
 
 
@@ -30,6 +30,7 @@ class Wanted(NamedTuple):
     is_upper: bool | None  # None: whichever side of `at` has fewer rows.
     rows: int | None
     at: bytes | None
+    most_bytes: int  # Unless the first position alone has more.
 
 
 class Cut(NamedTuple):
@@ -126,7 +127,7 @@ def _take(
             if (more_bytes := more_bytes + len(pack(rows[-1]))) > _MAX_TIED_BYTES:
                 break
         may_go_on = is_truncated and place == entries[-1].place
-        if may_go_on or more_bytes > _MAX_TIED_BYTES or (count and size_bytes + more_bytes > SLICE_BYTES):
+        if may_go_on or more_bytes > _MAX_TIED_BYTES or (count and size_bytes + more_bytes > wanted.most_bytes):
             return Cut(is_upper, border, is_partial=bool(count), is_blocked=not count)
         for entry, row in zip(together, rows, strict=True):
             taken.setdefault(entry.table.id, []).append(row)

@@ -7,6 +7,7 @@ from dbops.sql.schema import NEVER
 from dbops.stages.shares import Shares
 from dbops.storage import changes, copies, layout, slices
 from dbops.storage.packing import unpack
+from dbops.storage.transfers import Piece, Place, Receiver, Sender
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -54,18 +55,21 @@ def Probe(context: Context, event: Fact) -> Iterator[Row]:
 
 @element
 def ReadChunk(context: Context, event: Fact) -> Iterator[Row]:
-    """readChunk(@N, G, To, Tag, Place) -> chunk(@To, G, Tag, Rows, NextPlace)"""
+    """readChunk(@N, G, To, Tag, Place) -> chunk(@To, G, Tag, Piece, NextPlace)"""
     _, group, to, tag, place = event.fields
-    yield to, group, tag, *copies.read_chunk(context.read(), group, place)
+    piece, after = context.shared(Sender).read(context.read(), group, tag, Place(*place or ()), context.now)
+    yield to, group, tag, tuple(piece), after and tuple(after)
 
 
 @element
 def StageCopy(context: Context, event: Fact) -> None:
-    """beginCopy(@N, G), stageChunk(@N, G, Rows), finishCopy(@N, G)"""
+    """beginCopy(@N, G), stageChunk(@N, G, Piece), finishCopy(@N, G)"""
     if event.name == "beginCopy":
         copies.begin(context.write(), *event.fields[1:])
     elif event.name == "stageChunk":
-        copies.stage(context.write(), *event.fields[1:])
+        _, group, piece = event.fields
+        if chunk := context.shared(Receiver).take(group, Piece(*piece)):
+            copies.stage(context.write(), group, chunk)
     else:
         copies.finish(context.write(), *event.fields[1:])
         context.shared(Usage).pop(event.fields[1], None)
@@ -75,6 +79,7 @@ def StageCopy(context: Context, event: Fact) -> None:
 def DropGroup(context: Context, event: Fact) -> None:
     """retire(@N, G)"""
     copies.abandon(context.write(), event.fields[1])
+    context.shared(Receiver).pop(event.fields[1], None)
     layout.drop_group(context.write(), event.fields[1])
     context.shared(Usage).pop(event.fields[1], None)
 
