@@ -89,6 +89,9 @@ class Frames:
             yield value
 
 
+PROGRESS = frame(Encoder(), None)  # All that comes back on a connection to a peer.
+
+
 def has_types(value: Value, *types: type) -> bool:
     """Whether this is a list of exactly these types."""
     return type(value) is tuple and tuple(map(type, value)) == types

@@ -28,6 +28,7 @@ from elements.state.sqlite import is_disk_fault
 from elements.state.store import Store
 from elements.values import Fact, Row, brief
 
+LINK_BUSY_S = 0.25
 _REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
 
 
@@ -166,6 +167,10 @@ class Node:
         self._expire(now).now = now
         self._shipping.link_reset(peer)
         self.receive(now, LINK_RESET, (self.identity.address, peer), None)
+
+    def link_busy(self, now: float, peer: str) -> None:
+        """Bulk is moving to or from this peer. A driver must call this every LINK_BUSY_S while that lasts."""
+        self.receive(now, "sys::linkBusy", (self.identity.address, peer), None)
 
     def job_output(self, now: float, job: BackgroundJob, relation: Relation, row: Row) -> None:
         workspace, rule = self._expire(now), job.definition.rule

@@ -45,7 +45,7 @@ class Driver:
         """A Halt cancels the nursery, and is left in `halt`."""
         self.node, self.address = node, node.identity.address
         self.me = me
-        self.links = Links(nursery, me, gate, self._lose_link)
+        self.links = Links(nursery, me, gate, self._lose_link, self.hear_bulk)
         self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
         self.clients: dict[str, Outbox] = {}  # By reply address.
         self.encoder = Encoder()
@@ -133,6 +133,10 @@ class Driver:
 
     def reset_link(self, peer: str) -> None:
         self.step(self.node.link_reset, peer)
+        self.flush()
+
+    def hear_bulk(self, peer: str) -> None:
+        self.step(self.node.link_busy, peer)
         self.flush()
 
     async def run_timers(self) -> None:

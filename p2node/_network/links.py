@@ -20,17 +20,23 @@ _FIRST_BACKOFF_S, _LAST_BACKOFF_S = 0.05, 1.0
 
 class _Link:
     def __init__(self) -> None:
-        self.outbox = Outbox()
+        self.outbox = Outbox(is_peers=True)
         self.peer: Member | None = None  # While connected.
         self.backoff = trio.CancelScope()
 
 
 class Links:
     def __init__(
-        self, nursery: trio.Nursery, me: Callable[[], Member], gate: Gate, on_loss: Callable[[str, Outbox], None]
+        self,
+        nursery: trio.Nursery,
+        me: Callable[[], Member],
+        gate: Gate,
+        on_loss: Callable[[str, Outbox], None],
+        on_progress: Callable[[str], None],
     ) -> None:
         """`on_loss(address, outbox)` is called after each failure, before anything more is sent there."""
         self._nursery, self._me, self._gate, self._on_loss = nursery, me, gate, on_loss
+        self._on_progress = on_progress
         self._links: dict[str, _Link] = {}
 
     def outbox(self, address: str) -> Outbox:
@@ -61,9 +67,10 @@ class Links:
             else:
                 backoff_s = _FIRST_BACKOFF_S
                 with closing(wire), self._gate.until_revoked(wire.frames.tunnel.holder):
-                    await link.outbox.serve(wire, partial(_expect_silence, wire))
+                    await link.outbox.serve(wire, partial(self._hear_progress, address, wire))
                 link.outbox.fail("its certificate has been revoked")  # Unless it has failed already.
-            lost, link.outbox, link.peer, link.backoff = link.outbox, Outbox(), None, trio.CancelScope()
+            lost, link.outbox = link.outbox, Outbox(is_peers=True)
+            link.peer, link.backoff = None, trio.CancelScope()
             self._on_loss(address, lost)
             with link.backoff:  # New tuples wait meanwhile, so rules that resend after each reset cannot spin.
                 await trio.sleep(backoff_s)
@@ -72,8 +79,11 @@ class Links:
                 del self._links[address]
                 return
 
-
-async def _expect_silence(wire: Wire) -> None:
-    """Reading is how a sender learns at once that the other end has gone."""
-    await wire.fill()
-    raise ProtocolError("it wrote on a one-way connection")
+    async def _hear_progress(self, address: str, wire: Wire) -> None:
+        """Reading is also how a sender learns at once that the other end has gone."""
+        while True:
+            await wire.fill()
+            if reports := list(wire.frames):
+                if any(report is not None for report in reports):
+                    raise ProtocolError("it wrote on a one-way connection")
+                self._on_progress(address)

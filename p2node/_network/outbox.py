@@ -10,13 +10,16 @@ from p2node._wire import ProtocolError, Tunnel, describe
 
 HIGH_WATER_BYTES = 4 * 2**20
 MAX_QUEUE_BYTES = 128 * 2**20
+_OVERFLOW = f"its queue is over the limit of {MAX_QUEUE_BYTES:,} bytes"
 _STALL_S = 60.0  # Jobs wait for a congested queue while they pin a snapshot, so that must end.
 
 
 class Outbox:
     """Once it has failed it stays failed, and drops what it is given: nothing is ever sent after a gap."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_peers: bool = False) -> None:
+        """A peer's queue that overflows sends what it holds before it fails, or rules would resend that for ever."""
+        self._is_peers, self._is_full = is_peers, False
         self.failure = ""
         self.has_dropped = False
         self._queue = bytearray()
@@ -40,12 +43,13 @@ class Outbox:
         return len(self._queue) > HIGH_WATER_BYTES
 
     def write(self, data: bytes) -> None:
-        if self.failure:
+        if self.failure or self._is_full:
             self.has_dropped = True
             return
         self._queue += data
-        if len(self._queue) > MAX_QUEUE_BYTES:
-            self.fail(f"its queue is over the limit of {MAX_QUEUE_BYTES:,} bytes")
+        self._is_full = len(self._queue) > MAX_QUEUE_BYTES
+        if self._is_full and not self._is_peers:
+            self.fail(_OVERFLOW)
 
     def push(self) -> None:
         """Send what the socket takes now, and leave the rest to the writer task."""
@@ -85,7 +89,7 @@ class Outbox:
                 with trio.move_on_after(_STALL_S) as stall:
                     await trio.lowlevel.wait_writable(connected)
                     self._send(connected)
-                if stall.cancelled_caught and self.is_congested:
+                if stall.cancelled_caught and (self.is_congested or self._is_full):
                     self.fail(f"it has read nothing for {_STALL_S:g} s")
             self._blocked = trio.Event()
 
@@ -103,5 +107,7 @@ class Outbox:
             return
         del queue[:sent_bytes]
         self._sealed_bytes = len(queue)
+        if self._is_full and not queue:
+            self.fail(_OVERFLOW)
         if self._relieved and not self.is_congested:
             self._relieved.unpark_all()

@@ -1,17 +1,19 @@
 """Plain non-blocking sockets. Trio's own would switch tasks at every call, even one that need not wait."""
 
 import ipaddress
+import math
 import os
 import socket
 
 import trio
 
 from elements.errors import Error
+from elements.runtime.node import LINK_BUSY_S
 from elements.values import Row, Value
 from p2node._addresses import split_address
 from p2node._network.gate import Gate
 from p2node._network.member import Member
-from p2node._wire import READ_BYTES, Frames, ProtocolError, Tunnel, describe, greeting, parse_greeting
+from p2node._wire import PROGRESS, READ_BYTES, Frames, ProtocolError, Tunnel, describe, greeting, parse_greeting
 
 HANDSHAKE_TIMEOUT_S = 5.0
 _LINGER_S = 0.25
@@ -42,6 +44,7 @@ class Wire:
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket, self.frames = connected, Frames(Tunnel())
+        self._reported_at = -math.inf
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
@@ -57,6 +60,17 @@ class Wire:
         except BlockingIOError:
             return
         self.frames.feed(data)
+
+    def report_progress(self) -> bool:
+        """If a frame has come only in part, tell its sender now and then, and return whether that was done.
+
+        The sender cannot see it for itself, since buffers on the way may hold seconds of what it has written.
+        """
+        if not self.frames.held_bytes or trio.current_time() < self._reported_at + LINK_BUSY_S:
+            return False
+        self._reported_at = trio.current_time()
+        self._write(PROGRESS)
+        return True
 
     async def first_byte(self) -> int:
         await trio.lowlevel.wait_readable(self.socket)
@@ -76,7 +90,7 @@ class Wire:
 
     def _write(self, data: bytes) -> None:
         if sealed := self.frames.tunnel.seal(data):
-            self.socket.sendall(sealed)  # It always fits a new connection's buffer.
+            self.socket.sendall(sealed)  # So little always fits the buffer.
 
     async def turn_away(self, kind: str, reason: str) -> None:
         """Closing with bytes unread would reset the connection, and the reason could be lost."""

@@ -170,6 +170,13 @@ class Host:
             del self._resets[peer]
             node.link_reset(self.now, peer)
 
+    @property
+    def is_running(self) -> bool:
+        return self.node is not None and self._held is None
+
+    def link_busy(self, peer: str) -> None:
+        self.later(0.0, lambda node: node.link_busy(self.now, peer))
+
     def _wake(self, node: Node, due: float) -> None:
         if self._held is not None:
             self._held.append((self._wake, node, due))

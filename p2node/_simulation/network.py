@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from elements.codec import MAX_FRAME_BYTES, Encoder
 from elements.errors import CodecError
 from elements.program import Rule
+from elements.runtime.node import LINK_BUSY_S
 from elements.values import Row, Value, brief
 from p2node._simulation.clock import Clock
 
@@ -38,6 +39,7 @@ class Link:
     last_arrival: float = 0.0
     free_at: float = 0.0
     is_broken: bool = False
+    is_busy: bool = False
 
 
 class Network:
@@ -95,10 +97,24 @@ class Network:
             departure = self._clock.now
             if self._bandwidth:
                 departure = link.free_at = max(departure, link.free_at) + size / self._bandwidth
+                if not link.is_busy:
+                    self._watch_backlog(link)
             arrival = departure + self._least_s + self._spread_s * self._random.random()
             if arrival > link.last_arrival:
                 link.last_arrival = arrival
             self._clock.at(link.last_arrival, self._arrive, link, name, row, client)
+
+    def _watch_backlog(self, link: Link) -> None:
+        link.is_busy = link.free_at > self._clock.now + LINK_BUSY_S
+        if link.is_busy:
+            self._clock.at(self._clock.now + LINK_BUSY_S, self._report_progress, link)
+
+    def _report_progress(self, link: Link) -> None:
+        if not link.is_broken:
+            if link.source.is_running and link.target.is_running:
+                link.source.link_busy(link.target.address)
+                link.target.link_busy(link.source.address)
+            self._watch_backlog(link)
 
     def _connect(self, source: Host, destination: Value) -> Link | None:
         if destination in source.links:
