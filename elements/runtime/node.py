@@ -225,6 +225,12 @@ class Node:
             if begin:
                 begin()
             self._dataflow.run()
+            if workspace.failure_notes is not None and (
+                workspace.timer_changes or effects.sends[sends:] or effects.jobs[jobs:]
+            ):
+                workspace.failure_notes.append(
+                    "its rules must end within their step, but left a message, a timer or a job"
+                )
             self._finish_step()
         except (Runaway, RecursionError, CodecError) as error:
             del effects.sends[sends:], effects.jobs[jobs:], effects.observations[observations:]

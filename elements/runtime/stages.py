@@ -121,7 +121,7 @@ class Context:
         return bool((handlers & program.modules_testing(value)).difference(outside))
 
     def note_failures(self, notes: list[str]) -> None:
-        """Add to this empty list the first failure in the rest of the step, or why the step is undone."""
+        """Add to this empty list why the step is not whole: a rule fails, it is undone, or it leaves work for later."""
         self._stages.workspace.failure_notes = notes
 
     def read(self) -> apsw.Connection:
