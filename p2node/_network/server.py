@@ -199,6 +199,8 @@ class Server:
             except (ProtocolError, RecursionError) as error:
                 self._problems.say(f"closed the connection from {peer}: {error}")
                 return
+            if wire.report_progress():
+                driver.hear_bulk(peer)
             await driver.flush_together()
             try:
                 await wire.fill()
