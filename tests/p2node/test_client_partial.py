@@ -43,6 +43,19 @@ def test_each_way_to_read_warns_once_at_the_callers_line(db):
         assert pandas.read_sql(READ, db).k.tolist() == [1]
 
 
+def test_a_submitted_read_warns_too():
+    sim = p2node.Simulation()
+    for name in "ab":
+        sim.add(name, join="a")
+        sim.run(5)
+    sim.connect("a").executescript(TABLE)
+    sim.crash("b")
+    pending = sim.submit("a", READ)
+    with pytest.warns(p2node.Warning, match="b did not answer"):
+        sim.run(until=lambda: pending.done)
+    assert pending.rows == [(1,)]
+
+
 def test_a_script_keeps_the_messages_of_all_its_statements(db):
     with pytest.warns(p2node.Warning) as caught:
         cursor = db.executescript(SCRIPT)

@@ -51,6 +51,7 @@ def test_no_page_of_a_node_shows_a_value(nodes):
     with p2node.connect(node.address) as db:
         db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v DEFAULT 'hunter2')")
         _watch = db.watch("SELECT k FROM t WHERE v IN ('hunter2', x'c0ffee', ?) -- hunter2", ("hunter2",))
+        db.execute("BEGIN")
         db.execute(f"INSERT INTO t VALUES (1, '{'hunter2 ' * 1000}')")
         db.send("insertData", db.node, db.address, 1, "t", [[1, "hunter2"]])  # These wait for the transaction.
         db.send("sql", db.node, db.address, 2, "UPDATE t SET v = 'hunter2' || ?", ["hunter2"])
