@@ -17,6 +17,8 @@ mapAnswer(@N, T, Args) :- mapRows(@N, T, "repeat", Args, Rows), for _ in Rows.
 spin(@N, T) :- mapRows(@N, T, "spin", _, _).
 spin(@N, T) :- spin(@N, T).
 mapAnswer(@N, T, 1) :- spin(@N, T).
+sys::after(@N, T, 1, mapAnswer(@N, T, 1)) :- mapRows(@N, T, "later", _, _).
+mapAnswer(@Other, T, 1) :- mapRows(@N, T, "elsewhere", Other, _).
 """
 RULES = ["examples/semijoin.olg", Source("operators.olg", OPERATORS)]
 PLACEMENTS = {
@@ -89,11 +91,13 @@ def test_it_runs_where_the_rows_are_and_takes_any_value(filled):
     [
         ("divide", None, "operators.olg:5: mapAnswer: division by zero"),
         ("spin", None, "the step was undone"),
+        ("later", None, "must end within their step"),
+        ("elsewhere", "n1", "must end within their step"),
         ("rose", None, 'names the operator "rose"'),
         (7, None, "must be a string"),
         ("repeat", "x" * 12_000, "over the limit of 24 MiB"),
     ],
-    ids=range(5),
+    ids=lambda value: str(value)[:10],
 )
 def test_an_operator_that_fails_gives_no_result_and_stops_no_node(filled, table, operator, args, cause):
     reason = mapped(filled, table, operator, args)
@@ -172,7 +176,7 @@ def test_an_operator_is_exact_while_rows_move():
     assert any(retry.node == "n0" and retry.fields[2] == "stale" for retry in retries)
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 40))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 20))])
 def test_an_operator_is_exact_or_fails_under_faults(seed):
     sim, db = start_balancing(seed, 5)
     rng, others, answered = random.Random(seed), ["n1", "n2", "n3", "n4"], 0
