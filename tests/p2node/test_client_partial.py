@@ -51,9 +51,9 @@ def test_a_submitted_read_warns_too():
     sim.connect("a").executescript(TABLE)
     sim.crash("b")
     pending = sim.submit("a", READ)
+    sim.run(until=lambda: pending.done)
     with pytest.warns(p2node.Warning, match="b did not answer"):
-        sim.run(until=lambda: pending.done)
-    assert pending.rows == [(1,)]
+        assert pending.rows == [(1,)]
 
 
 def test_a_script_keeps_the_messages_of_all_its_statements(db):

@@ -15,7 +15,7 @@ BREAK = p2node.OperationalError("the connection broke")
 class Scripted:
     """A channel. Each request takes the next of `answers`, which maps T and Id to replies, or else succeeds."""
 
-    node, address, time = "a", "a/1", 0.0
+    node, address, cluster_id, time = "a", "a/1", "c", 0.0
 
     def __init__(self):
         self.sent, self.inbox, self.answers = [], deque(), deque()
