@@ -24,7 +24,7 @@ from tests.p2node.processes import WAIT_S, Nodes, await_log, cli, eventually, pl
 
 NAME = '<img src=x>"\\\n'
 QUOTED = '"' + NAME.replace('"', '""') + '"'
-WATCHED = f"SELECT count(*), '</td><script>alert(1)</script>' FROM {QUOTED}"
+WATCHED = f"SELECT count(*) AS [</td><script>alert(1)</script>] FROM {QUOTED}"
 
 
 def page_of(node):
@@ -50,7 +50,7 @@ def node(tmp_path_factory):
             db.execute("CREATE TABLE held (k)")
             with db.watch(WATCHED) as watch:
                 watch.poll(WAIT_S)
-                other.execute("INSERT INTO held VALUES ('<b>')")
+                other.execute("INSERT INTO held SELECT 1 AS [<b>]")
                 yield node
 
 
