@@ -19,7 +19,7 @@ from elements.strand.stage import Stage, StageDefinition
 from overlog import lint
 from overlog.check import Relations, check
 from overlog.declarations import StageStatement, read_declarations
-from overlog.errors import RuleError
+from overlog.errors import Position, RuleError
 from overlog.localize import Localizer
 from overlog.modules import Modules
 from overlog.parse import parse
@@ -31,9 +31,12 @@ from overlog.stratify import stratify
 from overlog.syntax import Clause
 
 
-def _stage_strands(stage: StageStatement, relations: Relations) -> list[Strand]:
+def _stage_strands(stage: StageStatement, relations: Relations, positions: Mapping[str, Position]) -> list[Strand]:
     outputs = tuple([relations[name] for name in stage.outputs])
-    definition = StageDefinition(stage.rule, stage.element, stage.inputs, outputs)
+    fault = relations[stage.fault] if stage.fault else None
+    if fault and (fault.arity not in (None, 3) or fault.location):
+        raise RuleError(positions[fault.name], f"a stage's fault has the fields {fault.name}(@Node, Event, Reason)")
+    definition = StageDefinition(stage.rule, stage.element, stage.inputs, outputs, fault)
     return [Strand(stage.rule, Role.EVENT, name, (Stage(definition, name),)) for name in stage.inputs]
 
 
@@ -89,7 +92,7 @@ def compile_sources(
     clauses, shipments = annotate_cycles(localizer.clauses, localizer.shipments, relations)
 
     strands, strata = _plan(clauses, relations)
-    strands += [strand for stage in declared.stages for strand in _stage_strands(stage, relations)]
+    strands += [strand for stage in declared.stages for strand in _stage_strands(stage, relations, declared.positions)]
     strands.sort(key=lambda strand: strand.rule.number)
     graph = Graph()
     for strand in strands:

@@ -24,7 +24,7 @@ _FORMS = {
     "durable": "durable(name).",
     "deferred": "deferred(name).",
     "serial": "serial(name).",
-    "stage": 'stage("Element", in, out).',
+    "stage": 'stage("Element", in, out). or stage("Element", in, out, fault).',
 }
 
 
@@ -34,6 +34,7 @@ class StageStatement:
     element: Callable[..., object]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    fault: str | None  # The event that says that the element has failed.
 
 
 @dataclass
@@ -128,7 +129,7 @@ class _Reader:
 
     def _declare(self, statement: Statement) -> None:
         head = statement.head
-        if len(head.parts) != {"materialize": 4, "watchmod": 2, "stage": 3}.get(head.name, 1):
+        if len(head.parts) not in {"materialize": (4,), "watchmod": (2,), "stage": (3, 4)}.get(head.name, (1,)):
             raise RuleError(
                 head.position, f"{head.name} has the wrong number of arguments", f"The form is {_FORMS[head.name]}"
             )
@@ -171,10 +172,11 @@ class _Reader:
             raise RuleError(head.position, f"unknown element {name}", hint)
         inputs, outputs = (
             tuple([self._name(head, each) for each in (part.parts if isinstance(part, MakeList) else (part,))])
-            for part in head.parts[1:]
+            for part in head.parts[1:3]
         )
+        fault = self._name(head, head.parts[3]) if head.parts[3:] else None
         self._stage_relations |= dict.fromkeys(inputs, head.position)
-        self.result.stages.append(StageStatement(self._rule(statement, name), ELEMENTS[name], inputs, outputs))
+        self.result.stages.append(StageStatement(self._rule(statement, name), ELEMENTS[name], inputs, outputs, fault))
 
     def finish(self) -> Declarations:
         result = self.result

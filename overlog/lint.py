@@ -52,7 +52,7 @@ def _misspellings(declared: Declarations, values: set[str]) -> Iterator[str]:
     read = {atom.name for clause in clauses for atom in clause.atoms}
     read.update(name for stage in declared.stages for name in stage.inputs)
     written = {clause.head.name for clause in clauses} | {fact.name for fact in declared.facts}
-    written.update(name for stage in declared.stages for name in stage.outputs)
+    written.update(name for stage in declared.stages for name in [*stage.outputs, stage.fault] if name)
     mentioned, both = read | written | values, read & written
     # Users neither know nor need the private names of bundled modules.
     mentioned -= {name for name, position in declared.positions.items() if "::" in name and position.file.is_bundled}

@@ -21,5 +21,5 @@ def VetWatch(context: Context, event: Fact) -> Iterator[Row]:
         statement = permit.analyse(text)
         if statement.schema is not permit.schema:  # The stream would read the whole schema, not the client's part.
             raise SqlError(f"permission denied: {permit.client} may not watch the schema")
-    except Exception as error:  # Whatever goes wrong in one watch is that watch's failure, never the node's.
-        yield node, client, watch_id, kind, getattr(error, "kind", "InternalError"), str(error)
+    except SqlError as error:
+        yield node, client, watch_id, kind, error.kind, str(error)

@@ -11,8 +11,9 @@ from dbops.placement.catalog import Group
 from dbops.sql import keys, mirrors
 from dbops.sql.definitions import rowid_name
 from dbops.sql.edits import Edit
-from dbops.sql.row_images import Target
+from dbops.sql.row_images import Target, put_stored
 from dbops.sql.schema import quote
+from dbops.sql.schema_clock import refuse_now
 from dbops.storage import scans
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
@@ -99,7 +100,7 @@ class Holding:
     def _put(self, rows: Sequence[Row]) -> None:
         self.is_loading = True
         try:
-            self._scratch.executemany(self._insert, rows)
+            put_stored(self._scratch, self._insert, rows)
         except apsw.Error as error:
             raise Broken(f"cannot copy the rows of {self.table.name}: {error}") from error
         finally:
@@ -123,6 +124,7 @@ class Holding:
             if old is None or pack(old) != pack(row):  # To Python, 1 and 1.0 are equal.
                 new_rows.append(row)
                 old_rows += [old] if old else []
+        refuse_now(table, new_rows)
         return Edit(table, self._group, [*old_rows, *left.values()], new_rows, absent)
 
 

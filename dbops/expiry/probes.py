@@ -36,7 +36,7 @@ def FindExpired(context: Context, event: Fact) -> Iterator[Row]:
         return
     found = layout.read_layout(stored.layout)
     if ((table.ttl_column, layout.BY_TIME),) not in found.indexes:
-        layout.ensure(context.write(), group, layout.layout_of(table))  # It came from an older copy or log entry.
+        return  # It is being built.
     time = seconds_of(f"c{table.ttl_column}")
     query = f"SELECT * FROM {stored.name} WHERE {time} <= ? ORDER BY {time}"
     keys: list[Row] = []

@@ -110,9 +110,10 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
     table, index = yield from _draft(attempt, name)
     if index.opaque:
         schema = attempt.catalog.schema
-        with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]))) as scratch:
+        with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]), reads_clock=True)) as scratch:
             bench = Workbench(target_of(schema, table.name), scratch)
             yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
+            yield from scratch.evaluate(lambda: None)  # That puts the rows in.
     elif not index.entries:
         yield from refuse_duplicates(attempt, table, index)
     elif (yield from _has_equal_entries(attempt, index)):

@@ -5,9 +5,13 @@ from dataclasses import replace
 
 from dbops.placement.catalog import CATALOG, Catalog, Fragment, Member, SpanChange, read_schema
 from dbops.placement.placer import DEFAULT_FRAGMENTS, families, hosts
+from dbops.sql.errors import SqlError
 from dbops.sql.schema import HASH, Table
 from elements.values import ID
 
+MAX_CATALOG_BYTES = 16 * 2**20
+_FRAGMENT_BYTES = 150
+_VERSION_BYTES = 2
 _REMEMBERED_CHANGES = 256
 
 
@@ -64,6 +68,19 @@ def define(catalog: Catalog, tag: int, base_version: int, packed_schema: bytes) 
     added = sorted(tables.keys() - {each.family for each in kept.values()})
     new = [Fragment(family, start, (), ()) for family in added for start in first_starts(tables[family], host_count)]
     return _with_new(replace(catalog, fragments=kept), new)
+
+
+def check_growth(catalog: Catalog, packed_schema: bytes) -> None:
+    """Before a new schema is logged. The catalog travels whole, so it must stay well within a frame."""
+    before, after = (
+        len(each.packed_schema) + _FRAGMENT_BYTES * len(each.fragments)
+        for each in (catalog, define(catalog, 0, catalog.schema.version, packed_schema))
+    )
+    if after > max(MAX_CATALOG_BYTES, before + _VERSION_BYTES):
+        limit = f"the limit of {MAX_CATALOG_BYTES >> 20} MiB"
+        raise SqlError(
+            f"the schema, with {_FRAGMENT_BYTES} bytes for each fragment, would be over {limit}", "DataError"
+        )
 
 
 def add_spare(catalog: Catalog, family: int, leader: ID | None) -> Catalog:

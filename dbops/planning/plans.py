@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +21,7 @@ from dbops.planning.rendering import Rendering
 from dbops.planning.rewrites import filters_of
 from dbops.planning.statistics import Sample, Statistics
 from dbops.planning.tree import Bound, Select
+from dbops.sql.ambient import as_text
 from dbops.sql.analysis import Statement
 from dbops.sql.needs import Attempt, Steps
 from dbops.sql.schema import LOCAL, Table
@@ -86,7 +86,7 @@ def values_of(attempt: Attempt, statement: Statement, bindings: Bindings) -> Seq
     values = statement.parameters.values(bindings)
     if not statement.reads_clock:
         return values
-    return [*values, datetime.fromtimestamp(attempt.now, UTC).strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]]
+    return [*values, as_text(attempt.now)]
 
 
 class _Plans:

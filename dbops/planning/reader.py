@@ -19,7 +19,7 @@ from dbops.planning.expressions import (
 )
 from dbops.planning.phrases import Parentheses, Phrase, clauses, inside, key_at, listed, name_of
 from dbops.planning.tree import Select, Term
-from dbops.sql.ambient import CURRENT, DATE_FUNCTIONS
+from dbops.sql.ambient import CURRENT, DATE_FUNCTIONS, SUBSECOND, places_of_time
 from dbops.sql.definitions import affinity_named
 from dbops.sql.keys import calculate
 from dbops.sql.text import Parameters
@@ -206,15 +206,19 @@ class _Reader:
     def _arguments(self, name: str, inner: Phrase) -> Expression:
         if key_at(inner, 0) == "*":
             return ("*",)
+        if any(item.key == "order" for item in inner):
+            raise Unplannable("ORDER BY inside an aggregate")
         if key_at(inner, 0) in ("distinct", "all"):
             return inner[0].key.upper(), *self._list(inner[1:])
         arguments = self._list(inner)
         if name not in DATE_FUNCTIONS:
             return arguments
         parts = split(arguments, ",") if arguments else []
-        at = int(name == "strftime")  # Where the time stands.
-        if len(parts) == at or (len(parts[at]) == 1 and _is_text(parts[at][0], "'now'")):
-            parts[at : at + 1] = [(self._now(),)]
+        for at in places_of_time(name):
+            if len(parts) == at or (len(parts[at]) == 1 and _is_text(parts[at][0], "'now'")):
+                parts[at : at + 1] = [(self._now(),)]
+            elif len(parts[at]) == 1 and _is_text(parts[at][0], *(f"'{word}'" for word in SUBSECOND)):
+                parts[at : at + (name == "timediff")] = [(self._now(),)]
         return _with_commas(parts)
 
     def _window(self, phrase: Phrase) -> Expression:

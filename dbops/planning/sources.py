@@ -86,7 +86,7 @@ class Sources:
                 return self._defined(
                     alias, self._view(name, barriers.definition(self._statement.schema, view), scope), scope
                 )
-        if name in ("json_each", "json_tree") and key_at(rest, 0) == "(":
+        if name in ("json_each", "json_tree", "jsonb_each", "jsonb_tree") and key_at(rest, 0) == "(":
             for argument in listed(inside(rest[0])):
                 read(argument, scope)
             return self._opaque(alias, _JSON_COLUMNS, name)

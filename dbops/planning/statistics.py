@@ -9,6 +9,7 @@ import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql import mirrors
+from dbops.sql.brief import briefly, budget_for
 from dbops.sql.needs import Attempt, Fetch, Found, Read, Steps, Survey
 from dbops.sql.schema import LOCAL, Table
 from dbops.storage import samples
@@ -20,6 +21,7 @@ from elements.state.sqlite import ERRORS
 SAMPLE_ROWS = 500
 _MAX_AGE_S = 300  # Updates can change a table without changing its size.
 _MAX_TABLES = 128
+_BUDGET = 100_000  # In instructions, for a condition on all of a sample.
 _COUNTS = Input(0, ["CREATE TEMP TABLE counts (n)"], "INSERT INTO counts VALUES (?)", "counts")
 _ADD_COUNTS = pack(Scan((), "SELECT sum(n) FROM counts", inputs=[_COUNTS]))
 
@@ -38,7 +40,6 @@ class Sample:
     @cached_property
     def _database(self) -> apsw.Connection:
         database = apsw.Connection(":memory:")
-        database.limit(apsw.SQLITE_LIMIT_LENGTH, 10 * samples.MAX_VALUE_LENGTH)
         columns = [column._replace(name=f"c{at}") for at, column in enumerate(self.table.columns)]
         database.execute(
             mirrors.create_loose("sample", [columns[0]._replace(name="weight", affinity="REAL"), *columns])
@@ -49,7 +50,8 @@ class Sample:
     def share(self, condition: str, values: Sequence[Any]) -> float:
         """Of the rows that pass a condition on c0, c1, ..."""
         try:
-            ((passing,),) = self._database.execute(f"SELECT total(weight) FROM sample WHERE {condition}", values)
+            with briefly(self._database, budget_for(condition)._replace(instructions=_BUDGET)):
+                passing = self._database.execute(f"SELECT total(weight) FROM sample WHERE {condition}", values).get
         except ERRORS:
             return 0.3
         return max(float(passing) / max(self.rows, 1), 0.5 / max(len(self._weighted), 1))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dbops.planning.expressions import Call, Expression, Piece, Subquery, Variable, calls_in, walk
 from dbops.planning.tree import Bound, Compound, Query
 
-_EMBEDDING = ("array", "object", "group_array", "group_object", "insert", "replace", "set", "quote")
-_READS_THE_MARK = frozenset([f"{prefix}_{name}" for prefix in ("json", "jsonb") for name in _EMBEDDING])
+_EMBEDDING = ("array", "object", "group_array", "group_object", "insert", "array_insert", "replace", "set", "quote")
+_READS_THE_MARK = frozenset(["subtype", *(f"{prefix}_{name}" for prefix in ("json", "jsonb") for name in _EMBEDDING)])
 
 
 def loses_json(bound: Bound) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from dbops.access.clients import admin_in, name_in
 from dbops.placement.catalog import Group, read_catalog
+from dbops.placement.changes import check_growth
 from dbops.placement.placer import hosts
 from dbops.query import system_tables
 from dbops.query.admission import Admission
@@ -23,6 +24,7 @@ from dbops.sql.schema import LOCAL
 from dbops.storage.packing import pack
 from elements.registry import element
 from elements.runtime.stages import Context
+from elements.state.sqlite import is_damage
 from elements.values import ID, Fact, Row, Value
 
 _STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
@@ -40,6 +42,7 @@ class _Run:
         self.is_own = request.is_own
         self.is_paused = False
         self._slots = 0
+        self._turn: list[bool] = []
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
         self._reports: dict[int, list[Row]] = {}  # By stage.
@@ -126,6 +129,8 @@ class _Run:
 
     def stop(self) -> None:
         self.is_over = self._attempt.is_cancelled = True
+        if self._take_turn():  # Its work has not begun, and may never.
+            self.is_working = False
         if self.is_working and (interrupt := self._attempt.interrupt):
             interrupt()
         if self._steps and not self.is_working:
@@ -221,11 +226,9 @@ class _Run:
                 self._emit("inspect", table)
                 self._finish = lambda reports: partial(system_tables.rows, table, self._attempt.catalog, reports or ())
             case needs.Work(call):
-                self.is_working = True
-                self._context.background(lambda snapshot: self._work(call))
+                self._start_work(lambda _: call())
             case needs.Study(study):
-                self.is_working = True
-                self._context.background(lambda snapshot: self._work(partial(study, snapshot)))
+                self._start_work(study)
             case needs.Inquire(question):
                 self._emit("inquiry", question)
                 self._finish = lambda replies: lambda: replies
@@ -293,15 +296,32 @@ class _Run:
         changed = [table for table in set(old.tables) ^ set(new.tables) if table.family in kept]
         fenced = sorted({group for table in changed for group in catalog.fragments_of(table)})
         dropped = [each.voters for each in catalog.fragments.values() if each.family and each.family not in kept]
-        tag = self._context.random.getrandbits(63)
-        self._emit("define", Fact("db::schema", (tag, old.version, pack(new.to_plain()), fenced, dropped)))
+        tag, packed = self._context.random.getrandbits(63), pack(new.to_plain())
+        check_growth(catalog, packed)
+        self._emit("define", Fact("db::schema", (tag, old.version, packed, fenced, dropped)))
         self._finish = self._adopt
 
-    def _work(self, call: Callable[[], Any]) -> Iterator[Fact]:
-        self._work_result: tuple[Any, Exception | None]
+    def _start_work(self, call: Callable[[Any], Any]) -> None:
+        self.is_working = True
+        self._turn.append(True)
+        self._context.background(partial(self._work, call))
+
+    def _take_turn(self) -> bool:
+        """True for only one of the work's thread and `stop`."""
         try:
-            self._work_result = call(), None
+            return self._turn.pop()
+        except IndexError:
+            return False
+
+    def _work(self, call: Callable[[Any], Any], snapshot: Any) -> Iterator[Fact]:
+        self._work_result: tuple[Any, Exception | None]
+        if not self._take_turn():
+            return
+        try:
+            self._work_result = call(snapshot), None
         except Exception as error:
+            if is_damage(error):
+                raise
             self._work_result = None, error
         yield Fact("worked", (self._attempt.address, self._txn))
 

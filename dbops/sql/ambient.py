@@ -1,6 +1,7 @@
 """Chance and time as SQL functions see them. They come from the node, so that a seed fixes a simulation."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 from random import Random
 from typing import Any
@@ -9,8 +10,18 @@ import apsw
 
 from dbops.sql.errors import MAX_ROW_BYTES
 
-DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
+DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff")
 CURRENT = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
+SUBSECOND = "subsec", "subsecond"  # In place of the time, these also mean now.
+
+
+def as_text(now: float) -> str:
+    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
+
+
+def places_of_time(function: str) -> tuple[int, ...]:
+    """Among a date function's arguments."""
+    return {"strftime": (1,), "timediff": (0, 1)}.get(function, (0,))
 
 
 class Ambient:
@@ -46,7 +57,10 @@ class Ambient:
         return self._generator().randbytes(size)
 
     def _date(self, name: str, *arguments: Any) -> Any:
-        at = int(name == "strftime")
-        if len(arguments) == at or (len(arguments) > at and str(arguments[at]).lower() == "now"):
-            arguments = (*arguments[:at], self._now, "unixepoch", *arguments[at + 1 :])
-        return self._calendar.execute(f"SELECT {name}({', '.join('?' * len(arguments))})", arguments).get
+        given = list(arguments)
+        for at in places_of_time(name):
+            if len(given) == at and name != "timediff":
+                given.append("now")
+            if at < len(given) and (word := str(given[at]).lower()) in ("now", *SUBSECOND):
+                given[at : at + 1] = [as_text(self._now), *[word] * (word != "now" and name != "timediff")]
+        return self._calendar.execute(f"SELECT {name}({', '.join('?' * len(given))})", given).get

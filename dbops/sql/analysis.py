@@ -25,7 +25,7 @@ _Derived = TypeVar("_Derived")
 
 _MAX_STATEMENTS = 512
 _MAX_CACHED_CHARACTERS = 16_000
-_CLOCK = re.compile(r"'now'|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
+_CLOCK = re.compile(r"'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
 # The faults that a newer schema may mend.
 _UNKNOWN_NAME = re.compile(
     r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
@@ -193,7 +193,7 @@ class Analyst:
         if reads_pragma and (reads or target):
             raise SqlError("a pragma function cannot be used together with a table's rows", "NotSupportedError")
         if target:
-            texts.append(target.sql)
+            texts += [target.sql, *(sql for _, sql in target.indexes)]
         return Statement(
             *(schema, sql, kind, parameters, target, assigned, reads),
             system_tables=tuple([name for name in COLUMNS if name in found]),

@@ -20,6 +20,7 @@ from dbops.sql.definitions import added_default, describe, rowid_name
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Define, Done, Nested, Refresh, Restart, Steps
 from dbops.sql.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
+from dbops.sql.schema_clock import refuse_clock
 from dbops.sql.table_options import cut_placement, place, read_settings, with_settings
 from dbops.sql.words import Word, find_phrase, split_words
 from dbops.storage.packing import pack
@@ -138,6 +139,7 @@ def _refuse_by_name(words: list[Word]) -> None:
             raise SqlError(message, "NotSupportedError")
     if outside[:1] not in (["create"], ["drop"], ["alter"]):
         raise SqlError("only CREATE, DROP and ALTER change the schema", "NotSupportedError")
+    refuse_clock(words)
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         is_call = after.key == "(" and word.depth and before.key != "references"
         if is_call and fold(word.name) in _REFUSED_FUNCTIONS:
@@ -237,6 +239,10 @@ def _alter_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
         if table is None or table.lapses_at == NEVER:
             raise SqlError(f"no such table: {name.name}", "OperationalError")
         return replace(schema, tables=with_settings(schema, table, read_settings(action[1:])))
+    keys = tuple([word.key for word in action[:2]])
+    if keys[:1] == ("alter",) or keys in (("add", "constraint"), ("add", "check"), ("drop", "constraint")):
+        what = "ALTER COLUMN" if keys[0] == "alter" else " ".join(keys).upper()
+        raise SqlError(f"ALTER TABLE ... {what} is not supported; copy the rows into a new table", "NotSupportedError")
     with _empty_copy(schema) as connection:
         if action and action[0].key != "add" and any("_node" in fold(view.sql) for view in schema.views):
             for each in schema.tables:

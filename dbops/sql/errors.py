@@ -3,7 +3,7 @@
 import apsw
 
 from elements.errors import Error
-from elements.state.sqlite import ERRORS, error_class, is_damage, is_disk_fault
+from elements.state.sqlite import ERRORS, HEAP, error_class, is_damage, is_disk_fault
 
 MAX_ROW_BYTES = 24 * 2**20  # And of anything else that must travel in one frame.
 
@@ -63,6 +63,6 @@ def described(error: Exception) -> tuple[str, str]:
 
 
 def _out_of_memory() -> str:
-    heap_bytes = apsw.hard_heap_limit(-1)
+    heap_bytes = HEAP.limit_bytes
     limit = f"the limit of {heap_bytes >> 20:,} MiB for SQL, half of --memory-limit" if heap_bytes else "there is"
     return f"the statement needs more memory than {limit}"

@@ -14,8 +14,17 @@ SCHEMA_TABLE = "sqlite_master"
 SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "index_xinfo", "foreign_key_list")
 NO_ROWID = "rowid is not supported: use the primary key"
 
-_TABLE_FUNCTIONS = ("json_each", "json_tree", *(f"pragma_{name}" for name in SCHEMA_PRAGMAS))
-_REFUSED_FUNCTIONS = {"last_insert_rowid", "changes", "total_changes", "load_extension", "fts3_tokenizer", "fts5"}
+_TABLE_FUNCTIONS = (
+    "json_each",
+    "json_tree",
+    "jsonb_each",
+    "jsonb_tree",
+    *(f"pragma_{name}" for name in SCHEMA_PRAGMAS),
+)
+_REFUSED_FUNCTIONS = {
+    *("last_insert_rowid", "changes", "total_changes", "load_extension"),
+    *("fts3_tokenizer", "fts5", "rtreecheck", "sqlite_log"),
+}
 _REFUSED_TABLES = ("sqlite_", "pragma_", "dbstat")
 _WRITES = {apsw.SQLITE_INSERT: "INSERT", apsw.SQLITE_UPDATE: "UPDATE", apsw.SQLITE_DELETE: "DELETE"}
 _VIRTUAL_TABLE = "this virtual table is not supported"

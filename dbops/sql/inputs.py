@@ -108,7 +108,8 @@ class _Gathering:
                 yield from self._fetch(is_last=False)
             query = access.leader.query
             sql = f"{query.sql} LIMIT {_MAX_FOLLOWED_KEYS + 1}"
-            found = self._scratch.connection.execute(sql, query.values(value_sets[0])).fetchall()
+            connection, values = self._scratch.connection, query.values(value_sets[0])
+            found = yield from self._scratch.evaluate(lambda: connection.execute(sql, values).fetchall())
             return places_of(catalog, access.table, found) if len(found) <= _MAX_FOLLOWED_KEYS else None
         if access.search:
             self._holds_locks = True

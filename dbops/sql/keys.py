@@ -11,6 +11,7 @@ The encoding is frozen: the hash of it decides where every stored row lies. Each
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from struct import Struct
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 import apsw
 from mmh3 import hash64
 
+from dbops.sql.brief import briefly, budget_for
 from dbops.sql.schema import HIDDEN_KEY, Column, Table
 
 _HIDDEN = (Column(-1, HIDDEN_KEY, "INTEGER"),)
@@ -44,14 +46,15 @@ def with_affinity(value: Any, affinity: str) -> Any:
     return value
 
 
-def calculate(query: str, values: Sequence[Any] = ()) -> list[Any]:
+def calculate(query: str, values: Sequence[Any] = (), *, is_brief: bool = False) -> list[Any]:
     """For questions that involve no table. Any thread may ask, and each needs a connection of its own."""
     try:
         connection = _IDLE_CALCULATORS.pop()
     except IndexError:
         connection = apsw.Connection(":memory:", statementcachesize=0)
     try:
-        return connection.execute(query, values).fetchall()
+        with briefly(connection, budget_for(query)) if is_brief else nullcontext():
+            return connection.execute(query, values).fetchall()
     finally:
         _IDLE_CALCULATORS.append(connection)
 

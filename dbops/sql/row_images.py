@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
 
@@ -17,11 +17,12 @@ from dbops.sql.edits import Edit, TooLarge, key_places, lock_keys_of
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import MAX_CHANGE_BYTES
 from dbops.sql.schema import Schema, Table, quote
+from dbops.sql.schema_clock import refuse_now
 from dbops.sql.scratch import Scratch
 from dbops.sql.words import find_phrase, split_words
 from dbops.storage.changes import Row
 from dbops.storage.layout import layout_of
-from dbops.storage.packing import pack, unpack
+from dbops.storage.packing import length, pack, unpack
 
 
 @dataclass
@@ -77,10 +78,13 @@ class Workbench:
 
     def load(self, batch: bytes) -> None:
         self._batches.append(batch)
+        self._scratch.load_later(partial(self._put, batch), length(batch), len(batch))
+
+    def _put(self, batch: bytes) -> None:
         rows, given = unpack(batch), self._target.given
         if rows and len(given) < len(rows[0]):
             rows = [[row[position] for position in given] for row in rows]
-        self._scratch.load(self._target.insert, rows, len(batch))
+        put_stored(self._scratch.connection, self._target.insert, rows)
 
     def all_as_new(self, first_hidden_key: int) -> Images:
         """A quicker `compare`, if nothing was loaded and the request itself listed the rows."""
@@ -120,6 +124,7 @@ class Workbench:
         target, table = self._target, self._target.table
         if not table.has_integer_key:
             refuse_null_keys(table, images.new_rows)
+        refuse_now(table, images.new_rows)
         old, new = (positions.rows_by_group(catalog, table, rows) for rows in images)
         edits = []
         for group in old | new:
@@ -136,6 +141,21 @@ class Workbench:
         replaced = set(self._target.lock_keys(images.old_rows))
         keyed = zip(self._target.lock_keys(images.new_rows), images.new_rows, strict=True)
         return [row for key, row in keyed if key not in replaced and key not in fetched.target_keys]
+
+
+def put_stored(connection: apsw.Connection, insert: str, rows: Sequence[Row]) -> None:
+    """Into an exact table. A row that passed a CHECK once may fail it now, if that reads the clock."""
+    before = connection.total_changes()
+    try:
+        connection.executemany(insert, rows)
+    except apsw.ConstraintError as error:
+        if getattr(error, "extendedresult", None) != apsw.SQLITE_CONSTRAINT_CHECK:
+            raise
+        connection.pragma("ignore_check_constraints", True)
+        try:
+            connection.executemany(insert, rows[connection.total_changes() - before :])
+        finally:
+            connection.pragma("ignore_check_constraints", False)
 
 
 def _with_hidden_keys(cursor: apsw.Cursor, hidden_keys: list[int]) -> Iterator[Row]:

@@ -16,6 +16,7 @@ from dbops.indexes.definitions import finished
 from dbops.sql import mirrors
 from dbops.sql.ambient import Ambient
 from dbops.sql.analysis import Statement
+from dbops.sql.brief import TIGHTEST, Budget, briefly, budget_for
 from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.sql.needs import Attempt, Columns, Rows, Sink, Steps, Work
 from dbops.sql.schema import Schema
@@ -29,7 +30,6 @@ _Result = TypeVar("_Result")
 _MAX_IDLE = 16
 _SMALL_BYTES = 64 * 2**10  # More input than this is not worth a try within the step.
 _REUSABLE_BYTES = 2**20  # A database that held more would keep its pages.
-_STEP_BUDGET = 50_000  # In instructions of SQLite's virtual machine: about a millisecond.
 _CHECK_EVERY = 500_000  # Each check takes the interpreter's lock.
 _INSTRUCTIONS_PER_S = 100_000_000
 
@@ -43,6 +43,7 @@ class Blueprint(NamedTuple):
     names_node: bool = False
     names_indexes: bool = False
     reads_clock: bool = False
+    budget: Budget = TIGHTEST  # For a try within the step.
 
     def statements(self, address: str) -> list[str]:
         statements = []
@@ -65,6 +66,7 @@ def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprin
         statement.names_node,
         "indexed" in statement.mentions,
         statement.reads_clock,
+        min(map(budget_for, statement.texts)),
     )
 
 
@@ -86,7 +88,8 @@ class Scratch:
             self.connection.execute(statement)
         self._attempt, self._blueprint = attempt, blueprint
         self._loads: list[tuple[str, Sequence[Sequence[Any]]]] = []
-        self._loaded_bytes = self._checks = 0
+        self._later: list[Callable[[], None]] = []
+        self._loaded_bytes = self._checks = self._later_done = 0
         self._is_reusable = is_reusable
 
     @classmethod
@@ -100,14 +103,14 @@ class Scratch:
         return cls(attempt, blueprint)
 
     def __enter__(self) -> Self:
-        self._loaded_bytes = self._checks = 0
+        self._loaded_bytes = self._checks = self._later_done = 0
         self.loaded = 0, 0, 0  # Rows, batches and bytes.
         self._ambient.reset(self._attempt.now, partial(Random, self._attempt.random.getrandbits(64)))
         self.connection.execute("BEGIN")
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loads = []
+        self._loads, self._later = [], []
         if not self._is_reusable or self._loaded_bytes > _REUSABLE_BYTES or self._checks:
             self.connection.close()
             return
@@ -119,14 +122,22 @@ class Scratch:
 
     def load(self, insert: str, rows: Sequence[Sequence[Any]], size_bytes: int = 0) -> None:
         """Run `insert` for each row of the statement's input."""
-        self._loaded_bytes += size_bytes
-        self.loaded = self.loaded[0] + len(rows), self.loaded[1] + 1, self._loaded_bytes
+        self._count(len(rows), size_bytes)
         if self._loaded_bytes <= _SMALL_BYTES:
             self._loads.append((insert, rows))
         try:
             self.connection.executemany(insert, rows)
         except ERRORS as error:
             raise as_sql_error(error) from None
+
+    def load_later(self, put: Callable[[], None], row_count: int, size_bytes: int) -> None:
+        """For an exact table, whose expressions run on each row. So `put` is called as part of `evaluate`."""
+        self._count(row_count, size_bytes)
+        self._later.append(put)
+
+    def _count(self, row_count: int, size_bytes: int) -> None:
+        self._loaded_bytes += size_bytes
+        self.loaded = self.loaded[0] + row_count, self.loaded[1] + 1, self._loaded_bytes
 
     def sink(self, insert: str) -> Sink:
         return lambda batch: self.load(insert, unpack(batch), len(batch))
@@ -152,16 +163,15 @@ class Scratch:
         The second call finds the database as `load` left it, and must not depend on the first.
         """
         if is_small and self._loaded_bytes <= _SMALL_BYTES:
-            # SQLite counts on from a statement's earlier runs, so the first check may come at once.
-            checks = iter(range(5))
-            self.connection.set_progress_handler(lambda: next(checks, None) is None, _STEP_BUDGET // 5)
             try:
-                return self._call(call)
-            except _Interrupted:
+                with briefly(self.connection, self._blueprint.budget):
+                    return self._call(call)
+            except apsw.ConstraintError as error:
+                raise as_sql_error(error) from None
+            except ERRORS:
                 pass
-            finally:
-                self.connection.set_progress_handler(None)
-            rollback(self.connection)  # An interrupted write has done that already.
+            rollback(self.connection)
+            self._later_done = 0
             self.connection.execute("BEGIN")
             for insert, rows in self._loads:
                 self.connection.executemany(insert, rows)
@@ -173,9 +183,11 @@ class Scratch:
         self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
         try:
             return self._call(call)
-        except _Interrupted:
+        except apsw.InterruptError:
             timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s"
             raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None
+        except ERRORS as error:
+            raise as_sql_error(error) from None
         finally:
             self._attempt.interrupt = None
             self.connection.set_progress_handler(None)
@@ -185,14 +197,11 @@ class Scratch:
         self._checks += 1
         return self._attempt.is_cancelled or self._checks * _CHECK_EVERY > self._attempt.timeout_s * _INSTRUCTIONS_PER_S
 
-    @staticmethod
-    def _call(call: Callable[[], _Result]) -> _Result:
-        try:
-            return call()
-        except apsw.InterruptError:
-            raise _Interrupted from None
-        except ERRORS as error:
-            raise as_sql_error(error) from None
+    def _call(self, call: Callable[[], _Result]) -> _Result:
+        for put in self._later[self._later_done :]:
+            put()
+        self._later_done = len(self._later)
+        return call()
 
     def stream(self, sql: str, bindings: Bindings, names: Sequence[str]) -> Steps[None]:
         """Run a query, and send its result a batch at a time."""
@@ -210,7 +219,3 @@ class Scratch:
                 rows = [] if batcher.is_done else (yield from self.evaluate(batcher.take, is_small=False))
         finally:
             cursor.close()
-
-
-class _Interrupted(Exception):
-    pass

@@ -12,6 +12,7 @@ from dbops.planning.accesses import accesses
 from dbops.planning.plans import values_of
 from dbops.sql import reads
 from dbops.sql.analysis import Statement
+from dbops.sql.brief import Budget, briefly, budget_for
 from dbops.sql.edits import TooLarge
 from dbops.sql.errors import SqlError
 from dbops.sql.needs import (
@@ -30,6 +31,7 @@ from dbops.sql.needs import (
 )
 from dbops.sql.row_images import Workbench, target_of
 from dbops.sql.schema import Table, alone
+from dbops.sql.schema_clock import refuse_now
 from dbops.sql.scratch import Blueprint, Scratch
 from dbops.sql.text import Bindings
 from dbops.storage import scans
@@ -94,15 +96,16 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Don
 
 
 @lru_cache(maxsize=256)
-def _blueprint(schema: bytes, reads_clock: bool) -> tuple[Blueprint, Table]:
-    known = read_schema(schema)
-    return Blueprint(known, exact=frozenset([known.tables[0].id]), reads_clock=reads_clock), known.tables[0]
+def _blueprint(schema: bytes, reads_clock: bool, budget: Budget) -> tuple[Blueprint, Table]:
+    (table,) = (known := read_schema(schema)).tables
+    budget = min(budget, budget_for(table.sql))
+    return Blueprint(known, exact=frozenset([table.id]), reads_clock=reads_clock, budget=budget), table
 
 
 def _steps(
     connection: apsw.Connection, group: Group, update: Update, attempt: Attempt
 ) -> Steps[tuple[bytes | None, int]]:
-    blueprint, table = _blueprint(update.schema, update.reads_clock)
+    blueprint, table = _blueprint(update.schema, update.reads_clock, budget_for(update.sql))
     target = target_of(blueprint.schema, table.name)
     with Scratch.borrow(attempt, blueprint) as scratch:
         bench = Workbench(target, scratch)
@@ -113,6 +116,7 @@ def _steps(
             scratch.connection.execute(update.sql, update.bindings)
             count = scratch.connection.changes()
             images = bench.compare(None)
+            refuse_now(table, images.new_rows)
             changes = pack_changes([Change(target.layout, *images)])
             if len(changes) > MAX_CHANGE_BYTES:
                 raise TooLarge
@@ -138,7 +142,8 @@ def at_once(
     update = Update(*unpack(data))
     steps = _steps(connection, group, update, _attempt(update, address, random, shared))
     try:
-        next(steps)
+        with briefly(connection, budget_for(update.scan)):
+            next(steps)
     except StopIteration as stop:
         changes: bytes | None = stop.value[0]
         return changes

@@ -12,7 +12,6 @@ from dbops.planning.expressions import Constant, as_variable, calls_in, written
 from dbops.planning.plans import Plan
 from dbops.planning.reach import Place, Reach, is_few, lock_keys
 from dbops.planning.relations import MEMBERS, Block, Stage, Stored, parts_in
-from dbops.sql.errors import as_sql_error
 from dbops.sql.keys import calculate
 from dbops.sql.needs import SHARED, Attempt, Fetch, Lock, Read, Steps, Survey
 from dbops.sql.reads import ask
@@ -132,9 +131,9 @@ def _until_enough(stage: Stage, reads: list[Read], values: Sequence[Any]) -> Ste
     assert stage.result.limit
     size = Query.of(f"SELECT {written(stage.result.limit.rows, str)}")
     try:
-        ((missing,),) = calculate(size.sql, size.values(values))
-    except ERRORS as error:
-        raise as_sql_error(error) from None
+        ((missing,),) = calculate(size.sql, size.values(values), is_brief=True)
+    except ERRORS:  # The fragments will tell, if it is more than too costly.
+        missing = None
     if not isinstance(missing, int) or missing < 0:
         missing = math.inf
 

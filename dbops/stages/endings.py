@@ -8,6 +8,7 @@ from typing import Any
 from dbops.planning.expressions import as_variable
 from dbops.planning.plans import Plan
 from dbops.planning.relations import Stage
+from dbops.sql.brief import budget_for
 from dbops.sql.needs import Attempt, Columns, Rows, Steps, Work
 from dbops.sql.positions import sort_key
 from dbops.sql.schema import Schema
@@ -27,7 +28,7 @@ def stream(
         return
     text, by_slot = plan.last_text, {plan.slots[stage]: spool for stage, spool in spools.items()}
     setup = tuple([statement for each in text.inputs for statement in each.setup])
-    with Scratch.borrow(attempt, Blueprint(_NO_TABLES, setup)) as scratch:
+    with Scratch.borrow(attempt, Blueprint(_NO_TABLES, setup, budget=budget_for(text.query.sql))) as scratch:
 
         def load() -> None:
             for each in text.inputs:

@@ -13,6 +13,7 @@ from dbops.sql.edits import TooLarge
 from dbops.sql.needs import MAX_CHANGE_BYTES
 from dbops.sql.row_images import Target, refuse_null_keys
 from dbops.sql.schema import quote
+from dbops.sql.schema_clock import refuse_now
 from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
 from dbops.storage.packing import unpack
 from elements.state.sqlite import temporary
@@ -42,6 +43,7 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
             private.executemany(insertion.sql, some)
             stored = private.execute(target.select, () if table.key else (next_key - 1,)).fetchall()
             refuse_null_keys(table, stored)
+            refuse_now(table, stored)
             yield from stored
             private.execute(f"DELETE FROM {quote(table.name)}")
             next_key += len(stored)

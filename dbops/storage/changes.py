@@ -10,7 +10,7 @@ import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import MAX_ROW_BYTES
-from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, source
+from dbops.storage.layout import Layout, Shape, Stored, ensure, find, read_layout, source
 from dbops.storage.packing import pack, unpack
 
 Row: TypeAlias = Sequence[Any]
@@ -20,6 +20,7 @@ STAGED = b"staged"  # In place of guesses: the leader has made them and the chan
 COMPUTED = b"computed"  # In place of guesses: the leader makes the changes from an updates.Update.
 
 _PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
+_MAX_PARAMETERS = 32_766
 
 
 class Change(NamedTuple):
@@ -76,9 +77,14 @@ def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
     layout = read_layout(packed_layout)
     names = [column.name for column in layout.columns]
     return (
-        f"DELETE FROM {name} WHERE {' AND '.join(f'{key} = ?' for key in layout.key_names)}",
+        f"DELETE FROM {name} WHERE {_has_key(layout)}",
         f"REPLACE INTO {name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})",
     )
+
+
+def _has_key(layout: Layout) -> str:
+    """A chain of ANDs over a long key would be nested beyond SQLite's limit."""
+    return f"({', '.join(layout.key_names)}) = ({', '.join('?' * len(layout.key))})"
 
 
 def checked(connection: apsw.Connection, group: Group, guesses: bytes | None, changes: bytes) -> bytes | None:
@@ -100,13 +106,13 @@ def _own_shape(layout: bytes) -> Shape:
 
 @lru_cache(maxsize=1024)
 def _by_key(rows: str, layout: bytes) -> str:
-    return f"SELECT * FROM ({rows}) WHERE {' AND '.join(f'{name} = ?' for name in read_layout(layout).key_names)}"
+    return f"SELECT * FROM ({rows}) WHERE {_has_key(read_layout(layout))}"
 
 
 def any_present(connection: apsw.Connection, group: Group, guesses: bytes) -> bool:
     for table_id, keys in unpack(guesses):
         if stored := find(connection, group, table_id):
-            count = 1 if len(keys) < 8 else _PROBE_KEYS
+            count = 1 if len(keys) < 8 else min(_PROBE_KEYS, _MAX_PARAMETERS // len(keys[0]))
             probe = _probe(stored, count, len(keys[0]))
             keys += keys[:1] * (-len(keys) % count)
             for start in range(0, len(keys), count):
@@ -119,5 +125,5 @@ def any_present(connection: apsw.Connection, group: Group, guesses: bytes) -> bo
 def _probe(stored: Stored, count: int, length: int) -> str:
     names = read_layout(stored.layout).key_names[:length]
     keys = ", ".join([f"({', '.join('?' * len(names))})"] * count)
-    matches = " AND ".join(f"{name} = column{number}" for number, name in enumerate(names, 1))
+    matches = f"({', '.join(names)}) = ({', '.join(f'column{number + 1}' for number in range(len(names)))})"
     return f"SELECT 1 FROM (VALUES {keys}) CROSS JOIN {stored.name} ON {matches} LIMIT 1"

@@ -4,6 +4,7 @@ The copy is fuzzy: each row is as it was at some time during the copy. Replaying
 the first chunk makes it exact. Chunks go to staging tables, so the receiver keeps its old rows until the end.
 """
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -29,7 +30,7 @@ def read_chunk(
             continue
         rows: list[Any] = []
         pieces.append((stored.layout, rows))
-        with closing(_rows_after(connection, stored, last_key if table_id == first_table_id else ())) as cursor:
+        with closing(rows_after(connection, stored, last_key if table_id == first_table_id else ())) as cursor:
             for row in cursor:
                 rows.append(row)
                 room -= len(pack(row))
@@ -38,7 +39,7 @@ def read_chunk(
     return pack(pieces), None
 
 
-def _rows_after(connection: apsw.Connection, stored: Stored, last_key: tuple[Any, ...]) -> apsw.Cursor:
+def rows_after(connection: apsw.Connection, stored: Stored, last_key: Sequence[Any]) -> apsw.Cursor:
     layout = read_layout(stored.layout)
     columns, key = ", ".join(column.name for column in layout.columns), ", ".join(layout.key_names)
     where = f"WHERE ({key}) > ({', '.join('?' * len(last_key))})" if last_key else ""

@@ -58,6 +58,10 @@ class Stored(NamedTuple):
     name: str
     layout: bytes
 
+    @property
+    def number(self) -> int:
+        return int(self.name.removeprefix("rows_"))
+
 
 def layout_of(table: Table) -> bytes:
     columns = [
@@ -163,39 +167,57 @@ def tables_of(connection: apsw.Connection, group: Group) -> dict[int, Stored]:
     return {table_id: Stored(*stored) for table_id, *stored in _directory(connection, query, (group,))}
 
 
+def tables_in_use(connection: apsw.Connection) -> list[Stored]:
+    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner NOT LIKE 'twin %'"
+    return [Stored(*row) for row in _directory(connection, query, ())]
+
+
+def twin_of(stored: Stored) -> Group:
+    """The owner of the table that is being filled to take its place: see `indexing`."""
+    return f"twin of {stored.name}"
+
+
 def ensure(connection: apsw.Connection, group: Group, layout: bytes) -> str:
-    """Return the name of a stored table that has at least these columns and indexes."""
+    """Return the name of a stored table that has at least these columns. Only a new one gets the indexes at once."""
     stored = find(connection, group, read_layout(layout).table_id)
     if stored is None:
         return _create(connection, group, layout)
-    if stored.layout != layout and (wider := _united(stored.layout, layout)) != stored.layout:
-        _alter(connection, stored, read_layout(wider))
+    if stored.layout != layout and _widened(stored.layout, layout) != stored.layout:
+        alter(connection, stored, layout, read_layout(stored.layout).indexes)
     return stored.name
 
 
 @lru_cache(maxsize=1024)
-def _united(stored: bytes, wanted: bytes) -> bytes:
-    old, new = read_layout(stored), read_layout(wanted)
-    missing = tuple([column for column in new.columns if all(column.id != each.id for each in old.columns)])
-    return pack(old._replace(columns=old.columns + missing, indexes=tuple(dict.fromkeys(old.indexes + new.indexes))))
+def _widened(stored: bytes, wanted: bytes) -> bytes:
+    old, present = read_layout(stored), {column.id for column in read_layout(stored).columns}
+    missing = tuple([column for column in read_layout(wanted).columns if column.id not in present])
+    return pack(old._replace(columns=old.columns + missing))
 
 
-def match_indexes(connection: apsw.Connection, table: Table) -> None:
-    """Give each of the table's stored tables exactly the indexes that it should have."""
-    wanted = layout_of(table)
-    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE table_id = ?"
-    for stored in [Stored(*row) for row in _directory(connection, query, (table.id,))]:
-        if read_layout(stored.layout).indexes != (indexes := read_layout(wanted).indexes):
-            _alter(connection, stored, read_layout(_united(stored.layout, wanted))._replace(indexes=indexes))
-
-
-def _alter(connection: apsw.Connection, stored: Stored, new: Layout) -> None:
-    old = read_layout(stored.layout)
+def alter(connection: apsw.Connection, stored: Stored, wanted: bytes, kept_indexes: Sequence[Any]) -> Stored:
+    """Add the columns of `wanted` that it lacks, and drop its other indexes. Neither touches the rows."""
+    old, new = read_layout(stored.layout), read_layout(_widened(stored.layout, wanted))
     for column in new.columns[len(old.columns) :]:
+        drop_group(connection, twin_of(stored))
         connection.execute(f"ALTER TABLE {stored.name} ADD COLUMN {_definition(column)}")
-    _index(connection, stored.name, old.indexes, new.indexes)
-    query = "UPDATE stored_tables SET layout = ? WHERE number = ?"
-    connection.execute(query, (pack(new), int(stored.name.removeprefix("rows_"))))
+    _index(connection, stored.name, old.indexes, kept_indexes)
+    stored = stored._replace(layout=pack(new._replace(indexes=tuple(kept_indexes))))
+    connection.execute("UPDATE stored_tables SET layout = ? WHERE number = ?", (stored.layout, stored.number))
+    return stored
+
+
+def rebuild_time_indexes(connection: apsw.Connection) -> None:
+    """For a new format, whose expression for the time may differ."""
+    for name, layout in _directory(connection, "SELECT 'rows_' || number, layout FROM stored_tables", ()):
+        by_time = [index for index in read_layout(layout).indexes if index[0][1] == BY_TIME]
+        _index(connection, name, by_time, ())
+        _index(connection, name, (), by_time)
+
+
+def replace_by_twin(connection: apsw.Connection, stored: Stored) -> None:
+    owner = connection.execute("SELECT owner FROM stored_tables WHERE number = ?", (stored.number,)).get
+    connection.execute(f"DROP TABLE {stored.name}; DELETE FROM stored_tables WHERE number = ?", (stored.number,))
+    connection.execute("UPDATE stored_tables SET owner = ? WHERE owner = ?", (owner, twin_of(stored)))
 
 
 def _index(connection: apsw.Connection, table: str, old: Sequence[Any], new: Sequence[Any]) -> None:
@@ -206,7 +228,7 @@ def _index(connection: apsw.Connection, table: str, old: Sequence[Any], new: Seq
         elif index not in old:
             columns = ", ".join(
                 seconds_of(f"c{column:d}") if order == BY_TIME else f"c{column:d} COLLATE {_COLLATIONS[order]}"
-                for column, order in index
+                for column, order in dict.fromkeys(index)  # Each repeat would make every entry longer, without limit.
             )
             connection.execute(f"CREATE INDEX {name} ON {table} ({columns})")
 
@@ -249,5 +271,7 @@ def drop_tables_except(connection: apsw.Connection, table_ids: Collection[int], 
 
 
 def _drop(connection: apsw.Connection, number: int) -> None:
-    connection.execute(f"DROP TABLE rows_{number}")
+    drop_group(connection, twin_of(Stored(name := f"rows_{number}", b"")))
+    connection.execute(f"DROP TRIGGER IF EXISTS {name}_insert; DROP TRIGGER IF EXISTS {name}_delete")
+    connection.execute(f"DROP TABLE IF EXISTS {name}")
     connection.execute("DELETE FROM stored_tables WHERE number = ?", (number,))

@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import apsw
 
+from dbops.sql.errors import as_sql_error
 from dbops.storage.scans import stoppable
 from elements.codec import decode, encode
 from elements.registry import element
@@ -70,6 +71,12 @@ class Outflow:
         return file
 
     def __call__(self, event: Fact) -> Iterator[Fact]:
+        try:
+            yield from self._handle(event)
+        except apsw.Error as error:
+            raise as_sql_error(error) from None
+
+    def _handle(self, event: Fact) -> Iterator[Fact]:
         if event.name == "streamOpened":
             if event.fields[2] in self._cancelled.attempts:
                 yield Fact("streamClosed", event.fields)

@@ -3,19 +3,18 @@
 Long scans give a stream of produced(@N, Gateway, Txn, Source, Stream, Number, Piece, IsLast).
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 
 import apsw
 
 from dbops.placement.catalog import Group
+from dbops.sql.brief import LINEAR, briefly, budget_for
 from dbops.sql.errors import described
 from dbops.storage import scans
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.outflow import Cancelled
 from elements.values import Fact, Row
-
-_STEP_BUDGET = 25_000  # In instructions of SQLite's virtual machine.
 
 
 def pieces_of(
@@ -29,19 +28,15 @@ def pieces_of(
         yield None, *described(error)
 
 
-def at_once(connection: apsw.Connection, group: Group, wanted: Iterable[Row], address: str) -> list[Row] | None:
-    """None if that would make the step too long."""
-    checks = iter(range(5))  # SQLite counts on from a statement's earlier runs, so the first may come at once.
-    connection.set_progress_handler(lambda: next(checks, None) is None, _STEP_BUDGET // 5)
+def at_once(connection: apsw.Connection, group: Group, wanted: Sequence[Row], address: str) -> list[Row] | None:
+    """None if that would make the step too long, or fails."""
     found: list[Row] = []
-    try:
-        with closing(pieces_of(connection, group, wanted, address)) as pieces:
-            for piece in pieces:
-                if piece[-1] == "interrupted" or sum(len(each[-1]) for each in found) > BATCH_BYTES:
-                    return None
-                found.append(piece)
-    finally:
-        connection.set_progress_handler(None)
+    budget = min([budget_for(scan[1]) for scan in wanted], default=LINEAR)
+    with briefly(connection, budget), closing(pieces_of(connection, group, wanted, address)) as pieces:
+        for piece in pieces:
+            if piece[0] is None or sum(len(each[-1]) for each in found) > BATCH_BYTES:
+                return None
+            found.append(piece)
     return found
 
 

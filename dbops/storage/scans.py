@@ -86,7 +86,8 @@ def _over(sources: tuple[str, ...], query: str) -> str:
 @contextmanager
 def guarded(connection: apsw.Connection) -> Iterator[None]:
     # One expression could otherwise make a gigabyte for each row.
-    usual_limit = connection.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_FRAME_BYTES)
+    usual_limit = connection.limit(apsw.SQLITE_LIMIT_LENGTH)
+    connection.limit(apsw.SQLITE_LIMIT_LENGTH, min(usual_limit, MAX_FRAME_BYTES))
     try:
         yield
     except ERRORS as error:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from dbops.placement.catalog import read_catalog
-from dbops.sql.schema import NEVER
+from dbops.sql.schema import NEVER, Schema
 from dbops.stages.shares import Shares
 from dbops.storage import changes, copies, layout, slices
+from dbops.storage.indexing import Indexing, lacking_indexes
 from dbops.storage.packing import unpack
 from dbops.storage.transfers import Piece, Place, Receiver, Sender
 from dbops.storage.usage import Usage
@@ -93,13 +94,28 @@ def InheritRows(context: Context, event: Fact) -> None:
 
 
 @element
-def TidyTables(context: Context, event: Fact) -> None:
-    """schemaChanged(@N, Catalog)"""
-    schema = read_catalog(event.fields[1]).schema
-    layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
-    for table in schema.tables:
-        layout.match_indexes(context.write(), table)
-    usage = context.shared(Usage)
-    usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
-    for used in usage.values():
-        used.rows = None
+class TidyTables:
+    """tidy(@N, Catalog) -> untidy(@N), if there is more to do. It makes the stored tables match the schema."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._indexing = context, Indexing()
+        self._schema: Schema | None = None
+        self._lacking: list[tuple[layout.Stored, bytes]] = []
+        self._looked_at = None  # The store's own schema version then. A copy or an old entry may bring any layout.
+
+    def __call__(self, event: Fact) -> Iterator[Row]:
+        context, schema = self._context, read_catalog(event.fields[1]).schema
+        looked_at, self._looked_at = self._looked_at, None  # If this call fails, the next starts afresh.
+        if schema is not self._schema:
+            layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
+            usage = context.shared(Usage)
+            usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
+            for used in usage.values():
+                used.rows = None
+        if schema is not self._schema or looked_at != context.read().pragma("schema_version"):
+            self._lacking = lacking_indexes(context.write(deferred=True), schema)
+        if self._lacking and self._indexing.advance(context.write(), *self._lacking[-1]):
+            self._lacking.pop()
+        self._schema, self._looked_at = schema, context.read().pragma("schema_version")
+        if self._lacking:
+            yield (context.address,)

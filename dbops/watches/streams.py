@@ -9,6 +9,7 @@ from dbops.placement.catalog import Group
 from dbops.planning.plans import values_of
 from dbops.sql import selects, statements
 from dbops.sql.analysis import Statement, analyse
+from dbops.sql.brief import LINEAR, budget_for
 from dbops.sql.errors import SqlError, as_sql_error
 from dbops.sql.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Restart, Steps, Survey, Work, diverted
 from dbops.sql.schema import LOCAL
@@ -56,7 +57,7 @@ def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
         yield from _Cut(attempt, key, stream, journal, statement, bindings).run()
         journal.heading = heading
     elif stream.arrived:
-        journal.append((yield from _from_parent(stream)))
+        journal.append((yield from _from_parent(stream, statement)))
         journal.heading = heading
     return stream.parent
 
@@ -92,6 +93,11 @@ def _parent(
     return None
 
 
+def _is_cheap_for_each_row(statement: Statement) -> bool:
+    """A join may meet any number of rows, of any size."""
+    return len(statement.derived(shape_of_watch).uses) < 2 and min(map(budget_for, statement.texts)) == LINEAR
+
+
 def _work(size_bytes: int, call: Callable[[], Any]) -> Steps[Any]:
     return (yield Work(lambda: _guarded(call))) if size_bytes > SMALL_BYTES // 8 else _guarded(call)
 
@@ -103,7 +109,7 @@ def _followed(follower: Follower, old: Sequence[Spool]) -> Spool:
     return difference(old, output)
 
 
-def _from_parent(stream: Stream) -> Steps[Spool]:
+def _from_parent(stream: Stream, statement: Statement) -> Steps[Spool]:
     arrived, stream.arrived = stream.arrived, []
     follower = stream.mirror
     assert isinstance(follower, Follower)
@@ -116,7 +122,8 @@ def _from_parent(stream: Stream) -> Steps[Spool]:
                 follower.take(sign, [row for diff, row in rows for _ in range(diff * sign)])
         return _followed(follower, ())
 
-    return _work(sum(each.size_bytes for each in arrived), apply)
+    is_long = not statement.derived(_is_cheap_for_each_row)
+    return _work(sum(each.size_bytes for each in arrived) + SMALL_BYTES * is_long, apply)
 
 
 @dataclass
@@ -139,7 +146,8 @@ class _Cut:
         is_reset = any(each.is_reset for each in self._headers.values())
         has_changed = bool(gone) or is_reset or any(each.has_changed for each in self._headers.values())
         is_new, changes = stream.is_new, Spool()
-        size_bytes = self._images.size_bytes + SMALL_BYTES * (is_new or is_reset or bool(gone))
+        is_long = is_new or is_reset or bool(gone) or not self.statement.derived(_is_cheap_for_each_row)
+        size_bytes = self._images.size_bytes + SMALL_BYTES * is_long
         if isinstance(stream.mirror, Follower):
             old = journal.content() if is_new else ()
             if has_changed or is_new:

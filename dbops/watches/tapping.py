@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import apsw
 
 from dbops.placement.catalog import Group
+from dbops.sql.brief import budget_for
 from dbops.sql.errors import described
 from dbops.storage.outflow import Cancelled
 from dbops.storage.packing import pack, unpack
@@ -16,7 +17,6 @@ from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row
 
 _START = pack(feeds.KIND)
-_SMALL_BYTES = 32_000
 
 
 def is_for_tap(scan: bytes) -> bool:
@@ -32,9 +32,8 @@ class Tapping:
         used.tap = used.tap or taps.Tap(context.random.getrandbits(62))
         self._place, self._changes = used.tap.since((owner, key), self._wanted.taps)
         self.notice = Fact("tapped", (self._address, group, owner, key))
-        self.is_small = (
-            not any(self._wanted.feeds) if self._changes is None else sum(map(len, self._changes)) < _SMALL_BYTES
-        )
+        is_few = self._changes is not None and sum(map(len, self._changes)) < budget_for(scan).value_bytes
+        self.is_small = is_few or (self._changes is None and not any(self._wanted.feeds))
 
     def pieces(self, connection: apsw.Connection, sieve: feeds.Sieve | None = None) -> Iterator[Row]:
         """The node's own sieve is for use within a step."""

@@ -179,8 +179,8 @@ class Node:
             self._step(now, partial(workspace.route, rule, relation, row))
 
     def job_failed(self, now: float, job: BackgroundJob, error: Exception) -> None:
-        self._workspace.now = now
-        self._workspace.fail(job.definition.rule, error)
+        self._expire(now)
+        self._step(now, partial(self._stages.fail, job.definition, job.event, error))
 
     def report(self, now: float, rule: Rule | None, message: str) -> None:
         """Count and report a failure, such as a tuple that the driver had to drop."""

@@ -12,10 +12,10 @@ from elements.errors import Halt
 from elements.functions import f_systemTime
 from elements.program import Relation
 from elements.registry import is_bundled
-from elements.runtime.workspace import RuleCounters, Workspace, misfit
+from elements.runtime.workspace import RuleCounters, Workspace, in_words, misfit
 from elements.state import dbapi
 from elements.state.plugin_connection import PluginConnection
-from elements.state.sqlite import is_disk_fault
+from elements.state.sqlite import is_damage, is_disk_fault
 from elements.state.store import Store
 from elements.strand.stage import StageDefinition
 from elements.values import ID, Fact, Row, Value, to_value
@@ -57,6 +57,7 @@ class BackgroundJob:
     """Long work. The driver runs it on a snapshot of the store, and hands each output back as a step."""
 
     definition: StageDefinition
+    event: Fact  # For which it was started.
     work: Callable[[Any], Outputs]
     snapshot: Snapshot | None = None
     is_urgent: bool = False
@@ -126,15 +127,15 @@ class Context:
 
     def read(self) -> apsw.Connection:
         """The store, for reading. Use up each cursor before returning."""
-        return self._stages.store.connection
+        return self._stages.store.read()
 
     def write(self, *, deferred: bool = False) -> apsw.Connection:
         """The store, for writing. The writes commit together with durable tables; never commit them yourself.
 
         Tuples do not wait for `deferred` writes to reach the disk.
         """
-        # A failure in a strict module stops the node, so there the element's writes need not be undone alone.
-        return self._stages.store.write(in_element=not self._definition.rule.strict, deferred=deferred)
+        stops_node = self._definition.rule.strict and not self._definition.fault  # Then nothing need be undone alone.
+        return self._stages.store.write(in_element=not stops_node, deferred=deferred)
 
     def pin(self) -> Snapshot:
         """Hold the store as of this step's sync, until `release`."""
@@ -169,7 +170,8 @@ class Context:
             raise TypeError(f"a snapshot comes from context.pin(), and cannot be a {type(snapshot).__name__}")
         if snapshot and snapshot.is_released:
             snapshot = Snapshot()  # One that was never pinned, and so is lost.
-        self._stages.workspace.effects.jobs.append(BackgroundJob(self._definition, work, snapshot, bool(is_urgent)))
+        job = BackgroundJob(self._definition, self._stages.event, work, snapshot, bool(is_urgent))
+        self._stages.workspace.effects.jobs.append(job)
 
     def shared(self, kind: Callable[[], _State]) -> _State:
         """The node's one `kind()`, for state that several elements need."""
@@ -193,6 +195,7 @@ class Stages:
     """Outlives a change of program, so that installing rules does not reset the other rules' elements."""
 
     workspace: Workspace
+    event: Fact  # The one that an element is handling.
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -212,21 +215,34 @@ class Stages:
 
     def run(self, definition: StageDefinition, name: str, row: Row) -> None:
         workspace = self.workspace
-        jobs, outputs = len(workspace.effects.jobs), []
+        jobs, outputs, self.event = len(workspace.effects.jobs), [], Fact(name, row)
         try:
-            for relation, output in _checked(definition, self._instance(definition)(Fact(name, row))):
+            for relation, output in _checked(definition, self._instance(definition)(self.event)):
                 workspace.spend(definition.rule, output)  # As they come, since an element may yield without end.
                 outputs.append((relation, output))
         except Halt:
             raise
         except Exception as error:
-            if is_disk_fault(error):
+            if self.store.element_wrote and is_disk_fault(error):
                 raise Halt(f"the store failed: {error}") from error
             self.store.end_element(keep=False)
             del workspace.effects.jobs[jobs:]
-            workspace.fail(definition.rule, error)
+            self.fail(definition, self.event, error)
             return
         self.store.end_element(keep=True)
         for relation, output in outputs:
             workspace.trace(definition.rule, "derive", relation, output)
             workspace.next_round.append((definition.rule, relation, output))
+
+    def fail(self, definition: StageDefinition, event: Fact, error: Exception) -> None:
+        """The element, or a job that it started, has raised this."""
+        workspace, rule = self.workspace, definition.rule
+        if is_damage(error):
+            raise Halt(f"the store failed: {error}") from error
+        if definition.fault is None:
+            workspace.fail(rule, error)
+            return
+        workspace.report(rule, reason := in_words(error))
+        row = workspace.address, Fact(definition.full_name(event.name), event.fields), reason
+        workspace.trace(rule, "derive", definition.fault, row)
+        workspace.next_round.append((rule, definition.fault, row))

@@ -45,6 +45,14 @@ def misfit(relation: Relation, row: Row) -> str | None:
     return f"{relation.name} needs at least {needed} fields" if len(row) < needed else None
 
 
+def in_words(error: Exception) -> str:
+    is_plain = isinstance(error, Error | TypeError | ValueError | ArithmeticError | IndexError)
+    message = str(error) if is_plain else f"{type(error).__name__}: {error}".removesuffix(": ")
+    if place := place_in_plugin(error):
+        message += f" (at {place})"
+    return message.encode(errors="replace").decode()  # It may have to travel.
+
+
 class Workspace:
     stages: Stages
 
@@ -153,12 +161,11 @@ class Workspace:
 
     def fail(self, rule: Rule, cause: Exception | str) -> None:
         """An expression or element failed, which only a strict module does not survive."""
-        plain = isinstance(cause, str | Error | TypeError | ValueError | ArithmeticError | IndexError)
-        message = str(cause) if plain else f"{type(cause).__name__}: {cause}"
-        if isinstance(cause, Exception) and (place := place_in_plugin(cause)):
-            message += f" (at {place})"
+        message = cause if isinstance(cause, str) else in_words(cause)
         if rule.strict:
-            raise Halt(f"{rule.file}:{rule.line}: {rule.label}: {message} (the module is strict, so the node stops)")
+            raise Halt(
+                f"{rule.file}:{rule.line}: {rule.label}: {message} (the module is strict, so the node stops)"
+            ) from (None if isinstance(cause, str) else cause)
         if self.failure_notes is not None and not self.failure_notes:
             self.failure_notes.append(f"{rule.file}:{rule.line}: {rule.label}: {message}")
         self.report(rule, message)

@@ -30,6 +30,23 @@ class Prepared(NamedTuple):
     names: list[str]  # Of its result's columns.
 
 
+class _Heap:
+    """SQLite has one limit on memory for the whole process. It is meant for statements, so the store is exempt."""
+
+    limit_bytes = 0
+
+    def enforce(self) -> None:
+        if self.limit_bytes:
+            apsw.hard_heap_limit(self.limit_bytes)
+
+    def lift(self) -> None:
+        if self.limit_bytes:
+            apsw.hard_heap_limit(0)
+
+
+HEAP = _Heap()
+
+
 def temporary() -> apsw.Connection:
     """A private database that spills to a temporary file. It never commits, which would only cost time."""
     connection = apsw.Connection("")

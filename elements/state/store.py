@@ -6,7 +6,7 @@ from functools import cached_property
 import apsw
 
 from elements.errors import Halt
-from elements.state.sqlite import rollback
+from elements.state.sqlite import HEAP, rollback
 
 
 class Store:
@@ -21,14 +21,22 @@ class Store:
         self.before_begin: Callable[[], None] | None = None  # The last moment at which the store is as last synced.
         self._is_open = False
         self.step_wrote = False
-        self._element_wrote = False
+        self.element_wrote = False
 
     @cached_property
     def connection(self) -> apsw.Connection:
         return self._connect()
 
+    def read(self) -> apsw.Connection:
+        """Even a read that ran out of memory would end the transaction, so the limit is off until the element ends."""
+        HEAP.lift()
+        if self._is_open and not self.connection.in_transaction:
+            raise Halt("the store's transaction was lost")
+        return self.connection
+
     def begin(self) -> apsw.Connection:
         """For writes that belong to no step."""
+        self.read()
         if not self._is_open:
             if self.before_begin:
                 self.before_begin()
@@ -42,22 +50,25 @@ class Store:
         if not self.step_wrote:
             self.connection.execute("SAVEPOINT step")
             self.step_wrote = True
-        if in_element and not self._element_wrote:
+        if in_element and not self.element_wrote:
             self.connection.execute("SAVEPOINT element")
-            self._element_wrote = True
+            self.element_wrote = True
         return self.connection
 
     def end_element(self, *, keep: bool) -> None:
-        if self._element_wrote:
-            self._element_wrote = False
+        if self.element_wrote:
+            self.element_wrote = False
             self._release("element", keep)
+        HEAP.enforce()
 
     def end_step(self, *, keep: bool) -> None:
         if self.step_wrote:
-            self.step_wrote = self._element_wrote = False
+            self.step_wrote = self.element_wrote = False
             self._release("step", keep)
+        HEAP.enforce()
 
     def _release(self, savepoint: str, keep: bool) -> None:
+        HEAP.lift()
         try:
             if not keep:
                 self.connection.execute(f"ROLLBACK TO {savepoint}")
@@ -80,7 +91,8 @@ class Store:
         """Commit all writes, deferred ones too. A driver must if `is_dirty`, and before it pins a snapshot."""
         self.write_held_back()
         if self._is_open:
-            self._or_halt(lambda: self.connection.execute("COMMIT"))
+            self._or_halt(lambda: self.read().execute("COMMIT"))
+        HEAP.enforce()
         self.is_dirty = self._is_open = False
 
     def abandon(self) -> None:
@@ -88,4 +100,4 @@ class Store:
         if self._is_open:
             rollback(self.connection)
         self.before_commit = None
-        self.is_dirty = self._is_open = self.step_wrote = self._element_wrote = False
+        self.is_dirty = self._is_open = self.step_wrote = self.element_wrote = False

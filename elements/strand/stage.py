@@ -22,6 +22,10 @@ class StageDefinition:
     element: Callable[..., Any]
     inputs: tuple[str, ...]
     outputs: tuple[Relation, ...]
+    fault: Relation | None = None
+
+    def full_name(self, short: str) -> str:
+        return next(name for name in self.inputs if _short(name) == short)
 
     @cached_property
     def outputs_by_short_name(self) -> dict[str, Relation]:

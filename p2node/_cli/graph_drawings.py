@@ -49,7 +49,7 @@ def _outputs(program: Program, strand: Strand) -> Iterator[tuple[str, str]]:
     """Each relation that a strand writes, and how."""
     last = strand.elements[-1]
     if isinstance(last, Stage):
-        yield from ((relation.name, "") for relation in last.definition.outputs)
+        yield from ((relation.name, "") for relation in [*last.definition.outputs, last.definition.fault] if relation)
     elif isinstance(last, Emit | After):
         project = strand.elements[-2]
         head = project.expression if isinstance(project, Project) else None

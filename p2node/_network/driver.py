@@ -99,12 +99,13 @@ class Driver:
         try:
             if node.store.is_dirty or effects.jobs:
                 node.store.sync()
-            if effects.jobs:
-                self._start_jobs()
         except Halt as halt:
             self._stop_for(halt)
             return []
+        unstarted = self._start_jobs() if effects.jobs else ()
         congested = self._send() if effects.sends else []
+        for job, error in unstarted:
+            self._fail_job(job, error)
         if effects.failures or effects.observations:
             self._log()
         if (deadline := node.deadline) < self._alarm_time:
@@ -165,7 +166,9 @@ class Driver:
         self._alarm_time = deadline
         self._alarm.deadline = trio.current_time() + (deadline - self.now())
 
-    def _start_jobs(self) -> None:
+    def _start_jobs(self) -> list[tuple[BackgroundJob, Exception]]:
+        """Returns those that cannot start, and why."""
+        unstarted: list[tuple[BackgroundJob, Exception]] = []
         for job in self.node.effects.jobs:
             if isinstance(job, Snapshot):
                 self.jobs.hold(job)
@@ -173,8 +176,9 @@ class Driver:
             try:
                 self.jobs.start(job)
             except (Refused, apsw.Error) as error:
-                self.node.job_failed(self.now(), job, error)
+                unstarted.append((job, error))
         self.node.effects.jobs.clear()
+        return unstarted
 
     def _send(self) -> list[Outbox]:
         sends = self.node.effects.sends

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import apsw
 import psutil
 import trio
 
 from elements.errors import Error
+from elements.state.sqlite import HEAP
 from p2node._network import cgroups
 
 LEAST_LIMIT_BYTES = 128 * 2**20
@@ -34,7 +34,8 @@ def set_limit(limit_bytes: int | None) -> int:
         limit_bytes = default_limit()
     if limit_bytes < LEAST_LIMIT_BYTES:
         raise Error(f"a node needs a --memory-limit of at least {LEAST_LIMIT_BYTES >> 20}M")
-    apsw.hard_heap_limit(limit_bytes // 2)  # One row could outgrow the limit between two looks.
+    HEAP.limit_bytes = limit_bytes // 2  # One row could outgrow the limit between two looks.
+    HEAP.enforce()
     return limit_bytes
 
 

@@ -289,6 +289,7 @@ def test_sql_in_a_step_is_sqlites(seed, monkeypatch):
     expected, output, rejects = {}, [], []
     for record in records:
         oracle.commit()
+        oracle.execute("BEGIN")
         try:
             expected[record["id"]] = [list(row) for row in next(run(oracle, [record]))["rows"]]
         except sqlite3.Error as error:

@@ -172,7 +172,7 @@ def test_an_outer_join_on_an_equality_does_not_try_every_pair(twin, on, join, st
     checks, rows_of = [], tasks.rows_of
 
     def counted(cursor, *others):
-        cursor.connection.set_progress_handler(lambda: checks.append(1) or len(checks) > 200, 10_000)
+        cursor.connection.set_progress_handler(lambda: checks.append(1) or len(checks) > 2000, 1000)
         return rows_of(cursor, *others)
 
     for module in tasks, scans:
