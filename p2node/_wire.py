@@ -8,7 +8,7 @@ from elements.errors import CodecError, Error
 from elements.values import Row, Value, brief
 from p2node._keys.layout import Holder
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_GREETING_BYTES = 4096
 READ_BYTES = 2**16
 

@@ -9,9 +9,10 @@
 A LOCAL table has a last column `_node` and no constraints, since its keys are unique only on each node.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from dbops.sql.schema_clock import without_clock
 from elements.errors import Error
 
 FORMAT_VERSION = 1
@@ -48,3 +49,12 @@ class Access(NamedTuple):
         """From a cluster or from a backup."""
         grants = query(f"SELECT table_name, client, privilege FROM {GRANTS} ORDER BY 1, 2, 3")
         return cls(list(grants), [name for (name,) in query(f"SELECT name FROM {REVOKED} ORDER BY 1")])
+
+
+def timeless(declarations: Iterable[Declaration], notes: list[str]) -> Iterator[Declaration]:
+    """Without the clauses that read the clock, which a stored table may have and no new one can."""
+    for each in declarations:
+        sql, dropped = without_clock(each.sql)
+        notes += [f"{each}: {clause} reads the clock, and is left out; the rows are kept" for clause in dropped]
+        if sql:
+            yield each._replace(sql=sql)

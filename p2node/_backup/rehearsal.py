@@ -20,7 +20,7 @@ from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.packing import pack
 from elements.state.sqlite import error_class, is_disk_fault, temporary
-from p2node._backup.contents import BackupError, Declaration
+from p2node._backup.contents import BackupError, Declaration, timeless
 from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
 from p2node._loading.records import counted
@@ -63,7 +63,8 @@ class Rehearsal:
         self.notes: list[str] = []
         virtual = [each.name for each in source.declarations if is_virtual(each)]
         shadows = {f"{name}_{suffix}": name for name in virtual for suffix in _SHADOWS}
-        for each in sorted(source.declarations, key=lambda each: (*_ORDER, each.type).index(each.type)):
+        declarations = timeless(source.declarations, self.notes)
+        for each in sorted(declarations, key=lambda each: (*_ORDER, each.type).index(each.type)):
             if each.table in shadows:
                 self.obstacles.append(f"{each}: it is part of the virtual table {shadows[each.table]}")
             else:

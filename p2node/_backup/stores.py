@@ -11,13 +11,13 @@ from dbops.placement.catalog import Catalog, read_catalog
 from elements.codec import decode
 from elements.values import ID, Row
 from p2node._backup.contents import BackupError
-from p2node._disk import STORE_FILE, check_format, connect
+from p2node._disk import STORE_FILE, connect, read_format
 
 
 class StoppedNode:
     def __init__(self, folder: Path, connection: apsw.Connection) -> None:
         self.folder, self.connection = folder, connection
-        if check_format(connection, folder / STORE_FILE):
+        if not read_format(connection, folder / STORE_FILE):
             raise BackupError(f"{folder} holds no data")
         node_id, self.cluster_id = connection.execute("SELECT node_id, cluster_id FROM node_identity").get
         self.id = ID(int.from_bytes(node_id))

@@ -23,6 +23,7 @@ from p2node._backup.contents import (
     SCHEMA,
     Access,
     Declaration,
+    timeless,
 )
 
 Row = Sequence[Any]
@@ -36,7 +37,8 @@ class Writer:
         self.counts: Counter[str] = Counter()
         self.clashes: Counter[str] = Counter()
         self.gaps: list[str] = []
-        self._declarations = declarations
+        self.notes: list[str] = []
+        self._declarations = declarations = list(timeless(declarations, self.notes))
         self._columns: dict[str, list[Column]] = {}
         self._later: list[str] = []  # An index is built faster once the rows are there.
         self._file = apsw.Connection(str(path))

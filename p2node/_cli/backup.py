@@ -56,6 +56,8 @@ def backup(
                     written = back_up(db, partial, allow_missing, note, progress)
     except (Error, KeyboardInterrupt) as error:
         raise BackupError(f"{str(error) or 'interrupted'}\nno backup was written") from None
+    for each in written.notes:
+        note(each)
     for gap in written.gaps:
         click.echo(printable(f"warning: {gap}"), err=True)
     size = f"{counted(written.counts.total(), 'row')} of {counted(len(written.tables), 'table')}"

@@ -34,7 +34,7 @@ def launch(rulebook: Rulebook, settings: Settings) -> None:
     settings = replace(settings, memory_limit_bytes=memory.set_limit(settings.memory_limit_bytes))
     with tcp.listen(settings.listen, beyond_loopback=settings.insecure or bool(settings.tls)) as listener:
         address = _advertised_address(settings, listener)
-        with open_disk(choose_folder(settings, address, has_database=rulebook.has_database)) as disk:
+        with open_disk(choose_folder(settings, address, has_database=rulebook.has_database), log.say) as disk:
             _tune_process()
             Process(rulebook, settings, address, disk, gate).run(listener)
 

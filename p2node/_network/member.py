@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from elements.state.sqlite import SERIES
 from elements.values import ID, Value
 from p2node._addresses import AddressError, split_address
 from p2node._wire import ProtocolError, Rejected, has_types
@@ -16,12 +17,13 @@ class Member(NamedTuple):
     cluster_id: str  # Empty until it has joined.
     version: str
     modules: tuple[tuple[str, int, int], ...]  # The bundled ones that it runs: name, revision, oldest that it suits.
+    sqlite: str = SERIES
 
     @classmethod
     def parse(cls, fields: Value) -> "Member":
         known = fields[: len(cls._fields)]  # A later version may say more.
-        if not has_types(known, str, ID, int, str, str, tuple) or not all(
-            has_types(module, str, int, int) for module in known[-1]
+        if not has_types(known, str, ID, int, str, str, tuple, str) or not all(
+            has_types(module, str, int, int) for module in known[5]
         ):
             raise ProtocolError("a malformed greeting")
         try:
@@ -44,6 +46,11 @@ class Member(NamedTuple):
                 raise Rejected(
                     f"{self.address} and {other.address} belong to different clusters, which never merge; "
                     "only a node with an empty data directory can join another cluster"
+                )
+            if self.sqlite != other.sqlite:
+                raise Rejected(
+                    f"{self.address} has SQLite {self.sqlite} and {other.address} has SQLite {other.sqlite}, which may "
+                    "give other answers; install the same release of p2node, with the APSW that it asks for, on both"
                 )
             if mine.keys() != theirs.keys():
                 raise Rejected(

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import msgpack
 import pytest
 
+from elements.state.sqlite import SERIES
 from p2node._local_cluster import NodeProcess
 
 P2NODE = [sys.executable, "-m", "p2node"]
@@ -80,7 +81,7 @@ def nodes(tmp_path):
 
 
 def member(address, boot_count=1, cluster_id="elsewhere", modules=()):
-    return [address, msgpack.ExtType(1, b"\7" * 20), boot_count, cluster_id, "0.1.0", modules]
+    return [address, msgpack.ExtType(1, b"\7" * 20), boot_count, cluster_id, "0.1.0", modules, SERIES]
 
 
 class RawWire:
@@ -89,7 +90,7 @@ class RawWire:
         connected.settimeout(WAIT_S)
 
     @classmethod
-    def dial(cls, address, kind, *fields, version=1):
+    def dial(cls, address, kind, *fields, version=2):
         wire = cls(socket.create_connection(place(address)))
         wire.write(["p2node", version, kind, fields])
         return wire
@@ -97,8 +98,8 @@ class RawWire:
     @classmethod
     def accept(cls, listener, me):
         wire = cls(listener.accept()[0])
-        assert wire.read()[:2] == ["p2node", 1]
-        wire.write(["p2node", 1, "member", me])
+        assert wire.read()[:2] == ["p2node", 2]
+        wire.write(["p2node", 2, "member", me])
         return wire
 
     def write(self, value):

@@ -39,7 +39,7 @@ def test_a_write_after_the_node_died_goes_elsewhere(nodes, address):
     def greet_and_hang_up():
         with RawWire(listener.accept()[0]) as wire:
             wire.read()
-            wire.write(["p2node", 1, "welcome", [doomed, f"{doomed}/1", ""]])
+            wire.write(["p2node", 2, "welcome", [doomed, f"{doomed}/1", ""]])
 
     listener, doomed = nodes.reserve()
     listener.listen()

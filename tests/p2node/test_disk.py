@@ -1,10 +1,15 @@
+import random
+import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
+import apsw
 import pytest
 
-from elements.errors import StoreError
-from p2node._disk import STORE_FILE, open_disk
+from elements.errors import Halt, StoreError
+from p2node._disk import APPLICATION_ID, FORMAT_VERSION, STORE_FILE, open_disk
 
 
 def test_a_store_keeps_its_identity_and_counts_boots(tmp_path):
@@ -39,11 +44,11 @@ def test_a_folder_in_use_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [("PRAGMA user_version = 2", "format version 2"), ("PRAGMA application_id = 0", "not a p2node")],
+    [("PRAGMA user_version = 3", "format version 3"), ("PRAGMA application_id = 0", "not a p2node")],
 )
 def test_a_newer_or_foreign_store_is_refused_untouched(tmp_path, change, cause):
-    with open_disk(tmp_path), closing(sqlite3.connect(tmp_path / STORE_FILE)) as connection:
-        connection.execute(change)
+    with open_disk(tmp_path) as disk:
+        disk.store.connection.execute(change)
     before = (tmp_path / STORE_FILE).read_bytes()
     assert_refused(tmp_path, cause)
     assert (tmp_path / STORE_FILE).read_bytes() == before
@@ -52,3 +57,88 @@ def test_a_newer_or_foreign_store_is_refused_untouched(tmp_path, change, cause):
 def test_a_damaged_store_is_refused(tmp_path):
     (tmp_path / STORE_FILE).write_bytes(b"junk" * 1000)
     assert_refused(tmp_path, "not a database")
+
+
+def test_the_store_is_private_in_any_folder(tmp_path):
+    tmp_path.chmod(0o755)
+    with open_disk(tmp_path):
+        pass
+    (tmp_path / STORE_FILE).chmod(0o644)
+    with open_disk(tmp_path):
+        assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o600}
+
+
+def fill(disk):
+    disk.store.connection.execute("CREATE TABLE t (v)")
+    for number in range(5):
+        disk.store.connection.execute("INSERT INTO t VALUES (?)", (f"row {number}. " * 3000,))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_changed_byte_is_found(tmp_path, seed):
+    with open_disk(tmp_path) as disk:
+        fill(disk)
+    data, rng = bytearray((tmp_path / STORE_FILE).read_bytes()), random.Random(seed)
+    data[[20, 63, rng.randrange(100, len(data))][min(seed, 2)]] ^= 1 << rng.randrange(8)
+    (tmp_path / STORE_FILE).write_bytes(data)
+    with pytest.raises((StoreError, Halt), match=r"is damaged.*--join"), open_disk(tmp_path) as disk:
+        try:
+            disk.open_reader().execute("SELECT * FROM t").fetchall()
+        except apsw.Error as error:
+            raise Halt("the store failed") from error
+    assert_refused(tmp_path, "is damaged")
+
+
+@pytest.mark.parametrize(("row", "is_refused"), [(1, True), (4, False)])
+def test_damage_in_the_write_ahead_log_is_told_from_a_torn_end(tmp_path, row, is_refused):
+    with open_disk(tmp_path / "live") as disk:
+        fill(disk)
+        shutil.copytree(tmp_path / "live", killed := tmp_path / "killed")
+    log = killed / f"{STORE_FILE}-wal"
+    log.write_bytes(log.read_bytes().replace(b"row %d. " % row, b"row X. ", 1))
+    for _ in range(2):
+        if is_refused:
+            assert_refused(killed, "is damaged.*write-ahead log")
+        else:
+            with open_disk(killed) as disk:
+                assert disk.store.connection.execute("SELECT count(*) FROM t").get == 4
+
+
+def format_1(folder):
+    """With a plugin's table, as Python's own SQLite wrote it."""
+    with closing(sqlite3.connect(folder / STORE_FILE, isolation_level=None)) as old:
+        old.create_function("twice", 1, lambda value: value * 2, deterministic=True)
+        old.create_collation("backwards", lambda a, b: (a < b) - (a > b))
+        old.executescript(f"""
+            PRAGMA journal_mode = WAL; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1;
+            CREATE TABLE node_identity (node_id BLOB, cluster_id TEXT, boot_count INTEGER);
+            INSERT INTO node_identity VALUES (x'07', 'c', 4);
+            CREATE TABLE notes (x REAL, name COLLATE backwards);
+            CREATE INDEX as_text ON notes (x || ''); CREATE INDEX doubled ON notes (twice(x), name);
+            CREATE TABLE bare (x);
+            INSERT INTO notes VALUES (1.0 / 3, 'a'), (2, 'b'); INSERT INTO bare (rowid, x) VALUES (70, zeroblob(8e6))
+        """)
+
+
+def assert_migrated(folder):
+    with open_disk(folder) as disk:
+        store = disk.store.connection
+        assert (disk.node_id, disk.cluster_id, store.pragma("user_version")) == (7, "c", FORMAT_VERSION)
+        assert store.pragma("checksum_verification") == "1"
+        assert store.execute("SELECT x FROM notes INDEXED BY as_text WHERE x || '' = (1.0 / 3) || ''").get == 1 / 3
+        assert store.execute("SELECT rowid, x FROM bare").get == (70, bytes(8_000_000))  # More than SQLite's cache.
+    assert sorted(each.name for each in folder.iterdir()) == ["lock", STORE_FILE]
+
+
+@pytest.mark.parametrize("step", ["_copy", "_reindex", "sync_file", "sync_folder"])
+def test_a_migration_that_is_killed_starts_again(tmp_path, step):
+    format_1(tmp_path)
+    script = f"""if True:
+        import os, pathlib, sys
+        from p2node._disk import migration, open_disk
+        step = migration.{step}
+        migration.{step} = lambda *arguments: (step(*arguments), os._exit(9))
+        open_disk(pathlib.Path(sys.argv[1])).__enter__()
+    """
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
+    assert_migrated(tmp_path)

@@ -130,10 +130,10 @@ def test_a_deeply_nested_tuple_does_no_harm(db):
 
 
 def test_a_newer_protocol_is_refused_on_both_sides(pair):
-    with RawWire.dial(pair[1].address, "client", version=2) as wire:
+    with RawWire.dial(pair[1].address, "client", version=1) as wire:
         _, version, kind, (reason,) = wire.read()
-    assert (version, kind) == (1, "rejected") and "version 2" in reason
-    await_log(pair[1], "version 2")
+    assert (version, kind) == (2, "rejected") and "version 1" in reason
+    await_log(pair[1], "version 1")
 
 
 def test_another_cluster_is_refused_if_it_has_a_database(pair):

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 import p2node
+from elements.state.sqlite import SERIES
 from tests.p2node.commands import run
 from tests.p2node.processes import RawWire, eventually, member
 
@@ -87,8 +88,8 @@ def test_installing_on_all_reaches_present_future_and_restarted_members(nodes):
 @pytest.mark.parametrize(
     ("modules", "cause"),
     [
-        ([["ring", 1, 1], ["db", 2, 1]], None),
-        ([["ring", 1, 1], ["db", 3, 2]], "revision 1 of the bundled module db, which does not work with revision 3"),
+        ([["ring", 1, 1], ["db", 3, 2]], None),
+        ([["ring", 1, 1], ["db", 4, 3]], "revision 2 of the bundled module db, which does not work with revision 4"),
         ([["ring", 1, 1]], "needs the same overlay and database.olg"),
     ],
 )
@@ -98,6 +99,14 @@ def test_nodes_whose_bundled_rules_differ_agree_or_say_why_not(nodes, modules, c
     with RawWire.dial(address, "probe", later, address) as wire:
         kind, fields = wire.read()[2:]
     assert kind == "rejected" and cause in fields[0] if cause else kind == "member"
+
+
+def test_nodes_whose_sqlite_differs_refuse_each_other_by_name(nodes):
+    address = nodes.start().address
+    other = [*member("127.0.0.1:1", cluster_id="", modules=[["ring", 1, 1], ["db", 2, 2]])[:-1], "3.40"]
+    with RawWire.dial(address, "probe", other, address) as wire:
+        kind, (reason,) = wire.read()[2:]
+    assert kind == "rejected" and f"{address} has SQLite {SERIES} and 127.0.0.1:1 has SQLite 3.40" in reason
 
 
 def test_a_write_sent_to_a_stopping_node_runs_once_it_is_back(nodes):

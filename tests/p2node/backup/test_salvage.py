@@ -1,7 +1,6 @@
 """Backups made from data directories, here the disks of simulated nodes that were all stopped at one instant."""
 
 import re
-import sqlite3
 from contextlib import closing
 from itertools import combinations
 
@@ -11,7 +10,7 @@ from dbops.sql.positions import ordered_value
 from p2node._backup.contents import BackupError
 from p2node._backup.salvage import salvage
 from p2node._backup.spans import _values
-from p2node._disk import APPLICATION_ID, FORMAT_VERSION, STORE_FILE
+from p2node._disk import APPLICATION_ID, STORE_FILE, connect
 from tests.dbops.clusters import cluster, settle
 from tests.p2node.backup.copies import quiet, read, restore
 
@@ -23,10 +22,12 @@ def stop(sim, tmp_path, count):
         host.crash()
         folders.append(tmp_path / host.address)
         folders[-1].mkdir()
-        with closing(sqlite3.connect(folders[-1] / STORE_FILE, isolation_level=None)) as file:
+        (folders[-1] / STORE_FILE).touch()
+        with closing(connect(folders[-1] / STORE_FILE, is_writable=True)) as file:
             file.execute("PRAGMA synchronous = OFF")
-            host._disk().backup(file)
-            file.executescript(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}")
+            with file.backup("main", host._disk(), "main") as backup:
+                backup.step()
+            file.execute(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 1")  # Without checksums.
             file.execute("CREATE TABLE node_identity (node_id, cluster_id)")
             file.execute("INSERT INTO node_identity VALUES (?, 'c')", (host._identity.node_id.to_bytes(20),))
     return folders

@@ -4,8 +4,10 @@ A new format version adds an archive here, made by running this file as a module
 """
 
 import hashlib
+import sqlite3
 import tarfile
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,10 @@ import pytest
 import chord
 import dbops
 import p2node
+from elements.codec import MAX_FRAME_BYTES, Encoder, decode
 from elements.strand.sinks import Send
-from p2node._disk import FORMAT_VERSION
+from elements.values import Fact
+from p2node._disk import FORMAT_VERSION, STORE_FILE
 from p2node._programs import compile_rules
 from tests.p2node.processes import Nodes, cli, eventually
 
@@ -57,6 +61,36 @@ def test_a_data_directory_of_each_version_opens_whole(nodes, version):
     with p2node.connect(address) as db:
         assert {sql: db.execute(sql).fetchall() for sql in ANSWERS} == ANSWERS
     assert '"kept"' in cli("dump", "note", "--node", address).stdout
+
+
+def log_a_huge_schema(file):
+    """As a leader of format 1 did with one that it could not send."""
+    with closing(sqlite3.connect(file)) as store, store:
+        entries = [decode(row) for (row,) in store.execute("SELECT row FROM durable_rows WHERE name = 'db::log'")]
+        node, group, index, term, _ = max((each for each in entries if each[1] == 0), key=lambda each: each[2])
+        change = Fact("db::amend", (Fact("db::schema", (1, 0, bytes(MAX_FRAME_BYTES), (), ())), ()))
+        row = Encoder().encode((node, group, index + 1, term, Fact("db::entry", (None, None, change))))
+        store.execute("INSERT INTO durable_rows VALUES (NULL, 'db::log', ?, 9e999)", (row,))
+
+
+def test_stores_that_a_statement_had_blocked_open_and_are_backed_up(nodes):
+    """The two nodes' logs end with a DELETE by a key of 1,000 columns. The table `offer` reads the clock."""
+    with tarfile.open(HERE / "blocked_1.tar.xz") as archive:
+        archive.extractall(nodes.folder, filter="data")
+    log_a_huge_schema(nodes.folder / "a" / STORE_FILE)
+    address = nodes.start("--data", nodes.folder / "a").address
+    nodes.start("--data", nodes.folder / "b", "--join", address)
+    with p2node.connect(address, autocommit=True) as db:
+        assert db.execute("SELECT count(*) FROM wide").fetchall() == [(0,)]
+        db.executescript("DROP TABLE wide; DELETE FROM offer WHERE k = 1; INSERT INTO offer VALUES (4, '2998')")
+        with pytest.raises(p2node.IntegrityError):
+            db.execute("INSERT INTO offer VALUES (5, '1998')")
+        rows = db.execute("SELECT * FROM offer ORDER BY k").fetchall()
+        assert "reads the clock" in cli("backup", nodes.folder / "copy.db", "--node", address).stderr
+        db.executescript("DROP TABLE offer; DROP TABLE login")
+        cli("restore", nodes.folder / "copy.db", "--node", address)
+        assert db.execute("SELECT * FROM offer ORDER BY k").fetchall() == rows and len(rows) == 3
+        assert db.execute("SELECT count(*) FROM login").fetchall() == [(2,)]
 
 
 @pytest.mark.parametrize(
