@@ -2,6 +2,7 @@
 
 import resource
 import socket
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -88,3 +89,20 @@ def test_a_silent_caller(node, db):
     with RawWire(socket.create_connection(place(node.address))) as silent:
         assert silent.read() is None
     await_log(node, "limit of 5 s")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limits")
+def test_a_full_temporary_folder_fails_only_the_statement(nodes):
+    node = nodes.start("--data", nodes.folder / "data")
+    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (20 * 2**20,) * 2)  # The store stays well below it.
+    with p2node.connect(node.address, autocommit=True) as db:
+        db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+        db.executemany("INSERT INTO t VALUES (?, ?)", [(k, f"{k:0200}") for k in range(700)])
+        for strategy in "auto", "central":
+            sql = "SELECT count(DISTINCT a.v || b.v) FROM t a, t b"
+            with (
+                p2node.connect(node.address, strategy=strategy) as other,
+                pytest.raises(p2node.OperationalError, match="temporary folder"),
+            ):
+                other.execute(sql).fetchall()
+            assert db.execute("UPDATE t SET v = v || 'x'").rowcount == 700
