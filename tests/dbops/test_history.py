@@ -33,7 +33,8 @@ class Scene:
         host, copy = self.sim._host(name), open_memory()
         if host.node:
             host.node.store.sync()
-        host._disk().backup(copy)
+        with copy.backup("main", host._disk(), "main") as backup:
+            backup.step()
         return copy
 
     def put_back(self, name, copy):
