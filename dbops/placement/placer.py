@@ -10,6 +10,7 @@ from elements.values import ID
 
 DEFAULT_FRAGMENTS = 8
 _CATALOG_REPLICAS = 3
+_FEWEST_VOTERS = 3  # With which a group outlives a node.
 
 
 def families(catalog: Catalog) -> dict[int, Table]:
@@ -83,14 +84,21 @@ class _Family:
                     is_improving = True
 
 
+def _seats_for_dead(fragment: Fragment, live: int, copies: int) -> int:
+    """A dead node that cannot be replaced stays, as it may return. Without it, too few copies would look enough.
+
+    But the dead must not come to outvote the rest. So a newcomer takes a dead node's seat before it gets a new one, and
+    a fragment that never had all its copies keeps no more dead nodes than it takes to have three voters.
+    """
+    seats = len(fragment.wanted)
+    return max((copies if seats >= copies else min(seats, _FEWEST_VOTERS)) - live, 0)
+
+
 def _with_wanted(catalog: Catalog, fragment: Fragment, wanted: list[ID], copies: int) -> Fragment:
-    # A dead node that cannot be replaced stays, as it may return. Without it, too few copies would look enough.
-    # But a newcomer takes a dead node's seat before it gets one of its own, or the dead would come to outvote the rest.
     members = catalog.members
     dead = [n for n in fragment.wanted if n in members and members[n].is_dead]
-    dead.sort(key=lambda n: any(members[other].address == members[n].address for other in wanted))
-    seats = max(min(copies, len(fragment.wanted)) - len(wanted), 0)
-    ids = (*wanted, *dead[:seats]) or fragment.wanted or tuple(catalog.members)[:1]
+    dead.sort(key=lambda n: any(members[other].address == members[n].address for other in wanted))  # The wiped last.
+    ids = (*wanted, *dead[: _seats_for_dead(fragment, len(wanted), copies)]) or fragment.wanted or tuple(catalog.members)[:1]
     return fragment._replace(wanted=ids, placed=fragment.placed or ids)
 
 

@@ -134,3 +134,21 @@ def test_a_member_that_may_return_keeps_its_seat_before_one_that_was_wiped():
     sim.run(30)
     ((_, voters, learners),) = _rows(sim, "n0", "config")
     assert absentee in voters and len(voters) == 5 and not learners
+
+
+def test_the_log_stays_bounded_for_a_follower_that_is_heard_but_cannot_be_reached():
+    sim, _ = _table(3, defines={"BACKLOG_BYTES": 200_000, "SLICE": 10})
+    leader = _leader(sim, ["n0", "n1", "n2"])
+    sim.cut(leader, "n1" if leader == "n2" else "n2", one_way=True)
+    _write(sim, sim.connect(leader, autocommit=True), range(1, 800))
+    assert len(_rows(sim, leader, "log")) < 400
+
+
+def test_members_that_are_replaced_at_other_addresses_give_up_their_seats():
+    sim, db = _table(3, ", replicas = 5", defines={"GRACE_S": 5})
+    for victim in "n2", "n1":
+        sim.crash(victim)
+        sim.add(f"new {victim}", join="n0", defines={"GRACE_S": 5})
+        sim.run(10)
+        settle(sim, "n0")
+    assert db.execute("SELECT k FROM t").fetchall() == [(0,)]

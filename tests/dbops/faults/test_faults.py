@@ -15,7 +15,7 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing polling parked sent todo visited
-attempt statement producing awaiting quietSince drafting onHold backlog"""
+attempt statement producing awaiting quietSince drafting onHold"""
 
 
 def _is_idle(sim, names):
