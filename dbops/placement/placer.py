@@ -97,7 +97,8 @@ def _seats_for_dead(fragment: Fragment, live: int, copies: int) -> int:
 def _with_wanted(catalog: Catalog, fragment: Fragment, wanted: list[ID], copies: int) -> Fragment:
     members = catalog.members
     dead = [n for n in fragment.wanted if n in members and members[n].is_dead]
-    dead.sort(key=lambda n: any(members[other].address == members[n].address for other in wanted))  # The wiped last.
+    # One whose address another has taken is the least likely to return.
+    dead.sort(key=lambda n: any(members[other].address == members[n].address for other in wanted))
     ids = (*wanted, *dead[: _seats_for_dead(fragment, len(wanted), copies)]) or fragment.wanted or tuple(catalog.members)[:1]
     return fragment._replace(wanted=ids, placed=fragment.placed or ids)
 

@@ -1,5 +1,6 @@
 """An all-seeing checker of Raft's invariants. It looks at each node whenever one of its steps has been synced."""
 
+import math
 import sqlite3
 
 from dbops.storage import copies
@@ -26,7 +27,7 @@ class RaftChecker:
         self._violations = []
         self._sim = sim
         self._leaders, self._votes, self._terms, self._applied, self._highest = {}, {}, {}, {}, {}
-        self._logs = {}
+        self._logs, self._log_terms, self._present_terms = {}, {}, {}
         for name, callback in [
             ("db::log", self._logged),
             ("db::applying", self._applying),
@@ -57,6 +58,14 @@ class RaftChecker:
             self._require(first == entry, "an index and a term fix an entry", seen)
         if seen.kind == "insert":
             self._logs[self._node(seen), self._group(seen), index] = term
+            self._log_terms[self._node(seen), self._group(seen)] = term
+            self._compare_terms(seen)
+
+    def _compare_terms(self, seen):
+        """A step reports its deletes first, so a term that it replaces is absent until the new one is known."""
+        key = self._node(seen), self._group(seen)
+        holds = self._present_terms.get(key, math.inf) >= self._log_terms.get(key, 0)
+        self._require(holds, "no term is below its log's", seen)
 
     def _applying(self, seen):
         group, index = self._group(seen), seen.fields[2]
@@ -65,7 +74,6 @@ class RaftChecker:
         self._require(
             self._applied.setdefault((group, index), term) == term, "all replicas apply the same entries", seen
         )
-        self._require(self._terms[self._node(seen), group] >= (term or 0), "no term is below its log's", seen)
         if index > self._highest.get(group, (0,))[0]:
             self._highest[group] = index, self._terms[self._node(seen), group]
 
@@ -73,7 +81,10 @@ class RaftChecker:
         _, _, term, vote = seen.fields
         key = self._node(seen), self._group(seen)
         if seen.kind == "delete":
+            self._present_terms.pop(key, None)
             return
+        self._present_terms[key] = term
+        self._compare_terms(seen)
         self._require(term >= self._terms.get(key, 0), "terms never go back", seen)
         self._terms[key] = term
         if vote is not None:
