@@ -99,7 +99,8 @@ def _with_wanted(catalog: Catalog, fragment: Fragment, wanted: list[ID], copies:
     dead = [n for n in fragment.wanted if n in members and members[n].is_dead]
     # One whose address another has taken is the least likely to return.
     dead.sort(key=lambda n: any(members[other].address == members[n].address for other in wanted))
-    ids = (*wanted, *dead[: _seats_for_dead(fragment, len(wanted), copies)]) or fragment.wanted or tuple(catalog.members)[:1]
+    kept = dead[: _seats_for_dead(fragment, len(wanted), copies)]
+    ids = (*wanted, *kept) or fragment.wanted or tuple(catalog.members)[:1]
     return fragment._replace(wanted=ids, placed=fragment.placed or ids)
 
 
