@@ -7,7 +7,11 @@ from p2node._client.requests import request
 from p2node._client.sockets import connect
 from p2node._errors import OperationalError, ProgrammingError
 
-_OWN_ROWS = 'SELECT table_name, "rows" FROM p2_replicas WHERE node = ? AND fragment IS NULL AND "rows" > 0'
+# A node that could not count its rows reports none, which must not pass for 0.
+_OWN_ROWS = """
+    SELECT name, "rows" FROM p2_tables LEFT JOIN p2_replicas ON table_name = name AND node = ?
+    WHERE placement = 'local' AND "rows" IS NOT 0
+"""
 _OTHERS = "SELECT address FROM p2_nodes WHERE state = 'live' AND address != ?"
 
 
@@ -22,7 +26,7 @@ def leave(force: bool, node: str, timeout_s: float, tls: str | None) -> None:
     with connect(node, timeout_s, tls=tls) as db:
         require_admin(db, "changing the members")
         if not force and (own := db.execute(_OWN_ROWS, (db.node,)).fetchall()):
-            held = ", ".join(f"{rows:,} of {table}" for table, rows in own)
+            held = ", ".join(f"{f'{rows:,}' if rows else 'perhaps some'} of {table}" for table, rows in own)
             raise ProgrammingError(
                 f"{db.node} has LOCAL rows ({held}), which nobody else has; copy them or say --force"
             )

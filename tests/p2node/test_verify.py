@@ -117,3 +117,10 @@ def test_the_commands_find_a_changed_row_and_a_lack_of_tolerance(tmp_path):
         ]
         assert "can tolerate no failure" in cli("leave", "--node", third.address).stdout
         assert "can tolerate no failure" in cli("status", "--node", second.address).stdout
+
+
+def test_leave_minds_local_rows(nodes):
+    first = nodes.start()
+    ask = "--node", nodes.start("--join", first.address).address
+    cli("sql", "CREATE TABLE own (x) LOCAL; CREATE TABLE empty (x) LOCAL; INSERT INTO own VALUES (1), (2)", *ask)
+    assert "has LOCAL rows (2 of own)" in cli("leave", *ask, status=1).stderr
