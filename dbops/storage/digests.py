@@ -6,13 +6,11 @@ from collections.abc import Iterator
 import apsw
 
 from dbops.placement.catalog import Group, read_catalog
-from dbops.sql.errors import described
 from dbops.storage.layout import Shape, layout_of, read_layout, shape_of, source, table_id_of
 from dbops.storage.packing import pack
 from elements.codec import encode
 from elements.registry import element, function
 from elements.runtime.stages import Context, Snapshot
-from elements.state.sqlite import is_disk_fault
 from elements.values import Fact, Row, Value
 
 
@@ -70,12 +68,7 @@ class DigestReplica:
                 yield None if is_dropped else digest_rows(connection, group, shape, key)
 
         def work(connection: apsw.Connection | None) -> Iterator[Fact]:
-            try:
-                finding = list(digests(connection)) if connection else "it could not hold a snapshot"
-            except Exception as error:
-                if is_disk_fault(error):
-                    raise
-                finding = f"it could not read its copy: {described(error)[1]}"
+            finding = list(digests(connection)) if connection else "it could not hold a snapshot"
             yield Fact("digested", (node, tag, finding))
 
         self._context.background(work, snapshot)

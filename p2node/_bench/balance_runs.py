@@ -76,7 +76,7 @@ class Run:
             for _, group, _ in self.sim.table(node, "db::applied")
             for each in layout.tables_of(disk, group).values()
         ]
-        return {each.name: disk.execute(f"SELECT count(*) FROM {each.name}").fetchone()[0] for each in stored}
+        return {each.name: disk.execute(f"SELECT count(*) FROM {each.name}").get for each in stored}
 
     def loads(self) -> dict[str, int]:
         return {f"n{number}": sum(self.fragments(f"n{number}").values()) for number in range(self._nodes)}

@@ -6,6 +6,7 @@ import pytest
 
 import p2node
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS
+from p2node._network.jobs import NICENESS
 from tests.p2node.processes import WAIT_S, Nodes
 
 PLUGIN = """
@@ -158,7 +159,8 @@ def test_urgent_jobs_pass_long_ones_which_a_release_ends(real):
         real.tell("release", name)
     assert real.ask(None, "SELECT 'free'") == "free"
     if sys.platform == "linux":
-        assert [real.ask(None, "priority", action=action) for action in ("run", "urgent")] == [19, usual]
+        priorities = [real.ask(None, "priority", action=action) for action in ("run", "urgent")]
+        assert priorities == [min(usual + NICENESS, 19), usual]
 
 
 def test_the_simulator_copies_once_and_only_for_a_write(sim, simulated):
