@@ -88,7 +88,7 @@ class Cursor:
         self.connection.check(sql)
         native, bindings = self.connection.native(), _adapted(parameters)
         with _as_sqlite3():
-            sql = prepare(native, sql, bindings).sql if ";" in sql else sql
+            sql = prepare(native, sql, bindings).sql if ";" in sql or "\0" in sql else sql
             cursor = native.execute(sql, bindings)
             try:
                 names = tuple([name for name, _ in cursor.get_description()])

@@ -121,7 +121,7 @@ def test_looking_and_deleting_read_no_other_rows(three):
     db.execute("CREATE TABLE t (k, at) LOCAL WITH (ttl = 1000, ttl_column = at)")
     db.executemany("INSERT INTO t VALUES (?, ?)", [(k, sim.now if k else -1000) for k in range(5000)])
     store, hundreds, submitted = sim._host("n0")._disk(), [], sim.watch("db::submit")
-    store.set_progress_handler(lambda: hundreds.append(1), 100)
+    store.set_progress_handler(lambda: bool(hundreds.append(1)), 100)
     sim.run(5)
     store.set_progress_handler(None, 0)
     assert len(hundreds) < 50 and len(submitted) == 1
