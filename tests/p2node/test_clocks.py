@@ -1,5 +1,8 @@
 """A correction of the system's clock moves SQL and ttl, and no timer."""
 
+import os
+import time
+
 import pytest
 
 import p2node
@@ -85,3 +88,14 @@ def test_a_correction_cuts_no_statement_short(jump_s):
     assert 0 < statements[0].rows[0][-1] < 1
     assert not elections
     assert not sim.errors
+
+
+def test_a_real_node_follows_its_systems_clock(nodes, monkeypatch):
+    offset = nodes.file("offset", str(-HOUR_S))
+    clock = f"true = time.time; time.time = lambda: true() + int(pathlib.Path({str(offset)!r}).read_text() or 0)"
+    nodes.file("sitecustomize.py", f"import pathlib, time; {clock}")
+    monkeypatch.setenv("PYTHONPATH", str(nodes.folder), prepend=os.pathsep)
+    with p2node.connect(nodes.start().address, autocommit=True) as db:
+        for offset_s in -HOUR_S, 0, -2 * HOUR_S:
+            offset.write_text(str(offset_s))
+            assert db.execute("SELECT unixepoch()").fetchone()[0] == pytest.approx(time.time() + offset_s, abs=30)
