@@ -12,7 +12,7 @@ from dbops.sql import keys, mirrors
 from dbops.sql.definitions import rowid_name
 from dbops.sql.edits import Edit
 from dbops.sql.row_images import Target, put_stored
-from dbops.sql.schema import quote
+from dbops.sql.schema import all_equal, quote
 from dbops.sql.schema_clock import refuse_now
 from dbops.storage import scans
 from dbops.storage.changes import Row
@@ -49,7 +49,7 @@ class Holding:
     def _stored(self, places: tuple[int, ...], value_sets: Iterable[Sequence[Any]]) -> Iterator[Row]:
         try:
             if places not in self._queries:
-                access, test = self._target.access, " AND ".join(f"{column_name(at)} = ?" for at in places) or "1"
+                access, test = self._target.access, all_equal(list(map(column_name, places)))
                 query = f"{access.unfiltered.sql} WHERE {test}"
                 self._queries[places] = scans.sql_of(self._snapshot, self._group, [access.shape], query, "")
             for values in value_sets:

@@ -15,7 +15,7 @@ from dbops.planning.tree import Select, Source
 from dbops.sql import mirrors
 from dbops.sql.analysis import Statement
 from dbops.sql.needs import Attempt, Steps
-from dbops.sql.schema import LOCAL, REPLICATED, Index, Table, quote
+from dbops.sql.schema import LOCAL, REPLICATED, Index, Table, all_equal, quote
 from dbops.sql.text import Query
 from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
 from dbops.storage.scans import table_name
@@ -96,7 +96,7 @@ class Access:
         return Query.of(f"{self.unfiltered.sql} WHERE {written(condition, names.__getitem__)}")
 
     def by_prefix(self, length: int) -> str:
-        condition = " AND ".join(f"{column_name(at)} = ?" for at in (self.table.key or [HIDDEN])[:length])
+        condition = all_equal([column_name(at) for at in (self.table.key or [HIDDEN])[:length]])
         return f"{self.unfiltered.sql} WHERE {condition}"
 
     @cached_property

@@ -1,6 +1,6 @@
 """The user's tables and views. A schema is part of the catalog, so its encoding is a stored format."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -144,3 +144,8 @@ class Schema:
 def alone(table: Table) -> bytes:
     """A packed schema with nothing else, for a request that must carry the table."""
     return pack(Schema(tables=(table,)).to_plain())
+
+
+def all_equal(columns: Sequence[str]) -> str:
+    """The condition that each equals a parameter. A chain of ANDs could be nested beyond SQLite's limit."""
+    return f"({', '.join(columns)}) = ({', '.join('?' * len(columns))})" if columns else "1"

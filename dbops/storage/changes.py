@@ -10,7 +10,8 @@ import apsw
 
 from dbops.placement.catalog import Group
 from dbops.sql.errors import MAX_ROW_BYTES
-from dbops.storage.layout import Layout, Shape, Stored, ensure, find, read_layout, source
+from dbops.sql.schema import all_equal
+from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, source
 from dbops.storage.packing import pack, unpack
 
 Row: TypeAlias = Sequence[Any]
@@ -77,14 +78,9 @@ def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
     layout = read_layout(packed_layout)
     names = [column.name for column in layout.columns]
     return (
-        f"DELETE FROM {name} WHERE {_has_key(layout)}",
+        f"DELETE FROM {name} WHERE {all_equal(layout.key_names)}",
         f"REPLACE INTO {name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})",
     )
-
-
-def _has_key(layout: Layout) -> str:
-    """A chain of ANDs over a long key would be nested beyond SQLite's limit."""
-    return f"({', '.join(layout.key_names)}) = ({', '.join('?' * len(layout.key))})"
 
 
 def checked(connection: apsw.Connection, group: Group, guesses: bytes | None, changes: bytes) -> bytes | None:
@@ -106,7 +102,7 @@ def _own_shape(layout: bytes) -> Shape:
 
 @lru_cache(maxsize=1024)
 def _by_key(rows: str, layout: bytes) -> str:
-    return f"SELECT * FROM ({rows}) WHERE {_has_key(read_layout(layout))}"
+    return f"SELECT * FROM ({rows}) WHERE {all_equal(read_layout(layout).key_names)}"
 
 
 def any_present(connection: apsw.Connection, group: Group, guesses: bytes) -> bool:

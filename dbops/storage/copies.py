@@ -23,23 +23,31 @@ def read_chunk(
 ) -> tuple[bytes, bytes | None]:
     """The rows after `position`, or from the start, and the position after them, or None if they are the last."""
     first_table_id, last_key = unpack(position) if position else (0, ())
-    pieces: list[tuple[bytes, list[Any]]] = []
-    room = size_bytes or CHUNK_BYTES
+    pieces, room = list[tuple[bytes, list[Any]]](), size_bytes or CHUNK_BYTES
     for table_id, stored in tables_of(connection, group).items():
-        if table_id < first_table_id:
-            continue
-        rows: list[Any] = []
-        pieces.append((stored.layout, rows))
-        with closing(rows_after(connection, stored, last_key if table_id == first_table_id else ())) as cursor:
-            for row in cursor:
-                rows.append(row)
-                room -= len(pack(row))
-                if room <= 0:
-                    return pack(pieces), pack((table_id, [row[at] for at in read_layout(stored.layout).key]))
+        if table_id >= first_table_id:
+            rows, reached = chunk_after(connection, stored, last_key if table_id == first_table_id else (), room)
+            pieces.append((stored.layout, rows))
+            if reached is not None:
+                return pack(pieces), pack((table_id, reached))
+            room -= len(pack(rows))
     return pack(pieces), None
 
 
-def rows_after(connection: apsw.Connection, stored: Stored, last_key: Sequence[Any]) -> apsw.Cursor:
+def chunk_after(
+    connection: apsw.Connection, stored: Stored, last_key: Sequence[Any], room_bytes: int | None = None
+) -> tuple[list[Any], Sequence[Any] | None]:
+    """The next rows in key order, and the last one's key, or None if the table ends before the room does."""
+    rows, room = [], CHUNK_BYTES if room_bytes is None else room_bytes
+    with closing(_rows_after(connection, stored, last_key)) as cursor:
+        for row in cursor:
+            rows.append(row)
+            if (room := room - len(pack(row))) <= 0:
+                return rows, [row[at] for at in read_layout(stored.layout).key]
+    return rows, None
+
+
+def _rows_after(connection: apsw.Connection, stored: Stored, last_key: Sequence[Any]) -> apsw.Cursor:
     layout = read_layout(stored.layout)
     columns, key = ", ".join(column.name for column in layout.columns), ", ".join(layout.key_names)
     where = f"WHERE ({key}) > ({', '.join('?' * len(last_key))})" if last_key else ""

@@ -5,40 +5,42 @@ copied into a twin that has the index from the start, and that takes the table's
 triggers keep the twin up to date, and queries do without the index.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import apsw
 
 from dbops.sql.schema import Schema
 from dbops.storage import layout
 from dbops.storage.changes import put_rows
-from dbops.storage.copies import CHUNK_BYTES, rows_after
+from dbops.storage.copies import chunk_after
 from dbops.storage.layout import Stored, read_layout
-from dbops.storage.packing import pack
+from dbops.storage.packing import pack, unpack
+
+# In the store, so that it is undone together with its chunk, and a build goes on after a restart.
+_PROGRESS = "CREATE TABLE IF NOT EXISTS twin_progress (twin TEXT PRIMARY KEY, last_key BLOB NOT NULL)"
 
 
-class Indexing:
-    def __init__(self) -> None:
-        self._reached: dict[Stored, Sequence[Any]] = {}  # The last key in each twin. After a restart it starts again.
+def advance(connection: apsw.Connection, stored: Stored, wanted: bytes) -> bool:
+    """Copy one chunk of a table that lacks an index of the layout `wanted`. Returns whether that was the last."""
+    twin = layout.find(connection, layout.twin_of(stored), read_layout(wanted).table_id)
+    if twin is None or twin.layout != wanted:
+        twin = _new_twin(connection, stored, wanted)
+    reached = connection.execute("DELETE FROM twin_progress WHERE twin = ? RETURNING last_key", (twin.name,)).get
+    rows, last_key = chunk_after(connection, stored, unpack(reached))
+    put_rows(connection, layout.twin_of(stored), stored.layout, rows)
+    if last_key is None:
+        layout.replace_by_twin(connection, stored)
+    else:
+        connection.execute("INSERT INTO twin_progress VALUES (?, ?)", (twin.name, pack(last_key)))
+    return last_key is None
 
-    def advance(self, connection: apsw.Connection, stored: Stored, wanted: bytes) -> bool:
-        """Copy one chunk of a table that lacks an index of the layout `wanted`. Returns whether that was the last."""
-        twin = layout.find(connection, layout.twin_of(stored), read_layout(wanted).table_id)
-        reached, self._reached = self._reached, {}  # If this chunk is undone, so may the twin be.
-        if twin is None or twin.layout != wanted:
-            twin, reached = _new_twin(connection, stored, wanted), {}
-        rows, room = [], CHUNK_BYTES
-        for row in rows_after(connection, stored, reached.get(twin, ())):
-            rows.append(row)
-            if (room := room - len(pack(row))) <= 0:
-                break
-        put_rows(connection, layout.twin_of(stored), stored.layout, rows)
-        if room > 0:
-            layout.replace_by_twin(connection, stored)
-        else:
-            self._reached = {twin: [rows[-1][at] for at in read_layout(stored.layout).key]}
-        return room > 0
+
+def empty_trash(connection: apsw.Connection, stored: Stored) -> None:
+    """Delete one chunk of a table that was too large to drop in one step."""
+    _, last_key = chunk_after(connection, stored, ())
+    if last_key is None:
+        layout.destroy(connection, stored)
+    else:
+        key, marks = ", ".join(read_layout(stored.layout).key_names), ", ".join("?" * len(last_key))
+        connection.execute(f"DELETE FROM {stored.name} WHERE ({key}) <= ({marks})", last_key)
 
 
 def lacking_indexes(connection: apsw.Connection, schema: Schema) -> list[tuple[Stored, bytes]]:
@@ -68,4 +70,5 @@ def _new_twin(connection: apsw.Connection, stored: Stored, wanted: bytes) -> Sto
         f"CREATE TRIGGER {twin}_delete AFTER DELETE ON {stored.name} "
         f"BEGIN DELETE FROM {twin} WHERE ({key}) = ({old_key}); END"
     )
+    connection.execute(f"{_PROGRESS}; REPLACE INTO twin_progress VALUES (?, ?)", (twin, pack(())))
     return Stored(twin, wanted)

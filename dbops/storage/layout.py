@@ -21,6 +21,8 @@ Shape: TypeAlias = bytes  # What a scan carries about a table: its id, the colum
 
 HIDDEN = -1  # In place of a column's id or position: the hidden key.
 BY_TIME = -1  # In place of an index's collation: the time in the column.
+_TRASH = "trash"  # The owner of tables that are being emptied. In place of its id, each has its negated number.
+_FEW_PAGES = 256
 _ADDRESS = -2  # In place of an id: the node's address.
 _AFFINITIES = ("INTEGER", "REAL", "NUMERIC", "TEXT", "BLOB")
 _COLLATIONS = ("BINARY", "NOCASE", "RTRIM")
@@ -168,7 +170,7 @@ def tables_of(connection: apsw.Connection, group: Group) -> dict[int, Stored]:
 
 
 def tables_in_use(connection: apsw.Connection) -> list[Stored]:
-    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner NOT LIKE 'twin %'"
+    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner NOT LIKE 'twin %' AND table_id >= 0"
     return [Stored(*row) for row in _directory(connection, query, ())]
 
 
@@ -216,7 +218,9 @@ def rebuild_time_indexes(connection: apsw.Connection) -> None:
 
 def replace_by_twin(connection: apsw.Connection, stored: Stored) -> None:
     owner = connection.execute("SELECT owner FROM stored_tables WHERE number = ?", (stored.number,)).get
-    connection.execute(f"DROP TABLE {stored.name}; DELETE FROM stored_tables WHERE number = ?", (stored.number,))
+    for twin in tables_of(connection, twin_of(stored)).values():
+        _drop_triggers(connection, twin)
+    _discard(connection, stored)
     connection.execute("UPDATE stored_tables SET owner = ? WHERE owner = ?", (owner, twin_of(stored)))
 
 
@@ -258,20 +262,39 @@ def move_group(connection: apsw.Connection, old: Group, new: Group) -> None:
 
 
 def drop_group(connection: apsw.Connection, group: Group) -> None:
-    for (number,) in _directory(connection, "SELECT number FROM stored_tables WHERE owner = ?", (group,)):
-        _drop(connection, number)
+    for stored in tables_of(connection, group).values():
+        _drop(connection, stored)
 
 
 def drop_tables_except(connection: apsw.Connection, table_ids: Collection[int], below: int) -> None:
     """Ids from `below` on are spared: they belong to a schema that the caller has not heard of yet."""
-    query = "SELECT number, table_id FROM stored_tables WHERE table_id < ?"
-    for number, table_id in _directory(connection, query, (below,)):
-        if table_id not in table_ids:
-            _drop(connection, number)
+    for stored in tables_in_use(connection):
+        if (table_id := read_layout(stored.layout).table_id) < below and table_id not in table_ids:
+            _drop(connection, stored)
 
 
-def _drop(connection: apsw.Connection, number: int) -> None:
-    drop_group(connection, twin_of(Stored(name := f"rows_{number}", b"")))
-    connection.execute(f"DROP TRIGGER IF EXISTS {name}_insert; DROP TRIGGER IF EXISTS {name}_delete")
-    connection.execute(f"DROP TABLE IF EXISTS {name}")
-    connection.execute("DELETE FROM stored_tables WHERE number = ?", (number,))
+def _drop(connection: apsw.Connection, stored: Stored) -> None:
+    drop_group(connection, twin_of(stored))
+    _drop_triggers(connection, stored)
+    _discard(connection, stored)
+
+
+def _drop_triggers(connection: apsw.Connection, twin: Stored) -> None:
+    connection.execute(f"DROP TRIGGER IF EXISTS {twin.name}_insert; DROP TRIGGER IF EXISTS {twin.name}_delete")
+
+
+def _discard(connection: apsw.Connection, stored: Stored) -> None:
+    """DROP TABLE visits every page, so a large table goes to the trash."""
+    if connection.execute(f"SELECT 1 FROM dbstat WHERE name = ? LIMIT 1 OFFSET {_FEW_PAGES}", (stored.name,)).get:
+        query = "UPDATE stored_tables SET owner = ?, table_id = -number WHERE number = ?"
+        connection.execute(query, (_TRASH, stored.number))
+    else:
+        destroy(connection, stored)
+
+
+def in_trash(connection: apsw.Connection) -> list[Stored]:
+    return list(tables_of(connection, _TRASH).values())
+
+
+def destroy(connection: apsw.Connection, stored: Stored) -> None:
+    connection.execute(f"DROP TABLE {stored.name}; DELETE FROM stored_tables WHERE number = ?", (stored.number,))

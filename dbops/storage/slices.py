@@ -11,7 +11,7 @@ import apsw
 
 from dbops.placement.catalog import Catalog, Group
 from dbops.sql.positions import position
-from dbops.sql.schema import HIDDEN_KEY, RANGE, Schema, Table, quote
+from dbops.sql.schema import HIDDEN_KEY, RANGE, Schema, Table, all_equal, quote
 from dbops.storage.batches import packed_batches
 from dbops.storage.changes import put_rows
 from dbops.storage.layout import layout_of, shape_of, source
@@ -54,7 +54,7 @@ class _Fragment:
         self._sources = {table.id: source(connection, group, shape_of(table)) for table in tables}
         self._lookups = {}
         for table in tables:
-            matches = " AND ".join(f"{name} = ?" for name in _names(table, table.key))
+            matches = all_equal(_names(table, table.key))
             self._lookups[table.id] = f"SELECT * FROM ({self._sources[table.id]}) WHERE {matches}"
 
     def entries(self, order: str = "", limit: int = -1) -> Iterator[_Entry]:

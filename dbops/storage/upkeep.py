@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dbops.placement.catalog import read_catalog
 from dbops.sql.schema import NEVER, Schema
 from dbops.stages.shares import Shares
-from dbops.storage import changes, copies, layout, slices
-from dbops.storage.indexing import Indexing, lacking_indexes
+from dbops.storage import changes, copies, indexing, layout, slices
 from dbops.storage.packing import unpack
 from dbops.storage.transfers import Piece, Place, Receiver, Sender
 from dbops.storage.usage import Usage
@@ -98,7 +97,7 @@ class TidyTables:
     """tidy(@N, Catalog) -> untidy(@N), if there is more to do. It makes the stored tables match the schema."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._indexing = context, Indexing()
+        self._context = context
         self._schema: Schema | None = None
         self._lacking: list[tuple[layout.Stored, bytes]] = []
         self._looked_at = None  # The store's own schema version then. A copy or an old entry may bring any layout.
@@ -107,15 +106,18 @@ class TidyTables:
         context, schema = self._context, read_catalog(event.fields[1]).schema
         looked_at, self._looked_at = self._looked_at, None  # If this call fails, the next starts afresh.
         if schema is not self._schema:
-            layout.drop_tables_except(context.write(), [table.id for table in schema.tables], schema.next_table_id)
             usage = context.shared(Usage)
             usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
             for used in usage.values():
                 used.rows = None
         if schema is not self._schema or looked_at != context.read().pragma("schema_version"):
-            self._lacking = lacking_indexes(context.write(deferred=True), schema)
-        if self._lacking and self._indexing.advance(context.write(), *self._lacking[-1]):
+            store = context.write(deferred=True)
+            layout.drop_tables_except(store, schema.by_id, schema.next_table_id)
+            self._lacking = indexing.lacking_indexes(store, schema)
+        if self._lacking and indexing.advance(context.write(), *self._lacking[-1]):
             self._lacking.pop()
+        if trash := layout.in_trash(context.read()):
+            indexing.empty_trash(context.write(), trash[0])
         self._schema, self._looked_at = schema, context.read().pragma("schema_version")
-        if self._lacking:
+        if self._lacking or trash:
             yield (context.address,)

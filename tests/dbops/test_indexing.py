@@ -2,9 +2,13 @@
 
 import random
 
+import apsw
 import pytest
 
-from dbops.storage import indexing
+from dbops.sql.definitions import describe
+from dbops.sql.schema import Index, Schema
+from dbops.storage import copies, indexing, layout
+from dbops.storage.changes import put_rows
 from tests.dbops.clusters import cluster, settle
 from tests.support import one_sqlite
 
@@ -16,7 +20,7 @@ def stored_objects(sim, name):
 
 @pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 30))])
 def test_a_build_survives_writes_changes_and_restarts(seed, monkeypatch):
-    monkeypatch.setattr(indexing, "CHUNK_BYTES", 20)
+    monkeypatch.setattr(copies, "CHUNK_BYTES", 20)
     (sim, db), oracle, rng = cluster(3, seed), one_sqlite(), random.Random(seed)
     key = ["k INTEGER PRIMARY KEY", "k TEXT COLLATE NOCASE PRIMARY KEY"][seed % 2]
     db.execute(f"CREATE TABLE t ({key}, v) REPLICATED")
@@ -44,7 +48,7 @@ def test_a_build_survives_writes_changes_and_restarts(seed, monkeypatch):
 
 @pytest.mark.parametrize(("sql", "left"), [("DROP INDEX by_v", {"table": 1}), ("DROP TABLE t", {})])
 def test_a_build_that_is_no_longer_wanted_leaves_nothing(sql, left, monkeypatch):
-    monkeypatch.setattr(indexing, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(copies, "CHUNK_BYTES", 1)
     sim, db = cluster(1)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v) REPLICATED")
     db.executemany("INSERT INTO t VALUES (?, 0)", [(k,) for k in range(5000)])
@@ -52,3 +56,28 @@ def test_a_build_that_is_no_longer_wanted_leaves_nothing(sql, left, monkeypatch)
     assert "trigger" in stored_objects(sim, "n0")
     db.execute(sql)
     assert stored_objects(sim, "n0") == left
+
+
+def test_a_chunk_that_is_undone_is_copied_again(monkeypatch):
+    monkeypatch.setattr(copies, "CHUNK_BYTES", 20)
+    store, table = apsw.Connection(":memory:"), describe(1, "t", "CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    put_rows(store, 1, layout.layout_of(table), rows := [(k, k) for k in range(100)])
+    schema = Schema(tables=(table._replace(lookups=(Index((1,), ("BINARY",), False),)),))
+    (lacking,) = indexing.lacking_indexes(store, schema)
+    while not indexing.advance(store, *lacking):
+        store.execute("BEGIN")
+        indexing.advance(store, *lacking)
+        store.execute("ROLLBACK")
+    assert store.execute(f"SELECT * FROM {layout.find(store, 1, 1).name}").fetchall() == rows
+
+
+def test_a_large_table_is_dropped_over_many_steps():
+    sim, db = cluster(1)
+    for _ in range(2):
+        db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v) REPLICATED")
+        assert db.execute("SELECT count(*) FROM t").fetchall() == [(0,)]
+        db.executemany("INSERT INTO t VALUES (?, zeroblob(10000))", [(k,) for k in range(2000)])
+        db.execute("DROP TABLE t")
+        assert stored_objects(sim, "n0")
+    sim.run(10)
+    assert not stored_objects(sim, "n0")
