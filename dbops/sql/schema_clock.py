@@ -3,7 +3,8 @@
 SQLite refuses it as it evaluates them. Here the date functions are `Ambient`'s, which cannot tell who calls them.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,14 +12,16 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.sql import mirrors
-from dbops.sql.ambient import DATE_FUNCTIONS, SUBSECOND, places_of_time
+from dbops.sql.ambient import CURRENT, DATE_FUNCTIONS, SUBSECOND, places_of_time
 from dbops.sql.errors import SqlError
 from dbops.sql.schema import Table, fold
 from dbops.sql.words import Word, split_words
+from elements.state.sqlite import temporary
 
 _CHECK, _GENERATED, _INDEX = "a CHECK constraint", "a generated column", "an index"
 _CLOCK_WORDS = "now", *SUBSECOND
-_IMPURE_WORDS = *_CLOCK_WORDS, "localtime", "utc"
+_ZONE_WORDS = "localtime", "utc"
+_SUSPECT = re.compile("|".join(_CLOCK_WORDS + _ZONE_WORDS), re.IGNORECASE)
 
 
 class _Call(NamedTuple):
@@ -51,10 +54,17 @@ def _date_calls(words: Sequence[Word]) -> Iterator[_Call]:
         for at in range(first + 1, last):
             name = fold(words[at].name)
             if name in DATE_FUNCTIONS and words[at].depth + (words[at - 1].key != "on") and words[at + 1].key == "(":
-                inner = [word for word in words[at + 2 : _closing(words, at + 1)] if word.depth == words[at].depth + 1]
-                count = bool(inner) + sum(word.key == "," for word in inner)
-                says_now = any(word.kind == "quoted" and fold(word.name) in _IMPURE_WORDS for word in inner)
-                yield _Call(name, says_now or count <= places_of_time(name)[0], clause, first, last)
+                yield _Call(name, _is_impure(name, words[at + 2 : _closing(words, at + 1)]), clause, first, last)
+
+
+def _is_impure(function: str, arguments: Sequence[Word]) -> bool:
+    place = 0
+    for word in arguments:
+        place += word.key == "," and word.depth == arguments[0].depth
+        impure = _CLOCK_WORDS if place in places_of_time(function) else _ZONE_WORDS
+        if word.key[0] == "'" and word.key[1:-1] in impure:
+            return True
+    return place + bool(arguments) <= places_of_time(function)[0]
 
 
 def refuse_clock(words: Sequence[Word]) -> None:
@@ -64,10 +74,18 @@ def refuse_clock(words: Sequence[Word]) -> None:
             raise SqlError(f"non-deterministic use of {call.function}() in {call.clause}", "OperationalError")
 
 
-def without_clock(sql: str) -> tuple[str, list[str]]:
-    """A stored declaration as it can be made again, and the clauses that had to go. Of an index, nothing is left."""
+def without_clock(sql: str, is_broken: Callable[[str], bool] = lambda _: False) -> tuple[str, list[str]]:
+    """A stored declaration as it can be made again, and the clauses that had to go. Of an index, nothing is left.
+
+    A CHECK may read CURRENT_TIMESTAMP. It goes only if its condition `is_broken` by rows that have aged.
+    """
     words, dropped = split_words(sql), []
-    for first, last in sorted({call[3:] for call in _date_calls(words) if call.is_impure}, reverse=True):
+    doomed = {call[3:] for call in _date_calls(words) if call.is_impure}
+    for clause, first, last in _clauses(words):
+        is_timed = clause == _CHECK and any(word.key in CURRENT for word in words[first:last])
+        if is_timed and is_broken(sql[words[first + 1].start : words[last].end]):
+            doomed.add((first, last))
+    for first, last in sorted(doomed, reverse=True):
         keys = [word.key for word in words[max(first - 2, 0) : first]]
         first -= 2 * (keys == ["generated", "always"] or (keys[:1] == ["constraint"] and words[first].key == "check"))
         last += [word.key for word in words[last + 1 : last + 2]] in (["stored"], ["virtual"])
@@ -90,9 +108,10 @@ def refuse_now(table: Table, rows: Sequence[Sequence[Any]]) -> None:
         return
     given = [at for at, column in enumerate(table.columns) if not column.generated]
     insert = mirrors.insert_into(table.name, [table.columns[at].name for at in given])
-    for row in rows:
-        if any(isinstance(value, str) and word in value.lower() for value in row for word in _IMPURE_WORDS):
-            with closing(apsw.Connection(":memory:")) as connection, suppress(apsw.ConstraintError):
-                for sql in declarations:
-                    connection.execute(sql)
-                connection.execute(insert, [row[at] for at in given])
+    if suspects := [row for row in rows if any(isinstance(value, str) and _SUSPECT.search(value) for value in row)]:
+        with closing(temporary()) as connection:
+            for sql in declarations:
+                connection.execute(sql)
+            for row in suspects:
+                with suppress(apsw.ConstraintError):
+                    connection.execute(insert, [row[at] for at in given])

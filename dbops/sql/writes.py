@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import apsw
+
 from dbops.indexes import searches
 from dbops.indexes.entries import edits_for, locators_of
 from dbops.sql import copying, inputs, positions, reads, updates
@@ -205,10 +207,15 @@ class _Write:
             seed = "INSERT INTO sqlite_sequence (rowid, name, seq) VALUES (?, ?, ? - 1)"
             connection.execute(seed, (_NO_ROWID, self._table.name, self._first_key))
         changes_before = connection.total_changes()
-        if self._many:  # As in sqlite3, its rows are dropped.
-            deque(connection.executemany(statement.sql, self._parameter_sets), 0)
-        else:
-            rows = connection.execute(statement.sql, self._parameter_sets[0]).fetchall()
+        try:
+            if self._many:  # As in sqlite3, its rows are dropped.
+                deque(connection.executemany(statement.sql, self._parameter_sets), 0)
+            else:
+                rows = connection.execute(statement.sql, self._parameter_sets[0]).fetchall()
+        except (apsw.BindingsError, KeyError, OverflowError, TypeError):
+            for bindings in self._parameter_sets:  # Only now, since it would slow every row of a load.
+                statement.parameters.values(bindings)
+            raise
         changed = connection.total_changes() - changes_before
         if self._many:
             return _Outcome(changed, None, None, [])

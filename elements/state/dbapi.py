@@ -56,6 +56,14 @@ def _statements(script: str) -> Iterator[str]:
     yield script[start:]
 
 
+def _one_ahead(rows: Iterator[Any]) -> Iterator[Any]:
+    """So that fetching the last row ends the statement. One that is still open keeps the node from dropping tables."""
+    row = next(rows, None)
+    while row is not None:
+        row, current = next(rows, None), row
+        yield current
+
+
 def _names_of(native: apsw.Connection, sql: str, bindings: Bindings) -> tuple[str, ...]:
     try:
         return tuple(prepare(native, sql, bindings).names)
@@ -95,7 +103,9 @@ class Cursor:
                 self._find_names = lambda: names
             except apsw.ExecutionCompleteError:  # It has no rows.
                 self._find_names = partial(_names_of, native, sql, bindings)
-            self._rows, self.rowcount = (iter(list(cursor)), native.changes()) if counts_rows(sql) else (cursor, -1)
+            self._rows, self.rowcount = (
+                (iter(list(cursor)), native.changes()) if counts_rows(sql) else (_one_ahead(cursor), -1)
+            )
         self.lastrowid = native.last_insert_rowid()
         return self
 

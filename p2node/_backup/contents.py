@@ -10,6 +10,7 @@ A LOCAL table has a last column `_node` and no constraints, since its keys are u
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from dbops.sql.schema_clock import without_clock
@@ -51,10 +52,12 @@ class Access(NamedTuple):
         return cls(list(grants), [name for (name,) in query(f"SELECT name FROM {REVOKED} ORDER BY 1")])
 
 
-def timeless(declarations: Iterable[Declaration], notes: list[str]) -> Iterator[Declaration]:
+def timeless(
+    declarations: Iterable[Declaration], notes: list[str], is_broken: Callable[[str, str], bool] = lambda *_: False
+) -> Iterator[Declaration]:
     """Without the clauses that read the clock, which a stored table may have and no new one can."""
     for each in declarations:
-        sql, dropped = without_clock(each.sql)
+        sql, dropped = without_clock(each.sql, partial(is_broken, each.table))
         notes += [f"{each}: {clause} reads the clock, and is left out; the rows are kept" for clause in dropped]
         if sql:
             yield each._replace(sql=sql)

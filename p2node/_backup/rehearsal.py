@@ -63,7 +63,7 @@ class Rehearsal:
         self.notes: list[str] = []
         virtual = [each.name for each in source.declarations if is_virtual(each)]
         shadows = {f"{name}_{suffix}": name for name in virtual for suffix in _SHADOWS}
-        declarations = timeless(source.declarations, self.notes)
+        declarations = timeless(source.declarations, self.notes, source.is_broken)
         for each in sorted(declarations, key=lambda each: (*_ORDER, each.type).index(each.type)):
             if each.table in shadows:
                 self.obstacles.append(f"{each}: it is part of the virtual table {shadows[each.table]}")

@@ -115,7 +115,7 @@ def _checked_store(folder: Path, say: Callable[[str], None]) -> Path:
     with closing(connect(file, is_writable=True)) as connection:
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         version = read_format(connection, file)
-        if version == FORMAT_VERSION:
+        if version in (0, FORMAT_VERSION):  # It looks new if all of it was in the log.
             check_log(connection, file)
     make_private(file)
     if 0 < version < FORMAT_VERSION:

@@ -3,6 +3,7 @@
 import os
 from contextlib import closing
 from functools import cache
+from operator import eq
 from pathlib import Path
 from struct import Struct
 
@@ -17,8 +18,8 @@ APPLICATION_ID = int.from_bytes(b"p2nd")
 CHECKSUM_BYTES = 8
 
 _PATIENCE_MS = 5000
-_LOG_HEADER = Struct(">8xI4x8s8x")  # The size of a page, and the salt.
-_FRAME_HEADER = Struct(">4xI8s8x")  # Not 0 if it ends a transaction, and the salt.
+_LOG_HEADER = Struct(">8xI4x4s4s8x")  # The size of a page, and two salts that change whenever the log starts over.
+_FRAME_HEADER = Struct(">4xI4s4s8x")  # Not 0 if it ends a transaction, and the salts.
 
 
 @cache
@@ -86,11 +87,22 @@ def check_log(connection: apsw.Connection, file: Path) -> None:
     with open(f"{file}-wal", "rb") as log:
         if len(header := log.read(_LOG_HEADER.size)) < _LOG_HEADER.size:
             return
-        page_bytes, salt = _LOG_HEADER.unpack(header)
+        if any(header) and not _is_whole(header):
+            raise apsw.CorruptError("the header of its write-ahead log fails its checksum")
+        page_bytes, *salts = _LOG_HEADER.unpack(header)
         frame_bytes, commits = _FRAME_HEADER.size + page_bytes, 0
         log.seek(good_frames * frame_bytes, os.SEEK_CUR)
         while len(frame := log.read(frame_bytes)) == frame_bytes:
-            is_commit, frame_salt = _FRAME_HEADER.unpack_from(frame)
-            commits += bool(is_commit) and frame_salt == salt
+            is_commit, *frame_salts = _FRAME_HEADER.unpack_from(frame)
+            commits += bool(is_commit) and any(map(eq, frame_salts, salts))
     if commits > 1:
         raise apsw.CorruptError(f"{commits} transactions in its write-ahead log cannot be read")
+
+
+def _is_whole(header: bytes) -> bool:
+    """By the checksum in SQLite's file format, whose byte order the magic number gives."""
+    first = second = 0
+    for one, other in Struct(">II" if header[3] & 1 else "<II").iter_unpack(header[:24]):
+        first = (first + one + second) % 2**32
+        second = (second + other + first) % 2**32
+    return Struct(">II").pack(first, second) == header[24:]

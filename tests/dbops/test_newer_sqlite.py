@@ -72,6 +72,9 @@ CLOCKED = {
     "CREATE TABLE u (a, CONSTRAINT c CHECK (date() < a), CHECK (date(a)))": "CREATE TABLE u (a, CHECK (date(a)))",
     "CREATE TABLE u (a, b INT GENERATED ALWAYS AS (strftime('%s') - a) STORED)": "CREATE TABLE u (a, b INT )",
     "CREATE TABLE u (a, b AS (timediff(a, 'NOW')), c CHECK (date(a, 'localtime')))": "CREATE TABLE u (a, b , c )",
+    "CREATE TABLE u (a, b AS (date(ifnull(a, 'now'))), CHECK (date([utc], 'subsec')), utc)": (
+        "CREATE TABLE u (a, b , CHECK (date([utc], 'subsec')), utc)"
+    ),
     "CREATE INDEX i ON t (km) WHERE name > date('now', '-1 day')": "",
 }
 

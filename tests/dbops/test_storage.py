@@ -7,6 +7,7 @@ from dbops.sql.definitions import describe
 from dbops.sql.schema import HIDDEN_KEY
 from dbops.storage import changes, copies, layout
 from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
+from elements.state.sqlite import prepare
 
 
 def table_of(columns, table_id=1):
@@ -27,9 +28,8 @@ def select(store, group, table, what="*", rest=""):
 
 def test_a_table_that_was_never_written_is_empty():
     store, table = new_store(), table_of("a, b TEXT")
-    cursor = select(store, 1, table)
-    assert [column[0] for column in cursor.description] == ["a", "b", HIDDEN_KEY]
-    assert cursor.fetchall() == []
+    assert prepare(store, layout.source(store, 1, layout.shape_of(table))).names == ["a", "b", HIDDEN_KEY]
+    assert select(store, 1, table).fetchall() == []
     assert layout.count_rows(store, 1) == {}
     assert not changes.any_present(store, 1, pack_guesses([Guess(1, [(1,)])]))
     layout.drop_group(store, 1)

@@ -50,6 +50,11 @@ USES = {
     "no rows": lambda db: about(db.execute("SELECT k AS key FROM t WHERE v = :v", {"v": 0, "other": 1})),
     "insert": lambda db: (about(cursor := db.execute("INSERT INTO t (v) VALUES (?)", ["x"])), cursor.lastrowid),
     "many": lambda db: (about(db.executemany("UPDATE t SET v = v || ?", iter(["a", "b"]))), db.total_changes),
+    "last row": lambda db: (
+        (kept := db.execute("SELECT 1 FROM t LIMIT 1")).fetchone(),
+        about(db.execute("DROP TABLE t")),
+        kept.fetchone(),
+    ),
     "definition": lambda db: about(db.execute("CREATE TABLE u (k)")),
     "adapter": lambda db: db.execute("SELECT ?, ?", (decimal.Decimal("1.50"), True)).fetchall(),
     "clash": lambda db: db.execute("INSERT INTO t VALUES (1, 0)"),

@@ -89,13 +89,15 @@ def test_any_changed_byte_is_found(tmp_path, seed):
     assert_refused(tmp_path, "is damaged")
 
 
-@pytest.mark.parametrize(("row", "is_refused"), [(1, True), (4, False)])
-def test_damage_in_the_write_ahead_log_is_told_from_a_torn_end(tmp_path, row, is_refused):
+@pytest.mark.parametrize(("place", "is_refused"), [(b"row 1", True), (b"row 4", False), (10, True), (17, True)])
+def test_damage_in_the_write_ahead_log_is_told_from_a_torn_end(tmp_path, place, is_refused):
     with open_disk(tmp_path / "live") as disk:
         fill(disk)
         shutil.copytree(tmp_path / "live", killed := tmp_path / "killed")
     log = killed / f"{STORE_FILE}-wal"
-    log.write_bytes(log.read_bytes().replace(b"row %d. " % row, b"row X. ", 1))
+    data = bytearray(log.read_bytes())
+    data[place if isinstance(place, int) else data.index(place)] ^= 1
+    log.write_bytes(data)
     for _ in range(2):
         if is_refused:
             assert_refused(killed, "is damaged.*write-ahead log")

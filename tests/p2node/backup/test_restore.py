@@ -123,3 +123,14 @@ def test_a_file_that_is_not_a_sound_database_changes_nothing(tmp_path):
         with pytest.raises(BackupError, match=error):
             restore(sim, path)
     assert names(db) == [] and not (tmp_path / "absent").exists()
+
+
+def test_a_check_that_rows_have_outlived_is_left_out_and_the_rows_are_kept(tmp_path):
+    script = """
+        CREATE TABLE offer (made CHECK (made < CURRENT_TIMESTAMP || 'z'), ends CHECK (ends > CURRENT_TIMESTAMP));
+        PRAGMA ignore_check_constraints = ON; INSERT INTO offer VALUES ('1960', '1961')
+    """
+    sim, db = cluster(1)
+    assert "CHECK (ends > CURRENT_TIMESTAMP) reads the clock" in restore(sim, write(tmp_path / "old.db", script))
+    assert db.execute("SELECT * FROM offer").fetchall() == [("1960", "1961")]
+    assert db.execute("SELECT sql LIKE '%CHECK (made%' FROM sqlite_master").fetchall() == [(1,)]
