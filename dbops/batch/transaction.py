@@ -73,7 +73,7 @@ class Result:
 class Transaction:
     def __init__(self, setting: Setting) -> None:
         self._setting, self._scratch, self._holdings = setting, setting.scratch, setting.holdings
-        self._analyst = Analyst()
+        self._analyst = Analyst(is_in_step=False)
         self._ready: dict[str, Confined] = {}
         self._keys: set[bytes] = set()
         self._values: set[tuple[Any, ...]] = set()  # The same keys, for a quicker test.

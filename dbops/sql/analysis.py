@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,7 +17,7 @@ from dbops.sql.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_ro
 from dbops.sql.needs import Attempt, Refresh, Shared, Steps
 from dbops.sql.schema import NEVER, Schema, Table, fold
 from dbops.sql.text import Bindings, Parameters, check_length, check_text, first_word, parameters_in, with_views
-from elements.state.sqlite import readable_rows
+from elements.state.sqlite import HEAP, readable_rows
 
 if TYPE_CHECKING:
     from dbops.access.permits import Permit
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _Derived = TypeVar("_Derived")
 
 _MAX_STATEMENTS = 512
+_EXPANSION_BYTES, _BYTES_PER_CHARACTER = 16 * 2**20, 500
 _MAX_CACHED_CHARACTERS = 16_000
 _CLOCK = re.compile(r"'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
 # The faults that a newer schema may mend.
@@ -138,10 +140,22 @@ class _Copies:
             return {name: {-1} for name in self.exact.columns_read(sql, bindings)}
 
 
+@contextmanager
+def _within_limit(texts: list[str]) -> Iterator[None]:
+    """SQLite copies a subquery to each place that uses it, so a short text can double in size at each level."""
+    try:
+        with HEAP.allowing(_EXPANSION_BYTES + _BYTES_PER_CHARACTER * sum(map(len, texts))):
+            yield
+    except (apsw.NoMemError, MemoryError):
+        limit = f"the limit of {_EXPANSION_BYTES >> 20} MiB, or the node is out of memory"
+        raise SqlError(f"the statement's subqueries and views expand beyond {limit}", "OperationalError") from None
+
+
 class Analyst:
     """A node's statements, for its latest schema."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_in_step: bool = True) -> None:
+        self._is_in_step = is_in_step
         self._schema: Schema | None = None
         self._copies: dict[bool, _Copies] = {}
         self._statements: OrderedDict[str, Statement] = OrderedDict()
@@ -174,7 +188,8 @@ class Analyst:
         copies = self._copies[names_node]
         parameters = parameters_in(sql, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
         nulls = parameters.nulls()
-        (sql, result_names), kind, target, assigned = copies.guard.check(sql, nulls)
+        with _within_limit(texts) if self._is_in_step else nullcontext():
+            (sql, result_names), kind, target, assigned = copies.guard.check(sql, nulls)
         if first_word(sql)[0] == "PRAGMA":
             kind = "PRAGMA"
         only_writes = kind == "INSERT" and "from" not in mentions and "in" not in mentions

@@ -52,6 +52,8 @@ class Guard:
         self._refusal, self._writes, self._assigned = "", [], set()
         try:
             prepared = prepare(self._connection, sql, bindings)
+        except apsw.NoMemError:
+            raise
         except ERRORS as error:
             if self._refusal == _VIRTUAL_TABLE:
                 names = [name for name in names_in(sql) if name not in _TABLE_FUNCTIONS]

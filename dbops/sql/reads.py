@@ -68,7 +68,7 @@ def ask(attempt: Attempt, request: Survey) -> Steps[Sequence[str]]:
     if attempt.options.missed != "error":
         return missed
     if missed:
-        cures = "bring it back, name the other members in a condition on _node, or run p2node forget"
+        cures = "bring it back, name the other members in _node IN (...), or run p2node forget"
         raise SqlError(f"{', '.join(missed)} did not answer for a LOCAL table; {cures}", "Unavailable")
     if request.members is None:  # A member that this node has yet to hear of would be silent without being missed.
         planned_on = attempt.catalog

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.sql import mirrors
-from dbops.sql.ambient import CURRENT, DATE_FUNCTIONS, SUBSECOND, places_of_time
+from dbops.sql.ambient import DATE_FUNCTIONS, SUBSECOND, places_of_time
 from dbops.sql.errors import SqlError
 from dbops.sql.schema import Table, fold
 from dbops.sql.words import Word, split_words
@@ -77,13 +77,16 @@ def refuse_clock(words: Sequence[Word]) -> None:
 def without_clock(sql: str, is_broken: Callable[[str], bool] = lambda _: False) -> tuple[str, list[str]]:
     """A stored declaration as it can be made again, and the clauses that had to go. Of an index, nothing is left.
 
-    A CHECK may read CURRENT_TIMESTAMP. It goes only if its condition `is_broken` by rows that have aged.
+    Any other CHECK goes only if its condition `is_broken` by stored rows, as one with CURRENT_TIMESTAMP may be.
     """
     words, dropped = split_words(sql), []
     doomed = {call[3:] for call in _date_calls(words) if call.is_impure}
     for clause, first, last in _clauses(words):
-        is_timed = clause == _CHECK and any(word.key in CURRENT for word in words[first:last])
-        if is_timed and is_broken(sql[words[first + 1].start : words[last].end]):
+        if (
+            clause == _CHECK
+            and (first, last) not in doomed
+            and is_broken(sql[words[first + 1].start : words[last].end])
+        ):
             doomed.add((first, last))
     for first, last in sorted(doomed, reverse=True):
         keys = [word.key for word in words[max(first - 2, 0) : first]]

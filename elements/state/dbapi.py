@@ -30,7 +30,7 @@ def adapt(value: Any) -> Any:
 
 def _adapted(bindings: Bindings) -> Bindings:
     if isinstance(bindings, Mapping):
-        return {name: adapt(value) for name, value in bindings.items()}
+        return bindings if hasattr(bindings, "__missing__") else {name: adapt(each) for name, each in bindings.items()}
     return list(map(adapt, bindings))
 
 
@@ -38,6 +38,8 @@ def _adapted(bindings: Bindings) -> Bindings:
 def _as_sqlite3() -> Iterator[None]:
     try:
         yield
+    except UnicodeDecodeError as error:
+        raise sqlite3.OperationalError(f"Could not decode to UTF-8: {error}") from error
     except apsw.Error as error:
         known = getattr(sqlite3, error_class(error))(str(error))
         known.sqlite_errorcode = code = getattr(error, "extendedresult", apsw.SQLITE_MISUSE)
@@ -127,7 +129,7 @@ class Cursor:
     def __next__(self) -> Any:
         try:
             row = next(self._rows)
-        except apsw.Error:
+        except (apsw.Error, UnicodeDecodeError):
             with _as_sqlite3():
                 raise
         if (decode := self.connection.text_factory) is not str:
@@ -161,6 +163,8 @@ class Connection:
         """May refuse the statement."""
 
     def __getattr__(self, name: str) -> Any:
+        if name.endswith(("Error", "Warning")):
+            return getattr(sqlite3, name)
         if name not in _SAME:
             raise AttributeError(f"the store has no {name}")
         return getattr(self.native(), name)

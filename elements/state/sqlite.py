@@ -5,10 +5,12 @@ Unlike `sqlite3`, APSW begins no transaction by itself, and runs every statement
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import apsw
+
+from elements.state.soundex import soundex
 
 Bindings: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
@@ -43,8 +45,22 @@ class _Heap:
         if self.limit_bytes:
             apsw.hard_heap_limit(0)
 
+    @contextmanager
+    def allowing(self, room_bytes: int) -> Iterator[None]:
+        """Only so much more than is in use. For a step's own thread, since another could starve the store."""
+        wanted = apsw.memory_used() + room_bytes
+        usual = apsw.hard_heap_limit(min(wanted, self.limit_bytes or wanted))
+        try:
+            yield
+        finally:
+            apsw.hard_heap_limit(0)  # Or the soft limit would stay as low.
+            apsw.hard_heap_limit(usual)
+
 
 HEAP = _Heap()
+apsw.connection_hooks.append(
+    lambda each: each.create_scalar_function("soundex", soundex, 1, deterministic=True, flags=apsw.SQLITE_INNOCUOUS)
+)
 
 
 def temporary() -> apsw.Connection:

@@ -58,6 +58,9 @@ def timeless(
     """Without the clauses that read the clock, which a stored table may have and no new one can."""
     for each in declarations:
         sql, dropped = without_clock(each.sql, partial(is_broken, each.table))
-        notes += [f"{each}: {clause} reads the clock, and is left out; the rows are kept" for clause in dropped]
+        notes += [
+            f"{each}: {clause} reads the clock or no longer holds, and is left out; the rows are kept"
+            for clause in dropped
+        ]
         if sql:
             yield each._replace(sql=sql)

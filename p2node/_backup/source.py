@@ -94,8 +94,9 @@ class Source:
             raise BackupError(f"cannot read {self._path}: {error}") from None
 
     def is_broken(self, table: str, condition: str) -> bool:
-        """Whether some row fails it."""
-        return bool(self._read(f"SELECT 1 FROM {quote(table)} WHERE NOT {condition} LIMIT 1"))
+        """Whether rows that once passed it fail it now, with time or with a newer SQLite."""
+        once_held = self.is_backup or "current_" in fold(condition)
+        return once_held and bool(self._read(f"SELECT 1 FROM {quote(table)} WHERE NOT {condition} LIMIT 1"))
 
     def columns(self, table: str) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM pragma_table_xinfo(?)", [table])]

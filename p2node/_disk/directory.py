@@ -15,11 +15,11 @@ from elements.state.store import Store
 from elements.values import ID, ID_BITS
 from p2node._disk.store_file import (
     APPLICATION_ID,
-    CHECKSUM_BYTES,
     FORMAT_VERSION,
     STORE_FILE,
     check_log,
     connect,
+    create,
     make_private,
     read_format,
 )
@@ -33,8 +33,7 @@ class Disk:
     def __init__(self, file: Path, connection: apsw.Connection, *, is_durable: bool) -> None:
         self._file, self._connection = file, connection
         self.store = Store(lambda: connection, is_durable=is_durable)
-        if is_new := not read_format(connection, file):
-            connection.reserve_bytes(reserve=CHECKSUM_BYTES)
+        is_new = not read_format(connection, file)
         connection.pragma("journal_mode", "WAL")
         connection.pragma("synchronous", "FULL" if is_durable else "OFF")
         connection.pragma("fullfsync", True)  # On macOS, fsync leaves the data in the drive's cache.
@@ -111,7 +110,9 @@ def _checked_store(folder: Path, say: Callable[[str], None]) -> Path:
     if (folder / _DAMAGED_FILE).exists():
         raise apsw.CorruptError(f"as found earlier; remove {folder / _DAMAGED_FILE} to try it again")
     if not (file := folder.resolve() / STORE_FILE).exists():
-        make_private(file)
+        create(file)
+    if not file.stat().st_size:
+        raise apsw.CorruptError(f"{STORE_FILE} is empty")
     with closing(connect(file, is_writable=True)) as connection:
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         version = read_format(connection, file)

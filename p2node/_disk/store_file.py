@@ -39,6 +39,17 @@ def connect(file: Path, *, is_writable: bool) -> apsw.Connection:
     return connection
 
 
+def create(file: Path) -> None:
+    """It gets its name only once it has a first page, so an empty file is never a new store."""
+    new = file.with_name("new.sqlite")
+    new.unlink(missing_ok=True)
+    make_private(new)
+    with closing(connect(new, is_writable=True)) as connection:
+        connection.reserve_bytes(reserve=CHECKSUM_BYTES)
+        connection.pragma("journal_mode", "WAL")
+    new.replace(file)
+
+
 def stamp_checksums(file: Path, page_bytes: int) -> None:
     """Write each page again. The VFS adds checksums only once it has seen the first, which VACUUM INTO writes last."""
     flags = [apsw.SQLITE_OPEN_MAIN_DB | apsw.SQLITE_OPEN_READWRITE, 0]

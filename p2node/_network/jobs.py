@@ -27,6 +27,7 @@ _CROWD = 32
 _THREADS = 4
 _URGENT_THREADS = 8
 _HEAD_START_S = 0.05
+_LONG_S, _LONG_THREADS = 3, 16  # One slow call of a function cannot be interrupted, and must not hold up other jobs.
 _MAX_IDLE = 16
 _INTERRUPT_EVERY_S = 0.02
 
@@ -59,6 +60,7 @@ class _Lane:
         self.start_thread = start_thread
         self.head_starts = trio.CapacityLimiter(cores)
         self.turns = trio.CapacityLimiter(turns)
+        self.long_turns = trio.CapacityLimiter(_LONG_THREADS)
         self.threads = trio.CapacityLimiter(_MAX_PINS + MAX_HELD_SNAPSHOTS)  # Also of jobs that wait for a reader.
         self.pins = 0
         self.unpinned: deque[BackgroundJob] = deque()
@@ -250,6 +252,11 @@ class Jobs:
                 with trio.move_on_after(_HEAD_START_S):
                     await ended.wait()
                 run.give_up(run.lane.head_starts)
+                with trio.move_on_after(_LONG_S):
+                    await ended.wait()
+                if not ended.is_set() and run.lane.long_turns.available_tokens:
+                    await run.acquire(run.lane.long_turns)
+                    run.give_up(run.lane.turns)
                 await ended.wait()
         run.give_up_all()
         del self._runs[job.snapshot or run]

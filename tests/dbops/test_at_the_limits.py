@@ -173,3 +173,26 @@ def test_a_large_value_meets_a_function_only_outside_the_step(call, monkeypatch)
 )
 def test_only_functions_that_compare_much_tighten_the_budget(sql, is_linear):
     assert (brief.budget_for(sql) == brief.LINEAR) == is_linear
+
+
+@pytest.mark.parametrize(
+    "doubled",
+    [
+        lambda levels: f"SELECT x FROM {'(SELECT x + x AS x FROM ' * levels}(SELECT k AS x FROM t){')' * levels}",
+        lambda levels: (
+            "WITH c0 AS (SELECT k AS x FROM t)"
+            + "".join(
+                f", c{at + 1} AS NOT MATERIALIZED (SELECT x FROM c{at} UNION ALL SELECT x FROM c{at})"
+                for at in range(levels)
+            )
+            + f" SELECT sum(x) FROM c{levels}"
+        ),
+    ],
+)
+def test_a_short_statement_cannot_expand_without_limit(doubled):
+    db = cluster(1)[1]
+    db.executescript("CREATE TABLE t (k INTEGER PRIMARY KEY); INSERT INTO t VALUES (1)")
+    assert db.execute(doubled(5)).fetchall() == [(32,)]
+    with pytest.raises(p2node.OperationalError, match="expand beyond the limit"):
+        db.execute(doubled(24))
+    assert db.execute("SELECT length(zeroblob(20000000) || '')").fetchall() == [(0,)]

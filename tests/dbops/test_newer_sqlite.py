@@ -113,3 +113,18 @@ def test_a_row_that_no_longer_passes_its_check_can_be_changed_and_deleted():
     with pytest.raises(p2node.IntegrityError):
         db.execute("UPDATE offer SET ends = ends WHERE k = 2")
     assert db.execute("DELETE FROM offer RETURNING n").fetchall() == [(1,)] * 3
+
+
+@pytest.mark.parametrize(
+    ("word", "code"),
+    [
+        ("Robert", "R163"),
+        ("Ashcraft", "A226"),
+        ("Pfister", "P236"),
+        (" 7 tymczak", "T522"),
+        ("Müller", "M246"),
+        (None, "?000"),
+    ],
+)
+def test_soundex_is_there_for_the_schemas_that_call_it(twin, word, code):
+    assert twin.cluster.sql("SELECT soundex(?)", [word]).rows == [(code,)]

@@ -40,6 +40,11 @@ def functions(db):
     return db.execute("SELECT twice(v), (SELECT longest(v) FROM t) FROM t ORDER BY v COLLATE backwards").fetchall()
 
 
+def bad_text(db):
+    with pytest.raises(db.OperationalError):
+        db.execute("SELECT CAST(x'e9' AS TEXT)").fetchall()
+
+
 def copied(db):
     db.backup(copy := sqlite3.connect(":memory:"))
     return list(copy.iterdump()), list(db.iterdump())
@@ -55,6 +60,7 @@ USES = {
         about(db.execute("DROP TABLE t")),
         kept.fetchone(),
     ),
+    "bad text": bad_text,
     "definition": lambda db: about(db.execute("CREATE TABLE u (k)")),
     "adapter": lambda db: db.execute("SELECT ?, ?", (decimal.Decimal("1.50"), True)).fetchall(),
     "clash": lambda db: db.execute("INSERT INTO t VALUES (1, 0)"),

@@ -144,3 +144,10 @@ def test_a_migration_that_is_killed_starts_again(tmp_path, step):
     """
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
     assert_migrated(tmp_path)
+
+
+def test_a_store_that_has_lost_all_its_bytes_is_not_taken_for_a_new_one(tmp_path):
+    with open_disk(tmp_path):
+        pass
+    (tmp_path / STORE_FILE).write_bytes(b"")
+    assert_refused(tmp_path, "is damaged")

@@ -106,3 +106,16 @@ def test_a_full_temporary_folder_fails_only_the_statement(nodes):
             ):
                 other.execute(sql).fetchall()
             assert db.execute("UPDATE t SET v = v || 'x'").rowcount == 700
+
+
+@pytest.mark.soak
+def test_slow_calls_that_cannot_be_interrupted_hold_up_no_scan(nodes):
+    with p2node.connect((node := nodes.start()).address, autocommit=True, timeout=0.3) as slow:
+        db = p2node.connect(node.address, autocommit=True)
+        db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+        db.execute("INSERT INTO t VALUES (1, ?)", ["a" * 5_000_000])
+        for _ in range(4):
+            with pytest.raises(p2node.OperationalError):
+                slow.execute("SELECT count(*) FROM t WHERE v LIKE ?", ["%" + "a" * 40_000 + "b"])
+        assert db.execute("SELECT count(*) FROM t").fetchall() == [(1,)]
+        db.close()
