@@ -20,7 +20,8 @@ from p2node._network import descriptors
 from p2node._network.outbox import Outbox
 
 # Above the node's own. A job that shares a core with a busy process takes 1 + 1.25 ** NICENESS times as long.
-NICENESS = 3
+# More would shorten keyed reads beside scans, and a thread cannot get back a priority that it has given up.
+NICENESS = 4
 MAX_JOBS = 100_000
 _MAX_PINS = 256  # Each takes a connection to the store. A job beyond them gets its snapshot when one is free.
 _CROWD = 32

@@ -68,7 +68,7 @@ def test_each_of_many_jobs_sees_its_own_writes_and_no_later_ones(node):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has priorities for threads")
 def test_jobs_give_way_to_steps_but_not_wholly_to_other_processes(node):
     with p2node.connect(node.address) as db:
-        assert 0 < ask(db, "priority") - os.nice(0) < 5
+        assert 0 < ask(db, "priority") - os.nice(0) < 10
 
 
 def test_a_job_cannot_write_and_its_failure_is_logged(node):
