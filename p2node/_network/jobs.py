@@ -1,7 +1,6 @@
 """Runs background jobs on threads, each on a snapshot of the store."""
 
 import os
-import sys
 import threading
 import traceback
 from collections import deque
@@ -18,10 +17,8 @@ from elements.state.sqlite import rollback
 from elements.values import Row
 from p2node._network import descriptors
 from p2node._network.outbox import Outbox
+from p2node._network.priority import lower_priority
 
-# Above the node's own. A job that shares a core with a busy process takes 1 + 1.25 ** NICENESS times as long.
-# More would shorten keyed reads beside scans, and a thread cannot get back a priority that it has given up.
-NICENESS = 4
 MAX_JOBS = 100_000
 _MAX_PINS = 256  # Each takes a connection to the store. A job beyond them gets its snapshot when one is free.
 _CROWD = 32
@@ -35,11 +32,7 @@ _INTERRUPT_EVERY_S = 0.02
 
 def _start_lowly(work: Callable[[], None]) -> None:
     def lowly() -> None:
-        if sys.platform == "linux":  # Elsewhere a priority belongs to the whole process.
-            with suppress(OSError):
-                thread = threading.get_native_id()
-                os.setpriority(os.PRIO_PROCESS, thread, os.getpriority(os.PRIO_PROCESS, os.getpid()) + NICENESS)
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # Its waking never interrupts a step.
+        lower_priority()
         work()
 
     trio.lowlevel.start_thread_soon(lowly, lambda outcome: None)

@@ -6,7 +6,7 @@ import pytest
 
 import p2node
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS
-from p2node._network.jobs import NICENESS
+from p2node._network.priority import NICENESS
 from tests.p2node.processes import WAIT_S, Nodes
 
 PLUGIN = """
