@@ -85,14 +85,14 @@ def _wrapped(address, keys, name):
 @pytest.mark.parametrize("name", ["analyst", "admin"])
 def test_a_client_cannot_be_a_peer(node, keys, name):
     with _wrapped(node.address, keys, name) as wire:
-        wire.write(["p2node", 1, "peer", [member("127.0.0.1:1"), node.address]])
+        wire.write(["p2node", 2, "peer", [member("127.0.0.1:1"), node.address]])
         assert wire.read()[2:] == ["rejected", [f"the certificate of {name} is not a node's"]]
 
 
 @pytest.mark.parametrize("name", [None, "theirs/admin"])
 def test_the_node_checks_the_callers_certificate(node, keys, name):
     with _wrapped(node.address, keys, name) as wire, pytest.raises(OSError):
-        wire.write(["p2node", 1, "client", []])
+        wire.write(["p2node", 2, "client", []])
         wire.read()
 
 
@@ -166,7 +166,7 @@ def test_only_an_admin_changes_rules_or_members(node, keys):
 def test_a_revoked_certificate_is_cut_off_and_stays_out(node, keys, nodes):
     edge = nodes.start("--tls", keys / "edge", "--join", node.address, "--no-replicas")
     with p2node.connect(node.address, tls=keys / "admin") as db, _wrapped(node.address, keys, "gone") as wire:
-        wire.write(["p2node", 1, "client", []])
+        wire.write(["p2node", 2, "client", []])
         assert wire.read()[2] == "welcome"
         with pytest.raises(p2node.ProgrammingError, match="2 of the 3 live nodes"):
             db.execute("REVOKE CERTIFICATE node")
