@@ -13,7 +13,7 @@ from typing import TypeAlias
 import chord
 import dbops
 import overlog
-from dbops.batch.code import JOBS
+from dbops.jobs.code import JOBS
 from elements.errors import Error
 from elements.program import Program
 from overlog import Source

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from dbops.indexes.entries import edits_for
-from dbops.placement.catalog import Group
-from dbops.planning.accesses import whole_rows
-from dbops.sql.edits import Edit, are_many, parts_of
-from dbops.sql.keys import lock_key, lock_prefix
-from dbops.sql.needs import EXCLUSIVE, MAX_KEY_LOCKS, Attempt, Commit, Fetch, Lock, Part, Read, Steps, Work
-from dbops.sql.positions import groups_of
+from dbops.model.catalog import Group
+from dbops.model.keys import lock_key, lock_prefix
+from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, Attempt, Commit, Fetch, Lock, Part, Read, Steps, Work
+from dbops.model.packing import pack, unpack
+from dbops.model.positions import groups_of
+from dbops.planner.accesses import whole_rows
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN, column_name
-from dbops.storage.packing import pack, unpack
 from dbops.storage.scans import Scan
 from dbops.storage.times import seconds_of
+from dbops.txn.edits import Edit, are_many, parts_of
+from dbops.txn.index_entries import edits_for
 
 
 def delete(attempt: Attempt, table_id: int, group: Group, keys: Sequence[Row]) -> Steps[None]:

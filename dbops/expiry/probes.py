@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from dbops.placement.catalog import Group, read_catalog
-from dbops.sql.positions import groups_of
+from dbops.model.catalog import Group, read_catalog
+from dbops.model.packing import pack
+from dbops.model.positions import groups_of
 from dbops.storage import layout
-from dbops.storage.packing import pack
 from dbops.storage.times import seconds_of
 from elements.registry import element, function
 from elements.runtime.stages import Context

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgpack
 
-from dbops.sql.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.errors import MAX_ROW_BYTES, SqlError
 
 BATCH_BYTES = 256 * 2**10
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import apsw
 
-from dbops.placement.catalog import Group
-from dbops.sql.errors import MAX_ROW_BYTES
-from dbops.sql.schema import all_equal
+from dbops.model.catalog import Group
+from dbops.model.errors import MAX_ROW_BYTES
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import all_equal
 from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, source
-from dbops.storage.packing import pack, unpack
 
 Row: TypeAlias = Sequence[Any]
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import apsw
 
-from dbops.placement.catalog import Group
+from dbops.model.catalog import Group
+from dbops.model.packing import pack, unpack
 from dbops.storage.changes import put_rows
 from dbops.storage.layout import Stored, drop_group, move_group, read_layout, tables_of
-from dbops.storage.packing import pack, unpack
 
 CHUNK_BYTES = 256 * 2**10
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import apsw
 
-from dbops.placement.catalog import Group, read_catalog
+from dbops.model.catalog import Group, read_catalog
+from dbops.model.packing import pack
 from dbops.storage.layout import Shape, layout_of, read_layout, shape_of, source, table_id_of
-from dbops.storage.packing import pack
 from elements.codec import encode
 from elements.registry import element, function
 from elements.runtime.stages import Context, Snapshot

@@ -7,12 +7,12 @@ triggers keep the twin up to date, and queries do without the index.
 
 import apsw
 
-from dbops.sql.schema import Schema
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import Schema
 from dbops.storage import layout
 from dbops.storage.changes import put_rows
 from dbops.storage.copies import chunk_after
 from dbops.storage.layout import Stored, read_layout
-from dbops.storage.packing import pack, unpack
 
 # In the store, so that it is undone together with its chunk, and a build goes on after a restart.
 _PROGRESS = "CREATE TABLE IF NOT EXISTS twin_progress (twin TEXT PRIMARY KEY, last_key BLOB NOT NULL)"

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import apsw
 
-from dbops.placement.catalog import Group
-from dbops.sql.schema import HIDDEN_KEY, Table, quote
-from dbops.storage.packing import pack, unpack
+from dbops.model.catalog import Group
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import HIDDEN_KEY, Table, quote
 from dbops.storage.times import seconds_of
 
 Shape: TypeAlias = bytes  # What a scan carries about a table: its id, the columns that it reads, and their names.

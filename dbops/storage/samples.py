@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from dbops.placement.catalog import Group
+from dbops.model.catalog import Group
+from dbops.model.packing import pack
 from dbops.storage.layout import Shape, find, read_layout, source, table_id_of
-from dbops.storage.packing import pack
 
 KIND = "sample"
 MAX_VALUE_LENGTH = 120

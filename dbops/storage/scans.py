@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from dbops.placement.catalog import Group
-from dbops.sql.errors import MAX_ROW_BYTES, SqlError, as_sql_error
+from dbops.model.catalog import Group
+from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
+from dbops.model.packing import pack, unpack
 from dbops.storage import samples, slices
 from dbops.storage.batches import packed_batches
 from dbops.storage.layout import Shape, source
-from dbops.storage.packing import pack, unpack
 from elements.codec import MAX_FRAME_BYTES
 from elements.state.sqlite import ERRORS, is_damage, temporary
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from dbops.placement.catalog import Catalog, Group
-from dbops.sql.positions import position
-from dbops.sql.schema import HIDDEN_KEY, RANGE, Schema, Table, all_equal, quote
+from dbops.model.catalog import Catalog, Group
+from dbops.model.packing import pack
+from dbops.model.positions import position
+from dbops.model.schema import HIDDEN_KEY, RANGE, Schema, Table, all_equal, quote
 from dbops.storage.batches import packed_batches
 from dbops.storage.changes import put_rows
 from dbops.storage.layout import layout_of, shape_of, source
-from dbops.storage.packing import pack
 
 KIND = "slice"
 SLICE_ROWS = 10_000  # The most that one transaction moves, which bounds how long it holds its locks.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import apsw
 
-from dbops.placement.catalog import Group
+from dbops.model.catalog import Group
 from dbops.storage import copies
 
 _LEAST_BYTES = 32 * 2**10

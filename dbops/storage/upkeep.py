@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from dbops.placement.catalog import read_catalog
-from dbops.sql.schema import NEVER, Schema
-from dbops.stages.shares import Shares
+from dbops.executor.shares import Shares
+from dbops.model.catalog import read_catalog
+from dbops.model.packing import unpack
+from dbops.model.schema import NEVER, Schema
 from dbops.storage import changes, copies, indexing, layout, slices
-from dbops.storage.packing import unpack
 from dbops.storage.transfers import Piece, Place, Receiver, Sender
 from dbops.storage.usage import Usage
 from elements.registry import element
@@ -46,7 +46,7 @@ def Probe(context: Context, event: Fact) -> Iterator[Row]:
         share = context.shared(Shares).get((*tag[0], unpack(data)))
         guesses, data = (share and share.changes.get(group)) or (None, None)
     elif guesses == changes.COMPUTED:
-        from dbops.sql import updates  # An idle node does not need the planner in memory.
+        from dbops.executor import updates  # An idle node does not need the planner in memory.
 
         guesses, data = None, updates.at_once(context.read(), group, data, node, context.random, context.shared)
     data = data and changes.checked(context.read(), group, guesses, data)

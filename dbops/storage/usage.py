@@ -6,7 +6,7 @@ from typing import Any
 
 import apsw
 
-from dbops.placement.catalog import Group
+from dbops.model.catalog import Group
 from dbops.storage import layout
 
 WINDOW_S = 5.0

@@ -6,9 +6,9 @@ from contextlib import closing
 from itertools import chain
 from typing import TypeAlias
 
-from dbops.sql.spool import Spool
+from dbops.model.packing import unpack
 from dbops.storage.batches import BATCH_BYTES, packed_batches
-from dbops.storage.packing import unpack
+from dbops.storage.spool import Spool
 from elements.state.sqlite import temporary
 
 Change: TypeAlias = tuple[int, bytes]

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import apsw
 
-from dbops.placement.catalog import OWN_ROWS, Group
-from dbops.sql.keys import encode_columns
+from dbops.model.catalog import OWN_ROWS, Group
+from dbops.model.keys import encode_columns
+from dbops.model.packing import pack, unpack
 from dbops.storage import scans
 from dbops.storage.batches import packed_batches
 from dbops.storage.changes import Row, put_rows
 from dbops.storage.layout import ensure, read_layout, table_id_of
-from dbops.storage.packing import pack, unpack
 from dbops.watches.taps import Place
 from elements.state.sqlite import rollback
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from dbops.sql.spool import Spool
+from dbops.model.packing import pack, unpack
 from dbops.storage.batches import BATCH_BYTES
-from dbops.storage.packing import pack, unpack
+from dbops.storage.spool import Spool
 from dbops.watches.bags import changes_in, difference, netted
 from elements.registry import element, function
 from elements.runtime.stages import Context

@@ -8,15 +8,15 @@ from typing import Any
 
 import apsw
 
-from dbops.planning.expressions import as_link, collation_of, joined
-from dbops.sql import mirrors
-from dbops.sql.ambient import Ambient
-from dbops.sql.analysis import Statement
-from dbops.sql.errors import MAX_ROW_BYTES, SqlError
-from dbops.sql.schema import quote
-from dbops.sql.spool import Spool
-from dbops.sql.text import Bindings, Query
-from dbops.storage.packing import pack
+from dbops.model.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.packing import pack
+from dbops.model.schema import quote
+from dbops.planner.analysis import Statement
+from dbops.planner.expressions import as_link, collation_of, joined
+from dbops.storage.spool import Spool
+from dbops.syntax import mirrors
+from dbops.syntax.ambient import Ambient
+from dbops.syntax.text import Bindings, Query
 from dbops.watches.operators import Distinct, Grouping, Signed, Top, declared, sql_of
 from dbops.watches.shapes import Shape
 

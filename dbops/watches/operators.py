@@ -12,7 +12,11 @@ from typing import Any, TypeAlias
 
 import apsw
 
-from dbops.planning.expressions import (
+from dbops.model.errors import SqlError
+from dbops.model.keys import as_summed
+from dbops.model.packing import pack, unpack
+from dbops.model.positions import ordered_value, sort_key
+from dbops.planner.expressions import (
     Call,
     Collate,
     Expression,
@@ -26,12 +30,8 @@ from dbops.planning.expressions import (
     walk,
     written,
 )
-from dbops.planning.tree import Select, Term
-from dbops.sql.errors import SqlError
-from dbops.sql.keys import as_summed
-from dbops.sql.positions import ordered_value, sort_key
-from dbops.sql.text import Query
-from dbops.storage.packing import pack, unpack
+from dbops.planner.tree import Select, Term
+from dbops.syntax.text import Query
 
 Signed: TypeAlias = tuple[int, Sequence[Any]]
 

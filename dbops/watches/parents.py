@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from dbops.planning.expressions import (
+from dbops.model.schema import LOCAL
+from dbops.planner.expressions import (
     Constant,
     Expression,
     Variable,
@@ -15,9 +16,8 @@ from dbops.planning.expressions import (
     variables_in,
     written,
 )
-from dbops.planning.reach import Value
-from dbops.planning.tree import Select
-from dbops.sql.schema import LOCAL
+from dbops.planner.reach import Value
+from dbops.planner.tree import Select
 from dbops.watches.shapes import Shape
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from hashlib import sha1
 from typing import Any
 
-from dbops.placement.catalog import read_catalog
-from dbops.sql.schema import LOCAL, fold
-from dbops.sql.spool import Spool
-from dbops.sql.text import with_views
-from dbops.sql.words import split_words
-from dbops.storage.packing import pack, unpack
+from dbops.model.catalog import read_catalog
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import LOCAL, fold
+from dbops.storage.spool import Spool
+from dbops.syntax.text import with_views
+from dbops.syntax.words import split_words
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row, Value

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dbops.planning.accesses import accesses
-from dbops.planning.binder import bind
-from dbops.planning.expressions import (
+from dbops.model.errors import SqlError
+from dbops.model.schema import LOCAL, Table
+from dbops.planner.accesses import accesses
+from dbops.planner.analysis import Statement
+from dbops.planner.binder import bind
+from dbops.planner.expressions import (
     Expression,
     Nest,
     Unplannable,
@@ -21,15 +24,12 @@ from dbops.planning.expressions import (
     variables_in,
     written,
 )
-from dbops.planning.reach import Reach
-from dbops.planning.rewrites import filters_of
-from dbops.planning.tree import Select, Source
-from dbops.sql.analysis import Statement
-from dbops.sql.errors import SqlError
-from dbops.sql.schema import LOCAL, Table
-from dbops.sql.text import Query
+from dbops.planner.reach import Reach
+from dbops.planner.rewrites import filters_of
+from dbops.planner.tree import Select, Source
 from dbops.storage.layout import HIDDEN, column_name, shape_of
 from dbops.storage.scans import Scan, table_name
+from dbops.syntax.text import Query
 from dbops.watches.feeds import Feed
 
 AGGREGATES = ("count", "sum", "total", "avg", "min", "max")

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from dbops.placement.catalog import Group
-from dbops.planning.plans import values_of
-from dbops.sql import selects, statements
-from dbops.sql.analysis import Statement, analyse
-from dbops.sql.brief import LINEAR, budget_for
-from dbops.sql.errors import SqlError, as_sql_error
-from dbops.sql.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Restart, Steps, Survey, Work, diverted
-from dbops.sql.schema import LOCAL
-from dbops.sql.spool import Spool
-from dbops.sql.text import Bindings, first_word
-from dbops.storage.packing import pack, unpack
+from dbops.executor import selects
+from dbops.gateway import statements
+from dbops.model.brief import LINEAR, budget_for
+from dbops.model.catalog import Group
+from dbops.model.errors import SqlError, as_sql_error
+from dbops.model.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Restart, Steps, Survey, Work, diverted
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import LOCAL
+from dbops.planner.analysis import Statement, analyse
+from dbops.planner.plans import values_of
 from dbops.storage.scans import Scan
+from dbops.storage.spool import Spool
+from dbops.syntax.text import Bindings, first_word
 from dbops.watches.bags import changes_in, difference
 from dbops.watches.feeds import KIND, Feed, Header, Wanted
 from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import apsw
 
-from dbops.placement.catalog import Group
-from dbops.sql.brief import budget_for
-from dbops.sql.errors import described
-from dbops.storage.outflow import Cancelled
-from dbops.storage.packing import pack, unpack
-from dbops.storage.pieces import produced
+from dbops.executor.outflow import Cancelled
+from dbops.executor.pieces import produced
+from dbops.model.brief import budget_for
+from dbops.model.catalog import Group
+from dbops.model.errors import described
+from dbops.model.packing import pack, unpack
 from dbops.storage.usage import Usage
 from dbops.watches import feeds, taps
 from elements.registry import element

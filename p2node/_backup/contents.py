@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from dbops.sql.schema_clock import without_clock
+from dbops.syntax.schema_clock import without_clock
 from elements.errors import Error
 
 FORMAT_VERSION = 1

@@ -9,16 +9,17 @@ from typing import Any
 
 import apsw
 
-from dbops.sql import ddl, table_copies
-from dbops.sql.analysis import Analyst
-from dbops.sql.errors import MAX_ROW_BYTES, SqlError
-from dbops.sql.mirrors import NODE
-from dbops.sql.schema import LOCAL, Schema, Table, quote
-from dbops.sql.text import check_text
-from dbops.sql.words import find_phrase, split_words
+from dbops.ddl import changes as ddl
+from dbops.ddl import table_copies
+from dbops.model.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.packing import pack
+from dbops.model.schema import LOCAL, Schema, Table, quote
+from dbops.planner.analysis import Analyst
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
-from dbops.storage.packing import pack
+from dbops.syntax.mirrors import NODE
+from dbops.syntax.text import check_text
+from dbops.syntax.words import find_phrase, split_words
 from elements.state.sqlite import error_class, is_disk_fault, temporary
 from p2node._backup.contents import BackupError, Declaration, timeless
 from p2node._backup.source import Source, is_virtual

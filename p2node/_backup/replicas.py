@@ -1,7 +1,7 @@
 """A stopped node's copy of a group, brought to the end of its log as a new leader would bring it.
 
 An acknowledged write may be only in the log: followers hear of a commit later, and applying one is never waited for.
-`_replay` follows the rules under "Applying" in dbops/transactions/participant.olg.
+`_replay` follows the rules under "Applying" in dbops/txn/participant.olg.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 import apsw
 
-from dbops.placement.catalog import CATALOG, Group
+from dbops.model.catalog import CATALOG, Group
 from dbops.storage import changes, copies
 from elements.state.sqlite import temporary
 from elements.values import ID, Fact, Row, Value

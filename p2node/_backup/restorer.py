@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from dbops.placement.installed import MAX_INSTALLED_BYTES
-from dbops.sql.mirrors import insert_into
-from dbops.sql.schema import fold, quote
-from dbops.storage.packing import pack
+from dbops.cluster.installed import MAX_INSTALLED_BYTES
+from dbops.model.packing import pack
+from dbops.model.schema import fold, quote
+from dbops.syntax.mirrors import insert_into
 from elements.errors import Error
 from p2node._backup import rules
 from p2node._backup.contents import BackupError, Declaration

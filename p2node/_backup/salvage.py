@@ -6,15 +6,15 @@ from pathlib import Path
 
 import apsw
 
-from dbops.indexes.definitions import finished
-from dbops.placement.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChange
-from dbops.placement.changes import record_spans
-from dbops.sql import positions
-from dbops.sql.mirrors import NODE
-from dbops.sql.schema import LOCAL, Schema, Table, View
-from dbops.sql.table_options import clause_of
+from dbops.cluster.changes import record_spans
+from dbops.ddl.indexes import finished
+from dbops.model import positions
+from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChange
+from dbops.model.schema import LOCAL, Schema, Table, View
 from dbops.storage import layout
 from dbops.storage.batches import Batcher
+from dbops.syntax.mirrors import NODE
+from dbops.syntax.table_options import clause_of
 from p2node._backup.contents import CLASHES, Access, BackupError, Declaration
 from p2node._backup.replicas import Replica, replicas_of
 from p2node._backup.spans import describe_span

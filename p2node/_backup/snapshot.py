@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from dbops.sql.schema import quote
+from dbops.model.schema import quote
 from p2node._backup.contents import Access, BackupError, Declaration
 from p2node._backup.rules import installed_on
 from p2node._backup.writer import Row, Writer

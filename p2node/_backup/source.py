@@ -7,9 +7,9 @@ from typing import Any
 
 import apsw
 
-from dbops.sql.mirrors import NODE
-from dbops.sql.schema import PRIVILEGES, fold, quote
-from dbops.sql.words import split_words
+from dbops.model.schema import PRIVILEGES, fold, quote
+from dbops.syntax.mirrors import NODE
+from dbops.syntax.words import split_words
 from elements.state.sqlite import ERRORS, readable_rows
 from p2node._backup import rules
 from p2node._backup.contents import (

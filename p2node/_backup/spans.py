@@ -1,10 +1,10 @@
-"""A fragment's span in words. It reads the positions of dbops/sql/positions.py backwards."""
+"""A fragment's span in words. It reads the positions of dbops/model/positions.py backwards."""
 
 import struct
 from collections.abc import Iterator
 
-from dbops.placement.catalog import Catalog
-from dbops.sql.schema import HIDDEN_KEY, RANGE, Table
+from dbops.model.catalog import Catalog
+from dbops.model.schema import HIDDEN_KEY, RANGE, Table
 
 _SIGN = 1 << 63
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import apsw
 
-from dbops.placement.catalog import Catalog, read_catalog
+from dbops.model.catalog import Catalog, read_catalog
 from elements.codec import decode
 from elements.values import ID, Row
 from p2node._backup.contents import BackupError

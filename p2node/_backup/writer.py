@@ -9,9 +9,9 @@ from typing import Any
 
 import apsw
 
-from dbops.sql import mirrors
-from dbops.sql.definitions import describe
-from dbops.sql.schema import Column, quote
+from dbops.model.schema import Column, quote
+from dbops.syntax import mirrors
+from dbops.syntax.definitions import describe
 from p2node._backup import rules
 from p2node._backup.contents import (
     ABOUT,

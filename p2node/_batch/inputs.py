@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import msgpack
 
-from dbops.batch.code import Step
-from dbops.batch.records import Keyed, sealed
-from dbops.sql.errors import SqlError
+from dbops.jobs.code import Step
+from dbops.jobs.records import Keyed, sealed
+from dbops.model.errors import SqlError
 from p2node._client.connection import Connection
 from p2node._client.text import may_write
 from p2node._errors import DataError, ProgrammingError, Unavailable, error_named

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dbops.batch.code import JOBS, Code, Step
+from dbops.jobs.code import JOBS, Code, Step
 from p2node._errors import ProgrammingError, error_named
 
 if TYPE_CHECKING:

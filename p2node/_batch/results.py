@@ -12,7 +12,7 @@ from typing import IO, Any, TypeAlias
 
 import msgpack
 
-from dbops.batch.records import opened
+from dbops.jobs.records import opened
 from p2node._errors import OperationalError
 
 Record: TypeAlias = dict[Any, Any]

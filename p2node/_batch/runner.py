@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import msgpack
 
-from dbops.batch.code import Step
-from dbops.batch.inboxes import DONE, OUTPUT, REJECTED, WAITING
-from dbops.batch.records import Keyed, opened
-from dbops.batch.run_row import Run
+from dbops.jobs.code import Step
+from dbops.jobs.inboxes import DONE, OUTPUT, REJECTED, WAITING
+from dbops.jobs.records import Keyed, opened
+from dbops.jobs.run_row import Run
 from elements.errors import Error
 from p2node._batch import results
 from p2node._batch.inputs import Source, Spooled, digest_of

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import click
 
-from dbops.access.clients import STRATEGIES
+from dbops.model.clients import STRATEGIES
 from elements.values import Fact, Row, Value
 from overlog import Source
 from p2node._bench.command import benchmark, progress, require

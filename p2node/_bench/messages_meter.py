@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import process_time
 
-from dbops.storage.packing import unpack
+from dbops.model.packing import unpack
 from dbops.storage.scans import Input, Scan
 from elements.codec import Encoder
 from elements.values import Row

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from random import Random
 from typing import NamedTuple
 
-from dbops.storage.packing import unpack
+from dbops.model.packing import unpack
 from elements.codec import Encoder
 from elements.values import Row
 from p2node._bench.command import progress, require

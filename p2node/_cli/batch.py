@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from dbops.batch.code import Step
-from dbops.batch.inboxes import DONE, WAITING
+from dbops.jobs.code import Step
+from dbops.jobs.inboxes import DONE, WAITING
 from elements.errors import Error
 from p2node._batch import inputs
 from p2node._batch.results import is_stream

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from dbops.sql.words import find_phrase, split_words
+from dbops.syntax.words import find_phrase, split_words
 from p2node._cli.results import as_table
 from p2node._client.statement import SqlRow
 from p2node._client.subscription import Change

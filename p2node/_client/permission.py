@@ -5,7 +5,7 @@ from p2node._errors import ProgrammingError
 
 
 def restricted_name(db: Connection) -> str | None:
-    """None for an admin. `dbops.access.clients` puts it into the address, but is too slow for a client to import."""
+    """None for an admin. `dbops.model.clients` puts it into the address, but is too slow for a client to import."""
     return db.address.partition("/as/")[2] or None
 
 

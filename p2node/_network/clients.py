@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import trio
 
-from dbops.access import clients
+from dbops.model import clients
 from elements.errors import Error, Refused
 from elements.values import Fact, Row, Value
 from p2node._client.session import GOODBYE, REFUSED, starts_statement

@@ -11,7 +11,7 @@ from random import Random
 
 import trio
 
-from dbops.placement.catalog import read_catalog
+from dbops.model.catalog import read_catalog
 from elements.errors import Error
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity

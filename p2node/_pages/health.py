@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from dbops.placement.catalog import CATALOG, Catalog
+from dbops.model.catalog import CATALOG, Catalog
 from p2node._pages.members import members_of
 from p2node._pages.readings import Reading
 

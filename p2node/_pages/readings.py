@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import trio
 
-from dbops.placement.catalog import Catalog, read_catalog
+from dbops.model.catalog import Catalog, read_catalog
 from elements.errors import Error
 from elements.runtime.node import Node
 from elements.values import Row

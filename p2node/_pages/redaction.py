@@ -1,6 +1,6 @@
 """A statement without its values. Anyone who reaches the page can read it."""
 
-from dbops.sql.words import Word, split_words
+from dbops.syntax.words import Word, split_words
 
 _MOST_CHARACTERS = 2000  # More than the page shows. A watch's text can be far longer, and reading it takes a step.
 _SEPARATOR = "; "  # Between the statements of a program, in p2_queries.

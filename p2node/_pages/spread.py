@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from dbops.placement.catalog import CATALOG
+from dbops.model.catalog import CATALOG
 from p2node._pages.readings import Reading
 
 

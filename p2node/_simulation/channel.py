@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from dbops.access import clients
+from dbops.model import clients
 from elements.codec import MAX_FRAME_BYTES, encode
 from elements.errors import CodecError, Refused
 from elements.runtime.node import Node

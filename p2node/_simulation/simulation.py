@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from random import Random
 
-from dbops.access.clients import restricted
+from dbops.model.clients import restricted
 from elements.program import Program
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node

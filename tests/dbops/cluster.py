@@ -6,14 +6,16 @@ from random import Random
 
 import apsw
 
-from dbops.placement.catalog import OWN_ROWS, Catalog, Fragment, Member
-from dbops.placement.changes import first_starts
-from dbops.sql import drafts, needs, statements, tuples, updates
-from dbops.sql.schema import LOCAL
-from dbops.stages import shares, tasks
+from dbops.cluster.changes import first_starts
+from dbops.ddl import drafts
+from dbops.executor import shares, tasks, updates
+from dbops.executor.reflection import PIN
+from dbops.gateway import statements, tuples
+from dbops.model import needs
+from dbops.model.catalog import OWN_ROWS, Catalog, Fragment, Member
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import LOCAL
 from dbops.storage import changes, layout, samples, scans
-from dbops.storage.packing import pack, unpack
-from dbops.storage.reflection import PIN
 from elements.values import ID, to_value
 from tests.support import one_sqlite
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 import p2node
-from dbops.sql import brief
-from dbops.sql.scratch import Scratch
-from dbops.storage import pieces
+from dbops.executor import pieces
+from dbops.executor.scratch import Scratch
+from dbops.model import brief
 from tests.dbops.clusters import cluster
 from tests.support import one_sqlite
 
@@ -133,7 +133,7 @@ def test_a_schema_cannot_outgrow_its_limit_but_can_always_shrink(monkeypatch):
     sim, db = cluster(3)
     for name in "abc":
         db.execute(f"CREATE VIEW {name} AS SELECT '{'x' * MIB}'")
-    monkeypatch.setattr("dbops.placement.changes.MAX_CATALOG_BYTES", MIB)
+    monkeypatch.setattr("dbops.cluster.changes.MAX_CATALOG_BYTES", MIB)
     with pytest.raises(p2node.DataError, match=r"schema.*limit of 1 MiB"):
         db.execute("CREATE TABLE t (k)")
     db.executescript("DROP VIEW a; DROP VIEW b; DROP VIEW c; CREATE TABLE t (k) WITH (fragments = 2)")
@@ -153,7 +153,7 @@ def test_a_large_value_meets_a_function_only_outside_the_step(call, monkeypatch)
     monkeypatch.setattr(Scratch, "_work", lambda *arguments: in_step.clear() or evaluate(*arguments))
     at_once = pieces.at_once
     monkeypatch.setattr(
-        "dbops.storage.reflection.at_once", lambda *given: in_step.append(at_once(*given)) or in_step[-1]
+        "dbops.executor.reflection.at_once", lambda *given: in_step.append(at_once(*given)) or in_step[-1]
     )
     for key, text, is_small in (1, "a", False), (2, "%" + "a" * 5000, "json" in call), (3, "a", True):
         for sql in f"SELECT k FROM t WHERE k = {key} AND {call}", f"UPDATE t SET n = 1 WHERE k = {key} AND {call}":

@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 
 import p2node
-from dbops.batch import chunks, runs
-from dbops.sql import edits
+from dbops.jobs import chunks, runs
+from dbops.txn import edits
 from p2node._batch import inputs
 from p2node._batch.runner import Runner
 from tests.dbops.cluster import canonical

@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
-from dbops.sql.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.packing import unpack
 from dbops.storage.batches import BATCH_BYTES, packed_batches
-from dbops.storage.packing import unpack
 
 
 @pytest.mark.parametrize("seed", range(20))

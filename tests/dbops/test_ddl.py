@@ -3,8 +3,8 @@ import sqlite3
 
 import pytest
 
-from dbops.sql import needs
-from dbops.sql.errors import SqlError
+from dbops.model import needs
+from dbops.model.errors import SqlError
 from tests.dbops.cluster import Cluster, Twin
 
 MASTER = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name != 'sqlite_sequence'"

@@ -4,8 +4,8 @@ import pytest
 
 import p2node
 from dbops.expiry import probes
-from dbops.sql import edits
 from dbops.storage.times import seconds_of
+from dbops.txn import edits
 from tests.dbops.clusters import cluster
 from tests.support import one_sqlite
 

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 import p2node
-from dbops.sql.analysis import Analyst
-from dbops.sql.schema import Schema
+from dbops.model.schema import Schema
+from dbops.planner.analysis import Analyst
 from p2node._client.options import CHOICES
 from tests.dbops.clusters import cluster, request
 

@@ -3,8 +3,8 @@
 import pytest
 
 import p2node
-from dbops.indexes import building
-from dbops.storage.packing import pack
+from dbops.ddl import index_builds as building
+from dbops.model.packing import pack
 from tests.dbops.clusters import cluster
 
 UNIQUE = "CREATE UNIQUE INDEX i ON t (v)"

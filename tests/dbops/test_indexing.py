@@ -5,10 +5,10 @@ import random
 import apsw
 import pytest
 
-from dbops.sql.definitions import describe
-from dbops.sql.schema import Index, Schema
+from dbops.model.schema import Index, Schema
 from dbops.storage import copies, indexing, layout
 from dbops.storage.changes import put_rows
+from dbops.syntax.definitions import describe
 from tests.dbops.clusters import cluster, settle
 from tests.support import one_sqlite
 

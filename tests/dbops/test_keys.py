@@ -2,8 +2,8 @@ import itertools
 
 import pytest
 
-from dbops.sql import keys
-from dbops.sql.definitions import describe
+from dbops.model import keys
+from dbops.syntax.definitions import describe
 from tests.support import one_sqlite
 
 VALUES = [

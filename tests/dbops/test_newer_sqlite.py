@@ -3,8 +3,8 @@
 import pytest
 
 import p2node
-from dbops.sql.errors import SqlError
-from dbops.sql.schema_clock import without_clock
+from dbops.model.errors import SqlError
+from dbops.syntax.schema_clock import without_clock
 from tests.dbops.cluster import Twin
 from tests.dbops.clusters import cluster
 

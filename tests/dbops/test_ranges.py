@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from dbops.balancing import moves
-from dbops.placement import changes
-from dbops.sql import needs, positions
+from dbops.cluster import changes
+from dbops.executor import moves
+from dbops.model import needs, positions
 from dbops.storage import slices
 from tests.dbops.cluster import Twin
 

@@ -2,10 +2,12 @@ import sqlite3
 
 import pytest
 
-from dbops.sql import cached_tables, needs, statements
-from dbops.sql.errors import SqlError
+from dbops.executor import cached_tables
+from dbops.gateway import statements
+from dbops.model import needs
+from dbops.model.errors import SqlError
+from dbops.model.packing import pack
 from dbops.storage.batches import BATCH_BYTES
-from dbops.storage.packing import pack
 from tests.dbops.cluster import Cluster, Twin
 
 PLACEMENTS = ["", "REPLICATED", "LOCAL"]

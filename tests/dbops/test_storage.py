@@ -3,10 +3,10 @@ import random
 import apsw
 import pytest
 
-from dbops.sql.definitions import describe
-from dbops.sql.schema import HIDDEN_KEY
+from dbops.model.schema import HIDDEN_KEY
 from dbops.storage import changes, copies, layout
 from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
+from dbops.syntax.definitions import describe
 from elements.state.sqlite import prepare
 
 

@@ -8,8 +8,8 @@ import time
 import pytest
 
 import p2node
-from dbops.indexes import searches
-from dbops.storage.packing import pack
+from dbops.executor import searches
+from dbops.model.packing import pack
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults.test_faults import planted

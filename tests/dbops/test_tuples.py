@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from dbops.sql import needs
-from dbops.sql.errors import SqlError
-from dbops.sql.tuples import STRATEGIES
-from dbops.stages import staged
+from dbops.executor import staged
+from dbops.gateway.tuples import STRATEGIES
+from dbops.model import needs
+from dbops.model.errors import SqlError
 from elements.values import ID, Fact
 from tests.dbops.cluster import Cluster, Twin, canonical
 

@@ -3,11 +3,13 @@ import sqlite3
 
 import pytest
 
-from dbops.sql import edits, keys, needs, row_images, updates
-from dbops.sql.errors import SqlError
-from dbops.sql.needs import WHOLE, Lock
+from dbops.executor import row_images, updates
+from dbops.model import keys, needs
+from dbops.model.errors import SqlError
+from dbops.model.needs import WHOLE, Lock
+from dbops.model.packing import unpack
 from dbops.storage import layout
-from dbops.storage.packing import unpack
+from dbops.txn import edits
 from tests.dbops.cluster import Cluster, Collision, Twin, canonical
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dbops.placement.catalog import read_catalog
+from dbops.model.catalog import read_catalog
 from dbops.storage import layout
 from p2node._cli.tolerance import tolerated_failures
 from p2node._cli.verifying import describe, verify

@@ -3,8 +3,8 @@
 from unittest import mock
 
 import p2node
-from dbops.placement.catalog import OWN_ROWS, read_catalog
-from dbops.placement.placer import hosts
+from dbops.cluster.placer import hosts
+from dbops.model.catalog import OWN_ROWS, read_catalog
 from elements.errors import Halt
 from p2node._simulation import simulation
 from p2node._simulation.host import Host

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dbops.sql import needs
-from dbops.sql.errors import SqlError
-from dbops.stages import tasks
+from dbops.executor import tasks
+from dbops.model import needs
+from dbops.model.errors import SqlError
 from dbops.storage import scans
 from tests.dbops.cluster import Twin
 

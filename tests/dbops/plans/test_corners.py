@@ -2,7 +2,7 @@
 
 import pytest
 
-from dbops.planning.joins import Joins
+from dbops.planner.joins import Joins
 from tests.dbops.cluster import Twin
 
 

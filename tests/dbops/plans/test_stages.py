@@ -3,11 +3,11 @@
 import pytest
 
 import p2node
-from dbops.placement.catalog import read_catalog
-from dbops.query.execute import _Run
-from dbops.sql.errors import SqlError
-from dbops.sql.spool import Spool
-from dbops.stages.shares import Shares
+from dbops.executor.shares import Shares
+from dbops.gateway.execute import _Run
+from dbops.model.catalog import read_catalog
+from dbops.model.errors import SqlError
+from dbops.storage.spool import Spool
 from tests.dbops.clusters import cluster, settle
 
 JOIN = "SELECT count(*), sum(a.k) FROM t a JOIN t b ON a.v = b.v"

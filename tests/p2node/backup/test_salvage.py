@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from dbops.sql.positions import ordered_value
+from dbops.model.positions import ordered_value
 from p2node._backup.contents import BackupError
 from p2node._backup.salvage import salvage
 from p2node._backup.spans import _values

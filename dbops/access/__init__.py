@@ -1,1 +1,0 @@
-"""What a client with a named key may do."""

@@ -1,1 +1,0 @@
-"""Keeping tables evenly spread. The balancer is balancer.olg; here are the loads that it reads, and its moves."""

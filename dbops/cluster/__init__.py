@@ -1,0 +1,1 @@
+"""Who the members are and where each fragment lives: the catalog, the census, placement and the balancer."""

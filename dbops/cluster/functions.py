@@ -1,0 +1,169 @@
+"""What rules can ask of a catalog, which they hold as bytes."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from dbops.cluster import changes
+from dbops.cluster.placer import place
+from dbops.model.catalog import CATALOG, Group, Member, SpanChange, read_catalog
+from elements.registry import function
+from elements.values import ID, Fact, Row
+
+_NEIGHBOURS = 8
+
+
+@function
+def f_firstCatalog(entry: Row) -> bytes:
+    node_id, *member = entry
+    return changes.first_catalog(node_id, Member(*member)).to_bytes()
+
+
+@function
+@lru_cache(maxsize=4)  # In a simulation, the replicas share the work and the result.
+def f_amend(data: bytes, change: Fact, absent: tuple[ID, ...]) -> bytes:
+    old = new = read_catalog(data)
+    match change.name.rpartition("::")[2], change.fields:
+        case "enrol", [[node_id, *member]]:
+            new = place(changes.enrol(old, node_id, Member(*member)), absent)
+        case "dead", [node_id]:
+            new = place(changes.bury(old, node_id), absent)
+        case "placed", [number, epoch, voters, learners]:
+            new = changes.record_placement(old, number, epoch, voters, learners)
+        case "schema", [tag, base_version, packed_schema, *_]:
+            new = place(changes.define(old, tag, base_version, packed_schema), absent, moves_leaders=False)
+        case "spare", [family, leader]:
+            new = place(changes.add_spare(old, family, leader), absent, moves_leaders=False)
+        case "spans", [spans]:
+            new = changes.record_spans(old, [SpanChange(*span) for span in spans])
+            if len(new.fragments) < len(old.fragments):
+                new = place(new, absent, moves_leaders=False)
+        case "lead", [number, leader]:
+            new = changes.prefer(old, number, leader)
+        case "forget", [node_id, is_forced]:
+            new = place(changes.forget(old, node_id, is_forced, absent), absent)
+    is_same = (new.members, new.fragments, new.packed_schema) == (old.members, old.fragments, old.packed_schema)
+    return data if is_same else replace(new, version=old.version + 1).to_bytes()
+
+
+@function
+def f_hasApplied(data: bytes, change: Fact) -> bool:
+    return change.fields[0] in read_catalog(data).recent_changes
+
+
+@function
+def f_version(data: bytes) -> int:
+    return read_catalog(data).version
+
+
+@function
+def f_schemaVersion(data: bytes) -> int:
+    return read_catalog(data).schema.version
+
+
+@function
+def f_revoked(data: bytes) -> Row:
+    return read_catalog(data).schema.revoked
+
+
+@function
+def f_installed(data: bytes) -> Row:
+    return read_catalog(data).schema.installed
+
+
+@function
+def f_hasLapsedDraft(data: bytes, now: float) -> bool:
+    tables = read_catalog(data).schema.tables
+    times = [*(table.lapses_at for table in tables), *(index.lapses_at for table in tables for index in table.lookups)]
+    return any(time and time < now for time in times)
+
+
+@function
+def f_members(data: bytes) -> list[ID]:
+    return list(read_catalog(data).members)
+
+
+@function
+def f_address(data: bytes, node_id: ID) -> str | None:
+    member = read_catalog(data).members.get(node_id)
+    return member.address if member else None
+
+
+@function
+def f_neighbours(data: bytes, node_id: ID) -> list[str]:
+    """The addresses of a few other members, the longest-standing first."""
+    members = read_catalog(data).members
+    return [member.address for other, member in members.items() if other != node_id and not member.is_dead][
+        :_NEIGHBOURS
+    ]
+
+
+@function
+def f_isEnrolled(data: bytes, entry: Row) -> bool:
+    node_id, *member = entry
+    return read_catalog(data).members.get(node_id) == Member(*member)
+
+
+@function
+def f_isDead(data: bytes, node_id: ID) -> bool:
+    return read_catalog(data).members[node_id].is_dead
+
+
+@function
+def f_wanted(data: bytes, group: Group) -> Row | None:
+    fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
+    return (fragment.wanted, fragment.epoch) if fragment else None
+
+
+@function
+def f_holders(data: bytes, group: Group) -> list[ID]:
+    """Every node that may lead the group."""
+    fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
+    return list(dict.fromkeys(fragment.placed + fragment.wanted)) if fragment else []
+
+
+@function
+def f_founded(data: bytes, node_id: ID) -> list[Row]:
+    """The groups that still have their first members, this node among them."""
+    fragments = read_catalog(data).fragments
+    return [
+        (n, each.placed, each.heir_of) for n, each in fragments.items() if not each.epoch and node_id in each.placed
+    ]
+
+
+@function
+def f_spanEpoch(data: bytes, group: Group) -> int | None:
+    catalog = read_catalog(data)
+    return catalog.span_epoch(group) if group in catalog.fragments else None
+
+
+@function
+def f_isDrained(data: bytes, node_id: ID) -> bool:
+    """Whether it is a member that holds no copy, and is to be given none."""
+    catalog = read_catalog(data)
+    member = catalog.members.get(node_id)
+    is_used = any(node_id in each.placed + each.wanted for each in catalog.fragments.values())
+    return bool(member and not member.holds_replicas and not is_used)
+
+
+@function
+def f_isDropped(data: bytes, group: Group) -> bool:
+    catalog = read_catalog(data)
+    return isinstance(group, int) and group < catalog.next_fragment and group not in catalog.fragments
+
+
+@function
+def f_isReplaced(data: bytes, group: Group, node_id: ID, epoch: int) -> bool:
+    """Whether a replica that knows of this epoch can go: its group has committed a later one without it."""
+    fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
+    return fragment is not None and fragment.epoch > epoch and node_id not in fragment.placed
+
+
+@function
+def f_describe(data: bytes, group: Group) -> str:
+    catalog = read_catalog(data)
+    fragment = catalog.fragments.get(group) if isinstance(group, int) else None
+    if fragment is None:
+        return f"fragment {group}"
+    tables = catalog.schema.contents([fragment.family])
+    nodes = ", ".join(catalog.members[n].address if n in catalog.members else "a lost node" for n in fragment.placed)
+    return f"{'the catalog' if group == CATALOG else f'fragment {group} of {tables}'} (on {nodes})"

@@ -1,0 +1,1 @@
+"""Changing the schema: tables, views, indexes and grants."""

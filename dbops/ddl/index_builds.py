@@ -1,0 +1,168 @@
+"""CREATE INDEX, while the table is being written.
+
+The index is first declared as a draft, and from then on every write keeps it. The older rows are entered a chunk at a
+time, each in a transaction of its own. Only then may queries use it. A draft is named by its build, because the
+index's own name may be dropped and taken again meanwhile.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dbops.executor import reads, selects
+from dbops.executor.row_images import Workbench, target_of
+from dbops.executor.scratch import Blueprint, Scratch
+from dbops.model import positions
+from dbops.model.errors import SqlError
+from dbops.model.needs import Attempt, Commit, Fetch, Nested, Options, Read, Refresh, Steps, diverted
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import LOCAL, Index, Schema, Table, quote
+from dbops.planner.accesses import whole_rows
+from dbops.planner.analysis import analyse
+from dbops.storage.layout import HIDDEN, column_name
+from dbops.storage.scans import Scan
+from dbops.txn import index_entries as entries
+from dbops.txn.edits import Edit, key_places, parts_of
+
+_DROPPED = "the index was dropped before it was complete"
+_NOT_UNIQUE = "UNIQUE constraint failed: "
+_CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
+
+
+def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
+    return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
+
+
+def may_be_from_draft(table: Table, error: SqlError) -> bool:
+    """Whether a write may owe this error to an index that could yet come to nothing."""
+    return str(error).startswith(_NOT_UNIQUE) and any(
+        index.draft and index.is_unique and (index.opaque or str(error) == _clash(table, index))
+        for index in table.lookups
+    )
+
+
+def _clash(table: Table, index: Index) -> str:
+    return _NOT_UNIQUE + ", ".join(f"{table.name}.{table.columns[at].name}" for at in table.places(index))
+
+
+def build(name: str, index: Index, sql: str) -> Steps[bool]:
+    """False if another build has made the index meanwhile."""
+    if not (yield Nested(("declare", [name, sql]))):
+        return False
+    place = b""
+    while index.entries and (place := (yield Nested(("enter", [name, place])))):
+        pass
+    if index.is_unique:
+        yield Nested(("verify", [name]))
+    return True
+
+
+def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
+    if not find_draft(attempt.catalog.schema, name):
+        yield Refresh()
+    if found := find_draft(attempt.catalog.schema, name):
+        return found
+    raise SqlError(_DROPPED, "Unavailable")
+
+
+def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
+    """Enters the next rows in key order, whichever fragments have them now. Returns the last key, if there are more."""
+    table, index = yield from _draft(attempt, name)
+    access, groups, places = whole_rows(table), attempt.catalog.fragments_of(table), key_places(table)
+    key = ", ".join(map(column_name, table.key or [HIDDEN]))
+    where = f" WHERE ({key}) > ({', '.join('?' * len(places))})" if after else ""
+    limit = max(_CHUNK_ROWS // len(groups), 100)
+    scan = pack(
+        Scan(
+            [access.shape],
+            f"{access.unfiltered.sql}{where} ORDER BY {key} LIMIT {limit}",
+            [unpack(after) if after else ()],
+        )
+    )
+    found: dict[Any, list[Any]] = {group: [] for group in groups}
+    sizes = dict.fromkeys(found, 0)
+
+    def take(group: Any, batch: bytes) -> None:
+        if sizes[group] <= _CHUNK_BYTES // len(groups):
+            found[group] += unpack(batch)
+        sizes[group] += len(batch)
+
+    yield Fetch(reads.whole_table(table, groups, scan, take), is_last=False)
+    collations = [table.columns[at].collation for at in table.key] or ["BINARY"]
+
+    def order(row: Sequence[Any]) -> bytes:
+        return b"".join([positions.ordered_value(row[at], each) for at, each in zip(places, collations, strict=True)])
+
+    unfinished = [
+        rows[-1] for group, rows in found.items() if len(rows) == limit or sizes[group] > _CHUNK_BYTES // len(groups)
+    ]
+    last = min(unfinished, key=order, default=None)
+    end = order(last) if last else positions.BEYOND
+    rows = [row for some in found.values() for row in some[: bisect_right(some, end, key=order)]]
+    target = attempt.catalog.schema.by_id[index.entries]
+    by_group = entries.by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
+    yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
+    return pack([last[at] for at in places]) if last else b""
+
+
+def verify(attempt: Attempt, name: str) -> Steps[None]:
+    """Raises SQLite's error if two rows clash."""
+    table, index = yield from _draft(attempt, name)
+    if index.opaque:
+        schema = attempt.catalog.schema
+        with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]), reads_clock=True)) as scratch:
+            bench = Workbench(target_of(schema, table.name), scratch)
+            yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
+            yield from scratch.evaluate(lambda: None)  # That puts the rows in.
+    elif not index.entries:
+        yield from refuse_duplicates(attempt, table, index)
+    elif (yield from _has_equal_entries(attempt, index)):
+        raise SqlError(_clash(table, index), "IntegrityError")
+
+
+def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
+    """They are neighbours, within a fragment or at the ends of two, so nothing has to be sorted or sent."""
+    table = attempt.catalog.schema.by_id[index.entries]
+    access, groups = whole_rows(table), attempt.catalog.fragments_of(table)
+    names, rows = [column_name(at) for at in range(len(index.columns))], access.unfiltered.sql
+    not_null = " AND ".join(f"{name} != x'{entries.NULL.hex()}'" for name in names)
+    equal = f"{rows} WHERE {not_null} GROUP BY {', '.join(names)} HAVING count(*) > 1 LIMIT 1"
+    key = [*names, column_name(len(names))]
+    first, last = (f"{rows} ORDER BY {', '.join(f'{name} {way}' for name in key)} LIMIT 1" for way in ("ASC", "DESC"))
+    clashes: list[Any] = []
+    ends: list[Any] = []
+
+    def each_fragment(sql: str, found: list[Any]) -> list[Read]:
+        scan = pack(Scan([access.shape], sql, [()]))
+        return reads.whole_table(table, groups, scan, lambda _, batch: found.extend(unpack(batch)))
+
+    attempt.is_query = True
+    wanted = [*each_fragment(equal, clashes), *each_fragment(first, ends), *each_fragment(last, ends)]
+    yield Fetch(wanted, is_last=True)
+    values = [entry[:-2] for entry in set(ends) if entries.can_clash(entry[:-2])]
+    return bool(clashes) or len(set(values)) < len(values)
+
+
+def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[None]:
+    """By a query, which does not need the index to be declared."""
+    names = [table.columns[at].name for at in table.places(index)]
+    terms = [f"{quote(each)} COLLATE {collation}" for each, collation in zip(names, index.collations, strict=True)]
+    sql = (
+        f"SELECT 1 FROM {quote(table.name)} WHERE {' AND '.join(f'{quote(each)} NOT NULL' for each in names)} "
+        f"GROUP BY {'_node, ' * (table.placement == LOCAL)}{', '.join(terms)} HAVING count(*) > 1 LIMIT 1"
+    )
+    clashes: list[Any] = []
+    attempt.options = Options(missed="error")
+    yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)
+    if clashes:
+        raise SqlError(_clash(table, index), "IntegrityError")
+
+
+def published(schema: Schema, attempt: Attempt, name: str) -> Schema:
+    if not (found := find_draft(schema, name)):
+        raise SqlError(_DROPPED, "Unavailable")
+    table, draft = found
+    lookups = [index._replace(draft="", lapses_at=0) if index is draft else index for index in table.lookups]
+    tables = [each._replace(lookups=tuple(lookups)) if each is table else each for each in schema.tables]
+    return replace(schema, tables=tuple(tables))

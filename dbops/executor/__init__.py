@@ -1,0 +1,1 @@
+"""Running queries and writes, and moving their rows."""

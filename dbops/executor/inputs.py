@@ -1,0 +1,132 @@
+"""Gathering a statement's input on the node that was asked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dbops.executor import reads, searches
+from dbops.executor.cached_tables import CachedTables, Visit
+from dbops.executor.row_images import Fetched
+from dbops.executor.scratch import Scratch
+from dbops.model import keys, positions
+from dbops.model.catalog import Catalog, Group
+from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Found, Inspect, Lock, Nested, Read, Sink, Steps
+from dbops.model.schema import LOCAL, REPLICATED, Table
+from dbops.model.system_tables import COLUMNS
+from dbops.planner.accesses import Access, accesses
+from dbops.planner.analysis import Statement
+from dbops.planner.plans import values_of
+from dbops.planner.reach import Place, places_of
+from dbops.syntax.text import Bindings
+from dbops.txn.index_entries import Locator
+
+_MAX_FOLLOWED_KEYS = 10_000
+
+
+def fill(
+    attempt: Attempt,
+    statement: Statement,
+    parameter_sets: Sequence[Bindings],
+    scratch: Scratch,
+    target_sink: Sink | None = None,
+) -> Steps[Fetched]:
+    """Load into `scratch` all that the statement reads, with any of these parameters.
+
+    If it reads its target, those rows go to `target_sink` instead, as they are stored, under exclusive locks. Of a
+    LOCAL target, they are only this node's. A statement with a target must go on to a Commit.
+    """
+    planned = statement.derived(accesses)
+    is_narrowed = any(reach.conditions for access in planned for reach in access.reaches)
+    value_sets = [values_of(attempt, statement, bindings) for bindings in parameter_sets] if is_narrowed else [()]
+    gathering = _Gathering(attempt, scratch, value_sets, len(parameter_sets) == 1)
+    for access in planned:
+        if target_sink and access.table is statement.target:
+            yield from gathering.add(access, target_sink, EXCLUSIVE)
+        else:
+            yield from gathering.add(access, scratch.sink(access.insert), SHARED)
+    for name in statement.system_tables:
+        rows = yield Nested(("batch", ["listing"])) if name == "p2_jobs" else Inspect(name)
+        scratch.load(f"INSERT INTO {name} VALUES ({', '.join('?' * len(COLUMNS[name]))})", rows)
+    if statement.reads_schema:
+        scratch.show_schema()
+    yield from gathering.finish(is_last=statement.target is None)
+    return gathering.fetched
+
+
+def located(catalog: Catalog, table: Table, locators: Sequence[Locator]) -> dict[Group, Place]:
+    found: dict[Group, Place] = {}
+    for position, key in locators:
+        prefixes = found.setdefault(positions.group_at(catalog, table, position), Place(position, {})).prefixes
+        assert prefixes is not None
+        prefixes[keys.lock_key(table, key)] = key
+    return found
+
+
+class _Gathering:
+    """Reads wait, to go out together, until one needs the rows of another."""
+
+    def __init__(
+        self, attempt: Attempt, scratch: Scratch, value_sets: Sequence[Sequence[Any]], is_single: bool
+    ) -> None:
+        self._attempt, self._scratch, self._value_sets, self._is_single = attempt, scratch, value_sets, is_single
+        self.fetched = Fetched()
+        self._reads: list[Read] = []
+        self._waiting: list[Table] = []
+        self._visits: list[Visit] = []
+        self._found: dict[Group, Found] = {}
+        self._holds_locks = False
+
+    def add(self, access: Access, sink: Sink, mode: int) -> Steps[None]:
+        attempt, table, is_target = self._attempt, access.table, mode == EXCLUSIVE
+        if table.placement == LOCAL and not is_target:
+            missed = yield from reads.ask(attempt, reads.survey(attempt, access, self._value_sets, sink))
+            self.fetched.missed += [address for address in missed if address not in self.fetched.missed]
+        elif (places := (yield from self._keys(access))) is not None:
+            self._reads += reads.lookups(attempt, access, places, sink, mode)
+            if is_target:
+                self.fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
+        elif table.placement == REPLICATED and not is_target and (visit := self._visit(access)):
+            self._visits.append(visit)
+            self._reads.append(visit.read)
+        else:
+            scans = reads.scans(attempt, access, self._value_sets, sink, mode)
+            self._reads += scans
+            if is_target and access.query_for(self._value_sets) is access.unfiltered:
+                whole = Lock(keys.lock_prefix(table), EXCLUSIVE)
+                self.fetched.target_groups = {read.group for read in scans if whole in read.locks}
+        self._waiting.append(table)
+
+    def _visit(self, access: Access) -> Visit | None:
+        if reads.is_written(self._attempt, access.table):
+            return None
+        return self._attempt.shared(CachedTables).visit(self._attempt.catalog, access, self._scratch)
+
+    def _keys(self, access: Access) -> Steps[dict[Group, Place] | None]:
+        """If it is to be looked up rather than scanned."""
+        catalog, value_sets = self._attempt.catalog, self._value_sets
+        if access.leader and self._is_single:
+            if access.leader.table in self._waiting:
+                yield from self._fetch(is_last=False)
+            query = access.leader.query
+            sql = f"{query.sql} LIMIT {_MAX_FOLLOWED_KEYS + 1}"
+            connection, values = self._scratch.connection, query.values(value_sets[0])
+            found = yield from self._scratch.evaluate(lambda: connection.execute(sql, values).fetchall())
+            return places_of(catalog, access.table, found) if len(found) <= _MAX_FOLLOWED_KEYS else None
+        if access.search:
+            self._holds_locks = True
+            locators = yield from searches.find(self._attempt, access.search, value_sets)
+            return None if locators is None else located(catalog, access.table, locators)
+        if access.is_point or (access.is_keyed and access.query_for(value_sets) is access.unfiltered):
+            return places_of(
+                catalog, access.table, [key for reach in access.reaches for key in reach.prefixes(value_sets)]
+            )
+        return None
+
+    def _fetch(self, *, is_last: bool) -> Steps[None]:
+        self._found |= yield Fetch(self._reads, is_last)
+        self._reads, self._waiting, self._holds_locks = [], [], True
+
+    def finish(self, *, is_last: bool) -> Steps[None]:
+        if self._reads or (self._holds_locks and is_last):
+            yield from self._fetch(is_last=is_last)
+        for visit in self._visits:
+            yield from visit.finish(self._found[visit.read.group].version)

@@ -1,0 +1,106 @@
+"""Passes a scan's rows through an operator, which is a user's rules, and sends on its answers instead.
+
+The scan's job yields each offer as a step, so the rules set its pace and nothing queues up. A step in which a rule
+fails may have lost answers, so it ends the stream with an error.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dbops.model.errors import MAX_ROW_BYTES, SqlError, described
+from dbops.model.packing import pack, unpack
+from dbops.storage.scans import MAPPED
+from elements.codec import decode, encode
+from elements.errors import CodecError
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import Fact, Row, Value, brief
+
+_ROWS_PER_STEP = 1000
+_MAPPED_START = pack(MAPPED)
+
+
+def mapped_scan(scan: bytes, operator: str, arguments: Value) -> bytes:
+    return pack((MAPPED, scan, operator, encoded(arguments, "Args")))
+
+
+def encoded(value: Value, what: str) -> bytes:
+    try:
+        data = encode(value)
+    except CodecError as error:
+        raise SqlError(f"{what}: {error}", "DataError") from None
+    check_size(len(data), what)
+    return data
+
+
+def check_size(size_bytes: int, what: str) -> None:
+    if size_bytes > MAX_ROW_BYTES:
+        raise SqlError(f"{what} are over the limit of {MAX_ROW_BYTES >> 20} MiB", "DataError")
+
+
+def through_operator(scan: bytes, stream: Iterator[Fact]) -> Iterator[Fact]:
+    """In the scan's job. A stream that has no operator stays as it is."""
+    if not scan.startswith(_MAPPED_START, 1):
+        return stream
+    _, _, operator, arguments = unpack(scan)
+    return _offers(operator, arguments, stream)
+
+
+def _offers(operator: str, packed_arguments: bytes, stream: Iterator[Fact]) -> Iterator[Fact]:
+    arguments = decode(packed_arguments)
+    for produced in stream:
+        node, gateway, txn, source, stream_id, number, piece, is_last = produced.fields
+        if not piece or piece[0] is None:
+            yield produced
+            continue
+        ticket, rows = (txn, stream_id, number), unpack(piece[1])
+        for start in range(0, len(rows), _ROWS_PER_STEP):
+            yield Fact("offerRows", (node, ticket, operator, arguments, rows[start : start + _ROWS_PER_STEP]))
+        yield Fact("allOffered", (node, ticket, piece[0], (node, gateway, txn, source, stream_id, number), is_last))
+
+
+@dataclass
+class _Batch:
+    answers: list[Value] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+class _Batches(dict[Row, _Batch]):
+    """Those that are on offer, by ticket: one for each running scan."""
+
+
+@element
+def OfferRows(context: Context, event: Fact) -> Iterator[Fact]:
+    """offerRows(@N, Ticket, Operator, Args, Rows) -> mapRows
+
+    allOffered(@N, Ticket, Slot, Header, IsLast) -> produced
+    """
+    batches = context.shared(_Batches)
+    if event.name == "offerRows":
+        _, ticket, operator, *_ = event.fields
+        batch = batches.setdefault(ticket, _Batch())
+        if not context.is_tested_for("mapRows", operator, outside=("db",)):
+            batch.failures.append(f"no rule for mapRows names the operator {brief(operator)}")
+        if not batch.failures:
+            context.note_failures(batch.failures)
+            yield Fact("mapRows", event.fields)
+        return
+    node, ticket, slot, header, is_last = event.fields
+    batch = batches.pop(ticket, _Batch())
+    try:
+        if batch.failures:
+            raise SqlError(f"on {node}, {batch.failures[0]}")
+        piece: Row | None = (slot, encoded(tuple(batch.answers), "the answers")) if batch.answers else None
+    except Exception as error:
+        piece = None, *described(error)
+    yield Fact("produced", (*header, piece, is_last))
+
+
+@element
+def TakeAnswer(context: Context, event: Fact) -> None:
+    """mapAnswer(@N, Ticket, Value)"""
+    _, ticket, value = event.fields
+    batch = context.shared(_Batches).get(ticket)
+    if batch is None:
+        raise ValueError("mapAnswer needs the ticket of a mapRows, and must be derived in the same step")
+    batch.answers.append(value)

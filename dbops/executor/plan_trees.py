@@ -1,0 +1,171 @@
+"""EXPLAIN: a statement's distributed plan as a tree, a line to a row. Rows flow from the lower lines to the upper."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from dbops.executor import direct
+from dbops.executor.reads import places_named
+from dbops.model.catalog import Catalog
+from dbops.model.schema import LOCAL, REPLICATED
+from dbops.planner.accesses import accesses
+from dbops.planner.analysis import Statement
+from dbops.planner.binder import bind
+from dbops.planner.expressions import Constant, joined, readable
+from dbops.planner.plans import Plan
+from dbops.planner.reach import Reach
+from dbops.planner.relations import (
+    COPY,
+    HASHED,
+    HERE,
+    MEMBERS,
+    Block,
+    Combination,
+    Home,
+    Result,
+    Stage,
+    Stored,
+    blocks_in,
+    inputs_of,
+)
+from dbops.planner.tree import Term
+from dbops.planner.wording import Wording, table_and_alias
+
+
+class Line(NamedTuple):
+    text: str
+    stage: Stage | None = None
+
+
+def staged(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
+    words = Wording(statement.derived(bind), plan)
+    if plan.ending.relations[0].home.kind != HERE:
+        yield Line("commit, at each fragment's leader")
+    elif plan.passed_on:
+        yield Line("on this node, merge the sorted rows" if plan.ending.order else "on this node, pass the rows on")
+    else:
+        yield Line("on this node, finish the query")
+        yield from (Line(f"  {text}") for text in _work(plan.ending, words))
+    seen: set[Stage] = set()
+    for stage in inputs_of(plan.ending):
+        yield from _stage(catalog, plan, stage, values, words, seen, "  ")
+
+
+def _stage(
+    catalog: Catalog, plan: Plan, stage: Stage, values: Sequence[Any], words: Wording, seen: set[Stage], indent: str
+) -> Iterator[Line]:
+    name = f"{indent}stage {plan.slots[stage] + 1}"
+    if stage in seen:
+        yield Line(f"{name}, as above")
+        return
+    seen.add(stage)
+    place = _place(stage.home)
+    if stage.home.table:
+        place = f"{len(direct.groups_of(catalog, stage, values))} of {place}"
+    verb = "sends" if stage.to.is_single or stage.how != COPY else "broadcasts"
+    tree = " up the broadcast tree" if stage.merge else ""
+    size = (
+        f" (about {_counted(stage.rows, 'row')}, {stage.rows * plan.estimates.width(stage.variables) / 1000:,.1f} kB)"
+    )
+    by = f" by {words.listed((key,) for key in stage.keys)}" if stage.keys else ""
+    target = "this node" if stage.to.kind == HERE else _place(stage.to)
+    yield Line(f"{name} on {place} {verb}{tree} to {target}{by}: {stage.why}{size * bool(plan.samples)}", stage)
+    yield from (Line(f"{indent}  {text}") for text in _work(stage.result, words))
+    if plan.is_direct and len(plan.stages) == 1 and direct.order_of_visits(stage):
+        yield Line(f"{indent}  stop once the fragments so far have enough rows")
+    for each in plan.inputs[stage]:
+        yield from _stage(catalog, plan, each, values, words, seen, indent + "  ")
+
+
+def _place(home: Home) -> str:
+    if home.table:
+        return f"{_counted(home.size, 'fragment')} of {home.table.name}"
+    if home.kind in (HERE, MEMBERS):
+        return "the node that was asked" if home.kind == HERE else "every member"
+    return _counted(home.size, "borrowed node" if home.kind == HASHED else "relay")
+
+
+def _counted(count: float, noun: str) -> str:
+    return f"{round(count):,} {noun}{'s' * (round(count) != 1)}"
+
+
+def _work(result: Result, words: Wording) -> Iterator[str]:
+    if isinstance(result, Combination):
+        yield ", ".join(result.operators)
+    for block in blocks_in(result):
+        relation = block.relation
+        tables = [part.reach for part in relation.all_parts if isinstance(part, Stored)]
+        filters = [condition for reach in tables for condition in reach.conditions]
+        yield from map(_reading, tables)
+        if others := [each for each in relation.conditions if each not in filters]:
+            yield f"{'join on' if len(relation.parts) > 1 else 'keep'} {words.all_of(others)}"
+        for outer in relation.outer:
+            yield f"{outer.join.lower()} join on {words.all_of(each for each in outer.on if each not in filters)}"
+        yield from relation.notes
+        yield from _clauses(block, words)
+
+
+def _clauses(block: Block, words: Wording) -> Iterator[str]:
+    if group := [term for term in block.group if term != (Constant("NULL"),)]:
+        yield f"group by {words.listed(group)}"
+    if block.having:
+        yield f"having {words.all_of(block.having)}"
+    if block.is_distinct:
+        yield f"distinct {words.listed(block.items)}"
+    if block.order:
+        yield f"sort by {', '.join(_term(term, words) for term in block.order)}"
+    if block.limit:
+        rows, offset = map(words.text, block.limit)
+        yield f"limit {rows}" if offset == "0" else f"limit {rows} offset {offset}"
+
+
+def _term(term: Term, words: Wording) -> str:
+    nulls = " NULLS FIRST" if term.has_nulls_first else " NULLS LAST"
+    return (
+        words.text(term.expression)
+        + " DESC" * term.is_descending
+        + nulls * (term.is_descending == term.has_nulls_first)
+    )
+
+
+def _reading(reach: Reach) -> str:
+    condition = f" where {readable(joined('AND', reach.conditions))}" if reach.conditions else ""
+    return f"{'look up' if reach.is_keyed else 'scan'} {table_and_alias(reach.source)}{condition}"
+
+
+def gathering(catalog: Catalog, statement: Statement, reason: str, values: Sequence[Any]) -> Iterator[Line]:
+    if statement.target and reason:
+        yield Line(f"at the leaders, run the {statement.kind} and commit its changes to {statement.target.name}")
+    elif statement.target:
+        yield Line(f"on this node, run the {statement.kind} and commit its changes to {statement.target.name}")
+    elif statement.reads:
+        cause = (
+            reason
+            if reason.startswith(("the strategy", "they", "its transaction"))
+            else f"no other plan is sure to be the same with {reason}"
+        )
+        yield Line(
+            f"on this node, {'fetch' if reason.startswith('they') else 'gather'} the rows and run the query: {cause}"
+        )
+    else:
+        yield Line("on this node, run the query")
+    for access in statement.derived(accesses):
+        table, is_target = access.table, access.table is statement.target
+        if access.leader:
+            yield Line(f"  look up {table.name} by the keys in the rows of {access.leader.table.name}")
+        elif access.search:
+            name = catalog.schema.by_id[access.search.lookup.entries].name
+            yield Line(f"  look up {table.name} through the index on {name}")
+        elif table.placement == REPLICATED and not (is_target or access.is_point):
+            yield Line(f"  read {table.name} from this node's copy, unless that is out of date or too large")
+        else:
+            count, size = len(places_named(catalog, access, [values])), len(catalog.fragments_of(table))
+            place = (
+                f"in {count} of {size} fragments"
+                if table.placement != LOCAL
+                else "here"
+                if is_target
+                else "on every member"
+            )
+            for text in dict.fromkeys(map(_reading, access.reaches)) or [f"scan {table.name}"]:
+                yield Line(f"  {text} {place}" if " where " not in text else f"  {text}, {place}")
+    yield from (Line(f"  inspect {name}") for name in statement.system_tables)

@@ -1,0 +1,221 @@
+"""Private databases in which statements run, on the rows that were fetched for them.
+
+A scratch database holds the whole schema, in loose tables. It is used inside one transaction, whose rollback makes it
+ready for the next statement.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from random import Random
+from typing import Any, NamedTuple, Self, TypeVar
+
+import apsw
+
+from dbops.ddl.indexes import finished
+from dbops.model.brief import TIGHTEST, Budget, briefly, budget_for
+from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
+from dbops.model.needs import Attempt, Columns, Rows, Sink, Steps, Work
+from dbops.model.packing import unpack
+from dbops.model.schema import Schema
+from dbops.planner.analysis import Statement
+from dbops.storage.batches import Batcher
+from dbops.syntax import mirrors
+from dbops.syntax.ambient import Ambient
+from dbops.syntax.text import Bindings
+from elements.state.sqlite import ERRORS, rollback
+
+_Result = TypeVar("_Result")
+
+_MAX_IDLE = 16
+_SMALL_BYTES = 64 * 2**10  # More input than this is not worth a try within the step.
+_REUSABLE_BYTES = 2**20  # A database that held more would keep its pages.
+_CHECK_EVERY = 500_000  # Each check takes the interpreter's lock.
+_INSTRUCTIONS_PER_S = 100_000_000
+
+
+class Blueprint(NamedTuple):
+    """What a scratch database is made of. Those with equal blueprints stand in for each other."""
+
+    schema: Schema
+    setup: tuple[str, ...] = ()  # Run last.
+    exact: frozenset[int] = frozenset()  # The ids of the tables that have their constraints.
+    names_node: bool = False
+    names_indexes: bool = False
+    reads_clock: bool = False
+    budget: Budget = TIGHTEST  # For a try within the step.
+
+    def statements(self, address: str) -> list[str]:
+        statements = []
+        for table in self.schema.declared:
+            if table.id in self.exact:
+                statements += mirrors.exact(table, self.names_node, address)
+            else:
+                statements += mirrors.loose(table, self.names_node) + mirrors.key_index(table)
+                statements += mirrors.named_indexes(table) if self.names_indexes else []
+        return [*statements, *mirrors.views_and_system_tables(self.schema), *self.setup]
+
+
+def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprint:
+    """The statement's target is exact, with its indexes."""
+    exact = statement.schema.declared if statement.reads_pragma else [statement.target] if statement.target else []
+    return Blueprint(
+        finished(statement.schema) if statement.reads_pragma else statement.schema,
+        setup,
+        frozenset([table.id for table in exact]),
+        statement.names_node,
+        "indexed" in statement.mentions,
+        statement.reads_clock,
+        min(map(budget_for, statement.texts)),
+    )
+
+
+class _Idle(deque["Scratch"]):
+    """A node's pool, the most recently used first."""
+
+
+class Scratch:
+    """Use as `with Scratch.borrow(attempt, blueprint) as scratch`."""
+
+    def __init__(self, attempt: Attempt, blueprint: Blueprint, *, is_reusable: bool = True) -> None:
+        self.connection = apsw.Connection("")
+        self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
+        self.connection.execute("PRAGMA journal_mode = MEMORY")
+        self.connection.execute("PRAGMA secure_delete = OFF")
+        self.connection.execute("PRAGMA cache_size = -16000")
+        self._ambient = Ambient(self.connection, blueprint.reads_clock)
+        for statement in blueprint.statements(attempt.address):
+            self.connection.execute(statement)
+        self._attempt, self._blueprint = attempt, blueprint
+        self._loads: list[tuple[str, Sequence[Sequence[Any]]]] = []
+        self._later: list[Callable[[], None]] = []
+        self._loaded_bytes = self._checks = self._later_done = 0
+        self._is_reusable = is_reusable
+
+    @classmethod
+    def borrow(cls, attempt: Attempt, blueprint: Blueprint) -> "Scratch":
+        idle: _Idle = attempt.shared(_Idle)
+        for scratch in idle:
+            if scratch._blueprint == blueprint:
+                idle.remove(scratch)
+                scratch._attempt = attempt
+                return scratch
+        return cls(attempt, blueprint)
+
+    def __enter__(self) -> Self:
+        self._loaded_bytes = self._checks = self._later_done = 0
+        self.loaded = 0, 0, 0  # Rows, batches and bytes.
+        self._ambient.reset(self._attempt.now, partial(Random, self._attempt.random.getrandbits(64)))
+        self.connection.execute("BEGIN")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loads, self._later = [], []
+        if not self._is_reusable or self._loaded_bytes > _REUSABLE_BYTES or self._checks:
+            self.connection.close()
+            return
+        rollback(self.connection)
+        idle: _Idle = self._attempt.shared(_Idle)
+        idle.appendleft(self)
+        if len(idle) > _MAX_IDLE:
+            idle.pop().connection.close()
+
+    def load(self, insert: str, rows: Sequence[Sequence[Any]], size_bytes: int = 0) -> None:
+        """Run `insert` for each row of the statement's input."""
+        self._count(len(rows), size_bytes)
+        if self._loaded_bytes <= _SMALL_BYTES:
+            self._loads.append((insert, rows))
+        try:
+            self.connection.executemany(insert, rows)
+        except ERRORS as error:
+            raise as_sql_error(error) from None
+
+    def load_later(self, put: Callable[[], None], row_count: int, size_bytes: int) -> None:
+        """For an exact table, whose expressions run on each row. So `put` is called as part of `evaluate`."""
+        self._count(row_count, size_bytes)
+        self._later.append(put)
+
+    def _count(self, row_count: int, size_bytes: int) -> None:
+        self._loaded_bytes += size_bytes
+        self.loaded = self.loaded[0] + row_count, self.loaded[1] + 1, self._loaded_bytes
+
+    def sink(self, insert: str) -> Sink:
+        return lambda batch: self.load(insert, unpack(batch), len(batch))
+
+    def show_schema(self) -> None:
+        """Make sqlite_master list the user's tables as declared. SQLite goes by the schema that it has in memory."""
+        self._is_reusable = False
+        schema = finished(self._blueprint.schema)
+        declared = apsw.Connection(":memory:")
+        for sql in [sql for table in schema.published for sql in mirrors.exact(table, names_node=False)]:
+            declared.execute(sql)
+        for view in schema.views:
+            declared.execute(view.sql)
+        rows = declared.execute("SELECT * FROM sqlite_master WHERE name != 'sqlite_sequence'").fetchall()
+        declared.close()
+        self.connection.execute("PRAGMA writable_schema = ON")
+        self.load("DELETE FROM sqlite_master", [()])
+        self.load("INSERT INTO sqlite_master VALUES (?, ?, ?, ?, ?)", rows)
+
+    def evaluate(self, call: Callable[[], _Result], *, is_small: bool = True) -> Steps[_Result]:
+        """Call this, which uses `connection`, within the step if it is quick, and otherwise again as Work.
+
+        The second call finds the database as `load` left it, and must not depend on the first.
+        """
+        if is_small and self._loaded_bytes <= _SMALL_BYTES:
+            try:
+                with briefly(self.connection, self._blueprint.budget):
+                    return self._call(call)
+            except apsw.ConstraintError as error:
+                raise as_sql_error(error) from None
+            except ERRORS:
+                pass
+            rollback(self.connection)
+            self._later_done = 0
+            self.connection.execute("BEGIN")
+            for insert, rows in self._loads:
+                self.connection.executemany(insert, rows)
+        result: _Result = yield Work(partial(self._work, call))
+        return result
+
+    def _work(self, call: Callable[[], _Result]) -> _Result:
+        self.connection.set_progress_handler(self._must_stop, _CHECK_EVERY)
+        self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
+        try:
+            return self._call(call)
+        except apsw.InterruptError:
+            timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s"
+            raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None
+        except ERRORS as error:
+            raise as_sql_error(error) from None
+        finally:
+            self._attempt.interrupt = None
+            self.connection.set_progress_handler(None)
+
+    def _must_stop(self) -> bool:
+        """The budget is what ends an endless query in a simulation, whose time stands still meanwhile."""
+        self._checks += 1
+        return self._attempt.is_cancelled or self._checks * _CHECK_EVERY > self._attempt.timeout_s * _INSTRUCTIONS_PER_S
+
+    def _call(self, call: Callable[[], _Result]) -> _Result:
+        for put in self._later[self._later_done :]:
+            put()
+        self._later_done = len(self._later)
+        return call()
+
+    def stream(self, sql: str, bindings: Bindings, names: Sequence[str]) -> Steps[None]:
+        """Run a query, and send its result a batch at a time."""
+        cursor = self.connection.cursor()
+
+        def start() -> tuple[Batcher, list[Any]]:
+            batcher = Batcher(cursor.execute(sql, bindings))
+            return batcher, batcher.take()
+
+        try:
+            batcher, rows = yield from self.evaluate(start)
+            yield Columns(names)
+            while rows:
+                yield Rows(rows)
+                rows = [] if batcher.is_done else (yield from self.evaluate(batcher.take, is_small=False))
+        finally:
+            cursor.close()

@@ -1,0 +1,158 @@
+"""What one site does for one stage: load its inputs, run the query, and sort the rows by where they go."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, Self
+
+import apsw
+from mmh3 import hash as hash32
+
+from dbops.executor.insertions import Insertion, stored_rows
+from dbops.model import keys, positions
+from dbops.model.catalog import Group, read_schema
+from dbops.model.packing import pack, unpack
+from dbops.planner.relations import FAN_IN, MERGE, ROUTE
+from dbops.storage.batches import BATCH_BYTES, Batcher, packed_batches
+from dbops.storage.scans import Input, Scan, guarded, loaded, rows_of
+
+KIND = "task"
+EVERY_SITE = -1  # In place of a site's index: rows for all the sites on a node.
+
+_HELD_BYTES = 16 * BATCH_BYTES  # Sorted, and not yet sent.
+
+
+class Route(NamedTuple):
+    slot: int
+    how: str
+    addresses: Sequence[str | None]  # Of each site. None where no row can matter.
+    columns: Sequence[int] = ()  # Those that pick the site: by a hash, or as the partition key of the table.
+    collations: Sequence[str] = ()
+    schema: bytes = b""  # With only that table.
+    starts: Sequence[bytes] = ()
+
+
+class Feed(NamedTuple):
+    slot: int
+    is_routed: bool
+    origins: Sequence[int] | None = None  # If given, others do not count: a member may have been asked twice.
+    digest: bytes | None = None  # The site keeps the rows under this name.
+    is_kept: bool = False  # It has them from an earlier statement.
+
+
+class Task(NamedTuple):
+    kind: str
+    number: int  # Of the stage.
+    scan: Scan | None  # Without one, the site only waits for its feeds.
+    feeds: Sequence[Feed]
+    route: Route | None = None
+    snapshot: int = 0  # The number of the job that pinned it.
+    insertion: Insertion | None = None
+
+    @classmethod
+    def read(cls, data: bytes) -> Self:
+        kind, number, scan, feeds, route, snapshot, insertion = unpack(data)
+        scan, route = scan and Scan(*scan), route and Route(*route)
+        return cls(
+            kind, number, scan, [Feed(*each) for each in feeds], route, snapshot, insertion and Insertion(*insertion)
+        )
+
+
+class Site(NamedTuple):
+    index: int  # type: ignore[assignment]  # Among all the sites of its home.
+    group: Group | None
+    origin: int  # Among those that run the stage.
+
+
+class Assignment(NamedTuple):
+    address: str
+    sites: Sequence[Site]
+    expected: Sequence[tuple[int, int, int]]  # A slot, a site's index, and how many parcels were sent there.
+
+
+class Parcel(NamedTuple):
+    address: str
+    slot: int
+    site: int
+    origin: int
+    rows: bytes
+
+
+class Report(NamedTuple):
+    origin: int
+    rows: int
+    messages: int
+    size_bytes: int
+    parcels: Sequence[int]  # For each of the route's sites.
+
+
+def perform(
+    connection: apsw.Connection,
+    task: Task,
+    sites: Sequence[Site],
+    batches: Callable[[Input, int], Iterable[bytes]],
+    address: str,
+) -> Iterator[Parcel | Report]:
+    """`batches` gives an input's rows for a site's index."""
+    assert task.scan and task.route
+    routed = {feed.slot for feed in task.feeds if feed.is_routed}
+    own, common = ([each for each in task.scan.inputs if (each[0] in routed) == flag] for flag in (True, False))
+    sorter = _Sorter(task.route)
+    with guarded(connection), loaded(connection, common, lambda each: batches(each, EVERY_SITE)):
+        for index, group, origin in sites:
+            with loaded(connection, own, lambda each: batches(each, index)), closing(connection.cursor()) as cursor:  # noqa: B023
+                rows = rows_of(cursor, 0 if group is None else group, task.scan, address)
+                yield from sorter.send(stored_rows(task.insertion, origin, rows) if task.insertion else rows, origin)
+    yield sorter.report(sites[0].origin)
+
+
+class _Sorter:
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._rows = self._messages = self._size_bytes = 0
+        self._parcels = [0] * len(route.addresses)
+
+    def report(self, origin: int) -> Report:
+        return Report(origin, self._rows, self._messages, self._size_bytes, self._parcels)
+
+    def _parcel(self, index: int, origin: int, rows: bytes, *, is_routed: bool = True) -> Iterator[Parcel]:
+        if address := self._route.addresses[index]:
+            self._parcels[index] += 1
+            self._messages += 1
+            self._size_bytes += len(rows)
+            yield Parcel(address, self._route.slot, index if is_routed else EVERY_SITE, origin, rows)
+
+    def send(self, rows: Iterable[Any], origin: int) -> Iterator[Parcel]:
+        route, batcher = self._route, Batcher(rows)
+        held: list[list[Any]] = [[] for _ in route.addresses]
+        taken = 0
+        while batch := batcher.take():
+            self._rows += len(batch)
+            if route.how == ROUTE:
+                for index, row in zip(_sites_of(route, batch), batch, strict=True):
+                    held[index].append(row)
+                if (taken := taken + 1) >= min(len(held), _HELD_BYTES // BATCH_BYTES):
+                    yield from self._flush(held, origin)
+                    taken = 0
+            elif route.how == MERGE:
+                yield from self._parcel(origin // FAN_IN, origin, batcher.last_packed())
+            else:
+                packed = batcher.last_packed()
+                for index in range(len(held)):
+                    yield from self._parcel(index, origin, packed, is_routed=False)
+        yield from self._flush(held, origin)
+
+    def _flush(self, held: list[list[Any]], origin: int) -> Iterator[Parcel]:
+        for index, rows in enumerate(held):
+            packed = pack(rows)
+            for batch in packed_batches(rows) if len(packed) > 2 * BATCH_BYTES else [packed] * bool(rows):
+                yield from self._parcel(index, origin, batch)
+            rows.clear()
+
+
+def _sites_of(route: Route, rows: Sequence[Sequence[Any]]) -> list[int]:
+    if route.schema:
+        (table,) = read_schema(route.schema).tables
+        return [bisect_right(route.starts, place) - 1 for place in positions.positions(table, rows, route.columns)]
+    encoded = keys.encode_columns(rows, route.columns, route.collations)
+    return [hash32(key) % len(route.addresses) for key in encoded]

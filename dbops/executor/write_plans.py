@@ -1,0 +1,138 @@
+"""How much of its target a write must see, beyond the rows that it reads."""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+from dbops.executor.row_images import target_of
+from dbops.executor.scratch import Blueprint, blueprint_for
+from dbops.model.errors import SqlError
+from dbops.model.schema import Table, fold, quote
+from dbops.model.system_tables import COLUMNS
+from dbops.planner.accesses import accesses
+from dbops.planner.analysis import Statement
+from dbops.planner.binder import bind
+from dbops.syntax import mirrors
+from dbops.syntax.words import Word, find_phrase, split_words
+
+_MANY_ROWS = 2**20
+
+
+class WritePlan:
+    def __init__(self, statement: Statement) -> None:
+        assert statement.target
+        self.statement, self.target = statement, target_of(statement.schema, statement.target.name)
+        table, mentions = statement.target, statement.mentions
+        self._blueprint: Blueprint | None = None
+        self.is_insert = statement.kind == "INSERT"
+        self.lists_rows = self.is_insert and "select" not in mentions
+        self.rows_per_set = statement.sql.count("(") + 1 if self.lists_rows else _MANY_ROWS  # A generous estimate.
+
+        words = split_words(statement.sql) if {"conflict", "replace", "ignore"} & mentions.keys() else []
+        phrases = (("on", "conflict"), ("or", "replace"), ("or", "ignore"), ("replace", "into"))
+        # Whether a key that is taken may lead to anything but an error.
+        self.resolves = self.target.resolves_conflicts or any(find_phrase(words, *p) is not None for p in phrases)
+        self._is_upsert = find_phrase(words, "do", "update") is not None
+        self._is_one_row = self.lists_rows and find_phrase(words, ")", ",", "(") is None
+        if (action := find_phrase(words, "conflict", "do", "update")) is not None:
+            self.statement = _with_reads_of(statement, words[action:])
+
+        # What REPLACE does is the same whatever it replaces, so it need not read that first.
+        is_replace = 0 in (find_phrase(words, "insert", "or", "replace"), find_phrase(words, "replace", "into"))
+        self.may_write_blind = (
+            is_replace and self.lists_rows and not statement.reads and "conflict" not in mentions and bool(table.key)
+        )
+
+        changed = _changed_positions(table, statement.assigned)
+        self._moves_keys = not changed.isdisjoint(table.key)
+        self._makes_keys = bool(table.key) and (self.is_insert or self._moves_keys)
+        moves_rows = self._moves_keys or not changed.isdisjoint(table.partition)
+        is_total = statement.kind != "UPDATE" or moves_rows
+        touched = [each for each in table.lookups if is_total or each.opaque or changed & set(table.places(each))]
+        self.unique = [index for index in touched if index.is_unique and statement.kind != "DELETE"]
+        self.indexes = [index for index in touched if index.entries or index in self.unique]  # Those that cost it work.
+        self._assigns_unique = any(changed & set(table.places(index)) for index in self.unique)
+        # Whether the rows that are there decide which unique values it writes.
+        self.adapts = self.resolves and bool(self.unique) and not (is_replace and not self._is_upsert)
+        self.may_write_blind &= not self.indexes
+        self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
+        # A hidden key is unique only in its fragment, so a row that may land in another gets a new one.
+        self.renews_hidden_keys = not table.key and (self.is_insert or not changed.isdisjoint(table.partition))
+        self.needs_fresh_keys = self.renews_hidden_keys or (self.is_insert and table.has_integer_key)
+
+    def needs_whole_table(self, set_count: int, collisions: int) -> bool:
+        # A key that a row holds only for a while would be missed by a look at the outcome.
+        passes_keys = self._moves_keys and (self.is_insert or self.resolves or set_count > 1)
+        is_opaque = any(index.opaque for index in self.unique)
+        return is_opaque or passes_keys or ((self._makes_keys or bool(self.unique)) and collisions > 1)
+
+    def needs_dry_run(self, set_count: int, may_guess: bool) -> bool:
+        """Whether to look up the keys and unique values that it writes, rather than guess that they are free."""
+        if self.is_insert and self.target.table.name in self.statement.reads:
+            return False
+        cannot_guess = any(not index.entries for index in self.unique) or (not self.is_insert and set_count > 1)
+        is_careful = self.resolves or not may_guess
+        return (self._makes_keys and is_careful) or (bool(self.unique) and (is_careful or cannot_guess))
+
+    def may_pass_values(self, set_count: int, is_first_run: bool) -> bool:
+        """Whether a row may hold a unique value only for a while, which a look at the outcome would miss."""
+        return bool(self.unique) and (self.resolves or set_count > 1) and (is_first_run or self._assigns_unique)
+
+    def is_certain(self, error: SqlError, set_count: int) -> bool:
+        """Whether the statement fails, given that a dry run without the rows at its keys did."""
+        if not self.resolves:
+            return True
+        # A new row's own constraints are checked before its key is, but it may have met an earlier new row.
+        meets_new_rows = (self._is_upsert or bool(self.unique)) and not (self._is_one_row and set_count == 1)
+        return error.kind == "IntegrityError" and not meets_new_rows
+
+    @cached_property
+    def other_inputs(self) -> Statement:
+        """The statement as if it did not read its target."""
+        reads = {name: columns for name, columns in self.statement.reads.items() if name != self.target.table.name}
+        return replace(self.statement, reads=reads, _derived={})
+
+    def blueprint(self, address: str) -> Blueprint:
+        if self._blueprint is None:
+            setup: tuple[str, ...] = ()
+            if self.is_insert and self.target.table.has_integer_key:
+                table = self.target.with_autoincrement
+                setup = (f"DROP TABLE {quote(table.name)}", *mirrors.exact(table, self.statement.names_node, address))
+            self._blueprint = blueprint_for(self.statement, setup)
+        return self._blueprint
+
+
+def _needs_only_each_row(statement: Statement) -> bool:
+    """Not if a few rows are named by an index or the start of a key: fetching those is quicker than a job."""
+    selects = statement.derived(bind).selects
+    if [len(select.sources) for select in selects] != [1] or {
+        "returning",
+        "limit",
+        "indexed",
+        "_node",
+    } & statement.mentions.keys():
+        return False
+    (access,) = statement.derived(accesses)
+    return access.is_point or not (access.is_keyed or access.search)
+
+
+def _with_reads_of(statement: Statement, action: list[Word]) -> Statement:
+    """The analysis misses the subqueries of a DO UPDATE without a target: on a table with no key, it is dead code."""
+    has_from = find_phrase(action, "from") is not None
+    if not has_from and not any(word.key == "in" and after.key != "(" for word, after in pairwise(action)):
+        return statement
+    reads = {
+        table.name: frozenset(range(len(mirrors.visible_columns(table, statement.names_node))))
+        for table in statement.mentioned
+    }
+    system_tables = tuple([name for name in COLUMNS if name in statement.mentions])
+    reads_schema = "sqlite_master" in statement.mentions or "sqlite_schema" in statement.mentions
+    return replace(statement, reads=reads, system_tables=system_tables, reads_schema=reads_schema, _derived={})
+
+
+def _changed_positions(table: Table, assigned: frozenset[str]) -> set[int]:
+    return {
+        position
+        for position, column in enumerate(table.columns)
+        if fold(column.name) in assigned or (column.generated and assigned)
+    }

@@ -1,0 +1,1 @@
+"""Serving a request on the node that was asked."""

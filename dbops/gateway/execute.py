@@ -1,0 +1,367 @@
+"""Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
+
+In:  begin, proceed (the need is met), found and batch (rows), performed, siteLost, nestedOver, worked, more (the client
+     has room), stop.
+Out: a need (see model/needs.py), replies to the client, and retry, giveUp or finished.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dbops.cluster.changes import check_growth
+from dbops.cluster.placer import hosts
+from dbops.executor.inflow import Inflow, StreamBroken
+from dbops.gateway import system_tables
+from dbops.gateway.admission import Admission
+from dbops.gateway.requests import TupleRequest, make_request
+from dbops.model import needs
+from dbops.model.catalog import Group, read_catalog
+from dbops.model.clients import admin_in, name_in
+from dbops.model.errors import SqlError, described
+from dbops.model.packing import pack
+from dbops.model.schema import LOCAL
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.state.sqlite import is_damage
+from elements.values import ID, Fact, Row, Value
+
+_STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
+
+
+class _Run:
+    """One attempt. `_finish` turns the value of the next `proceed` into the generator's result."""
+
+    def __init__(self, context: Context, txn: Row, request: TupleRequest, attempt: needs.Attempt) -> None:
+        self.outputs: list[Fact] = []
+        self.is_over = self.is_working = self.is_idle = False
+        self._context, self._txn, self._request, self._attempt = context, txn, request, attempt
+        self._steps: needs.Steps[Any] | None = None
+        self._credit = request.credit
+        self.is_own = request.is_own
+        self.is_paused = False
+        self._slots = 0
+        self._turn: list[bool] = []
+        self._inflow = Inflow({})
+        self._found: dict[Group, needs.Found] = {}
+        self._reports: dict[int, list[Row]] = {}  # By stage.
+        self._reports_due = 0
+        self._stage_error: SqlError | None = None
+        self._finish: Callable[[Value], Callable[[], Any]] = lambda value: lambda: None
+        self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
+
+    def _emit(self, name: str, *fields: Value) -> None:
+        self.outputs.append(Fact(name, (self._attempt.address, self._txn, *fields)))
+
+    def _end(self, name: str, *fields: Value) -> None:
+        self.outputs.append(Fact(name, (self._attempt.address, self._txn[:3], *fields)))
+        self.stop()
+
+    def handle(self, name: str, fields: Row) -> None:
+        """Whatever goes wrong in one statement is that statement's failure, never the node's."""
+        try:
+            getattr(self, name)(*fields)
+        except StreamBroken:
+            self._emit("retry", "doubt")
+            self.stop()
+        except Exception as error:
+            self._end("giveUp", *described(error))
+
+    def begin(self, refusal: str | None) -> None:
+        if refusal:
+            raise SqlError(refusal, "Unavailable")
+        self._steps = self._request.steps(self._attempt)
+        self._resume(None)
+
+    def proceed(self, value: Value) -> None:
+        self._result = self._finish(value)
+        if senders := self._resume_if_complete():
+            self._emit("streamsOpen", senders)
+
+    def found(self, group: Group, found: Row) -> None:
+        about, pieces, stream = found
+        self._found[group] = needs.Found(*about)
+        self._take(pieces, [stream] if stream else ())
+
+    def batch(self, source: Row, stream: int, number: int, piece: Row | None, is_last: bool, _: str | None) -> None:
+        self._inflow.take_batch(source, stream, number, piece, is_last)
+        if self._result and is_last and (senders := self._resume_if_complete()):
+            self._emit("streamsOpen", senders)
+
+    def performed(self, stage: int, report: Row, error: Row | None) -> None:
+        if not self._reports_due:
+            return
+        self._reports[stage].append(report)
+        self._reports_due -= 1
+        if error:
+            self._stage_error = self._stage_error or SqlError(error[1], error[0])
+            if not self._attempt.written:  # A transaction goes on, so it must not get the other reports later.
+                self._reports_due = 0
+        if not self._reports_due:
+            failure, self._stage_error = self._stage_error, None
+            self._resume(list(self._reports.values()), failure)
+
+    def siteLost(self, address: str | None) -> None:
+        if address:
+            self._attempt.shared(needs.Suspects)[address] = self._context.now
+
+    def wake(self, is_contested: bool) -> None:
+        if self.is_idle:
+            self.is_idle = False
+            self._resume(is_contested)
+
+    def nestedOver(self, result: Value, error: Row | None) -> None:
+        self._resume(result, SqlError(error[1], error[0]) if error else None)
+
+    def worked(self) -> None:
+        self.is_working = False
+        if self.is_over:
+            self.stop()
+        else:
+            self._resume(*self._work_result)
+
+    def more(self) -> None:
+        self._credit += 1
+        if self.is_paused:
+            self.is_paused = False
+            self._resume(None)
+
+    def stop(self) -> None:
+        self.is_over = self._attempt.is_cancelled = True
+        if self._take_turn():  # Its work has not begun, and may never.
+            self.is_working = False
+        if self.is_working and (interrupt := self._attempt.interrupt):
+            interrupt()
+        if self._steps and not self.is_working:
+            steps, self._steps = self._steps, None
+            steps.close()
+
+    def _take(self, pieces: Sequence[Row], streams: Sequence[Row]) -> None:
+        self._inflow.expected.update(streams)
+        for piece in pieces:
+            self._inflow.take_piece(piece)
+
+    def _resume_if_complete(self) -> list[str]:
+        """Returns the senders that it still waits for."""
+        senders = self._inflow.open_senders() if self._inflow.sinks else []
+        if not senders and self._result:
+            if self._inflow.expected:
+                self._emit("streamsOpen", ())
+            result, error = self._result(), self._inflow.error
+            self._result, self._inflow = None, Inflow({})
+            self._resume(result, error)
+        return senders
+
+    def _resume(self, result: Any, error: Exception | None = None) -> None:
+        assert self._steps
+        try:
+            need = self._steps.throw(error) if error else self._steps.send(result)
+            while self._meet(need):
+                need = self._steps.send(None)
+        except StopIteration as stop:
+            self.outputs += self._request.done(stop.value)
+            self._end("finished")
+
+    def _expect(self, sinks: Sequence[needs.Sink]) -> int:
+        """Give each sink a slot, and return the first."""
+        first, self._slots = self._slots, self._slots + len(sinks)
+        self._inflow = Inflow(dict(enumerate(sinks, first)), defers_errors=bool(self._attempt.written))
+        return first
+
+    def _meet(self, need: needs.Need) -> bool:
+        """Returns whether the generator can go on at once."""
+        self._finish = lambda value: lambda: None
+        match need:
+            case needs.Columns(names):
+                self.outputs += self._request.columns(names)
+                return True
+            case needs.Rows(rows):
+                self.outputs.append(self._request.rows(rows))
+                self._credit -= 1
+                self.is_paused = self._credit <= 0
+                if self.is_paused:
+                    self._emit("paused")
+                return not self.is_paused
+            case needs.Fetch():
+                self._fetch(need)
+            case needs.Enlist(job, addresses):
+                self.outputs.append(Fact("enlist", (self._attempt.address, self._attempt.job(job), addresses)))
+                return True
+            case needs.Dismiss(job):
+                self.outputs.append(Fact("jobOver", (self._attempt.address, self._attempt.job(job))))
+                return True
+            case needs.Perform():
+                return self._perform(need)
+            case needs.Nested(request):
+                left_s = self._attempt.started + self._attempt.timeout_s - self._context.now
+                self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else max(left_s, 0))
+            case needs.Revisit(job, reads):
+                first = self._expect([read.sink for _, read in reads])
+                listed = [(address, read.group, slot, read.scan) for slot, (address, read) in enumerate(reads, first)]
+                self._take((), [((slot, group), address) for address, group, slot, _ in listed])
+                self.outputs.append(Fact("revisit", (self._attempt.address, self._attempt.job(job), listed)))
+            case needs.Await():
+                self.is_idle = True
+                self._emit("between")
+            case needs.Answer(step, outcome):
+                self.outputs += self._request.answer(step, outcome)
+                return True
+            case needs.Restart(cause):
+                self._emit("retry", cause)
+            case needs.Commit(parts):
+                planned = [(p.group, self._planned_on(p.group), p.locks, p.guesses, (p.changes, p.span)) for p in parts]
+                self._emit("commitAll", [part.group for part in parts], planned)
+            case needs.Amend(change):
+                self._emit("alter", change)
+                self._finish = self._adopt
+            case needs.Survey():
+                self._survey(need)
+            case needs.Refresh():
+                self._emit("refresh")
+                self._finish = self._adopt
+            case needs.Define():
+                self._define(need)
+            case needs.Inspect(table):
+                self._emit("inspect", table)
+                self._finish = lambda reports: partial(system_tables.rows, table, self._attempt.catalog, reports or ())
+            case needs.Work(call):
+                self._start_work(lambda _: call())
+            case needs.Study(study):
+                self._start_work(study)
+            case needs.Inquire(question):
+                self._emit("inquiry", question)
+                self._finish = lambda replies: lambda: replies
+        return False
+
+    def _planned_on(self, group: Group) -> Row:
+        return self._attempt.catalog.schema.version, self._attempt.catalog.span_epoch(group)
+
+    def _fetch(self, fetch: needs.Fetch) -> None:
+        is_query = self._attempt.is_query
+        by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
+        for slot, read in enumerate(fetch.reads, self._expect([read.sink for read in fetch.reads])):
+            locks, scans = by_group.setdefault(read.group, ([], []))
+            locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
+            scans.append((slot, read.scan, read.is_small, read.cached_version, read.position))
+        reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
+        if is_query and self._attempt.options.reads == "stale" and self._txn[3] < _STALE_TRIES:
+            self._emit("glimpse", reads)
+        else:
+            self._emit("fetch", reads, fetch.is_last)
+        self._finish = lambda value: lambda: {group: self._found[group] for group in by_group}
+
+    def _perform(self, perform: needs.Perform) -> bool:
+        self._reports = {stage: [] for stage, _, _ in perform.stages}
+        self._reports_due = sum(len(assignments) for _, _, assignments in perform.stages)
+        job = self._attempt.job(perform.job)
+        self.outputs += [Fact("runStage", (self._attempt.address, job, *rest)) for _, *rest in perform.stages]
+        return not self._reports_due
+
+    def _survey(self, survey: needs.Survey) -> None:
+        members = {
+            node_id: member.address
+            for node_id, member in self._attempt.catalog.members.items()
+            if survey.members is None or member.address in survey.members
+        }
+        fields = self._expect([survey.sink]), survey.scan, survey.merge
+        if survey.members and len(survey.members) == len(members) == 1:
+            self._emit("surveyOne", *members.values(), *fields)
+        else:
+            self._emit("survey", *fields)
+        self._finish = partial(self._surveyed, members)
+
+    def _surveyed(self, members: dict[ID, str], value: Row) -> Callable[[], list[str]]:
+        answer, answered = value
+        self._take(*answer or ((), ()))
+        inflow = self._inflow
+
+        def missed() -> list[str]:
+            heard = {*answered, *(member for _, member in inflow.ended())}
+            return [address for node_id, address in members.items() if node_id not in heard]
+
+        return missed
+
+    def _adopt(self, catalog: bytes | None) -> Callable[[], bool]:
+        if catalog:
+            self._attempt.catalog = read_catalog(catalog)
+        return lambda: catalog is not None
+
+    def _define(self, define: needs.Define) -> None:
+        catalog = self._attempt.catalog
+        old, new = catalog.schema, replace(define.schema, version=catalog.schema.version + 1)
+        if not hosts(catalog) and any(t.placement != LOCAL and t.id >= old.next_table_id for t in new.tables):
+            raise SqlError("no member holds replicas: start a node without --no-replicas, or make the table LOCAL")
+        kept = {table.family for table in new.tables}
+        changed = [table for table in set(old.tables) ^ set(new.tables) if table.family in kept]
+        fenced = sorted({group for table in changed for group in catalog.fragments_of(table)})
+        dropped = [each.voters for each in catalog.fragments.values() if each.family and each.family not in kept]
+        tag, packed = self._context.random.getrandbits(63), pack(new.to_plain())
+        check_growth(catalog, packed)
+        self._emit("define", Fact("db::schema", (tag, old.version, packed, fenced, dropped)))
+        self._finish = self._adopt
+
+    def _start_work(self, call: Callable[[Any], Any]) -> None:
+        self.is_working = True
+        self._turn.append(True)
+        self._context.background(partial(self._work, call))
+
+    def _take_turn(self) -> bool:
+        """True for only one of the work's thread and `stop`."""
+        try:
+            return self._turn.pop()
+        except IndexError:
+            return False
+
+    def _work(self, call: Callable[[Any], Any], snapshot: Any) -> Iterator[Fact]:
+        self._work_result: tuple[Any, Exception | None]
+        if not self._take_turn():
+            return
+        try:
+            self._work_result = call(snapshot), None
+        except Exception as error:
+            if is_damage(error):
+                raise
+            self._work_result = None, error
+        yield Fact("worked", (self._attempt.address, self._txn))
+
+
+@element
+class Execute:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._runs: dict[Row, _Run] = {}
+        self._admission = Admission()
+
+    def __call__(self, event: Fact) -> list[Fact]:
+        name, txn, fields = event.name, event.fields[1][:4], event.fields[2:]  # A job starts with its Txn.
+        if name == "begin":
+            client, request_id, request, timeout_s, collisions, setback, catalog = fields
+            context = self._context
+            attempt = needs.Attempt(
+                *(txn, read_catalog(catalog), context.address),
+                now=context.system_time,
+                clock=lambda: context.now,
+                system_clock=lambda: context.system_time,
+                timeout_s=timeout_s,
+                random=context.random,
+                shared=context.shared,
+                collisions=collisions,
+                setback=setback,
+                client=name_in(client),
+                admin=admin_in(client),
+            )
+            self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
+            is_new = txn[3] == 0 and not self._runs[txn].is_own
+            fields = (self._admission.refusal(len(self._runs), context.now) if is_new else None,)
+        run = self._runs.get(txn)
+        if run is None or (run.is_over and name != "worked"):
+            return []
+        run.handle(name, fields)
+        is_active = not (run.is_over or run.is_idle or run.is_paused)
+        if not run.is_own:
+            self._admission.note(txn, self._context.now, is_active=is_active, is_cut_short=name == "stop")
+        if run.is_over and not run.is_working:
+            del self._runs[txn]
+        outputs, run.outputs = run.outputs, []
+        return outputs

@@ -1,0 +1,122 @@
+"""A transaction program: statements that arrive together. Those that do not depend on each other run side by side."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from dbops.gateway import statements
+from dbops.gateway.scope import Scope
+from dbops.model.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
+from dbops.model.packing import pack
+from dbops.planner.analysis import Statement, analyse, with_refresh
+
+_MAX_STATEMENTS = 1000
+_MAX_TOGETHER = 64  # Each has a scratch database, and all run within one step.
+
+
+def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> Steps[Done]:
+    """Its result has a row for each statement: names, rows, how many it changed, and its last key."""
+    if len(texts) > _MAX_STATEMENTS:
+        raise SqlError(f"a program is over the limit of {_MAX_STATEMENTS:,} statements", "OperationalError")
+    are_pairs = all(isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], tuple) for each in parameters)
+    if len(texts) != len(parameters) or not are_pairs or not all(isinstance(text, str) for text in texts):
+        raise SqlError("a program needs texts, and parameters for each")
+    for text in texts:
+        statements.refuse_unless_rows(text, "a program")
+    analysed = yield from with_refresh(lambda: [analyse(attempt, text) for text in texts])
+    if any(statement.target for statement in analysed):
+        attempt.options = attempt.options.without_misses()
+    scope, total = Scope(attempt, is_shown=False), _Size()
+    results = [_Result(total) for _ in texts]
+    try:
+        for wave in _waves(analysed):
+            for start in range(0, len(wave), _MAX_TOGETHER):
+                some = wave[start : start + _MAX_TOGETHER]
+                runs = [results[at].of(statements.run(attempt, texts[at], *parameters[at])) for at in some]
+                yield from intercepted(runs[0] if len(runs) == 1 else _together(runs), scope.meet)
+    except SqlError:
+        if not attempt.is_cancelled:
+            yield from scope.confirm()
+        raise
+    yield from scope.commit()
+    yield Columns(["names", "rows", "changed", "last_key"])
+    yield Rows([(each.names, each.rows, each.done.changed, each.done.last_key) for each in results])
+    return Done(missed=list(dict.fromkeys(address for each in results for address in each.done.missed)))
+
+
+class _Size:
+    """Of all the results, which wait in memory for the commit."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, rows: Sequence[Any]) -> None:
+        self._bytes += len(pack(rows))
+        if self._bytes > MAX_ROW_BYTES:
+            raise SqlError(f"a program's results are over the limit of {MAX_ROW_BYTES >> 20} MiB", "OperationalError")
+
+
+class _Result:
+    def __init__(self, total: _Size) -> None:
+        self.names: Sequence[str] | None = None
+        self.rows: list[Any] = []
+        self._total, self.done = total, Done()
+
+    def of(self, steps: Steps[Done]) -> Steps[None]:
+        self.done = yield from intercepted(steps, self._meet)
+
+    def _meet(self, need: Need) -> Steps[Any]:
+        if isinstance(need, Columns):
+            self.names = need.names
+        elif isinstance(need, Rows):
+            self.rows += need.rows
+            self._total.add(need.rows)
+        else:
+            return (yield need)
+        return None
+
+
+def _waves(analysed: Sequence[Statement]) -> list[list[int]]:
+    """Each statement comes after the earlier ones that write a table it uses, or use the table it writes."""
+    waves: list[list[int]] = []
+    after_write: dict[str, int] = {}
+    after_use: dict[str, int] = {}
+    for at, statement in enumerate(analysed):
+        target = [statement.target.name] if statement.target else []
+        used = [*(table.name for table in statement.mentioned), *target]
+        wave = max([0, *(after_write.get(name, 0) for name in used), *(after_use.get(name, 0) for name in target)])
+        waves += [[]] if wave == len(waves) else []
+        waves[wave].append(at)
+        after_use |= {name: max(wave + 1, after_use.get(name, 0)) for name in used}
+        after_write |= dict.fromkeys(target, wave + 1)
+    return waves
+
+
+def _together(runs: Sequence[Steps[None]]) -> Steps[None]:
+    """Runs each up to its next lookups, and sends those of all in one round."""
+    with ExitStack() as stack:
+        waiting = [stack.enter_context(closing(run)) for run in runs]
+        found = None
+        while waiting:
+            fetches = {}
+            for run in waiting:
+                if fetch := (yield from _until_lookups(run, found)):
+                    fetches[run] = fetch
+            waiting = list(fetches)
+            found = yield Fetch([read for fetch in fetches.values() for read in fetch.reads], is_last=False)
+
+
+def _until_lookups(run: Steps[None], answer: Any) -> Steps[Fetch | None]:
+    try:
+        need = run.send(answer)
+        while not (isinstance(need, Fetch) and all(read.is_small for read in need.reads)):
+            try:
+                answer = yield need
+            except Exception as error:
+                need = run.throw(error)
+            else:
+                need = run.send(answer)
+    except StopIteration:
+        return None
+    return need

@@ -1,0 +1,279 @@
+"""A transaction whose statements a client sends one by one. All of it is one attempt, which waits between them.
+
+If the attempt ends for any reason but a conflict, such as a move or a new leader, the next one runs the statements
+again. It goes on only if each gives what the client has already seen.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple
+
+from dbops.gateway import statements
+from dbops.gateway.scope import Scope
+from dbops.model.clients import require_admin
+from dbops.model.errors import SqlError
+from dbops.model.needs import (
+    Answer,
+    Attempt,
+    Await,
+    Columns,
+    Dismiss,
+    Done,
+    Fetch,
+    Need,
+    Nested,
+    Options,
+    Refresh,
+    Restart,
+    Rows,
+    Steps,
+    intercepted,
+)
+from dbops.model.packing import pack
+from dbops.model.schema import fold
+from dbops.syntax import dumps
+from dbops.syntax.text import Bindings, first_word, names_in
+from dbops.syntax.words import find_phrase, split_words
+from dbops.txn.edits import MAX_TRANSACTION_BYTES
+
+_BEGIN = re.compile(r"begin( deferred| immediate| exclusive)?( transaction)?(?P<read_only> read only)?")
+_END = re.compile(r"(commit|end|rollback)( transaction)?")
+_OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
+_SKIPPED = "a statement for SQLite's own bookkeeping was skipped"
+_ADVICE = " (use BEGIN READ ONLY for a transaction that only reads, or transact to try again)"
+_ENTRY_BYTES = 500  # What an entry of the log takes beyond its text and parameters.
+
+
+class Step(NamedTuple):
+    id: Any
+    text: str
+    parameter_sets: Sequence[Bindings]
+    is_many: bool
+    options: Options
+    size_bytes: int
+
+
+@dataclass
+class _Entry:
+    """With all that could differ when it runs again."""
+
+    step: Step
+    now: float
+    seed: int
+    first_key: int | None = None
+    outcome: object = None
+    has_read: bool = False  # Stored rows, as opposed to the schema or a system table.
+
+
+@dataclass
+class Transaction:
+    """What outlasts an attempt."""
+
+    waiting: Step | SqlError | None = None
+    log: list[_Entry] = field(default_factory=list)
+    size_bytes: int = 0
+    has_begun: bool = False
+    is_read_only: bool = False
+    has_written: bool = False
+    missed: Sequence[str] = ()  # Members without whose LOCAL rows it has shown a result. It may then write nothing.
+    is_confirmed: bool = True  # All that it has read is known to be one consistent cut, and it has written nothing.
+
+
+class Transactions(dict[Any, Transaction]):
+    """By Q."""
+
+    def __missing__(self, key: Any) -> Transaction:
+        return self.setdefault(key, Transaction())
+
+
+class Session:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._transaction = attempt, attempt.shared(Transactions)[attempt.txn[:3]]
+        self._scope, self._random = Scope(attempt, is_shown=True), attempt.random
+        self._replayed = 0
+
+    def run(self) -> Steps[None]:
+        transaction, scope = self._transaction, self._scope
+        if self._attempt.setback == "conflict" and transaction.log and not transaction.is_read_only:
+            raise self._conflict("an older transaction needed its locks, or they were lost with a leader")
+        while True:
+            while transaction.waiting is None:
+                is_contested = yield Await()
+                if is_contested and scope.holds_locks and not transaction.has_written:
+                    yield Refresh()  # On an old catalog, it would lose its locks before it had the snapshot.
+                    yield from scope.freeze()
+                    transaction.is_confirmed = True
+            step = transaction.waiting
+            if isinstance(step, SqlError):
+                raise step
+            yield Answer(step.id)
+            try:
+                if (yield from self._take(step)):
+                    return
+            except SqlError as error:
+                yield Answer(step.id, error)
+            except _Over as over:
+                raise over.error from None
+            transaction.has_begun = True
+            if transaction.waiting is step:
+                transaction.waiting = None
+
+    def _conflict(self, cause: str) -> SqlError:
+        transaction, step = self._transaction, self._transaction.waiting
+        is_writer = transaction.has_written or (isinstance(step, Step) and statements.may_write(step.text))
+        return SqlError(cause if is_writer or transaction.is_read_only else cause + _ADVICE, "Conflict")
+
+    def _take(self, step: Step) -> Steps[bool]:
+        """Returns whether the transaction is over."""
+        word, done = first_word(step.text)[0], Done()
+        if word in ("COMMIT", "END", "ROLLBACK"):
+            _parsed(_END, step.text, "savepoints are not supported" if "to" in names_in(step.text) else "")
+            if word != "ROLLBACK":
+                yield from self._commit()
+            yield Answer(step.id, done)
+            return True
+        if word == "BEGIN":
+            if self._transaction.has_begun:
+                raise SqlError("cannot start a transaction within a transaction", "OperationalError")
+            try:
+                self._transaction.is_read_only = bool(_parsed(_BEGIN, step.text)["read_only"])
+            except SqlError as error:
+                raise _Over(error) from None
+        elif dumps.is_bookkeeping(step.text):
+            self._refuse_if_read_only()
+            done = Done(warnings=[_SKIPPED])
+        elif word in statements.DEFINITIONS:
+            done = yield from self._define(step)
+        else:
+            done = yield from self._statement(step)
+        yield Answer(step.id, done)
+        return False
+
+    def _commit(self) -> Steps[None]:
+        if not self._transaction.is_confirmed:
+            yield from self._replay()
+        try:
+            yield from self._scope.commit()
+        except SqlError as error:
+            raise _Over(error) from None
+
+    def _define(self, step: Step) -> Steps[Done]:
+        require_admin(self._attempt.client, "changing the schema")
+        self._refuse_if_read_only()
+        named = set(names_in(step.text))
+        tables = {
+            fold(each.name): each.name for each in self._attempt.catalog.schema.declared if fold(each.name) in named
+        }
+        written = {
+            text: involved
+            for text in dict.fromkeys(entry.step.text for entry in self._transaction.log)
+            if statements.may_write(text) and (involved := [tables[name] for name in names_in(text) if name in tables])
+        }
+        if written and not statements.may_precede(step.text, written):
+            busy = next(iter(written.values()))
+            raise SqlError(
+                f"commit first: the transaction has uncommitted changes that involve {busy[0]}", "OperationalError"
+            )
+        if self._scope.holds_locks and not self._transaction.has_written:
+            yield from self._scope.confirm()  # What it has read may be about to go.
+            self._transaction.is_confirmed = True
+        if self._scope.holds_locks or self._scope.is_frozen:  # Locks could block the change, and a snapshot hide it.
+            yield Restart("stale")
+        yield Nested(("statement", [step.text, pack(step.parameter_sets), step.is_many]))
+        return Done(warnings=[_OUTSIDE])
+
+    def _refuse_if_read_only(self) -> None:
+        if self._transaction.is_read_only:
+            raise SqlError("attempt to write in a read-only transaction", "OperationalError")
+
+    def _statement(self, step: Step) -> Steps[Done]:
+        transaction = self._transaction
+        if may_write := statements.may_write(step.text):
+            self._refuse_if_read_only()
+            if transaction.missed:
+                cause = f"{', '.join(transaction.missed)} did not answer for a LOCAL table earlier in this transaction"
+                raise SqlError(f"{cause}, so it cannot write; roll it back", "Unavailable")
+            if self._scope.is_frozen:
+                yield Restart("stale")
+        if transaction.has_written:
+            step = step._replace(options=step.options.without_misses())
+        if transaction.size_bytes + step.size_bytes > MAX_TRANSACTION_BYTES:
+            limit = f"the limit of {MAX_TRANSACTION_BYTES >> 20} MiB of statements and parameters"
+            raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
+        if transaction.is_read_only and not self._scope.is_frozen:
+            yield from self._scope.freeze()
+            yield from self._scope.meet(Refresh())  # The snapshot must not lack a table that is older than it.
+        yield from self._replay()
+        entry = _Entry(step, self._attempt.system_clock(), self._random.getrandbits(62))
+        outcome = yield from self._perform(entry, is_quiet=False)
+        if entry.has_read or (may_write and isinstance(outcome, Done)):
+            transaction.log.append(entry)
+            transaction.size_bytes += step.size_bytes + _ENTRY_BYTES
+            transaction.has_written = bool(self._scope.written.table_ids)
+            transaction.is_confirmed = self._scope.is_frozen
+            self._replayed += 1
+        if isinstance(outcome, Done):
+            transaction.missed = transaction.missed or outcome.missed
+            return outcome
+        is_fatal = (
+            outcome.kind == "IntegrityError" and find_phrase(split_words(step.text), "or", "rollback") is not None
+        )
+        raise _Over(outcome) if is_fatal else outcome
+
+    def _replay(self) -> Steps[None]:
+        for entry in self._transaction.log[self._replayed :]:
+            before = entry.outcome
+            outcome = yield from self._perform(entry, is_quiet=True)
+            if entry.outcome != before:
+                now_fails = f", and a statement now fails with: {outcome}" if isinstance(outcome, SqlError) else ""
+                changed = "rows that it had read, or the schema," if now_fails else "rows that it had read"
+                raise _Over(self._conflict(f"{changed} have changed since{now_fails}"))
+            self._replayed += 1
+
+    def _perform(self, entry: _Entry, *, is_quiet: bool) -> Steps[Done | SqlError]:
+        attempt, step = self._attempt, entry.step
+        attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), step.options
+        attempt.first_key = None if attempt.collisions else entry.first_key
+        digest, first_job = 0, attempt.next_job()
+        factor = 31 if "order" in names_in(step.text) else 1  # Otherwise the rows may come in any order.
+
+        def meet(need: Need) -> Steps[Any]:
+            nonlocal digest
+            entry.has_read |= isinstance(need, Fetch) and bool(need.reads)
+            for row in need.rows if isinstance(need, Rows) else ():
+                digest = (digest * factor + hash(pack(row))) % 2**64
+            if is_quiet and isinstance(need, Rows | Columns):
+                return None
+            if isinstance(need, Refresh) and self._transaction.is_read_only:
+                return True  # The schema is part of its snapshot.
+            return (yield from self._scope.meet(need))
+
+        outcome: Done | SqlError
+        try:
+            outcome = yield from intercepted(
+                statements.run(attempt, step.text, step.parameter_sets, step.is_many), meet
+            )
+            entry.outcome = digest, outcome.changed, outcome.last_key
+        except SqlError as error:
+            outcome, entry.outcome = error, str(error)
+            for job in range(first_job + 1, attempt.next_job()):
+                yield Dismiss(job)
+        entry.first_key = attempt.first_key
+        return outcome
+
+
+class _Over(Exception):
+    """This error ends the transaction, and not just one statement."""
+
+    def __init__(self, error: SqlError) -> None:
+        self.error = error
+
+
+def _parsed(form: re.Pattern[str], text: str, refusal: str = "") -> re.Match[str]:
+    if match := form.fullmatch(" ".join(word.key for word in split_words(text))):
+        return match
+    if refusal:
+        raise SqlError(refusal, "NotSupportedError")
+    raise SqlError("syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK", "OperationalError")

@@ -1,0 +1,248 @@
+"""A chunk: one ordinary transaction at a fragment's leader, which takes records out of an inbox, writes what their step
+does to the fragment, and puts what it yields into the next inbox. That is why each record takes effect exactly once.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import apsw
+
+from dbops.executor import inputs, reads, searches
+from dbops.executor.cached_tables import CachedTables
+from dbops.executor.fresh_keys import FreshKeys
+from dbops.executor.row_images import target_of
+from dbops.executor.scratch import Blueprint, Scratch
+from dbops.jobs import holdings, inboxes
+from dbops.jobs.calls import Calls
+from dbops.jobs.code import JOBS, Code
+from dbops.jobs.confinement import Statements
+from dbops.jobs.holdings import Broken, Holding
+from dbops.jobs.transaction import LacksTable, Setting, Transaction
+from dbops.model import keys
+from dbops.model.catalog import Group
+from dbops.model.errors import SqlError
+from dbops.model.needs import (
+    EXCLUSIVE,
+    MAX_CHANGE_BYTES,
+    Attempt,
+    Commit,
+    Fetch,
+    Lock,
+    Part,
+    Read,
+    Refresh,
+    Steps,
+    Study,
+)
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import Table
+from dbops.planner.accesses import Access, whole_rows
+from dbops.storage.changes import Row
+from dbops.storage.scans import Scan
+from dbops.txn.edits import Edit, TooLarge, parts_of
+from dbops.txn.index_entries import edits_for
+
+_AIM_S = 0.25  # For the work of one chunk, since others wait for its locks.
+_MOST_RECORDS = 10_000
+_MOST_NEW_ROWS = 2**22
+_MAX_HABITS = 256
+_NO_ROWS = pack(Scan([], "SELECT 1 WHERE 0"))
+
+
+class Order(NamedTuple):
+    """What a run's client wants of the nodes."""
+
+    job: str
+    digest: str  # Of the job's code.
+    tag: str
+    open_steps: int  # The others wait for all of their input.
+    rejects: bool
+
+
+@dataclass
+class _Habit:
+    """What a node has learnt of one step of a run."""
+
+    limit: int = 32
+    aim_s: float = _AIM_S
+    replicated: set[int] = field(default_factory=set)  # The ids of the tables that it reads.
+
+    def learn(self, limit: int, taken: int, seconds: float) -> None:
+        """On a busy machine any chunk takes too long, however small. So it aims well above what one record takes."""
+        self.aim_s = max(_AIM_S, 4 * seconds if min(limit, taken) == 1 else 0.98 * self.aim_s)
+        fitting = taken * self.aim_s / max(seconds, 0.001)
+        if taken >= limit or fitting < taken:
+            self.limit = max(1, min(int(fitting), 4 * limit, _MOST_RECORDS))
+
+
+class _Habits(dict[int, _Habit]):
+    """By the id of the inbox."""
+
+    def __missing__(self, inbox: int) -> _Habit:
+        if len(self) >= _MAX_HABITS:
+            del self[next(iter(self))]
+        return self.setdefault(inbox, _Habit())
+
+
+def run(attempt: Attempt, group: Group, fields: Sequence[Any]) -> Steps[None]:
+    order = Order(*fields)
+    if (code := JOBS.get(order.job)) is None or code.digest != order.digest:
+        raise SqlError(f"{attempt.address} has {'other' if code else 'no'} code for the job {order.job}")
+    if not inboxes.of_run(attempt.catalog.schema, order.tag):
+        yield Refresh()
+    tables = inboxes.of_run(attempt.catalog.schema, order.tag)
+    here = [at for at, each in enumerate(tables[: order.open_steps]) if group in attempt.catalog.fragments_of(each)]
+
+    def first_with_records(snapshot: apsw.Connection) -> int | None:
+        for number in here:
+            with closing(inboxes.stored_rows(snapshot, group, tables[number], inboxes.WAITING)) as rows:
+                if rows.fetchone():
+                    return number
+        return None
+
+    # Earlier steps go first, so that later ones find enough for a large chunk.
+    if here and (number := (yield Study(first_with_records))) is not None:
+        yield from _Chunk(attempt, group, order, code, tables, number).run()
+
+
+class _Chunk:
+    def __init__(
+        self, attempt: Attempt, group: Group, order: Order, code: Code, tables: Sequence[Table], number: int
+    ) -> None:
+        self._attempt, self._group, self._order, self._code, self._number = attempt, group, order, code, number
+        self._inbox, self._next_inbox = tables[number], next(iter(tables[number + 1 :]), None)
+        schema, step = attempt.catalog.schema, code.steps[number]
+        if (table := inboxes.target_of(schema, step)) and table.family != self._inbox.family:
+            problem = f"the table {table.name} is not the one that the step {step.name} began with"
+            raise SqlError(f"{problem}; discard the run, or give the old table its name again")
+        self._targets = [target_of(schema, each.name) for each in schema.published if each.family == self._inbox.family]
+        self._habit, self._statements = attempt.shared(_Habits)[self._inbox.id], attempt.shared(Statements)
+        self._limit, self._taken_count = self._habit.limit, 0
+        self._rivals: dict[int, dict[bytes, Row]] = {}  # Rows of other keys that hold a unique value which it wants.
+        self._edits: list[Edit] = []  # Of the user's tables.
+
+    def run(self) -> Steps[None]:
+        attempt, habit = self._attempt, self._habit
+        setup = [sql for target in self._targets for sql in holdings.triggers(target)]
+        exact = frozenset([target.table.id for target in self._targets])
+        blueprint = Blueprint(
+            attempt.catalog.schema, ("PRAGMA recursive_triggers = ON", *setup), exact, reads_clock=True
+        )
+        while True:
+            with Scratch(attempt, blueprint, is_reusable=False) as scratch:
+                replicated = sorted(habit.replicated & attempt.catalog.schema.by_id.keys())
+                if not (yield from self._lock(scratch, replicated)):
+                    return
+                started = attempt.clock()
+                parts = yield from self._evaluate(scratch, replicated)
+            if parts is not None and not (attempt.collisions and (yield from self._find_rivals())):
+                break
+        habit.learn(self._limit, self._taken_count, attempt.clock() - started)
+        yield Commit(parts)
+
+    def _lock(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[bool]:
+        """Returns whether this node leads the fragment. It also fills scratch with these REPLICATED tables."""
+        attempt, catalog = self._attempt, self._attempt.catalog
+        starts = [keys.lock_prefix(self._inbox) + b"taker", *(keys.lock_prefix(each.table) for each in self._targets)]
+        wanted, visits = (
+            [Read(self._group, [Lock(key, EXCLUSIVE) for key in starts], _NO_ROWS, lambda _: None, True)],
+            [],
+        )
+        for table in map(catalog.schema.by_id.__getitem__, replicated):
+            access = Access(table, range(len(table.columns)))
+            if visit := attempt.shared(CachedTables).visit(catalog, access, scratch):
+                visits.append(visit)
+            wanted += [visit.read] if visit else reads.scans(attempt, access, (), scratch.sink(access.insert))
+        found = yield Fetch(wanted, is_last=False)
+        for visit in visits:
+            yield from visit.finish(found[visit.read.group].version)
+        return bool(found[self._group].address == attempt.address)
+
+    def _evaluate(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[list[Part] | None]:
+        """None if it must be done again."""
+        attempt, fresh_keys = self._attempt, self._attempt.shared(FreshKeys)
+        reserved = fresh_keys.reserve(attempt, _MOST_NEW_ROWS)
+        hidden_keys = count(first_key := reserved.start + fresh_keys.scatter(attempt))
+        writer = inboxes.Writer(attempt.catalog, int(attempt.clock() * 1e6), attempt.random.getrandbits(64))
+        try:
+            parts: list[Part] = yield Study(partial(self._work, scratch.connection, replicated, writer, hidden_keys))
+            return parts
+        except _Lacking as lacking:
+            self._habit.replicated.update(lacking.args)
+        except TooLarge:
+            if self._limit == 1:
+                step = self._code.steps[self._number]
+                what = f"what the step {step.name} writes and yields for one {'key' if step.is_grouped else 'record'}"
+                limit = f"the limit of {MAX_CHANGE_BYTES >> 20} MiB for one fragment"
+                raise SqlError(f"{what} is over {limit}", "OperationalError") from None
+            self._limit = self._habit.limit = max(1, min(self._limit, self._taken_count) // 4)
+        except SqlError:
+            if not attempt.is_cancelled:
+                yield Commit(())  # An error shows what was read, so that must be confirmed first.
+            raise
+        finally:
+            fresh_keys.settle(reserved, next(hidden_keys) - first_key)
+        return None
+
+    def _work(
+        self,
+        scratch: apsw.Connection,
+        replicated: Sequence[int],
+        writer: inboxes.Writer,
+        hidden_keys: "count[int]",
+        snapshot: apsw.Connection,
+    ) -> list[Part]:
+        attempt, code, number = self._attempt, self._code, self._number
+        taken = inboxes.take(snapshot, self._group, self._inbox, self._limit, code.steps[number].is_grouped)
+        self._taken_count = len(taken.items)
+        if not taken.items:
+            return []
+        chunk_keys = {item.key: item.values for item in taken.items}
+        held = {each.table.id: Holding(each, scratch, snapshot, self._group, chunk_keys) for each in self._targets}
+        setting = Setting(attempt, self._inbox.family, scratch, held, replicated, self._statements, code.make_error)
+        calls = Calls(Transaction(setting), code, number, self._order.rejects)
+        scratch.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
+        try:
+            for table_id, rivals in self._rivals.items():
+                held[table_id].load_strangers(rivals.values())
+            calls.run(taken.items, lambda: attempt.is_cancelled)
+        except LacksTable as lacking:
+            raise _Lacking(*lacking.args) from None
+        except Broken as error:
+            raise SqlError(
+                f"a chunk of the step {code.steps[number].name} failed: {error}", "OperationalError"
+            ) from None
+        edits = [each.edit(hidden_keys) for each in held.values() if each.is_written]
+        self._edits = [edit for edit in edits if edit.old_rows or edit.new_rows]
+        entries = [each for edit in self._edits for each in edits_for(attempt.catalog, edit.table, *edit[2:4])]
+        return parts_of([*self._edits, *entries, *self._passed_on(writer, taken, calls)])
+
+    def _passed_on(self, writer: inboxes.Writer, taken: inboxes.Taken, calls: Calls) -> list[Edit]:
+        """Its tally, its rejects and the job's output stay in this fragment, under any of the chunk's keys."""
+        key, values, _ = taken.items[0]
+        rows = [*taken.new_rows, writer.row(inboxes.DONE, key, values, taken.done + len(taken.items))]
+        rows += writer.rows(inboxes.REJECTED, key, values, calls.rejected)
+        if self._next_inbox is None:
+            rows += writer.rows(inboxes.OUTPUT, key, values, [record for _, record in calls.yielded])
+        posted = writer.posted(self._next_inbox, calls.yielded) if self._next_inbox and calls.yielded else []
+        return [writer.edit(self._inbox, self._group, taken.old_rows, rows), *posted]
+
+    def _find_rivals(self) -> Steps[bool]:
+        """It guesses that unique values are free. After a wrong guess it looks, and says whether it has found more."""
+        attempt, before = self._attempt, sum(map(len, self._rivals.values()))
+        for table, _, _, new_rows, *_ in self._edits:
+            found: list[bytes] = []
+            for index in [each for each in table.global_indexes if each.is_unique]:
+                holders = yield from searches.holders(attempt, table, index, new_rows)
+                if places := inputs.located(attempt.catalog, table, holders):
+                    yield Fetch(reads.lookups(attempt, whole_rows(table), places, found.append), is_last=False)
+            self._rivals.setdefault(table.id, {}).update({pack(row): row for batch in found for row in unpack(batch)})
+        return sum(map(len, self._rivals.values())) > before
+
+
+class _Lacking(Exception):
+    """LacksTable, once it is past the step's code."""

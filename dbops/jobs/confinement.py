@@ -1,0 +1,108 @@
+"""Which rows a step's statement can touch. It must say so itself, by naming the key of each table that it reads."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product, takewhile
+from typing import Any, NamedTuple, TypeAlias
+
+from dbops.gateway.statements import refuse_unless_rows
+from dbops.model.errors import SqlError
+from dbops.model.schema import REPLICATED, Schema, Table
+from dbops.planner.analysis import Analyst, Statement
+from dbops.planner.binder import bind
+from dbops.planner.expressions import Constant, as_link
+from dbops.planner.reach import Reach, Value, locates
+from dbops.planner.rewrites import filters_of
+from dbops.planner.tree import Bound, Source
+from dbops.syntax.text import names_in
+
+OUTSIDE = "a row outside the step's key"
+
+_MAX_KEPT = 512
+
+_Pinned: TypeAlias = dict[int, list[Constant]]  # By the place of a column, the values that it can have.
+
+
+class Use(NamedTuple):
+    """For each column, the values that the statement allows."""
+
+    table: Table
+    partition: list[list[Value]]
+    prefix: list[list[Value]]  # Of the primary key, if that says more.
+
+
+class Confined(NamedTuple):
+    statement: Statement
+    uses: list[Use]
+    replicated: list[Table]
+
+
+def combinations(choices: Sequence[Sequence[Value]], values: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+    return product(*[[value.given(values) for value in one] for one in choices])
+
+
+class Statements(dict[tuple[int, int, str], Confined]):
+    """A node's, by the schema's version, the family and the text. Chunks on several threads share it."""
+
+    def confined(self, analyst: Analyst, schema: Schema, family: int, sql: str) -> Confined:
+        if not isinstance(sql, str):
+            raise SqlError(f"a statement must be a str, not a {type(sql).__name__}")
+        if (found := self.get((schema.version, family, sql))) is None:
+            refuse_unless_rows(sql, "a step")
+            if len(self) >= _MAX_KEPT:
+                self.clear()
+            found = self[schema.version, family, sql] = _confined(analyst.analyse(schema, sql), family)
+        return found
+
+
+def _confined(statement: Statement, family: int) -> Confined:
+    statement.refuse_private_tables()
+    if statement.system_tables or statement.reads_schema or statement.reads_pragma:
+        raise SqlError("a step cannot read system tables or the schema", "NotSupportedError")
+    if target := statement.target:
+        if target.placement == REPLICATED:
+            raise SqlError(f"a step can read the REPLICATED table {target.name}, but not change it")
+        if any("rollback" in names_in(text) for text in statement.texts):
+            raise SqlError("ROLLBACK on a conflict is not supported in a step", "NotSupportedError")
+        if opaque := next((index.opaque for index in target.lookups if index.opaque), None):
+            raise SqlError(f"a step cannot check the unique index {opaque}, which needs all of {target.name}")
+    spread = [table for table in statement.tables if table.placement != REPLICATED]
+    for table in [*spread, *([target] if target else [])]:
+        if table.family != family:
+            raise SqlError(f"{table.name} is not colocated with the step's table, so each of its rows is {OUTSIDE}")
+    pins = _pins(statement.derived(bind)) if spread else {}
+    uses = [use for table in spread for use in _uses(table, [own for each, own in pins.items() if each.table is table])]
+    return Confined(statement, uses, [table for table in statement.tables if table.placement == REPLICATED])
+
+
+def _pins(bound: Bound) -> dict[Source, _Pinned]:
+    """A column that must equal a pinned one is pinned too, also by a LEFT JOIN's ON, or from an outer query."""
+    sources = [(select, each) for select in bound.selects for each in select.sources if each.table]
+    pinned = {
+        source.variables[at]: constants
+        for select, source in sources
+        for at, constants in Reach(source, filters_of(select, source)).pinned.items()
+    }
+    follows = [
+        (own, other)
+        for select, source in sources
+        if not select.is_rigid
+        for link in filter(None, map(as_link, select.where if source.join == "INNER" else source.on))
+        for own, other in (link, link[::-1])
+        if own in source.own
+    ]
+    while more := {own: pinned[other] for own, other in follows if other in pinned and own not in pinned}:
+        pinned |= more
+    return {each: {at: pinned[one] for at, one in enumerate(each.variables) if one in pinned} for _, each in sources}
+
+
+def _uses(table: Table, pins: Sequence[_Pinned]) -> list[Use]:
+    if not pins or any(at not in pinned for pinned in pins for at in table.partition):
+        columns = " AND ".join(f"{table.columns[at].name} = ?" for at in table.partition)
+        raise SqlError(f"the statement could touch {OUTSIDE}: each use of {table.name} needs {columns}, or IN (...)")
+    uses = []
+    for pinned in pins:
+        prefix = list(takewhile(pinned.__contains__, table.key))
+        says_more = len(prefix) > len(table.partition) and locates(table, len(prefix))
+        choices = {at: list(map(Value.of, constants)) for at, constants in pinned.items()}
+        uses.append(Use(table, [choices[at] for at in table.partition], [choices[at] for at in prefix] * says_more))
+    return uses

@@ -1,0 +1,302 @@
+"""The border between a statement's local work and the protocols.
+
+A statement runs as a generator, on the node that was asked. It yields what it needs; rules get that from the other
+nodes and resume it with the answer. It knows nothing of leaders, messages, locks' queues or failures. When an attempt
+cannot go on, its generator is closed and a new one starts from the top, so it must free what it holds in `finally`.
+It fails by raising SqlError, and ends by returning Done.
+"""
+
+from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from random import Random
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from dbops.model.catalog import Catalog, Group, SpanChange
+from dbops.model.schema import Schema
+from elements.values import Fact
+
+if TYPE_CHECKING:
+    from dbops.txn.edits import Written
+
+_Result = TypeVar("_Result")
+
+Sink: TypeAlias = Callable[[bytes], None]  # Takes one packed batch of rows, within a step. It may raise SqlError.
+
+WHOLE = b""  # The start of every key: all of a fragment, and of every table in it.
+MAX_KEY_LOCKS = 32  # For each fragment. Beyond that, one lock on the table's rows there is cheaper.
+MAX_CHANGE_BYTES = 24 * 2**20  # For each fragment, so that a change fits in one frame.
+
+# The modes of locks. A statement that writes takes EXCLUSIVE as it reads, and WRITING as it commits. A query that is
+# all of its transaction takes GLANCE in place of SHARED, which clashes only with WRITING.
+SHARED, EXCLUSIVE, GLANCE, WRITING = range(4)
+
+
+class Lock(NamedTuple):
+    key: bytes  # It covers every keys.lock_key that starts with this.
+    mode: int
+
+
+class Read(NamedTuple):
+    group: Group
+    locks: Sequence[Lock]
+    scan: bytes  # For storage.scans.scan, at the group's leader.
+    sink: Sink
+    is_small: bool = False  # A few lookups, which are tried within a step. Any other scan is a background job.
+    cached_version: int | None = None  # The scan is skipped if the fragment is still at this version.
+    position: bytes | None = None  # Where it starts, so that the balancer can tell which part of a fragment is hot.
+
+
+class Found(NamedTuple):
+    address: str  # Of the group's leader.
+    version: int
+    rows: int | None  # In all its tables, if they have been counted.
+
+
+class Fetch(NamedTuple):
+    """Lock and scan. Resumes, once every batch has gone to its sink, with a Found for each group.
+
+    With `is_last`, the statement writes nothing and will read no more. The locks then go as early as they can, and
+    it resumes only when all that it has read is known to be one consistent cut. Otherwise it must end with a last
+    Fetch or a Commit, either of which may be empty, before it shows anything that it has read.
+    """
+
+    reads: Sequence[Read]
+    is_last: bool
+
+
+class Survey(NamedTuple):
+    """Scan every member's own rows, and keep no locks. Resumes with the addresses of those that did not answer.
+
+    Batches go straight to the sink. With `merge`, each node's rows are one batch that goes up the broadcast tree
+    instead, and wherever batches meet, storage.scans.merge makes them one.
+    """
+
+    scan: bytes
+    sink: Sink
+    merge: bytes | None = None
+    members: Collection[str] | None = None  # Only these have rows that matter. No other is reported, or need be asked.
+
+
+class Enlist(NamedTuple):
+    """These nodes hold a share of the job with this number. The attempt ends if one of them is lost."""
+
+    job: int
+    addresses: Sequence[str]
+
+
+class Perform(NamedTuple):
+    """Run stages, each a number, a packed Task and its Assignments. Resumes with a list of Reports for each."""
+
+    job: int
+    stages: Sequence[tuple[int, bytes, Sequence[Any]]]
+
+
+class Dismiss(NamedTuple):
+    """Free every share of the job."""
+
+    job: int
+
+
+class Nested(NamedTuple):
+    """Run a request as a statement of its own. Resumes with its result, or raises its error."""
+
+    request: tuple[str, Sequence[Any]]
+
+
+class Revisit(NamedTuple):
+    """Scan the snapshots that this job has pinned, each on the node with the address given."""
+
+    job: int
+    reads: Sequence[tuple[str, Read]]
+
+
+class Await(NamedTuple):
+    """Resumes when a transaction's client has sent a step, or with True when its locks are in another's way."""
+
+
+class Answer(NamedTuple):
+    """Columns and Rows are for the transaction's step with this ID from now on. With an outcome, that step is over."""
+
+    step: Any
+    outcome: "Done | Exception | None" = None
+
+
+class Restart(NamedTuple):
+    """End the attempt."""
+
+    cause: str
+
+
+class Part(NamedTuple):
+    group: Group
+    locks: Sequence[Lock]
+    guesses: bytes | None  # Keys that it took to be absent without looking, for storage.changes.checked.
+    changes: bytes  # For storage.changes.apply, on every copy.
+    span: tuple[int, Sequence[SpanChange]] | None = None  # The group's new span epoch, and what the catalog must hear.
+
+
+class Commit(NamedTuple):
+    """Apply all the parts, one for each group, or none. If a guess was wrong, the attempt ends and the next one has
+    one more `collisions`.
+    """
+
+    parts: Sequence[Part]
+
+
+class Refresh(NamedTuple):
+    """Bring `Attempt.catalog` up to date with the catalog's leader. Resumes with whether that could be done."""
+
+
+class Define(NamedTuple):
+    """Replace `Attempt.catalog`'s schema, and make and drop fragments to match. If another change came first, the
+    attempt ends. Afterwards, `Attempt.catalog` is the new one.
+    """
+
+    schema: Schema
+
+
+class Amend(NamedTuple):
+    """Apply a change that is safe to repeat to the catalog. Afterwards, `Attempt.catalog` is the new one."""
+
+    change: Fact
+
+
+class Inspect(NamedTuple):
+    """Resumes with the rows of a system table: one of query.system_tables.COLUMNS."""
+
+    table: str
+
+
+class Work(NamedTuple):
+    """Call this outside the step, in another thread. Resumes with its result, or raises what it raised.
+
+    The generator is not closed while the call runs, so the call must watch `Attempt.is_cancelled`.
+    """
+
+    call: Callable[[], Any]
+
+
+class Study(NamedTuple):
+    """As Work, but the call is given a snapshot of this node's store."""
+
+    call: Callable[[Any], Any]
+
+
+class Inquire(NamedTuple):
+    """Ask every live node. Resumes with their replies."""
+
+    question: Fact
+
+
+class Columns(NamedTuple):
+    """The statement returns rows, with these names. From here on, the attempt is the last."""
+
+    names: Sequence[str]
+
+
+class Rows(NamedTuple):
+    """One batch of the result, of up to about 256 kB. Resumes when the client has room for more."""
+
+    rows: Sequence[Sequence[Any]]
+
+
+class Done(NamedTuple):
+    changed: int = -1  # As sqlite3's rowcount.
+    last_key: int | None = None  # As its lastrowid.
+    missed: Sequence[str] = ()  # From Surveys.
+    warnings: Sequence[str] = ()
+
+
+Need: TypeAlias = (
+    Fetch | Survey | Enlist | Perform | Dismiss | Nested | Revisit | Await | Answer | Restart | Commit
+    | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
+)  # fmt: skip
+Steps: TypeAlias = Generator[Need, Any, _Result]
+
+
+class Suspects(dict[str, float]):
+    """When each node last failed a statement. It is not borrowed again for a while."""
+
+
+class Options(NamedTuple):
+    """A connection's."""
+
+    strategy: str = "auto"
+    missed: str = "warn"
+    reads: str = "current"
+    again: Any = None  # Names the transaction that this one repeats.
+    download: bool = False  # The timeout of this step starts anew whenever rows move.
+
+    def without_misses(self) -> "Options":
+        """For a reader that nobody could warn, such as a write."""
+        return self._replace(missed="error")
+
+
+class Shared(Protocol):
+    def __call__(self, kind: Callable[[], _Result], /) -> _Result: ...
+
+
+@dataclass
+class Attempt:
+    txn: tuple[Any, ...]
+    catalog: Catalog
+    address: str
+    now: float  # The system's time when it began, which is SQL's 'now'.
+    clock: Callable[[], float]  # Monotonic, for durations. For use within steps only, like `random`.
+    system_clock: Callable[[], float]  # For the later statements of a transaction.
+    timeout_s: float
+    random: Random
+    shared: Shared  # shared(Class) is the node's one instance: pools and caches.
+    collisions: int = 0
+    setback: str | None = None  # Why the attempt before it ended.
+    client: str | None = None  # The name on its client's key, if that may do only what was granted.
+    admin: str | None = None  # The name on its client's key otherwise.
+    options: Options = field(default_factory=Options)
+    written: "Written | None" = None  # Only in a transaction of several statements.
+    is_query: bool = False  # It will write nothing, and read only for one statement.
+    snapshot: int = 0  # The job whose snapshots it reads, if it does not take new ones.
+    first_key: int | None = None  # Where the generated keys of a transaction's statement start.
+    is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
+    started: float = field(init=False)  # By `clock`.
+    is_cancelled: bool = field(default=False, init=False)
+    interrupt: Callable[[], None] | None = field(default=None, init=False)  # Of its Work, from another thread.
+    _jobs: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        self.started = self.clock()
+
+    def next_job(self) -> int:
+        self._jobs += 1
+        return self._jobs
+
+    def job(self, number: int) -> tuple[Any, ...]:
+        return *self.txn, number
+
+
+def intercepted(steps: Steps[_Result], meet: Callable[[Need], Steps[Any]]) -> Steps[_Result]:
+    """The same steps, with `meet` in charge of each of their needs."""
+    with closing(steps):
+        try:
+            need = next(steps)
+            while True:
+                try:
+                    answer = yield from meet(need)
+                except Exception as error:
+                    need = steps.throw(error)
+                else:
+                    need = steps.send(answer)
+        except StopIteration as stop:
+            result: _Result = stop.value
+            return result
+
+
+def diverted(steps: Steps[_Result], take: Callable[[Sequence[Sequence[Any]]], None]) -> Steps[_Result]:
+    """The same steps, with their rows going to `take` instead of to the client."""
+
+    def meet(need: Need) -> Steps[Any]:
+        if isinstance(need, Rows):
+            take(need.rows)
+        return None if isinstance(need, Rows | Columns) else (yield need)
+
+    return intercepted(steps, meet)

@@ -1,1 +1,0 @@
-"""The catalog: who the members are, and where each fragment lives."""

@@ -1,0 +1,199 @@
+"""For a statement that runs on the node that was asked: which rows and columns of each table it must fetch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dbops.model.needs import Attempt, Steps
+from dbops.model.schema import LOCAL, REPLICATED, Index, Table, all_equal, quote
+from dbops.planner.analysis import Statement
+from dbops.planner.binder import bind
+from dbops.planner.estimates import Estimates
+from dbops.planner.expressions import Variable, joined, links_between, variables_in, written
+from dbops.planner.reach import Reach, locates
+from dbops.planner.rewrites import filters_of
+from dbops.planner.statistics import Statistics
+from dbops.planner.tree import Select, Source
+from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
+from dbops.storage.scans import table_name
+from dbops.syntax import mirrors
+from dbops.syntax.text import Query
+
+_FEW_ROWS = 200
+_FEW_SHARE = 0.005  # Looking a row up costs about as much as scanning 200.
+
+
+class Leader(NamedTuple):
+    """Another table, whose fetched rows name the keys that are needed of this one."""
+
+    table: Table
+    query: Query  # In the scratch database.
+
+
+class Search(NamedTuple):
+    reach: Reach
+    lookup: Index
+
+    @property
+    def finds_one(self) -> bool:
+        places = self.reach.table.places(self.lookup)
+        return self.lookup.is_unique and self.reach.narrows(places) >= len(places)
+
+
+@dataclass(eq=False)
+class Access:
+    """One table's part in a statement. It may fetch more rows than the statement needs, but never fewer."""
+
+    table: Table
+    columns: Sequence[int]  # Positions among its visible columns, or HIDDEN.
+    reaches: list[Reach] = field(default_factory=list)  # One for each use. Empty if those are not known.
+    leader: Leader | None = None
+    search: Search | None = None
+    width: int = 0  # If not all the columns are for the statement: how many are.
+
+    @cached_property
+    def with_keys(self) -> "Access":
+        """With what tells whether a row is one that the transaction has written."""
+        address = [len(self.table.columns)] if self.table.placement == LOCAL else []
+        columns = list(dict.fromkeys([*self.columns, *(self.table.key or [HIDDEN]), *address]))
+        return replace(self, columns=columns, width=len(self.columns))
+
+    def query_for(self, value_sets: Sequence[Sequence[Any]]) -> Query:
+        return self.filtered if len(value_sets) == 1 or not self.filtered.numbers else self.unfiltered
+
+    @cached_property
+    def shape(self) -> Shape:
+        tested = [
+            at
+            for reach in self.reaches
+            for at, each in enumerate(reach.source.variables)
+            if each in variables_in(*reach.conditions)
+        ]
+        return shape_of(self.table, list(dict.fromkeys([*self.columns, *tested, *(self.table.key or [HIDDEN])])))
+
+    @cached_property
+    def names(self) -> list[str]:
+        visible = mirrors.visible_columns(self.table, names_node=True)
+        return [visible[at].name for at in self.columns if at != HIDDEN]
+
+    @cached_property
+    def insert(self) -> str:
+        return mirrors.insert_into(self.table.name, self.names)
+
+    @cached_property
+    def unfiltered(self) -> Query:
+        return Query(f"SELECT {', '.join(map(column_name, self.columns))} FROM {table_name(0)}")
+
+    @cached_property
+    def filtered(self) -> Query:
+        if not self.reaches or not all(reach.conditions for reach in self.reaches):
+            return self.unfiltered
+        names: dict[Any, str] = {
+            each: column_name(at) for reach in self.reaches for at, each in enumerate(reach.source.variables)
+        }
+        condition = joined("OR", [joined("AND", reach.conditions) for reach in self.reaches])
+        return Query.of(f"{self.unfiltered.sql} WHERE {written(condition, names.__getitem__)}")
+
+    def by_prefix(self, length: int) -> str:
+        condition = all_equal([column_name(at) for at in (self.table.key or [HIDDEN])[:length]])
+        return f"{self.unfiltered.sql} WHERE {condition}"
+
+    @cached_property
+    def is_keyed(self) -> bool:
+        """Starts of keys, all of one length, cover every use."""
+        return (
+            bool(self.reaches)
+            and all(reach.is_keyed for reach in self.reaches)
+            and len({reach.key_length for reach in self.reaches}) == 1
+        )
+
+    @property
+    def is_point(self) -> bool:
+        return self.is_keyed and self.reaches[0].is_point
+
+
+def whole_rows(table: Table) -> Access:
+    """Rows as they are stored."""
+    return Access(table, [*range(len(table.columns)), *([] if table.key else [HIDDEN])])
+
+
+def accesses(statement: Statement) -> list[Access]:
+    """One for each table that the statement reads, each after its leader."""
+    if not statement.tables:
+        return []
+    uses = [(select, source) for select in statement.derived(bind).selects for source in select.sources if source.table]
+    found = []
+    for table in statement.tables:
+        columns = sorted(statement.reads[table.name]) or [table.key[0] if table.key else 0]
+        access = whole_rows(table) if table is statement.target else Access(table, columns)
+        if table is not statement.target or statement.kind != "INSERT":
+            access.reaches = [
+                Reach(source, filters_of(select, source)) for select, source in uses if source.table is table
+            ]
+        if len(access.reaches) == 1 and not access.is_keyed:
+            access.search = _search(access.reaches[0])
+        found.append(access)
+    ordered = [access for access in found if (access.is_keyed or access.search) and access.table.placement != LOCAL]
+    for leading in ordered:  # It grows meanwhile.
+        for access in found:
+            if access not in ordered and len(access.reaches) == 1 and leading.table is not statement.target:
+                ((select, source),) = [use for use in uses if use[1].table is access.table]
+                access.leader = _leader(select, source, access.reaches[0], leading)
+                ordered += [access] if access.leader else []
+    return [*ordered, *(access for access in found if access not in ordered)]
+
+
+def _search(reach: Reach) -> Search | None:
+    """Through the global index that its conditions narrow most."""
+    table, best, most = reach.table, None, (False, reach.narrows(reach.table.partition))
+    for index in table.global_indexes:
+        places, search = table.places(index), Search(reach, index)
+        is_usable = not index.draft and index.collations == tuple([table.columns[at].collation for at in places])
+        if is_usable and (rank := (search.finds_one, reach.narrows(places))) > most:
+            best, most = search, rank
+    return best
+
+
+def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Leader | None:
+    table, conditions = reach.table, select.where if source.join == "INNER" else source.on
+    if select.is_rigid or table.placement in (LOCAL, REPLICATED):
+        return None
+    for other in leading.reaches:
+        theirs: dict[Variable, Variable] = {
+            link.left: link.right for link in links_between(conditions, source.own, other.source.own)
+        }
+        items = []
+        for at in table.key:
+            if source.variables[at] in theirs:
+                items.append(quote(theirs[source.variables[at]].label))
+            elif len(reach.pinned.get(at, ())) == 1:
+                items.append(reach.pinned[at][0].text)
+            else:
+                break
+        if items and locates(table, len(items)):
+            query = Query.of(f"SELECT DISTINCT {', '.join(items)} FROM {quote(leading.table.name)}")
+            return Leader(leading.table, query)
+    return None
+
+
+def _are_all_near(statement: Statement) -> bool:
+    planned = statement.derived(accesses)
+    is_worth_it = sum(len(each.reaches) for each in planned) > 1 or any(each.search for each in planned)
+    far = [
+        each for each in planned if not (each.is_keyed or each.leader or each.search) or each.table.placement == LOCAL
+    ]
+    return is_worth_it and all(each.table.placement == REPLICATED for each in far)
+
+
+def are_few(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[bool]:
+    """Whether it needs only rows that keys and indexes lead to, and tables that are cached."""
+    if not statement.derived(_are_all_near):
+        return False
+    for access in statement.derived(accesses):
+        if (access.is_keyed and not access.is_point) or (access.search and not access.search.finds_one):
+            sample = yield from attempt.shared(Statistics).of(attempt, access.table)
+            rows = Estimates({access.table.id: sample}, values).stored(access.reaches[0]).rows
+            if rows > max(_FEW_ROWS, sample.rows * _FEW_SHARE if access.search else 0):
+                return False
+    return True

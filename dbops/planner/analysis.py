@@ -1,0 +1,250 @@
+"""What a statement reads and writes, as SQLite finds by preparing it against empty copies of the schema."""
+
+import re
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import apsw
+
+from dbops.model.errors import SqlError, as_sql_error
+from dbops.model.needs import Attempt, Refresh, Shared, Steps
+from dbops.model.schema import NEVER, Schema, Table, fold
+from dbops.model.system_tables import COLUMNS
+from dbops.planner.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
+from dbops.syntax import mirrors
+from dbops.syntax.text import Bindings, Parameters, check_length, check_text, first_word, parameters_in, with_views
+from elements.state.sqlite import HEAP, readable_rows
+
+if TYPE_CHECKING:
+    from dbops.planner.permits import Permit
+
+_Derived = TypeVar("_Derived")
+
+_MAX_STATEMENTS = 512
+_EXPANSION_BYTES, _BYTES_PER_CHARACTER = 16 * 2**20, 500
+_MAX_CACHED_CHARACTERS = 16_000
+_CLOCK = re.compile(r"'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
+# The faults that a newer schema may mend.
+_UNKNOWN_NAME = re.compile(
+    r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
+    r"|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
+)
+
+
+@dataclass(eq=False)
+class Statement:
+    schema: Schema
+    sql: str
+    kind: str  # SELECT, PRAGMA, INSERT, UPDATE or DELETE
+    parameters: Parameters
+    target: Table | None  # The table that it writes.
+    assigned: frozenset[str]  # The target's columns that an UPDATE or an upsert sets, folded.
+    reads: dict[str, frozenset[int]]  # By table name, positions among its visible columns. With any UPDATE or DELETE
+    # target; with an INSERT's only if the statement selects from it.
+    system_tables: tuple[str, ...]
+    reads_schema: bool  # It reads sqlite_master.
+    reads_pragma: bool
+    mentions: Counter[str]  # How often each name occurs, in the text and in the views that it may use.
+    texts: tuple[str, ...]  # Its own, and those of the views and the target that it uses.
+    names_node: bool
+    reads_clock: bool
+    result_names: list[str]
+    _derived: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        """Those in `reads`."""
+        return [table for table in self.schema.declared if table.name in self.reads]
+
+    @cached_property
+    def mentioned(self) -> list[Table]:
+        """All that it could read."""
+        return [table for table in self.schema.declared if fold(table.name) in self.mentions]
+
+    @cached_property
+    def _private_tables(self) -> list[Table]:
+        return [table for table in [*self.tables, self.target] if table and table.lapses_at == NEVER]
+
+    def refuse_private_tables(self) -> None:
+        if self._private_tables:
+            raise SqlError(f"the table {self._private_tables[0].name} is private", "NotSupportedError")
+
+    def derived(self, make: Callable[["Statement"], _Derived]) -> _Derived:
+        """make(self), kept for as long as the statement is: a place for plans."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        result: _Derived = self._derived[make]
+        return result
+
+
+class _Copy:
+    """An empty database that statements are prepared against."""
+
+    def __init__(self, statements: list[str]) -> None:
+        self.connection = apsw.Connection(":memory:", statementcachesize=0)
+        for statement in statements:
+            self.connection.execute(statement)
+        self.roots = dict(self.connection.execute("SELECT rootpage, tbl_name FROM sqlite_master"))
+
+    def columns_read(self, sql: str, bindings: Bindings) -> dict[str, set[int]]:
+        """An authorizer would miss those of USING and NATURAL, and tables that are copied whole."""
+        cursors: dict[int, set[int]] = {}
+        found: dict[str, set[int]] = {}
+        # EXPLAIN shows a blob as text, in an instruction that does not matter here.
+        program = [row for row in readable_rows(self.connection.execute("EXPLAIN " + sql, bindings)) if row]
+        for _, opcode, cursor, root, database, *_ in program:
+            if opcode in ("OpenRead", "ReopenIdx") and database == 0:
+                cursors[cursor] = found.setdefault(self.roots.get(root, SCHEMA_TABLE), set())
+        for _, opcode, cursor, column, *_ in program:
+            if opcode == "Column" and cursor in cursors:
+                cursors[cursor].add(column)
+            elif opcode == "RowData" and cursor in cursors:
+                cursors[cursor].add(-1)
+        return found
+
+
+class _Copies:
+    def __init__(self, schema: Schema, names_node: bool) -> None:
+        self.schema, self.names_node = schema, names_node
+        self.exact = self._copy(mirrors.exact)
+        self.guard = Guard(schema, self.exact.connection)
+
+    @cached_property
+    def bare(self) -> _Copy:
+        """Without keys or indexes, a program reads every column that it needs from the table, by position."""
+        copy = self._copy(mirrors.loose)
+        copy.connection.set_authorizer(self._spot_rowid)
+        return copy
+
+    def _spot_rowid(self, action: int, table: str | None, column: str | None, *_: str | None) -> int:
+        """In the exact copy, a rowid passes for the INTEGER PRIMARY KEY."""
+        if (known := self.schema.table(table or "")) and is_rowid(known, column or ""):
+            return apsw.SQLITE_DENY
+        return apsw.SQLITE_OK
+
+    def _copy(self, create: Callable[[Table, bool], list[str]]) -> _Copy:
+        tables = [sql for table in self.schema.declared for sql in create(table, self.names_node)]
+        return _Copy([*tables, *mirrors.views_and_system_tables(self.schema)])
+
+    def reads(self, sql: str, bindings: Bindings) -> dict[str, set[int]]:
+        """Column -1 stands for all."""
+        try:
+            return self.bare.columns_read(sql, bindings)
+        except apsw.AuthError:
+            raise SqlError(NO_ROWID, "NotSupportedError") from None
+        except apsw.Error:  # It names a key or an index.
+            return {name: {-1} for name in self.exact.columns_read(sql, bindings)}
+
+
+@contextmanager
+def _within_limit(texts: list[str]) -> Iterator[None]:
+    """SQLite copies a subquery to each place that uses it, so a short text can double in size at each level."""
+    try:
+        with HEAP.allowing(_EXPANSION_BYTES + _BYTES_PER_CHARACTER * sum(map(len, texts))):
+            yield
+    except (apsw.NoMemError, MemoryError):
+        limit = f"the limit of {_EXPANSION_BYTES >> 20} MiB, or the node is out of memory"
+        raise SqlError(f"the statement's subqueries and views expand beyond {limit}", "OperationalError") from None
+
+
+class Analyst:
+    """A node's statements, for its latest schema."""
+
+    def __init__(self, *, is_in_step: bool = True) -> None:
+        self._is_in_step = is_in_step
+        self._schema: Schema | None = None
+        self._copies: dict[bool, _Copies] = {}
+        self._statements: OrderedDict[str, Statement] = OrderedDict()
+        self._long: Statement | None = None  # The last of those that are too long to keep many of.
+
+    def analyse(self, schema: Schema, sql: str) -> Statement:
+        if schema is not self._schema:
+            self._schema, self._copies, self._statements = schema, {}, OrderedDict()
+        if statement := self._statements.get(sql):
+            self._statements.move_to_end(sql)
+            return statement
+        if self._long and self._long.schema is schema and self._long.sql == sql:
+            return self._long
+        check_length(sql)
+        check_text(sql)
+        statement = self._prepare(schema, sql)
+        if len(sql) <= _MAX_CACHED_CHARACTERS:
+            self._statements[sql] = statement
+            if len(self._statements) > _MAX_STATEMENTS:
+                self._statements.popitem(last=False)
+        else:
+            self._long = statement
+        return statement
+
+    def _prepare(self, schema: Schema, sql: str) -> Statement:
+        texts, mentions = with_views(schema, sql)
+        names_node = mirrors.NODE in mentions
+        if names_node not in self._copies:
+            self._copies[names_node] = _Copies(schema, names_node)
+        copies = self._copies[names_node]
+        parameters = parameters_in(sql, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
+        nulls = parameters.nulls()
+        with _within_limit(texts) if self._is_in_step else nullcontext():
+            (sql, result_names), kind, target, assigned = copies.guard.check(sql, nulls)
+        if first_word(sql)[0] == "PRAGMA":
+            kind = "PRAGMA"
+        only_writes = kind == "INSERT" and "from" not in mentions and "in" not in mentions
+        try:
+            found = {} if only_writes or kind == "PRAGMA" else copies.reads(sql, nulls)
+        except apsw.Error as error:
+            raise as_sql_error(error) from None
+        if target and kind != "INSERT":
+            found[target.name] = {-1}
+        reads = {
+            name: frozenset(range(len(mirrors.visible_columns(table, names_node))) if -1 in columns else columns)
+            for name, columns in found.items()
+            if (table := schema.table(name))
+        }
+        reads_pragma = kind == "PRAGMA" or any(f"pragma_{name}" in mentions for name in SCHEMA_PRAGMAS)
+        if reads_pragma and (reads or target):
+            raise SqlError("a pragma function cannot be used together with a table's rows", "NotSupportedError")
+        if target:
+            texts += [target.sql, *(sql for _, sql in target.indexes)]
+        return Statement(
+            *(schema, sql, kind, parameters, target, assigned, reads),
+            system_tables=tuple([name for name in COLUMNS if name in found]),
+            reads_schema=SCHEMA_TABLE in found,
+            reads_pragma=reads_pragma,
+            mentions=mentions,
+            texts=tuple(texts),
+            names_node=names_node,
+            reads_clock=any(_CLOCK.search(text) for text in texts),
+            result_names=result_names,
+        )
+
+
+def analyse(attempt: Attempt, sql: str) -> Statement:
+    """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
+    if attempt.client:
+        return permit_of(attempt.client, attempt.catalog.schema, attempt.shared).analyse(sql)
+    analyst: Analyst = attempt.shared(Analyst)
+    statement = analyst.analyse(attempt.catalog.schema, sql)
+    if not attempt.is_trusted:
+        statement.refuse_private_tables()
+    return statement
+
+
+def permit_of(client: str, schema: Schema, shared: Shared) -> "Permit":
+    from dbops.planner.permits import Permits  # It builds on this module.
+
+    return shared(Permits).of(client, schema, shared(Analyst))
+
+
+def with_refresh(resolve: Callable[[], _Derived]) -> Steps[_Derived]:
+    """This node's catalog may be behind, so a name is unknown only if the newest one lacks it too."""
+    try:
+        return resolve()
+    except SqlError as error:
+        if not _UNKNOWN_NAME.match(str(error)):
+            raise
+    yield Refresh()
+    return resolve()

@@ -1,0 +1,97 @@
+"""What a statement may do. Whatever would reach beyond the user's tables, or differ between nodes, is refused."""
+
+from contextlib import suppress
+
+import apsw
+
+from dbops.model.errors import SqlError, as_sql_error
+from dbops.model.schema import Schema, Table, fold
+from dbops.model.system_tables import COLUMNS
+from dbops.syntax.text import Bindings, names_in
+from elements.state.sqlite import ERRORS, Prepared, prepare
+
+SCHEMA_TABLE = "sqlite_master"
+SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "index_xinfo", "foreign_key_list")
+NO_ROWID = "rowid is not supported: use the primary key"
+
+_TABLE_FUNCTIONS = (
+    "json_each",
+    "json_tree",
+    "jsonb_each",
+    "jsonb_tree",
+    *(f"pragma_{name}" for name in SCHEMA_PRAGMAS),
+)
+_REFUSED_FUNCTIONS = {
+    *("last_insert_rowid", "changes", "total_changes", "load_extension"),
+    *("fts3_tokenizer", "fts5", "rtreecheck", "sqlite_log"),
+}
+_REFUSED_TABLES = ("sqlite_", "pragma_", "dbstat")
+_WRITES = {apsw.SQLITE_INSERT: "INSERT", apsw.SQLITE_UPDATE: "UPDATE", apsw.SQLITE_DELETE: "DELETE"}
+_VIRTUAL_TABLE = "this virtual table is not supported"
+
+
+def is_rowid(table: Table | None, column: str) -> bool:
+    """For the names that an authorizer is given."""
+    return column == "ROWID" and not (table and any(known.name == column for known in table.columns))
+
+
+class Guard:
+    def __init__(self, schema: Schema, connection: apsw.Connection) -> None:
+        """`connection` holds an exact, empty copy of the schema, and caches no statements."""
+        self._schema, self._connection = schema, connection
+        self._refusal = ""
+        self._writes: list[tuple[str, Table]] = []
+        self._assigned: set[str] = set()
+        for name in _TABLE_FUNCTIONS:  # The first use of each looks to an authorizer like a write to the schema.
+            with suppress(apsw.SQLError):
+                connection.execute(f"SELECT * FROM {name}(NULL) LIMIT 0")
+        connection.set_authorizer(self._authorize)
+
+    def check(self, sql: str, bindings: Bindings) -> tuple[Prepared, str, Table | None, frozenset[str]]:
+        """Prepare the statement. Also returns its kind, the table that it writes, and the columns that it sets."""
+        self._refusal, self._writes, self._assigned = "", [], set()
+        try:
+            prepared = prepare(self._connection, sql, bindings)
+        except apsw.NoMemError:
+            raise
+        except ERRORS as error:
+            if self._refusal == _VIRTUAL_TABLE:
+                names = [name for name in names_in(sql) if name not in _TABLE_FUNCTIONS]
+                self._refusal += "".join(f": {name}" for name in names if name.startswith(_REFUSED_TABLES))
+            raise SqlError(self._refusal, "NotSupportedError") if self._refusal else as_sql_error(error) from None
+        except ValueError as error:
+            raise SqlError(f"the statement cannot be read: {error}") from None
+        kind, target = self._writes[0] if self._writes else ("SELECT", None)
+        return prepared, kind, target, frozenset(self._assigned)
+
+    def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
+        if refusal := self._objection(action, first or "", second or ""):
+            self._refusal = self._refusal or refusal
+            return apsw.SQLITE_DENY
+        return apsw.SQLITE_OK
+
+    def _objection(self, action: int, first: str, second: str) -> str | None:
+        if action in (apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE):
+            return None
+        if action == apsw.SQLITE_FUNCTION:
+            return f"{second}() is not supported" if fold(second) in _REFUSED_FUNCTIONS else None
+        if action == apsw.SQLITE_PRAGMA:
+            return None if fold(first) in SCHEMA_PRAGMAS else f"PRAGMA {first} is not supported"
+        if action == apsw.SQLITE_READ:
+            return self._objection_to_column(first, second)
+        if action not in _WRITES:
+            return "this kind of statement is not supported"
+        if table := self._schema.table(first):
+            self._writes.append((_WRITES[action], table))
+            if second:
+                self._assigned.add(fold(second))
+            return self._objection_to_column(first, second)
+        return _VIRTUAL_TABLE if first == SCHEMA_TABLE else f"table {first} may not be modified"
+
+    def _objection_to_column(self, name: str, column: str) -> str | None:
+        table = self._schema.table(name)
+        if is_rowid(table, column):
+            return NO_ROWID
+        if table or name in COLUMNS or fold(name) in (SCHEMA_TABLE, "sqlite_schema", *_TABLE_FUNCTIONS):
+            return None
+        return f"the table {name} is not supported" if fold(name).startswith(_REFUSED_TABLES) else None

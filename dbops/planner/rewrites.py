@@ -1,0 +1,79 @@
+"""Adds conditions that the written ones imply, where they can be tested sooner. None is ever removed."""
+
+from dbops.planner.expressions import (
+    Constant,
+    Expression,
+    Variable,
+    as_link,
+    as_variable,
+    classes_of,
+    conjuncts,
+    joined,
+    ordered,
+    split,
+    subqueries_in,
+    substitute,
+    variables_in,
+)
+from dbops.planner.reader import is_stable
+from dbops.planner.tree import Bound, Select, Source
+
+
+def rewrite(bound: Bound) -> None:
+    for select in bound.selects:  # Each comes after the queries in its FROM.
+        select.where = _with_implied(select)
+    for select in reversed(bound.selects):
+        for source in select.sources:
+            if isinstance(source.query, Select) and source.query.is_plain and not source.query.free:
+                _push_into(source, source.query, filters_of(select, source))
+
+
+def filters_of(select: Select, source: Source) -> list[Expression]:
+    """Conditions on this source alone. A row of it that fails one has no part in the result."""
+    conditions = [] if select.is_rigid else select.where if source.join == "INNER" else source.on
+    return [each for each in conditions if _is_simple(each) and frozenset() < variables_in(each) <= source.own]
+
+
+def _is_simple(condition: Expression) -> bool:
+    return is_stable(condition) and not subqueries_in(condition)
+
+
+def _with_implied(select: Select) -> list[Expression]:
+    where = list(select.where)
+    for condition in select.where:
+        if "OR" in condition and condition[0] != "CASE" and "BETWEEN" not in _before_each_or(condition):
+            where += _from_branches(select, condition)
+    for variables in classes_of(filter(None, map(as_link, where))):
+        for condition in list(where):
+            match condition:
+                case (Variable() as one, "=", Constant() as value) | (Constant() as value, "=", Variable() as one):
+                    where += [(other, "=", value) for other in ordered(variables & select.own) if one in variables]
+    return list(dict.fromkeys(where)) if is_stable(*where) else select.where
+
+
+def _before_each_or(condition: Expression) -> list[object]:
+    """The last BETWEEN or AND before each OR. `a BETWEEN b OR c AND d` is no disjunction."""
+    marks = [piece for piece in condition if piece in ("BETWEEN", "AND", "OR")]
+    return [marks[at - 1] for at, mark in enumerate(marks) if mark == "OR" and at]
+
+
+def _from_branches(select: Select, condition: Expression) -> list[Expression]:
+    """What all the branches of an OR say, and what each says about one source."""
+    branches = [[each for each in conjuncts(branch) if _is_simple(each)] for branch in split(condition, "OR")]
+    found = [each for each in branches[0] if all(each in branch for branch in branches)]
+    for source in select.sources:
+        parts = [
+            [each for each in branch if each not in found and frozenset() < variables_in(each) <= source.own]
+            for branch in branches
+        ]
+        if all(parts) and not variables_in(condition) <= source.own:
+            found.append(joined("OR", [joined("AND", part) for part in parts]))
+    return found
+
+
+def _push_into(source: Source, inner: Select, conditions: list[Expression]) -> None:
+    columns = {outer: as_variable(item) for outer, item in zip(source.variables, inner.items, strict=True)}
+    for condition in conditions:
+        if all(columns[variable] for variable in variables_in(condition)):
+            inner.where.append(substitute(condition, columns.get))
+    inner.where = _with_implied(inner)

@@ -1,0 +1,117 @@
+"""What a node knows of each table: its size and a sample. It takes them again when the size has drifted."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import apsw
+
+from dbops.model.brief import briefly, budget_for
+from dbops.model.catalog import Group
+from dbops.model.needs import Attempt, Fetch, Found, Read, Steps, Survey
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import LOCAL, Table
+from dbops.storage import samples
+from dbops.storage.layout import shape_of
+from dbops.storage.scans import Input, Scan, table_name
+from dbops.syntax import mirrors
+from elements.state.sqlite import ERRORS
+
+SAMPLE_ROWS = 500
+_MAX_AGE_S = 300  # Updates can change a table without changing its size.
+_MAX_TABLES = 128
+_BUDGET = 100_000  # In instructions, for a condition on all of a sample.
+_COUNTS = Input(0, ["CREATE TEMP TABLE counts (n)"], "INSERT INTO counts VALUES (?)", "counts")
+_ADD_COUNTS = pack(Scan((), "SELECT sum(n) FROM counts", inputs=[_COUNTS]))
+
+
+class Sample:
+    def __init__(self, table: Table, parts: Sequence[samples.Part], sizes: Mapping[Group, int], now: float) -> None:
+        self.table, self.sizes, self.taken_at = table, sizes, now
+        self.rows = sum(part.rows for part in parts)
+        self._weighted = [(part.rows / len(part.sample), *row) for part in parts for row in part.sample]
+        self.widths = [
+            sum(part.rows * part.widths[at] for part in parts if part.sample) / max(self.rows, 1)
+            for at in range(len(table.columns))
+        ]
+        self.is_stale = False
+
+    @cached_property
+    def _database(self) -> apsw.Connection:
+        database = apsw.Connection(":memory:")
+        columns = [column._replace(name=f"c{at}") for at, column in enumerate(self.table.columns)]
+        database.execute(
+            mirrors.create_loose("sample", [columns[0]._replace(name="weight", affinity="REAL"), *columns])
+        )
+        database.executemany(f"INSERT INTO sample VALUES (?{', ?' * len(columns)})", self._weighted)
+        return database
+
+    def share(self, condition: str, values: Sequence[Any]) -> float:
+        """Of the rows that pass a condition on c0, c1, ..."""
+        try:
+            with briefly(self._database, budget_for(condition)._replace(instructions=_BUDGET)):
+                passing = self._database.execute(f"SELECT total(weight) FROM sample WHERE {condition}", values).get
+        except ERRORS:
+            return 0.3
+        return max(float(passing) / max(self.rows, 1), 0.5 / max(len(self._weighted), 1))
+
+    def distinct(self, at: int) -> float:
+        """Haas and Stokes's estimator."""
+        counts, size = Counter(row[at + 1] for row in self._weighted), len(self._weighted)
+        singles = sum(count == 1 for count in counts.values())
+        return len(counts) / (1 - (1 - size / self.rows) * singles / size) if size else 1
+
+
+def _has_drifted(then: int, now: int) -> bool:
+    return abs(now - then) > then / 4 + 20
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self._samples: OrderedDict[Table, Sample] = OrderedDict()
+
+    def of(self, attempt: Attempt, table: Table) -> Steps[Sample]:
+        sample = self._samples.pop(table, None)
+        if (
+            sample is None
+            or sample.is_stale
+            or attempt.started > sample.taken_at + _MAX_AGE_S
+            or (table.placement == LOCAL and _has_drifted(sample.rows, (yield from _count_own_rows(table))))
+        ):
+            sample = yield from _take(attempt, table)
+        self._samples[table] = sample
+        if len(self._samples) > _MAX_TABLES:
+            self._samples.popitem(last=False)
+        return sample
+
+
+def notice(taken: Sequence[Sample], found: Mapping[Group, Found]) -> bool:
+    """Every read tells the size of its fragment. Returns whether any of these samples is out of date by that."""
+    for sample in taken:
+        sizes = [(rows, found[group].rows) for group, rows in sample.sizes.items() if group in found]
+        sample.is_stale |= any(now is not None and _has_drifted(then, now) for then, now in sizes)
+    return any(sample.is_stale for sample in taken)
+
+
+def _count_own_rows(table: Table) -> Steps[int]:
+    counts: list[Any] = []
+    scan = pack(Scan([shape_of(table, [0])], f"SELECT count(*) FROM {table_name(0)}"))
+    yield Survey(scan, lambda batch: counts.extend(unpack(batch)), _ADD_COUNTS)
+    return sum(count for (count,) in counts)
+
+
+def _take(attempt: Attempt, table: Table) -> Steps[Sample]:
+    parts: list[samples.Part] = []
+    groups = attempt.catalog.fragments_of(table)
+    sites = len(groups or attempt.catalog.members)
+    scan = pack(samples.Wanted(samples.KIND, shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1))
+
+    def take(batch: bytes) -> None:
+        parts.extend(samples.Part(*part) for part in unpack(batch))
+
+    if table.placement == LOCAL:
+        yield Survey(scan, take)
+        return Sample(table, parts, {}, attempt.started)
+    found: dict[Group, Found] = yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
+    return Sample(table, parts, {group: each.rows or 0 for group, each in found.items()}, attempt.started)

@@ -1,1 +1,0 @@
-"""Running a request from the node that was asked."""

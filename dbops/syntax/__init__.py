@@ -1,0 +1,1 @@
+"""Reading a statement's text."""

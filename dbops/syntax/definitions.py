@@ -1,0 +1,100 @@
+"""What SQLite makes of a table's definition."""
+
+from contextlib import closing
+from typing import Any
+
+import apsw
+
+from dbops.model.errors import SqlError
+from dbops.model.schema import HIDDEN_KEY, Column, Table, fold, quote
+from dbops.syntax.words import find_phrase, split_words
+
+_AFFINITY_BY_PART = (
+    *(("int", "INTEGER"), ("char", "TEXT"), ("clob", "TEXT"), ("text", "TEXT"), ("blob", "BLOB")),
+    *(("real", "REAL"), ("floa", "REAL"), ("doub", "REAL")),
+)
+
+
+def describe(table_id: int, name: str, sql: str) -> Table:
+    """The table that this CREATE TABLE makes, with no placement yet."""
+    with closing(apsw.Connection(":memory:")) as connection:
+        connection.execute(sql)
+        query = "SELECT name, type, pk, hidden FROM pragma_table_xinfo(?)"
+        declared = list(connection.execute(query, (name,)))
+        indexes = dict(connection.execute("SELECT origin, name FROM pragma_index_list(?)", (name,)))
+        # Only an index reveals collations.
+        connection.execute(f"CREATE INDEX p2_all ON {quote(name)} ({', '.join(quote(row[0]) for row in declared)})")
+        query = "SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key"
+        collations = dict(connection.execute(query, ("p2_all",)))
+        key_collations = list(connection.execute(query, (indexes.get("pk"),)))
+    is_strict = _is_strict(sql)
+    columns = [
+        Column(position, column, affinity_named(fold(kind), is_strict), collations[position], generated=bool(hidden))
+        for position, (column, kind, _, hidden) in enumerate(declared)
+    ]
+    for position, collation in key_collations:
+        if collation != collations[position]:
+            raise SqlError(
+                f"COLLATE inside PRIMARY KEY (...) is not supported; put it on the column {columns[position].name}",
+                "NotSupportedError",
+            )
+    key = tuple([position for _, position in sorted((row[2], at) for at, row in enumerate(declared) if row[2])])
+    return Table(
+        *(table_id, name, sql, tuple(columns), key),
+        next_column_id=len(columns),
+        has_integer_key=bool(key) and "pk" not in indexes,
+    )
+
+
+def rowid_name(table: Table) -> str | None:
+    """One that no column hides."""
+    taken = {fold(column.name) for column in table.columns}
+    return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+
+
+def affinity_named(declared_type: str, is_strict: bool = False) -> str:
+    if not declared_type or (is_strict and declared_type == "any"):
+        return "BLOB"
+    return next((affinity for part, affinity in _AFFINITY_BY_PART if part in declared_type), "NUMERIC")
+
+
+def _is_strict(sql: str) -> bool:
+    outside = [word.key for word in split_words(sql) if not word.depth]
+    return "strict" in outside[outside.index(")") :]
+
+
+def added_default(table: Table, definition: str) -> Any:
+    """What the table's rows hold in a column that is added to it. Refuses one for which they would have to be read."""
+    words = split_words(definition)
+    if find_phrase(words, "check") is not None:
+        raise SqlError("ADD COLUMN with a CHECK constraint is not supported", "NotSupportedError")
+    if find_phrase(words, "as", "(") is not None:
+        raise SqlError("ADD COLUMN of a generated column is not supported", "NotSupportedError")
+    with closing(apsw.Connection(":memory:")) as connection:
+        # SQLite objects only if there is a row.
+        name = quote(table.name)
+        connection.execute(f"CREATE TABLE {name} ({HIDDEN_KEY} INT){' STRICT' * _is_strict(table.sql)}")
+        connection.execute(f"INSERT INTO {name} DEFAULT VALUES")
+        try:
+            connection.execute(f"ALTER TABLE {name} ADD COLUMN {definition}")
+        except apsw.SQLError as error:
+            raise SqlError(str(error), "NotSupportedError") from None
+        connection.execute(f"INSERT INTO {name} DEFAULT VALUES")  # A STRICT table checks the default's type here.
+        connection.execute(f"UPDATE {name} SET {HIDDEN_KEY} = 0")  # Only this gives TRUE the column's affinity.
+        return connection.execute(f"SELECT * FROM {name}").fetchall()[0][1]
+
+
+def with_autoincrement(table: Table) -> str:
+    """Its CREATE TABLE, changed so that sqlite_sequence decides where generated keys start."""
+    words = split_words(table.sql)
+    position = find_phrase(words, "primary", "key")
+    if position is None or not table.has_integer_key or find_phrase(words, "autoincrement") is not None:
+        return table.sql
+    position += 2
+    if words[position].key == "(":
+        position = next(at for at in range(position + 1, len(words)) if words[at].depth == words[position].depth)
+    else:
+        position += words[position].key == "asc"
+        position += 3 * (words[position].key == "on")
+    cut = words[position - 1].end
+    return f"{table.sql[:cut]} AUTOINCREMENT{table.sql[cut:]}"

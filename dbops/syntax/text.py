@@ -1,0 +1,147 @@
+"""What can be told from a statement's text without parsing it: its first word, its names and its parameters."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from dbops.model.errors import SqlError
+from dbops.model.schema import Schema, fold
+from elements.state import sqlite
+
+Bindings: TypeAlias = sqlite.Bindings
+
+MAX_STATEMENT_CHARACTERS = 4 * 2**20
+
+_PLAIN = frozenset([type(None), int, float, str, bytes])
+LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
+COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
+QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
+PARAMETER = rf"\?[0-9]*|[:@$](?:{LETTER}|::)+(?:\([^\s)]*\))?"
+_FIRST_WORD = re.compile(rf"(?:[\s\ufeff]|{COMMENT})*+([A-Za-z]+|;*\s*\Z|.)", re.DOTALL)
+_NAMES = re.compile(rf"{COMMENT}|{PARAMETER}|({QUOTED}|{LETTER}+)", re.DOTALL)
+_PARAMETERS = re.compile(rf"{COMMENT}|{QUOTED}|({PARAMETER})|{LETTER}+", re.DOTALL)
+
+
+def first_word(sql: str) -> tuple[str, str]:
+    """In capitals, and the text after it. It is empty if there is no statement."""
+    match = _FIRST_WORD.match(sql)
+    assert match
+    return "" if match.end() == len(sql) and not match[1].strip("; \t\r\n") else match[1].upper(), sql[match.end() :]
+
+
+def unquote(name: str) -> str:
+    if name[0] == "[":
+        return name[1:-1]
+    return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in "'\"`" else name
+
+
+def names_in(sql: str) -> list[str]:
+    """All that could be a name, folded. That includes strings, which SQLite takes for names in some places."""
+    return [unquote(name) for name in _NAMES.findall(fold(sql)) if name]
+
+
+class Parameters(NamedTuple):
+    names: tuple[str | None, ...]  # By number, from 1, as written. A bare ? has none.
+    places: dict[int, tuple[int, int]]  # From where each one starts in the text to where it ends and its number.
+
+    def values(self, bindings: Bindings, adapt: Callable[[Any], Any] | None = None) -> Sequence[Any]:
+        """By number, with sqlite3's errors."""
+        if isinstance(bindings, Mapping):
+            bindings = [_named(bindings, number, name) for number, name in enumerate(self.names, 1)]
+        elif len(bindings) != len(self.names):
+            raise SqlError(
+                "Incorrect number of bindings supplied. "
+                f"The current statement uses {len(self.names)}, and there are {len(bindings)} supplied."
+            )
+        if adapt and not _PLAIN.issuperset(map(type, bindings)):
+            bindings = list(map(adapt, bindings))
+        for number, value in enumerate(bindings, 1):
+            if isinstance(value, int):
+                if not -(2**63) <= value < 2**63:
+                    raise SqlError("Python int too large to convert to SQLite INTEGER", "DataError")
+            elif isinstance(value, str):
+                if not value.isascii():
+                    check_text(value)
+            elif value is not None and not isinstance(value, float | bytes | bytearray | memoryview):
+                raise SqlError(f"Error binding parameter {number}: type '{type(value).__name__}' is not supported")
+        return bindings
+
+    def nulls(self) -> Bindings:
+        """Bindings with which the text can be prepared."""
+        return [None] * len(self.names)
+
+
+def _named(bindings: Mapping[str, Any], number: int, name: str | None) -> Any:
+    if name is None:
+        raise SqlError(f"Binding {number} has no name, but you supplied a dictionary (which has only names).")
+    if name[1:] not in bindings:
+        raise SqlError(f"You did not supply a value for binding parameter :{name[1:]}.")
+    return bindings[name[1:]]
+
+
+def check_text(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise SqlError(f"text is not valid Unicode: {error.reason}", "DataError") from None
+
+
+def check_length(sql: str) -> None:
+    """Reading a statement's words holds up the node, while a long string is one word."""
+    if len(sql) > MAX_STATEMENT_CHARACTERS and len(re.sub("'[^']+'", "''", sql)) > MAX_STATEMENT_CHARACTERS:
+        limit = f"the limit of {MAX_STATEMENT_CHARACTERS >> 20} MiB outside its strings"
+        raise SqlError(f"the statement is over {limit}; pass rows as parameters, with executemany", "DataError")
+
+
+def parameters_in(sql: str, limit: int) -> Parameters:
+    """Number them as SQLite does."""
+    names: list[str | None] = []
+    numbers: dict[str, int] = {}
+    places = {}
+    for match in _PARAMETERS.finditer(sql) if re.search("[?:@$]", sql) else ():
+        if not (name := match[1]):
+            continue
+        if name == "?":
+            number = len(names) + 1
+        elif name[0] == "?":
+            if not 1 <= (number := int(name[1:].lstrip("0")[:12] or 0)) <= limit:
+                raise SqlError(f"variable number must be between ?1 and ?{limit}", "OperationalError")
+        else:
+            number = numbers.setdefault(name, len(names) + 1)
+        names += [None] * (number - len(names))
+        if name != "?" and names[number - 1] is None:
+            names[number - 1] = name
+        places[match.start()] = match.end(), number
+    return Parameters(tuple(names), places)
+
+
+class Query(NamedTuple):
+    """Text made of parts of a statement, with its parameters numbered afresh."""
+
+    sql: str
+    numbers: tuple[int, ...] = ()  # The number in the statement of each of its parameters.
+
+    @classmethod
+    def of(cls, sql: str) -> "Query":
+        pieces, numbers, done = [], dict[int, int](), 0
+        for start, (end, number) in parameters_in(sql, 2**31).places.items():
+            pieces += [sql[done:start], f"?{numbers.setdefault(number, len(numbers) + 1)}"]
+            done = end
+        return cls("".join([*pieces, sql[done:]]), tuple(numbers))
+
+    def values(self, values: Sequence[Any]) -> list[Any]:
+        """Its own, out of the statement's."""
+        return [values[number - 1] for number in self.numbers]
+
+
+def with_views(schema: Schema, sql: str) -> tuple[list[str], Counter[str]]:
+    """The text and those of the views that it may use, and how often each name occurs in them."""
+    texts, mentions = [sql], Counter(names_in(sql))
+    unused = list(schema.views)
+    while used := [view for view in unused if fold(view.name) in mentions]:
+        for view in used:
+            unused.remove(view)
+            texts.append(view.sql)
+            mentions.update(names_in(view.sql))
+    return texts, mentions

@@ -1,0 +1,102 @@
+"""The entries of a global index. Their form is a stored format.
+
+An entry is the row's values, each as positions.ordered_value gives it, then the row's position and key, which set it
+apart from equal ones, and last the packed key by which to find the row.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import add
+from typing import Any, NamedTuple
+
+from dbops.model import keys, positions
+from dbops.model.catalog import Catalog, Group
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import RANGE, Column, Index, Table
+from dbops.storage.changes import Row
+from dbops.txn.edits import Edit, key_places
+
+NULL = positions.ordered_value(None, "BINARY")
+
+
+class Locator(NamedTuple):
+    position: bytes
+    key: Sequence[Any]
+
+
+def table_for(table: Table, index: Index) -> Table:
+    names = [table.columns[at].name for at in table.places(index)]
+    columns = [Column(at, f"c{at}", "BLOB") for at in range(len(names) + 2)]
+    key = tuple(range(len(names) + 1))
+    return Table(
+        *(index.entries, f"{table.name}({', '.join(names)})", "", tuple(columns), key, RANGE, key, table.replicas),
+        max_nodes=table.max_nodes,
+        family=index.entries,
+        owner=table.id,
+    )
+
+
+def values_of(table: Table, index: Index, row: Row) -> tuple[bytes, ...]:
+    pairs = zip(table.places(index), index.collations, strict=True)
+    return tuple([positions.ordered_value(row[at], collation) for at, collation in pairs])
+
+
+def can_clash(values: Sequence[bytes]) -> bool:
+    return NULL not in values
+
+
+def locators_of(table: Table, rows: Sequence[Row]) -> list[Locator]:
+    places = key_places(table)
+    return [
+        Locator(place, [row[at] for at in places])
+        for place, row in zip(positions.positions(table, rows), rows, strict=True)
+    ]
+
+
+def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
+    pairs = zip(table.places(index), index.collations, strict=True)
+    values = [[positions.ordered_value(row[at], collation) for row in rows] for at, collation in pairs]
+    places, own_keys = positions.positions(table, rows), keys.encode_rows(table, table.key, rows)
+    if not table.key:  # A hidden key is unique only together with its position.
+        own_keys = list(map(add, places, own_keys))
+    key_values = zip(*[[row[at] for row in rows] for at in key_places(table)], strict=True)
+    return list(zip(*values, own_keys, map(pack, zip(places, key_values, strict=True)), strict=True))
+
+
+def by_group(catalog: Catalog, target: Table, entries: Sequence[Row]) -> dict[Group, list[Row]]:
+    """For many entries. Sorted, they are quicker to store, and only a few need their position worked out."""
+    rest, found = sorted(entries, key=tuple), dict[Group, list[Row]]()
+
+    def group_of(entry: Row) -> Group:
+        return catalog.fragment_at(target, positions.position(target, entry))
+
+    while rest:
+        group = group_of(rest[0])
+        end = bisect_left(rest, True, key=lambda entry: group_of(entry) != group)
+        found[group], rest = rest[:end], rest[end:]
+    return found
+
+
+def locator_in(entry: Row) -> Locator:
+    return Locator(*unpack(entry[-1]))
+
+
+def edits_for(catalog: Catalog, table: Table, old_rows: Sequence[Row], new_rows: Sequence[Row]) -> list[Edit]:
+    """What this change of a table's rows does to its global indexes. It guesses that unique values are free."""
+    edits = []
+    for index in table.global_indexes:
+        target = catalog.schema.by_id[index.entries]
+        before, after = (dict.fromkeys(entries_of(table, index, rows)) for rows in (old_rows, new_rows))
+        freed = {entry[:-2] for entry in before}
+        old = positions.rows_by_group(catalog, target, [entry for entry in before if entry not in after])
+        new = positions.rows_by_group(catalog, target, [entry for entry in after if entry not in before])
+        for group in old | new:
+            edits.append(Edit(target, group, old.get(group, ()), new.get(group, ())))
+        claimed = [entry[:-2] for entry in after if entry[:-2] not in freed] if index.is_unique else []
+        absent: dict[Any, list[Row]] = {}
+        for values in filter(can_clash, claimed):
+            start = positions.position(target, values)
+            for group in catalog.fragments_between(target, start, start + positions.BEYOND):
+                absent.setdefault(group, []).append(values)
+        edits += [Edit(target, group, (), (), values) for group, values in absent.items()]
+    return edits

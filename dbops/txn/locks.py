@@ -1,0 +1,32 @@
+"""Comparing two sets of locks."""
+
+from itertools import repeat
+
+from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WRITING
+from elements.registry import function
+
+_CLASHING = {
+    SHARED: (EXCLUSIVE, WRITING),
+    EXCLUSIVE: (SHARED, EXCLUSIVE, WRITING),
+    GLANCE: (WRITING,),
+    WRITING: (SHARED, EXCLUSIVE, GLANCE, WRITING),
+}
+
+
+def _any_starts_with(keys: tuple[bytes, ...], starts: tuple[bytes, ...]) -> bool:
+    return any(map(bytes.startswith, keys, repeat(starts)))
+
+
+@function
+def f_clash(locks: tuple[tuple[bytes, int], ...], others: tuple[tuple[bytes, int], ...]) -> bool:
+    """A lock covers every key that starts with its own, which does the work of intention modes."""
+    keys, other_keys = tuple(dict(locks)), tuple(dict(others))
+    # A request is compared with every claim in its group, and few share a key. This finds that out without a loop.
+    if not (_any_starts_with(keys, other_keys) or _any_starts_with(other_keys, keys)):
+        return False
+    for key, mode in locks:
+        clashing = _CLASHING[mode]
+        for other, other_mode in others:
+            if other_mode in clashing and (key.startswith(other) or other.startswith(key)):
+                return True
+    return False
