@@ -1,1 +1,1 @@
-"""Continuous queries: the changes at each fragment, the filters that keep a result, and its way to subscribers."""
+"""Watches: the changes at each fragment, the standing queries that keep a result, and its way to subscribers."""

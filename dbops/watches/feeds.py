@@ -1,4 +1,4 @@
-"""At a fragment: what one stream needs of its rows, or of its tap's changes."""
+"""At a fragment: what one standing query needs of its rows, or of its tap's changes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -25,7 +25,7 @@ _Image: TypeAlias = tuple[bytes, Row]  # A layout, and a row in it.
 
 
 class Feed(NamedTuple):
-    """One use of a table. Its scan gives the columns of a row's key, and then the others that the stream needs."""
+    """One use of a table. Its scan gives the columns of a row's key, and then the others that the query needs."""
 
     scan: scans.Scan
     collations: Sequence[str]  # Of the key.
@@ -35,9 +35,9 @@ class Wanted(NamedTuple):
     """Travels as a scan."""
 
     kind: str
-    stream: bytes  # Its key.
+    key: bytes  # Of the standing query.
     feeds: Sequence[Feed | None]  # None for a use that has no rows here.
-    taps: Sequence[Place]  # Where the stream stands in this group, or in each member's own rows.
+    taps: Sequence[Place]  # Where it stands in this group, or in each member's own rows.
     tables: Sequence[int]  # The ids of those whose changes matter.
     is_exact: bool  # Or else its rows came from a snapshot, which may have been ahead of its place in the tap.
 
@@ -125,7 +125,7 @@ def _changed(
                 before[key] = layout, row
             after[key] = (layout, row) if is_new else None
     new = sieve.passing(filter(None, after.values()), feed, address)
-    if not is_exact:  # The stream may have seen any image in between.
+    if not is_exact:  # The standing query may have seen any image in between.
         return ((key, new.get(key)) for key in after)
     old = sieve.passing(before.values(), feed, address)
     return ((key, row) for key in old | new if (row := new.get(key)) != old.get(key) or pack(row) != pack(old[key]))

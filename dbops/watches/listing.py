@@ -8,8 +8,8 @@ from elements.runtime.stages import Context
 from elements.values import Row
 
 
-def own_streams(context: Context, table: str) -> Iterator[Row]:
-    """Each stream that runs here, and how many subscribe here to any. Or those that another stream could feed from."""
+def report(context: Context, table: str) -> Iterator[Row]:
+    """Each standing query that runs here, and how many subscribe here to any. Or those that could feed another."""
     running = context.shared(Running)
     if table == "_p2_parents":
         ready = [each for each in running.values() if each.is_incremental and not (each.parent or each.is_new)]
@@ -23,11 +23,14 @@ def own_streams(context: Context, table: str) -> Iterator[Row]:
             yield name.fields[0], context.address, len(journal.readers)
 
 
-def streams(details: Sequence[Row]) -> list[Row]:
-    """Subscribers count for the stream on their own node, or else for the first one with their key."""
+def rows(details: Sequence[Row]) -> list[Row]:
+    """Subscribers count for the standing query on their own node, or else for the first one with their key."""
     rows = {(key, node): [node, *about, 0] for key, node, about in details if not isinstance(about, int)}
     first = {key: row for (key, _), row in reversed(rows.items())}
     for key, node, count in details:
         if isinstance(count, int) and key in first:
             rows.get((key, node), first[key])[-1] += count
     return list(map(tuple, rows.values()))
+
+
+own_streams, streams = report, rows

@@ -1,4 +1,4 @@
-"""A stream's own copy of the rows that it needs, by source and key, and the result that follows from their changes."""
+"""A standing query's copy of the rows that it needs, by source and key, and the result that follows from them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -137,7 +137,7 @@ class Follower(Mirror):
         self._join(number, 1)
 
     def take(self, sign: int, rows: Sequence[Sequence[Any]]) -> None:
-        """For a stream with one use, whose changes come as rows that are added or taken away."""
+        """For a query with one use, whose changes come as rows that are added or taken away."""
         self.database.executemany(f"INSERT INTO _p2_delta_0 VALUES (NULL, NULL{', ?' * self._widths[0]})", rows)
         self._join(0, sign)
 

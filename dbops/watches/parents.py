@@ -1,4 +1,4 @@
-"""Whether a query only filters, projects or groups the rows of another, and so can feed from that one's stream."""
+"""Whether a query only filters, projects or groups the rows of another, and so can feed from that one's result."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The streams that run on a node."""
+"""The standing queries that run on a node."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ MAX_WATCH_CHARACTERS = 2**18  # The text is read again, and sent again, for as l
 
 
 @dataclass
-class Stream:
+class StandingQuery:
     spec: Row
     tables: Sequence[int] = ()
     basis: Any = None  # All of the schema that its state depends on.
@@ -30,7 +30,7 @@ class Stream:
     mirror: Any = None
     ran_at: float = 0
     due_at: float = 0  # When its timer last asked for a run.
-    parent: Row | None = None  # The Spec of the stream that it feeds from,
+    parent: Row | None = None  # The Spec of the one that it feeds from,
     picks: Sequence[int] = ()  # the columns that it takes of that one's,
     arriving: Spool = field(default_factory=Spool)
     arrived: list[Spool] = field(default_factory=list)  # and the whole changes that it has yet to take in.
@@ -40,26 +40,26 @@ class Stream:
         self.is_new, self.places, self.mirror, self.parent, self.arrived = True, {}, None, None, []
 
 
-class Running(dict[ID, Stream]):
+class Running(dict[ID, StandingQuery]):
     """By key."""
 
 
 @element
-def Streams(context: Context, event: Fact) -> None:
-    """parentChanges(@N, Key, Batch, IsLast), parentLost(@N, Key), timeToRun(@N, Key), endStream(@N, Key)"""
+def StandingQueries(context: Context, event: Fact) -> None:
+    """parentChanges(@N, Key, Batch, IsLast), parentLost(@N, Key), timeToRun(@N, Key), endQuery(@N, Key)"""
     running = context.shared(Running)
-    if (stream := running.get(event.fields[1])) is None:
+    if (query := running.get(event.fields[1])) is None:
         return
-    if event.name == "endStream":
+    if event.name == "endQuery":
         del running[event.fields[1]]
     elif event.name == "timeToRun":
-        stream.due_at = context.now
-    elif stream.parent and event.name == "parentLost":
-        stream.parent, stream.basis = None, ()  # No schema gives that, so the next cut starts again.
-    elif stream.parent:
-        stream.arriving.add(event.fields[2])
+        query.due_at = context.now
+    elif query.parent and event.name == "parentLost":
+        query.parent, query.basis = None, ()  # No schema gives that, so the next cut starts again.
+    elif query.parent:
+        query.arriving.add(event.fields[2])
         if event.fields[3]:
-            stream.arrived, stream.arriving = [*stream.arrived, stream.arriving], Spool()
+            query.arrived, query.arriving = [*query.arrived, query.arriving], Spool()
 
 
 @function
@@ -71,7 +71,7 @@ def f_packed(values: Value) -> bytes | None:
 
 
 @function
-def f_streamKey(spec: Row) -> ID | None:
+def f_queryKey(spec: Row) -> ID | None:
     """The same whatever the blanks and comments, and the case of all that does not name the result's columns."""
     text, packed, every = spec
     try:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dbops.model.errors import SqlError
+from dbops.model.needs import Columns, Done, Rows, Steps
 from dbops.model.schema import LOCAL, Table
 from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
@@ -36,7 +37,7 @@ AGGREGATES = ("count", "sum", "total", "avg", "min", "max")
 
 
 class Use(NamedTuple):
-    """A table of which the stream keeps some rows and columns."""
+    """A table of which a standing query keeps some rows and columns."""
 
     table: Table
     columns: Sequence[int]
@@ -70,7 +71,7 @@ def shape_of_watch(statement: Statement) -> Shape:
     select = _flattened(bound.query) if isinstance(bound.query, Select) and not bound.obstacle else None
     obstacle = bound.obstacle or _obstacle(statement, select)
     if obstacle or select is None:
-        # A silent member's rows must stay, so the stream keeps its own copy to run the query on.
+        # A silent member's rows must stay, so it keeps its own copy to run the query on.
         has_local = any(table.placement == LOCAL for table in statement.tables)
         needs_more = statement.system_tables or statement.reads_schema or "indexed" in statement.mentions
         copied = statement.derived(accesses) if has_local and not needs_more else []
@@ -159,9 +160,17 @@ def _has_bare_column(select: Select, has_extreme: bool) -> bool:
     return not variables_in(*others, enters_aggregates=False) <= variables_in(*terms)
 
 
+def explain(statement: Statement) -> Steps[Done]:
+    """EXPLAIN WATCH."""
+    lines = [(line,) for line in explained(statement.derived(shape_of_watch))]
+    yield Columns(["plan"])
+    yield Rows(lines)
+    return Done()
+
+
 def explained(shape: Shape) -> Iterator[str]:
     if shape.select is None:
-        place = "on the stream's own copy of the rows" if shape.uses else "by its plan"
+        place = "on its own copy of the rows" if shape.uses else "by its plan"
         yield f"run again after each change, {place}, because of {shape.obstacle}"
         return
     select = shape.select

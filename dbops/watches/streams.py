@@ -1,4 +1,4 @@
-"""One cut of a stream, as a statement: read what has changed, and add what that does to the result to its journal."""
+"""One cut of a standing query, as a statement: read what has changed, and add the result's change to its journal."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from dbops.watches.feeds import KIND, Feed, Header, Wanted
 from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal
 from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
-from dbops.watches.registry import Running, Stream, f_streamKey
+from dbops.watches.registry import Running, StandingQuery, f_queryKey
 from dbops.watches.shapes import Shape, shape_of_watch
 from elements.state.sqlite import ERRORS
 from elements.values import ID, Fact, Row
@@ -33,34 +33,34 @@ _NO_ROWS = pack(Scan([], "SELECT 1 WHERE 0"))
 
 
 def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
-    """Returns the Spec of the stream that it feeds from, if any."""
+    """Returns the Spec of the standing query that it feeds from, if any."""
     text, packed, _ = spec
     (bindings,), journal = unpack(packed), attempt.shared(AllJournals)[Fact("db::result", (key,))]
     if (word := first_word(text)[0]) not in ("SELECT", "WITH", "VALUES"):
         raise SqlError(f"only a SELECT can be watched{f', not {word:.40}' * bool(word)}")
     statement = yield from statements.prepare(attempt, text)
     shape, values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
-    stream, attempt.is_query = attempt.shared(Running).setdefault(key, Stream(spec)), True
+    standing, attempt.is_query = attempt.shared(Running).setdefault(key, StandingQuery(spec)), True
     tables = tuple([table.id for table in statement.tables])
     heading = tuple(statement.derived(selects.names_of)), tables
     basis = statement.texts, [use.feed(values) for use in shape.uses] or statement.schema.version
-    if basis != stream.basis:
-        may_feed = shape.select and stream.basis is None
+    if basis != standing.basis:
+        may_feed = shape.select and standing.basis is None
         parent = (yield from _parent(attempt, spec, statement, values)) if may_feed else None
-        stream.restart(tables, basis, bool(shape.select))
+        standing.restart(tables, basis, bool(shape.select))
         if parent:
-            stream.parent, shape, stream.picks = parent
+            standing.parent, shape, standing.picks = parent
         if shape.uses:
-            stream.mirror = _guarded(
+            standing.mirror = _guarded(
                 lambda: Follower(statement, shape, values) if shape.select else Mirror(statement, shape)
             )
-    if not stream.parent:
-        yield from _Cut(attempt, key, stream, journal, statement, bindings).run()
+    if not standing.parent:
+        yield from _Cut(attempt, key, standing, journal, statement, bindings).run()
         journal.heading = heading
-    elif stream.arrived:
-        journal.append((yield from _from_parent(stream, statement)))
+    elif standing.arrived:
+        journal.append((yield from _from_parent(standing, statement)))
         journal.heading = heading
-    return stream.parent
+    return standing.parent
 
 
 def _guarded(call: Callable[[], Any]) -> Any:
@@ -86,8 +86,8 @@ def _parent(
             continue
         if not set(other.texts[1:]) <= set(statement.texts):  # This one would not notice a change of that one's views.
             continue
-        # A stream that moves runs twice for a while. Of equal queries the lower key feeds, so none feeds itself.
-        if narrowing(*theirs, shape, values) and (f_streamKey(spec) or 0) >= (f_streamKey(own) or 0):
+        # One that moves runs twice for a while. Of equal queries the lower key feeds, so none feeds itself.
+        if narrowing(*theirs, shape, values) and (f_queryKey(spec) or 0) >= (f_queryKey(own) or 0):
             continue
         if found := narrowing(shape, values, *theirs):
             return spec, *found
@@ -110,15 +110,15 @@ def _followed(follower: Follower, old: Sequence[Spool]) -> Spool:
     return difference(old, output)
 
 
-def _from_parent(stream: Stream, statement: Statement) -> Steps[Spool]:
-    arrived, stream.arrived = stream.arrived, []
-    follower = stream.mirror
+def _from_parent(standing: StandingQuery, statement: Statement) -> Steps[Spool]:
+    arrived, standing.arrived = standing.arrived, []
+    follower = standing.mirror
     assert isinstance(follower, Follower)
 
     def apply() -> Spool:
         changes = changes_in(arrived)
         while some := list(islice(changes, 2000)):
-            rows = [(diff, [values[at] for at in stream.picks]) for diff, row in some for values in [unpack(row)]]
+            rows = [(diff, [values[at] for at in standing.picks]) for diff, row in some for values in [unpack(row)]]
             for sign in 1, -1:
                 follower.take(sign, [row for diff, row in rows for _ in range(diff * sign)])
         return _followed(follower, ())
@@ -131,7 +131,7 @@ def _from_parent(stream: Stream, statement: Statement) -> Steps[Spool]:
 class _Cut:
     attempt: Attempt
     key: ID
-    stream: Stream
+    standing: StandingQuery
     journal: Journal
     statement: Statement
     bindings: Bindings
@@ -140,25 +140,25 @@ class _Cut:
     _silent: list[str] = field(default_factory=list)
 
     def run(self) -> Steps[None]:
-        stream, journal = self.stream, self.journal
+        standing, journal = self.standing, self.journal
         yield from self._read()
         kept = {*self._headers, *self._silent}
-        gone = [source for source in stream.places if source not in kept]
+        gone = [source for source in standing.places if source not in kept]
         is_reset = any(each.is_reset for each in self._headers.values())
         has_changed = bool(gone) or is_reset or any(each.has_changed for each in self._headers.values())
-        is_new, changes = stream.is_new, Spool()
+        is_new, changes = standing.is_new, Spool()
         is_long = is_new or is_reset or bool(gone) or not self.statement.derived(_is_cheap_for_each_row)
         size_bytes = self._images.size_bytes + SMALL_BYTES * is_long
-        if isinstance(stream.mirror, Follower):
+        if isinstance(standing.mirror, Follower):
             old = journal.content() if is_new else ()
             if has_changed or is_new:
                 changes = yield from _work(size_bytes, lambda: _followed(self._apply(gone), old))
-        elif has_changed or is_new or stream.due_at > stream.ran_at or self.statement.system_tables:
+        elif has_changed or is_new or standing.due_at > standing.ran_at or self.statement.system_tables:
             changes = yield from self._run_again(gone)
         for source in gone:
-            del stream.places[source]
-        stream.places |= {source: header.place for source, header in self._headers.items()}
-        stream.is_new, stream.was_reset, journal.missed = False, is_reset, tuple(self._silent)
+            del standing.places[source]
+        standing.places |= {source: header.place for source, header in self._headers.items()}
+        standing.is_new, standing.was_reset, journal.missed = False, is_reset, tuple(self._silent)
         journal.append(changes)
 
     def _take(self, batch: bytes) -> None:
@@ -169,7 +169,7 @@ class _Cut:
             self._images.add(batch)
 
     def _read(self) -> Steps[None]:
-        attempt, stream, shape = self.attempt, self.stream, self.statement.derived(shape_of_watch)
+        attempt, standing, shape = self.attempt, self.standing, self.statement.derived(shape_of_watch)
         values = values_of(attempt, self.statement, self.bindings)
         feeds: dict[Group | None, list[Feed | None]] = {}  # None stands for the members' own rows.
         tables: dict[Group | None, set[int]] = {}
@@ -183,15 +183,15 @@ class _Cut:
             for group in [None] if table.placement == LOCAL else reached:
                 tables.setdefault(group, set()).add(table.id)
                 if use:
-                    feeds.setdefault(group, [None] * len(shape.uses))[number] = stream.basis[1][number]
+                    feeds.setdefault(group, [None] * len(shape.uses))[number] = standing.basis[1][number]
 
         def scan(group: Group | None) -> bytes:
             places = [
                 place
-                for source, place in stream.places.items()
+                for source, place in standing.places.items()
                 if source == group or (group is None and isinstance(source, str))
             ]
-            is_exact = group is not None and not stream.was_reset
+            is_exact = group is not None and not standing.was_reset
             return pack(
                 Wanted(KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group]), is_exact)
             )
@@ -208,7 +208,7 @@ class _Cut:
             yield Fetch([Read(group, locks[group], scan(group), self._take) for group in groups], is_last=True)
 
     def _apply(self, gone: Sequence[Any]) -> Any:
-        mirror = self.stream.mirror
+        mirror = self.standing.mirror
         assert mirror
         for source in [*gone, *(source for source, header in self._headers.items() if header.is_reset)]:
             mirror.forget(source)
@@ -219,7 +219,7 @@ class _Cut:
         return mirror
 
     def _run_again(self, gone: Sequence[Any]) -> Steps[Spool]:
-        attempt, mirror, result, old = self.attempt, self.stream.mirror, Spool(), self.journal.content()
+        attempt, mirror, result, old = self.attempt, self.standing.mirror, Spool(), self.journal.content()
 
         def add(rows: Sequence[Any]) -> None:
             result.add(pack([(1, pack(row)) for row in rows]))
@@ -237,10 +237,10 @@ class _Cut:
         if not mirror:
             done = yield from diverted(selects.run(attempt, self.statement, self.bindings), add)
             if done.missed:  # With no copy of a silent member's rows, the whole result stays as it was.
-                self._silent, self.stream.due_at = list(done.missed), attempt.clock()
-                if not self.stream.is_new:
+                self._silent, self.standing.due_at = list(done.missed), attempt.clock()
+                if not self.standing.is_new:
                     return Spool()
         size_bytes = SMALL_BYTES if mirror else sum(each.size_bytes for each in [*old, result])
         changes: Spool = yield from _work(size_bytes, compare)
-        self.stream.ran_at = attempt.started
+        self.standing.ran_at = attempt.started
         return changes

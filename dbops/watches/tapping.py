@@ -1,4 +1,4 @@
-"""The elements' side of taps: serving a stream's request for one group's changes, and closing a tap."""
+"""The elements' side of taps: serving a standing query's request for one group's changes, and closing a tap."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ class Tapping:
 
     def __init__(self, context: Context, group: Group, slot: int, scan: bytes, owner: str) -> None:
         self._group, self._slot, self._wanted, self._address = group, slot, feeds.Wanted(*unpack(scan)), context.address
-        used, key = context.shared(Usage)[group], ID(int.from_bytes(self._wanted.stream))
+        used, key = context.shared(Usage)[group], ID(int.from_bytes(self._wanted.key))
         used.tap = used.tap or taps.Tap(context.random.getrandbits(62))
         self._place, self._changes = used.tap.since((owner, key), self._wanted.taps)
         self.notice = Fact("tapped", (self._address, group, owner, key))

@@ -1,4 +1,4 @@
-"""At a fragment: its latest changes, kept while a stream reads them."""
+"""At a fragment: its latest changes, kept while a standing query reads them."""
 
 from collections import deque
 from collections.abc import Hashable, Iterable

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dbops.model.catalog import read_catalog
 from dbops.model.clients import name_in
 from dbops.model.errors import SqlError
+from dbops.planner.analysis import permit_of
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
@@ -13,13 +14,11 @@ from elements.values import Fact, Row
 @element
 def VetWatch(context: Context, event: Fact) -> Iterator[Row]:
     """vet(@N, Client, Id, Kind, Text, Catalog) -> endedWith(@N, Client, Id, Kind, Error, Message), if it may not."""
-    from dbops.planner.analysis import permit_of  # An idle node does not need the analysis in memory.
-
     node, client, watch_id, kind, text, catalog = event.fields
     try:
         permit = permit_of(name_in(client) or "", read_catalog(catalog).schema, context.shared)
         statement = permit.analyse(text)
-        if statement.schema is not permit.schema:  # The stream would read the whole schema, not the client's part.
+        if statement.schema is not permit.schema:  # It would read the whole schema, not the client's part.
             raise SqlError(f"permission denied: {permit.client} may not watch the schema")
     except SqlError as error:
         yield node, client, watch_id, kind, error.kind, str(error)
