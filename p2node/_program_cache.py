@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import chord
-import dbops
+import dbops.database
 import elements
 import elements.functions
 import overlog

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 import chord
-import dbops
+import dbops.database
 import overlog
 from dbops.jobs.code import JOBS
 from elements.errors import Error

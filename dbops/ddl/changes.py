@@ -22,8 +22,9 @@ from dbops.model.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax.definitions import added_default, describe, rowid_name
 from dbops.syntax.schema_clock import refuse_clock
+from dbops.syntax.statement import Parsed, parse
 from dbops.syntax.table_options import cut_placement, place, read_settings, with_settings
-from dbops.syntax.words import Word, find_phrase, split_words
+from dbops.syntax.words import Word
 from elements.state.sqlite import ERRORS, prepare
 
 _Result = TypeVar("_Result")
@@ -41,60 +42,58 @@ _NODE_COLUMN = "_node TEXT CONSTRAINT p2_node NULL"
 _MAX_STORED_COLUMNS = 2000  # SQLite's limit. A stored table keeps dropped columns, and may have a hidden key.
 
 
-def run(attempt: Attempt, sql: str) -> Steps[Done]:
+def run(attempt: Attempt, parsed: Parsed) -> Steps[Done]:
     require_admin(attempt.client, "changing the schema or its grants")
-    words = split_words(sql)
-    if words[0].key in ("grant", "revoke"):
-        return (yield from grants.run(attempt, words))
-    _refuse_by_name(words)
+    if parsed.verb in ("GRANT", "REVOKE"):
+        return (yield from grants.run(attempt, parsed.words))
+    _refuse_by_name(parsed.words)
     is_fresh = yield Refresh()
     old, draft = attempt.catalog.schema, new_draft(attempt)
-    new = yield from _planned(attempt, sql, draft)
+    new = yield from _planned(attempt, parsed, draft)
     if found := building.find_draft(new, draft):
         table, index = found
         if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
             yield from building.refuse_duplicates(attempt, table, index)
-        if (yield from filled(draft, building.build(draft, index, sql))):
+        if (yield from filled(draft, building.build(draft, index, parsed.sql))):
             yield Nested(("publishIndex", [draft]))
         return Done()
     if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
         return Done()
     yield Define(new)  # Also for IF EXISTS that found nothing to do in a schema which may be out of date.
-    has_foreign_keys = find_phrase(words, "references") is not None
-    return Done(warnings=["foreign keys are accepted, but not enforced"] if has_foreign_keys else ())
+    return Done(warnings=["foreign keys are accepted, but not enforced"] if parsed.has("references") else ())
 
 
 def declare(attempt: Attempt, draft: str, sql: str) -> Steps[bool]:
     """Returns whether the index still has to be built."""
     yield Refresh()
-    new = yield from _planned(attempt, sql, draft)
+    new = yield from _planned(attempt, parse(sql), draft)
     yield Define(new)
     return building.find_draft(new, draft) is not None
 
 
 def rehearsed(schema: Schema, sql: str) -> Schema:
     """What the statement would make of the schema, or its error, found without a cluster."""
-    words = split_words(sql)
-    _refuse_by_name(words)
-    return checked(lambda: reconciled(schema, _changed(schema, sql, words)))
+    _refuse_by_name((parsed := parse(sql)).words)
+    return checked(lambda: reconciled(schema, _changed(schema, parsed)))
 
 
 def new_draft(attempt: Attempt) -> str:
     return f"_p2_draft_{attempt.random.getrandbits(60):x}"
 
 
-def _planned(attempt: Attempt, sql: str, draft: str) -> Steps[Schema]:
-    schema, words = attempt.catalog.schema, split_words(sql)
-    if _depends_on_build(schema, words):
+def _planned(attempt: Attempt, parsed: Parsed, draft: str) -> Steps[Schema]:
+    schema = attempt.catalog.schema
+    if _depends_on_build(schema, parsed):
         yield Restart("stale")  # It waits, since the build may yet fail.
-    return checked(lambda: reconciled(schema, _changed(schema, sql, words), draft, attempt.now + attempt.timeout_s))
+    return checked(lambda: reconciled(schema, _changed(schema, parsed), draft, attempt.now + attempt.timeout_s))
 
 
-def _depends_on_build(schema: Schema, words: list[Word]) -> bool:
+def _depends_on_build(schema: Schema, parsed: Parsed) -> bool:
     """Whether it may want the name of an unfinished index, or an equal index."""
-    if words[0].key == "drop":
+    if parsed.verb == "DROP":
         return False
-    if makes_index(words):
+    words = parsed.words
+    if parsed.creates in ("index", "unique index"):
         table = next((schema.table(after.name) for word, after in pairwise(words) if word.key == "on"), None)
         if table and any(index.draft for index in table.lookups):
             return True
@@ -104,10 +103,6 @@ def _depends_on_build(schema: Schema, words: list[Word]) -> bool:
 
 def _index_names(schema: Schema) -> set[str]:
     return {fold(name) for table in schema.tables for name, _ in table.indexes}
-
-
-def makes_index(words: list[Word]) -> bool:
-    return 0 in (find_phrase(words, "create", "index"), find_phrase(words, "create", "unique", "index"))
 
 
 def filled(draft: str, steps: Steps[_Result]) -> Steps[_Result]:
@@ -129,7 +124,7 @@ def checked(change: Callable[[], Schema]) -> Schema:
 
 def renamed(table: Table, name: str) -> Table:
     """For one whose text is CREATE TABLE, a name and its columns."""
-    return table._replace(name=name, sql=f"CREATE TABLE {quote(name)}{table.sql[split_words(table.sql)[2].end :]}")
+    return table._replace(name=name, sql=f"CREATE TABLE {quote(name)}{table.sql[parse(table.sql).words[2].end :]}")
 
 
 def _refuse_by_name(words: list[Word]) -> None:
@@ -146,11 +141,11 @@ def _refuse_by_name(words: list[Word]) -> None:
             raise SqlError(f"{fold(word.name)}() is not supported", "NotSupportedError")
 
 
-def _changed(schema: Schema, sql: str, words: list[Word]) -> Schema:
-    start = [word.key for word in words[:2]]
-    if start == ["create", "table"]:
-        return create_table(schema, sql)
-    if start == ["alter", "table"] and len(words) > 3:
+def _changed(schema: Schema, parsed: Parsed) -> Schema:
+    sql, words = parsed.sql, parsed.words
+    if parsed.creates == "table":
+        return create_table(schema, parsed)
+    if parsed.verb == "ALTER" and len(words) > 3 and words[1].key == "table":
         return _alter_table(schema, sql, words)
     with _empty_copy(schema) as connection:
         _execute(connection, sql[: words[-1].end])
@@ -212,8 +207,8 @@ def _new_table(connection: apsw.Connection, schema: Schema) -> tuple[str, str] |
     return found[0] if found else None
 
 
-def create_table(schema: Schema, sql: str) -> Schema:
-    sql, placement = cut_placement(sql, split_words(sql))
+def create_table(schema: Schema, parsed: Parsed) -> Schema:
+    sql, placement = cut_placement(parsed.sql, parsed.words)
     with _empty_copy(schema) as connection:
         _execute(connection, sql)
         created = _new_table(connection, schema)

@@ -14,6 +14,7 @@ from dbops.model.needs import Attempt, Define, Options, Refresh, Steps
 from dbops.model.packing import unpack
 from dbops.model.schema import Schema
 from dbops.planner.analysis import analyse, with_refresh
+from dbops.syntax.statement import parse
 
 
 def run_part(attempt: Attempt, name: str, fields: Sequence[Any]) -> Steps[Any]:
@@ -40,7 +41,7 @@ def _statement(attempt: Attempt, sql: str, packed: bytes, is_many: bool) -> Step
 def _create(schema: Schema, attempt: Attempt, draft: str, sql: str) -> Schema:
     if schema.table(draft):
         return schema
-    *others, table = ddl.create_table(schema, sql).tables
+    *others, table = ddl.create_table(schema, parse(sql)).tables
     table = ddl.renamed(table, draft)._replace(lapses_at=attempt.now + attempt.timeout_s)
     return replace(schema, tables=(*others, table), next_table_id=table.id + 1)
 
@@ -48,7 +49,7 @@ def _create(schema: Schema, attempt: Attempt, draft: str, sql: str) -> Schema:
 def _publish(schema: Schema, attempt: Attempt, draft: str, name: str, sql: str) -> Schema:
     if (table := schema.table(draft)) is None:
         raise SqlError(f"the new table {name} lapsed before it was full; nothing changed", "Unavailable")
-    ddl.create_table(schema, sql)  # Its name may have been taken meanwhile.
+    ddl.create_table(schema, parse(sql))  # Its name may have been taken meanwhile.
     table = ddl.renamed(table, name)._replace(lapses_at=None)
     return replace(schema, tables=tuple([table if each.id == table.id else each for each in schema.tables]))
 

@@ -26,24 +26,11 @@ from dbops.txn import index_entries as entries
 from dbops.txn.edits import Edit, key_places, parts_of
 
 _DROPPED = "the index was dropped before it was complete"
-_NOT_UNIQUE = "UNIQUE constraint failed: "
 _CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
 
 
 def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
     return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
-
-
-def may_be_from_draft(table: Table, error: SqlError) -> bool:
-    """Whether a write may owe this error to an index that could yet come to nothing."""
-    return str(error).startswith(_NOT_UNIQUE) and any(
-        index.draft and index.is_unique and (index.opaque or str(error) == _clash(table, index))
-        for index in table.lookups
-    )
-
-
-def _clash(table: Table, index: Index) -> str:
-    return _NOT_UNIQUE + ", ".join(f"{table.name}.{table.columns[at].name}" for at in table.places(index))
 
 
 def build(name: str, index: Index, sql: str) -> Steps[bool]:
@@ -118,7 +105,7 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
     elif not index.entries:
         yield from refuse_duplicates(attempt, table, index)
     elif (yield from _has_equal_entries(attempt, index)):
-        raise SqlError(_clash(table, index), "IntegrityError")
+        raise SqlError(table.clash(index), "IntegrityError")
 
 
 def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
@@ -156,7 +143,7 @@ def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[Non
     attempt.options = Options(missed="error")
     yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)
     if clashes:
-        raise SqlError(_clash(table, index), "IntegrityError")
+        raise SqlError(table.clash(index), "IntegrityError")
 
 
 def published(schema: Schema, attempt: Attempt, name: str) -> Schema:

@@ -1,7 +1,6 @@
 """CREATE TABLE ... AS. The table is filled as a draft, so that it appears with all its rows or not at all."""
 
 from contextlib import closing
-from typing import NamedTuple
 
 import apsw
 
@@ -13,29 +12,15 @@ from dbops.model.packing import pack
 from dbops.model.schema import quote
 from dbops.planner.analysis import Statement, analyse
 from dbops.syntax import mirrors
-from dbops.syntax.text import Bindings
-from dbops.syntax.words import split_words
+from dbops.syntax.statement import TableCopy
+from dbops.syntax.text import Bindings, read
 
 
-class Copy(NamedTuple):
-    name: str
-    may_exist: bool
-    placement: str
-    query: str
+def parse(sql: str) -> TableCopy | None:
+    return read(sql).table_copy
 
 
-def parse(sql: str) -> Copy | None:
-    words = split_words(sql)
-    end = next((at for at, word in enumerate(words[:-1]) if word.key == "as" and not word.depth), 0)
-    if [word.key for word in words[:2]] != ["create", "table"] or end < 3:
-        return None
-    may_exist = [word.key for word in words[2:5]] == ["if", "not", "exists"]
-    at = 2 + 3 * may_exist
-    at += 2 * (words[at].key == "main" and words[at + 1].key == ".")
-    return Copy(words[at].name, may_exist, sql[words[at].end : words[end].start], sql[words[end].end : words[-1].end])
-
-
-def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
+def run(attempt: Attempt, copy: TableCopy, bindings: Bindings) -> Steps[Done]:
     require_admin(attempt.client, "changing the schema")
     yield Refresh()
     schema, statement = attempt.catalog.schema, analyse(attempt, copy.query)
@@ -43,10 +28,8 @@ def run(attempt: Attempt, copy: Copy, bindings: Bindings) -> Steps[Done]:
         raise SqlError("CREATE TABLE ... AS takes a query", "OperationalError")
     statement.parameters.values(bindings)
     create = f"{quote(copy.name)}{_columns(statement)} {copy.placement}"
-    if (
-        ddl.checked(lambda: ddl.create_table(schema, f"CREATE TABLE {'IF NOT EXISTS' * copy.may_exist} {create}"))
-        is schema
-    ):
+    wanted = read(f"CREATE TABLE {'IF NOT EXISTS' * copy.may_exist} {create}")
+    if ddl.checked(lambda: ddl.create_table(schema, wanted)) is schema:
         return Done()
     draft = ddl.new_draft(attempt)
 

@@ -9,7 +9,7 @@ from dbops.model.clients import STRATEGIES, require_admin
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Done, Options, Steps
 from dbops.model.packing import pack, unpack
-from dbops.syntax.text import check_length
+from dbops.syntax.text import read
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value
@@ -134,7 +134,7 @@ def Sessions(context: Context, event: Fact) -> None:
         if transaction.waiting:
             raise SqlError("a transaction takes one statement at a time")
         sets, options = _read_parameters(text, packed), _read_options(options)
-        transaction.waiting = Step(step_id, text, sets, bool(is_many), options, len(text) + len(packed))
+        transaction.waiting = Step(step_id, read(text), sets, bool(is_many), options, len(text) + len(packed))
     except SqlError as error:
         transaction.waiting = error
 
@@ -217,7 +217,6 @@ def _read_parameters(text: Value, packed: Value) -> Row:
         parameter_sets = None
     if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
         raise SqlError("a statement needs a text and packed parameters")
-    check_length(text)
     return parameter_sets
 
 

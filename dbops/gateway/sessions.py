@@ -4,7 +4,6 @@ If the attempt ends for any reason but a conflict, such as a move or a new leade
 again. It goes on only if each gives what the client has already seen.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -33,13 +32,11 @@ from dbops.model.needs import (
 )
 from dbops.model.packing import pack
 from dbops.model.schema import fold
-from dbops.syntax import dumps
-from dbops.syntax.text import Bindings, first_word, names_in
-from dbops.syntax.words import find_phrase, split_words
+from dbops.syntax.statement import Kind, Parsed, parse
+from dbops.syntax.text import Bindings
 from dbops.txn.edits import MAX_TRANSACTION_BYTES
 
-_BEGIN = re.compile(r"begin( deferred| immediate| exclusive)?( transaction)?(?P<read_only> read only)?")
-_END = re.compile(r"(commit|end|rollback)( transaction)?")
+_FORMS = "syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK"
 _OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
 _SKIPPED = "a statement for SQLite's own bookkeeping was skipped"
 _ADVICE = " (use BEGIN READ ONLY for a transaction that only reads, or transact to try again)"
@@ -48,7 +45,7 @@ _ENTRY_BYTES = 500  # What an entry of the log takes beyond its text and paramet
 
 class Step(NamedTuple):
     id: Any
-    text: str
+    parsed: Parsed
     parameter_sets: Sequence[Bindings]
     is_many: bool
     options: Options
@@ -122,29 +119,31 @@ class Session:
 
     def _conflict(self, cause: str) -> SqlError:
         transaction, step = self._transaction, self._transaction.waiting
-        is_writer = transaction.has_written or (isinstance(step, Step) and statements.may_write(step.text))
+        is_writer = transaction.has_written or (isinstance(step, Step) and step.parsed.kind is Kind.WRITE)
         return SqlError(cause if is_writer or transaction.is_read_only else cause + _ADVICE, "Conflict")
 
     def _take(self, step: Step) -> Steps[bool]:
         """Returns whether the transaction is over."""
-        word, done = first_word(step.text)[0], Done()
-        if word in ("COMMIT", "END", "ROLLBACK"):
-            _parsed(_END, step.text, "savepoints are not supported" if "to" in names_in(step.text) else "")
-            if word != "ROLLBACK":
+        parsed, done = step.parsed, Done()
+        if parsed.kind in (Kind.COMMIT, Kind.ROLLBACK):
+            if parsed.is_to_savepoint:
+                raise SqlError("savepoints are not supported", "NotSupportedError")
+            if not parsed.is_plain_control:
+                raise SqlError(_FORMS, "OperationalError")
+            if parsed.kind is Kind.COMMIT:
                 yield from self._commit()
             yield Answer(step.id, done)
             return True
-        if word == "BEGIN":
+        if parsed.kind is Kind.BEGIN:
             if self._transaction.has_begun:
                 raise SqlError("cannot start a transaction within a transaction", "OperationalError")
-            try:
-                self._transaction.is_read_only = bool(_parsed(_BEGIN, step.text)["read_only"])
-            except SqlError as error:
-                raise _Over(error) from None
-        elif dumps.is_bookkeeping(step.text):
+            if not parsed.is_plain_control:
+                raise _Over(SqlError(_FORMS, "OperationalError"))
+            self._transaction.is_read_only = parsed.has("read only")
+        elif parsed.is_bookkeeping:
             self._refuse_if_read_only()
             done = Done(warnings=[_SKIPPED])
-        elif word in statements.DEFINITIONS:
+        elif parsed.kind is Kind.DEFINITION:
             done = yield from self._define(step)
         else:
             done = yield from self._statement(step)
@@ -162,26 +161,20 @@ class Session:
     def _define(self, step: Step) -> Steps[Done]:
         require_admin(self._attempt.client, "changing the schema")
         self._refuse_if_read_only()
-        named = set(names_in(step.text))
-        tables = {
-            fold(each.name): each.name for each in self._attempt.catalog.schema.declared if fold(each.name) in named
-        }
-        written = {
-            text: involved
-            for text in dict.fromkeys(entry.step.text for entry in self._transaction.log)
-            if statements.may_write(text) and (involved := [tables[name] for name in names_in(text) if name in tables])
-        }
-        if written and not statements.may_precede(step.text, written):
-            busy = next(iter(written.values()))
-            raise SqlError(
-                f"commit first: the transaction has uncommitted changes that involve {busy[0]}", "OperationalError"
-            )
+        declared = self._attempt.catalog.schema.declared
+        tables = {fold(each.name): each.name for each in declared if fold(each.name) in step.parsed.mentions}
+        earlier = map(parse, dict.fromkeys(entry.step.parsed.sql for entry in self._transaction.log))
+        for write in (each for each in earlier if each.kind is Kind.WRITE):
+            involved = [tables[name] for name in write.mentions if name in tables]
+            if involved and not _may_precede(step.parsed, write):
+                cause = f"the transaction has uncommitted changes that involve {involved[0]}"
+                raise SqlError(f"commit first: {cause}", "OperationalError")
         if self._scope.holds_locks and not self._transaction.has_written:
             yield from self._scope.confirm()  # What it has read may be about to go.
             self._transaction.is_confirmed = True
         if self._scope.holds_locks or self._scope.is_frozen:  # Locks could block the change, and a snapshot hide it.
             yield Restart("stale")
-        yield Nested(("statement", [step.text, pack(step.parameter_sets), step.is_many]))
+        yield Nested(("statement", [step.parsed.sql, pack(step.parameter_sets), step.is_many]))
         return Done(warnings=[_OUTSIDE])
 
     def _refuse_if_read_only(self) -> None:
@@ -190,7 +183,7 @@ class Session:
 
     def _statement(self, step: Step) -> Steps[Done]:
         transaction = self._transaction
-        if may_write := statements.may_write(step.text):
+        if may_write := step.parsed.kind is Kind.WRITE:
             self._refuse_if_read_only()
             if transaction.missed:
                 cause = f"{', '.join(transaction.missed)} did not answer for a LOCAL table earlier in this transaction"
@@ -209,6 +202,7 @@ class Session:
         entry = _Entry(step, self._attempt.system_clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
         if entry.has_read or (may_write and isinstance(outcome, Done)):
+            entry.step = step._replace(parsed=Parsed(step.parsed.sql))  # Without its names, which take much room.
             transaction.log.append(entry)
             transaction.size_bytes += step.size_bytes + _ENTRY_BYTES
             transaction.has_written = bool(self._scope.written.table_ids)
@@ -217,9 +211,7 @@ class Session:
         if isinstance(outcome, Done):
             transaction.missed = transaction.missed or outcome.missed
             return outcome
-        is_fatal = (
-            outcome.kind == "IntegrityError" and find_phrase(split_words(step.text), "or", "rollback") is not None
-        )
+        is_fatal = outcome.kind == "IntegrityError" and step.parsed.on_conflict == "rollback"
         raise _Over(outcome) if is_fatal else outcome
 
     def _replay(self) -> Steps[None]:
@@ -237,7 +229,7 @@ class Session:
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), step.options
         attempt.first_key = None if attempt.collisions else entry.first_key
         digest, first_job = 0, attempt.next_job()
-        factor = 31 if "order" in names_in(step.text) else 1  # Otherwise the rows may come in any order.
+        factor = 31 if "order" in step.parsed.mentions else 1  # Otherwise the rows may come in any order.
 
         def meet(need: Need) -> Steps[Any]:
             nonlocal digest
@@ -253,7 +245,7 @@ class Session:
         outcome: Done | SqlError
         try:
             outcome = yield from intercepted(
-                statements.run(attempt, step.text, step.parameter_sets, step.is_many), meet
+                statements.run(attempt, step.parsed, step.parameter_sets, step.is_many), meet
             )
             entry.outcome = digest, outcome.changed, outcome.last_key
         except SqlError as error:
@@ -271,9 +263,8 @@ class _Over(Exception):
         self.error = error
 
 
-def _parsed(form: re.Pattern[str], text: str, refusal: str = "") -> re.Match[str]:
-    if match := form.fullmatch(" ".join(word.key for word in split_words(text))):
-        return match
-    if refusal:
-        raise SqlError(refusal, "NotSupportedError")
-    raise SqlError("syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK", "OperationalError")
+def _may_precede(definition: Parsed, write: Parsed) -> bool:
+    """Whether all comes out the same if the schema is changed before the write, and not after it."""
+    if definition.creates == "unique index":
+        return write.only_inserts
+    return definition.creates in ("index", "view", "table") and not definition.table_copy

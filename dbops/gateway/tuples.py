@@ -18,7 +18,7 @@ from dbops.planner.analysis import Statement, analyse, with_refresh
 from dbops.storage.scans import SHARE
 from dbops.storage.spool import Spool
 from dbops.syntax import mirrors
-from dbops.syntax.text import check_text
+from dbops.syntax.text import check_text, read
 from elements.codec import decode
 from elements.values import Value, brief
 
@@ -83,7 +83,7 @@ def _insert(attempt: Attempt, name: Value, rows: Value) -> Steps[Done]:
         if len(pack(rows)) + _KEY_BYTES * len(rows) > MAX_CHANGE_BYTES:
             raise SqlError(f"the rows are over the limit of {MAX_CHANGE_BYTES >> 20} MiB for one request", "DataError")
         columns = ", ".join(f"c{at + 1}" for at in range(width))
-        yield from ddl.run(attempt, f"CREATE TABLE IF NOT EXISTS {quote(name)} ({columns}) LOCAL")
+        yield from ddl.run(attempt, read(f"CREATE TABLE IF NOT EXISTS {quote(name)} ({columns}) LOCAL"))
     if not rows:
         return Done(changed=0)
     return (yield from writes.run(attempt, f"INSERT INTO {quote(name)} VALUES ({', '.join('?' * width)})", rows, True))

@@ -6,6 +6,7 @@ from elements.errors import Error
 from elements.state.sqlite import ERRORS, HEAP, error_class, is_damage, is_disk_fault
 
 MAX_ROW_BYTES = 24 * 2**20  # And of anything else that must travel in one frame.
+NOT_DML = "executemany() can only execute DML statements."
 
 _NO_TEMPORARY_FILE = (
     "a node cannot write the statement's temporary files; "

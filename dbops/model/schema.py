@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from dbops.model.names import fold as fold
+from dbops.model.names import quote as quote
 from dbops.model.packing import pack
 
 HASH, RANGE, REPLICATED, LOCAL = "hash", "range", "replicated", "local"
@@ -12,17 +14,7 @@ NEVER = 0  # When a private table lapses: one that only the database itself uses
 PRIVILEGES = "SELECT", "INSERT", "UPDATE", "DELETE"
 HIDDEN_KEY = "_p2_key"  # The name under which a scan sees the key of a table that declares none.
 
-_FOLD = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
-
-
-def fold(name: str) -> str:
-    """SQLite ignores the case of ASCII letters only."""
-    return name.translate(_FOLD)
-
-
-def quote(name: str) -> str:
-    """Backticks, because SQLite takes an unknown name in double quotes for a string."""
-    return "`" + name.replace("`", "``") + "`"
+NOT_UNIQUE = "UNIQUE constraint failed: "
 
 
 class Column(NamedTuple):
@@ -81,6 +73,10 @@ class Table(NamedTuple):
     def places(self, index: Index) -> list[int]:
         ids = [column.id for column in self.columns]
         return [ids.index(each) for each in index.columns]
+
+    def clash(self, index: Index) -> str:
+        """SQLite's message for two rows that are equal in a unique index."""
+        return NOT_UNIQUE + ", ".join(f"{self.name}.{self.columns[at].name}" for at in self.places(index))
 
 
 class View(NamedTuple):

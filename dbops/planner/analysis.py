@@ -16,7 +16,8 @@ from dbops.model.schema import NEVER, Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
 from dbops.syntax import mirrors
-from dbops.syntax.text import Bindings, Parameters, check_length, check_text, first_word, parameters_in, with_views
+from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Kind, Parsed, parse
+from dbops.syntax.text import Bindings, Parameters, check_text, numbered, read, with_views
 from elements.state.sqlite import HEAP, readable_rows
 
 if TYPE_CHECKING:
@@ -24,10 +25,7 @@ if TYPE_CHECKING:
 
 _Derived = TypeVar("_Derived")
 
-_MAX_STATEMENTS = 512
 _EXPANSION_BYTES, _BYTES_PER_CHARACTER = 16 * 2**20, 500
-_MAX_CACHED_CHARACTERS = 16_000
-_CLOCK = re.compile(r"'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)", re.I)
 # The faults that a newer schema may mend.
 _UNKNOWN_NAME = re.compile(
     r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
@@ -38,7 +36,8 @@ _UNKNOWN_NAME = re.compile(
 @dataclass(eq=False)
 class Statement:
     schema: Schema
-    sql: str
+    parsed: Parsed
+    sql: str  # Without what follows its semicolon.
     kind: str  # SELECT, PRAGMA, INSERT, UPDATE or DELETE
     parameters: Parameters
     target: Table | None  # The table that it writes.
@@ -161,36 +160,36 @@ class Analyst:
         self._statements: OrderedDict[str, Statement] = OrderedDict()
         self._long: Statement | None = None  # The last of those that are too long to keep many of.
 
-    def analyse(self, schema: Schema, sql: str) -> Statement:
+    def analyse(self, schema: Schema, text: Parsed | str) -> Statement:
+        sql = (parse(text) if isinstance(text, str) else text).sql
         if schema is not self._schema:
             self._schema, self._copies, self._statements = schema, {}, OrderedDict()
         if statement := self._statements.get(sql):
             self._statements.move_to_end(sql)
             return statement
-        if self._long and self._long.schema is schema and self._long.sql == sql:
+        if self._long and self._long.schema is schema and self._long.parsed.sql == sql:
             return self._long
-        check_length(sql)
         check_text(sql)
-        statement = self._prepare(schema, sql)
-        if len(sql) <= _MAX_CACHED_CHARACTERS:
+        statement = self._prepare(schema, read(text))
+        if len(sql) <= MAX_CACHED_CHARACTERS:
             self._statements[sql] = statement
-            if len(self._statements) > _MAX_STATEMENTS:
+            if len(self._statements) > MAX_CACHED:
                 self._statements.popitem(last=False)
         else:
             self._long = statement
         return statement
 
-    def _prepare(self, schema: Schema, sql: str) -> Statement:
-        texts, mentions = with_views(schema, sql)
+    def _prepare(self, schema: Schema, parsed: Parsed) -> Statement:
+        texts, mentions = with_views(schema, parsed)
         names_node = mirrors.NODE in mentions
         if names_node not in self._copies:
             self._copies[names_node] = _Copies(schema, names_node)
         copies = self._copies[names_node]
-        parameters = parameters_in(sql, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
+        parameters = numbered(parsed.markers, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
         nulls = parameters.nulls()
         with _within_limit(texts) if self._is_in_step else nullcontext():
-            (sql, result_names), kind, target, assigned = copies.guard.check(sql, nulls)
-        if first_word(sql)[0] == "PRAGMA":
+            (sql, result_names), kind, target, assigned = copies.guard.check(parsed, nulls)
+        if parsed.kind is Kind.PRAGMA:
             kind = "PRAGMA"
         only_writes = kind == "INSERT" and "from" not in mentions and "in" not in mentions
         try:
@@ -210,19 +209,19 @@ class Analyst:
         if target:
             texts += [target.sql, *(sql for _, sql in target.indexes)]
         return Statement(
-            *(schema, sql, kind, parameters, target, assigned, reads),
+            *(schema, parsed, sql, kind, parameters, target, assigned, reads),
             system_tables=tuple([name for name in COLUMNS if name in found]),
             reads_schema=SCHEMA_TABLE in found,
             reads_pragma=reads_pragma,
             mentions=mentions,
             texts=tuple(texts),
             names_node=names_node,
-            reads_clock=any(_CLOCK.search(text) for text in texts),
+            reads_clock=parsed.reads_clock or any(parse(text).reads_clock for text in texts[1:]),
             result_names=result_names,
         )
 
 
-def analyse(attempt: Attempt, sql: str) -> Statement:
+def analyse(attempt: Attempt, sql: Parsed | str) -> Statement:
     """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
     if attempt.client:
         return permit_of(attempt.client, attempt.catalog.schema, attempt.shared).analyse(sql)
@@ -230,6 +229,15 @@ def analyse(attempt: Attempt, sql: str) -> Statement:
     statement = analyst.analyse(attempt.catalog.schema, sql)
     if not attempt.is_trusted:
         statement.refuse_private_tables()
+    return statement
+
+
+def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
+    """As `analyse`, on a catalog that is new enough."""
+    statement = yield from with_refresh(lambda: analyse(attempt, sql))
+    if statement.reads_schema or statement.reads_pragma:  # No fragment would tell it that its schema is old.
+        yield Refresh()
+        return analyse(attempt, sql)
     return statement
 
 

@@ -7,7 +7,8 @@ import apsw
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
-from dbops.syntax.text import Bindings, names_in
+from dbops.syntax.statement import Parsed
+from dbops.syntax.text import Bindings
 from elements.state.sqlite import ERRORS, Prepared, prepare
 
 SCHEMA_TABLE = "sqlite_master"
@@ -47,16 +48,16 @@ class Guard:
                 connection.execute(f"SELECT * FROM {name}(NULL) LIMIT 0")
         connection.set_authorizer(self._authorize)
 
-    def check(self, sql: str, bindings: Bindings) -> tuple[Prepared, str, Table | None, frozenset[str]]:
+    def check(self, parsed: Parsed, bindings: Bindings) -> tuple[Prepared, str, Table | None, frozenset[str]]:
         """Prepare the statement. Also returns its kind, the table that it writes, and the columns that it sets."""
         self._refusal, self._writes, self._assigned = "", [], set()
         try:
-            prepared = prepare(self._connection, sql, bindings)
+            prepared = prepare(self._connection, parsed.sql, bindings)
         except apsw.NoMemError:
             raise
         except ERRORS as error:
             if self._refusal == _VIRTUAL_TABLE:
-                names = [name for name in names_in(sql) if name not in _TABLE_FUNCTIONS]
+                names = [name for name in parsed.mentions if name not in _TABLE_FUNCTIONS]
                 self._refusal += "".join(f": {name}" for name in names if name.startswith(_REFUSED_TABLES))
             raise SqlError(self._refusal, "NotSupportedError") if self._refusal else as_sql_error(error) from None
         except ValueError as error:

@@ -12,7 +12,7 @@ from dbops.model.schema import Schema, Table, View, fold, quote
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
 from dbops.syntax.definitions import describe
-from dbops.syntax.words import Word, find_phrase, split_words
+from dbops.syntax.statement import Parsed, parse
 
 _MAX_CLIENTS = 64
 _UNKNOWN = "no such table: "
@@ -38,7 +38,7 @@ class Permit:
             return None
         return describe(table_id, view.name, f"CREATE TABLE {quote(view.name)} ({', '.join(map(quote, columns))})")
 
-    def analyse(self, sql: str) -> Statement:
+    def analyse(self, sql: Parsed | str) -> Statement:
         """The statement to run. Raises SqlError unless the client may."""
         try:
             own = self._own_analyst.analyse(self._own_schema, sql)
@@ -81,23 +81,22 @@ def _wanted(statement: Statement) -> list[tuple[str, str]]:
     wanted = [(name, "SELECT") for name in statement.reads]
     if not statement.target:
         return wanted
-    words, privileges = split_words(statement.sql), [statement.kind]
-    if find_phrase(words, "do", "update") is not None:
+    parsed, privileges = statement.parsed, [statement.kind]
+    if parsed.is_upsert:
         privileges += ["UPDATE", "SELECT"]
-    if find_phrase(words, "returning") is not None:
+    if parsed.has("returning"):
         privileges.append("SELECT")
-    if statement.kind != "DELETE" and _replaces(words, statement.target):
+    if statement.kind != "DELETE" and _replaces(parsed, statement.target):
         privileges.append("DELETE")
     return [(statement.target.name, privilege) for privilege in privileges] + wanted
 
 
-def _replaces(words: list[Word], target: Table) -> bool:
+def _replaces(parsed: Parsed, target: Table) -> bool:
     """Whether a conflict removes the older row. The statement's word on that overrides the table's."""
-    for verb in "insert", "update":
-        if (at := find_phrase(words, verb, "or")) is not None:
-            return words[at + 2].key == "replace"
-    declared = [word.key for word in split_words(target.sql)]
-    return find_phrase(words, "replace", "into") is not None or any(
+    if parsed.on_conflict:
+        return parsed.on_conflict == "replace"
+    declared = [word.key for word in parse(target.sql).words]
+    return any(
         declared[at + 1 : at + 4] == ["on", "conflict", "replace"] for at, key in enumerate(declared) if key != "null"
     )
 

@@ -1,1 +1,1 @@
-"""Reading a statement's text."""
+"""The one lexer and parser, which the client shares, and what SQLite makes of a definition."""

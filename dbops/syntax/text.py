@@ -1,4 +1,4 @@
-"""What can be told from a statement's text without parsing it: its first word, its names and its parameters."""
+"""A statement at the node: the limits on its text, its parameters' values, and the views that it brings in."""
 
 import re
 from collections import Counter
@@ -7,6 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dbops.model.errors import SqlError
 from dbops.model.schema import Schema, fold
+from dbops.syntax.statement import Kind, Parsed, parse
+from dbops.syntax.words import first_word as _first_word
+from dbops.syntax.words import markers_in
+from dbops.syntax.words import names_in as names_in
 from elements.state import sqlite
 
 Bindings: TypeAlias = sqlite.Bindings
@@ -14,31 +18,6 @@ Bindings: TypeAlias = sqlite.Bindings
 MAX_STATEMENT_CHARACTERS = 4 * 2**20
 
 _PLAIN = frozenset([type(None), int, float, str, bytes])
-LETTER = r"[^\x00-#%-/:-@\[-^`{-\x7f]"  # To SQLite, all that is not ASCII is a letter.
-COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
-QUOTED = r"""(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]"""
-PARAMETER = rf"\?[0-9]*|[:@$](?:{LETTER}|::)+(?:\([^\s)]*\))?"
-_FIRST_WORD = re.compile(rf"(?:[\s\ufeff]|{COMMENT})*+([A-Za-z]+|;*\s*\Z|.)", re.DOTALL)
-_NAMES = re.compile(rf"{COMMENT}|{PARAMETER}|({QUOTED}|{LETTER}+)", re.DOTALL)
-_PARAMETERS = re.compile(rf"{COMMENT}|{QUOTED}|({PARAMETER})|{LETTER}+", re.DOTALL)
-
-
-def first_word(sql: str) -> tuple[str, str]:
-    """In capitals, and the text after it. It is empty if there is no statement."""
-    match = _FIRST_WORD.match(sql)
-    assert match
-    return "" if match.end() == len(sql) and not match[1].strip("; \t\r\n") else match[1].upper(), sql[match.end() :]
-
-
-def unquote(name: str) -> str:
-    if name[0] == "[":
-        return name[1:-1]
-    return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in "'\"`" else name
-
-
-def names_in(sql: str) -> list[str]:
-    """All that could be a name, folded. That includes strings, which SQLite takes for names in some places."""
-    return [unquote(name) for name in _NAMES.findall(fold(sql)) if name]
 
 
 class Parameters(NamedTuple):
@@ -87,21 +66,31 @@ def check_text(text: str) -> None:
         raise SqlError(f"text is not valid Unicode: {error.reason}", "DataError") from None
 
 
-def check_length(sql: str) -> None:
-    """Reading a statement's words holds up the node, while a long string is one word."""
+def read(sql: Parsed | str) -> Parsed:
+    """Cutting a statement into words holds up the node, while a long string is one word."""
+    if isinstance(sql, Parsed):
+        return sql
     if len(sql) > MAX_STATEMENT_CHARACTERS and len(re.sub("'[^']+'", "''", sql)) > MAX_STATEMENT_CHARACTERS:
         limit = f"the limit of {MAX_STATEMENT_CHARACTERS >> 20} MiB outside its strings"
         raise SqlError(f"the statement is over {limit}; pass rows as parameters, with executemany", "DataError")
+    return parse(sql)
 
 
-def parameters_in(sql: str, limit: int) -> Parameters:
-    """Number them as SQLite does."""
+def first_word(sql: str) -> tuple[str]:
+    return (_first_word(sql)[1],)
+
+
+def refuse_unless_rows(sql: Parsed | str, place: str) -> None:
+    if (parsed := read(sql)).kind not in (Kind.QUERY, Kind.WRITE, Kind.PRAGMA, Kind.UNKNOWN):
+        raise SqlError(f"{parsed.verb or 'an empty statement'} is not supported in {place}", "NotSupportedError")
+
+
+def numbered(markers: Sequence[tuple[int, str]], limit: int) -> Parameters:
+    """As SQLite numbers them."""
     names: list[str | None] = []
     numbers: dict[str, int] = {}
     places = {}
-    for match in _PARAMETERS.finditer(sql) if re.search("[?:@$]", sql) else ():
-        if not (name := match[1]):
-            continue
+    for start, name in markers:
         if name == "?":
             number = len(names) + 1
         elif name[0] == "?":
@@ -112,7 +101,7 @@ def parameters_in(sql: str, limit: int) -> Parameters:
         names += [None] * (number - len(names))
         if name != "?" and names[number - 1] is None:
             names[number - 1] = name
-        places[match.start()] = match.end(), number
+        places[start] = start + len(name), number
     return Parameters(tuple(names), places)
 
 
@@ -125,7 +114,7 @@ class Query(NamedTuple):
     @classmethod
     def of(cls, sql: str) -> "Query":
         pieces, numbers, done = [], dict[int, int](), 0
-        for start, (end, number) in parameters_in(sql, 2**31).places.items():
+        for start, (end, number) in numbered(markers_in(sql), 2**31).places.items():
             pieces += [sql[done:start], f"?{numbers.setdefault(number, len(numbers) + 1)}"]
             done = end
         return cls("".join([*pieces, sql[done:]]), tuple(numbers))
@@ -135,13 +124,14 @@ class Query(NamedTuple):
         return [values[number - 1] for number in self.numbers]
 
 
-def with_views(schema: Schema, sql: str) -> tuple[list[str], Counter[str]]:
+def with_views(schema: Schema, sql: Parsed | str) -> tuple[list[str], Counter[str]]:
     """The text and those of the views that it may use, and how often each name occurs in them."""
-    texts, mentions = [sql], Counter(names_in(sql))
+    parsed = read(sql)
+    texts, mentions = [parsed.sql], parsed.mentions
     unused = list(schema.views)
     while used := [view for view in unused if fold(view.name) in mentions]:
         for view in used:
             unused.remove(view)
             texts.append(view.sql)
-            mentions.update(names_in(view.sql))
+            mentions = mentions + parse(view.sql).mentions
     return texts, mentions
