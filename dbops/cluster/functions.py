@@ -5,11 +5,15 @@ from functools import lru_cache
 
 from dbops.cluster import changes
 from dbops.cluster.placer import place
-from dbops.model.catalog import CATALOG, Group, Member, SpanChange, read_catalog
+from dbops.model.catalog import CATALOG, Fragment, Group, Member, SpanChange, read_catalog
 from elements.registry import function
 from elements.values import ID, Fact, Row
 
 _NEIGHBOURS = 8
+
+
+def _fragment(data: bytes, group: Group) -> Fragment | None:
+    return read_catalog(data).fragments.get(group) if isinstance(group, int) else None
 
 
 @function
@@ -110,14 +114,14 @@ def f_isDead(data: bytes, node_id: ID) -> bool:
 
 @function
 def f_wanted(data: bytes, group: Group) -> Row | None:
-    fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
+    fragment = _fragment(data, group)
     return (fragment.wanted, fragment.epoch) if fragment else None
 
 
 @function
 def f_holders(data: bytes, group: Group) -> list[ID]:
     """Every node that may lead the group."""
-    fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
+    fragment = _fragment(data, group)
     return list(dict.fromkeys(fragment.placed + fragment.wanted)) if fragment else []
 
 
@@ -154,14 +158,14 @@ def f_isDropped(data: bytes, group: Group) -> bool:
 @function
 def f_isReplaced(data: bytes, group: Group, node_id: ID, epoch: int) -> bool:
     """Whether a replica that knows of this epoch can go: its group has committed a later one without it."""
-    fragment = read_catalog(data).fragments.get(group) if isinstance(group, int) else None
+    fragment = _fragment(data, group)
     return fragment is not None and fragment.epoch > epoch and node_id not in fragment.placed
 
 
 @function
 def f_describe(data: bytes, group: Group) -> str:
     catalog = read_catalog(data)
-    fragment = catalog.fragments.get(group) if isinstance(group, int) else None
+    fragment = _fragment(data, group)
     if fragment is None:
         return f"fragment {group}"
     tables = catalog.schema.contents([fragment.family])

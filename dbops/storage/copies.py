@@ -58,10 +58,6 @@ def _staging(group: Group) -> Group:
     return f"staging {group}"
 
 
-def begin(connection: apsw.Connection, group: Group) -> None:
-    abandon(connection, group)
-
-
 def stage(connection: apsw.Connection, group: Group, chunk: bytes) -> None:
     for layout, rows in unpack(chunk):
         put_rows(connection, _staging(group), layout, rows)

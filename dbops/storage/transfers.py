@@ -1,12 +1,15 @@
-"""A copy's chunks on their way. They share a link with reads, so they travel in pieces that suit its speed."""
+"""A snapshot's chunks on their way. They share a link with reads, so they travel in pieces that suit its speed."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import apsw
-
 from dbops.model.catalog import Group
-from dbops.storage import copies
+from dbops.storage import copies, layout
+from dbops.storage.usage import Usage
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import Fact, Row
 
 _LEAST_BYTES = 32 * 2**10
 _QUICK_S, _SLOW_S = 0.015, 0.05  # What a piece's bytes add to its round trip.
@@ -34,41 +37,61 @@ class Place(NamedTuple):
         return self._replace(size_bytes=size_bytes, sent_at=now, fastest_s=fastest_s)
 
 
-class Piece(NamedTuple):
-    offset: int
-    data: bytes
-    ends_chunk: bool
+@element
+class ReadChunk:
+    """readChunk(@N, G, To, Tag, Place) -> chunk(@To, G, Tag, [Offset, Data, EndsChunk], NextPlace)
 
+    Most chunks are one piece. One that ends in a large row is kept until all of it has been asked for.
+    """
 
-class Sender:
-    """Most chunks are one piece. One that ends in a large row is kept until all of it has been asked for."""
-
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._kept: dict[int, tuple[bytes, bytes | None, float]] = {}  # By tag: a chunk, the next position, its time.
 
-    def read(
-        self, connection: apsw.Connection, group: Group, tag: int, place: Place, now: float
-    ) -> tuple[Piece, Place | None]:
-        place = place.paced(now)
+    def __call__(self, event: Fact) -> Iterator[Row]:
+        _, group, to, tag, asked = event.fields
+        now = self._context.now
+        place = Place(*asked or ()).paced(now)
         self._kept = {each: kept for each, kept in self._kept.items() if now < kept[2] + _KEPT_S}
         if tag in self._kept:
             offset, (chunk, position, _) = place.offset, self._kept.pop(tag)
         else:  # If it was dropped halfway, it starts again, since its rows may have changed.
-            offset, (chunk, position) = 0, copies.read_chunk(connection, group, place.position, place.size_bytes)
+            offset = 0
+            chunk, position = copies.read_chunk(self._context.read(), group, place.position, place.size_bytes)
         if len(chunk) - offset <= 1.25 * place.size_bytes:
-            return Piece(offset, chunk[offset:], True), place._replace(position=position) if position else None
-        self._kept[tag], end = (chunk, position, now), offset + place.size_bytes
-        return Piece(offset, chunk[offset:end], False), place._replace(offset=end)
+            yield to, group, tag, (offset, chunk[offset:], True), position and tuple(place._replace(position=position))
+        else:
+            self._kept[tag], end = (chunk, position, now), offset + place.size_bytes
+            yield to, group, tag, (offset, chunk[offset:end], False), tuple(place._replace(offset=end))
 
 
-class Receiver(dict[Group, bytearray]):
-    """The start of the chunk that each group is getting."""
+@element
+class StageCopy:
+    """beginCopy(@N, G), stageChunk(@N, G, Piece), finishCopy(@N, G), retire(@N, G)
 
-    def take(self, group: Group, piece: Piece) -> bytes | None:
-        """The chunk, if this piece completes it."""
-        so_far = self.pop(group, bytearray())
-        so_far[piece.offset :] = piece.data
-        if piece.ends_chunk:
-            return bytes(so_far)
-        self[group] = so_far
-        return None
+    The staged rows take the place of the group's own at the end. Retiring drops both.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._partial: dict[Group, bytearray] = {}  # The start of the chunk that each group is getting.
+
+    def __call__(self, event: Fact) -> None:
+        store, group = self._context.write(), event.fields[1]
+        so_far = self._partial.pop(group, bytearray())
+        match event.name, event.fields[2:]:
+            case "beginCopy", _:
+                copies.abandon(store, group)
+            case "stageChunk", [[offset, data, ends_chunk]]:
+                so_far[offset:] = data
+                if ends_chunk:
+                    copies.stage(store, group, bytes(so_far))
+                else:
+                    self._partial[group] = so_far
+            case "finishCopy", _:
+                copies.finish(store, group)
+                self._context.shared(Usage).pop(group, None)
+            case "retire", _:
+                copies.abandon(store, group)
+                layout.drop_group(store, group)
+                self._context.shared(Usage).pop(group, None)

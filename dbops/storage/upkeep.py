@@ -1,13 +1,13 @@
-"""The elements that change the store: applying entries, copying groups and dropping what is no longer wanted."""
+"""The elements that change the store: applying entries, and keeping the stored tables as the catalog says."""
 
 from collections.abc import Iterator
 
+import dbops.storage.transfers  # noqa: F401  It registers its elements.
 from dbops.executor.shares import Shares
 from dbops.model.catalog import read_catalog
 from dbops.model.packing import unpack
 from dbops.model.schema import NEVER, Schema
-from dbops.storage import changes, copies, indexing, layout, slices
-from dbops.storage.transfers import Piece, Place, Receiver, Sender
+from dbops.storage import changes, indexing, layout, slices
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -51,37 +51,6 @@ def Probe(context: Context, event: Fact) -> Iterator[Row]:
         guesses, data = None, updates.at_once(context.read(), group, data, node, context.random, context.shared)
     data = data and changes.checked(context.read(), group, guesses, data)
     yield node, group, None if data is None else (data, span), tag
-
-
-@element
-def ReadChunk(context: Context, event: Fact) -> Iterator[Row]:
-    """readChunk(@N, G, To, Tag, Place) -> chunk(@To, G, Tag, Piece, NextPlace)"""
-    _, group, to, tag, place = event.fields
-    piece, after = context.shared(Sender).read(context.read(), group, tag, Place(*place or ()), context.now)
-    yield to, group, tag, tuple(piece), after and tuple(after)
-
-
-@element
-def StageCopy(context: Context, event: Fact) -> None:
-    """beginCopy(@N, G), stageChunk(@N, G, Piece), finishCopy(@N, G)"""
-    if event.name == "beginCopy":
-        copies.begin(context.write(), *event.fields[1:])
-    elif event.name == "stageChunk":
-        _, group, piece = event.fields
-        if chunk := context.shared(Receiver).take(group, Piece(*piece)):
-            copies.stage(context.write(), group, chunk)
-    else:
-        copies.finish(context.write(), *event.fields[1:])
-        context.shared(Usage).pop(event.fields[1], None)
-
-
-@element
-def DropGroup(context: Context, event: Fact) -> None:
-    """retire(@N, G)"""
-    copies.abandon(context.write(), event.fields[1])
-    context.shared(Receiver).pop(event.fields[1], None)
-    layout.drop_group(context.write(), event.fields[1])
-    context.shared(Usage).pop(event.fields[1], None)
 
 
 @element

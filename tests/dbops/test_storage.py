@@ -120,7 +120,7 @@ def test_a_copy_made_during_writes_is_exact_once_the_log_is_replayed(seed, monke
     stale = change(table_of("k PRIMARY KEY", 9), [("stale",)])
     changes.apply(receiver, 1, stale)
     copies.stage(receiver, 1, copies.read_chunk(receiver, 1, None)[0])  # An earlier copy, which broke off.
-    copies.begin(receiver, 1)
+    copies.abandon(receiver, 1)
     log, position, chunks = [], None, 0
     while position or not chunks:
         chunk, position = copies.read_chunk(sender, 1, position)
