@@ -78,9 +78,8 @@ def scan_of(plan: Plan, stage: Stage, values: Sequence[Any], inputs: Sequence[In
 
 def survey(plan: Plan, stage: Stage, values: Sequence[Any], spool: Spool, inputs: Sequence[Input] = ()) -> Survey:
     merge = plan.merges.get(stage)
-    scan = scan_of(plan, stage, values, inputs)._replace(is_one_batch=merge is not None)
-    merging = pack(Scan((), merge.query.sql, [merge.query.values(values)], merge.inputs)) if merge else None
-    return Survey(pack(scan), spool.add, merging)
+    merging = Scan((), merge.query.sql, [merge.query.values(values)], merge.inputs) if merge else None
+    return Survey(scan_of(plan, stage, values, inputs), spool.add, merging)
 
 
 def run(attempt: Attempt, plan: Plan, values: Sequence[Any], spools: Sequence[Spool], tallies: Tallies) -> Steps[None]:

@@ -6,10 +6,12 @@ fails may have lost answers, so it ends the stream with an error.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
 from dbops.model.errors import MAX_ROW_BYTES, SqlError, described
-from dbops.model.packing import pack, unpack
-from dbops.storage.scans import MAPPED
+from dbops.model.packing import unpack
+from dbops.storage.scans import Reader, Scan, Visit, request_kind
 from elements.codec import decode, encode
 from elements.errors import CodecError
 from elements.registry import element
@@ -17,11 +19,23 @@ from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value, brief
 
 _ROWS_PER_STEP = 1000
-_MAPPED_START = pack(MAPPED)
 
 
-def mapped_scan(scan: bytes, operator: str, arguments: Value) -> bytes:
-    return pack((MAPPED, scan, operator, encoded(arguments, "Args")))
+@request_kind("mapped")
+class Mapped(NamedTuple):
+    """A scan that sends an operator's answers in place of its rows."""
+
+    scan: Scan
+    operator: str
+    arguments: bytes  # Encoded.
+
+    def open(self, visit: Visit) -> Reader:
+        visit.is_small, visit.through = False, partial(_offers, self.operator, self.arguments)
+        return Scan(*(unpack(self.scan) if isinstance(self.scan, bytes) else self.scan)).open(visit)
+
+
+def mapped_scan(scan: Scan | bytes, operator: str, arguments: Value) -> Any:
+    return Mapped(scan, operator, encoded(arguments, "Args"))  # type: ignore[arg-type]
 
 
 def encoded(value: Value, what: str) -> bytes:
@@ -36,14 +50,6 @@ def encoded(value: Value, what: str) -> bytes:
 def check_size(size_bytes: int, what: str) -> None:
     if size_bytes > MAX_ROW_BYTES:
         raise SqlError(f"{what} are over the limit of {MAX_ROW_BYTES >> 20} MiB", "DataError")
-
-
-def through_operator(scan: bytes, stream: Iterator[Fact]) -> Iterator[Fact]:
-    """In the scan's job. A stream that has no operator stays as it is."""
-    if not scan.startswith(_MAPPED_START, 1):
-        return stream
-    _, _, operator, arguments = unpack(scan)
-    return _offers(operator, arguments, stream)
 
 
 def _offers(operator: str, packed_arguments: bytes, stream: Iterator[Fact]) -> Iterator[Fact]:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 import apsw
 
+from dbops.executor.executions import Execution, ExecutionLost, Executions, carry_out, read_assignment
 from dbops.executor.outflow import Cancelled
-from dbops.executor.shares import Share, ShareLost, Shares, carry_out, read_assignment
 from dbops.executor.tasks import Assignment, Parcel, Task
 from dbops.model.errors import SqlError, described
+from dbops.model.packing import unpack
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
@@ -27,7 +28,7 @@ def f_deal(items: Row, hands: int) -> list[Row]:
 class Perform:
     def __init__(self, context: Context) -> None:
         self._context, self._address = context, context.address
-        self._shares, self._cancelled = context.shared(Shares), context.shared(Cancelled)
+        self._shares, self._cancelled = context.shared(Executions), context.shared(Cancelled)
 
     def __call__(self, event: Fact) -> Iterator[Fact]:
         _, job, *fields = event.fields
@@ -45,7 +46,7 @@ class Perform:
             yield from self._start_ready(job)
         else:
             gateway, task, assignment = fields
-            self._shares[job].waiting.append((gateway, Task.read(task), read_assignment(assignment)))
+            self._shares[job].waiting.append((gateway, Task.read(unpack(task)[1:]), read_assignment(assignment)))
             yield from self._start_ready(job)
             if self._shares[job].waiting:
                 yield Fact("lacking", (self._address, job, gateway))
@@ -64,12 +65,12 @@ class Perform:
             share.waiting.remove(entry)
             try:
                 yield from self._start(job, share, *entry)
-            except ShareLost:
+            except ExecutionLost:
                 yield Fact("shareLost", (entry[0], job))
             if not share.waiting:
                 yield Fact("supplied", (self._address, job))
 
-    def _start(self, job: Row, share: Share, gateway: str, task: Task, assignment: Assignment) -> Iterator[Fact]:
+    def _start(self, job: Row, share: Execution, gateway: str, task: Task, assignment: Assignment) -> Iterator[Fact]:
         if share.failure:
             yield Fact("performed", (gateway, job, task.number, None, share.failure))
             return
@@ -77,7 +78,7 @@ class Perform:
         reads_store = bool(task.scan and task.scan.shapes)
         pinning = self._shares.get((*job[:-1], task.snapshot))
         if reads_store and not (pinning and pinning.snapshot):
-            raise ShareLost
+            raise ExecutionLost
 
         def work(connection: apsw.Connection | None) -> Iterator[Fact]:
             if reads_store and connection is None:

@@ -21,9 +21,13 @@ def is_written(attempt: Attempt, table: Table) -> bool:
     return attempt.written is not None and table.id in attempt.written.table_ids
 
 
-def packed_scan(access: Access, value_sets: Sequence[Sequence[Any]]) -> bytes:
+def scan_of(access: Access, value_sets: Sequence[Sequence[Any]]) -> Scan:
     query = access.query_for(value_sets)
-    return pack(Scan([access.shape], query.sql, [query.values(value_sets[0] if value_sets else ())]))
+    return Scan([access.shape], query.sql, [query.values(value_sets[0] if value_sets else ())])
+
+
+def packed_scan(access: Access, value_sets: Sequence[Sequence[Any]]) -> bytes:
+    return pack(scan_of(access, value_sets))
 
 
 def lookups(attempt: Attempt, access: Access, places: dict[Group, Place], sink: Sink, mode: int = SHARED) -> list[Read]:
@@ -80,7 +84,7 @@ def ask(attempt: Attempt, request: Survey) -> Steps[Sequence[str]]:
     return ()
 
 
-def whole_table(table: Table, groups: Iterable[Group], scan: bytes, take: Callable[[Group, bytes], None]) -> list[Read]:
+def whole_table(table: Table, groups: Iterable[Group], scan: Any, take: Callable[[Group, bytes], None]) -> list[Read]:
     return [Read(group, [Lock(keys.lock_prefix(table), SHARED)], scan, partial(take, group)) for group in groups]
 
 

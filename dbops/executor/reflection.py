@@ -3,27 +3,54 @@ rule file runs any query on any schema.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import apsw
 
-from dbops.executor.operators import through_operator
+from dbops.executor.executions import Executions, held
 from dbops.executor.outflow import Cancelled
-from dbops.executor.pieces import at_once, pieces_of, produced
-from dbops.executor.shares import Shares
-from dbops.model.catalog import Group
-from dbops.model.errors import described
-from dbops.model.packing import pack, unpack
+from dbops.executor.pieces import at_once, opened, pieces_of, produced
+from dbops.model.brief import LINEAR, budget_for
+from dbops.model.packing import pack
+from dbops.storage import scans
+from dbops.storage.scans import Visit
 from dbops.storage.usage import Usage
-from dbops.watches.tapping import is_for_tap, scan_tap
 from elements.registry import element
 from elements.runtime.stages import Context
-from elements.values import Fact, Row
+from elements.values import Fact
 
-PIN = "pin"  # In place of a scan, with the number of a job: hold a snapshot for that job's tasks.
+PIN = "pin"
 
-_PIN_START, _UPDATE_START = pack(PIN), pack("update")
+
+class _OldUpdate:
+    def __init__(self, *fields: Any) -> None:
+        self._fields = "update", *fields
+
+    def open(self, visit: Visit) -> Any:
+        updates: Any = __import__("dbops.executor.updates").executor.updates
+        update, node, seed = updates.Update(*self._fields), visit.context.address, visit.context.random.getrandbits(32)
+        kept = held(visit, update.job).changes
+        return lambda snapshot: [pack(list(updates.in_background(snapshot, visit.group, update, node, seed, kept)))]
+
+
+class _OldTap:
+    def __init__(self, *fields: Any) -> None:
+        self._scan = pack(("changes", *fields))
+
+    def open(self, visit: Visit) -> Any:
+        watches: Any = __import__("dbops.watches.tapping").watches
+        context = visit.context
+        tapping = watches.tapping.Tapping(context, visit.group, 0, self._scan, visit.gateway)
+        visit.notices.append(tapping.notice)
+        visit.is_load = False
+        asked = visit.group, tapping._wanted, tapping._place, tapping._changes, context.address
+        if tapping.is_small:
+            return list(watches.feeds.answer(context.read(), *asked, context.shared(watches.feeds.Sieve)))
+        return lambda snapshot: watches.feeds.answer(snapshot, *asked, watches.feeds.Sieve())
+
+
+scans._KINDS.setdefault("update", _OldUpdate)
+scans._KINDS.setdefault("changes", _OldTap)
 
 
 @element
@@ -34,67 +61,47 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     Otherwise `scanned` comes once the snapshot is pinned, and Stream is the [Source, Sender] of the batches.
     """
     node, group, txn, gateway, tag, version, listed = event.fields
-    usage = context.shared(Usage)
-    used = usage[group]
-    if listed and is_for_tap(listed[0][1]):
-        yield from scan_tap(context, event)
-        return
-    used.reads.add(1, context.now)
-    used.places_read.extend([(context.now, scan[4]) for scan in listed if scan[4] is not None])
     wanted = [scan for scan in listed if scan[3] is None or scan[3] != version]
-    is_small = all(scan[2] for scan in wanted)
-    if is_small and (pieces := at_once(context.read(), group, wanted, node)) is not None:
-        yield Fact("scanned", (node, group, gateway, tag, ((node, version, used.rows), pieces, None)))
+    visit = Visit(context, group, txn, gateway, all(scan[2] for scan in wanted))
+    readers = opened(visit, wanted)
+    yield from visit.notices
+    usage = context.shared(Usage)
+    used, pieces = usage[group], None
+    if visit.is_load:
+        used.reads.add(1, context.now)
+        used.places_read.extend([(context.now, scan[4]) for scan in listed if scan[4] is not None])
+    if visit.is_small:
+        pieces = at_once(context.read(), readers, min([budget_for(scan[1]) for scan in wanted], default=LINEAR))
+    found = node, version, usage.rows(group, context.read()) if pieces is None and visit.is_load else used.rows
+    if pieces is None and all(isinstance(reader, list) for _, reader in readers):
+        pieces = list(pieces_of(context.read(), readers))
+    if pieces is not None:
+        yield Fact("scanned", (node, group, gateway, tag, (found, pieces, None)))
         return
-    found = node, version, usage.rows(group, context.read())
-    if wanted[0][1].startswith(_PIN_START, 1):
-        yield Fact("pinned", (node, job := (*txn, unpack(wanted[0][1])[1])))
-        share = context.shared(Shares)[job]
-        if share.snapshot:  # The groups that it was pinned for are still locked, so the later one serves all.
-            context.release(share.snapshot)
-        share.snapshot = context.pin()
-        yield Fact("scanned", (node, group, gateway, tag, (found, (), None)))
-        return
-    source, stream = (wanted[0][0], group), context.random.getrandbits(32)
+    source, stream, cancelled = (wanted[0][0], group), context.random.getrandbits(32), context.shared(Cancelled)
 
     def work(snapshot: apsw.Connection) -> Iterator[Fact]:
         yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
-        pieces = updated(snapshot) if updated else pieces_of(snapshot, group, wanted, node)
-        batches = produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
-        yield from through_operator(wanted[0][1], batches)
+        pieces = pieces_of(snapshot, readers)
+        yield from visit.through(produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled))
 
-    cancelled, updated = context.shared(Cancelled), None
-    if wanted[0][1].startswith(_UPDATE_START, 1):
-        yield Fact("pinned", (node, job := (*txn, unpack(wanted[0][1])[1])))
-        updated = partial(_updated, group, wanted[0], node, stream, context.shared(Shares)[job].changes)
-    context.background(cancelled.stopping(txn, work), is_urgent=is_small)
+    context.background(cancelled.stopping(txn, work), is_urgent=visit.is_small)
     yield Fact("streamOpened", (node, gateway, txn, stream))
-
-
-def _updated(
-    group: Group, scan: Row, address: str, seed: int, kept: dict[Any, Any], snapshot: apsw.Connection
-) -> Iterator[Row]:
-    from dbops.executor import updates  # An idle node does not need the planner in memory.
-
-    try:
-        update = updates.Update(*unpack(scan[1]))
-        yield scan[0], pack(list(updates.in_background(snapshot, group, update, address, seed, kept)))
-    except Exception as error:
-        yield None, *described(error)
 
 
 @element
 def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
     """rescan(@N, Gateway, Job, G, Slot, Scan) -> a stream from the snapshot that the job holds"""
     node, gateway, job, group, slot, scan = event.fields
-    share, cancelled = context.shared(Shares).get(job), context.shared(Cancelled)
+    share, cancelled = context.shared(Executions).get(job), context.shared(Cancelled)
+    readers = opened(Visit(context, group, job[:-1], gateway), [(slot, scan)])
     header = node, gateway, job[:-1], (slot, group), context.random.getrandbits(32)
 
     def work(snapshot: apsw.Connection | None) -> Iterator[Fact]:
         if snapshot is None:
             yield Fact("shareLost", (gateway, job))
             return
-        pieces = pieces_of(snapshot, group, [(slot, scan)], node)
+        pieces = pieces_of(snapshot, readers)
         yield from produced(pieces, next(pieces, None), header, cancelled)
 
     if share and share.snapshot:

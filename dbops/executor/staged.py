@@ -6,11 +6,10 @@ from hashlib import blake2b
 from typing import Any
 
 from dbops.executor import direct
+from dbops.executor.executions import MAX_KEPT_BYTES, Executions, Pin
 from dbops.executor.insertions import Insertion
-from dbops.executor.reflection import PIN
-from dbops.executor.shares import MAX_KEPT_BYTES, Shares
 from dbops.executor.tallies import Tallies, Tally
-from dbops.executor.tasks import EVERY_SITE, KIND, Assignment, Feed, Report, Route, Site, Task
+from dbops.executor.tasks import EVERY_SITE, Assignment, Feed, Report, Route, Site, Task
 from dbops.model.catalog import Group
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.needs import Attempt, Dismiss, Enlist, Fetch, Found, Lock, Perform, Read, Steps, Survey, Suspects
@@ -19,7 +18,7 @@ from dbops.model.schema import REPLICATED, Table, alone
 from dbops.planner import statistics
 from dbops.planner.plans import Plan, borrowable
 from dbops.planner.relations import COPY, FAN_IN, FRAGMENTS, GATEWAY, HASHED, MEMBERS, RELAYS, ROUTE, Stage
-from dbops.storage.scans import Input
+from dbops.storage.scans import Input, pack_request
 from dbops.storage.spool import Spool
 
 _MAX_REMEMBERED = 256
@@ -52,7 +51,7 @@ class Job:
             for group, needed in groups.items():
                 locks[group] = [*locks.get(group, ()), *direct.locks_for(needed)]
         if locks:
-            scan = pack((PIN, self.number))
+            scan = pack_request(Pin(self.number))
             self.found = yield Fetch(
                 [Read(group, each, scan, lambda _: None) for group, each in locks.items()], is_last
             )
@@ -92,15 +91,15 @@ class Job:
     def collect(self, stages: Sequence[Stage]) -> Steps[list[Spool]]:
         """What these stages sent to this node."""
         here = [(self._attempt.address, Site(0, None, 0))]
-        task = Task(KIND, 0, None, [self._feeds[each] for each in stages])
+        task = Task(0, None, [self._feeds[each] for each in stages])
         yield from self._perform([self._work(here, task, stages)])
-        share = self._attempt.shared(Shares)[self._attempt.job(self.number)]
+        share = self._attempt.shared(Executions)[self._attempt.job(self.number)]
         return [share.spool(self._plan.slots[stage]).only(self._feeds[stage].origins) for stage in stages]
 
     def assemble(self, stage: Stage, insertion: Insertion) -> Steps[list[Group]]:
         """Has each leader make a change of what it received. Returns the groups that have one."""
         sites = [each for each in self._receivers(stage) if self._counts[stage].get((each[0], each[1].index))]
-        task = Task(KIND, 0, None, [self._feeds[stage]], insertion=insertion)
+        task = Task(0, None, [self._feeds[stage]], insertion=insertion)
         yield from self._perform([self._work(sites, task, [stage])])
         return [site.group for _, site in sites if site.group is not None]
 
@@ -197,7 +196,7 @@ class Job:
         feeds = [] if carried else [self._feeds[each] for each in self._plan.inputs[stage]]
         scan = direct.scan_of(self._plan, stage, self._values, carried)
         snapshot = self.number if stage.home.kind == MEMBERS else self._attempt.snapshot or self.number
-        return Task(KIND, self._plan.slots[stage], scan, feeds, self._route(stage), snapshot, insertion)
+        return Task(self._plan.slots[stage], scan, feeds, self._route(stage), snapshot, insertion)
 
     def _work(
         self, where: Stage | Sequence[tuple[str, Site]], task: Task, inputs: Sequence[Stage]
@@ -214,7 +213,7 @@ class Job:
                 if (count := self._counts[stage].get((address, index)))
             ]
             assignments.append(Assignment(address, sites, expected))
-        return task.number, pack(task), assignments
+        return task.number, pack_request(task), assignments
 
     def _record(self, stage: Stage, reports: Sequence[Report], started: float) -> None:
         totals = [sum(column) for column in zip(*(report.parcels for report in reports), strict=True)]
@@ -238,14 +237,14 @@ class Job:
         }
         carried = [each._replace(carried=batches[each.slot]) for each in plan.texts[stage].inputs]
         if stage.to == GATEWAY:
-            spool = self._attempt.shared(Shares)[self._attempt.job(self.number)].spool(plan.slots[stage])
+            spool = self._attempt.shared(Executions)[self._attempt.job(self.number)].spool(plan.slots[stage])
             request = direct.survey(plan, stage, self._values, spool, carried)
             yield from direct.ask_members(self._attempt, stage, self._values, request, self._tallies)
             self._counts[stage], self._tallies.stages[stage] = {}, Tally.of(spool, self._attempt.clock() - started)
             return
         reports: list[Report] = []
         task = self._task(stage, insertion, carried)
-        request = Survey(pack(task), lambda batch: reports.append(Report(*unpack(batch))))
+        request = Survey(task, lambda batch: reports.append(Report(*unpack(batch))))
         yield from direct.ask_members(self._attempt, stage, self._values, request, self._tallies)
         self._feeds[stage] = self._feeds[stage]._replace(origins=sorted(report.origin for report in reports))
         self._record(stage, reports, started)

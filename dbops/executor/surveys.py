@@ -1,24 +1,25 @@
 """A member's part in a survey of LOCAL tables: scanning its own rows, and merging answers on their way up the tree."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import apsw
 
-from dbops.executor import tasks
-from dbops.executor.operators import through_operator
 from dbops.executor.outflow import Cancelled
-from dbops.executor.pieces import pieces_of, produced
+from dbops.executor.pieces import opened, pieces_of, produced
 from dbops.model.catalog import OWN_ROWS
-from dbops.model.errors import described
-from dbops.model.packing import pack
-from dbops.storage import scans
-from dbops.watches.tapping import Tapping, is_for_tap
+from dbops.model.errors import MAX_ROW_BYTES, described
+from dbops.model.packing import pack, unpack
+from dbops.storage.batches import packed_batches
+from dbops.storage.scans import Scan, Visit, guarded, loaded, read_request, rows_of
 from elements.registry import element
 from elements.runtime.stages import Context
+from elements.state.sqlite import temporary
 from elements.values import Fact, Row
 
-_TASK_START = pack(tasks.KIND)
 _INLINE_MERGE_BYTES = 32_000
+_LIMIT = f"the limit of {MAX_ROW_BYTES >> 20} MiB; use the strategy rehash or distributed"
+_TOO_LARGE = None, "OperationalError", f"the groups to combine on the way are over {_LIMIT}"
 
 
 @element
@@ -32,41 +33,51 @@ def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
     source, stream = (slot, context.node_id), context.random.getrandbits(32)
     cancelled = context.shared(Cancelled)
 
-    tapping = Tapping(context, OWN_ROWS, slot, scan, gateway) if is_for_tap(scan) else None
-    if tapping:
-        yield tapping.notice
-
-    def perform(snapshot: apsw.Connection) -> Iterator[Fact]:
-        task, sites = tasks.Task.read(scan), [tasks.Site(0, OWN_ROWS, stream)]
-        try:
-            for output in tasks.perform(snapshot, task, sites, lambda wanted, _: wanted.carried, node):
-                if isinstance(output, tasks.Parcel):
-                    yield Fact("parcelled", (node, output.address, (*txn, task.snapshot), *output[1:]))
-                else:
-                    yield Fact("answer", (node, ticket, ([(slot, pack(output))], ()) if output.rows else None))
-        except Exception as error:
-            yield Fact("answer", (node, ticket, ([(None, *described(error))], ())))
+    visit = Visit(context, OWN_ROWS, txn, gateway, is_streamed=merge is None)
+    readers = opened(visit, [(slot, scan)])
+    yield from visit.notices
 
     def work(snapshot: apsw.Connection) -> Iterator[Fact]:
-        pieces = tapping.pieces(snapshot) if tapping else pieces_of(snapshot, OWN_ROWS, [(slot, scan)], node)
-        if merge is not None:
-            yield Fact("answer", (node, ticket, (_merged(merge, list(pieces)), ())))
+        pieces = pieces_of(snapshot, readers)
+        if not visit.is_streamed:
+            kept: list[Row] = []
+            for piece in pieces:
+                if isinstance(piece, Fact):
+                    yield piece
+                    continue
+                kept.append(piece)
+                if sum(len(each[-1]) for each in kept) > MAX_ROW_BYTES:
+                    kept = [_TOO_LARGE]
+                    break
+            yield Fact("answer", (node, ticket, (_merged(merge, kept), ()) if kept else None))
         elif first := next(pieces, None):
             yield Fact("streamOpened", (node, gateway, txn, stream))
-            yield from through_operator(scan, produced(pieces, first, (node, gateway, txn, source, stream), cancelled))
+            yield from visit.through(produced(pieces, first, (node, gateway, txn, source, stream), cancelled))
             yield Fact("answer", (node, ticket, ((), ((source, node),))))
         else:
             yield Fact("answer", (node, ticket, None))
 
-    context.background(cancelled.stopping(txn, perform if scan.startswith(_TASK_START, 1) else work))
+    context.background(cancelled.stopping(txn, work))
 
 
 def _merged(merge: bytes | None, pieces: Sequence[Row]) -> Sequence[Row]:
     errors = [piece for piece in pieces if piece[0] is None]
     if errors or merge is None or len(pieces) < 2:
         return errors[:1] or pieces
+    scan = read_request(merge)
+    assert isinstance(scan, Scan)
     try:
-        return [(pieces[0][0], scans.merge(merge, [rows for _, rows in pieces]))]
+        with (
+            closing(temporary()) as private,
+            guarded(private),
+            loaded(private, scan.inputs, lambda _: (rows for _, rows in pieces)),
+        ):
+            batches, size_bytes = [], 0
+            for batch in packed_batches(rows_of(private.cursor(), 0, scan, "")):
+                batches.append(batch)
+                if (size_bytes := size_bytes + len(batch)) > MAX_ROW_BYTES:
+                    return [_TOO_LARGE]
+        return [(pieces[0][0], pack([row for batch in batches for row in unpack(batch)]))]
     except Exception as error:
         return [(None, *described(error))]
 

@@ -11,12 +11,12 @@ from mmh3 import hash as hash32
 from dbops.executor.insertions import Insertion, stored_rows
 from dbops.model import keys, positions
 from dbops.model.catalog import Group, read_schema
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import pack
 from dbops.planner.relations import FAN_IN, MERGE, ROUTE
 from dbops.storage.batches import BATCH_BYTES, Batcher, packed_batches
-from dbops.storage.scans import Input, Scan, guarded, loaded, rows_of
+from dbops.storage.scans import Input, Reader, Scan, Visit, guarded, loaded, request_kind, rows_of
+from elements.values import Fact
 
-KIND = "task"
 EVERY_SITE = -1  # In place of a site's index: rows for all the sites on a node.
 
 _HELD_BYTES = 16 * BATCH_BYTES  # Sorted, and not yet sent.
@@ -40,8 +40,8 @@ class Feed(NamedTuple):
     is_kept: bool = False  # It has them from an earlier statement.
 
 
+@request_kind("task")
 class Task(NamedTuple):
-    kind: str
     number: int  # Of the stage.
     scan: Scan | None  # Without one, the site only waits for its feeds.
     feeds: Sequence[Feed]
@@ -50,12 +50,28 @@ class Task(NamedTuple):
     insertion: Insertion | None = None
 
     @classmethod
-    def read(cls, data: bytes) -> Self:
-        kind, number, scan, feeds, route, snapshot, insertion = unpack(data)
+    def read(cls, plain: Sequence[Any]) -> Self:
+        number, scan, feeds, route, snapshot, insertion = plain
         scan, route = scan and Scan(*scan), route and Route(*route)
-        return cls(
-            kind, number, scan, [Feed(*each) for each in feeds], route, snapshot, insertion and Insertion(*insertion)
+        return cls(number, scan, [Feed(*each) for each in feeds], route, snapshot, insertion and Insertion(*insertion))
+
+    def open(self, visit: Visit) -> Reader:
+        """In a survey, which brings its inputs along. Its rows go to other sites, and its answer is its Report."""
+        task, node, sites = (
+            self.read(self),
+            visit.context.address,
+            [Site(0, visit.group, visit.context.random.getrandbits(32))],
         )
+        visit.is_streamed = False
+
+        def run(snapshot: apsw.Connection) -> Iterator[bytes | Fact]:
+            for output in perform(snapshot, task, sites, lambda wanted, _: wanted.carried, node):
+                if isinstance(output, Parcel):
+                    yield Fact("parcelled", (node, output.address, (*visit.txn, task.snapshot), *output[1:]))
+                elif output.rows:
+                    yield pack(output)
+
+        return run
 
 
 class Site(NamedTuple):

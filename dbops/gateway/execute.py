@@ -12,6 +12,7 @@ from typing import Any
 
 from dbops.cluster.changes import check_growth
 from dbops.cluster.placer import hosts
+from dbops.executor.executions import Pin
 from dbops.executor.inflow import Inflow, StreamBroken
 from dbops.gateway import system_tables
 from dbops.gateway.admission import Admission
@@ -22,6 +23,7 @@ from dbops.model.clients import admin_in, name_in
 from dbops.model.errors import SqlError, described
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL
+from dbops.storage.scans import pack_request, read_request
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.state.sqlite import is_damage
@@ -197,8 +199,12 @@ class _Run:
                 left_s = self._attempt.started + self._attempt.timeout_s - self._context.now
                 self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else max(left_s, 0))
             case needs.Revisit(job, reads):
+                reads = [each for each in reads if not isinstance(read_request(pack_request(each[1].scan)), Pin)]
                 first = self._expect([read.sink for _, read in reads])
-                listed = [(address, read.group, slot, read.scan) for slot, (address, read) in enumerate(reads, first)]
+                listed = [
+                    (address, read.group, slot, pack_request(read.scan))
+                    for slot, (address, read) in enumerate(reads, first)
+                ]
                 self._take((), [((slot, group), address) for address, group, slot, _ in listed])
                 self.outputs.append(Fact("revisit", (self._attempt.address, self._attempt.job(job), listed)))
             case needs.Await():
@@ -243,7 +249,7 @@ class _Run:
         for slot, read in enumerate(fetch.reads, self._expect([read.sink for read in fetch.reads])):
             locks, scans = by_group.setdefault(read.group, ([], []))
             locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
-            scans.append((slot, read.scan, read.is_small, read.cached_version, read.position))
+            scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, read.position))
         reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
         if is_query and self._attempt.options.reads == "stale" and self._txn[3] < _STALE_TRIES:
             self._emit("glimpse", reads)
@@ -264,7 +270,7 @@ class _Run:
             for node_id, member in self._attempt.catalog.members.items()
             if survey.members is None or member.address in survey.members
         }
-        fields = self._expect([survey.sink]), survey.scan, survey.merge
+        fields = self._expect([survey.sink]), pack_request(survey.scan), survey.merge and pack_request(survey.merge)
         if survey.members and len(survey.members) == len(members) == 1:
             self._emit("surveyOne", *members.values(), *fields)
         else:

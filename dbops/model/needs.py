@@ -40,7 +40,7 @@ class Lock(NamedTuple):
 class Read(NamedTuple):
     group: Group
     locks: Sequence[Lock]
-    scan: bytes  # For storage.scans.scan, at the group's leader.
+    scan: Any  # A storage.scans.Request, for the group's leader.
     sink: Sink
     is_small: bool = False  # A few lookups, which are tried within a step. Any other scan is a background job.
     cached_version: int | None = None  # The scan is skipped if the fragment is still at this version.
@@ -69,12 +69,12 @@ class Survey(NamedTuple):
     """Scan every member's own rows, and keep no locks. Resumes with the addresses of those that did not answer.
 
     Batches go straight to the sink. With `merge`, each node's rows are one batch that goes up the broadcast tree
-    instead, and wherever batches meet, storage.scans.merge makes them one.
+    instead, and wherever batches meet, that Scan of one input makes them one.
     """
 
-    scan: bytes
+    scan: Any
     sink: Sink
-    merge: bytes | None = None
+    merge: Any = None
     members: Collection[str] | None = None  # Only these have rows that matter. No other is reported, or need be asked.
 
 
@@ -261,17 +261,19 @@ class Attempt:
     started: float = field(init=False)  # By `clock`.
     is_cancelled: bool = field(default=False, init=False)
     interrupt: Callable[[], None] | None = field(default=None, init=False)  # Of its Work, from another thread.
-    _jobs: int = field(default=0, init=False)
+    _executions: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self.started = self.clock()
 
-    def next_job(self) -> int:
-        self._jobs += 1
-        return self._jobs
+    def next_execution(self) -> int:
+        self._executions += 1
+        return self._executions
 
-    def job(self, number: int) -> tuple[Any, ...]:
+    def execution(self, number: int) -> tuple[Any, ...]:
         return *self.txn, number
+
+    next_job, job = next_execution, execution
 
 
 def intercepted(steps: Steps[_Result], meet: Callable[[Need], Steps[Any]]) -> Steps[_Result]:

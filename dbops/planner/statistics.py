@@ -23,7 +23,7 @@ _MAX_AGE_S = 300  # Updates can change a table without changing its size.
 _MAX_TABLES = 128
 _BUDGET = 100_000  # In instructions, for a condition on all of a sample.
 _COUNTS = Input(0, ["CREATE TEMP TABLE counts (n)"], "INSERT INTO counts VALUES (?)", "counts")
-_ADD_COUNTS = pack(Scan((), "SELECT sum(n) FROM counts", inputs=[_COUNTS]))
+_ADD_COUNTS = Scan((), "SELECT sum(n) FROM counts", inputs=[_COUNTS])
 
 
 class Sample:
@@ -96,7 +96,7 @@ def notice(taken: Sequence[Sample], found: Mapping[Group, Found]) -> bool:
 
 def _count_own_rows(table: Table) -> Steps[int]:
     counts: list[Any] = []
-    scan = pack(Scan([shape_of(table, [0])], f"SELECT count(*) FROM {table_name(0)}"))
+    scan = Scan([shape_of(table, [0])], f"SELECT count(*) FROM {table_name(0)}")
     yield Survey(scan, lambda batch: counts.extend(unpack(batch)), _ADD_COUNTS)
     return sum(count for (count,) in counts)
 

@@ -1,28 +1,77 @@
-"""The reflection elements' work: running, at the data, a query that arrives in a tuple.
+"""What a statement asks of a group, and running it where the rows are.
 
-A scan is a query over one group's stored tables, and over inputs: rows from elsewhere, in temporary tables.
+A request is a typed value. Its class is registered with `@request_kind`, by whichever layer offers it, and the node
+that holds the group calls its `open`. The usual kind is a Scan: a query over the group's stored tables, and over
+inputs, which are rows from elsewhere in temporary tables.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import apsw
 
 from dbops.model.catalog import Group
-from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
+from dbops.model.errors import as_sql_error
 from dbops.model.packing import pack, unpack
 from dbops.storage import samples, slices
 from dbops.storage.batches import packed_batches
 from dbops.storage.layout import Shape, source
 from elements.codec import MAX_FRAME_BYTES
-from elements.state.sqlite import ERRORS, is_damage, temporary
+from elements.runtime.stages import Context
+from elements.state.sqlite import ERRORS, is_damage
+from elements.values import Fact, Row
 
-# Kinds of scan that have another as their next field.
-SHARE = "share"  # And an address. Any other node finds no rows.
-MAPPED = "mapped"  # And an operator with its arguments, for storage.operators.
+# Gives packed batches of rows. It may be called within the step, and again in a background job, so it must not use the
+# context. In a job it may also give tuples for the rules.
+Reader: TypeAlias = Callable[[apsw.Connection], Iterable[bytes | Fact]]
+
+
+@dataclass(slots=True)
+class Visit:
+    """An attempt's requests to one group, on the node that serves them. `open` may change the fields that have defaults."""
+
+    context: Context
+    group: Group
+    txn: Row
+    gateway: str
+    is_small: bool = False  # Its readers get a try within the step.
+    is_load: bool = True  # The balancer counts it as a read.
+    is_streamed: bool = True  # Or else, in a survey, its batches go up the tree with the answer.
+    notices: list[Fact] = field(default_factory=list)  # For the rules, in this step.
+    through: Callable[[Iterator[Fact]], Iterator[Fact]] = iter  # What its stream of batches passes through.
+
+
+class Request(Protocol):
+    def open(self, visit: Visit) -> Reader | list[bytes]:
+        """Within the step. Returns how to read the answer, or its batches if they are known already."""
+
+
+_Kind = TypeVar("_Kind", bound=type[Request])
+_KINDS: dict[str, Callable[..., Request]] = {}
+_NAMES: dict[type, str] = {}
+
+
+def request_kind(name: str) -> Callable[[_Kind], _Kind]:
+    """Registers a NamedTuple of plain values, which travels under this name."""
+
+    def register(kind: _Kind) -> _Kind:
+        _KINDS[name], _NAMES[kind] = kind, name
+        return kind
+
+    return register
+
+
+def pack_request(request: Any) -> bytes:
+    return request if isinstance(request, bytes) else pack((_NAMES[type(request)], *request))
+
+
+def read_request(data: bytes) -> Request:
+    fields = unpack(data)
+    return _KINDS[fields[0]](*fields[1:]) if isinstance(fields[0], str) else Scan(*fields)
 
 
 class Input(NamedTuple):
@@ -33,39 +82,57 @@ class Input(NamedTuple):
     carried: Sequence[bytes] = ()  # Its rows, if they travel with the scan.
 
 
+@request_kind("")  # Every keyed read is one, so its name is the shortest.
 class Scan(NamedTuple):
     shapes: Sequence[Shape]  # The query knows each by its `table_name`.
     query: str
     value_sets: Sequence[Sequence[Any]] = ((),)  # The query runs once with each.
     inputs: Sequence[Input] = ()
-    is_one_batch: bool = False
+
+    def open(self, visit: Visit) -> Reader:
+        return partial(self.batches, group=visit.group, address=visit.context.address)
+
+    def batches(self, connection: apsw.Connection, group: Group, address: str) -> Iterator[bytes]:
+        with guarded(connection), loaded(connection, self.inputs), closing(connection.cursor()) as cursor:
+            yield from packed_batches(rows_of(cursor, group, self, address))
+
+
+@request_kind("share")
+class ShareOf(NamedTuple):
+    """A scan in which any node but this one finds no rows."""
+
+    scan: Scan
+    address: str
+
+    def open(self, visit: Visit) -> Reader | list[bytes]:
+        return _plain(self.scan).open(visit) if self.address == visit.context.address else []
+
+
+def _plain(scan: Any) -> Any:
+    return read_request(scan) if isinstance(scan, bytes) else Scan(*scan)
+
+
+class _Old:
+    def __init__(self, run: Any, wanted: Any, *fields: Any) -> None:
+        self._run, self._wanted = run, wanted("", *fields)
+
+    def open(self, visit: Visit) -> Reader:
+        return lambda connection: self._run(connection, visit.group, self._wanted)
+
+
+SHARE = "share"
+if hasattr(samples, "KIND"):
+    _KINDS["sample"] = partial(_Old, samples.take, samples.Wanted)
+if hasattr(slices, "KIND"):
+    _KINDS["slice"] = partial(_Old, slices.cut_slice, slices.Wanted)
+
+
+def scan(connection: apsw.Connection, group: Group, packed: Any, address: str) -> Iterator[bytes]:
+    yield from _plain(packed).batches(connection, group, address)
 
 
 def table_name(number: int) -> str:
     return f"_p2_table_{number}"
-
-
-def scan(connection: apsw.Connection, group: Group, packed: bytes, address: str) -> Iterator[bytes]:
-    fields = unpack(packed)
-    if fields[0] == slices.KIND:
-        yield from slices.cut_slice(connection, group, slices.Wanted(*fields))
-    elif fields[0] == samples.KIND:
-        yield from samples.take(connection, group, samples.Wanted(*fields))
-    elif fields[0] in (SHARE, MAPPED):
-        if fields[0] == MAPPED or fields[2] == address:
-            yield from scan(connection, group, fields[1], address)
-    else:
-        wanted = Scan(*fields)
-        with guarded(connection), loaded(connection, wanted.inputs), closing(connection.cursor()) as cursor:
-            batches = packed_batches(rows_of(cursor, group, wanted, address))
-            yield from _as_one(batches) if wanted.is_one_batch else batches
-
-
-def merge(merge: bytes, batches: Sequence[bytes]) -> bytes:
-    """`merge` is a packed Scan with one input."""
-    wanted = Scan(*unpack(merge))
-    with closing(temporary()) as private, guarded(private), loaded(private, wanted.inputs, lambda _: batches):
-        return next(_as_one(packed_batches(rows_of(private.cursor(), 0, wanted, ""))), pack([]))
 
 
 def rows_of(cursor: apsw.Cursor, group: Group, scan: Scan, address: str) -> Iterator[Any]:
@@ -129,14 +196,3 @@ def load(connection: apsw.Connection, wanted: Input, batches: Iterable[bytes]) -
         connection.executemany(wanted.insert, unpack(batch))
     for statement in wanted.setup[1:]:
         connection.execute(statement)
-
-
-def _as_one(batches: Iterable[bytes]) -> Iterator[bytes]:
-    kept, size = [], 0
-    for batch in batches:
-        kept.append(batch)
-        if (size := size + len(batch)) > MAX_ROW_BYTES:
-            limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB; use the strategy rehash or distributed"
-            raise SqlError(f"the groups to combine on the way are over {limit}", "OperationalError")
-    if kept:
-        yield kept[0] if len(kept) == 1 else pack([row for batch in kept for row in unpack(batch)])
