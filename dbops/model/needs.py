@@ -10,14 +10,11 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dbops.model.catalog import Catalog, Group, SpanChange
 from dbops.model.schema import Schema
 from elements.values import Fact
-
-if TYPE_CHECKING:
-    from dbops.txn.edits import Written
 
 _Result = TypeVar("_Result")
 
@@ -131,8 +128,8 @@ class Restart(NamedTuple):
 class Part(NamedTuple):
     group: Group
     locks: Sequence[Lock]
-    guesses: bytes | None  # Keys that it took to be absent without looking, for storage.changes.checked.
-    changes: bytes  # For storage.changes.apply, on every copy.
+    write: Any  # What the group's leader is to check and log.
+    changes: bytes = b""  # For storage.changes.apply, on every copy.
     span: tuple[int, Sequence[SpanChange]] | None = None  # The group's new span epoch, and what the catalog must hear.
 
 
@@ -253,7 +250,7 @@ class Attempt:
     client: str | None = None  # The name on its client's key, if that may do only what was granted.
     admin: str | None = None  # The name on its client's key otherwise.
     options: Options = field(default_factory=Options)
-    written: "Written | None" = None  # Only in a transaction of several statements.
+    written: Any = None  # Its write set, in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.
     snapshot: int = 0  # The job whose snapshots it reads, if it does not take new ones.
     first_key: int | None = None  # Where the generated keys of a transaction's statement start.

@@ -32,7 +32,7 @@ Reader: TypeAlias = Callable[[apsw.Connection], Iterable[bytes | Fact]]
 
 @dataclass(slots=True)
 class Visit:
-    """An attempt's requests to one group, on the node that serves them. `open` may change the fields that have defaults."""
+    """An attempt's requests to one group, where they are served. `open` may change the fields with defaults."""
 
     context: Context
     group: Group
