@@ -3,15 +3,13 @@ import sqlite3
 
 import pytest
 
-from dbops.model import needs
-from dbops.model.errors import SqlError
-from tests.dbops.cluster import Cluster, Twin
+from p2node import Error, OperationalError
+from tests.dbops.twin import Cluster, Twin
 
 MASTER = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name != 'sqlite_sequence'"
 
 
-@pytest.fixture
-def cluster():
+def three_tables():
     cluster = Cluster()
     cluster.sql("CREATE TABLE base (k INTEGER PRIMARY KEY, v) WITH (replicas = 2, fragments = 5)")
     cluster.sql("CREATE TABLE heap (a, b) PARTITION BY HASH (b)")
@@ -19,21 +17,32 @@ def cluster():
     return cluster
 
 
+@pytest.fixture
+def cluster():
+    return three_tables()
+
+
+@pytest.fixture(scope="module")
+def unchanged():
+    return three_tables()
+
+
 @pytest.mark.parametrize(
     ("rest", "expected"),
     [
-        ("", {"placement": "hash", "partition": (1, 0), "replicas": 3, "fragments": None}),
-        ("partition by hash ([A]);", {"partition": (0,)}),
-        ("STRICT, WITHOUT ROWID /* LOCAL */ REPLICATED WITH (replicas=5)", {"placement": "replicated", "replicas": 5}),
-        ("LOCAL -- WITH (replicas = 1)", {"placement": "local", "replicas": 3}),
-        ("WITH (fragments = 1024, max_nodes = 4)", {"fragments": 1024, "max_nodes": 4}),
-        ("PARTITION BY HASH (a) WITH (colocate = 'BASE')", {"family": 1, "replicas": 2, "fragments": 5}),
+        ("", ("hash", "with, a", 3, None, 3)),
+        ("partition by hash ([A]);", ("hash", "a", 3, None, 3)),
+        ("STRICT, WITHOUT ROWID /* LOCAL */ REPLICATED WITH (replicas=5)", ("replicated", "with, a", 5, None, 1)),
+        ("LOCAL -- WITH (replicas = 1)", ("local", None, 1, None, None)),
+        ("WITH (fragments = 40, max_nodes = 4)", ("hash", "with, a", 3, 4, 40)),
+        pytest.param("WITH (fragments = 1024)", ("hash", "with, a", 3, None, 1024), marks=pytest.mark.soak),
+        ("PARTITION BY HASH (a) WITH (colocate = 'BASE')", ("hash", "a", 2, None, 5)),
     ],
 )
 def test_placement(cluster, rest, expected):
     cluster.sql(f"CREATE TABLE local (a INT, `with` TEXT DEFAULT ') LOCAL', PRIMARY KEY (`with`, a)) {rest}")
-    table = cluster.catalog.schema.table("local")
-    assert {name: getattr(table, name) for name in expected} == expected
+    described = "SELECT placement, partition_by, replicas, max_nodes, fragments FROM p2_tables WHERE name = 'local'"
+    assert cluster.sql(described).rows == [expected]
     assert cluster.sql("INSERT INTO local (a) VALUES (1) RETURNING *").rows == [(1, ") LOCAL")]
 
 
@@ -99,37 +108,42 @@ def test_placement(cluster, rest, expected):
         *((sql, "incomplete|syntax") for sql in ("CREATE", "CREATE TABLE", "ALTER TABLE base", "ALTER TABLE main.")),
     ],
 )
-def test_refusals_name_the_cause_and_change_nothing(cluster, sql, message):
-    before = cluster.catalog
-    with pytest.raises(SqlError, match=message):
-        cluster.sql(sql)
-    assert cluster.catalog is before
+def test_refusals_name_the_cause_and_change_nothing(unchanged, sql, message):
+    before = unchanged.schema()
+    with pytest.raises(Error, match=message):
+        unchanged.sql(sql)
+    assert unchanged.schema() == before
 
 
 @pytest.mark.parametrize(
     "sql", ["CREATE TABLE IF NOT EXISTS BASE (a) LOCAL", "DROP TABLE IF EXISTS nope", "DROP VIEW IF EXISTS nope"]
 )
 def test_doing_nothing_needs_a_fresh_schema(cluster, sql):
-    assert not cluster.sql(sql).of_kind(needs.Define)
-    cluster._refresh = lambda *_: False
-    assert cluster.sql(sql).of_kind(needs.Define)
+    before = cluster.schema()
+    cluster.sql(sql)
+    assert cluster.schema() == before
+    cluster.sim.partition(["n2"])
+    with pytest.raises(OperationalError):
+        cluster.sql(sql, at="n2", timeout=5)
 
 
 def test_colocated_tables_change_together_and_outlive_each_other(cluster):
     cluster.sql("CREATE TABLE child (k REAL, n, PRIMARY KEY (k, n)) PARTITION BY HASH (k) WITH (colocate = 'base')")
     for k in range(10):
-        parts = [cluster.sql(f"INSERT INTO {name} VALUES (?, 1)", (k,)).needs[-1].parts for name in ("base", "child")]
-        assert parts[0][0].group == parts[1][0].group
+        cluster.sql("INSERT INTO base VALUES (?, 1)", (k,))
+        cluster.sql("INSERT INTO child VALUES (?, 1)", (k,))
+    spread = "SELECT fragment, max(rows) FROM p2_replicas WHERE table_name = ? AND role = 'leader' GROUP BY 1"
+    assert cluster.sql(spread, ["base"]).rows == cluster.sql(spread, ["child"]).rows
     cluster.sql("ALTER TABLE main.child SET (replicas = 1, max_nodes = 2)")
-    assert [table.replicas for table in cluster.catalog.schema.tables] == [1, 3, 3, 1]
+    assert cluster.sql("SELECT replicas FROM p2_tables WHERE placement != 'local'").rows == [(1,), (3,), (1,)]
     cluster.sql("DROP TABLE base")
     cluster.sql("ALTER TABLE child SET (max_nodes = NULL)")
     assert cluster.sql("SELECT count(*) FROM child").rows == [(10,)]
 
 
 def test_a_foreign_key_is_accepted_with_a_warning(cluster):
-    assert "not enforced" in cluster.sql("CREATE TABLE t (a REFERENCES base (k))").done.warnings[0]
-    assert cluster.sql("INSERT INTO t VALUES (1)").done.changed == 1
+    assert "not enforced" in cluster.sql("CREATE TABLE t (a REFERENCES base (k))").warnings[0]
+    assert cluster.sql("INSERT INTO t VALUES (1)").changed == 1
 
 
 def test_a_view_that_names_node_follows_a_rename(cluster):
@@ -138,7 +152,7 @@ def test_a_view_that_names_node_follows_a_rename(cluster):
     cluster.sql("ALTER TABLE here RENAME TO there")
     cluster.sql("ALTER TABLE there RENAME a TO b")
     assert cluster.sql("SELECT * FROM v").rows == [("n0", 1)]
-    assert cluster.catalog.schema.table("there").sql == 'CREATE TABLE "there" (b)'
+    assert cluster.sql("SELECT sql FROM sqlite_master WHERE name = 'there'").rows == [('CREATE TABLE "there" (b)',)]
 
 
 def test_old_rows_hold_a_default_as_the_column_would_store_it(cluster):
@@ -156,7 +170,7 @@ def test_odd_names():
     twin.check(MASTER)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 20))])
 def test_random_schema_changes_match_sqlite(seed):
     twin, rng = Twin(), random.Random(seed)
     added = ["", "TEXT DEFAULT 5", "REAL NOT NULL DEFAULT -1", "INT DEFAULT '7'", "COLLATE NOCASE DEFAULT 'it''s'"]
@@ -175,7 +189,7 @@ def test_random_schema_changes_match_sqlite(seed):
         try:
             twin.oracle.execute(sql)
         except sqlite3.Error as error:
-            with pytest.raises(SqlError) as failure:
+            with pytest.raises(Error) as failure:
                 twin.cluster.sql(sql)
             assert str(failure.value) == str(error)
             continue
@@ -190,5 +204,5 @@ def test_dropped_columns_count_towards_the_stores_limit():
     cluster.sql(f"CREATE TABLE wide ({', '.join(f'c{n}' for n in range(1998))})")
     cluster.sql("ALTER TABLE wide DROP COLUMN c0")
     cluster.sql("ALTER TABLE wide ADD COLUMN again")
-    with pytest.raises(SqlError, match="limit"):
+    with pytest.raises(Error, match="limit"):
         cluster.sql("ALTER TABLE wide ADD COLUMN more")

@@ -3,10 +3,9 @@
 import pytest
 
 import p2node
-from dbops.model.errors import SqlError
 from dbops.syntax.schema_clock import without_clock
-from tests.dbops.cluster import Twin
 from tests.dbops.clusters import cluster
+from tests.dbops.twin import Twin
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +39,7 @@ def test_a_query_means_what_it_means_to_sqlite(twin, sql, strategy):
 @pytest.mark.parametrize("tail", ["", "FROM t WHERE k = 1", "FROM t WHERE km > 100"])
 def test_every_way_to_say_now_is_the_statements_time(twin, tail):
     sql = f"SELECT unixepoch('subsec'), timediff('now', '1970-01-01'), strftime('%f', 'subsecond'), date() {tail}"
+    twin.cluster.set_time(86400.0001)
     assert twin.cluster.sql(sql).rows == [(86400.0, "+0000-00-01 00:00:00.000", "00.000", "1970-01-02")]
 
 
@@ -54,7 +54,7 @@ def test_every_way_to_say_now_is_the_statements_time(twin, tail):
     ],
 )
 def test_a_change_of_constraints_is_refused(twin, action):
-    with pytest.raises(SqlError, match="is not supported"):
+    with pytest.raises(p2node.Error, match="is not supported"):
         twin.cluster.sql(f"ALTER TABLE t {action}")
 
 
@@ -62,7 +62,7 @@ def test_a_change_of_constraints_is_refused(twin, action):
     "first", ["SELECT 1", "DELETE FROM t WHERE 0", "CREATE VIEW v AS SELECT 1", "CREATE TABLE u (k)"]
 )
 def test_a_second_statement_never_runs(twin, first, tmp_path):
-    with pytest.raises(SqlError):
+    with pytest.raises(p2node.Error):
         twin.cluster.sql(f"{first}; VACUUM INTO '{tmp_path}/copy'")
     assert not list(tmp_path.iterdir())
 
@@ -81,7 +81,7 @@ CLOCKED = {
 
 @pytest.mark.parametrize("sql", CLOCKED)
 def test_the_clock_is_refused_in_a_schema_and_can_be_taken_out(twin, sql):
-    with pytest.raises(SqlError, match=r"non-deterministic use of \w+\(\) in a"):
+    with pytest.raises(p2node.Error, match=r"non-deterministic use of \w+\(\) in a"):
         twin.cluster.sql(sql)
     assert without_clock(sql)[0].split() == CLOCKED[sql].split()
 

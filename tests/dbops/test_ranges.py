@@ -1,15 +1,15 @@
-"""Range tables without the protocols: their order, which fragments a statement visits, and moving a border."""
+"""Range tables: their order, which fragments a statement visits, and moving a border."""
 
 import random
-from dataclasses import replace
+from typing import NamedTuple
 
 import pytest
 
-from dbops.cluster import changes
-from dbops.executor import moves
-from dbops.model import needs, positions
+from dbops.model import positions
+from dbops.model.catalog import CATALOG, read_catalog
 from dbops.storage import slices
-from tests.dbops.cluster import Twin
+from elements.values import Fact
+from tests.dbops.twin import Twin
 
 VALUES = [
     *(None, 0, -0.0, 1, -1, 1.5, -2.5, 7, "7", 7.0, 2**53, 2**53 + 1, float(2**53), 2**63 - 1, -(2**63), 1e300, -9e999),
@@ -18,22 +18,41 @@ VALUES = [
 TYPES = ["", "INTEGER", "REAL", "TEXT", "TEXT COLLATE NOCASE", "COLLATE RTRIM"]
 
 
-def shift(cluster, donor, receiver=None, rows=None, at=None):
-    """Move a border as the balancer would, into a new spare unless a receiver is given."""
-    if receiver is None:
-        receiver = cluster.catalog.next_fragment
-        spanned = {n: each for n, each in cluster.catalog.fragments.items() if each.start is not None}
-        cluster.catalog = changes.add_spare(replace(cluster.catalog, fragments=spanned), spanned[donor].family, None)
-    epoch = cluster.catalog.span_epoch(donor)
-    result = cluster.run(lambda attempt: moves.shift(attempt, donor, epoch, receiver, rows, at))
-    for commit in result.of_kind(needs.Commit):
-        for part in commit.parts:
-            cluster.catalog = changes.record_spans(cluster.catalog, part.span[1])
-    return result.done
+class Moved(NamedTuple):
+    rows: int
+    is_partial: bool
+    is_blocked: bool
 
 
-def fragments(twin):
-    return twin.cluster.catalog.fragments_of(twin.cluster.catalog.schema.table("t"))
+def catalog(cluster):
+    return read_catalog(cluster.sim.table("n0", "db::catalog")[0][-1])
+
+
+def shift(cluster, donor, receiver=None, rows=None):
+    """Move a border as the balancer would, into a spare unless a receiver is given. No user can ask for this."""
+    sim, family = cluster.sim, catalog(cluster).fragments[donor].family
+
+    def spares():
+        return [n for n, each in catalog(cluster).fragments.items() if each.family == family and each.start is None]
+
+    if receiver is None and not spares():
+        sim.send("db::insist", "n0", CATALOG, Fact("byTest"), Fact("db::amend", (Fact("db::spare", (family, None)),)))
+        assert sim.run(30, until=spares)
+    epoch, moved = catalog(cluster).span_epoch(donor), sim.watch("db::moved")
+    sim.send(
+        "db::submit", "n0", "n0", Fact("byTest"), ["shift", [donor, epoch, receiver or spares()[0], rows, None]], 30
+    )
+    assert sim.run(30, until=lambda: moved)
+    result = Moved(*moved[0].fields[2:5])
+    if result.rows or not result.is_blocked:
+        assert sim.run(30, until=lambda: catalog(cluster).span_epoch(donor) > epoch)
+    return result
+
+
+def fragments(twin, table="t"):
+    """In the order of their spans."""
+    current = catalog(twin.cluster)
+    return current.fragments_of(current.schema.table(table))
 
 
 def scramble(twin, rng, turns):
@@ -50,11 +69,11 @@ def test_positions_are_in_sqlites_order(kind):
     twin = Twin()
     twin.create(f"t (v {kind})", "PARTITION BY RANGE (v)", [(value,) for value in VALUES])
     ranked = twin.oracle.execute("SELECT v, dense_rank() OVER (ORDER BY v) FROM t").fetchall()
-    places = positions.positions(twin.cluster.catalog.schema.table("t"), ranked)
+    places = positions.positions(catalog(twin.cluster).schema.table("t"), ranked)
     assert [sorted(set(places)).index(place) + 1 for place in places] == [rank for _, rank in ranked]
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(12, 300))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(3, 300))])
 def test_any_borders_give_sqlites_answers(seed):
     rng, twin = random.Random(seed), Twin()
     placement = rng.choice(["RANGE (a, b)", "RANGE (a, b)", "RANGE (a)", "HASH (a)"])
@@ -76,13 +95,23 @@ def test_any_borders_give_sqlites_answers(seed):
         twin.check(f"SELECT -n AS {alias} FROM t ORDER BY a LIMIT 3", ordered=True)
 
 
-@pytest.fixture
-def eighths():
+def in_eighths():
     twin = Twin()
     twin.create("t (k INTEGER PRIMARY KEY, v)", "PARTITION BY RANGE (k)", [(k, k) for k in range(800)])
     for _ in range(7):
         assert shift(twin.cluster, fragments(twin)[0], rows=100).rows == 100
     return twin
+
+
+@pytest.fixture(scope="module")
+def eighths():
+    twin = in_eighths()
+    twin.cluster.sim.run(60)  # The moves' heat fades.
+    return twin
+
+
+def heat(twin):
+    return dict(twin.cluster.sql("SELECT fragment, sum(heat) FROM p2_replicas WHERE table_name = 't' GROUP BY 1").rows)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +127,13 @@ def eighths():
     ],
 )
 def test_a_query_visits_only_the_fragments_that_it_needs(eighths, rest, visited):
-    assert len(eighths.check(f"SELECT k, v FROM t {rest}", ordered="ORDER" in rest).reads) == visited
+    before = heat(eighths)
+    eighths.check(f"SELECT k, v FROM t {rest}", ordered="ORDER" in rest)
+    assert sum(after > before[fragment] for fragment, after in heat(eighths).items()) == visited
 
 
-def test_a_long_move_goes_in_slices(eighths, monkeypatch):
+def test_a_long_move_goes_in_slices(monkeypatch):
+    eighths = in_eighths()
     monkeypatch.setattr(slices, "SLICE_ROWS", 30)
     donor, receiver = fragments(eighths)[:2]
     results = [shift(eighths.cluster, donor, receiver) for _ in range(4)]
@@ -113,10 +145,11 @@ def test_a_long_move_goes_in_slices(eighths, monkeypatch):
 def test_rows_with_one_partition_key_stay_together():
     twin = Twin()
     twin.create("t (a, n)", "PARTITION BY RANGE (a)", [(1, n) for n in range(100)])
-    assert shift(twin.cluster, fragments(twin)[0], rows=50) == moves.Moved(0, is_partial=False, is_blocked=True)
+    assert shift(twin.cluster, fragments(twin)[0], rows=50) == Moved(0, is_partial=False, is_blocked=True)
     assert len(fragments(twin)) == 1
 
 
-def test_a_write_that_needs_the_whole_table_gets_it(eighths):
+def test_a_write_that_needs_the_whole_table_gets_it():
+    eighths = in_eighths()
     eighths.both("UPDATE OR REPLACE t SET k = 2 WHERE k = 700")
     eighths.check("SELECT * FROM t")

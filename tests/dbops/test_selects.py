@@ -1,17 +1,18 @@
 import sqlite3
+import threading
 
 import pytest
 
+import p2node
 from dbops.executor import cached_tables
-from dbops.gateway import statements
-from dbops.model import needs
-from dbops.model.errors import SqlError
-from dbops.model.packing import pack
 from dbops.storage.batches import BATCH_BYTES
-from tests.dbops.cluster import Cluster, Twin
+from p2node import Error, NotSupportedError
+from p2node._local_cluster import LocalCluster
+from tests.dbops.twin import Cluster, Twin
 
 PLACEMENTS = ["", "REPLICATED", "LOCAL"]
 INFINITY = float("inf")
+ROW_BYTES = 30  # At most, in the shop.
 
 
 def shop(placement=""):
@@ -122,24 +123,33 @@ def test_sums_are_as_exact_as_sqlites(placement):
     twin.check("SELECT g, sum(v) FROM t GROUP BY g")
     twin.check("SELECT g, avg(v), total(v) FROM t WHERE g > 1 GROUP BY g")
     twin.create("huge (v)", placement, [(2**62,)] * 2)
-    with pytest.raises(SqlError, match="integer overflow"):
+    with pytest.raises(Error, match="integer overflow"):
         twin.cluster.sql("SELECT sum(v) FROM huge")
 
 
-def test_a_key_lookup_locks_and_reads_only_its_key(hashed):
-    for sql in "SELECT * FROM t WHERE k = ?", "SELECT x + 1 FROM t AS a WHERE g >= 0 AND ? = a.k":
-        (read,) = hashed.check(sql, (7,)).reads
-        assert read.is_small and [(lock.key != needs.WHOLE, lock.mode) for lock in read.locks] == [(True, needs.SHARED)]
-    assert [type(need) for need in hashed.check(sql, (8,)).needs] == [needs.Fetch, needs.Columns, needs.Rows]
+@pytest.mark.parametrize("sql", ["SELECT * FROM t WHERE k = ?", "SELECT x + 1 FROM t AS a WHERE g >= 0 AND ? = a.k"])
+def test_a_key_lookup_locks_and_reads_only_its_key(hashed, sql):
+    assert "look up t" in hashed.cluster.explain(sql, (7,))
+    assert hashed.check(sql, (7,)).round_trips <= 2  # To the leader, which confirms that it still leads.
+    sim = hashed.cluster.sim
+    with sim.connect("n1") as reader:
+        reader.execute("BEGIN")
+        reader.execute(sql, (7,))
+        others = [sim.submit("n0", "UPDATE t SET g = g WHERE k = ?", (k,)) for k in range(8, 20)]
+        same = sim.submit("n0", "UPDATE t SET g = g WHERE k = 7")
+        assert sim.run(0.5, until=lambda: all(each.done for each in others)) and not same.done
+    assert sim.run(1, until=lambda: same.done)
 
 
 def test_a_partition_key_picks_the_fragment():
     twin = Twin(nodes=4)
     rows = [(a, b) for a in "abcdef" for b in range(9)]
     twin.create("t (a TEXT COLLATE NOCASE, b INT, PRIMARY KEY (b, a))", "PARTITION BY HASH (a)", rows)
-    assert len(twin.check("SELECT count(*) FROM t WHERE a = 'C'").reads) == 1
-    assert twin.check("SELECT * FROM t WHERE a IN ('A', 'b') AND b IN (1, '2')").shipped == 4
-    assert len(twin.check("SELECT count(*) FROM t WHERE a = 'C' COLLATE BINARY").reads) == 4
+    for where, fragments in ("a = 'C'", 1), ("a = 'C' COLLATE BINARY", 4):
+        twin.check(sql := f"SELECT count(*) FROM t WHERE {where}")
+        assert twin.cluster.fragments_planned(sql) == fragments
+    twin.check(sql := "SELECT * FROM t WHERE a IN ('A', 'b') AND b IN (1, '2')")
+    assert twin.cluster.rows_moved(sql) == 4
 
 
 @pytest.mark.parametrize(
@@ -156,19 +166,31 @@ def test_a_partition_key_picks_the_fragment():
 )
 def test_work_is_done_at_the_data(twin, sql, most):
     twin.check(sql)
-    assert twin.check(sql).shipped <= most
+    if "JOIN" in sql and twin.cluster.sql("SELECT placement FROM p2_tables").rows[0] == ("replicated",):
+        assert twin.check(sql).bytes < 3000  # The node has kept both tables, which take twice that.
+    else:
+        assert twin.cluster.bytes_moved(sql) <= most * ROW_BYTES
 
 
 def test_a_replicated_table_travels_again_only_once_it_has_changed(monkeypatch):
-    twin, sql = shop("REPLICATED"), "SELECT name, sum(k) FROM t JOIN u USING (g) WHERE k > 340 GROUP BY 1"
-    assert [twin.check(sql).shipped for _ in range(2)] == [407, 0]
+    twin, sql = Twin(nodes=4), "SELECT max(u.text) > '', max(t.text) > '' FROM t JOIN u USING (k) WHERE t.k > 5"
+    for name, count in ("t", 8), ("u", 7):
+        twin.create(f"{name} (k INTEGER PRIMARY KEY, text)", "REPLICATED", [(k, "x" * 10_000) for k in range(count)])
+    leaders = twin.cluster.sql("SELECT node FROM p2_replicas WHERE role = 'leader' AND table_name IN ('t', 'u')").rows
+    gateway = next(address for address in twin.cluster.addresses if (address,) not in leaders)
+
+    def rows_sent_twice():
+        twin.cluster.sim.run(1)
+        return [twin.check(sql, at=gateway).bytes // 10_000 for _ in range(2)]
+
+    assert rows_sent_twice() == [15, 0]
     twin.both("DELETE FROM u")
-    assert [twin.check(sql).shipped for _ in range(2)] == [0, 0]
-    twin.both("INSERT INTO u VALUES (1, 'again')")
-    assert [twin.check(sql).shipped for _ in range(2)] == [1, 0]
+    assert rows_sent_twice() == [0, 0]
+    twin.both("INSERT INTO u SELECT * FROM t WHERE k = 7")
+    assert rows_sent_twice() == [1, 0]
     monkeypatch.setattr(cached_tables, "_MAX_TABLE_BYTES", 100)
     twin.both("DELETE FROM t WHERE k = 0")
-    assert [twin.check(sql).shipped for _ in range(2)] == [399, 9]
+    assert rows_sent_twice() == [7, 2]
 
 
 def test_local_rows_know_their_node():
@@ -180,10 +202,11 @@ def test_local_rows_know_their_node():
     assert cluster.sql("SELECT * FROM t WHERE k = 1").rows == [(1,)] * 3
     assert cluster.sql("SELECT * FROM t WHERE _node > 'n1'").rows == [(1, "n2")]
     assert cluster.sql("SELECT max(at) FROM placed JOIN p2_nodes ON address = at").rows == [("n2",)]
-    cluster.down = {"n1"}
+    cluster.sim.crash("n1")
     for sql in "SELECT _node, count(*) FROM t GROUP BY 1", "SELECT _node, k FROM t", "SELECT at, 1 FROM placed":
-        result = cluster.sql(sql)
-        assert (result.rows, list(result.done.missed)) == ([("n0", 1), ("n2", 1)], ["n1"])
+        with pytest.warns(p2node.Warning, match="n1 did not answer"):
+            result = cluster.sql(sql)
+        assert sorted(result.rows) == [("n0", 1), ("n2", 1)] and len(result.warnings) == 1
 
 
 def test_columns_that_were_added_later_read_as_their_default():
@@ -194,12 +217,13 @@ def test_columns_that_were_added_later_read_as_their_default():
     twin.check("SELECT tag, sum(n) FROM u WHERE tag IN ('5A', 'B') AND n >= '5' GROUP BY tag")
 
 
-def test_an_unknown_name_refreshes_the_catalog_once():
-    cluster = Cluster()
-    cluster.stale["n1"] = cluster.stale["n2"] = cluster.catalog
-    cluster.sql("CREATE TABLE t (a)")
-    assert len(cluster.sql("SELECT a FROM t", at="n1").of_kind(needs.Refresh)) == 1
-    assert cluster.sql("SELECT name FROM sqlite_master", at="n2").rows == [("t",)]
+@pytest.mark.parametrize(("sql", "rows"), [("SELECT a FROM t", []), ("SELECT name FROM sqlite_master", [("t",)])])
+def test_a_node_that_missed_a_new_table_refreshes_its_catalog(sql, rows):
+    cluster = Cluster(4)
+    cluster.sim.partition(["n3"])
+    cluster.sql("CREATE TABLE t (a) WITH (fragments = 1)")
+    cluster.sim.heal()
+    assert cluster.sql(sql, at="n3").rows == rows
 
 
 @pytest.mark.parametrize(
@@ -226,7 +250,7 @@ def test_errors_are_sqlites_own(hashed, sql, parameters):
         oracle = sqlite3.connect(":memory:").execute("CREATE TABLE t (k)")
     with pytest.raises((sqlite3.Error, OverflowError)) as expected:
         oracle.execute(sql, parameters).fetchall()
-    with pytest.raises(SqlError) as raised:
+    with pytest.raises(Error) as raised:
         hashed.cluster.sql(sql, parameters)
     assert str(raised.value) == str(expected.value)
 
@@ -235,7 +259,6 @@ def test_errors_are_sqlites_own(hashed, sql, parameters):
     ("sql", "name"),
     [
         ("ATTACH ':memory:' AS other", "ATTACH"),
-        ("/* first */ begin", "BEGIN"),
         ("VACUUM", "VACUUM"),
         ("PRAGMA writable_schema = ON", "writable_schema"),
         ("SELECT * FROM pragma_database_list", "pragma_database_list"),
@@ -250,52 +273,62 @@ def test_errors_are_sqlites_own(hashed, sql, parameters):
     ],
 )
 def test_refusals_name_their_cause(hashed, sql, name):
-    with pytest.raises(SqlError, match=name) as raised:
+    with pytest.raises(NotSupportedError, match=name):
         hashed.cluster.sql(sql)
-    assert raised.value.kind == "NotSupportedError"
 
 
 @pytest.mark.parametrize("sql", ["SELECT zeroblob(1e9)", "SELECT zeroblob(1e9) FROM t", "SELECT randomblob(1e9)"])
 def test_a_value_too_large_to_send_is_never_made(hashed, sql):
-    with pytest.raises(SqlError, match="too big"):
+    with pytest.raises(Error, match="too big"):
         hashed.cluster.sql(sql)
 
 
+def test_a_tuple_cannot_begin_a_transaction(hashed):
+    with pytest.raises(Error, match="BEGIN"):
+        hashed.cluster.request("sql", "/* first */ begin", [])
+
+
 def test_no_statement_is_no_error(hashed):
-    assert [hashed.cluster.sql(sql).needs for sql in ("", " ; ", "-- nothing")] == [[], [], []]
+    assert [hashed.cluster.sql(sql)[:3] for sql in ("", " ; ", "-- nothing")] == [(None, [], -1)] * 3
 
 
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n {}) "
 
 
-def test_long_work_leaves_the_step_and_endless_work_ends(hashed):
-    result = hashed.check(COUNTING.format("LIMIT 50000") + "SELECT count(*), (SELECT sum(g) FROM u) FROM n")
-    assert result.of_kind(needs.Work)
-    with pytest.raises(SqlError, match="timeout"):
-        hashed.cluster.sql(COUNTING.format("") + "SELECT count(*) FROM n", timeout_s=0.02)
+def test_long_work_is_done_and_endless_work_ends(hashed):
+    hashed.check(COUNTING.format("LIMIT 50000") + "SELECT count(*), (SELECT sum(g) FROM u) FROM n")
+    with pytest.raises(Error, match="timeout"):
+        hashed.cluster.sql(COUNTING.format("") + "SELECT count(*) FROM n", timeout=0.02)
 
 
-def test_cancelling_stops_work(hashed):
-    attempt = hashed.cluster.attempt()
-    steps = statements.run(attempt, COUNTING.format("") + "SELECT count(*) FROM n", [()], False)
-    work = next(steps)
-    attempt.is_cancelled = True
-    with pytest.raises(SqlError, match="interrupted"):
-        work.call()
-    steps.close()
+def test_cancelling_stops_work():
+    """On a real node, since the simulator runs a background job at once."""
+    with LocalCluster() as nodes:
+        nodes.start(1)
+        db = p2node.connect(nodes.addresses)
+        threading.Timer(0.2, db.interrupt).start()
+        with pytest.raises(Error, match="interrupted"):
+            db.execute(COUNTING.format("") + "SELECT count(*) FROM n")
 
 
 @pytest.mark.parametrize("sql", ["SELECT * FROM wide", "SELECT * FROM wide ORDER BY k"])
 def test_results_come_in_bounded_batches(sql):
     twin = Twin()
     twin.create("wide (k INTEGER PRIMARY KEY, s TEXT)", rows=[(k, "x" * (k // 500 * 3000)) for k in range(1000)])
-    sizes = [len(pack(need.rows)) for need in twin.check(sql).of_kind(needs.Rows)]
+    twin.check(sql)
+    db, sizes = twin.cluster.sim.connect("n0"), []
+    db.send("sql", db.node, db.address, 1, sql, [])
+    while (reply := db.receive(30)).name == "rows":
+        sizes.append(sum(len(text) for _, text in reply.fields[2]))
     assert len(sizes) > 3 and max(sizes) <= 2 * BATCH_BYTES
 
 
 def test_chance_and_time_come_from_the_node():
     sql = "SELECT random(), randomblob(4), current_timestamp, date('now', '+1 day'), strftime('%s'), date('2001-02-03')"
-    first, again, other = (Cluster(seed=seed).sql(sql).rows[0] for seed in (1, 1, 2))
+    clusters = [Cluster(1, seed) for seed in (1, 1, 2)]
+    for cluster in clusters:
+        cluster.set_time(86400.5)
+    first, again, other = (cluster.sql(sql).rows[0] for cluster in clusters)
     assert first == again != other
     assert first[2:] == ("1970-01-02 00:00:00", "1970-01-03", "86400", "2001-02-03")
 

@@ -6,8 +6,8 @@ import pytest
 
 import p2node
 from p2node._simulation import host
-from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
+from tests.dbops.twin import canonical
 
 SLOW_S = 45
 TABLES = {

@@ -10,9 +10,9 @@ import pytest
 import p2node
 from dbops.executor import searches
 from dbops.model.packing import pack
-from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults.test_faults import planted
+from tests.dbops.twin import canonical
 
 
 @pytest.fixture

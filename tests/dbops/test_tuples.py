@@ -5,11 +5,14 @@ from random import Random
 import pytest
 
 from dbops.executor import staged
-from dbops.gateway.tuples import STRATEGIES
-from dbops.model import needs
-from dbops.model.errors import SqlError
 from elements.values import ID, Fact
-from tests.dbops.cluster import Cluster, Twin, canonical
+from p2node import Error
+from tests.dbops.twin import Cluster, Twin, canonical
+
+STRATEGIES = {
+    "aggregateData": ("auto", "central", "distributed", "tree"),
+    "joinStart": ("auto", "central", "broadcast", "rehash"),
+}
 
 
 def filled(big="LOCAL", small="LOCAL"):
@@ -32,7 +35,7 @@ def assert_same(twin, result, sql):
 def test_query(twin):
     result = twin.cluster.request("queryData", "BIG", [[2, ">=", "150"], ["C1", "!=", "a"]])
     assert_same(twin, result, "SELECT * FROM big WHERE c2 >= 150 AND c1 != 'a'")
-    assert result.shipped == len(result.rows) > 0
+    assert result.rows and result.bytes < twin.cluster.request("queryData", "big", []).bytes
     assert twin.cluster.request("queryData", "big", [[1, "==", None]]).rows == []
 
 
@@ -53,12 +56,14 @@ def test_aggregate(twin, strategy):
     assert_same(twin, result, "SELECT DISTINCT c1, c3 FROM big")
 
 
-@pytest.mark.parametrize(("strategy", "shipped"), [("central", 600), ("distributed", 16), ("tree", 4), ("auto", 4)])
-def test_what_each_aggregate_strategy_ships(strategy, shipped):
-    result = filled().cluster.request("aggregateData", "big", [1], [2], ["sum"], strategy)
-    assert result.shipped == shipped
-    local = needs.Work | needs.Columns | needs.Rows
-    assert [type(need) for need in result.needs if not isinstance(need, local)] == [needs.Survey]
+def test_what_each_aggregate_strategy_ships():
+    twin = Twin(nodes=4)
+    twin.create("big (c1, c2)", "LOCAL", [("abc"[i % 3] * 2000, i) for i in range(600)])
+    strategies = STRATEGIES["aggregateData"]
+    results = {each: twin.cluster.request("aggregateData", "big", [1], [2], ["sum"], each) for each in strategies}
+    rows = {strategy: result.bytes // 2000 for strategy, result in results.items()}
+    assert rows.pop("central") >= 450 and set(rows.values()) <= {9, 10}  # Three groups from each other node.
+    assert twin.cluster.rows_moved("SELECT c1, sum(c2) FROM big GROUP BY 1", strategy="tree") == 3
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES["joinStart"])
@@ -74,30 +79,30 @@ def test_join(twin, strategy, operator):
 
 def test_auto_broadcasts_only_where_that_ships_less():
     cluster = filled().cluster
-    result = cluster.request("joinStart", "big", "small", [2], [1], ["=="], "auto")
-    assert result.shipped + result.exchanged < 20
+    cluster.sql("UPDATE big SET c3 = zeroblob(1000)", at="n1")
+    sent = [cluster.request("joinStart", "big", "small", [2], [1], ["=="], each).bytes for each in ("auto", "central")]
+    assert sent[0] < 30_000 and sent[1] > 150_000
 
 
 def test_a_table_too_large_to_broadcast(monkeypatch):
     twin = filled()
     monkeypatch.setattr(staged, "MAX_ROW_BYTES", 10)
-    with pytest.raises(SqlError, match=r"over the limit .* rehash or central"):
+    with pytest.raises(Error, match=r"over the limit .* rehash or central"):
         twin.cluster.request("joinStart", "big", "small", [2], [1], ["=="], "broadcast")
 
 
 def test_a_silent_member_is_named_once():
     cluster = filled().cluster
-    cluster.down = {"n2"}
+    cluster.sim.crash("n2")
     for strategy in STRATEGIES["joinStart"]:
-        assert cluster.request("joinStart", "big", "small", [2], [1], ["=="], strategy).done.missed == ["n2"]
+        assert cluster.request("joinStart", "big", "small", [2], [1], ["=="], strategy).missed == ("n2",)
 
 
 def test_insert_creates_a_local_table_that_sql_sees():
     cluster, name = Cluster(), 'it`s "odd"'
-    cluster.stale["n1"] = cluster.catalog
-    assert cluster.request("insertData", name, [["tea", 3], ["3", 1.0]]).done.changed == 2
-    assert cluster.request("insertData", name, [[b"x", True]], at="n1").done.changed == 1
-    assert cluster.request("insertData", name, []).done.changed == 0
+    assert cluster.request("insertData", name, [["tea", 3], ["3", 1.0]]).changed == 2
+    assert cluster.request("insertData", name, [[b"x", True]], at="n1").changed == 1
+    assert cluster.request("insertData", name, []).changed == 0
     rows = cluster.request("sql", 'SELECT * FROM [it`s "odd"] WHERE _node >= ?', ["n0"]).rows
     assert canonical(rows) == canonical([("tea", 3, "n0"), ("3", 1.0, "n0"), (b"x", 1, "n1")])
     assert cluster.request("aggregateData", name, ["_node"], ["*"], ["count"], "tree").rows == [("n0", 2), ("n1", 1)]
@@ -108,6 +113,14 @@ def test_views_and_system_tables_can_be_queried():
     cluster.sql("CREATE VIEW known AS SELECT c2 AS name FROM small WHERE c1 NOT NULL")
     assert cluster.request("queryData", "known", [["name", ">", "x"]]).rows == [("z",)]
     assert cluster.request("aggregateData", "p2_nodes", [], ["*"], ["count"], "auto").rows == [(4,)]
+
+
+@pytest.fixture(scope="module")
+def two_tables():
+    cluster = Cluster()
+    cluster.request("insertData", "big", [[1, 2, 3]])
+    cluster.request("insertData", "small", [[1]])
+    return cluster
 
 
 @pytest.mark.parametrize(
@@ -124,7 +137,7 @@ def test_views_and_system_tables_can_be_queried():
         ("[field, op, value]", ("queryData", "big", [1, "==", 1])),
         ("cannot hold [1]", ("queryData", "big", [[1, "==", [1]]])),
         ("Where must be a list", ("queryData", "big", None)),
-        ("takes the fields", ("queryData", "big")),
+        ("has 5 fields, not 4", ("queryData", "big")),
         ("median", ("aggregateData", "big", [], [2], ["median"], "auto")),
         ("only with count", ("aggregateData", "big", [], ["*"], ["sum"], "auto")),
         ("same length", ("aggregateData", "big", [], [1, 2], ["sum"], "auto")),
@@ -145,11 +158,8 @@ def test_views_and_system_tables_can_be_queried():
         ("Text must be a string", ("sql", 1, [])),
     ],
 )
-def test_a_bad_request_names_its_fault_and_changes_nothing(cause, request_):
-    cluster = Cluster()
-    cluster.request("insertData", "big", [[1, 2, 3]])
-    cluster.request("insertData", "small", [[1]])
-    before = cluster.catalog, dict(cluster.versions)
-    with pytest.raises(SqlError, match=re.escape(cause)):
-        cluster.request(*request_)
-    assert (cluster.catalog, cluster.versions) == before
+def test_a_bad_request_names_its_fault_and_changes_nothing(two_tables, cause, request_):
+    before = two_tables.schema()
+    with pytest.raises(Error, match=re.escape(cause)):
+        two_tables.request(*request_)
+    assert two_tables.schema() == before and two_tables.sql("SELECT * FROM big, small").rows == [(1, 2, 3, 1)]

@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster
 from tests.dbops.plans.random_queries import RandomQueries
 from tests.dbops.plans.test_differential import blurred, draw, quick_answer
+from tests.dbops.twin import canonical
 
 QUERIES, ROUNDS = 20, 3
 

@@ -1,64 +1,14 @@
 import random
 import sqlite3
+import sys
 
 import pytest
 
-from dbops.executor import row_images, updates
-from dbops.model import keys, needs
-from dbops.model.errors import SqlError
-from dbops.model.needs import WHOLE, Lock
-from dbops.model.packing import unpack
-from dbops.storage import layout
-from dbops.txn import edits
-from tests.dbops.cluster import Cluster, Collision, Twin, canonical
-
-
-class AuditedCluster(Cluster):
-    """Checks that a commit holds a lock for each row, and that its old rows are exactly those that it replaces."""
-
-    def attempt(self, *arguments):
-        self.history.append(needs_of_attempt := [])
-        self._needs = needs_of_attempt
-        return super().attempt(*arguments)
-
-    def run(self, *arguments, **options):
-        self.history = []
-        return super().run(*arguments, **options)
-
-    def _fetch(self, need, *rest):
-        self._needs.append(need)
-        return super()._fetch(need, *rest)
-
-    def _commit(self, need, attempt, result):
-        self._needs.append(need)
-        expected = {}
-        for part in need.parts:
-            store = self.stores[self.leader(part.group, attempt.address)]
-            if (checked := self._checked(store, part, attempt)) is None:
-                raise Collision
-            for packed, old, new in unpack(checked):
-                stored = layout.read_layout(packed)
-                table = self.catalog.schema.by_id[stored.table_id]
-                for row in old + new:
-                    key = keys.lock_key(table, [row[position] for position in stored.key])
-                    assert any(lock.mode == needs.WRITING and key.startswith(lock.key) for lock in part.locks)
-                before = expected.get((part.group, table)) or self._stored(attempt, part.group, table)
-                assert set(canonical(old)) <= before
-                expected[part.group, table] = before - set(canonical(old)) | set(canonical(new))
-        super()._commit(need, attempt, result)
-        for (group, table), after in expected.items():
-            assert self._stored(attempt, group, table) == after
-
-    def _stored(self, attempt, group, table):
-        store = self.stores[self.leader(group, attempt.address)]
-        return set(canonical(store.execute(layout.source(store, group, layout.shape_of(table)))))
+from p2node import Error, IntegrityError, OperationalError
+from tests.dbops.twin import Cluster, Twin, canonical
 
 
 class WriteTwin(Twin):
-    def __init__(self, seed=1):
-        super().__init__()
-        self.cluster = AuditedCluster(seed=seed)
-
     def write(self, sql, parameters=(), many=False):
         """Returns the result, or None if both failed."""
         self.oracle.execute("BEGIN")
@@ -67,13 +17,13 @@ class WriteTwin(Twin):
             rows = cursor.fetchall()
         except sqlite3.Error as expected:
             self.oracle.rollback()
-            with pytest.raises(SqlError) as failure:
+            with pytest.raises(Error) as failure:
                 (self.cluster.many if many else self.cluster.sql)(sql, parameters)
-            assert failure.value.kind == type(expected).__name__, (sql, parameters)
+            assert type(failure.value).__name__ == type(expected).__name__, (sql, parameters)
             return None
         self.oracle.commit()
         result = (self.cluster.many if many else self.cluster.sql)(sql, parameters)
-        assert (result.done.changed, canonical(result.rows)) == (cursor.rowcount, canonical(rows)), (sql, parameters)
+        assert (result.changed, canonical(result.rows)) == (cursor.rowcount, canonical(rows)), (sql, parameters)
         assert result.names == (cursor.description and [column[0] for column in cursor.description])
         return result
 
@@ -139,11 +89,18 @@ WRITES = [
 ]
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 10))])
-@pytest.mark.parametrize(("columns", "placement"), TABLES)
-@pytest.mark.parametrize("is_indexed", [False, True])
-def test_random_writes_match_sqlite(columns, placement, is_indexed, seed):
-    twin, rng = WriteTwin(seed), random.Random(seed)
+# A quick run gives each table a short turn, and every other one an index.
+RUNS = [(*table, number % 2 == 1, number, 60) for number, table in enumerate(TABLES)] + [
+    pytest.param(*table, is_indexed, seed, 250, marks=pytest.mark.soak)
+    for table in TABLES
+    for is_indexed in (False, True)
+    for seed in range(1, 10)
+]
+
+
+@pytest.mark.parametrize(("columns", "placement", "is_indexed", "seed", "turns"), RUNS)
+def test_random_writes_match_sqlite(columns, placement, is_indexed, seed, turns):
+    twin, rng = WriteTwin(seed=seed), random.Random(seed)
     twin.create(f"t {columns}", placement)
     twin.create("other (n INTEGER PRIMARY KEY)", rows=[(n,) for n in range(8)])
     if is_indexed:
@@ -155,7 +112,7 @@ def test_random_writes_match_sqlite(columns, placement, is_indexed, seed):
         return {"k": k, "j": rng.randrange(10), "g": g, "v": v}
 
     outcomes = []
-    for _ in range(250):
+    for _ in range(turns):
         sql = rng.choice(WRITES)
         if rng.random() < 0.25 and "RETURNING" not in sql:
             outcomes.append(twin.write(sql, [parameters() for _ in range(rng.randrange(4))], many=True))
@@ -164,7 +121,10 @@ def test_random_writes_match_sqlite(columns, placement, is_indexed, seed):
         twin.check("SELECT * FROM t")
         if is_indexed:
             twin.check("SELECT * FROM t WHERE v = :v", parameters())
-    assert sum(bool(outcome and outcome.done.changed > 0) for outcome in outcomes) > 40
+    twin.cluster.sim.run(1)
+    for address in twin.cluster.addresses:  # Every copy has applied the same changes.
+        twin.check("SELECT * FROM t", at=address, reads="stale")
+    assert sum(bool(outcome and outcome.changed > 0) for outcome in outcomes) > 0.16 * turns
 
 
 def test_a_clash_with_a_row_that_will_be_skipped_is_no_error(twin):
@@ -173,11 +133,13 @@ def test_a_clash_with_a_row_that_will_be_skipped_is_no_error(twin):
 
 
 def test_a_plain_insert_reads_nothing(twin):
-    result = twin.write("INSERT INTO t VALUES (500, 1)")
-    assert [type(need) for need in result.needs] == [needs.Commit] and result.done.last_key == 500
-    result = twin.write("INSERT INTO t VALUES (?, 1)", [(k,) for k in range(1000, 2000)], many=True)
-    assert not result.reads
-    assert [part.locks for part in result.needs[-1].parts] == [[Lock(bytes([0, 0, 0, 1]), needs.WRITING)]] * 3
+    for k in range(500, 506):
+        result = twin.write("INSERT INTO t VALUES (?, 1)", (k,))
+        assert result.round_trips <= 2 and result.last_key == k  # To the leader, and from there to its followers.
+    few, many = ([(k,) for k in keys] for keys in (range(900, 920), range(1000, 2000)))
+    few, many = (twin.write("INSERT INTO t VALUES (?, 1)", rows, many=True) for rows in (few, many))
+    assert few.round_trips <= 4  # Prepare, and decide.
+    assert many.bytes < 1000 * 40  # No lock for each key.
 
 
 @pytest.mark.parametrize(
@@ -194,20 +156,30 @@ def test_a_plain_insert_reads_nothing(twin):
     ],
 )
 def test_a_keyed_write_locks_only_keys(twin, sql):
-    twin.write(sql)
-    holders = [holder for attempt in twin.cluster.history for need in attempt for holder in need[0]]
-    assert all(lock.key != WHOLE for holder in holders for lock in holder.locks)
+    with twin.cluster.sim.connect("n1") as older:
+        older.execute("BEGIN")
+        for k in range(100, 112):  # Some are in each fragment.
+            older.execute("UPDATE t SET v = v WHERE k = ?", (k,))
+        began = twin.cluster.sim.now
+        twin.write(sql)
+        assert twin.cluster.sim.now - began < 0.5
     twin.check("SELECT * FROM t")
 
 
 def test_a_filtered_write_fetches_only_its_rows(twin):
-    assert twin.write("UPDATE t SET v = 0 WHERE v > 196").shipped == 0
+    twin.create("wide (k INTEGER PRIMARY KEY, v, text)", rows=[(k, k, "x" * 1000) for k in range(200)])
+    twin.cluster.sim.run(1)
+    assert twin.write("UPDATE wide SET v = 0 WHERE v > 196").bytes < 30_000
 
 
-def test_an_error_that_rests_on_rows_waits_for_them_to_be_confirmed(twin):
-    for sql in "UPDATE t SET v = v + 999 WHERE k = 5", "INSERT INTO t VALUES (5, 1)":
-        assert twin.write(sql) is None
-        assert twin.cluster.history[-1][-1] == needs.Commit(())
+@pytest.mark.parametrize("sql", ["UPDATE t SET v = v + 999 WHERE k = 5", "INSERT INTO t VALUES (5, 1)"])
+def test_an_error_that_rests_on_rows_waits_for_them_to_be_confirmed(twin, sql):
+    assert twin.write(sql) is None
+    sim = twin.cluster.sim
+    sim.partition(*twin.cluster.addresses)
+    for pending in [sim.submit(address, sql) for address in twin.cluster.addresses]:  # One of them led the row.
+        sim.run(until=lambda pending=pending: pending.done)
+        assert isinstance(pending.error, OperationalError)
 
 
 def test_a_dry_run_that_fails_for_lack_of_rows_is_not_the_last_word(twin):
@@ -218,27 +190,26 @@ def test_a_dry_run_that_fails_for_lack_of_rows_is_not_the_last_word(twin):
 def test_a_long_statement_starts_again_as_work(twin):
     count = "WITH RECURSIVE n (i) AS (SELECT 100 UNION ALL SELECT i + 1 FROM n LIMIT 20000)"
     result = twin.write(f"INSERT OR IGNORE INTO t {count} SELECT i, 1 FROM n RETURNING k, printf('%20d', k)")
-    assert result.of_kind(needs.Work) and len(result.of_kind(needs.Rows)) > 1
-    assert twin.write(f"UPDATE t SET v = ({count} SELECT count(*) / 100 FROM n) WHERE k = 5").of_kind(needs.Work)
+    assert len(result.rows) == 19_900
+    assert twin.write(f"UPDATE t SET v = ({count} SELECT count(*) / 100 FROM n) WHERE k = 5")
     twin.check("SELECT * FROM t")
 
 
 def test_an_endless_write_ends_and_changes_nothing(twin):
     endless = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
-    with pytest.raises(SqlError, match="timeout"):
-        twin.cluster.sql(f"UPDATE t SET v = ({endless}) WHERE k = 5", timeout_s=0.01)
+    with pytest.raises(Error, match="timeout"):
+        twin.cluster.sql(f"UPDATE t SET v = ({endless}) WHERE k = 5", timeout=0.05)
     twin.check("SELECT * FROM t")
 
 
 @pytest.mark.parametrize("key", ["k INTEGER PRIMARY KEY, v", "k INTEGER, v, CONSTRAINT c PRIMARY KEY (k)", "k, v"])
 def test_generated_keys_are_unique_across_nodes_at_one_instant(key):
-    cluster = AuditedCluster()
+    cluster = Cluster()
     cluster.sql(f"CREATE TABLE t ({key}) REPLICATED")
-    attempts = 0
-    for address in cluster.addresses * 2:
-        cluster.many("INSERT INTO t (v) VALUES (?)", [(address,)] * 1500, at=address)
-        attempts += len(cluster.history)
-    assert attempts > 6, "no keys met"
+    insert = [("INSERT INTO t (v) VALUES (?)", [(0,)] * 1500)]
+    writers = [cluster.sim.submit(address, insert) for address in cluster.addresses * 2]
+    cluster.sim.run(until=lambda: all(each.done for each in writers))
+    assert [each.error for each in writers] == [None] * 6
     assert cluster.sql("SELECT count(*), coalesce(max(k), 0) < 1 << 53 FROM t").rows == [(9000, 1)]
 
 
@@ -246,41 +217,40 @@ def test_a_generated_key_is_reported_and_ascends():
     cluster = Cluster()
     cluster.sql("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
     results = [cluster.sql("INSERT INTO t VALUES (NULL, ?) RETURNING k", (v,)) for v in range(20)]
-    reported = [result.done.last_key for result in results]
+    reported = [result.last_key for result in results]
     assert [result.rows for result in results] == [[(k,)] for k in reported]
     assert cluster.sql("SELECT k FROM t ORDER BY k").rows == [(k,) for k in reported]
-    assert cluster.sql("INSERT OR IGNORE INTO t VALUES (?, 0)", reported[:1]).done.last_key is None
-    assert cluster.sql("REPLACE INTO t (v) VALUES (0)").done.last_key > reported[-1]
+    assert cluster.sql("INSERT OR IGNORE INTO t VALUES (?, 0)", reported[:1]).last_key is None
+    assert cluster.sql("REPLACE INTO t (v) VALUES (0)").last_key > reported[-1]
 
 
 @pytest.mark.parametrize("sql", ["INSERT OR IGNORE INTO p VALUES (NULL, 1)", "UPDATE p SET b = NULL"])
 def test_null_in_a_primary_key_is_refused(twin, sql):
     twin.create("p (a, b, PRIMARY KEY (a, b))", rows=[(1, 1)])
-    with pytest.raises(SqlError, match=r"NOT NULL constraint failed: p\.") as failure:
+    with pytest.raises(IntegrityError, match=r"NOT NULL constraint failed: p\."):
         twin.cluster.sql(sql)
-    assert failure.value.kind == "IntegrityError"
 
 
 def test_a_local_write_touches_only_its_own_node():
-    cluster = AuditedCluster()
+    cluster = Cluster()
     cluster.sql("CREATE TABLE t (k INTEGER PRIMARY KEY, v) LOCAL")
     for address in cluster.addresses:
         cluster.sql("INSERT INTO t VALUES (1, 0)", at=address)
     assert cluster.sql("UPDATE t SET v = _node RETURNING v", at="n1").rows == [("n1",)]
-    assert cluster.sql("DELETE FROM t WHERE _node = 'n1'", at="n2").done.changed == 0
-    assert cluster.sql("DELETE FROM t", at="n2").done.changed == 1
+    assert cluster.sql("DELETE FROM t WHERE _node = 'n1'", at="n2").changed == 0
+    assert cluster.sql("DELETE FROM t", at="n2").changed == 1
     assert cluster.sql("SELECT v, _node FROM t ORDER BY 2").rows == [(0, "n0"), ("n1", "n1")]
 
 
 def test_executemany_drops_what_it_returns(twin):
     result = twin.cluster.many("UPDATE t SET v = 0 WHERE k < ? RETURNING k", [(2,), (3,)])
-    assert (result.done.changed, result.names) == (5, None)
+    assert (result.changed, result.names) == (5, None)
 
 
 @pytest.mark.parametrize("parameters", [(), (1, 2), (2**63,), ("\ud800",), ([],), {"k": 1}])
 @pytest.mark.parametrize("sql", ["INSERT INTO t VALUES (500, ?)", "DELETE FROM t WHERE k = ?"])
 def test_bad_parameters_change_nothing(twin, sql, parameters):
-    with pytest.raises(SqlError):
+    with pytest.raises(Error):
         twin.cluster.many(sql, [(1,), parameters])
     twin.check("SELECT * FROM t")
 
@@ -294,13 +264,14 @@ def test_bad_parameters_change_nothing(twin, sql, parameters):
     ],
 )
 def test_too_large_a_change_names_the_limit(twin, sql, monkeypatch):
-    for module in row_images, edits, updates:
-        monkeypatch.setattr(module, "MAX_CHANGE_BYTES", 30)
-    with pytest.raises(SqlError, match=r"limit of .* MiB"):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("dbops.") and hasattr(module, "MAX_CHANGE_BYTES"):
+            monkeypatch.setattr(module, "MAX_CHANGE_BYTES", 30)
+    with pytest.raises(Error, match=r"limit of .* MiB"):
         twin.cluster.sql(sql)
     twin.check("SELECT * FROM t")
 
 
 def test_replace_reads_nothing_first(twin):
-    assert not twin.write("INSERT OR REPLACE INTO t VALUES (5, 1), (900, 2)").reads
+    assert all(twin.write("INSERT OR REPLACE INTO t VALUES (?, 1)", (k,)).round_trips <= 2 for k in (5, 6, 7, 900))
     twin.check("SELECT * FROM t")

@@ -9,8 +9,8 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-from tests.dbops.cluster import Twin
-from tests.dbops.test_ranges import shift
+from tests.dbops.test_ranges import fragments, shift
+from tests.dbops.twin import Twin
 
 # Fractions are sums of powers of two, so that they add up alike in any order.
 EXACT_VALUES = (None, 0, 1, 2, 3, -3, 2.5, "a", "B", "c ", b"a")
@@ -43,7 +43,7 @@ class RandomTables:
     def __init__(self, seed):
         self.random = Random(seed)
         self.pick = self.random.choice
-        self.twin = Twin(nodes=self.pick([2, 3, 3, 4, 10]), seed=seed)
+        self.twin = Twin(nodes=self.pick([2, 3, 3, 4, 10]), seed=seed, latency=(0.001, 0.005))
         self.collations = ["BINARY", "BINARY", "NOCASE", *(["RTRIM"] * 2 if self.has_rtrim(seed) else [])]
         self.usual_kind, self.usual_method = self.kind(), self.pick(METHODS)
         self.relations, self.schema, self.families = {}, [], {}
@@ -103,11 +103,10 @@ class RandomTables:
         return f"{clause} WITH (fragments = {self.pick([1, 3, 3, 12])})" if method == "HASH" else clause
 
     def move_borders(self, name):
-        cluster = self.twin.cluster
         for _ in range(4):
-            order = cluster.catalog.fragments_of(cluster.catalog.schema.table(name))
+            order = fragments(self.twin, name)
             at = self.random.randrange(len(order))
-            shift(cluster, order[at], self.pick([None, None, *order[at + 1 : at + 2]]), self.pick([2, 5, 10]))
+            shift(self.twin.cluster, order[at], self.pick([None, None, *order[at + 1 : at + 2]]), self.pick([2, 5, 10]))
 
 
 class RandomQueries(RandomTables):

@@ -1,12 +1,10 @@
 """Which plan is chosen, and how much it moves."""
 
+import apsw
 import pytest
 
-from dbops.executor import tasks
-from dbops.model import needs
-from dbops.model.errors import SqlError
-from dbops.storage import scans
-from tests.dbops.cluster import Twin
+from p2node import Error
+from tests.dbops.twin import Twin
 
 
 def shop(nodes=4):
@@ -22,10 +20,6 @@ def shop(nodes=4):
 @pytest.fixture(scope="module")
 def twin():
     return shop()
-
-
-def explain(twin, sql, **options):
-    return "\n".join(row[0] for row in twin.cluster.sql("EXPLAIN " + sql, **options).rows)
 
 
 @pytest.mark.parametrize(
@@ -49,9 +43,9 @@ def explain(twin, sql, **options):
     ],
 )
 def test_a_plan_says_what_it_does_and_moves_little(twin, sql, said, most):
-    assert said in explain(twin, sql)
-    result = twin.check(sql, ordered="ORDER BY" in sql)
-    assert result.shipped + result.exchanged <= most
+    assert said in twin.cluster.explain(sql)
+    twin.check(sql, ordered="ORDER BY" in sql)
+    assert twin.cluster.rows_moved(sql) <= most
 
 
 @pytest.mark.parametrize(
@@ -59,7 +53,7 @@ def test_a_plan_says_what_it_does_and_moves_little(twin, sql, said, most):
     [("broadcast", "broadcasts"), ("rehash", "borrowed"), ("lookup", "by item"), ("semijoin", "for a semijoin")],
 )
 def test_a_strategy_can_be_forced(twin, strategy, said):
-    assert said in explain(twin, "SELECT count(*) FROM sale s JOIN item i ON item = i.id", strategy=strategy)
+    assert said in twin.cluster.explain("SELECT count(*) FROM sale s JOIN item i ON item = i.id", strategy=strategy)
 
 
 @pytest.mark.parametrize(
@@ -79,18 +73,19 @@ def test_a_strategy_can_be_forced(twin, strategy, said):
     ],
 )
 def test_a_plan_is_told_in_the_statements_terms(twin, sql, said):
-    text = explain(twin, sql)
+    text = twin.cluster.explain(sql)
     assert all(each in text for each in said), text
 
 
 def test_the_gather_plan_says_why(twin):
-    assert "differs from node to node" in explain(twin, "SELECT id FROM sale WHERE code > -5 ORDER BY random()")
-    assert twin.cluster.sql("SELECT id FROM sale WHERE code > -5 ORDER BY random()").shipped == 5
+    assert "differs from node to node" in twin.cluster.explain("SELECT id FROM sale WHERE code > -5 ORDER BY random()")
+    assert twin.cluster.bytes_moved("SELECT id FROM sale WHERE code > -5 ORDER BY random()") < 50  # Five rows.
 
 
 def test_the_clock_is_read_once_and_travels(twin):
-    result = twin.cluster.sql("SELECT count(*), max(date()) FROM sale WHERE id < unixepoch('now') - 86390")
-    assert (result.rows, result.shipped) == ([(10, "1970-01-02")], 4)
+    sql = "SELECT count(*), max(date()) FROM sale WHERE id < unixepoch('now') - 86390"
+    twin.cluster.set_time(86400.999)  # It is the next second by the time the other nodes hear of it.
+    assert (twin.cluster.sql(sql).rows, twin.cluster.rows_moved(sql)) == ([(10, "1970-01-02")], 4)
 
 
 def test_analyze_counts_what_each_stage_sent(twin):
@@ -100,24 +95,27 @@ def test_analyze_counts_what_each_stage_sent(twin):
 
 
 def test_sites_keep_a_replicated_table_until_it_changes():
-    twin, sql = shop(), "SELECT max(name || code) FROM item JOIN kind k ON kind = k.id"
-    assert [twin.check(sql).exchanged for _ in range(2)] == [24, 4]
-    twin.both("UPDATE kind SET name = 'z' WHERE id = 1")
-    assert [twin.check(sql).exchanged for _ in range(2)] == [24, 4]
+    twin, sql = shop(), "SELECT max(substr(name, 1, 2) || code) FROM item JOIN kind k ON kind = k.id"
+    for letter in "yz":
+        twin.both(f"UPDATE kind SET name = '{letter * 5000}' WHERE id = 1")
+        first, second = (twin.check(sql).bytes for _ in range(2))
+        assert first > 3 * 5000 and first - second > 2.5 * 5000
 
 
 def test_statistics_follow_the_table():
     twin, sql = shop(), "SELECT count(*) FROM sale JOIN extra USING (code)"
     twin.create("extra (code INT)", rows=[(-1,)])
-    assert twin.check(sql).exchanged < 10
+    twin.check(sql)
+    assert twin.cluster.rows_moved(sql) < 10
     twin.both("INSERT INTO extra SELECT code FROM sale")
-    assert twin.check(sql).exchanged <= 16_010  # Not four copies of it.
+    twin.check(sql)
+    assert twin.cluster.rows_moved(sql) <= 16_010  # Not four copies of it.
 
 
 def test_partial_aggregates_are_combined_on_the_way_in_a_large_cluster():
     twin = Twin(nodes=16)
     twin.create("t (k INTEGER PRIMARY KEY, g)", "WITH (fragments = 16)", [(k, k % 3) for k in range(400)])
-    assert "to 4 relays" in explain(twin, "SELECT g, sum(k) FROM t GROUP BY g")
+    assert "to 4 relays" in twin.cluster.explain("SELECT g, sum(k) FROM t GROUP BY g")
     twin.check("SELECT g, sum(k) FROM t GROUP BY g")
 
 
@@ -132,9 +130,9 @@ def test_partial_aggregates_are_combined_on_the_way_in_a_large_cluster():
 def test_insert_select_passes_through_no_node(definition):
     twin, sql = shop(), "INSERT INTO copy (a, b) SELECT id, code FROM sale"
     twin.create(f"copy {definition}")
-    result = twin.cluster.sql(sql)
+    plan, result = twin.cluster.explain(sql), twin.cluster.sql(sql)
     twin.oracle.execute(sql)
-    assert (result.done.changed, result.shipped) == (8000, 0)
+    assert result.changed == 8000 and "sends to this node" not in plan and "fragments of copy" in plan, plan
     twin.check("SELECT a, b FROM copy")
     twin.check("SELECT b FROM copy WHERE a = 77")
 
@@ -146,7 +144,7 @@ def test_insert_select_passes_through_no_node(definition):
 def test_insert_select_keeps_constraints(query, cause):
     twin = shop()
     twin.create("copy (a INTEGER PRIMARY KEY, b CHECK (b <= 0))", rows=[(7999, 0)] if query[:3] == "id," else [])
-    with pytest.raises(SqlError, match=cause):
+    with pytest.raises(Error, match=cause):
         twin.cluster.sql(f"INSERT INTO copy SELECT {query}")
     twin.check("SELECT * FROM copy")
 
@@ -155,41 +153,50 @@ def test_create_table_as():
     twin, query = shop(), "SELECT id, code + ? AS x, CAST(item AS TEXT), id FROM sale"
     result = twin.cluster.sql(f'CREATE TABLE "a b" PARTITION BY HASH (x) WITH (replicas = 1) AS {query}', (1,))
     twin.oracle.execute(f'CREATE TABLE "a b" AS {query}', (1,))
-    assert not result.of_kind(needs.Rows)
+    assert not result.rows
     twin.check('SELECT * FROM "a b"')
     twin.check("SELECT name, type FROM pragma_table_info('a b')")
     twin.cluster.sql('CREATE TABLE IF NOT EXISTS "a b" AS SELECT 1')
     for sql, cause in ("sale AS SELECT 1", "already exists"), ("bad AS SELECT json(id || 'x') FROM sale", "JSON"):
-        with pytest.raises(SqlError, match=cause):
+        with pytest.raises(Error, match=cause):
             twin.cluster.sql(f"CREATE TABLE {sql}")
-    assert len(twin.cluster.catalog.schema.tables) == 5
+    assert twin.cluster.sql("SELECT count(*) FROM p2_tables").rows == [(5,)]
+
+
+@pytest.fixture(scope="module")
+def counted():
+    """A shop, and how many instructions each statement of its nodes' SQLite has taken."""
+    instructions = []
+
+    def note(event):
+        instructions.append(event["stmt_status"]["SQLITE_STMTSTATUS_VM_STEP"])
+
+    apsw.connection_hooks.append(lambda connection: connection.trace_v2(apsw.SQLITE_TRACE_PROFILE, note, id=note))
+    yield shop(), instructions
+    apsw.connection_hooks.pop()
 
 
 @pytest.mark.parametrize("strategy", ["auto", "rehash", "lookup"])
 @pytest.mark.parametrize("join", ["RIGHT", "FULL"])
 @pytest.mark.parametrize("on", ["item b ON a.code = b.code", "item b ON a.item = b.id", "line b ON a.id = b.sale"])
-def test_an_outer_join_on_an_equality_does_not_try_every_pair(twin, on, join, strategy, monkeypatch):
-    checks, rows_of = [], tasks.rows_of
-
-    def counted(cursor, *others):
-        cursor.connection.set_progress_handler(lambda: checks.append(1) or len(checks) > 2000, 1000)
-        return rows_of(cursor, *others)
-
-    for module in tasks, scans:
-        monkeypatch.setattr(module, "rows_of", counted)
-    sql = "SELECT count(*), count(a.id) FROM sale a {} JOIN " + on
-    found = twin.cluster.sql(sql.format(join), strategy=strategy).rows
-    for store in twin.cluster.stores.values():
-        store.set_progress_handler(None, 0)
+def test_an_outer_join_on_an_equality_does_not_try_every_pair(counted, on, join, strategy):
+    twin, instructions = counted
+    sql = f"SELECT count(*), count(a.id) FROM sale a {join} JOIN {on}"
+    instructions.clear()
+    found = twin.cluster.sql(sql, strategy=strategy).rows
+    assert 8000 < sum(instructions) < 2_000_000
     expected = {"code": (4000, 8000), "id": (8000, 8000), "sale": (9000, 12_500)}[on.split(".")[-1]][join == "FULL"]
-    assert found == [(expected, expected)] and checks
+    assert found == [(expected, expected)]
 
 
 def test_a_semijoin_counts_the_keys_that_several_sites_send():
     twin, sql = Twin(8), "SELECT count(*), max(a.id + b.id) FROM a JOIN b USING (k)"
     twin.create("a (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i % 200) for i in range(8000)])
     twin.create("b (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i) for i in range(600)])
-    moved = {each: twin.check(sql, strategy=each).exchanged for each in ("auto", "broadcast", "semijoin")}
+    moved = {}
+    for strategy in "auto", "broadcast", "semijoin":
+        twin.check(sql, strategy=strategy)
+        moved[strategy] = twin.cluster.rows_moved(sql, strategy=strategy)
     assert moved["auto"] <= moved["broadcast"] < moved["semijoin"]
 
 
@@ -203,7 +210,7 @@ def test_an_or_of_equalities_on_one_column_is_looked_up():
         ("k = 1 OR n = -2", "scan t"),
         ("k = 1 OR k = 2 AND n = 0 OR k > 998", "scan t"),
     ]:
-        assert said in explain(twin, f"SELECT * FROM t WHERE {where}")
+        assert said in twin.cluster.explain(f"SELECT * FROM t WHERE {where}")
         twin.check(f"SELECT * FROM t WHERE {where}")
         twin.both(f"UPDATE t SET n = n - 1000 WHERE {where}")
         twin.check("SELECT * FROM t")

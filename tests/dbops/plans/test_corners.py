@@ -3,7 +3,7 @@
 import pytest
 
 from dbops.planner.joins import Joins
-from tests.dbops.cluster import Twin
+from tests.dbops.twin import Twin
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +44,7 @@ def test_a_corner_has_sqlites_answer(twin, sql, strategy):
 
 
 def test_a_now_inside_an_expression_is_the_statements_time(twin):
+    twin.cluster.set_time(86400)
     assert twin.cluster.sql("SELECT DISTINCT date(coalesce(NULL, 'now')) FROM t").rows == [("1970-01-02",)]
 
 
@@ -58,7 +59,8 @@ def test_few_joins_are_tried(twin, count, monkeypatch):
 def test_many_tables_are_not_cross_joined_in_their_written_order(twin):
     tables = ", ".join(f"t t{at}" for at in [*range(0, 12, 2), *range(1, 12, 2)])
     links = " AND ".join(f"t{at}.k = t{at + 1}.k" for at in range(11))
-    assert twin.check(f"SELECT count(*) FROM {tables} WHERE {links}").exchanged == 0
+    twin.check(sql := f"SELECT count(*) FROM {tables} WHERE {links}")
+    assert twin.cluster.rows_moved(sql) <= 4  # A count from each fragment.
 
 
 @pytest.mark.parametrize("group", ["", "GROUP BY k"])

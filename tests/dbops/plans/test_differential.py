@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.dbops.cluster import canonical
 from tests.dbops.plans.random_queries import RandomQueries
+from tests.dbops.twin import canonical
 
 STRATEGIES = ("auto", "central", "distributed", "tree", "broadcast", "rehash", "lookup", "semijoin")
-QUICK_SEEDS, SOAK_SEEDS = range(4), range(4, 300)
+QUICK_SEEDS, SOAK_SEEDS = range(3), range(3, 300)
 QUERIES, INSERTS = 20, 2
 MAX_ROWS, MAX_STEPS = 400, 100_000
 
@@ -82,7 +82,7 @@ def test_every_strategy_gives_sqlites_answer(seed):
 
 def test_most_queries_are_not_gathered():
     plans = [
-        generator.twin.cluster.sql("EXPLAIN " + query.sql, parameters, strategy="auto").rows[0][0]
+        generator.twin.cluster.explain(query.sql, parameters).partition("\n")[0]
         for generator in map(RandomQueries, QUICK_SEEDS)
         for query, parameters in draw(generator, generator.query, QUERIES)
     ]
