@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dbops.model.catalog import Group
 from dbops.model.keys import lock_key, lock_prefix
 from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, Attempt, Commit, Fetch, Lock, Part, Read, Steps, Work
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import unpack
 from dbops.model.positions import groups_of
 from dbops.planner.accesses import whole_rows
 from dbops.storage.changes import Row
@@ -26,7 +26,7 @@ def delete(attempt: Attempt, table_id: int, group: Group, keys: Sequence[Row]) -
     time = seconds_of(column_name([column.id for column in table.columns].index(table.ttl_column or 0)))
     tests = [*(f"{column_name(at)} = ?" for at in table.key or [HIDDEN]), f"{time} <= ?"]
     query = f"{access.unfiltered.sql} WHERE {' AND '.join(tests)}"
-    scan = pack(Scan([access.shape], query, [(*key, attempt.now - table.ttl) for key in keys]))
+    scan = Scan([access.shape], query, [(*key, attempt.now - table.ttl) for key in keys])
     locks = [Lock(lock_key(table, key), EXCLUSIVE) for key in keys] if is_few else [Lock(lock_prefix(table), EXCLUSIVE)]
     rows: list[Row] = []
     yield Fetch([Read(group, locks, scan, lambda batch: rows.extend(unpack(batch)), is_few)], is_last=False)

@@ -50,7 +50,7 @@ _AIM_S = 0.25  # For the work of one chunk, since others wait for its locks.
 _MOST_RECORDS = 10_000
 _MOST_NEW_ROWS = 2**22
 _MAX_HABITS = 256
-_NO_ROWS = pack(Scan([], "SELECT 1 WHERE 0"))
+_NO_ROWS = Scan([], "SELECT 1 WHERE 0")
 
 
 class Order(NamedTuple):

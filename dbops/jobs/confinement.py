@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
-from dbops.gateway.statements import refuse_unless_rows
 from dbops.model.errors import SqlError
 from dbops.model.schema import REPLICATED, Schema, Table
 from dbops.planner.analysis import Analyst, Statement
@@ -13,7 +12,8 @@ from dbops.planner.expressions import Constant, as_link
 from dbops.planner.reach import Reach, Value, locates
 from dbops.planner.rewrites import filters_of
 from dbops.planner.tree import Bound, Source
-from dbops.syntax.text import names_in
+from dbops.syntax.statement import parse
+from dbops.syntax.text import refuse_unless_rows
 
 OUTSIDE = "a row outside the step's key"
 
@@ -61,7 +61,7 @@ def _confined(statement: Statement, family: int) -> Confined:
     if target := statement.target:
         if target.placement == REPLICATED:
             raise SqlError(f"a step can read the REPLICATED table {target.name}, but not change it")
-        if any("rollback" in names_in(text) for text in statement.texts):
+        if any("rollback" in parse(text).mentions for text in statement.texts):
             raise SqlError("ROLLBACK on a conflict is not supported in a step", "NotSupportedError")
         if opaque := next((index.opaque for index in target.lookups if index.opaque), None):
             raise SqlError(f"a step cannot check the unique index {opaque}, which needs all of {target.name}")

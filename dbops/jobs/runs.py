@@ -9,8 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dbops.executor import reads
-from dbops.gateway import statements
+from dbops.executor import dml, reads
 from dbops.gateway.scope import Scope
 from dbops.jobs import inboxes
 from dbops.jobs.chunks import Order
@@ -35,7 +34,7 @@ from dbops.model.needs import (
     diverted,
     intercepted,
 )
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import unpack
 from dbops.model.schema import NEVER, Table
 from dbops.planner.accesses import whole_rows
 from dbops.planner.analysis import with_refresh
@@ -68,7 +67,7 @@ def part(attempt: Attempt, verb: str, *fields: Any) -> Steps[Any]:
 
 def _sql(attempt: Attempt, sql: str, *values: Any) -> Steps[list[Any]]:
     rows: list[Any] = []
-    yield from diverted(statements.run(attempt, sql, [values], False), rows.extend)
+    yield from diverted(dml.run(attempt, sql, [values]), rows.extend)
     return rows
 
 
@@ -170,7 +169,7 @@ def _count(attempt: Attempt, tag: str, is_exact: bool) -> Steps[list[list[int]]]
             own[kind] += count
 
     for table, own in zip(tables, counts, strict=True):
-        scan = pack(Scan([whole_rows(table).shape], query))
+        scan = Scan([whole_rows(table).shape], query)
         wanted += reads.whole_table(table, attempt.catalog.fragments_of(table), scan, partial(add, own))
     yield Fetch(wanted, is_last=True)
     return counts
@@ -186,7 +185,7 @@ def _work(attempt: Attempt, session: str, fields: Sequence[Any]) -> Steps[Any]:
 
 def _results(attempt: Attempt, tag: str, number: int, kind: int) -> Steps[Done]:
     table = (yield from _inboxes(attempt, tag))[number]
-    return (yield from statements.run(attempt, f"SELECT records FROM {table.name} WHERE kind = ?", [[kind]], False))
+    return (yield from dml.run(attempt, f"SELECT records FROM {table.name} WHERE kind = ?", [[kind]]))
 
 
 def _finish(attempt: Attempt, job: str, run: str, tag: str, rejected: int, output: int) -> Steps[Any]:

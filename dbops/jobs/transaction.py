@@ -21,7 +21,7 @@ from dbops.model.schema import Table
 from dbops.planner.analysis import Analyst
 from dbops.planner.plans import values_of
 from dbops.syntax.text import Bindings
-from elements.state.dbapi import adapt, counts_rows
+from elements.state.dbapi import adapt
 from elements.state.sqlite import ERRORS, is_disk_fault
 
 _SINGLE_LOADS = 3  # After so many rows in its way, a statement gets all those of the chunk's keys.
@@ -99,7 +99,7 @@ class Transaction:
             if statement.target is None:
                 return Result(self._scratch.execute(sql, parameter_sets[0]).fetchall(), statement.result_names)
             rows, changed = self._write(sql, parameter_sets, is_many)
-            return Result(rows, statement.result_names, changed if counts_rows(sql) else -1)
+            return Result(rows, statement.result_names, changed if statement.parsed.counts_rows else -1)
         except (Broken, LacksTable) as error:
             self._fatal = error
             raise

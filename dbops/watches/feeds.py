@@ -1,4 +1,4 @@
-"""At a fragment: what one standing query needs of its rows, or of its tap's changes."""
+"""At a fragment: what one standing query needs of a table's rows, or of their changes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -8,46 +8,52 @@ from typing import Any, NamedTuple, TypeAlias
 
 import apsw
 
-from dbops.model.catalog import OWN_ROWS, Group
+from dbops.model.catalog import Group
 from dbops.model.keys import encode_columns
-from dbops.model.packing import pack, unpack
-from dbops.storage import scans
-from dbops.storage.batches import packed_batches
+from dbops.model.packing import pack
 from dbops.storage.changes import Row, put_rows
 from dbops.storage.layout import ensure, read_layout, table_id_of
-from dbops.watches.taps import Place
+from dbops.storage.scans import Scan, rows_of
 from elements.state.sqlite import rollback
 
-KIND = "changes"
 _MOST_LAYOUTS = 100
 
 _Image: TypeAlias = tuple[bytes, Row]  # A layout, and a row in it.
+_Keyed: TypeAlias = Iterator[tuple[bytes, Any]]
 
 
 class Feed(NamedTuple):
     """One use of a table. Its scan gives the columns of a row's key, and then the others that the query needs."""
 
-    scan: scans.Scan
+    scan: Scan
     collations: Sequence[str]  # Of the key.
 
+    def rows(self, connection: apsw.Connection, group: Group, address: str) -> _Keyed:
+        width = len(self.collations)
+        with closing(connection.cursor()) as cursor:
+            rows = rows_of(cursor, group, self.scan, address)
+            while some := list(islice(rows, 1000)):
+                keys = encode_columns(some, range(width), self.collations)
+                yield from zip(keys, [row[width:] for row in some], strict=True)
 
-class Wanted(NamedTuple):
-    """Travels as a scan."""
-
-    kind: str
-    key: bytes  # Of the standing query.
-    feeds: Sequence[Feed | None]  # None for a use that has no rows here.
-    taps: Sequence[Place]  # Where it stands in this group, or in each member's own rows.
-    tables: Sequence[int]  # The ids of those whose changes matter.
-    is_exact: bool  # Or else its rows came from a snapshot, which may have been ahead of its place in the tap.
-
-
-class Header(NamedTuple):
-    """Starts a group's answer. After it come batches of [feed, [[key, row or null]]]."""
-
-    place: Place
-    is_reset: bool  # All its rows follow, and not just changes.
-    has_changed: bool
+    def changed(self, edits: Sequence[Any], address: str, sieve: "Sieve", *, is_exact: bool) -> _Keyed:
+        """The last image of each row that passes the filter, or None for one that did at first."""
+        before: dict[bytes, _Image] = {}
+        after: dict[bytes, _Image | None] = {}
+        for layout, run in groupby(edits, itemgetter(0)):
+            if read_layout(layout).table_id != table_id_of(self.scan.shapes[0]):
+                continue
+            images = [(row, is_new) for _, *both in run for is_new, rows in enumerate(both) for row in rows]
+            keys = encode_columns([row for row, _ in images], read_layout(layout).key, self.collations)
+            for key, (row, is_new) in zip(keys, images, strict=True):
+                if not is_new and key not in after:
+                    before[key] = layout, row
+                after[key] = (layout, row) if is_new else None
+        new = sieve.passing(filter(None, after.values()), self, address)
+        if not is_exact:  # The standing query may have seen any image in between.
+            return ((key, new.get(key)) for key in after)
+        old = sieve.passing(before.values(), self, address)
+        return ((key, row) for key in old | new if pack(row := new.get(key)) != pack(old.get(key)))
 
 
 class Sieve:
@@ -70,62 +76,6 @@ class Sieve:
             self._database.execute("BEGIN")
             for layout, rows in runs:
                 put_rows(self._database, 0, layout, rows)
-            return dict(_keyed(self._database, 0, feed, address)) if runs else {}
+            return dict(feed.rows(self._database, 0, address)) if runs else {}
         finally:
             rollback(self._database)
-
-
-def answer(
-    connection: apsw.Connection,
-    group: Group,
-    wanted: Wanted,
-    place: Place,
-    changes: list[bytes] | None,
-    address: str,
-    sieve: Sieve,
-) -> Iterator[bytes]:
-    """Each batch is [source, feed or null, rows or the header]."""
-    feeds = {at: Feed(scans.Scan(*each[0]), each[1]) for at, each in enumerate(wanted.feeds) if each}
-    edits = [edit for each in changes or () for edit in unpack(each) if read_layout(edit[0]).table_id in wanted.tables]
-    source = address if group == OWN_ROWS else group
-    yield pack((source, None, Header(place, changes is None, bool(edits))))
-    for number, feed in feeds.items():
-        with scans.guarded(connection):
-            rows = (
-                _keyed(connection, group, feed, address)
-                if changes is None
-                else _changed(edits, feed, address, sieve, is_exact=wanted.is_exact)
-            )
-            yield from (pack((source, number, batch)) for batch in packed_batches(rows))
-
-
-def _keyed(connection: apsw.Connection, group: Group, feed: Feed, address: str) -> Iterator[tuple[bytes, Any]]:
-    width = len(feed.collations)
-    with closing(connection.cursor()) as cursor:
-        rows = scans.rows_of(cursor, group, feed.scan, address)
-        while some := list(islice(rows, 1000)):
-            yield from zip(
-                encode_columns(some, range(width), feed.collations), [row[width:] for row in some], strict=True
-            )
-
-
-def _changed(
-    edits: Sequence[Any], feed: Feed, address: str, sieve: Sieve, *, is_exact: bool
-) -> Iterator[tuple[bytes, Row | None]]:
-    """The last image of each row that passes the feed's filter, or did at first."""
-    before: dict[bytes, _Image] = {}
-    after: dict[bytes, _Image | None] = {}
-    for layout, run in groupby(edits, itemgetter(0)):
-        if read_layout(layout).table_id != table_id_of(feed.scan.shapes[0]):
-            continue
-        images = [(row, is_new) for _, *both in run for is_new, rows in enumerate(both) for row in rows]
-        keys = encode_columns([row for row, _ in images], read_layout(layout).key, feed.collations)
-        for key, (row, is_new) in zip(keys, images, strict=True):
-            if not is_new and key not in after:
-                before[key] = layout, row
-            after[key] = (layout, row) if is_new else None
-    new = sieve.passing(filter(None, after.values()), feed, address)
-    if not is_exact:  # The standing query may have seen any image in between.
-        return ((key, new.get(key)) for key in after)
-    old = sieve.passing(before.values(), feed, address)
-    return ((key, row) for key in old | new if (row := new.get(key)) != old.get(key) or pack(row) != pack(old[key]))

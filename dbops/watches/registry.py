@@ -9,8 +9,8 @@ from dbops.model.catalog import read_catalog
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, fold
 from dbops.storage.spool import Spool
+from dbops.syntax.statement import parse
 from dbops.syntax.text import with_views
-from dbops.syntax.words import split_words
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row, Value
@@ -75,9 +75,10 @@ def f_queryKey(spec: Row) -> ID | None:
     """The same whatever the blanks and comments, and the case of all that does not name the result's columns."""
     text, packed, every = spec
     try:
-        if len(text) > MAX_WATCH_CHARACTERS:
+        if not isinstance(text, str) or len(text) > MAX_WATCH_CHARACTERS:
             return None
-        (_,), words = unpack(packed), split_words(text)
+        (_,), parsed = unpack(packed), parse(text)
+        text, words = parsed.sql, parsed.words
         start = next((word.start for word in words if word.key == "from" and not word.depth), len(text))
         rest = [word.key if word.kind == "bare" else word.text for word in words if word.start >= start]
         results = text[words[0].end : start].strip() if words else ""

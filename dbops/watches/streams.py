@@ -6,39 +6,40 @@ from itertools import islice
 from typing import Any
 
 from dbops.executor import selects
-from dbops.gateway import statements
 from dbops.model.brief import LINEAR, budget_for
 from dbops.model.catalog import Group
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Restart, Steps, Survey, Work, diverted
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL
-from dbops.planner.analysis import Statement, analyse
+from dbops.planner.analysis import Statement, analyse, prepare
 from dbops.planner.plans import values_of
 from dbops.storage.scans import Scan
 from dbops.storage.spool import Spool
-from dbops.syntax.text import Bindings, first_word
+from dbops.syntax.statement import parse
+from dbops.syntax.text import Bindings
 from dbops.watches.bags import changes_in, difference
-from dbops.watches.feeds import KIND, Feed, Header, Wanted
+from dbops.watches.feeds import Feed
 from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal
 from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
 from dbops.watches.registry import Running, StandingQuery, f_queryKey
 from dbops.watches.shapes import Shape, shape_of_watch
+from dbops.watches.tapping import Changes, Header
 from elements.state.sqlite import ERRORS
 from elements.values import ID, Fact, Row
 
 _MAX_CANDIDATES = 50
-_NO_ROWS = pack(Scan([], "SELECT 1 WHERE 0"))
+_NO_ROWS = Scan([], "SELECT 1 WHERE 0")
 
 
 def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
     """Returns the Spec of the standing query that it feeds from, if any."""
     text, packed, _ = spec
     (bindings,), journal = unpack(packed), attempt.shared(AllJournals)[Fact("db::result", (key,))]
-    if (word := first_word(text)[0]) not in ("SELECT", "WITH", "VALUES"):
+    if (word := parse(text).verb) not in ("SELECT", "WITH", "VALUES"):
         raise SqlError(f"only a SELECT can be watched{f', not {word:.40}' * bool(word)}")
-    statement = yield from statements.prepare(attempt, text)
+    statement = yield from prepare(attempt, text)
     shape, values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
     standing, attempt.is_query = attempt.shared(Running).setdefault(key, StandingQuery(spec)), True
     tables = tuple([table.id for table in statement.tables])
@@ -185,16 +186,14 @@ class _Cut:
                 if use:
                     feeds.setdefault(group, [None] * len(shape.uses))[number] = standing.basis[1][number]
 
-        def scan(group: Group | None) -> bytes:
+        def scan(group: Group | None) -> Changes:
             places = [
                 place
                 for source, place in standing.places.items()
                 if source == group or (group is None and isinstance(source, str))
             ]
             is_exact = group is not None and not standing.was_reset
-            return pack(
-                Wanted(KIND, self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group]), is_exact)
-            )
+            return Changes(self.key.to_bytes(20), feeds.get(group, ()), places, sorted(tables[group]), is_exact)
 
         groups = [group for group in tables if group is not None]
         locks = {group: [Lock(table.to_bytes(4), SHARED) for table in sorted(tables[group])] for group in groups}

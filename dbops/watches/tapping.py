@@ -1,68 +1,66 @@
-"""The elements' side of taps: serving a standing query's request for one group's changes, and closing a tap."""
+"""At a fragment's leader: serving a standing query's request for the changes in its tap, and closing a tap."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import apsw
 
-from dbops.executor.outflow import Cancelled
-from dbops.executor.pieces import produced
 from dbops.model.brief import budget_for
-from dbops.model.catalog import Group
-from dbops.model.errors import described
+from dbops.model.catalog import OWN_ROWS
 from dbops.model.packing import pack, unpack
+from dbops.storage.batches import packed_batches
+from dbops.storage.layout import read_layout
+from dbops.storage.scans import Reader, Scan, Visit, guarded, request_kind
 from dbops.storage.usage import Usage
-from dbops.watches import feeds, taps
+from dbops.watches.feeds import Feed, Sieve
+from dbops.watches.taps import Place, Tap
 from elements.registry import element
 from elements.runtime.stages import Context
-from elements.values import ID, Fact, Row
-
-_START = pack(feeds.KIND)
+from elements.values import ID, Fact
 
 
-def is_for_tap(scan: bytes) -> bool:
-    return scan.startswith(_START, 1)
+class Header(NamedTuple):
+    place: Place
+    is_reset: bool  # All its rows follow, and not just changes.
+    has_changed: bool
 
 
-class Tapping:
-    """The changes are picked within the step. Many are filtered later."""
+@request_kind("changes")
+class Changes(NamedTuple):
+    """It is answered with [source, null, Header], and then with batches of [source, feed, [[key, row or null]]]."""
 
-    def __init__(self, context: Context, group: Group, slot: int, scan: bytes, owner: str) -> None:
-        self._group, self._slot, self._wanted, self._address = group, slot, feeds.Wanted(*unpack(scan)), context.address
-        used, key = context.shared(Usage)[group], ID(int.from_bytes(self._wanted.key))
-        used.tap = used.tap or taps.Tap(context.random.getrandbits(62))
-        self._place, self._changes = used.tap.since((owner, key), self._wanted.taps)
-        self.notice = Fact("tapped", (self._address, group, owner, key))
-        is_few = self._changes is not None and sum(map(len, self._changes)) < budget_for(scan).value_bytes
-        self.is_small = is_few or (self._changes is None and not any(self._wanted.feeds))
+    key: bytes  # Of the standing query.
+    feeds: Sequence[Feed | None]  # None for a use that has no rows here.
+    places: Sequence[Place]  # Where it stands in this group's tap, or in those of each member's own rows.
+    tables: Sequence[int]  # The ids of those whose changes matter.
+    is_exact: bool  # Or else its rows came from a snapshot, which may have been ahead of its place in the tap.
 
-    def pieces(self, connection: apsw.Connection, sieve: feeds.Sieve | None = None) -> Iterator[Row]:
-        """The node's own sieve is for use within a step."""
-        asked = self._group, self._wanted, self._place, self._changes, self._address
-        try:
-            for batch in feeds.answer(connection, *asked, sieve or feeds.Sieve()):
-                yield self._slot, batch
-        except Exception as error:
-            yield None, *described(error)
+    def open(self, visit: Visit) -> Reader | list[bytes]:
+        """The changes are picked within the step. Many are filtered later."""
+        context, group, address, key = visit.context, visit.group, visit.context.address, ID(int.from_bytes(self.key))
+        used, source = context.shared(Usage)[group], address if group == OWN_ROWS else group
+        used.tap = used.tap or Tap(context.random.getrandbits(62))
+        place, changes = used.tap.since((visit.gateway, key), self.places)
+        visit.notices.append(Fact("tapped", (address, group, visit.gateway, key)))
+        visit.is_load = False
 
+        def answer(sieve: Sieve | None, connection: apsw.Connection) -> Iterator[bytes]:
+            edits = [
+                one for each in changes or () for one in unpack(each) if read_layout(one[0]).table_id in self.tables
+            ]
+            yield pack((source, None, Header(place, changes is None, bool(edits))))
+            for number, feed in [(at, Feed(Scan(*each[0]), each[1])) for at, each in enumerate(self.feeds) if each]:
+                with guarded(connection):
+                    if changes is None:
+                        rows = feed.rows(connection, group, address)
+                    else:
+                        rows = feed.changed(edits, address, sieve := sieve or Sieve(), is_exact=self.is_exact)
+                    yield from (pack((source, number, batch)) for batch in packed_batches(rows))
 
-def scan_tap(context: Context, event: Fact) -> Iterator[Fact]:
-    """As ScanGroup."""
-    node, group, txn, gateway, tag, version, ((slot, scan, *_),) = event.fields
-    tapping, found = Tapping(context, group, slot, scan, gateway), (node, version, None)
-    yield tapping.notice
-    if tapping.is_small:
-        pieces = list(tapping.pieces(context.read(), context.shared(feeds.Sieve)))
-        yield Fact("scanned", (node, group, gateway, tag, (found, pieces, None)))
-        return
-    source, stream, cancelled = (slot, group), context.random.getrandbits(32), context.shared(Cancelled)
-
-    def work(snapshot: apsw.Connection) -> Iterator[Fact]:
-        pieces = tapping.pieces(snapshot)
-        yield from produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled)
-
-    context.background(cancelled.stopping(txn, work))
-    yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
-    yield Fact("streamOpened", (node, gateway, txn, stream))
+        if not any(self.feeds) if changes is None else sum(map(len, changes)) < budget_for(pack(self)).value_bytes:
+            return list(answer(context.shared(Sieve), context.read()))  # The node's own sieve is for steps only.
+        return partial(answer, None)
 
 
 @element
