@@ -55,7 +55,7 @@ def run(attempt: Attempt, parsed: Parsed) -> Steps[Done]:
         if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
             yield from building.refuse_duplicates(attempt, table, index)
         if (yield from filled(draft, building.build(draft, index, parsed.sql))):
-            yield Nested(("publishIndex", [draft]))
+            yield Nested(("nested", ("publishIndex", [draft])))
         return Done()
     if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
         return Done()
@@ -110,7 +110,7 @@ def filled(draft: str, steps: Steps[_Result]) -> Steps[_Result]:
     try:
         return (yield from steps)
     except SqlError as error:
-        yield Nested(("discard", [draft]))
+        yield Nested(("nested", ("discard", [draft])))
         kind = "Unavailable" if error.kind == "OutcomeUnknown" else error.kind
         raise SqlError(str(error).replace("; the statement may have taken effect", ""), kind) from None
 

@@ -8,7 +8,6 @@ from dbops.ddl import changes as ddl
 from dbops.ddl import index_builds as building
 from dbops.ddl.indexes import without_drafts
 from dbops.executor import writes
-from dbops.gateway import statements
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Define, Options, Refresh, Steps
 from dbops.model.packing import unpack
@@ -32,10 +31,6 @@ def _fill(attempt: Attempt, sql: str, packed: bytes, options: Sequence[Any]) -> 
     attempt.options = Options(*options)
     yield from with_refresh(lambda: analyse(attempt, sql))
     yield from writes.run(attempt, sql, [unpack(packed)], False)
-
-
-def _statement(attempt: Attempt, sql: str, packed: bytes, is_many: bool) -> Steps[None]:
-    yield from statements.run(attempt, sql, unpack(packed), is_many)
 
 
 def _create(schema: Schema, attempt: Attempt, draft: str, sql: str) -> Schema:
@@ -72,7 +67,6 @@ def _forestall(schema: Schema, attempt: Attempt, draft: str) -> Schema:
 
 _STEPS: dict[str, Callable[..., Steps[Any]]] = {
     "fill": _fill,
-    "statement": _statement,
     "declare": ddl.declare,
     "enter": building.enter,
     "verify": building.verify,

@@ -35,13 +35,13 @@ def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
 
 def build(name: str, index: Index, sql: str) -> Steps[bool]:
     """False if another build has made the index meanwhile."""
-    if not (yield Nested(("declare", [name, sql]))):
+    if not (yield Nested(("nested", ("declare", [name, sql])))):
         return False
     place = b""
-    while index.entries and (place := (yield Nested(("enter", [name, place])))):
+    while index.entries and (place := (yield Nested(("nested", ("enter", [name, place]))))):
         pass
     if index.is_unique:
-        yield Nested(("verify", [name]))
+        yield Nested(("nested", ("verify", [name])))
     return True
 
 

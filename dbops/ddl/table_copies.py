@@ -34,11 +34,11 @@ def run(attempt: Attempt, copy: TableCopy, bindings: Bindings) -> Steps[Done]:
     draft = ddl.new_draft(attempt)
 
     def fill() -> Steps[None]:
-        yield Nested(("create", [draft, f"CREATE TABLE {create}"]))
-        yield Nested(("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options]))
+        yield Nested(("nested", ("create", [draft, f"CREATE TABLE {create}"])))
+        yield Nested(("nested", ("fill", [f"INSERT INTO {draft} {copy.query}", pack(bindings), attempt.options])))
 
     yield from ddl.filled(draft, fill())
-    yield Nested(("publish", [draft, copy.name, f"CREATE TABLE {create}"]))
+    yield Nested(("nested", ("publish", [draft, copy.name, f"CREATE TABLE {create}"])))
     return Done()
 
 

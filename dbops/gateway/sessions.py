@@ -30,11 +30,15 @@ from dbops.model.needs import (
     Steps,
     intercepted,
 )
-from dbops.model.packing import pack
+from dbops.model.packing import pack, unpack
+from dbops.model.requests import Asker, request
 from dbops.model.schema import fold
 from dbops.syntax.statement import Kind, Parsed, parse
-from dbops.syntax.text import Bindings
+from dbops.syntax.text import Bindings, read
 from dbops.txn.edits import MAX_TRANSACTION_BYTES
+from elements.registry import element, function
+from elements.runtime.stages import Context
+from elements.values import Fact, Row, Value
 
 _FORMS = "syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK"
 _OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
@@ -83,6 +87,57 @@ class Transactions(dict[Any, Transaction]):
 
     def __missing__(self, key: Any) -> Transaction:
         return self.setdefault(key, Transaction())
+
+
+def read_parameters(text: Value, packed: Value) -> Row:
+    try:
+        parameter_sets = unpack(packed)
+    except (TypeError, ValueError):
+        parameter_sets = None
+    if not isinstance(text, str) or not isinstance(parameter_sets, tuple):
+        raise SqlError("a statement needs a text and packed parameters")
+    return parameter_sets
+
+
+def read_options(pairs: Value) -> Options:
+    try:
+        return Options(**dict(pairs))
+    except (TypeError, ValueError):
+        raise SqlError(f"this node knows only the connection options {', '.join(Options._fields)}") from None
+
+
+@function
+def f_option(options: Value, name: str) -> Value:
+    pairs = options if isinstance(options, tuple) else ()
+    return next((pair[-1] for pair in pairs if isinstance(pair, tuple) and pair[:1] == (name,)), None)
+
+
+@element
+def Sessions(context: Context, event: Fact) -> None:
+    """stepIn(@N, Q, [Id, Text, Parameters, IsMany, Options]), sessionOver(@N, Q)"""
+    transactions = context.shared(Transactions)
+    if event.name == "sessionOver":
+        transactions.pop(event.fields[1], None)
+        return
+    transaction, (step_id, text, packed, is_many, options) = transactions[event.fields[1]], event.fields[2]
+    try:
+        if transaction.waiting:
+            raise SqlError("a transaction takes one statement at a time")
+        sets, options = read_parameters(text, packed), read_options(options)
+        transaction.waiting = Step(step_id, read(text), sets, bool(is_many), options, len(text) + len(packed))
+    except SqlError as error:
+        transaction.waiting = error
+
+
+@request("db::transaction", "a transaction whose latest statement is {1}", Asker.CLIENT)
+def _transaction(attempt: Attempt, *_: Value) -> Steps[None]:
+    """Its statements come through Sessions."""
+    return Session(attempt).run()
+
+
+@request("db::definition", "part of a change of the schema: running it for a transaction")
+def _definition(attempt: Attempt, sql: str, packed: bytes, is_many: bool) -> Steps[None]:
+    yield from statements.run(attempt, sql, unpack(packed), is_many)
 
 
 class Session:
@@ -174,7 +229,7 @@ class Session:
             self._transaction.is_confirmed = True
         if self._scope.holds_locks or self._scope.is_frozen:  # Locks could block the change, and a snapshot hide it.
             yield Restart("stale")
-        yield Nested(("statement", [step.parsed.sql, pack(step.parameter_sets), step.is_many]))
+        yield Nested(Fact("db::definition", (step.parsed.sql, pack(step.parameter_sets), step.is_many)))
         return Done(warnings=[_OUTSIDE])
 
     def _refuse_if_read_only(self) -> None:

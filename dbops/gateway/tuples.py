@@ -1,6 +1,6 @@
 """The data tuples. Each is checked, and then runs as the SQL that means the same."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from dbops.model.clients import STRATEGIES
 from dbops.model.errors import SqlError
 from dbops.model.needs import MAX_CHANGE_BYTES, Attempt, Done, Fetch, Options, Refresh, Rows, Steps
 from dbops.model.packing import pack
+from dbops.model.requests import REQUESTS, Asker, request
 from dbops.model.schema import LOCAL, fold, quote
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement, analyse, with_refresh
@@ -20,7 +21,9 @@ from dbops.storage.spool import Spool
 from dbops.syntax import mirrors
 from dbops.syntax.text import check_text, read
 from elements.codec import decode
-from elements.values import Value, brief
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import Fact, Row, Value, brief
 
 _KEY_BYTES = 10  # What a hidden key adds to a row.
 _OPERATORS = ("==", "!=", "<", "<=", ">", ">=")
@@ -29,12 +32,17 @@ _AGGREGATES = {name: name + "({})" for name in ("count", "sum", "avg", "min", "m
 }
 
 
+@element
+def DataTuples(context: Context, event: Fact) -> Iterator[Row]:
+    """A data tuple -> offered(@N, Client, Id, Request), unless it has a strategy that a user's rule tests for."""
+    node, client, request_id, *fields = event.fields
+    is_known = event.name not in STRATEGIES or fields[-1] in STRATEGIES[event.name]
+    if is_known or not context.is_tested_for(event.name, fields[-1], outside=("db",)):
+        yield node, client, request_id, Fact(event.name, tuple(fields))
+
+
 def run(attempt: Attempt, name: str, fields: tuple[Value, ...]) -> Steps[Done]:
-    """`fields` are those after Node, Client and Id."""
-    handler, expected = _REQUESTS[_choice(name, _REQUESTS, "request")]
-    if len(fields) != len(expected):
-        raise SqlError(f"{name} takes the fields Node, Client, Id, {', '.join(expected)}")
-    return (yield from handler(attempt, *fields))
+    return REQUESTS[name].run(attempt, *fields)
 
 
 class _Relation:
@@ -71,6 +79,7 @@ class _Relation:
         return texts, values
 
 
+@request("insertData", "insertData {0}", Asker.RULES)
 def _insert(attempt: Attempt, name: Value, rows: Value) -> Steps[Done]:
     _name(name)
     width = _width(_list(rows, "Rows"))
@@ -111,6 +120,7 @@ def _selection(attempt: Attempt, name: Value, where: Value) -> tuple[Statement, 
     return analyse(attempt, select + (f" WHERE {' AND '.join(conditions)}" if conditions else "")), values
 
 
+@request("queryData", "queryData {0}", Asker.RULES)
 def _query(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
     statement, values = yield from with_refresh(lambda: _selection(attempt, name, where))
     return (yield from selects.run(attempt, statement, values))
@@ -124,6 +134,7 @@ def _stored(attempt: Attempt, name: Value, where: Value) -> Steps[tuple[Access, 
     return replace(statement.derived(accesses)[0], columns=range(len(table.columns))), values
 
 
+@request("scanLocal", "scanLocal {0}", Asker.RULES)
 def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
     """Every fragment is asked, since only its confirmed leader knows whose share it is."""
     access, values = yield from _stored(attempt, name, where)
@@ -133,6 +144,7 @@ def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
     return Done()
 
 
+@request("mapData", "mapData {0}", Asker.RULES)
 def _map(attempt: Attempt, name: Value, where: Value, operator: Value, arguments: Value) -> Steps[Done]:
     if not isinstance(operator, str):
         raise SqlError(f"Operator must be a string, not {brief(operator)}")
@@ -154,6 +166,7 @@ def _map(attempt: Attempt, name: Value, where: Value, operator: Value, arguments
     return Done()
 
 
+@request("aggregateData", "aggregateData {0}", Asker.RULES)
 def _aggregate(attempt: Attempt, name: Value, key: Value, fields: Value, kinds: Value, strategy: Value) -> Steps[Done]:
     _choice(strategy, STRATEGIES["aggregateData"], "strategy")
     _same_lengths(AggFields=fields, AggTypes=kinds)
@@ -178,6 +191,7 @@ def _forced(attempt: Attempt, strategy: str, sql: str) -> Steps[Done]:
     return (yield from selects.run(attempt, analyse(attempt, sql), ()))
 
 
+@request("joinStart", "joinStart {0}", Asker.RULES)
 def _join(
     attempt: Attempt,
     left_name: Value,
@@ -202,22 +216,12 @@ def _join(
     return (yield from _forced(attempt, strategy, (yield from with_refresh(translate))))
 
 
+@request("sql", "{0}", Asker.RULES)
 def _sql(attempt: Attempt, text: Value, parameters: Value) -> Steps[Done]:
     if not isinstance(text, str):
         raise SqlError(f"Text must be a string, not {brief(text)}")
     values = [_sql_value(value) for value in _list(parameters, "Params")]
     return (yield from statements.run(attempt, text, [values], False))
-
-
-_REQUESTS: dict[str, tuple[Callable[..., Steps[Done]], Sequence[str]]] = {
-    "insertData": (_insert, ("Table", "Rows")),
-    "queryData": (_query, ("Table", "Where")),
-    "scanLocal": (_scan_local, ("Table", "Where")),
-    "mapData": (_map, ("Table", "Where", "Operator", "Args")),
-    "aggregateData": (_aggregate, ("Table", "GroupKey", "AggFields", "AggTypes", "Strategy")),
-    "joinStart": (_join, ("LTable", "RTable", "LFields", "RFields", "JoinTypes", "Strategy")),
-    "sql": (_sql, ("Text", "Params")),
-}
 
 
 def _name(value: Value) -> str:
