@@ -13,14 +13,14 @@ import apsw
 
 from dbops.ddl import grants
 from dbops.ddl import index_builds as building
-from dbops.ddl.indexes import finished, reconciled
+from dbops.ddl.indexes import reconciled
 from dbops.model.clients import require_admin
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import Attempt, Define, Done, Nested, Refresh, Restart, Steps
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
-from dbops.syntax.definitions import added_default, describe, rowid_name
+from dbops.syntax.definitions import added_default, describe, finished, rowid_name
 from dbops.syntax.schema_clock import refuse_clock
 from dbops.syntax.statement import Parsed, parse
 from dbops.syntax.table_options import cut_placement, place, read_settings, with_settings

@@ -6,13 +6,13 @@ from typing import Any
 
 from dbops.ddl import changes as ddl
 from dbops.ddl import index_builds as building
-from dbops.ddl.indexes import without_drafts
 from dbops.executor import writes
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Define, Options, Refresh, Steps
 from dbops.model.packing import unpack
 from dbops.model.schema import Schema
 from dbops.planner.analysis import analyse, with_refresh
+from dbops.syntax.definitions import without_indexes
 from dbops.syntax.statement import parse
 
 
@@ -57,7 +57,9 @@ def _discard(schema: Schema, attempt: Attempt, draft: str | None) -> Schema:
         if each.lapses_at is None or (each.name != draft and not 0 < (each.lapses_at or 0) < attempt.now)
     ]
     schema = schema if len(kept) == len(schema.tables) else replace(schema, tables=tuple(kept))
-    return without_drafts(schema, draft, attempt.now)
+    return without_indexes(
+        schema, lambda each: bool(each.draft) and (each.draft == draft or each.lapses_at < attempt.now)
+    )
 
 
 def _forestall(schema: Schema, attempt: Attempt, draft: str) -> Schema:

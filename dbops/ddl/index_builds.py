@@ -60,13 +60,8 @@ def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
     key = ", ".join(map(column_name, table.key or [HIDDEN]))
     where = f" WHERE ({key}) > ({', '.join('?' * len(places))})" if after else ""
     limit = max(_CHUNK_ROWS // len(groups), 100)
-    scan = pack(
-        Scan(
-            [access.shape],
-            f"{access.unfiltered.sql}{where} ORDER BY {key} LIMIT {limit}",
-            [unpack(after) if after else ()],
-        )
-    )
+    query = f"{access.unfiltered.sql}{where} ORDER BY {key} LIMIT {limit}"
+    scan = Scan([access.shape], query, [unpack(after) if after else ()])
     found: dict[Any, list[Any]] = {group: [] for group in groups}
     sizes = dict.fromkeys(found, 0)
 
@@ -121,7 +116,7 @@ def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
     ends: list[Any] = []
 
     def each_fragment(sql: str, found: list[Any]) -> list[Read]:
-        scan = pack(Scan([access.shape], sql, [()]))
+        scan = Scan([access.shape], sql, [()])
         return reads.whole_table(table, groups, scan, lambda _, batch: found.extend(unpack(batch)))
 
     attempt.is_query = True

@@ -99,4 +99,7 @@ request("db::forget", "forget {0}", Asker.RULES)(forgetting.run)
 request("db::install", "install {0}", Asker.RULES)(installed.run)
 request("db::shift", "balancing: moving rows between fragments")(moves.shift)
 request("db::retire", "balancing: removing an unused fragment")(moves.retire)
-request("db::nested", "part of a change of the schema: recording it")(drafts.run_part)
+request(
+    "db::nested",
+    lambda part, _: "entering rows in a new index" if part == "enter" else "part of a change of the schema",
+)(drafts.run_part)

@@ -283,7 +283,7 @@ class Session:
         attempt, step = self._attempt, entry.step
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), step.options
         attempt.first_key = None if attempt.collisions else entry.first_key
-        digest, first_job = 0, attempt.next_job()
+        digest, first_job = 0, attempt.next_execution()
         factor = 31 if "order" in step.parsed.mentions else 1  # Otherwise the rows may come in any order.
 
         def meet(need: Need) -> Steps[Any]:
@@ -305,7 +305,7 @@ class Session:
             entry.outcome = digest, outcome.changed, outcome.last_key
         except SqlError as error:
             outcome, entry.outcome = error, str(error)
-            for job in range(first_job + 1, attempt.next_job()):
+            for job in range(first_job + 1, attempt.next_execution()):
                 yield Dismiss(job)
         entry.first_key = attempt.first_key
         return outcome

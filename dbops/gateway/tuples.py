@@ -12,11 +12,11 @@ from dbops.model.clients import STRATEGIES
 from dbops.model.errors import SqlError
 from dbops.model.needs import MAX_CHANGE_BYTES, Attempt, Done, Fetch, Options, Refresh, Rows, Steps
 from dbops.model.packing import pack
-from dbops.model.requests import REQUESTS, Asker, request
+from dbops.model.requests import Asker, request
 from dbops.model.schema import LOCAL, fold, quote
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement, analyse, with_refresh
-from dbops.storage.scans import SHARE
+from dbops.storage.scans import ShareOf
 from dbops.storage.spool import Spool
 from dbops.syntax import mirrors
 from dbops.syntax.text import check_text, read
@@ -39,10 +39,6 @@ def DataTuples(context: Context, event: Fact) -> Iterator[Row]:
     is_known = event.name not in STRATEGIES or fields[-1] in STRATEGIES[event.name]
     if is_known or not context.is_tested_for(event.name, fields[-1], outside=("db",)):
         yield node, client, request_id, Fact(event.name, tuple(fields))
-
-
-def run(attempt: Attempt, name: str, fields: tuple[Value, ...]) -> Steps[Done]:
-    return REQUESTS[name].run(attempt, *fields)
 
 
 class _Relation:
@@ -138,7 +134,7 @@ def _stored(attempt: Attempt, name: Value, where: Value) -> Steps[tuple[Access, 
 def _scan_local(attempt: Attempt, name: Value, where: Value) -> Steps[Done]:
     """Every fragment is asked, since only its confirmed leader knows whose share it is."""
     access, values = yield from _stored(attempt, name, where)
-    spool, scan = Spool(), pack((SHARE, reads.packed_scan(access, [values]), attempt.address))
+    spool, scan = Spool(), ShareOf(reads.scan_of(access, [values]), attempt.address)
     yield Fetch([read._replace(scan=scan) for read in reads.scans(attempt, access, [values], spool.add)], is_last=True)
     yield from spool.stream(access.names)
     return Done()
@@ -150,7 +146,7 @@ def _map(attempt: Attempt, name: Value, where: Value, operator: Value, arguments
         raise SqlError(f"Operator must be a string, not {brief(operator)}")
     check_text(operator)
     access, values = yield from _stored(attempt, name, where)
-    spool, scan = Spool(), mapped_scan(reads.packed_scan(access, [values]), operator, arguments)
+    spool, scan = Spool(), mapped_scan(reads.scan_of(access, [values]), operator, arguments)
 
     def take(answers: bytes) -> None:
         check_size(spool.size_bytes + len(answers), "the answers")

@@ -1,12 +1,15 @@
 """What SQLite makes of a table's definition."""
 
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import apsw
 
 from dbops.model.errors import SqlError
-from dbops.model.schema import HIDDEN_KEY, Column, Table, fold, quote
+from dbops.model.schema import HIDDEN_KEY, Column, Index, Schema, Table, fold, quote
 from dbops.syntax.words import find_phrase, split_words
 
 _AFFINITY_BY_PART = (
@@ -44,6 +47,40 @@ def describe(table_id: int, name: str, sql: str) -> Table:
         next_column_id=len(columns),
         has_integer_key=bool(key) and "pk" not in indexes,
     )
+
+
+def declared_indexes(table: Table) -> Iterator[tuple[str, Index]]:
+    with closing(apsw.Connection(":memory:")) as connection:
+        for sql in table.sql, *(sql for _, sql in table.indexes):
+            connection.execute(sql)
+        query = "SELECT name, \"unique\", partial FROM pragma_index_list(?) WHERE origin != 'pk' ORDER BY seq DESC"
+        for name, is_unique, is_partial in list(connection.execute(query, (table.name,))):
+            columns = list(connection.execute("SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key", (name,)))
+            if not is_partial and all(at >= 0 for at, _ in columns):
+                ids = tuple([table.columns[at].id for at, _ in columns])
+                yield name, Index(ids, tuple([collation for _, collation in columns]), bool(is_unique))
+            elif is_unique:
+                yield name, Index((), (), True, opaque=name)
+
+
+@lru_cache(maxsize=4)
+def finished(schema: Schema) -> Schema:
+    """As users see it: with no index that is still being built."""
+    return without_indexes(schema, lambda index: bool(index.draft))
+
+
+def without_indexes(schema: Schema, is_gone: Callable[[Index], bool]) -> Schema:
+    tables, entries = [], set[int]()
+    for table in schema.tables:
+        if gone := {index.meaning: index.entries for index in table.lookups if is_gone(index)}:
+            names = {name for name, index in declared_indexes(table) if index.meaning in gone}
+            table = table._replace(
+                indexes=tuple([each for each in table.indexes if each[0] not in names]),
+                lookups=tuple([index for index in table.lookups if index.meaning not in gone]),
+            )
+            entries.update(gone.values())
+        tables.append(table)
+    return replace(schema, tables=tuple([each for each in tables if each.id not in entries])) if entries else schema
 
 
 def rowid_name(table: Table) -> str | None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from dbops.syntax.scripts import steps_in
 from elements.errors import Error
 from p2node._cli.options import client_options
 from p2node._cli.results import FORMATS
 from p2node._cli.sql_console import Console
 from p2node._client.options import CHOICES
 from p2node._client.sockets import connect
-from p2node._client.text import steps_in
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import DataError
 

@@ -10,10 +10,10 @@ from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from dbops.syntax.scripts import is_complete, steps_in
 from elements.errors import Error
 from p2node._cli.sql_completion import SqlCompleter
 from p2node._cli.sql_console import Console
-from p2node._client.text import is_complete, steps_in
 from p2node._client.transaction import ROLLED_BACK
 from p2node._terminal import printable
 

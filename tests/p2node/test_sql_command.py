@@ -136,7 +136,7 @@ def test_leaving_the_shell_rolls_back(address, tmp_path, monkeypatch, capsys):
 def test_sql_imports_nothing_heavy(address):
     script = "import sys, p2node._cli as c; c.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, "sql", "SELECT 1", "--node", address], text=True)
-    assert not {"trio", "lark", "rich", "dbops", "prompt_toolkit"} & set(modules.split())
+    assert not {"trio", "lark", "rich", "apsw", "dbops.database", "prompt_toolkit"} & set(modules.split())
 
 
 def test_the_shell_goes_on_after_errors_and_keeps_a_private_history(address, tmp_path, monkeypatch, capsys):
