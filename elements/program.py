@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from elements.aggregates import Grouping
 from elements.expressions import Constant, Expression
+from elements.shapes import Shape
 from elements.values import Value
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Rule:
     line: int
     module: str | None = None
     strict: bool = False
+    is_implied: bool = False  # By `owned by`.
 
     def __str__(self) -> str:
         return f"{self.label} ({self.file}:{self.line})"
@@ -63,6 +65,7 @@ class Relation:
     deferred: bool = False  # Durable, but tuples need not wait for its changes to reach the disk.
     derived: bool = False  # A view or a maintained aggregate writes to it.
     annotated_in: str | None = None  # The table that holds its rows together with what each rests on.
+    shape: Shape | None = field(default=None, compare=False)  # Its fields' names and types, if they are declared.
 
     @property
     def is_soft(self) -> bool:

@@ -5,15 +5,25 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from elements.expressions import Constant, Expression, Variable
-from overlog.syntax import Atom, Bind, Clause, Condition, FreshVariables, Loop, Term, pattern_variables, variables
+from overlog.syntax import Atom, Bind, Clause, Condition, Fold, FreshVariables, Loop, Term, pattern_variables, variables
 
 
 def free_variables(clause: Clause) -> set[str]:
     """The variables that act as `_`: those of a `notin` pattern that the rule uses nowhere else."""
-    if not any(atom.negated for atom in clause.atoms):
+    return _free(clause.body, [head for head, _ in clause.heads])
+
+
+def free_within(fold: Fold) -> set[str]:
+    return _free(fold.body, [fold.argument]) - fold.inputs
+
+
+def _free(body: Sequence[Term], results: Sequence[Term | Expression]) -> set[str]:
+    atoms = [term for term in body if isinstance(term, Atom) and term.negated]
+    if not atoms:
         return set()
-    uses = Counter(name for term in (clause.head, *clause.body) for name in set(variables([term])))
-    negated = [part for atom in clause.atoms if atom.negated for part in atom.fields if part is not atom.place]
+    outside = [term.pattern if isinstance(term, Fold) else term for term in body]
+    uses = Counter(name for thing in (*results, *outside) for name in set(variables([thing])))
+    negated = [part for atom in atoms for part in atom.fields if part is not atom.place]
     return {name for part in negated for name in pattern_variables(part) if uses[name] == 1}
 
 
@@ -39,11 +49,15 @@ def is_ready(term: Term, bound: Collection[str], free: Collection[str]) -> bool:
             return is_bound(items, bound) and _matched(pattern, bound)
         case Condition(test):
             return is_bound(test, bound)
+        case Fold():
+            return all(name in bound for name in term.inputs) and _matched(term.pattern, bound)
     raise AssertionError(term)
 
 
 def binds(term: Term) -> list[str]:
     """What is bound once a ready term has run."""
+    if isinstance(term, Fold):
+        return term.pattern.variables()
     return [] if isinstance(term, Atom) and term.negated else variables([term])
 
 

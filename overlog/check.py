@@ -3,16 +3,30 @@
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from elements.expressions import Expression, MakeFact, MakeList, Variable, is_wildcard, written
 from elements.program import Periodic, Relation
 from elements.suggestions import did_you_mean
-from overlog.binding import closure, flatten, free_variables
+from overlog.binding import closure, flatten, free_variables, free_within
 from overlog.errors import RuleError
 from overlog.literals import constant_value
-from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
-from overlog.syntax import Atom, Bind, Clause, FreshVariables, Loop, Term, calls, pattern_variables, variables
+from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, left_out
+from overlog.syntax import (
+    Atom,
+    Bind,
+    Clause,
+    Fold,
+    FreshVariables,
+    Loop,
+    Term,
+    all_terms,
+    calls,
+    is_random,
+    pattern_variables,
+    variables,
+)
 
 _CHANGES = ("insert", "delete", "expire", "refresh")
 
@@ -52,7 +66,9 @@ def _check_atoms(clause: Clause, relations: Relations) -> None:
         raise RuleError(head.position, f"only the runtime makes {head.name}{'#' + head.change if head.change else ''}")
     if clause.delete and head.name not in tables:
         raise RuleError(head.position, f"cannot delete from {head.name}: it is not a table", _table_hint(head, tables))
-    for atom in clause.atoms:
+    for fold in (term for term in all_terms(clause.body) if isinstance(term, Fold)):
+        _check_fold(fold, relations, tables)
+    for atom in (term for term in all_terms(clause.body) if isinstance(term, Atom)):
         if atom.name in SYSTEM_HEADS:
             raise RuleError(atom.position, f"{atom.name} can only be a rule's head")
         if atom.change and atom.change not in _CHANGES:
@@ -73,6 +89,16 @@ def _check_atoms(clause: Clause, relations: Relations) -> None:
         raise RuleError(head.position, f"the rule for {head.name} needs an event or a table in its body")
 
 
+def _check_fold(fold: Fold, relations: Relations, tables: list[str]) -> None:
+    for atom in fold.atoms:
+        if relations.is_event(atom):
+            hint = "Put the event outside the parentheses." if atom.change else _table_hint(atom, tables)
+            raise RuleError(atom.position, f"an aggregate in a body reads tables, and {atom.name} is an event", hint)
+        if atom.place != fold.place:
+            message = f"an aggregate in a body takes its tables from one location, but {atom.name} is at another"
+            raise RuleError(atom.position, message, "Aggregate at each, and combine the results.")
+
+
 def meant_table(name: str, tables: list[str], cutoff: float = 0.7) -> str | None:
     """A hint, if this event looks like one of the tables."""
     short = name.rpartition("::")[2]
@@ -82,27 +108,39 @@ def meant_table(name: str, tables: list[str], cutoff: float = 0.7) -> str | None
 
 
 def _table_hint(atom: Atom, tables: list[str]) -> str:
-    return meant_table(atom.name, tables) or f"To store {atom.name}, declare it with materialize."
+    return meant_table(atom.name, tables) or f"To store {atom.name}, declare it with table or materialize."
+
+
+def _needs(term: Term) -> list[str]:
+    if isinstance(term, Fold):
+        return sorted(term.inputs)
+    return variables([term.value] if isinstance(term, Bind) else [term.items] if isinstance(term, Loop) else [])
 
 
 def _check_variables(clause: Clause) -> None:
     bound: dict[str, None] = {}
     free = free_variables(clause)
     stuck = closure(clause.body, bound, free)
-    needed = [
-        name
-        for term in stuck
-        for name in variables(
-            [term.value] if isinstance(term, Bind) else [term.items] if isinstance(term, Loop) else []
-        )
-    ]
+    needed = [name for term in stuck for name in _needs(term)]
     head = [part for part in clause.head.fields if not clause.delete or part is clause.head.place]
     patterns = [part for part in clause.head.fields if clause.delete]
     wild = {name for part in patterns for name in pattern_variables(part) if is_wildcard(name)}
     unbound = [n for n in (*needed, *variables(stuck), *variables(head)) if n not in bound and n not in free]
     unbound += [name for name in variables(patterns) if name not in bound and name not in wild]
+    _refuse_unbound(clause, unbound, bound)
+    for fold in (term for term in all_terms(clause.body) if isinstance(term, Fold)):
+        bound, free = dict.fromkeys(fold.inputs), free_within(fold)
+        places = [name for name in variables([fold.place] if fold.atoms else []) if name not in bound]
+        used = variables([*closure(fold.body, bound, free), fold.argument])
+        _refuse_unbound(clause, places + [name for name in used if name not in bound and name not in free], bound)
+
+
+def _refuse_unbound(clause: Clause, unbound: Sequence[str], bound: Collection[str]) -> None:
     if unbound:
-        name = written(next((name for name in unbound if "'" not in name), unbound[0]))
+        name = next((name for name in unbound if "'" not in name), unbound[0])
+        if problem := left_out(name):
+            raise clause.error(problem.partition(" ")[0], problem)
+        name = written(name)
         hint = did_you_mean(name, bound) or ("Is a #define or -D missing?" if name.isupper() and name[2:] else None)
         raise clause.error(name, f"the variable {name} is not bound", hint)
 
@@ -160,20 +198,41 @@ def _plain(clause: Clause) -> Clause:
     fresh, free = FreshVariables("F"), free_variables(clause)
     places: dict[Expression, Variable] = {}
 
-    def placed(atom: Atom) -> Atom:
-        if isinstance(atom.place, Variable) or (atom is clause.head and atom.place not in places):
+    def placed(atom: Atom, is_head: bool = False) -> Atom:
+        if isinstance(atom.place, Variable) or (is_head and atom.place not in places):
             return atom
         place = places.setdefault(atom.place, places.get(atom.place) or fresh())
         return replace(atom, fields=tuple([place if n == atom.location else f for n, f in enumerate(atom.fields)]))
 
+    body = _plain_terms(clause.body, (), free, placed, fresh)
+    heads = [(placed(head, is_head=True), delete) for head, delete in clause.heads]
+    body[:0] = [Bind(old, new, symmetric=True) for old, new in places.items()]
+    return replace(clause, body=tuple(body)).with_heads(heads)
+
+
+def _given(term: Term) -> list[str]:
+    """The variables that a term may bind for the others."""
+    if isinstance(term, Atom):
+        return [] if term.negated else [name for part in term.fields for name in pattern_variables(part)]
+    return pattern_variables(term.pattern) if isinstance(term, Bind | Loop | Fold) else []
+
+
+def _plain_terms(
+    terms: Sequence[Term], outer: Collection[str], free: set[str], placed: Callable[[Atom], Atom], fresh: FreshVariables
+) -> list[Term]:
     body: list[Term] = []
-    for term in clause.body:
+    for term in terms:
         if isinstance(term, Atom):
             body += _computed_first(placed(term), free, fresh) if term.negated else flatten(placed(term), fresh)
+        elif isinstance(term, Fold):
+            around = {*outer, *(name for other in terms if other is not term for name in _given(other))}
+            fold = replace(term, inputs=frozenset(around.intersection(variables([term.argument, *term.body]))))
+            inner = _plain_terms(fold.body, fold.inputs, free_within(fold), placed, fresh)
+            place = [name for atom in fold.atoms[:1] for name in placed(atom).place.variables()]
+            body.append(replace(fold, body=tuple(inner), inputs=fold.inputs.union(place)))
         else:
             body.append(term)
-    head = placed(clause.head)
-    return replace(clause, head=head, body=(*(Bind(old, new, symmetric=True) for old, new in places.items()), *body))
+    return body
 
 
 def _check_timer_tuple(clause: Clause, relations: Relations) -> None:
@@ -186,16 +245,28 @@ def _check_timer_tuple(clause: Clause, relations: Relations) -> None:
             raise clause.error(name, f"{value.name} has {len(value.parts)} fields here, but {arity} elsewhere")
 
 
-def check(clause: Clause, relations: Relations, periodics: list[Periodic]) -> Clause:
-    _check_atoms(clause, relations)
-    _check_timer_tuple(clause, relations)
-    clause = _plain(_replace_periodic(clause, relations, periodics))
+def check(clause: Clause, relations: Relations, periodics: list[Periodic]) -> list[Clause]:
+    """Heads that fire for each match stay together. A view or an aggregate gets a clause of its own."""
+    for each in clause.split():
+        _check_atoms(each, relations)
+        _check_timer_tuple(each, relations)
+    clauses = [_classified(each, relations) for each in _plain(_replace_periodic(clause, relations, periodics)).split()]
+    apart = [each for each in clauses if each.maintained or each.aggregates]
+    firing = [each for each in clauses if not (each.maintained or each.aggregates)]
+    together = [firing[0].with_heads([each.heads[0] for each in firing])] if firing else []
+    if len(together + apart) > 1 and any(map(is_random, clause.body)):
+        hint = "Write it in the body, as X := count<*> of (...)."
+        raise RuleError(apart[0].head.position, "a head with an aggregate cannot share a random body", hint)
+    return together + apart if firing[:1] == clauses[:1] else apart + together
+
+
+def _classified(clause: Clause, relations: Relations) -> Clause:
     _check_variables(clause)
     has_event = relations.event_of(clause) is not None
     _check_aggregates(clause, has_event)
     if has_event:
         return clause
-    involved = [relations[atom.name] for atom in (clause.head, *clause.atoms)]
+    involved = [relations[atom.name] for atom in (clause.head, *all_terms(clause.body)) if isinstance(atom, Atom)]
     is_view = not clause.delete and all(each.is_table and each.lifetime_s == math.inf for each in involved)
     impure = [call for term in (clause.head, *clause.body) for call in calls(term) if call.function.reads_node]
     if is_view and impure:
@@ -203,4 +274,8 @@ def check(clause: Clause, relations: Relations, periodics: list[Periodic]) -> Cl
         table = clause.atoms[0].name
         hint = f"A view must follow from its tables alone. To fire once for each new row, write {table}#insert."
         raise clause.error(name, f"{name} cannot be used in a view", hint)
+    if clause.folds and (is_view or clause.aggregates):
+        raise RuleError(
+            clause.folds[0].position, "an aggregate in the body of a view needs an event", "Put it in the head."
+        )
     return replace(clause, maintained=is_view or bool(clause.aggregates))

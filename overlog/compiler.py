@@ -84,9 +84,10 @@ def compile_sources(
     declared = read_declarations(statements, Modules(statements, preprocessor.includes))
 
     relations, periodics = Relations(declared.relations), list[Periodic]()
-    checked = [check(clause, relations, periodics) for clause in declared.clauses]
+    wholes = [each for clause in declared.wholes for each in check(clause, relations, periodics)]
+    checked = [each for clause in wholes for each in clause.split()]
     localizer = Localizer(relations)
-    for clause in checked:
+    for clause in (*wholes, *declared.ownerships):
         localizer.add(clause)
     stratify(localizer.clauses)  # Before the annotation, so that an error names the author's own tables.
     clauses, shipments = annotate_cycles(localizer.clauses, localizer.shipments, relations)

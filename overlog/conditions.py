@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from elements.expressions import Constant, Expression, NodeConstant, Operation, Variable
 from overlog.errors import RuleError
-from overlog.syntax import Applied, Atom, Bind, Condition, Interval, Statement
+from overlog.syntax import Applied, Atom, Bind, Condition, Interval, Statement, all_terms
 from overlog.syntax_errors import NEGATION_HINT
 
 _CONNECTIVES = ("!", "&&", "||", "~", "&", "|", "^")
@@ -36,7 +36,7 @@ class _Origins:
     """What a statement's own text says about where its values come from."""
 
     def __init__(self, statement: Statement) -> None:
-        head, body = statement.head, statement.body or ()
+        head, body = statement.head, list(all_terms(statement.body or ()))
         self._bound = {term.pattern: term.value for term in body if isinstance(term, Bind)}
         places = [term.place for term in body if isinstance(term, Atom) and term.location is not None]
         self._addresses = {*places, *(head.parts[mark] for mark in head.marks)}
@@ -76,14 +76,18 @@ def _is_tuple(part: Applied) -> bool:
 
 
 def check_conditions(statement: Statement) -> None:
-    body = statement.body or ()
+    body = list(all_terms(statement.body or ()))
     tests = [term.test for term in body if isinstance(term, Condition)]
     for test in tests:
         if isinstance(test, Operation) and test.operator == "!":
             negated = test.parts[0]
             if isinstance(negated, Applied) and not negated.name.startswith("f_"):
                 raise RuleError(negated.position, f"! cannot negate the relation {negated.name}", NEGATION_HINT)
-    wholes = [statement.head, *(part for term in body for part in term.expressions)]
+    wholes = [
+        statement.head,
+        *(head for head, _ in statement.others),
+        *(part for term in body for part in term.expressions),
+    ]
     parts = [part for whole in wholes for part in whole.walk()]
     origins = _Origins(statement)
     for test in [*tests, *(operand for part in parts for operand in _tested_by(part))]:

@@ -12,9 +12,11 @@ from elements.suggestions import did_you_mean, similar
 from elements.values import Value
 from overlog.errors import Position, RuleError
 from overlog.literals import constant_value
-from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, Modules
+from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, Modules, left_out, no_such_field
 from overlog.parse import as_atom
-from overlog.syntax import Aggregated, Applied, Atom, Clause, Statement, Symbol, rewrite
+from overlog.syntax import Aggregated, Applied, Atom, Clause, Declaration, Owner, Statement, Symbol, all_terms, rewrite
+from overlog.tokens import Token
+from overlog.typecheck import typed
 
 _WATCH_FLAGS = {"insert": "ia", "delete": "dz", "refresh": "r", "event": "c", "send": "sh"}
 _FORMS = {
@@ -41,7 +43,9 @@ class StageStatement:
 class Declarations:
     relations: dict[str, Relation] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
-    clauses: list[Clause] = field(default_factory=list)
+    wholes: list[Clause] = field(default_factory=list)  # The rules as written, each with all its heads.
+    clauses: list[Clause] = field(default_factory=list)  # One for each head.
+    ownerships: list[Clause] = field(default_factory=list)  # What `owned by` stands for.
     facts: list[InitialFact] = field(default_factory=list)
     stages: list[StageStatement] = field(default_factory=list)
     watches: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -60,19 +64,77 @@ class _Reader:
         self._facts: list[tuple[Rule, Atom]] = []
         self._fact_rules: dict[tuple[str, str], Rule] = {}
         self._stage_relations: dict[str, Position] = {}
+        self._events: dict[str, Position] = {}
+        self._owned: list[tuple[Rule, Statement, Owner]] = []
+        self._shapes = modules.shapes
+
+    def declare(self, declaration: Declaration) -> None:
+        """Before any rule is read, so that an error blames the rule."""
+        if declaration.location is None:
+            return
+        position, options = declaration.name.position, declaration.options
+        name = self._modules.relation(declaration.name.text, position)
+        self.result.positions.setdefault(name, position)
+        self._arities[name] = len(declaration.fields), position
+        self._locations[name] = declaration.location, position
+        self._flags |= {(flag, name): position for flag in ("durable", "deferred", "serial") if flag in options}
+        if declaration.kind == "event":
+            self._events[name] = position
+            return
+        key = [self._place(name, field) for field in declaration.key] or range(len(declaration.fields))
+        limits = options.get("lifetime"), options.get("size")
+        self._add_table(name, position, limits, () if "keyless" in options else key, position)
+
+    def _place(self, relation: str, field: Token) -> int:
+        if relation not in self._shapes:
+            raise RuleError(field.position, f"the fields of {relation} have no names", "Declare it with table.")
+        if field.text not in self._shapes[relation].fields:
+            raise no_such_field(self._shapes[relation], field.text, field.position)
+        return list(self._shapes[relation].fields).index(field.text)
+
+    def _ownership(self, rule: Rule, statement: Statement, owner: Owner) -> Clause:
+        """delete owned(@N, Fields) :- owner#delete(@N, Fields), notin owner(@N, Fields)."""
+        position, relations = owner.name.position, self.result.relations
+        owned = relations[self._modules.relation(statement.head.name, position)]
+        parent = relations.get(self._modules.relation(owner.name.text, position))
+        if parent is None or not parent.is_table or parent.arity is None:
+            hint = did_you_mean(owner.name.text, [name.rpartition("::")[2] for name in self._tables])
+            raise RuleError(position, f"the owner {owner.name.text} is not a table", hint)
+        links = [(parent.location, owned.location)]
+        for number, (theirs, ours) in enumerate(owner.links):
+            is_named = theirs or (parent.shape and ours.text in parent.shape.fields)
+            by_key = parent.key if not is_named and len(parent.key or ()) == len(owner.links) else None
+            own_place = self._place(owned.name, ours)
+            links.append((by_key[number] if by_key else self._place(parent.name, theirs or ours), own_place))
+
+        def atom(relation: Relation, side: int, tag: str) -> Atom:
+            given = {link[side]: f"Owner'{number}" for number, link in reversed(list(enumerate(links)))}
+            fields = tuple([Variable(given.get(n, f"_#{tag}{n}")) for n in range(relation.arity or 0)])
+            return Atom(relation.name, fields, position, relation.location)
+
+        body = replace(atom(parent, 0, "gone"), change="delete"), replace(atom(parent, 0, "other"), negated=True)
+        return Clause(rule, statement.tokens, atom(owned, 1, "owned"), body, delete=True)
 
     def read(self, statement: Statement) -> None:
         head = statement.head
-        if statement.body is not None:
+        if statement.declaration:
+            for owner in statement.declaration.owners:
+                rule = self._rule(statement, f"{head.name} owned by {owner.name.text}", is_implied=True)
+                self._owned.append((rule, statement, owner))
+        elif statement.body is not None:
             atom = self._modules.head(as_atom(head))
+            others = tuple([(self._modules.head(as_atom(other)), delete) for other, delete in statement.others])
             body = tuple(map(self._modules.term, statement.body))
-            clause = Clause(self._rule(statement, head.name), statement.tokens, atom, body, statement.delete)
-            for each in atom, *clause.atoms:
+            clause = Clause(
+                self._rule(statement, head.name), statement.tokens, atom, body, statement.delete, others=others
+            )
+            for each in atom, *(other for other, _ in others), *(t for t in all_terms(body) if isinstance(t, Atom)):
                 if each.location is None:
                     hint = f"Mark the field that holds the node's address: {each.name.rpartition('::')[2]}(@N, ...)."
                     raise RuleError(each.position, f"{each.name} has no location", hint)
                 self._use(each)
-            self.result.clauses.append(clause)
+            self.result.wholes.append(typed(clause, self._modules))
+            self.result.clauses += self.result.wholes[-1].split()
         elif head.name in _FORMS and not head.marks:
             self._declare(statement)
         else:
@@ -84,14 +146,14 @@ class _Reader:
             key = statement.position.file.name, atom.name
             if key not in self._fact_rules:
                 self._fact_rules[key] = self._rule(statement, head.name)
-            self._facts.append((self._fact_rules[key], atom))
+            rule = self._fact_rules[key]
+            self._facts.append((rule, typed(Clause(rule, statement.tokens, atom, ()), self._modules).head))
 
-    def _rule(self, statement: Statement, default_label: str) -> Rule:
+    def _rule(self, statement: Statement, default_label: str, is_implied: bool = False) -> Rule:
         file, line, _ = statement.position
         module, strict = self._modules.module(file), self._modules.is_strict(file)
-        rule = Rule(
-            len(self.result.rules), statement.label or default_label, Path(file.name).name, line, module, strict
-        )
+        label = statement.label or default_label
+        rule = Rule(len(self.result.rules), label, Path(file.name).name, line, module, strict, is_implied)
         self.result.rules.append(rule)
         return rule
 
@@ -147,21 +209,28 @@ class _Reader:
             self._flags[head.name, name] = head.position
 
     def _declare_table(self, head: Applied, name: str) -> None:
-        lifetime_s = self._constant(head, head.parts[1], f"the lifetime of {name}")
-        size = self._constant(head, head.parts[2], f"the size of {name}")
-        for what, value in ("lifetime", lifetime_s), ("size", size):
-            if not isinstance(value, int | float) or not value >= 0 or 1e300 < value < math.inf:
-                raise RuleError(head.position, f"the {what} of {name} must be a number from 0, or infinity")
         keys = head.parts[3]
         if not isinstance(keys, Applied) or keys.name != "keys":
             raise RuleError(head.position, f"{name} needs keys(...)", f"The form is {_FORMS['materialize']}")
         positions = [self._constant(keys, part, "a key position") for part in keys.parts]
         if not all(type(position) is int and position >= 1 for position in positions):
             raise RuleError(keys.position, f"a key position of {name} is out of range: positions start at 1")
-        shape = lifetime_s, size, tuple(sorted({position - 1 for position in positions}))
-        earlier, first = self._tables.setdefault(name, (shape, keys.position))
+        self._add_table(name, head.position, head.parts[1:3], [position - 1 for position in positions], keys.position)
+
+    def _add_table(
+        self, name: str, position: Position, limits: Sequence[Expression | None], key: Sequence[int], key_at: Position
+    ) -> None:
+        def limit(what: str, part: Expression | None) -> float:
+            what = f"the {what} of {name}"
+            value = constant_value(self._modules.expression(part), position, what) if part else math.inf
+            if not isinstance(value, int | float) or not value >= 0 or 1e300 < value < math.inf:
+                raise RuleError(position, f"{what} must be a number from 0, or infinity")
+            return value
+
+        shape = limit("lifetime", limits[0]), limit("size", limits[1]), tuple(sorted(set(key)))
+        earlier, first = self._tables.setdefault(name, (shape, key_at))
         if earlier != shape:
-            raise RuleError(head.position, f"{name} is declared differently at {first}")
+            raise RuleError(position, f"{name} is declared differently at {first}")
 
     def _declare_stage(self, statement: Statement) -> None:
         head = statement.head
@@ -190,13 +259,17 @@ class _Reader:
         for name, position in self._stage_relations.items():
             if name in self._tables:
                 raise RuleError(position, f"a stage consumes events, and {name} is a table")
+        for name, position in self._events.items():
+            if name in self._tables:
+                raise RuleError(position, f"{name} is an event here, but a table at {self._tables[name][1]}")
+        result.ownerships = [self._ownership(*each) for each in self._owned]
         result.facts = [self._fact(rule, atom) for rule, atom in self._facts]
         return result
 
     def _relation(self, name: str) -> Relation:
         arity = self._arities[name][0] if name in self._arities else SYSTEM_EVENTS.get(name)
         location = self._locations[name][0] if name in self._locations else 0
-        relation = Relation(name, arity, location, serial=("serial", name) in self._flags)
+        relation = Relation(name, arity, location, serial=("serial", name) in self._flags, shape=self._shapes.get(name))
         if name not in self._tables:
             return relation
         (lifetime_s, size, key), position = self._tables[name]
@@ -222,6 +295,8 @@ class _Reader:
                 raise RuleError(part.position, "a fact cannot hold an aggregate")
             if not isinstance(part, Variable):
                 return part
+            if problem := left_out(part.name):
+                raise RuleError(atom.position, problem)
             if part != place:
                 hint = "A fact's only variable is its location. Is a #define or -D missing?"
                 raise RuleError(atom.position, f"the variable {written(part.name)} is not bound", hint)
@@ -233,8 +308,12 @@ class _Reader:
 def read_declarations(statements: Sequence[Statement], modules: Modules) -> Declarations:
     reader = _Reader(modules)
     for statement in statements:
+        if statement.declaration:
+            reader.declare(statement.declaration)
+    for statement in statements:
         if not statement.bare:
             reader.read(statement)
         elif statement.head.name == "export":
-            reader.result.exported.update(part.name for part in statement.head.parts if isinstance(part, Symbol))
+            names = [part for part in statement.head.parts if isinstance(part, Symbol)]
+            reader.result.exported.update(part.name for part in names if not modules.part(part.position.file))
     return reader.finish()

@@ -36,7 +36,14 @@ def _parse_one(text: str) -> Applied:
             Token(".", "end of the tuple", Position(file, text.count("\n") + 1, len(text.split("\n")[-1]) + 1))
         )
     statement, *others = parse(tokens)
-    if others or statement.body is not None or statement.bare or statement.label or statement.head.change:
+    if (
+        others
+        or statement.body is not None
+        or statement.bare
+        or statement.declaration
+        or statement.label
+        or statement.head.change
+    ):
         raise RuleError(statement.position, "expected one tuple", 'For example: ping(@Node, "hello").')
     return statement.head
 

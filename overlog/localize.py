@@ -14,7 +14,19 @@ from overlog.binding import binds, free_variables, is_ready
 from overlog.check import Relations, meant_table
 from overlog.errors import RuleError
 from overlog.modules import SYSTEM_HEADS
-from overlog.syntax import Aggregated, Atom, Bind, Clause, FreshVariables, Loop, Term, is_impure, is_random, variables
+from overlog.syntax import (
+    Aggregated,
+    Atom,
+    Bind,
+    Clause,
+    Fold,
+    FreshVariables,
+    Loop,
+    Term,
+    is_impure,
+    is_random,
+    variables,
+)
 
 
 @dataclass
@@ -22,6 +34,10 @@ class _Segment:
     place: Expression
     terms: list[Term]
     bound: list[str]  # Once its terms have run.
+
+
+def _located(terms: Sequence[Term]) -> list[Atom | Fold]:
+    return [term for term in terms if isinstance(term, Atom) or (isinstance(term, Fold) and term.atoms)]
 
 
 def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expression | None = None) -> list[_Segment]:
@@ -32,11 +48,13 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
     segments: list[_Segment] = []
 
     def can_run(term: Term) -> bool:
-        if (isinstance(term, Atom) and term.place != place) or not is_ready(term, bound, free):
+        if any(each.place != place for each in _located([term])) or not is_ready(term, bound, free):
             return False
-        others = [other for other in waiting if isinstance(other, Atom) and other is not term]
-        if not has_event and is_impure(term):  # Bindings that are kept must follow from their tables alone.
-            return not others and last in (None, place)
+        others = [other for other in _located(waiting) if other is not term]
+        if not has_event and (
+            is_impure(term) or isinstance(term, Fold)
+        ):  # Bindings that are kept must follow from their tables alone.
+            return all(isinstance(other, Fold) and other.place == place for other in others) and last in (None, place)
         if isinstance(term, Loop) and has_event and clause.aggregates:  # One event's matches must stay together.
             return all(other.place == place for other in others)
         before = waiting[: next(n for n, other in enumerate(waiting) if other is term)]
@@ -49,7 +67,7 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
             bound.update(dict.fromkeys(binds(term)))
             done.add(id(term))
         segments.append(_Segment(place, [term for term in clause.body if id(term) in done], list(bound)))
-        atoms = [term for term in waiting if isinstance(term, Atom)]
+        atoms = _located(waiting)
         if not atoms and last in (None, place) and not waiting:
             return segments
         reachable = [atom.place for atom in atoms if is_ready(atom, bound, free)] if atoms else [last or place]
@@ -59,7 +77,7 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
         place = following
 
 
-def _disconnected(clause: Clause, atoms: Sequence[Atom], start: Expression) -> RuleError:
+def _disconnected(clause: Clause, atoms: Sequence[Atom | Fold], start: Expression) -> RuleError:
     if not atoms:
         return RuleError(clause.head.position, "the head's location cannot depend on f_now or a random function")
     atom, name = atoms[0], str(atoms[0].place)
@@ -69,8 +87,8 @@ def _disconnected(clause: Clause, atoms: Sequence[Atom], start: Expression) -> R
     )
 
 
-def _needed(bound: Collection[str], head: Atom, later: Sequence[_Segment]) -> list[Variable]:
-    used = set(variables([head, *(term for segment in later for term in segment.terms)]))
+def _needed(bound: Collection[str], clause: Clause, later: Sequence[_Segment]) -> list[Variable]:
+    used = set(variables([*(head for head, _ in clause.heads), *(term for segment in later for term in segment.terms)]))
     used.update(variables([segment.place for segment in later]))
     return [Variable(name) for name in bound if name in used and Variable(name) != later[0].place]
 
@@ -85,7 +103,7 @@ class Localizer:
         event = self._relations.event_of(clause)
         is_special = clause.delete or clause.head.name in SYSTEM_HEADS
         if is_special and clause.aggregates:
-            self._through_event(clause)
+            self.add(self._through_event(clause))
         elif event:
             self._add_travelling(clause, event)
         else:
@@ -94,8 +112,8 @@ class Localizer:
     def _atom(self, clause: Clause, name: str, fields: Sequence[Expression]) -> Atom:
         return Atom(name, tuple(fields), clause.head.position, 0)
 
-    def _through_event(self, clause: Clause) -> None:
-        """Compute the head's fields here, and delete or call the system where the head is."""
+    def _through_event(self, clause: Clause) -> Clause:
+        """Compute the head's fields here, and delete or call the system where the head is. Returns the first half."""
         fresh, head = FreshVariables("H"), clause.head
         fields: list[Expression] = []
         carried: list[tuple[Expression, Expression]] = []
@@ -108,21 +126,21 @@ class Localizer:
                 carried.insert(0 if part is head.place else len(carried), (part, fields[-1]))
         name = self._relations.hidden_name(clause, "head")
         self._relations.add_event(name, len(carried))
-        self.add(replace(clause, head=self._atom(clause, name, [old for old, _ in carried]), delete=False))
         arrival = self._atom(clause, name, [new for _, new in carried])
         self.clauses.append(
             replace(clause, head=replace(head, fields=tuple(fields)), body=(arrival,), maintained=False)
         )
+        return replace(clause, head=self._atom(clause, name, [old for old, _ in carried]), delete=False)
 
     def _finish(self, clause: Clause, place: Expression) -> None:
-        must_be_local = clause.delete or clause.head.name in ("sys::after", "sys::ready", "sys::stop", "sys::fail")
-        if must_be_local and clause.head.place != place:
-            self._through_event(clause)
-        else:
-            self.clauses.append(clause)
+        heads: list[tuple[Atom, bool]] = []
+        for each in clause.split():
+            must_be_local = each.delete or each.head.name in ("sys::after", "sys::ready", "sys::stop", "sys::fail")
+            heads += (self._through_event(each) if must_be_local and each.head.place != place else each).heads
+        self.clauses.append(clause.with_heads(heads))
 
     def _add_travelling(self, clause: Clause, event: Atom) -> None:
-        tables = [atom for atom in clause.atoms if atom is not event]
+        tables = [atom for atom in _located(clause.body) if atom is not event]
         elsewhere = next((atom for atom in tables if atom.place != tables[0].place), None)
         if clause.aggregates and elsewhere:
             message = (
@@ -141,10 +159,10 @@ class Localizer:
             raise
         arrival: list[Term] = []
         for number, segment in enumerate(segments[:-1], 1):
-            fields = [segments[number].place, *_needed(segment.bound, clause.head, segments[number:])]
+            fields = [segments[number].place, *_needed(segment.bound, clause, segments[number:])]
             hop = self._atom(clause, self._relations.hidden_name(clause, "hop"), fields)
             self._relations.add_event(hop.name, len(fields))
-            self.clauses.append(replace(clause, head=hop, body=(*arrival, *segment.terms), delete=False))
+            self.clauses.append(replace(clause, head=hop, body=(*arrival, *segment.terms), delete=False, others=()))
             arrival = [hop]
         self._finish(replace(clause, body=(*arrival, *segments[-1].terms)), segments[-1].place)
 
@@ -182,7 +200,7 @@ class Localizer:
         # A view needs only to know that there is a match. An aggregate or a trigger has to tell them apart.
         is_view = clause.maintained and not clause.aggregates
         kept: list[Expression] = [Variable(name) for name in segment.bound if Variable(name) != there]
-        kept = [*_needed(segment.bound, clause.head, later)] if is_view else kept
+        kept = [*_needed(segment.bound, clause, later)] if is_view else kept
         sent, read, repeats = list(kept), list(kept), list[Term]()
         has_equal_matches = any(
             isinstance(term, Loop) or (isinstance(term, Atom) and self._relations[term.name].key is None)
@@ -198,7 +216,7 @@ class Localizer:
             self._relations.add_table(box, len(sent) + 2)
         self.shipments.append(Shipment(clause.rule, f"{name}>", name, cyclic=False))
         outbox = self._atom(clause, f"{name}>", [segment.place, there, *sent])
-        self.clauses.append(replace(clause, head=outbox, body=body, delete=False, maintained=True))
+        self.clauses.append(replace(clause, head=outbox, body=body, delete=False, maintained=True, others=()))
         return [self._atom(clause, name, [there, Variable(f"From'{name}"), *read]), *repeats]
 
     def _pass_on_refreshes(self, clause: Clause, body: tuple[Term, ...], later: list[_Segment]) -> None:

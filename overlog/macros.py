@@ -121,7 +121,7 @@ class Macros:
         if start < len(tokens) and tokens[start].kind == "(":
             for place in range(start + 1, len(tokens)):
                 kind = tokens[place].kind
-                depth += (kind in ("(", "[")) - (kind in (")", "]"))
+                depth += (kind in ("(", "[", "{")) - (kind in (")", "]", "}"))
                 if depth < 0:
                     return arguments if arguments != [[]] else [], place + 1
                 if kind == "," and not depth:

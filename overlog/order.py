@@ -10,12 +10,13 @@ from elements.strand.assign import Assign
 from elements.strand.join import Join
 from elements.strand.lookup import Lookup, Range, Skip
 from elements.strand.match import Match, Names
+from elements.strand.reduce import Reduce
 from elements.strand.select import Select
 from elements.strand.unnest import Unnest
 from elements.strand.unpack import Unpack
-from overlog.binding import is_bound, is_ready
+from overlog.binding import free_within, is_bound, is_ready
 from overlog.check import Relations
-from overlog.syntax import Atom, Bind, Condition, FreshVariables, Loop, Term, is_impure, is_random
+from overlog.syntax import Atom, Bind, Condition, Fold, FreshVariables, Loop, Term, is_impure, is_random
 
 
 def _conjuncts(test: Expression) -> Iterator[Operation]:
@@ -27,7 +28,15 @@ def _conjuncts(test: Expression) -> Iterator[Operation]:
 
 
 def _multiplies(term: Term) -> bool:
-    return isinstance(term, Loop) or (isinstance(term, Atom) and not term.negated)
+    """Or, as an aggregate does, reads many rows."""
+    return isinstance(term, Loop | Fold) or (isinstance(term, Atom) and not term.negated)
+
+
+def aggregated_value(kind: str, value: Expression) -> Expression:
+    if kind not in ("sum", "avg"):
+        return value
+    is_null = Operation((value, Constant(None)), "==")  # So that a value that is no number drops its own match only.
+    return Operation((is_null, Constant(None), Operation((value,), "number")), "?:")
 
 
 class Orderer:
@@ -44,6 +53,12 @@ class Orderer:
     def start(self, atom: Atom, trigger: str, terms: Sequence[Term]) -> None:
         self.waiting = list(terms)
         self.elements.append(Match(trigger, self._match(atom.fields)))
+
+    def fork(self, free: Collection[str] = ()) -> "Orderer":
+        """For elements that see the bindings so far, and add none to them."""
+        inner = Orderer(self._relations, free, self._fresh)
+        inner.bound = set(self.bound)
+        return inner
 
     def _match(self, patterns: Sequence[Expression | None]) -> Names:
         """Name the values that the patterns stand for, and queue the tests of all but new variables."""
@@ -101,6 +116,13 @@ class Orderer:
         elif isinstance(term, Loop):
             (name,) = self._match([term.pattern])
             self.elements.append(Unnest(name or "", term.items))
+        elif isinstance(term, Fold):
+            inner = self.fork(free_within(term))
+            inner.bound, inner.waiting = set(term.inputs), list(term.body)
+            inner.finish()
+            (name,) = self._match([term.pattern])
+            argument = aggregated_value(term.kind, term.argument)
+            self.elements.append(Reduce(name or "", term.kind, argument, tuple(inner.elements)))
         elif isinstance(term, Condition):
             self.elements.append(Select(term.test))
         elif is_bound(term.value, self.bound):
@@ -164,8 +186,7 @@ class Orderer:
         if not atom.negated:
             self.elements.append(Join(lookup, self._match(patterns)))
             return
-        inner = Orderer(self._relations, (), self._fresh)
-        inner.bound = set(self.bound)
+        inner = self.fork()
         names = inner._match([None if isinstance(p, Variable) and is_wildcard(p.name) else p for p in patterns])
         inner.finish()
         self.elements.append(AntiJoin(lookup, names, tuple(inner.elements)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,12 +22,29 @@ from elements.expressions import (
 )
 from overlog.conditions import check_conditions
 from overlog.errors import Position, RuleError
-from overlog.syntax import Aggregated, Applied, Atom, Bind, Condition, Interval, Loop, Statement, Symbol, Term
+from overlog.parse_declaration import is_declaration, parse_declaration
+from overlog.syntax import (
+    Aggregated,
+    Applied,
+    Atom,
+    Bind,
+    Condition,
+    Field,
+    Fold,
+    Interval,
+    Label,
+    Loop,
+    Statement,
+    Symbol,
+    Term,
+)
 from overlog.syntax_errors import QUERY_HINT, syntax_error
 from overlog.tokens import Token
 
 _MAX_DEPTH = 64
 _MAX_TERMS = 200
+_MAX_FOLDS = 8
+_BEFORE_ALONE, _AFTER_ALONE = frozenset("(,[{@"), frozenset(",)]}")
 _AGGREGATE = re.compile(rf"(?:a_)?(?:mk(?=list|set))?({'|'.join(KINDS)})", re.IGNORECASE)
 
 
@@ -44,7 +62,7 @@ def as_atom(applied: Applied, negated: bool = False) -> Atom:
     if len(applied.marks) > 1:
         raise RuleError(applied.position, f"{applied.name} has more than one field marked with @")
     location = applied.marks[0] if applied.marks else None
-    return Atom(applied.name, applied.parts, applied.position, location, applied.change, negated)
+    return Atom(applied.name, applied.parts, applied.position, location, applied.change, negated, applied.labels)
 
 
 def _term(parsed: Term | Expression) -> Term:
@@ -82,8 +100,11 @@ class _Builder(lark.Transformer[_Word, Any]):
     def names(self, *words: _Word) -> list[Token]:
         return [word.value for word in words]
 
-    def head(self, delete: _Word | None, atom: Applied) -> dict[str, Any]:
-        return {"head": atom, "delete": delete is not None}
+    def heads(self, first: tuple[Applied, bool], *others: tuple[Applied, bool]) -> dict[str, Any]:
+        return {"head": first[0], "delete": first[1], "others": others}
+
+    def head(self, delete: _Word | None, atom: Applied) -> tuple[Applied, bool]:
+        return atom, delete is not None
 
     def body(self, *terms: Term | Expression) -> tuple[Term, ...]:
         return tuple(map(_term, terms))
@@ -107,6 +128,25 @@ class _Builder(lark.Transformer[_Word, Any]):
         return Applied(
             parts, name.value.position, name.value.text, marks, None if change is None else change.value.value
         )
+
+    def fold(self, pattern: Expression, aggregate: Aggregated, _: _Word, body: tuple[Term, ...]) -> Fold:
+        return Fold(pattern, aggregate.kind, aggregate.parts[0], body, aggregate.position)
+
+    def named_atom(self, name: _Word, change: _Word | None, fields: Sequence[tuple[Label, Any]] | None) -> Applied:
+        applied = self.atom(name, change, None, [value for _, value in fields or ()])
+        return replace(applied, labels=tuple([label for label, _ in fields or ()]))
+
+    def bare_field(self, word: _Word) -> tuple[Label, Expression]:
+        return word.value.value, self.alone(word)
+
+    def named_field(self, word: _Word, value: Expression) -> tuple[Label, Expression]:
+        return word.value, value
+
+    def place_field(self, place: _Located) -> tuple[Label, _Located]:
+        return None, place
+
+    def access(self, whole: Expression, word: _Word) -> Field:
+        return Field((whole,), word.value.position, word.value.text)
 
     def fields(self, *fields: Any) -> tuple[Any, ...]:
         return fields
@@ -185,9 +225,24 @@ def _ends_field(tokens: Sequence[Token], start: int) -> bool:
     depth = 0
     for place in range(start, len(tokens)):
         kind = tokens[place].kind
-        depth += (kind in ("(", "[")) - (kind in (")", "]"))
+        depth += (kind in ("(", "[", "{")) - (kind in (")", "]", "}"))
         if depth < 0 or (kind == "," and not depth):
             return tokens[place - 1].kind == ">"
+    return False
+
+
+def _is_of(tokens: Sequence[Token], place: int) -> bool:
+    return [token.text for token in tokens[max(place - 1, 0) : place + 2]] == [">", "of", "("]
+
+
+def _starts_fold(tokens: Sequence[Token], start: int) -> bool:
+    """Whether the term that goes on at `start` has `> of (`."""
+    depth = 0
+    for place in range(start, len(tokens)):
+        kind = tokens[place].kind
+        depth += (kind in ("(", "[", "{")) - (kind in (")", "]", "}"))
+        if depth < 0 or (not depth and (kind == "," or tokens[place].text == "of")):
+            return _is_of(tokens, place)
     return False
 
 
@@ -205,20 +260,26 @@ def _with_one_arrow(tokens: Sequence[Token]) -> Iterator[Token]:
 
 def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
     kinds = [token.kind for token in tokens] + ["END"]
+    has_fold = False
     for place, token in enumerate(tokens):
         before, after = kinds[place - 1] if place else "", kinds[place + 1]
-        if after in (",", ")", "]") and before in ("(", ",", "[", "@") and token.kind in ("VARIABLE", "LITERAL"):
+        if after in _AFTER_ALONE and before in _BEFORE_ALONE and token.kind in ("VARIABLE", "LITERAL"):
             yield Token("ALONE", token.text, token.position, token)
         elif token.kind not in ("NAME", "VARIABLE"):
             yield token
-        elif after == "<" and _ends_field(tokens, place + 1):
+        elif after == "<" and ((is_fold := _starts_fold(tokens, place + 1)) or _ends_field(tokens, place + 1)):
             if not (match := _AGGREGATE.fullmatch(token.text)):
                 raise RuleError(token.position, f"unknown aggregate {token.text}", f"There are {', '.join(KINDS)}.")
-            yield token._replace(kind="AGGREGATE", value=match[1].lower())
+            has_fold |= is_fold
+            if is_fold and before not in (":=", "="):
+                hint = f"Bind it first: X := {token.text}<...> of (...)."
+                raise RuleError(token.position, "an aggregate in a body is a term of its own", hint)
+            yield token._replace(kind="FOLD" if is_fold else "AGGREGATE", value=match[1].lower())
         elif (
             (token.text in ("delete", "notin") and after == "NAME")
             or (token.text == "for" and after in ("VARIABLE", "[", "NAME") and place > 0)
-            or (token.text == "in" and before in ("VARIABLE", "LITERAL", ")", "]"))
+            or (token.text == "in" and before in ("VARIABLE", "LITERAL", ")", "]", "}", "FIELD"))
+            or (token.text == "of" and _is_of(tokens, place) and has_fold)
         ):
             yield token._replace(kind=token.text.upper())
         else:
@@ -226,9 +287,16 @@ def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
 
 
 def _check_size(statement: Statement, position: Position) -> None:
-    if len(statement.body or ()) > _MAX_TERMS:
+    terms, count = statement.body or (), len(statement.others)
+    for _ in range(_MAX_FOLDS):
+        count += len(terms)
+        terms = tuple([inner for term in terms if isinstance(term, Fold) for inner in term.body])
+    if terms:
+        raise RuleError(position, f"aggregates are nested over the limit of {_MAX_FOLDS - 1} deep")
+    if count > _MAX_TERMS:
         raise RuleError(position, f"this rule is over the limit of {_MAX_TERMS} terms")
-    level: list[Expression] = [statement.head, *(part for term in statement.body or () for part in term.expressions)]
+    level: list[Expression] = [statement.head, *(head for head, _ in statement.others)]
+    level += [part for term in statement.body or () for part in term.expressions]
     for _ in range(_MAX_DEPTH):
         level = [part for each in level if isinstance(each, Compound) for part in each.parts]
         if not level:
@@ -237,6 +305,9 @@ def _check_size(statement: Statement, position: Position) -> None:
 
 
 def _statement(tokens: Sequence[Token]) -> Statement:
+    if is_declaration(tokens):
+        declaration = parse_declaration(tokens, lambda call: _statement(call).head)
+        return Statement(tokens, _bare(declaration.name, ()), declaration=declaration)
     parser, names = _parser()
     state = parser.parse_interactive()
     for place, token in enumerate(_with_keywords(tokens)):
@@ -252,8 +323,27 @@ def _statement(tokens: Sequence[Token]) -> Statement:
     return statement
 
 
+def _is_access(dot: Token, following: Sequence[Token]) -> bool:
+    """No statement starts with a capital, unless that is a label and a relation's name follows."""
+    if len(following) < 2 or following[0].kind != "VARIABLE" or following[0].position[:2] != dot.position[:2]:
+        return False
+    if following[1].text == "in":
+        return [token.kind for token in following[2:]] != ["(", "@"]
+    return following[1].kind not in ("NAME", "(")
+
+
+def _with_fields(tokens: Sequence[Token]) -> list[Token]:
+    """Make one token of `.Start`."""
+    result = list(tokens)
+    for place in reversed([place for place, token in enumerate(tokens) if token.kind == "."]):
+        if _is_access(tokens[place], tokens[place + 1 : place + 5]):
+            result[place : place + 2] = [tokens[place + 1]._replace(kind="FIELD")]
+    return result
+
+
 def parse(tokens: Sequence[Token]) -> list[Statement]:
-    """A full stop only ever ends a statement, so each is parsed by itself."""
+    """Any full stop but that of a field ends a statement, so each is parsed by itself."""
+    tokens = _with_fields(tokens)
     statements, start = [], 0
     for place, token in enumerate(tokens):
         if token.kind in (".", "END") or place == len(tokens) - 1:

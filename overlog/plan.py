@@ -4,16 +4,17 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from elements.aggregates import Grouping
-from elements.expressions import Constant, Expression, Operation, Variable
+from elements.expressions import Constant, Expression, Variable
 from elements.graph import Element
 from elements.program import MaintainedAggregate, Role, Strand, change_event
 from elements.strand.aggregate import Aggregate, Scope
+from elements.strand.branch import Branch
 from elements.strand.lookup import Skip
 from elements.strand.project import Project
 from elements.strand.sinks import After, Collect, Count, Delete, Emit, Enqueue, Fail, Insert, Ready, Send, Sink, Stop
 from overlog.binding import flatten, free_variables, is_bound
 from overlog.check import Relations
-from overlog.order import Orderer
+from overlog.order import Orderer, aggregated_value
 from overlog.syntax import Aggregated, Atom, Clause, FreshVariables, Term, is_impure, is_random, rewrite_term
 
 _SYSTEM_SINKS: dict[str, type[Sink]] = {
@@ -26,11 +27,11 @@ _SYSTEM_SINKS: dict[str, type[Sink]] = {
 
 
 class Planner:
-    def __init__(self, clause: Clause, relations: Relations) -> None:
+    def __init__(self, clause: Clause, relations: Relations, fresh: FreshVariables | None = None) -> None:
         self._clause, self._relations = clause, relations
         self._head = relations[clause.head.name]
         self._free = free_variables(clause)
-        self._fresh = FreshVariables("T")
+        self._fresh = fresh or FreshVariables("T")
 
     @property
     def grouping(self) -> Grouping:
@@ -44,16 +45,8 @@ class Planner:
 
     @property
     def _match_fields(self) -> tuple[Expression, ...]:
-        def argument(part: Expression) -> Expression:
-            if not isinstance(part, Aggregated):
-                return part
-            if part.kind in ("sum", "avg"):  # So that a value that is no number drops its own match only.
-                value = part.parts[0]
-                is_null = Operation((value, Constant(None)), "==")
-                return Operation((is_null, Constant(None), Operation((value,), "number")), "?:")
-            return part.parts[0]
-
-        return tuple(map(argument, self._clause.head.fields))
+        fields = self._clause.head.fields
+        return tuple([aggregated_value(p.kind, p.parts[0]) if isinstance(p, Aggregated) else p for p in fields])
 
     def _begin(self, atom: Atom, trigger: str, terms: Sequence[Term] | None = None) -> Orderer:
         orderer = Orderer(self._relations, self._free, self._fresh)
@@ -85,6 +78,12 @@ class Planner:
 
     def _fire(self, orderer: Orderer, first: Atom) -> list[Element]:
         clause, head = self._clause, self._clause.head
+        if clause.others:
+            orderer.finish()
+            *earlier, last = (
+                Planner(each, self._relations, self._fresh)._fire(orderer.fork(), first) for each in clause.split()
+            )
+            return [*orderer.elements, *(Branch(tuple(elements)) for elements in earlier), *last]
         if clause.aggregates:
             self._aggregate(orderer)
         else:

@@ -16,9 +16,9 @@ _CONNECTIVES = {"and": "Write && between conditions, or a comma between terms.",
 def _open_brackets(tokens: Sequence[Token]) -> list[int]:
     places: list[int] = []
     for place, token in enumerate(tokens):
-        if token.kind in ("(", "["):
+        if token.kind in ("(", "[", "{"):
             places.append(place)
-        elif token.kind in (")", "]"):
+        elif token.kind in (")", "]", "}"):
             del places[-1:]
     return places
 
@@ -50,7 +50,7 @@ def _foreign(before: Sequence[Token], found: Token) -> str | None:
 
 
 def _expected(before: Sequence[Token], found: Token) -> str:
-    if before[-1].kind not in ("NAME", "VARIABLE", "LITERAL", ")", "]", ">"):
+    if before[-1].kind not in ("NAME", "VARIABLE", "LITERAL", ")", "]", "}", ">", "FIELD"):
         return "Expected a value or an atom."
     if _open_brackets(before):
         return "Expected ',' or a closing bracket."

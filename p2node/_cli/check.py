@@ -24,7 +24,7 @@ def counted(count: int, noun: str) -> str:
 def check(files: tuple[str, ...], defines: dict[str, str], plugins: tuple[str, ...]) -> None:
     """Compile rule files as one program, without running it. Errors and warnings go to stderr."""
     program = compile_and_warn(files, defines, plugins)
-    rules = {strand.rule for strand in program.strands}
+    rules = {strand.rule for strand in program.strands if not strand.rule.is_implied}
     tables = [name for name, relation in program.relations.items() if relation.is_table and "~" not in name]
     sizes = counted(len(rules), "rule"), counted(len(tables), "table"), counted(len(program.warnings), "warning")
     click.echo(f"ok: {', '.join(sizes)}")
