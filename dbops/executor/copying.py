@@ -6,34 +6,22 @@ from typing import Any
 from dbops.executor import selects
 from dbops.executor.fresh_keys import FreshKeys
 from dbops.executor.insertions import KEYS_PER_SITE, Insertion
+from dbops.executor.remote_writes import RemoteWrite
+from dbops.executor.row_images import Outcome
 from dbops.executor.staged import Job
 from dbops.executor.tallies import Tallies
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys
 from dbops.model.catalog import Group
-from dbops.model.needs import (
-    EXCLUSIVE,
-    WRITING,
-    Attempt,
-    Commit,
-    Done,
-    Fetch,
-    Lock,
-    Need,
-    Part,
-    Steps,
-    diverted,
-    intercepted,
-)
-from dbops.model.packing import pack
-from dbops.model.schema import LOCAL, alone
+from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Fetch, Lock, Need, Steps, diverted, intercepted
+from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.planner.phrases import key_at, nested
 from dbops.planner.planner import home_of
 from dbops.planner.plans import Plan, values_of
 from dbops.planner.relations import HERE, ROUTE, Received, Relation, Stage, projection
-from dbops.storage.changes import STAGED
 from dbops.syntax.text import Bindings
+from dbops.txn.requests import HeldChanges, part_for
 
 _MANY_ROWS = 1000
 
@@ -77,7 +65,7 @@ def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: 
     return _one_row(statement, plan), rows
 
 
-def run(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Done]:
+def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Outcome]:
     """If a key is taken, the next attempt has a collision, and finds out why in the ordinary way."""
     table, last, tallies = statement.target, plan.stages[-1], Tallies()
     assert table
@@ -86,14 +74,12 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) 
     groups: list[Group] = [*attempt.catalog.fragments_of(table)]
     yield from job.pin(is_last=False, more={group: [Lock(locks[0].key, EXCLUSIVE)] for group in groups})
     first_key = attempt.shared(FreshKeys).reserve(attempt, KEYS_PER_SITE * last.home.size).start
-    insertion = Insertion(
-        alone(table), _one_row(statement, plan), first_key, attempt.random.getrandbits(62), attempt.now
-    )
+    write = RemoteWrite.of(attempt, statement, _one_row(statement, plan))
+    insertion = Insertion(write, first_key, attempt.random.getrandbits(62))
     yield from job.run((last, insertion))
     groups = yield from job.assemble(last, insertion)
-    yield Commit([Part(group, locks, STAGED, pack(job.number)) for group in groups])
-    yield from job.end()
-    return Done(tallies.stages[last].rows)
+    parts = [part_for(group, locks, HeldChanges(job.number)) for group in groups]
+    return Outcome(tallies.stages[last].rows, at_leaders=parts)
 
 
 def _one_row(statement: Statement, plan: Plan) -> str:

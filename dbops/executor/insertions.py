@@ -1,57 +1,45 @@
 """INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader a change."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
 from itertools import islice
 from random import Random
 from typing import Any, NamedTuple
 
-from dbops.executor.row_images import Target, refuse_null_keys
+from dbops.executor.remote_writes import RemoteWrite
+from dbops.executor.row_images import Target
 from dbops.model.catalog import read_schema
 from dbops.model.needs import MAX_CHANGE_BYTES
 from dbops.model.packing import unpack
 from dbops.model.schema import quote
-from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
-from dbops.syntax.ambient import Ambient
-from dbops.syntax.schema_clock import refuse_now
-from dbops.txn.edits import TooLarge
-from elements.state.sqlite import temporary
+from dbops.txn.edits import Edit, TooLarge, images_of
+from dbops.txn.requests import RowImages
 
 KEYS_PER_SITE = 2**24
 _AT_ONCE = 2000
 
 
 class Insertion(NamedTuple):
-    schema: bytes  # With only the target.
-    sql: str  # Inserts one row of the query's.
+    write: RemoteWrite  # Its SQL inserts one row of the query's.
     first_key: int
     seed: int
-    now: float
 
 
 def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Iterator[Any]:
     """With their defaults, affinities, generated columns and keys, once they have passed the constraints."""
-    (table,) = read_schema(insertion.schema).tables
-    target, rows, next_key = Target(table), iter(rows), insertion.first_key + origin * KEYS_PER_SITE
-    with closing(temporary()) as private:
-        Ambient(private, reads_clock=True).reset(insertion.now, partial(Random, insertion.seed + origin))
-        private.execute(target.with_autoincrement.sql)
-        if table.has_integer_key:
-            private.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table.name, next_key - 1))
+    write, rows = RemoteWrite(*insertion.write), iter(rows)
+    bench = write.workbench(Random(insertion.seed + origin))
+    bench.first_key = insertion.first_key + origin * KEYS_PER_SITE
+    with bench.scratch:
         while some := list(islice(rows, _AT_ONCE)):
-            private.executemany(insertion.sql, some)
-            stored = private.execute(target.select, () if table.key else (next_key - 1,)).fetchall()
-            refuse_null_keys(table, stored)
-            refuse_now(table, stored)
-            yield from stored
-            private.execute(f"DELETE FROM {quote(table.name)}")
-            next_key += len(stored)
+            bench.execute(write.sql, some, many=True)
+            yield from bench.checked_images(lists_rows=True).new_rows
+            bench.scratch.connection.execute(f"DELETE FROM {quote(bench.target.table.name)}")
+            bench.first_key += len(some)
 
 
-def assemble(insertion: Insertion, batches: Iterable[bytes]) -> tuple[bytes, bytes] | None:
-    """The guesses and the changes. None if two rows have one key."""
-    target = Target(*read_schema(insertion.schema).tables)
+def assemble(insertion: Insertion, batches: Iterable[bytes]) -> RowImages | None:
+    """The change that one fragment's stored rows make. None if two of them have one key."""
+    target = Target(*read_schema(RemoteWrite(*insertion.write).schema).tables)
     rows: list[Sequence[Any]] = []
     size_bytes = 0
     for batch in batches:
@@ -60,5 +48,4 @@ def assemble(insertion: Insertion, batches: Iterable[bytes]) -> tuple[bytes, byt
         rows += unpack(batch)
     if len(set(target.lock_keys(rows))) < len(rows):
         return None
-    guesses = pack_guesses([Guess(target.table.id, list(map(target.key_of, rows)))])
-    return guesses, pack_changes([Change(target.layout, (), rows)])
+    return images_of([Edit(target.table, 0, (), rows, list(map(target.key_of, rows)))])

@@ -8,6 +8,7 @@ rows into one splits the donor, and shifting all of a fragment's rows away makes
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import dbops.executor.write_checks  # noqa: F401
 from dbops.cluster.pace import Pace
 from dbops.model.catalog import Catalog, SpanChange
 from dbops.model.needs import EXCLUSIVE, WHOLE, WRITING, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
@@ -15,6 +16,7 @@ from dbops.model.packing import pack, unpack
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.slices import KIND, Cut, Wanted
+from dbops.txn.requests import NewSpan, part_for
 
 _EXCLUSIVE, _WRITING = (Lock(WHOLE, EXCLUSIVE),), (Lock(WHOLE, WRITING),)
 
@@ -39,7 +41,7 @@ def _is_current(attempt: Attempt, number: int, span_epoch: int, *others: int) ->
 
 
 def _part(catalog: Catalog, number: int, changes: list[Change], spans: list[SpanChange]) -> Part:
-    return Part(number, _WRITING, None, pack_changes(changes), (catalog.fragments[number].span_epoch + 1, spans))
+    return part_for(number, _WRITING, NewSpan(pack_changes(changes), (catalog.fragments[number].span_epoch + 1, spans)))
 
 
 def shift(

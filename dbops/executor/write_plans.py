@@ -1,19 +1,17 @@
-"""How much of its target a write must see, beyond the rows that it reads."""
+"""Where a write can run, and how much of its target it must see, beyond the rows that it reads."""
 
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 
 from dbops.executor.row_images import target_of
 from dbops.executor.scratch import Blueprint, blueprint_for
 from dbops.model.errors import SqlError
-from dbops.model.schema import Table, fold, quote
+from dbops.model.schema import Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.syntax import mirrors
-from dbops.syntax.words import Word, find_phrase, split_words
 
 _MANY_ROWS = 2**20
 
@@ -22,23 +20,19 @@ class WritePlan:
     def __init__(self, statement: Statement) -> None:
         assert statement.target
         self.statement, self.target = statement, target_of(statement.schema, statement.target.name)
-        table, mentions = statement.target, statement.mentions
+        table, mentions, parsed = statement.target, statement.mentions, statement.parsed
         self._blueprint: Blueprint | None = None
         self.is_insert = statement.kind == "INSERT"
         self.lists_rows = self.is_insert and "select" not in mentions
         self.rows_per_set = statement.sql.count("(") + 1 if self.lists_rows else _MANY_ROWS  # A generous estimate.
 
-        words = split_words(statement.sql) if {"conflict", "replace", "ignore"} & mentions.keys() else []
-        phrases = (("on", "conflict"), ("or", "replace"), ("or", "ignore"), ("replace", "into"))
         # Whether a key that is taken may lead to anything but an error.
-        self.resolves = self.target.resolves_conflicts or any(find_phrase(words, *p) is not None for p in phrases)
-        self._is_upsert = find_phrase(words, "do", "update") is not None
-        self._is_one_row = self.lists_rows and find_phrase(words, ")", ",", "(") is None
-        if (action := find_phrase(words, "conflict", "do", "update")) is not None:
-            self.statement = _with_reads_of(statement, words[action:])
+        self.resolves = self.target.resolves_conflicts or parsed.resolves_conflicts
+        if parsed.upsert_has_subquery:
+            self.statement = _reading_all_that_it_mentions(statement)
 
         # What REPLACE does is the same whatever it replaces, so it need not read that first.
-        is_replace = 0 in (find_phrase(words, "insert", "or", "replace"), find_phrase(words, "replace", "into"))
+        is_replace = parsed.verb in ("INSERT", "REPLACE") and parsed.on_conflict == "replace"
         self.may_write_blind = (
             is_replace and self.lists_rows and not statement.reads and "conflict" not in mentions and bool(table.key)
         )
@@ -53,7 +47,7 @@ class WritePlan:
         self.indexes = [index for index in touched if index.entries or index in self.unique]  # Those that cost it work.
         self._assigns_unique = any(changed & set(table.places(index)) for index in self.unique)
         # Whether the rows that are there decide which unique values it writes.
-        self.adapts = self.resolves and bool(self.unique) and not (is_replace and not self._is_upsert)
+        self.adapts = self.resolves and bool(self.unique) and (parsed.is_upsert or not is_replace)
         self.may_write_blind &= not self.indexes
         self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
         # A hidden key is unique only in its fragment, so a row that may land in another gets a new one.
@@ -83,7 +77,8 @@ class WritePlan:
         if not self.resolves:
             return True
         # A new row's own constraints are checked before its key is, but it may have met an earlier new row.
-        meets_new_rows = (self._is_upsert or bool(self.unique)) and not (self._is_one_row and set_count == 1)
+        is_one_row = self.lists_rows and set_count == 1 and not self.statement.parsed.has(") , (")
+        meets_new_rows = (self.statement.parsed.is_upsert or bool(self.unique)) and not is_one_row
         return error.kind == "IntegrityError" and not meets_new_rows
 
     @cached_property
@@ -94,33 +89,22 @@ class WritePlan:
 
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
-            setup: tuple[str, ...] = ()
-            if self.is_insert and self.target.table.has_integer_key:
-                table = self.target.with_autoincrement
-                setup = (f"DROP TABLE {quote(table.name)}", *mirrors.exact(table, self.statement.names_node, address))
+            setup = self.target.counting_keys(self.statement.names_node, address) if self.is_insert else ()
             self._blueprint = blueprint_for(self.statement, setup)
         return self._blueprint
 
 
 def _needs_only_each_row(statement: Statement) -> bool:
     """Not if a few rows are named by an index or the start of a key: fetching those is quicker than a job."""
-    selects = statement.derived(bind).selects
-    if [len(select.sources) for select in selects] != [1] or {
-        "returning",
-        "limit",
-        "indexed",
-        "_node",
-    } & statement.mentions.keys():
+    needs_more = {"returning", "limit", "indexed", "_node"} & statement.mentions.keys()
+    if needs_more or [len(select.sources) for select in statement.derived(bind).selects] != [1]:
         return False
     (access,) = statement.derived(accesses)
     return access.is_point or not (access.is_keyed or access.search)
 
 
-def _with_reads_of(statement: Statement, action: list[Word]) -> Statement:
+def _reading_all_that_it_mentions(statement: Statement) -> Statement:
     """The analysis misses the subqueries of a DO UPDATE without a target: on a table with no key, it is dead code."""
-    has_from = find_phrase(action, "from") is not None
-    if not has_from and not any(word.key == "in" and after.key != "(" for word, after in pairwise(action)):
-        return statement
     reads = {
         table.name: frozenset(range(len(mirrors.visible_columns(table, statement.names_node))))
         for table in statement.mentioned

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+from dbops.executor.scope import Scope
 from dbops.gateway import statements
-from dbops.gateway.scope import Scope
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
 from dbops.model.packing import pack

@@ -16,10 +16,6 @@ from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, sourc
 
 Row: TypeAlias = Sequence[Any]
 
-REPLACES = b""  # In place of guesses: the new rows replace whatever is at their keys.
-STAGED = b"staged"  # In place of guesses: the leader has made them and the changes itself, in the job with this number.
-COMPUTED = b"computed"  # In place of guesses: the leader makes the changes from an updates.Update.
-
 _PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
 _MAX_PARAMETERS = 32_766
 
@@ -83,10 +79,8 @@ def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
     )
 
 
-def checked(connection: apsw.Connection, group: Group, guesses: bytes | None, changes: bytes) -> bytes | None:
-    """The changes to log, or None if a guess was wrong. The leader calls this once it holds the locks."""
-    if guesses != REPLACES:
-        return None if guesses and any_present(connection, group, guesses) else changes
+def with_old_rows(connection: apsw.Connection, group: Group, changes: bytes) -> bytes | None:
+    """These new rows of one table, together with those that they replace. None if that would be too large."""
     ((layout, _, new_rows),) = unpack(changes)
     query, key = _by_key(source(connection, group, _own_shape(layout)), layout), read_layout(layout).key
     old_rows = [old for new in new_rows for old in connection.execute(query, [new[at] for at in key]).fetchall()]

@@ -1,0 +1,54 @@
+"""A workbench away from the gateway, for a write that runs at the data. Its request brings all that it needs."""
+
+from functools import cache, lru_cache
+from random import Random
+from typing import Any, NamedTuple
+
+from dbops.executor.row_images import Target, Workbench
+from dbops.executor.scratch import Blueprint, Scratch
+from dbops.model.brief import Budget, budget_for
+from dbops.model.catalog import Catalog, read_schema
+from dbops.model.needs import Attempt
+from dbops.model.schema import alone
+from dbops.planner.analysis import Statement
+
+_NO_CATALOG = Catalog()
+
+
+class RemoteWrite(NamedTuple):
+    schema: bytes  # With only the target.
+    sql: str
+    is_insert: bool
+    reads_clock: bool
+    now: float
+    timeout_s: float
+
+    @classmethod
+    def of(cls, attempt: Attempt, statement: Statement, sql: str) -> "RemoteWrite":
+        about = statement.kind == "INSERT", statement.reads_clock, attempt.now, attempt.timeout_s
+        return cls(statement.derived(_packed_target), sql, *about)
+
+    def workbench(self, random: Random, shared: Any = None) -> Workbench:
+        """A background job must not use the node's pools, so it passes no `shared`."""
+
+        def clock() -> float:
+            return self.now
+
+        blueprint, target = _blueprint(self.schema, self.is_insert, self.reads_clock, budget_for(self.sql))
+        shared = shared or cache(lambda kind: kind())
+        attempt = Attempt((), _NO_CATALOG, "", self.now, clock, clock, self.timeout_s, random, shared)
+        return Workbench(target, Scratch.borrow(attempt, blueprint))
+
+
+def _packed_target(statement: Statement) -> bytes:
+    """Without its indexes: a write runs at the data only if none of them could refuse it."""
+    assert statement.target
+    return alone(statement.target._replace(indexes=(), lookups=()))
+
+
+@lru_cache(maxsize=256)
+def _blueprint(schema: bytes, is_insert: bool, reads_clock: bool, budget: Budget) -> tuple[Blueprint, Target]:
+    (table,) = (known := read_schema(schema)).tables
+    target, budget = Target(table), min(budget, budget_for(table.sql))
+    setup = target.counting_keys() if is_insert else ()
+    return Blueprint(known, setup, frozenset([table.id]), reads_clock=reads_clock, budget=budget), target

@@ -1,0 +1,45 @@
+"""What a commit asks of one group's leader. The leader makes row images of each kind, and logs only those."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, get_args
+
+from dbops.model.catalog import Group, SpanChange
+from dbops.model.needs import Lock, Part
+from elements.values import Fact
+
+
+class RowImages(NamedTuple):
+    changes: bytes  # For storage.changes.apply.
+    guesses: bytes | None = None  # Keys that the writer took to be absent, without looking.
+
+
+class Replacements(NamedTuple):
+    changes: bytes  # Only new rows. The leader looks up those that they replace.
+
+
+class KeyedUpdate(NamedTuple):
+    update: bytes  # An UPDATE or DELETE of one row, for the leader to run.
+
+
+class HeldChanges(NamedTuple):
+    execution: int  # The leader has made the row images already, and holds them for this execution.
+
+
+class NewSpan(NamedTuple):
+    changes: bytes
+    span: tuple[int, Sequence[SpanChange]]  # The group's new span epoch, and what the catalog must hear.
+
+
+Write: TypeAlias = RowImages | Replacements | KeyedUpdate | HeldChanges | NewSpan
+
+_NAMES = {kind: f"db::{kind.__name__[0].lower()}{kind.__name__[1:]}" for kind in get_args(Write)}
+_KINDS = {name: kind for kind, name in _NAMES.items()}
+
+
+def part_for(group: Group, locks: Sequence[Lock], write: Write) -> Part:
+    return Part(group, locks, Fact(_NAMES[type(write)], write))
+
+
+def read_write(fact: Fact) -> Write:
+    write: Write = _KINDS[fact.name](*fact.fields)
+    return write
