@@ -6,7 +6,6 @@ from typing import NamedTuple
 from dbops.executor.scratch import Scratch
 from dbops.model.catalog import Catalog
 from dbops.model.needs import SHARED, WHOLE, Lock, Read, Steps, Work
-from dbops.model.packing import pack
 from dbops.planner.accesses import Access
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.scans import Scan
@@ -25,16 +24,16 @@ class _Copy(NamedTuple):
 class CachedTables:
     def __init__(self) -> None:
         # By group and scan, so a copy has the columns that were asked for. None: too large to keep.
-        self._copies: OrderedDict[tuple[int, bytes], _Copy | None] = OrderedDict()
+        self._copies: OrderedDict[tuple[int, Scan], _Copy | None] = OrderedDict()
 
     def visit(self, catalog: Catalog, access: Access, scratch: Scratch) -> "Visit | None":
         """None if the table is better read as any other."""
-        key = catalog.fragments_of(access.table)[0], pack(Scan([access.shape], access.unfiltered.sql))
+        key = catalog.fragments_of(access.table)[0], Scan((access.shape,), access.unfiltered.sql)
         if key in self._copies and self._copies[key] is None:
             return None
         return Visit(self, key, self._copies.get(key), scratch, access.insert)
 
-    def keep(self, key: tuple[int, bytes], copy: _Copy | None) -> None:
+    def keep(self, key: tuple[int, Scan], copy: _Copy | None) -> None:
         self._copies[key] = copy
         self._copies.move_to_end(key)
         size_bytes = sum(kept.size_bytes for kept in self._copies.values() if kept)
@@ -47,7 +46,7 @@ class Visit:
     """One statement's read of one table."""
 
     def __init__(
-        self, tables: CachedTables, key: tuple[int, bytes], copy: _Copy | None, scratch: Scratch, insert: str
+        self, tables: CachedTables, key: tuple[int, Scan], copy: _Copy | None, scratch: Scratch, insert: str
     ) -> None:
         self._tables, self._key, self._copy, self._sink = tables, key, copy, scratch.sink(insert)
         self._batches: list[bytes] = []

@@ -14,6 +14,7 @@ from dbops.executor.tasks import EVERY_SITE, Assignment, Parcel, Report, Site, T
 from dbops.model.catalog import Group
 from dbops.storage.scans import Input, Visit, request_kind, stoppable
 from dbops.storage.spool import Spool
+from dbops.txn.requests import RowImages
 from elements.runtime.stages import Snapshot
 from elements.state.sqlite import temporary
 from elements.values import Fact, Row
@@ -32,7 +33,7 @@ class Execution:
     snapshot: Snapshot | None = None
     spools: dict[tuple[int, int], Spool] = field(default_factory=dict)  # By slot and site.
     waiting: list[tuple[str, Task, Assignment]] = field(default_factory=list)  # Each with its gateway.
-    changes: dict[Group | None, tuple[bytes, bytes] | None] = field(default_factory=dict)  # To be committed.
+    changes: dict[Group | None, RowImages | None] = field(default_factory=dict)  # To be committed.
     failure: Any = None  # Why a parcel could not be kept. Every task fails with it.
     is_over: bool = False
 

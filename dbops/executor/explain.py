@@ -3,43 +3,46 @@
 from typing import Any
 
 from dbops.executor import copying, selects
-from dbops.executor import plan_trees as explain
-from dbops.executor.tallies import Tallies, Tally
+from dbops.executor.driver import Tally
+from dbops.executor.plan_trees import Line, accessed, lines
 from dbops.executor.write_plans import WritePlan
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.planner.analysis import Statement
-from dbops.planner.plans import Plan, values_of
+from dbops.planner.plans import Plan, plan_for, values_of
+from dbops.planner.relations import Stage
 from dbops.syntax.text import Bindings
 from dbops.watches.shapes import explained, shape_of_watch
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
-    if statement.target:
-        plan = (yield from copying.choose(attempt, statement, bindings)) or "at the data" * statement.derived(
-            WritePlan
-        ).runs_at_data
+    values, target = values_of(attempt, statement, bindings), statement.target
+    plan = yield from copying.choose(attempt, statement, bindings) if target else plan_for(attempt, statement, values)
+    if plan:
+        tree = list(lines(attempt.catalog, statement, plan, values))
     else:
-        plan = yield from selects.choose(attempt, statement, values_of(attempt, statement, bindings))
+        assert target
+        place = "at the leaders" if statement.derived(WritePlan).runs_at_data else "on this node"
+        first = Line(f"{place}, run the {statement.kind} and commit its changes to {target.name}")
+        tree = [first, *accessed(attempt.catalog, statement, values)]
     yield Columns(["plan"])
-    yield Rows([(line.text,) for line in _lines(attempt, statement, bindings, plan)])
+    yield Rows([(line.text,) for line in tree])
     return Done()
 
 
 def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
     if statement.target:
         raise SqlError("EXPLAIN ANALYZE of a write is not supported; analyze its SELECT", "NotSupportedError")
-    tallies, counts = Tallies(), list[int]()
-    done = yield from diverted(
-        selects.run(attempt, statement, bindings, tallies), lambda rows: counts.append(len(rows))
-    )
-    parts = [*map(tallies.of_stage, tallies.stages), *filter(None, [tallies.gathered])]
-    traffic = sum(each.messages for each in parts), sum(each.size_bytes for each in parts)
-    first, *others = _lines(attempt, statement, bindings, tallies.plan)
-    rows: list[tuple[Any, ...]] = [_row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.started))]
-    rows += [_row(line.text, tallies.of_stage(line.stage) if line.stage else None) for line in others]
+    seen: list[tuple[Plan, dict[Stage | None, Tally]]] = []
+    counts: list[int] = []
+    query = selects.run(attempt, statement, bindings, lambda *told: seen.append(told))
+    done = yield from diverted(query, lambda rows: counts.append(len(rows)))
+    plan, tallies = seen[-1]
+    traffic = sum(each.messages for each in tallies.values()), sum(each.size_bytes for each in tallies.values())
+    first, *others = lines(attempt.catalog, statement, plan, values_of(attempt, statement, bindings))
+    total = _row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.started))
     yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
-    yield Rows(rows)
+    yield Rows([total, *(_row(line.text, tallies[line.stage] if line.stage else None) for line in others)])
     return done
 
 
@@ -48,13 +51,6 @@ def watch(statement: Statement) -> Steps[Done]:
     yield Columns(["plan"])
     yield Rows(lines)
     return Done()
-
-
-def _lines(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan | str) -> list[explain.Line]:
-    values = values_of(attempt, statement, bindings)
-    if isinstance(plan, Plan):
-        return list(explain.staged(attempt.catalog, statement, plan, values))
-    return list(explain.gathering(attempt.catalog, statement, plan, values))
 
 
 def _row(text: str, tally: Tally | None) -> tuple[Any, ...]:

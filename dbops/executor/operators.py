@@ -7,7 +7,7 @@ fails may have lost answers, so it ends the stream with an error.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dbops.model.errors import MAX_ROW_BYTES, SqlError, described
 from dbops.model.packing import unpack
@@ -31,11 +31,11 @@ class Mapped(NamedTuple):
 
     def open(self, visit: Visit) -> Reader:
         visit.is_small, visit.through = False, partial(_offers, self.operator, self.arguments)
-        return Scan(*(unpack(self.scan) if isinstance(self.scan, bytes) else self.scan)).open(visit)
+        return Scan(*self.scan).open(visit)
 
 
-def mapped_scan(scan: Scan | bytes, operator: str, arguments: Value) -> Any:
-    return Mapped(scan, operator, encoded(arguments, "Args"))  # type: ignore[arg-type]
+def mapped_scan(scan: Scan, operator: str, arguments: Value) -> Mapped:
+    return Mapped(scan, operator, encoded(arguments, "Args"))
 
 
 def encoded(value: Value, what: str) -> bytes:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dbops.executor import direct
 from dbops.executor.reads import places_named
 from dbops.model.catalog import Catalog
 from dbops.model.schema import LOCAL, REPLICATED
@@ -11,7 +10,8 @@ from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import Constant, joined, readable
-from dbops.planner.plans import Plan
+from dbops.planner.plans import Gather, Plan
+from dbops.planner.pruning import groups_of, order_of_visits
 from dbops.planner.reach import Reach
 from dbops.planner.relations import (
     COPY,
@@ -25,7 +25,6 @@ from dbops.planner.relations import (
     Stage,
     Stored,
     blocks_in,
-    inputs_of,
 )
 from dbops.planner.tree import Term
 from dbops.planner.wording import Wording, table_and_alias
@@ -36,9 +35,15 @@ class Line(NamedTuple):
     stage: Stage | None = None
 
 
-def staged(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
+def lines(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
+    if isinstance(plan.ending, Gather):
+        verb = "fetch" if plan.ending.is_lookup else "gather"
+        how = f"{verb} the rows and run the query: {plan.ending.reason}" if statement.reads else "run the query"
+        yield Line(f"on this node, {how}")
+        yield from accessed(catalog, statement, values)
+        return
     words = Wording(statement.derived(bind), plan)
-    if plan.ending.relations[0].home.kind != HERE:
+    if not plan.ends_here:
         yield Line("commit, at each fragment's leader")
     elif plan.passed_on:
         yield Line("on this node, merge the sorted rows" if plan.ending.order else "on this node, pass the rows on")
@@ -46,7 +51,7 @@ def staged(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[
         yield Line("on this node, finish the query")
         yield from (Line(f"  {text}") for text in _work(plan.ending, words))
     seen: set[Stage] = set()
-    for stage in inputs_of(plan.ending):
+    for stage in plan.last_inputs:
         yield from _stage(catalog, plan, stage, values, words, seen, "  ")
 
 
@@ -60,7 +65,7 @@ def _stage(
     seen.add(stage)
     place = _place(stage.home)
     if stage.home.table:
-        place = f"{len(direct.groups_of(catalog, stage, values))} of {place}"
+        place = f"{len(groups_of(catalog, stage, values))} of {place}"
     verb = "sends" if stage.to.is_single or stage.how != COPY else "broadcasts"
     tree = " up the broadcast tree" if stage.merge else ""
     size = (
@@ -70,7 +75,7 @@ def _stage(
     target = "this node" if stage.to.kind == HERE else _place(stage.to)
     yield Line(f"{name} on {place} {verb}{tree} to {target}{by}: {stage.why}{size * bool(plan.samples)}", stage)
     yield from (Line(f"{indent}  {text}") for text in _work(stage.result, words))
-    if plan.is_direct and len(plan.stages) == 1 and direct.order_of_visits(stage):
+    if not plan.needs_execution and len(plan.stages) == 1 and order_of_visits(stage):
         yield Line(f"{indent}  stop once the fragments so far have enough rows")
     for each in plan.inputs[stage]:
         yield from _stage(catalog, plan, each, values, words, seen, indent + "  ")
@@ -132,22 +137,7 @@ def _reading(reach: Reach) -> str:
     return f"{'look up' if reach.is_keyed else 'scan'} {table_and_alias(reach.source)}{condition}"
 
 
-def gathering(catalog: Catalog, statement: Statement, reason: str, values: Sequence[Any]) -> Iterator[Line]:
-    if statement.target and reason:
-        yield Line(f"at the leaders, run the {statement.kind} and commit its changes to {statement.target.name}")
-    elif statement.target:
-        yield Line(f"on this node, run the {statement.kind} and commit its changes to {statement.target.name}")
-    elif statement.reads:
-        cause = (
-            reason
-            if reason.startswith(("the strategy", "they", "its transaction"))
-            else f"no other plan is sure to be the same with {reason}"
-        )
-        yield Line(
-            f"on this node, {'fetch' if reason.startswith('they') else 'gather'} the rows and run the query: {cause}"
-        )
-    else:
-        yield Line("on this node, run the query")
+def accessed(catalog: Catalog, statement: Statement, values: Sequence[Any]) -> Iterator[Line]:
     for access in statement.derived(accesses):
         table, is_target = access.table, access.table is statement.target
         if access.leader:

@@ -26,10 +26,6 @@ def scan_of(access: Access, value_sets: Sequence[Sequence[Any]]) -> Scan:
     return Scan([access.shape], query.sql, [query.values(value_sets[0] if value_sets else ())])
 
 
-def packed_scan(access: Access, value_sets: Sequence[Sequence[Any]]) -> bytes:
-    return pack(scan_of(access, value_sets))
-
-
 def lookups(attempt: Attempt, access: Access, places: dict[Group, Place], sink: Sink, mode: int = SHARED) -> list[Read]:
     """Of rows by their primary or hidden keys, or by the starts of those."""
     reads, table = [], access.table
@@ -37,7 +33,7 @@ def lookups(attempt: Attempt, access: Access, places: dict[Group, Place], sink: 
     for group, place in places.items():
         assert place.prefixes
         prefixes = list(place.prefixes.values())
-        scan = pack(Scan([access.shape], access.by_prefix(len(prefixes[0])), prefixes))
+        scan = Scan([access.shape], access.by_prefix(len(prefixes[0])), prefixes)
         are_whole = len(prefixes[0]) >= len(table.key)
         own = overlaid(attempt, access, group, list(place.prefixes), sink, are_whole=are_whole)
         locks = [Lock(key, mode) for key in lock_keys(table, place)]
@@ -50,7 +46,7 @@ def scans(
 ) -> list[Read]:
     """Of each group that may hold rows for these parameters."""
     access = access.with_keys if is_written(attempt, access.table) else access
-    scan, reads = packed_scan(access, value_sets), []
+    scan, reads = scan_of(access, value_sets), []
     for group, places in places_named(attempt.catalog, access, value_sets).items():
         starts = [key for place in places for key in lock_keys(access.table, place)]
         own = overlaid(attempt, access, group, starts, sink)
@@ -63,7 +59,7 @@ def survey(attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]]
     access = access.with_keys if is_written(attempt, access.table) else access
     named = [reach.members(values) for reach in access.reaches for values in value_sets]
     members = set[str]().union(*filter(None, named)) if named and all(named) else None
-    return Survey(packed_scan(access, value_sets), overlaid(attempt, access, OWN_ROWS, None, sink), members=members)
+    return Survey(scan_of(access, value_sets), overlaid(attempt, access, OWN_ROWS, None, sink), members=members)
 
 
 def ask(attempt: Attempt, request: Survey) -> Steps[Sequence[str]]:

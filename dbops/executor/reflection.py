@@ -3,54 +3,35 @@ rule file runs any query on any schema.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import apsw
 
-from dbops.executor.executions import Executions, held
+from dbops.executor.executions import Executions
 from dbops.executor.outflow import Cancelled
 from dbops.executor.pieces import at_once, opened, pieces_of, produced
 from dbops.model.brief import LINEAR, budget_for
-from dbops.model.packing import pack
-from dbops.storage import scans
+from dbops.storage import samples, scans, slices
 from dbops.storage.scans import Visit
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact
 
-PIN = "pin"
 
-
-class _OldUpdate:
-    def __init__(self, *fields: Any) -> None:
-        self._fields = "update", *fields
+class _Old:
+    def __init__(self, run: Any, wanted: Any, *fields: Any) -> None:
+        self._run, self._wanted = run, wanted("", *fields)
 
     def open(self, visit: Visit) -> Any:
-        updates: Any = __import__("dbops.executor.updates").executor.updates
-        update, node, seed = updates.Update(*self._fields), visit.context.address, visit.context.random.getrandbits(32)
-        kept = held(visit, update.job).changes
-        return lambda snapshot: [pack(list(updates.in_background(snapshot, visit.group, update, node, seed, kept)))]
+        return lambda connection: self._run(connection, visit.group, self._wanted)
 
 
-class _OldTap:
-    def __init__(self, *fields: Any) -> None:
-        self._scan = pack(("changes", *fields))
-
-    def open(self, visit: Visit) -> Any:
-        watches: Any = __import__("dbops.watches.tapping").watches
-        context = visit.context
-        tapping = watches.tapping.Tapping(context, visit.group, 0, self._scan, visit.gateway)
-        visit.notices.append(tapping.notice)
-        visit.is_load = False
-        asked = visit.group, tapping._wanted, tapping._place, tapping._changes, context.address
-        if tapping.is_small:
-            return list(watches.feeds.answer(context.read(), *asked, context.shared(watches.feeds.Sieve)))
-        return lambda snapshot: watches.feeds.answer(snapshot, *asked, watches.feeds.Sieve())
-
-
-scans._KINDS.setdefault("update", _OldUpdate)
-scans._KINDS.setdefault("changes", _OldTap)
+if hasattr(samples, "KIND"):
+    scans._KINDS.setdefault("sample", partial(_Old, samples.take, samples.Wanted))
+if hasattr(slices, "KIND"):
+    scans._KINDS.setdefault("slice", partial(_Old, slices.cut_slice, slices.Wanted))
 
 
 @element

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import apsw
 
-from dbops.ddl.indexes import finished
 from dbops.model.brief import TIGHTEST, Budget, briefly, budget_for
 from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.model.needs import Attempt, Columns, Rows, Sink, Steps, Work
@@ -22,6 +21,7 @@ from dbops.planner.analysis import Statement
 from dbops.storage.batches import Batcher
 from dbops.syntax import mirrors
 from dbops.syntax.ambient import Ambient
+from dbops.syntax.definitions import finished
 from dbops.syntax.text import Bindings
 from elements.state.sqlite import ERRORS, rollback
 

@@ -70,7 +70,7 @@ def _entries(
     for holder, own in by_group.items():
         length = len(own[0]) - 2
         tests = [*(f"{column_name(at)} = ?" for at in range(length)), f"{column_name(length)} BETWEEN ? AND ?"]
-        scan = pack(Scan([access.shape], f"{access.unfiltered.sql} WHERE {' AND '.join(tests)} LIMIT {limit}", own))
+        scan = Scan([access.shape], f"{access.unfiltered.sql} WHERE {' AND '.join(tests)} LIMIT {limit}", own)
         starts = [keys.lock_key(table, each[:length]) if length else keys.lock_prefix(table) for each in own]
         is_few = len(own) <= MAX_KEY_LOCKS
         locks = [Lock(key, mode) for key in (starts if is_few else [keys.lock_prefix(table)])]
@@ -100,13 +100,8 @@ def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) 
     for group, own in positions.rows_by_group(attempt.catalog, table, list(wanted.values())).items():
         is_few = len(own) <= MAX_KEY_LOCKS
         marks = [pack((index.columns, entries.values_of(table, index, row))) for row in own] if is_few else [b""]
-        scan = pack(
-            Scan(
-                [access.shape],
-                f"{access.unfiltered.sql} WHERE {' AND '.join(tests)}",
-                [[row[at] for at in places] for row in own],
-            )
-        )
+        query = f"{access.unfiltered.sql} WHERE {' AND '.join(tests)}"
+        scan = Scan([access.shape], query, [[row[at] for at in places] for row in own])
         sink = reads.overlaid(attempt, access, group, None, lambda batch: found.extend(unpack(batch)))
         lookups.append(
             Read(group, [Lock(keys.lock_prefix(table) + mark, EXCLUSIVE) for mark in marks], scan, sink, is_few)

@@ -1,82 +1,67 @@
-"""Running a query, by the cheapest plan that is sure to give one SQLite's answer."""
+"""Running a query: its plan's stages, and then its ending, on the gateway and at the client's pace."""
 
-from collections.abc import Sequence
-from typing import Any
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
-from dbops.executor import direct, endings, inputs, reads
-from dbops.executor.scratch import Scratch, blueprint_for
-from dbops.executor.staged import Job
-from dbops.executor.tallies import Tallies, Tally
-from dbops.model.needs import Attempt, Done, Steps
-from dbops.planner import accesses
+from dbops.executor import inputs
+from dbops.executor.driver import Driver, Tally
+from dbops.executor.scratch import Blueprint, Scratch, blueprint_for
+from dbops.model.brief import budget_for
+from dbops.model.needs import Attempt, Columns, Dismiss, Done, Rows, Steps, Work
+from dbops.model.packing import length, unpack
+from dbops.model.positions import sort_key
+from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
+from dbops.planner.expressions import as_variable
 from dbops.planner.plans import Plan, plan_for, values_of
-from dbops.planner.relations import inputs_of
+from dbops.planner.relations import Stage
+from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.spool import Spool
 from dbops.syntax.text import Bindings
 
+_NO_TABLES = Schema()
+
+# Is told the plan that ran, and what each stage moved. Under None is what was gathered.
+Observer: TypeAlias = Callable[[Plan, dict[Stage | None, Tally]], None]
+
 
 def choose(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan | str]:
-    """Or the reason to gather the rows instead."""
-    if attempt.options.strategy == "central":
-        return "the strategy is central"
-    if attempt.written and any(reads.is_written(attempt, table) for table in statement.tables):
-        return "its transaction has changed them"
-    if attempt.options.strategy in ("auto", "lookup") and (yield from accesses.are_few(attempt, statement, values)):
-        return "they are few, or at hand"
-    return (yield from plan_for(attempt, statement, values))
+    plan = yield from plan_for(attempt, statement, values)
+    return "it gathers" if plan.gathers else plan
 
 
-def run(attempt: Attempt, statement: Statement, bindings: Bindings, tallies: Tallies | None = None) -> Steps[Done]:
+def run(attempt: Attempt, statement: Statement, bindings: Bindings, observe: Observer | None = None) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
-    plan = yield from choose(attempt, statement, values)
-    if isinstance(plan, Plan) and not plan.is_direct:
-        job = Job(attempt, plan, values, counted := tallies or Tallies())
-        if (yield from job.pin(is_last=True)):
-            return (yield from _staged(attempt, statement, plan, job, values, counted))
-        yield from job.end()
-        plan = yield from choose(attempt, statement, values)  # A table has grown or shrunk.
-        if isinstance(plan, Plan) and not plan.is_direct:
-            job = Job(attempt, plan, values, counted)
-            yield from job.pin(is_last=True)
-            return (yield from _staged(attempt, statement, plan, job, values, counted))
-    if isinstance(plan, Plan):
-        return (yield from _direct(attempt, statement, plan, values, tallies))
-    with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-        fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
-        if tallies:
-            tallies.plan, tallies.gathered = plan, Tally(*scratch.loaded, attempt.clock() - attempt.started)
-        yield from scratch.stream(statement.sql, bindings, statement.result_names)
-    return Done(missed=fetched.missed)
-
-
-def _direct(
-    attempt: Attempt, statement: Statement, plan: Plan, values: Sequence[Any], tallies: Tallies | None
-) -> Steps[Done]:
-    spools, counted = [Spool() for _ in plan.stages], tallies or Tallies()
-    yield from direct.run(attempt, plan, values, spools, counted)
-    by_stage = dict(zip(plan.stages, spools, strict=True))
-    if tallies:
-        tallies.plan = plan
-        tallies.stages = {
-            stage: Tally.of(spool, attempt.clock() - attempt.started) for stage, spool in by_stage.items()
+    for may_plan_again in True, False:
+        plan = yield from plan_for(attempt, statement, values)
+        driver = Driver(attempt, plan, values)
+        if (yield from driver.pin(is_last=True)) or not may_plan_again:
+            break
+        yield Dismiss(driver.number)  # A table has grown or shrunk.
+    spools = yield from driver.bring()
+    if observe:
+        seconds = attempt.clock() - attempt.started
+        read = {
+            stage: Tally(sum(map(length, spool.batches())), spool.count(None), spool.size_bytes, seconds)
+            for stage, spool in spools.items()
         }
-    yield from endings.stream(attempt, plan, values, by_stage, statement.derived(names_of))
-    return Done(missed=counted.missed)
-
-
-def _staged(
-    attempt: Attempt, statement: Statement, plan: Plan, job: Job, values: Sequence[Any], tallies: Tallies
-) -> Steps[Done]:
-    tallies.plan, stages = plan, inputs_of(plan.ending)
-    yield from job.run()
-    spools = yield from job.collect(stages)
-    yield from job.end()
-    yield from endings.stream(
-        attempt, plan, values, dict(zip(stages, spools, strict=True)), statement.derived(names_of)
-    )
-    return Done(missed=tallies.missed)
+        observe(plan, {**read, **driver.tallies})  # type: ignore[dict-item]
+    if stage := plan.passed_on:
+        names = statement.derived(names_of)
+        yield from _merge(plan, stage, spools[stage], names) if plan.result.order else spools[stage].stream(names)
+    elif plan.gathers:
+        with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
+            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
+            if observe:
+                observe(plan, {None: Tally(*scratch.loaded, attempt.clock() - attempt.started)})
+            yield from scratch.stream(statement.sql, bindings, statement.result_names)
+        return Done(missed=fetched.missed)
+    else:
+        yield from _finish(attempt, plan, values, spools, statement.derived(names_of))
+    return Done(missed=list(driver.missed))
 
 
 def names_of(statement: Statement) -> list[str]:
@@ -84,3 +69,47 @@ def names_of(statement: Statement) -> list[str]:
     if statement.target:
         return [output.label for output in statement.derived(bind).outputs]
     return statement.result_names
+
+
+def _finish(
+    attempt: Attempt, plan: Plan, values: Sequence[Any], spools: dict[Stage, Spool], names: Sequence[str]
+) -> Steps[None]:
+    text, by_slot = plan.last_text, {plan.slots[stage]: spool for stage, spool in spools.items()}
+    setup = tuple([statement for each in text.inputs for statement in each.setup])
+    with Scratch.borrow(attempt, Blueprint(_NO_TABLES, setup, budget=budget_for(text.query.sql))) as scratch:
+
+        def load() -> None:
+            for each in text.inputs:
+                for batch in by_slot[each.slot].batches():
+                    if not attempt.is_cancelled:
+                        scratch.sink(each.insert)(batch)
+
+        if sum(spool.size_bytes for spool in spools.values()) > BATCH_BYTES // 4:
+            yield Work(load)
+        else:
+            load()
+        yield from scratch.stream(text.query.sql, text.query.values(values), names)
+
+
+def _merge(plan: Plan, stage: Stage, spool: Spool, names: Sequence[str]) -> Steps[None]:
+    """Each site has sorted its own rows."""
+    columns = [list(stage.variables).index(as_variable(term.expression)) for term in plan.result.order]  # type: ignore[arg-type]
+    parts = [
+        partial(_sort_key, at, stage.variables[at].collation, term.is_descending, term.has_nulls_first)
+        for at, term in zip(columns, plan.result.order, strict=True)
+    ]
+
+    def run(origin: int) -> Iterator[Any]:
+        for batch in spool.batches([origin]):
+            yield from unpack(batch)
+
+    key: Callable[[Any], bytes] = parts[0] if len(parts) == 1 else lambda row: b"".join([part(row) for part in parts])
+    batcher = Batcher(row[: len(names)] for row in heapq.merge(*map(run, spool.origins), key=key))
+    yield Columns(names)
+    while not batcher.is_done:
+        if rows := batcher.take() if spool.size_bytes < BATCH_BYTES // 16 else (yield Work(batcher.take)):
+            yield Rows(rows)
+
+
+def _sort_key(at: int, collation: str, is_descending: bool, has_nulls_first: bool, row: Sequence[Any]) -> bytes:
+    return sort_key(row[at], collation, is_descending, has_nulls_first)

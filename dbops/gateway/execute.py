@@ -16,14 +16,15 @@ from dbops.executor.executions import Pin
 from dbops.executor.inflow import Inflow, StreamBroken
 from dbops.gateway import system_tables
 from dbops.gateway.admission import Admission
-from dbops.gateway.requests import TupleRequest, make_request
+from dbops.gateway.replies import Request
+from dbops.gateway.requests import make_request
 from dbops.model import needs
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.clients import admin_in, name_in
 from dbops.model.errors import SqlError, described
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL
-from dbops.storage.scans import pack_request, read_request
+from dbops.storage.scans import pack_request
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.state.sqlite import is_damage
@@ -35,7 +36,7 @@ _STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
 class _Run:
     """One attempt. `_finish` turns the value of the next `proceed` into the generator's result."""
 
-    def __init__(self, context: Context, txn: Row, request: TupleRequest, attempt: needs.Attempt) -> None:
+    def __init__(self, context: Context, txn: Row, request: Request, attempt: needs.Attempt) -> None:
         self.outputs: list[Fact] = []
         self.is_over = self.is_working = self.is_idle = False
         self._context, self._txn, self._request, self._attempt = context, txn, request, attempt
@@ -196,10 +197,11 @@ class _Run:
             case needs.Perform():
                 return self._perform(need)
             case needs.Nested(request):
-                left_s = self._attempt.started + self._attempt.timeout_s - self._context.now
-                self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else max(left_s, 0))
+                self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else self._left_s())
+            case needs.Build(draft, definition):
+                self._emit("build", draft, definition, self._left_s())
             case needs.Revisit(job, reads):
-                reads = [each for each in reads if not isinstance(read_request(pack_request(each[1].scan)), Pin)]
+                reads = [each for each in reads if not isinstance(each[1].scan, Pin)]
                 first = self._expect([read.sink for _, read in reads])
                 listed = [
                     (address, read.group, slot, pack_request(read.scan))
@@ -239,6 +241,9 @@ class _Run:
                 self._emit("inquiry", question)
                 self._finish = lambda replies: lambda: replies
         return False
+
+    def _left_s(self) -> float:
+        return max(self._attempt.started + self._attempt.timeout_s - self._context.now, 0)
 
     def _planned_on(self, group: Group) -> Row:
         return self._attempt.catalog.schema.version, self._attempt.catalog.span_epoch(group)

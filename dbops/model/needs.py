@@ -98,7 +98,14 @@ class Dismiss(NamedTuple):
 class Nested(NamedTuple):
     """Run a request as a statement of its own. Resumes with its result, or raises its error."""
 
-    request: tuple[str, Sequence[Any]]
+    request: Any
+
+
+class Build(NamedTuple):
+    """Fill a new table or index, and publish it. Resumes as Nested does."""
+
+    draft: str
+    definition: Fact
 
 
 class Revisit(NamedTuple):
@@ -206,7 +213,7 @@ class Done(NamedTuple):
 
 
 Need: TypeAlias = (
-    Fetch | Survey | Enlist | Perform | Dismiss | Nested | Revisit | Await | Answer | Restart | Commit
+    Fetch | Survey | Enlist | Perform | Dismiss | Nested | Build | Revisit | Await | Answer | Restart | Commit
     | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
@@ -270,7 +277,7 @@ class Attempt:
     def execution(self, number: int) -> tuple[Any, ...]:
         return *self.txn, number
 
-    next_job, job = next_execution, execution
+    job = execution
 
 
 def intercepted(steps: Steps[_Result], meet: Callable[[Need], Steps[Any]]) -> Steps[_Result]:

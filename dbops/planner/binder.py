@@ -60,7 +60,7 @@ class _Binder:
 
     def statement(self) -> Bound:
         scope = Scope(self._statement.parameters, self._query)
-        phrase = self._sources.define(nested(self._statement.sql), scope)
+        phrase = self._sources.define(nested(self._statement.parsed.words), scope)
         if self._statement.kind == "INSERT":
             phrase = phrase[next(at for at, item in enumerate(phrase) if item.key in ("select", "with", "values")) :]
         if self._statement.kind in ("SELECT", "INSERT"):

@@ -23,9 +23,9 @@ Item: TypeAlias = Word | Parentheses
 Phrase: TypeAlias = Sequence[Item]
 
 
-def nested(sql: str) -> Phrase:
+def nested(words: Sequence[Word] | str) -> Phrase:
     levels: list[list[Item]] = [[]]
-    for word in split_words(sql):
+    for word in split_words(words) if isinstance(words, str) else words:
         if word.key == "(":
             levels.append([])
         else:

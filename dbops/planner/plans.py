@@ -1,10 +1,14 @@
-"""A query's plan, written out as stages, and kept with its statement until the statistics change."""
+"""A query's plan, which is kept with its statement until the statistics change.
+
+A plan is a tree of stages, and an ending that the gateway runs on what they send it. The plan that is always right has
+no stages: its ending is the statement as it was written, run on rows that are looked up or gathered for it.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 
@@ -12,58 +16,108 @@ from dbops.cluster.placer import hosts
 from dbops.model.catalog import Catalog
 from dbops.model.needs import Attempt, Steps
 from dbops.model.schema import LOCAL, Table
+from dbops.planner.accesses import are_few
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.estimates import Estimates
 from dbops.planner.exchange import Exchange
 from dbops.planner.expressions import Piece, Unplannable
-from dbops.planner.planner import Planner
+from dbops.planner.planner import Planner, home_of
 from dbops.planner.reach import Reach
-from dbops.planner.relations import FRAGMENTS, GATEWAY, MEMBERS, Block, Received, Result, Stage, inputs_of
+from dbops.planner.relations import (
+    FRAGMENTS,
+    GATEWAY,
+    HERE,
+    MEMBERS,
+    ROUTE,
+    Block,
+    Received,
+    Relation,
+    Result,
+    Stage,
+    inputs_of,
+    projection,
+)
 from dbops.planner.rendering import Rendering
 from dbops.planner.rewrites import filters_of
 from dbops.planner.statistics import Sample, Statistics
 from dbops.planner.tree import Bound, Select
-from dbops.storage.scans import loaded, sql_of
+from dbops.storage.scans import Input, Scan, loaded, sql_of
 from dbops.syntax.ambient import as_text
 from dbops.syntax.text import Bindings
 from elements.state.sqlite import prepare
 
 
+class Gather(NamedTuple):
+    """An ending that runs the statement itself, on the rows of its `accesses`."""
+
+    reason: str  # For EXPLAIN.
+    is_lookup: bool = False  # Keys and indexes lead to all its rows.
+
+
 @dataclass(eq=False)
 class Plan:
-    ending: Result  # The node that was asked runs it.
-    estimates: Estimates
-    samples: Sequence[Sample]
-    originals: Mapping[Piece, Piece]  # For EXPLAIN.
+    ending: Result | Gather
+    estimates: Estimates = field(default_factory=lambda: Estimates({}, ()))
+    samples: Sequence[Sample] = ()
+    originals: Mapping[Piece, Piece] = field(default_factory=dict)  # For EXPLAIN.
     stages: list[Stage] = field(default_factory=list)  # Each after its inputs. Its place here is its slot.
 
     def __post_init__(self) -> None:
-        self._add_inputs(self.ending)
+        self.gathers = isinstance(self.ending, Gather)
+        self.last_inputs = [] if isinstance(self.ending, Gather) else inputs_of(self.ending)
+        self._add(self.last_inputs)
         self.slots = {stage: slot for slot, stage in enumerate(self.stages)}
         self.inputs = {stage: inputs_of(stage.result) for stage in self.stages}
         self.texts = {stage: self.rendering(stage.result) for stage in self.stages}
         self.merges = {stage: self.rendering(stage.merge) for stage in self.stages if stage.merge}
 
-    def _add_inputs(self, result: Result) -> None:
-        for stage in inputs_of(result):
+    def _add(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
             if stage not in self.stages:
-                self._add_inputs(stage.result)
+                self._add(inputs_of(stage.result))
                 self.stages.append(stage)
 
     def rendering(self, result: Result) -> Rendering:
         return Rendering(result, self.slots, self.estimates)
 
-    @cached_property
-    def last_text(self) -> Rendering:
-        return self.rendering(self.ending)
+    def scan_of(self, stage: Stage, values: Sequence[Any], inputs: Sequence[Input] = ()) -> Scan:
+        text = self.texts[stage]
+        return Scan(text.shapes, text.query.sql, [text.query.values(values)], inputs or text.inputs)
+
+    @property
+    def result(self) -> Result:
+        """The ending of a plan that does not gather."""
+        assert not isinstance(self.ending, Gather)
+        return self.ending
 
     @cached_property
-    def is_direct(self) -> bool:
-        """Every stage reads stored rows and nothing else, and sends to the node that was asked."""
-        return all(
-            stage.to == GATEWAY and stage.home.kind in (FRAGMENTS, MEMBERS) and not self.inputs[stage]
+    def last_text(self) -> Rendering:
+        return self.rendering(self.result)
+
+    @property
+    def ends_here(self) -> bool:
+        return self.gathers or self.result.relations[0].home.kind == HERE
+
+    @cached_property
+    def needs_execution(self) -> bool:
+        """Or else each stage only reads stored rows and sends them to the gateway, which an ordinary read can do."""
+        return any(
+            stage.to != GATEWAY or stage.home.kind not in (FRAGMENTS, MEMBERS) or self.inputs[stage]
             for stage in self.stages
+        )
+
+    def delivered_to(self, catalog: Catalog, table: Table, least_rows: int) -> "Plan":
+        """With its result going to the table's fragments, if so many rows are made away from the gateway, unsorted."""
+        stage = self.passed_on
+        if not stage or self.result.order or stage.home.kind == HERE or stage.rows < least_rows:
+            return self
+        last = Stage(stage.result, stage.variables, home_of(catalog, table), ROUTE, "new rows to their fragments")
+        return Plan(
+            projection(Relation(last.to, (Received(last),)), last.variables),
+            self.estimates,
+            self.samples,
+            self.originals,
         )
 
     @cached_property
@@ -94,9 +148,11 @@ class _Plans:
 
     def __init__(self, statement: Statement) -> None:
         self.bound: Bound = statement.derived(bind)
-        self.tables = list(dict.fromkeys(s.table for select in self.bound.selects for s in select.sources if s.table))
-        self.sampled = self.tables if _has_choices(self.bound) or statement.target else []
-        self.latest: dict[str, tuple[object, Plan | str]] = {}  # By strategy, with what it was made from.
+        tables = list(dict.fromkeys(s.table for select in self.bound.selects for s in select.sources if s.table))
+        obstacle = self.bound.obstacle or ("" if tables else "it reads no table")
+        self.only = _gathering(obstacle) if obstacle else None
+        self.sampled = tables if _has_choices(self.bound) or statement.target else []
+        self.latest: dict[str, tuple[object, Plan]] = {}  # By strategy, with what it was made from.
 
 
 def _has_choices(bound: Bound) -> bool:
@@ -109,22 +165,37 @@ def _has_choices(bound: Bound) -> bool:
     return has_groups and source.table.placement != LOCAL and not Reach(source, filters_of(select, source)).is_keyed
 
 
-def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan | str]:
-    """Or what stands in the way of one. It is made for the first parameters that it meets."""
+def _gathering(obstacle: str) -> Plan:
+    return Plan(Gather(f"no other plan is sure to be the same with {obstacle}"))
+
+
+_CENTRAL = Plan(Gather("the strategy is central"))
+_CHANGED = Plan(Gather("its transaction has changed them"))
+_LOOKUP = Plan(Gather("they are few, or at hand", is_lookup=True))
+
+
+def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan]:
+    """The cheapest that is sure to give one SQLite's answer. It is made for the first parameters that it meets."""
+    strategy = attempt.options.strategy
+    if strategy == "central":
+        return _CENTRAL
+    if attempt.written and any(table.id in attempt.written.table_ids for table in statement.tables):
+        return _CHANGED
+    if strategy in ("auto", "lookup") and (yield from are_few(attempt, statement, values)):
+        return _LOOKUP
     plans = statement.derived(_Plans)
-    if plans.bound.obstacle or not plans.tables:
-        return plans.bound.obstacle or "it reads no table"
+    if plans.only:
+        return plans.only
     samples: list[Sample] = []
     for table in plans.sampled:
         samples.append((yield from attempt.shared(Statistics).of(attempt, table)))
-    catalog, strategy = attempt.catalog, attempt.options.strategy
-    basis = samples, catalog.version
+    basis = samples, attempt.catalog.version
     if plans.latest.get(strategy, (None,))[0] != basis:
-        plans.latest[strategy] = basis, _made(catalog, plans.bound, samples, values, strategy)
+        plans.latest[strategy] = basis, _made(attempt.catalog, plans.bound, samples, values, strategy)
     return plans.latest[strategy][1]
 
 
-def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequence[Any], strategy: str) -> Plan | str:
+def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequence[Any], strategy: str) -> Plan:
     assert bound.query
     estimates = Estimates({sample.table.id: sample for sample in samples}, values)
     exchange = Exchange(bound, estimates, len(borrowable(catalog, [sample.table for sample in samples])), strategy)
@@ -133,9 +204,9 @@ def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequenc
         if len(bound.selects) > 1 or len(bound.selects[0].sources) > 1:
             _check(plan)
     except Unplannable as obstacle:
-        return str(obstacle)
+        return _gathering(str(obstacle))
     except (apsw.Error, RecursionError):
-        return "its depth"
+        return _gathering("its depth")
     return plan
 
 

@@ -11,6 +11,7 @@ from dbops.planner.reader import read
 from dbops.planner.scopes import Definition, Scope
 from dbops.planner.tree import Bound, Query, Select, Source
 from dbops.syntax import barriers, mirrors
+from dbops.syntax.statement import parse
 
 _JOIN_WORDS = ("natural", "left", "right", "full", "outer", "inner", "cross")
 _JSON_COLUMNS = ("key", "value", "type", "atom", "id", "parent", "fullkey", "path")
@@ -99,7 +100,7 @@ class Sources:
 
     def _view(self, name: str, sql: str, scope: Scope) -> Definition:
         if name not in self._views:
-            phrase = nested(sql)
+            phrase = nested(parse(sql).words)
             at = [item.key for item in phrase].index("as")
             outside = Scope(scope.parameters, scope.bind)
             self._views[name] = Definition(phrase[at + 1 :], _column_names(phrase[at - 1]), outside)

@@ -17,7 +17,6 @@ import apsw
 from dbops.model.catalog import Group
 from dbops.model.errors import as_sql_error
 from dbops.model.packing import pack, unpack
-from dbops.storage import samples, slices
 from dbops.storage.batches import packed_batches
 from dbops.storage.layout import Shape, source
 from elements.codec import MAX_FRAME_BYTES
@@ -105,30 +104,7 @@ class ShareOf(NamedTuple):
     address: str
 
     def open(self, visit: Visit) -> Reader | list[bytes]:
-        return _plain(self.scan).open(visit) if self.address == visit.context.address else []
-
-
-def _plain(scan: Any) -> Any:
-    return read_request(scan) if isinstance(scan, bytes) else Scan(*scan)
-
-
-class _Old:
-    def __init__(self, run: Any, wanted: Any, *fields: Any) -> None:
-        self._run, self._wanted = run, wanted("", *fields)
-
-    def open(self, visit: Visit) -> Reader:
-        return lambda connection: self._run(connection, visit.group, self._wanted)
-
-
-SHARE = "share"
-if hasattr(samples, "KIND"):
-    _KINDS["sample"] = partial(_Old, samples.take, samples.Wanted)
-if hasattr(slices, "KIND"):
-    _KINDS["slice"] = partial(_Old, slices.cut_slice, slices.Wanted)
-
-
-def scan(connection: apsw.Connection, group: Group, packed: Any, address: str) -> Iterator[bytes]:
-    yield from _plain(packed).batches(connection, group, address)
+        return Scan(*self.scan).open(visit) if self.address == visit.context.address else []
 
 
 def table_name(number: int) -> str:

@@ -1,0 +1,69 @@
+"""Where a stage can have rows for given parameters, and in which order its fragments give the first of them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+from dbops.model.catalog import Catalog, Group
+from dbops.model.schema import RANGE, Table
+from dbops.planner.expressions import Constant, as_variable, calls_in
+from dbops.planner.reach import Place, Reach
+from dbops.planner.relations import MEMBERS, Block, Stage, Stored, parts_in
+
+
+@lru_cache(maxsize=256)
+def _outline(stage: Stage) -> tuple[Table, bool, list[Stored], list[Sequence[Reach]]]:
+    """Its home's table and whether that is single, its stored parts, and the reaches of each relation."""
+    assert stage.home.table
+    stored = [part for part in parts_in(stage.result) if isinstance(part, Stored)]
+    return stage.home.table, stage.home.is_single, stored, [relation.reaches for relation in stage.result.relations]
+
+
+def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Group, list[tuple[Stored, Place]]]:
+    """The fragments in which the stage can have rows, in order, with what it needs there of each table."""
+    table, is_single, stored, relations = _outline(stage)
+    places = {part.reach: part.reach.places(catalog, [values]) for part in stored}
+    every = catalog.fragments_of(table)
+    groups: set[Group] = set(every if is_single else ())
+    for reaches in relations:
+        reached = [places[reach] for reach in reaches]
+        groups.update(set(reached[0]).intersection(*reached[1:]) if reached else every)
+    return {
+        group: [(part, places[part.reach][group]) for part in stored if group in places[part.reach]]
+        for group in (groups if len(groups) < 2 else filter(groups.__contains__, every))
+    }
+
+
+def members_of(stage: Stage, values: Sequence[Any]) -> set[str] | None:
+    """The members on which the stage can have rows. None if that is any."""
+    members: set[str] = set()
+    for relation in stage.result.relations:
+        named = [each for reach in relation.reaches if (each := reach.members(values)) is not None]
+        if not named:
+            return None
+        members |= set.intersection(*named)
+    return members
+
+
+def order_of_visits(stage: Stage) -> int | None:
+    """1 or -1 if the fragments, taken in that order, give the rows within its LIMIT first."""
+    block = stage.result
+    if not (isinstance(block, Block) and block.limit) or block.is_distinct or block.group or stage.home.kind == MEMBERS:
+        return None
+    part, *others = block.relation.all_parts
+    if others or not isinstance(part, Stored) or any(call.is_aggregate for call in calls_in(*block.items)):
+        return None
+    if not block.order:
+        return 1
+    if part.reach.table.placement != RANGE:
+        return None
+    fixed = len(list(takewhile(lambda key: any(isinstance(each, Constant) for each in key), block.relation.keys)))
+    columns = [part.variables[at] for at in part.reach.table.partition]
+    terms = [term for term in block.order if as_variable(term.expression) not in columns[:fixed]]
+    pairs = list(zip(terms, columns[fixed:], strict=False))
+    for term, column in pairs:
+        is_usual = term.is_descending == terms[0].is_descending != term.has_nulls_first
+        if as_variable(term.expression) is not column or not is_usual:
+            return None
+    return -1 if pairs and terms[0].is_descending else 1
