@@ -3,21 +3,16 @@
 No change of the schema touches a row: stored columns go by id, and what would need the rows is refused.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
 
 import apsw
 
-from dbops.ddl import grants
-from dbops.ddl import index_builds as building
 from dbops.ddl.indexes import reconciled
-from dbops.model.clients import require_admin
-from dbops.model.errors import SqlError, as_sql_error
-from dbops.model.needs import Attempt, Define, Done, Nested, Refresh, Restart, Steps
-from dbops.model.packing import pack
+from dbops.model.errors import SqlError, as_sql_errors
+from dbops.model.needs import Attempt, Nested, Restart, Steps
 from dbops.model.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax.definitions import added_default, describe, finished, rowid_name
@@ -25,9 +20,7 @@ from dbops.syntax.schema_clock import refuse_clock
 from dbops.syntax.statement import Parsed, parse
 from dbops.syntax.table_options import cut_placement, place, read_settings, with_settings
 from dbops.syntax.words import Word
-from elements.state.sqlite import ERRORS, prepare
-
-_Result = TypeVar("_Result")
+from elements.state.sqlite import prepare
 
 _REFUSED = {
     ("create", "temp"): "CREATE TEMP is not supported",
@@ -42,50 +35,25 @@ _NODE_COLUMN = "_node TEXT CONSTRAINT p2_node NULL"
 _MAX_STORED_COLUMNS = 2000  # SQLite's limit. A stored table keeps dropped columns, and may have a hidden key.
 
 
-def run(attempt: Attempt, parsed: Parsed) -> Steps[Done]:
-    require_admin(attempt.client, "changing the schema or its grants")
-    if parsed.verb in ("GRANT", "REVOKE"):
-        return (yield from grants.run(attempt, parsed.words))
-    _refuse_by_name(parsed.words)
-    is_fresh = yield Refresh()
-    old, draft = attempt.catalog.schema, new_draft(attempt)
-    new = yield from _planned(attempt, parsed, draft)
-    if found := building.find_draft(new, draft):
-        table, index = found
-        if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
-            yield from building.refuse_duplicates(attempt, table, index)
-        if (yield from filled(draft, building.build(draft, index, parsed.sql))):
-            yield Nested(("nested", ("publishIndex", [draft])))
-        return Done()
-    if is_fresh and pack(new.to_plain()) == pack(old.to_plain()):
-        return Done()
-    yield Define(new)  # Also for IF EXISTS that found nothing to do in a schema which may be out of date.
-    return Done(warnings=["foreign keys are accepted, but not enforced"] if parsed.has("references") else ())
-
-
-def declare(attempt: Attempt, draft: str, sql: str) -> Steps[bool]:
-    """Returns whether the index still has to be built."""
-    yield Refresh()
-    new = yield from _planned(attempt, parse(sql), draft)
-    yield Define(new)
-    return building.find_draft(new, draft) is not None
-
-
 def rehearsed(schema: Schema, sql: str) -> Schema:
     """What the statement would make of the schema, or its error, found without a cluster."""
-    _refuse_by_name((parsed := parse(sql)).words)
-    return checked(lambda: reconciled(schema, _changed(schema, parsed)))
+    refuse_by_name((parsed := parse(sql)).words)
+    return _reconciled(schema, parsed)
+
+
+def Build(draft: str, definition: object) -> Nested:
+    return Nested(("build", [draft, definition]))
 
 
 def new_draft(attempt: Attempt) -> str:
     return f"_p2_draft_{attempt.random.getrandbits(60):x}"
 
 
-def _planned(attempt: Attempt, parsed: Parsed, draft: str) -> Steps[Schema]:
+def planned(attempt: Attempt, parsed: Parsed, draft: str) -> Steps[Schema]:
     schema = attempt.catalog.schema
     if _depends_on_build(schema, parsed):
         yield Restart("stale")  # It waits, since the build may yet fail.
-    return checked(lambda: reconciled(schema, _changed(schema, parsed), draft, attempt.now + attempt.timeout_s))
+    return _reconciled(schema, parsed, draft, attempt.now + attempt.timeout_s)
 
 
 def _depends_on_build(schema: Schema, parsed: Parsed) -> bool:
@@ -105,29 +73,12 @@ def _index_names(schema: Schema) -> set[str]:
     return {fold(name) for table in schema.tables for name, _ in table.indexes}
 
 
-def filled(draft: str, steps: Steps[_Result]) -> Steps[_Result]:
-    """The steps, and if they fail, the end of the draft."""
-    try:
-        return (yield from steps)
-    except SqlError as error:
-        yield Nested(("nested", ("discard", [draft])))
-        kind = "Unavailable" if error.kind == "OutcomeUnknown" else error.kind
-        raise SqlError(str(error).replace("; the statement may have taken effect", ""), kind) from None
+def _reconciled(schema: Schema, parsed: Parsed, draft: str = "", lapses_at: float = 0) -> Schema:
+    with as_sql_errors():
+        return reconciled(schema, _changed(schema, parsed), draft, lapses_at)
 
 
-def checked(change: Callable[[], Schema]) -> Schema:
-    try:
-        return change()
-    except ERRORS as error:
-        raise as_sql_error(error) from None
-
-
-def renamed(table: Table, name: str) -> Table:
-    """For one whose text is CREATE TABLE, a name and its columns."""
-    return table._replace(name=name, sql=f"CREATE TABLE {quote(name)}{table.sql[parse(table.sql).words[2].end :]}")
-
-
-def _refuse_by_name(words: list[Word]) -> None:
+def refuse_by_name(words: list[Word]) -> None:
     outside = [word.key for word in words if not word.depth]
     for start, message in _REFUSED.items():
         if tuple(outside[:2]) == start:
@@ -207,6 +158,7 @@ def _new_table(connection: apsw.Connection, schema: Schema) -> tuple[str, str] |
     return found[0] if found else None
 
 
+@as_sql_errors()
 def create_table(schema: Schema, parsed: Parsed) -> Schema:
     sql, placement = cut_placement(parsed.sql, parsed.words)
     with _empty_copy(schema) as connection:
@@ -246,16 +198,12 @@ def _alter_table(schema: Schema, sql: str, words: list[Word]) -> Schema:
         _execute(connection, sql[: words[-1].end])
         assert table is not None  # SQLite found it, and it is not a system table.
         if new := _new_table(connection, schema):
-            return _read_back(connection, _with_table(schema, table._replace(name=new[0])))
+            return _read_back(connection, schema.with_table(table._replace(name=new[0])))
         schema = _read_back(connection, schema)
     table = next(each for each in schema.tables if each.id == table.id)
     table = _with_altered_columns(table, sql, action)
     _check_column_names(table)
-    return _with_table(schema, table)
-
-
-def _with_table(schema: Schema, table: Table) -> Schema:
-    return replace(schema, tables=tuple([table if each.id == table.id else each for each in schema.tables]))
+    return schema.with_table(table)
 
 
 def _with_altered_columns(table: Table, sql: str, action: list[Word]) -> Table:

@@ -1,82 +1,50 @@
-"""The parts of statements that fill a table or an index before it appears. Until then it is a draft, and can lapse."""
+"""Runs the phases of builds.olg. Each kind of draft is a module with `declare`, `fill`, `verify` and `publish`."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dbops.ddl import changes as ddl
-from dbops.ddl import index_builds as building
-from dbops.executor import writes
-from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Define, Options, Refresh, Steps
-from dbops.model.packing import unpack
-from dbops.model.schema import Schema
-from dbops.planner.analysis import analyse, with_refresh
+from dbops.ddl import index_builds, table_copies
+from dbops.model.needs import Attempt, Define, Refresh, Steps
+from dbops.model.requests import request
+from dbops.model.schema import Index, Table
 from dbops.syntax.definitions import without_indexes
-from dbops.syntax.statement import parse
+from elements.registry import function
+from elements.values import Fact, Value
+
+_KINDS = {index_builds.NEW_INDEX: index_builds, table_copies.NEW_TABLE: table_copies}
+_PART = "part of a change of the schema: "
+_DISCARDING = "removing what was left unfinished"
 
 
-def run_part(attempt: Attempt, name: str, fields: Sequence[Any]) -> Steps[Any]:
-    if name in _STEPS:
-        return (yield from _STEPS[name](attempt, *fields))
+def _summary(phase: str, _: str, definition: Fact, __: Value) -> str:
+    return _PART + str({"discard": _DISCARDING, **_KINDS[definition.name].DOING}.get(phase, "recording it"))
+
+
+@request("db::advance", _summary)
+def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact, progress: Value) -> Steps[Any]:
+    if phase == "discard":
+        return _drop(attempt, draft, is_on_its_way=False)
+    run = getattr(_KINDS[definition.name], phase)
+    steps: Steps[Any] = run(attempt, draft, *definition.fields, *[progress] * (phase == "fill"))
+    return steps
+
+
+@request("db::dropDraft", _PART + _DISCARDING)
+def _drop(attempt: Attempt, draft: str | None, is_on_its_way: bool) -> Steps[None]:
+    """That draft, and any that have lapsed. A new version makes the catalog refuse one that is still on its way."""
+
+    def is_gone(name: str, each: Table | Index) -> bool:
+        return bool(each.lapses_at and (name == draft or each.lapses_at < attempt.now))
+
     yield Refresh()
     old = attempt.catalog.schema
-    new = ddl.checked(lambda: _CHANGES[name](old, attempt, *fields))
-    if new is not old:
-        yield Define(new)
-    return None
+    new = without_indexes(old, lambda index: is_gone(index.draft, index))
+    tables = tuple([table for table in new.tables if not is_gone(table.name, table)])
+    if tables != old.tables or is_on_its_way:
+        yield Define(replace(new, tables=tables))
 
 
-def _fill(attempt: Attempt, sql: str, packed: bytes, options: Sequence[Any]) -> Steps[None]:
-    attempt.options = Options(*options)
-    yield from with_refresh(lambda: analyse(attempt, sql))
-    yield from writes.run(attempt, sql, [unpack(packed)], False)
-
-
-def _create(schema: Schema, attempt: Attempt, draft: str, sql: str) -> Schema:
-    if schema.table(draft):
-        return schema
-    *others, table = ddl.create_table(schema, parse(sql)).tables
-    table = ddl.renamed(table, draft)._replace(lapses_at=attempt.now + attempt.timeout_s)
-    return replace(schema, tables=(*others, table), next_table_id=table.id + 1)
-
-
-def _publish(schema: Schema, attempt: Attempt, draft: str, name: str, sql: str) -> Schema:
-    if (table := schema.table(draft)) is None:
-        raise SqlError(f"the new table {name} lapsed before it was full; nothing changed", "Unavailable")
-    ddl.create_table(schema, parse(sql))  # Its name may have been taken meanwhile.
-    table = ddl.renamed(table, name)._replace(lapses_at=None)
-    return replace(schema, tables=tuple([table if each.id == table.id else each for each in schema.tables]))
-
-
-def _discard(schema: Schema, attempt: Attempt, draft: str | None) -> Schema:
-    """That draft, and any that have lapsed."""
-    kept = [
-        each
-        for each in schema.tables
-        if each.lapses_at is None or (each.name != draft and not 0 < (each.lapses_at or 0) < attempt.now)
-    ]
-    schema = schema if len(kept) == len(schema.tables) else replace(schema, tables=tuple(kept))
-    return without_indexes(
-        schema, lambda each: bool(each.draft) and (each.draft == draft or each.lapses_at < attempt.now)
-    )
-
-
-def _forestall(schema: Schema, attempt: Attempt, draft: str) -> Schema:
-    """Always a new version, so that the catalog refuses the draft if that is still on its way there."""
-    return replace(_discard(schema, attempt, draft))
-
-
-_STEPS: dict[str, Callable[..., Steps[Any]]] = {
-    "fill": _fill,
-    "declare": ddl.declare,
-    "enter": building.enter,
-    "verify": building.verify,
-}
-_CHANGES: dict[str, Callable[..., Schema]] = {
-    "create": _create,
-    "publish": _publish,
-    "discard": _discard,
-    "forestall": _forestall,
-    "publishIndex": building.published,
-}
+@function
+def f_withoutDoubt(kind: str, message: str) -> tuple[str, str]:
+    kind = "Unavailable" if kind == "OutcomeUnknown" else kind
+    return kind, message.replace("; the statement may have taken effect", "")

@@ -7,23 +7,29 @@ index's own name may be dropped and taken again meanwhile.
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
+from dbops.ddl import changes
+from dbops.ddl.changes import Build
 from dbops.executor import reads, selects
 from dbops.executor.row_images import Workbench, target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Commit, Fetch, Nested, Options, Read, Refresh, Steps, diverted
+from dbops.model.needs import Attempt, Commit, Define, Done, Fetch, Options, Read, Refresh, Steps, diverted
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.analysis import analyse
 from dbops.storage.layout import HIDDEN, column_name
 from dbops.storage.scans import Scan
+from dbops.syntax.statement import parse
 from dbops.txn import index_entries as entries
 from dbops.txn.edits import Edit, key_places, parts_of
+from elements.values import Fact
+
+NEW_INDEX = "db::newIndex"  # With its text.
+DOING = {"fill": "entering rows in a new index", "verify": "checking a new index for duplicates"}
 
 _DROPPED = "the index was dropped before it was complete"
 _CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
@@ -33,16 +39,19 @@ def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
     return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
 
 
-def build(name: str, index: Index, sql: str) -> Steps[bool]:
-    """False if another build has made the index meanwhile."""
-    if not (yield Nested(("nested", ("declare", [name, sql])))):
-        return False
-    place = b""
-    while index.entries and (place := (yield Nested(("nested", ("enter", [name, place]))))):
-        pass
-    if index.is_unique:
-        yield Nested(("nested", ("verify", [name])))
-    return True
+def run(attempt: Attempt, sql: str, table: Table, index: Index) -> Steps[Done]:
+    if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
+        yield from refuse_duplicates(attempt, table, index)
+    yield Build(index.draft, Fact(NEW_INDEX, (sql,)))
+    return Done()
+
+
+def declare(attempt: Attempt, name: str, sql: str) -> Steps[bool]:
+    """Returns whether the index still has to be built."""
+    yield Refresh()
+    new = yield from changes.planned(attempt, parse(sql), name)
+    yield Define(new)
+    return find_draft(new, name) is not None
 
 
 def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
@@ -53,9 +62,11 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
     raise SqlError(_DROPPED, "Unavailable")
 
 
-def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
+def fill(attempt: Attempt, name: str, _: str, after: bytes | None) -> Steps[bytes | None]:
     """Enters the next rows in key order, whichever fragments have them now. Returns the last key, if there are more."""
     table, index = yield from _draft(attempt, name)
+    if not index.entries:
+        return None
     access, groups, places = whole_rows(table), attempt.catalog.fragments_of(table), key_places(table)
     key = ", ".join(map(column_name, table.key or [HIDDEN]))
     where = f" WHERE ({key}) > ({', '.join('?' * len(places))})" if after else ""
@@ -85,12 +96,14 @@ def enter(attempt: Attempt, name: str, after: bytes) -> Steps[bytes]:
     target = attempt.catalog.schema.by_id[index.entries]
     by_group = entries.by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
     yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
-    return pack([last[at] for at in places]) if last else b""
+    return pack([last[at] for at in places]) if last else None
 
 
-def verify(attempt: Attempt, name: str) -> Steps[None]:
+def verify(attempt: Attempt, name: str, _: str) -> Steps[None]:
     """Raises SQLite's error if two rows clash."""
     table, index = yield from _draft(attempt, name)
+    if not index.is_unique:
+        return
     if index.opaque:
         schema = attempt.catalog.schema
         with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]), reads_clock=True)) as scratch:
@@ -141,10 +154,10 @@ def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[Non
         raise SqlError(table.clash(index), "IntegrityError")
 
 
-def published(schema: Schema, attempt: Attempt, name: str) -> Schema:
-    if not (found := find_draft(schema, name)):
+def publish(attempt: Attempt, name: str, _: str) -> Steps[None]:
+    yield Refresh()
+    if not (found := find_draft(attempt.catalog.schema, name)):
         raise SqlError(_DROPPED, "Unavailable")
     table, draft = found
     lookups = [index._replace(draft="", lapses_at=0) if index is draft else index for index in table.lookups]
-    tables = [each._replace(lookups=tuple(lookups)) if each is table else each for each in schema.tables]
-    return replace(schema, tables=tuple(tables))
+    yield Define(attempt.catalog.schema.with_table(table._replace(lookups=tuple(lookups))))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from dbops.cluster import forgetting, installed
-from dbops.ddl import drafts
 from dbops.executor import moves
 from dbops.gateway import programs, statements
 from dbops.gateway.replies import BY_ASKER, Request
@@ -99,7 +98,4 @@ request("db::forget", "forget {0}", Asker.RULES)(forgetting.run)
 request("db::install", "install {0}", Asker.RULES)(installed.run)
 request("db::shift", "balancing: moving rows between fragments")(moves.shift)
 request("db::retire", "balancing: removing an unused fragment")(moves.retire)
-request(
-    "db::nested",
-    lambda part, _: "entering rows in a new index" if part == "enter" else "part of a change of the schema",
-)(drafts.run_part)
+request("db::nested", "sweep")(lambda attempt, *_: REQUESTS["db::dropDraft"].run(attempt, None, False))

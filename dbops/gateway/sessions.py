@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
+from dbops.executor.scope import Scope
 from dbops.gateway import statements
-from dbops.gateway.scope import Scope
 from dbops.model.clients import require_admin
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
@@ -47,7 +47,7 @@ _ADVICE = " (use BEGIN READ ONLY for a transaction that only reads, or transact 
 _ENTRY_BYTES = 500  # What an entry of the log takes beyond its text and parameters.
 
 
-class Step(NamedTuple):
+class Sent(NamedTuple):
     id: Any
     parsed: Parsed
     parameter_sets: Sequence[Bindings]
@@ -60,7 +60,7 @@ class Step(NamedTuple):
 class _Entry:
     """With all that could differ when it runs again."""
 
-    step: Step
+    sent: Sent
     now: float
     seed: int
     first_key: int | None = None
@@ -72,7 +72,8 @@ class _Entry:
 class Transaction:
     """What outlasts an attempt."""
 
-    waiting: Step | SqlError | None = None
+    waiting: Sent | SqlError | None = None
+    latest: Value = None  # The text of its latest statement.
     log: list[_Entry] = field(default_factory=list)
     size_bytes: int = 0
     has_begun: bool = False
@@ -114,22 +115,23 @@ def f_option(options: Value, name: str) -> Value:
 
 @element
 def Sessions(context: Context, event: Fact) -> None:
-    """stepIn(@N, Q, [Id, Text, Parameters, IsMany, Options]), sessionOver(@N, Q)"""
+    """enqueue(@N, Q, [Id, Text, Parameters, IsMany, Options]), endSession(@N, Q)"""
     transactions = context.shared(Transactions)
-    if event.name == "sessionOver":
+    if event.name == "endSession":
         transactions.pop(event.fields[1], None)
         return
-    transaction, (step_id, text, packed, is_many, options) = transactions[event.fields[1]], event.fields[2]
+    transaction, (sent_id, text, packed, is_many, options) = transactions[event.fields[1]], event.fields[2]
+    transaction.latest = text
     try:
         if transaction.waiting:
             raise SqlError("a transaction takes one statement at a time")
         sets, options = read_parameters(text, packed), read_options(options)
-        transaction.waiting = Step(step_id, read(text), sets, bool(is_many), options, len(text) + len(packed))
+        transaction.waiting = Sent(sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed))
     except SqlError as error:
         transaction.waiting = error
 
 
-@request("db::transaction", "a transaction whose latest statement is {1}", Asker.CLIENT)
+@request("db::transaction", "a transaction whose latest statement is {0}", Asker.CLIENT)
 def _transaction(attempt: Attempt, *_: Value) -> Steps[None]:
     """Its statements come through Sessions."""
     return Session(attempt).run()
@@ -157,29 +159,29 @@ class Session:
                     yield Refresh()  # On an old catalog, it would lose its locks before it had the snapshot.
                     yield from scope.freeze()
                     transaction.is_confirmed = True
-            step = transaction.waiting
-            if isinstance(step, SqlError):
-                raise step
-            yield Answer(step.id)
+            sent = transaction.waiting
+            if isinstance(sent, SqlError):
+                raise sent
+            yield Answer(sent.id)
             try:
-                if (yield from self._take(step)):
+                if (yield from self._take(sent)):
                     return
             except SqlError as error:
-                yield Answer(step.id, error)
+                yield Answer(sent.id, error)
             except _Over as over:
                 raise over.error from None
             transaction.has_begun = True
-            if transaction.waiting is step:
+            if transaction.waiting is sent:
                 transaction.waiting = None
 
     def _conflict(self, cause: str) -> SqlError:
-        transaction, step = self._transaction, self._transaction.waiting
-        is_writer = transaction.has_written or (isinstance(step, Step) and step.parsed.kind is Kind.WRITE)
+        transaction, sent = self._transaction, self._transaction.waiting
+        is_writer = transaction.has_written or (isinstance(sent, Sent) and sent.parsed.kind is Kind.WRITE)
         return SqlError(cause if is_writer or transaction.is_read_only else cause + _ADVICE, "Conflict")
 
-    def _take(self, step: Step) -> Steps[bool]:
+    def _take(self, sent: Sent) -> Steps[bool]:
         """Returns whether the transaction is over."""
-        parsed, done = step.parsed, Done()
+        parsed, done = sent.parsed, Done()
         if parsed.kind in (Kind.COMMIT, Kind.ROLLBACK):
             if parsed.is_to_savepoint:
                 raise SqlError("savepoints are not supported", "NotSupportedError")
@@ -187,7 +189,7 @@ class Session:
                 raise SqlError(_FORMS, "OperationalError")
             if parsed.kind is Kind.COMMIT:
                 yield from self._commit()
-            yield Answer(step.id, done)
+            yield Answer(sent.id, done)
             return True
         if parsed.kind is Kind.BEGIN:
             if self._transaction.has_begun:
@@ -199,10 +201,10 @@ class Session:
             self._refuse_if_read_only()
             done = Done(warnings=[_SKIPPED])
         elif parsed.kind is Kind.DEFINITION:
-            done = yield from self._define(step)
+            done = yield from self._define(sent)
         else:
-            done = yield from self._statement(step)
-        yield Answer(step.id, done)
+            done = yield from self._statement(sent)
+        yield Answer(sent.id, done)
         return False
 
     def _commit(self) -> Steps[None]:
@@ -213,15 +215,15 @@ class Session:
         except SqlError as error:
             raise _Over(error) from None
 
-    def _define(self, step: Step) -> Steps[Done]:
+    def _define(self, sent: Sent) -> Steps[Done]:
         require_admin(self._attempt.client, "changing the schema")
         self._refuse_if_read_only()
         declared = self._attempt.catalog.schema.declared
-        tables = {fold(each.name): each.name for each in declared if fold(each.name) in step.parsed.mentions}
-        earlier = map(parse, dict.fromkeys(entry.step.parsed.sql for entry in self._transaction.log))
+        tables = {fold(each.name): each.name for each in declared if fold(each.name) in sent.parsed.mentions}
+        earlier = map(parse, dict.fromkeys(entry.sent.parsed.sql for entry in self._transaction.log))
         for write in (each for each in earlier if each.kind is Kind.WRITE):
             involved = [tables[name] for name in write.mentions if name in tables]
-            if involved and not _may_precede(step.parsed, write):
+            if involved and not _may_precede(sent.parsed, write):
                 cause = f"the transaction has uncommitted changes that involve {involved[0]}"
                 raise SqlError(f"commit first: {cause}", "OperationalError")
         if self._scope.holds_locks and not self._transaction.has_written:
@@ -229,16 +231,16 @@ class Session:
             self._transaction.is_confirmed = True
         if self._scope.holds_locks or self._scope.is_frozen:  # Locks could block the change, and a snapshot hide it.
             yield Restart("stale")
-        yield Nested(Fact("db::definition", (step.parsed.sql, pack(step.parameter_sets), step.is_many)))
+        yield Nested(Fact("db::definition", (sent.parsed.sql, pack(sent.parameter_sets), sent.is_many)))
         return Done(warnings=[_OUTSIDE])
 
     def _refuse_if_read_only(self) -> None:
         if self._transaction.is_read_only:
             raise SqlError("attempt to write in a read-only transaction", "OperationalError")
 
-    def _statement(self, step: Step) -> Steps[Done]:
+    def _statement(self, sent: Sent) -> Steps[Done]:
         transaction = self._transaction
-        if may_write := step.parsed.kind is Kind.WRITE:
+        if may_write := sent.parsed.kind is Kind.WRITE:
             self._refuse_if_read_only()
             if transaction.missed:
                 cause = f"{', '.join(transaction.missed)} did not answer for a LOCAL table earlier in this transaction"
@@ -246,27 +248,27 @@ class Session:
             if self._scope.is_frozen:
                 yield Restart("stale")
         if transaction.has_written:
-            step = step._replace(options=step.options.without_misses())
-        if transaction.size_bytes + step.size_bytes > MAX_TRANSACTION_BYTES:
+            sent = sent._replace(options=sent.options.without_misses())
+        if transaction.size_bytes + sent.size_bytes > MAX_TRANSACTION_BYTES:
             limit = f"the limit of {MAX_TRANSACTION_BYTES >> 20} MiB of statements and parameters"
             raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
         if transaction.is_read_only and not self._scope.is_frozen:
             yield from self._scope.freeze()
             yield from self._scope.meet(Refresh())  # The snapshot must not lack a table that is older than it.
         yield from self._replay()
-        entry = _Entry(step, self._attempt.system_clock(), self._random.getrandbits(62))
+        entry = _Entry(sent, self._attempt.system_clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
         if entry.has_read or (may_write and isinstance(outcome, Done)):
-            entry.step = step._replace(parsed=Parsed(step.parsed.sql))  # Without its names, which take much room.
+            entry.sent = sent._replace(parsed=Parsed(sent.parsed.sql))  # Without its names, which take much room.
             transaction.log.append(entry)
-            transaction.size_bytes += step.size_bytes + _ENTRY_BYTES
+            transaction.size_bytes += sent.size_bytes + _ENTRY_BYTES
             transaction.has_written = bool(self._scope.written.table_ids)
             transaction.is_confirmed = self._scope.is_frozen
             self._replayed += 1
         if isinstance(outcome, Done):
             transaction.missed = transaction.missed or outcome.missed
             return outcome
-        is_fatal = outcome.kind == "IntegrityError" and step.parsed.on_conflict == "rollback"
+        is_fatal = outcome.kind == "IntegrityError" and sent.parsed.on_conflict == "rollback"
         raise _Over(outcome) if is_fatal else outcome
 
     def _replay(self) -> Steps[None]:
@@ -280,11 +282,11 @@ class Session:
             self._replayed += 1
 
     def _perform(self, entry: _Entry, *, is_quiet: bool) -> Steps[Done | SqlError]:
-        attempt, step = self._attempt, entry.step
-        attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), step.options
+        attempt, sent = self._attempt, entry.sent
+        attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
         attempt.first_key = None if attempt.collisions else entry.first_key
         digest, first_job = 0, attempt.next_execution()
-        factor = 31 if "order" in step.parsed.mentions else 1  # Otherwise the rows may come in any order.
+        factor = 31 if "order" in sent.parsed.mentions else 1  # Otherwise the rows may come in any order.
 
         def meet(need: Need) -> Steps[Any]:
             nonlocal digest
@@ -300,7 +302,7 @@ class Session:
         outcome: Done | SqlError
         try:
             outcome = yield from intercepted(
-                statements.run(attempt, step.parsed, step.parameter_sets, step.is_many), meet
+                statements.run(attempt, sent.parsed, sent.parameter_sets, sent.is_many), meet
             )
             entry.outcome = digest, outcome.changed, outcome.last_key
         except SqlError as error:

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from dbops.ddl import changes as ddl
-from dbops.ddl import table_copies
+from dbops.ddl import statements as ddl
 from dbops.executor import dml, explain
 from dbops.model.errors import NOT_DML, SqlError
 from dbops.model.needs import Attempt, Done, Steps
 from dbops.planner.analysis import permit_of
 from dbops.planner.analysis import prepare as prepare
 from dbops.syntax.statement import CONTROL, Explanation, Kind, Parsed
-from dbops.syntax.text import Bindings, Parameters, check_text, read
+from dbops.syntax.text import Bindings, read
 from dbops.syntax.text import refuse_unless_rows as refuse_unless_rows
 
 
@@ -19,13 +18,9 @@ def run(attempt: Attempt, sql: Parsed | str, parameter_sets: Sequence[Bindings],
     if parsed.kind is Kind.EMPTY or parsed.is_harmless_setting:
         return Done()
     if parsed.kind is Kind.DEFINITION:
-        check_text(parsed.sql)
         if many:
             raise SqlError(NOT_DML)
-        if parsed.table_copy:
-            return (yield from table_copies.run(attempt, parsed.table_copy, parameter_sets[0]))
-        Parameters((), {}).values(parameter_sets[0])
-        return (yield from ddl.run(attempt, parsed))
+        return (yield from ddl.run(attempt, parsed, parameter_sets[0]))
     if parsed.explanation:
         return (yield from _explain(attempt, parsed.explanation, parameter_sets, many))
     if parsed.kind in CONTROL:

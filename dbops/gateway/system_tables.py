@@ -6,6 +6,8 @@ from typing import NamedTuple
 import apsw
 
 from dbops.cluster.placer import families
+from dbops.gateway.requests import f_summary
+from dbops.gateway.sessions import Transactions
 from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Group
 from dbops.model.schema import LOCAL, Table, View
 from dbops.storage import layout
@@ -48,7 +50,8 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         return
     if table == "p2_queries":
         details: list[Row] = [
-            (node, f_tostr(client), sql, context.now - txn[2][0], txn[3] + 1) for txn, client, sql in statements
+            (node, f_tostr(client), _summary(context, txn, request), context.now - txn[2][0], txn[3] + 1)
+            for txn, client, request in statements
         ]
         report = report._replace(details=tuple(details))
     elif table in ("p2_streams", "_p2_parents"):
@@ -59,6 +62,12 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         details = [(node, rule.label, rule.file, rule.line, *counts) for rule, *counts in context.counters()]
         report = report._replace(details=tuple(details))
     yield node, ticket, [report]
+
+
+def _summary(context: Context, txn: Row, request: Fact) -> str:
+    if transaction := context.shared(Transactions).get(txn[:3]):
+        request = Fact("db::transaction", (transaction.latest,))
+    return request if isinstance(request, str) else f_summary(request)
 
 
 def _leaders(reports: Sequence[_Report]) -> dict[Group, _Report]:

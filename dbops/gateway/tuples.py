@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from dbops.ddl import changes as ddl
+from dbops.ddl import statements as ddl
 from dbops.executor import reads, selects, writes
 from dbops.executor.operators import check_size, mapped_scan
 from dbops.gateway import statements

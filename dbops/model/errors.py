@@ -1,5 +1,8 @@
 """Why a statement failed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import apsw
 
 from elements.errors import Error
@@ -44,6 +47,14 @@ def as_sql_error(error: Exception) -> SqlError:
     if is_disk_fault(error):  # A statement writes only to temporary files.
         return SqlError(f"{error}: {_NO_TEMPORARY_FILE}", "OperationalError")
     return SqlError(_in_words(error), error_class(error).replace("DatabaseError", "ProgrammingError"))
+
+
+@contextmanager
+def as_sql_errors() -> Iterator[None]:
+    try:
+        yield
+    except ERRORS as error:
+        raise as_sql_error(error) from None
 
 
 def _in_words(error: Exception) -> str:

@@ -1,7 +1,7 @@
 """The user's tables and views. A schema is part of the catalog, so its encoding is a stored format."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -118,6 +118,10 @@ class Schema:
 
     def table(self, name: str) -> Table | None:
         return self._by_name.get(fold(name))
+
+    def with_table(self, table: Table) -> Self:
+        """In place of the one with its id."""
+        return replace(self, tables=tuple([table if each.id == table.id else each for each in self.tables]))
 
     def contents(self, families: Collection[int]) -> str:
         """What the fragments of these families hold, for a message."""
