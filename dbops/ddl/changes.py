@@ -12,7 +12,7 @@ import apsw
 
 from dbops.ddl.indexes import reconciled
 from dbops.model.errors import SqlError, as_sql_errors
-from dbops.model.needs import Attempt, Nested, Restart, Steps
+from dbops.model.needs import Attempt, Restart, Steps
 from dbops.model.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax.definitions import added_default, describe, finished, rowid_name
@@ -39,10 +39,6 @@ def rehearsed(schema: Schema, sql: str) -> Schema:
     """What the statement would make of the schema, or its error, found without a cluster."""
     refuse_by_name((parsed := parse(sql)).words)
     return _reconciled(schema, parsed)
-
-
-def Build(draft: str, definition: object) -> Nested:
-    return Nested(("build", [draft, definition]))
 
 
 def new_draft(attempt: Attempt) -> str:

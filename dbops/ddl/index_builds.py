@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from dbops.ddl import changes
-from dbops.ddl.changes import Build
 from dbops.executor import reads, selects
 from dbops.executor.row_images import Workbench, target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Commit, Define, Done, Fetch, Options, Read, Refresh, Steps, diverted
+from dbops.model.needs import Attempt, Build, Commit, Define, Done, Fetch, Options, Read, Refresh, Steps, diverted
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows

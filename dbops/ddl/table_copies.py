@@ -5,10 +5,9 @@ from contextlib import closing
 import apsw
 
 from dbops.ddl import changes
-from dbops.ddl.changes import Build
 from dbops.executor import dml
 from dbops.model.errors import SqlError, as_sql_errors
-from dbops.model.needs import Attempt, Define, Done, Options, Refresh, Steps
+from dbops.model.needs import Attempt, Build, Define, Done, Options, Refresh, Steps
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Table, quote
 from dbops.planner.analysis import Statement, analyse

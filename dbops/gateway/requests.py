@@ -51,8 +51,6 @@ def f_summary(request: Fact) -> str:
 
 # Requests that still come as lists.
 
-TupleRequest = Request
-
 
 def _typed(request: Any) -> Fact:
     if isinstance(request, Fact):

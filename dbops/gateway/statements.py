@@ -11,6 +11,7 @@ from dbops.planner.analysis import prepare as prepare
 from dbops.syntax.statement import CONTROL, Explanation, Kind, Parsed
 from dbops.syntax.text import Bindings, read
 from dbops.syntax.text import refuse_unless_rows as refuse_unless_rows
+from dbops.watches import shapes
 
 
 def run(attempt: Attempt, sql: Parsed | str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
@@ -40,5 +41,5 @@ def _explain(attempt: Attempt, explanation: Explanation, parameter_sets: Sequenc
     if attempt.client:
         permit_of(attempt.client, attempt.catalog.schema, attempt.shared).check_explain(statement)
     if mode == "WATCH":
-        return (yield from explain.watch(statement))
+        return (yield from shapes.explain(statement))
     return (yield from (explain.analyze if mode else explain.run)(attempt, statement, parameter_sets[0]))

@@ -55,7 +55,7 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         ]
         report = report._replace(details=tuple(details))
     elif table in ("p2_streams", "_p2_parents"):
-        report = report._replace(details=tuple(listing.own_streams(context, table)))
+        report = report._replace(details=tuple(listing.report(context, table)))
     elif table == "p2_nodes":
         report = report._replace(details=(VERSION, *(report.details or [None])))
     elif table == "p2_rules":
@@ -231,7 +231,7 @@ def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row
     if table == "p2_tables":
         return [(*_table(catalog, each), clause_of(catalog.schema, each), each.id) for each in catalog.schema.published]
     if table == "p2_streams":
-        return listing.streams([row for report in reports for row in report.details])
+        return listing.rows([row for report in reports for row in report.details])
     if table == "p2_fragments":
         return list(_fragments(catalog, live))
     if table == "p2_moves":
