@@ -9,7 +9,7 @@ from typing import Any
 import msgpack
 
 from elements.errors import CodecError
-from elements.values import ID, Fact, Value
+from elements.values import ID, Fact, Record, Value
 
 MAX_FRAME_BYTES = 32 * 2**20
 MAX_INTEGER_BITS = 4096
@@ -22,8 +22,10 @@ def _to_msgpack(value: Any) -> Any:
         return list(value)
     if kind is ID:
         return tuple.__new__(msgpack.ExtType, (_ID, value.to_bytes(20)))  # ExtType's own checks are slow.
-    if kind is Fact:
+    if isinstance(value, Fact):
         return {value.name: list(value.fields)}
+    if isinstance(value, Record):
+        return list(value)
     if kind is int and value.bit_length() <= MAX_INTEGER_BITS:
         return msgpack.ExtType(_BIG_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
     raise TypeError(f"integer over the limit of {MAX_INTEGER_BITS} bits" if kind is int else f"a {kind.__name__}")

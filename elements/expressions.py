@@ -181,6 +181,11 @@ class Operation(Compound):
     def is_partial(self) -> bool:
         return self.operator not in _NATIVE
 
+    @property
+    def _has_fixed_place(self) -> bool:
+        place = self.parts[1]
+        return isinstance(place, Constant) and type(place.value) is int and place.value >= 0
+
     def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
         if self.operator == "?:":
             return self.parts[1 if self.parts[0].evaluate(bindings, workspace) else 2].evaluate(bindings, workspace)
@@ -196,6 +201,9 @@ class Operation(Compound):
                 parts = [(" and " if self.operator == "&&" else " or ").join(parts)]
             return _NATIVE[self.operator].format(*parts)
         call = f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
+        if self.operator == "index" and isinstance(whole := self.parts[0], Variable) and self._has_fixed_place:
+            name, place = whole.source(code), self.parts[1].source(code)  # A record's field needs no call.
+            return f"({name}[{place}] if type({name}) is tuple and len({name}) > {place} else {call})"
         has_number = any(isinstance(part, Constant) and isinstance(part.value, int | float) for part in self.parts)
         return f"{code.workspace('weigh')}({call})" if self.operator == "+" and not has_number else call
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -34,6 +34,7 @@ class Element:
     output: ClassVar[Port | None] = Port.PUSH
     fans_out: ClassVar[bool] = False  # Whether the output may feed several elements.
 
+    inner: tuple[Element, ...] = ()  # A chain that it runs by itself, for each tuple that it receives.
     received = 0
     emitted = 0
     workspace: Workspace
@@ -44,7 +45,15 @@ class Element:
     def attach(self, workspace: Workspace, rule: Rule) -> Self:
         attached = copy.copy(self)
         attached.workspace, attached.rule = workspace, rule
+        if self.inner:
+            attached.inner = tuple([element.attach(workspace, rule) for element in self.inner])
+            Graph().chain(attached.inner)
         return attached
+
+    def walk(self) -> Iterator[Element]:
+        yield self
+        for element in self.inner:
+            yield from element.walk()
 
     def connect(self, downstream: Element, label: str) -> None:
         self.downstream = downstream

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -67,6 +67,12 @@ class Relation:
     annotated_in: str | None = None  # The table that holds its rows together with what each rests on.
     shape: Shape | None = field(default=None, compare=False)  # Its fields' names and types, if they are declared.
 
+    def label(self, position: int) -> str:
+        """A field's name, or else its number from 1."""
+        return (
+            list(self.shape.fields)[position] if self.shape and position < len(self.shape.fields) else str(position + 1)
+        )
+
     @property
     def is_soft(self) -> bool:
         return self.lifetime_s < math.inf
@@ -99,6 +105,10 @@ class Strand:
     target: str = ""  # The view or maintained aggregate that it feeds.
     reads: tuple[str, ...] = ()  # The other tables in its rule's body.
     row_by_row: bool = False  # Its count is right only if its trigger table changes one row at a time.
+
+    def walk(self) -> Iterator[Element]:
+        """With the elements inside its elements."""
+        return (each for element in self.elements for each in element.walk())
 
 
 @dataclass(frozen=True)
@@ -153,6 +163,8 @@ class Program:
     shipments: tuple[Shipment, ...] = ()
     periodics: tuple[Periodic, ...] = ()
     facts: tuple[InitialFact, ...] = ()
+    shapes: dict[str, Shape] = field(default_factory=dict)  # Of the declared tables, events and tuples.
+    types: dict[str, Shape] = field(default_factory=dict)  # The records and enums.
     watches: dict[str, frozenset[str]] = field(default_factory=dict)  # The kinds of observation to log.
     ready_modules: frozenset[str | None] = frozenset()  # The node is ready when each has derived sys::ready.
     announced: frozenset[str] = frozenset()  # The tables whose changes something waits for.
@@ -178,7 +190,7 @@ class Program:
 
         found: dict[Value, set[str | None]] = {}
         for strand in self.strands:
-            for select in strand.elements:
+            for select in strand.walk():
                 for part in select.condition.walk() if isinstance(select, Select) else ():
                     if isinstance(part, Constant):
                         found.setdefault(part.value, set()).add(strand.rule.module)

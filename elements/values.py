@@ -53,6 +53,12 @@ class Fact:
         return show(self)
 
 
+class Record(tuple[Value, ...]):
+    """A list whose items an element can read by name."""
+
+    __slots__ = ()
+
+
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, ID})
 
 

@@ -266,7 +266,7 @@ def _classified(clause: Clause, relations: Relations) -> Clause:
     _check_aggregates(clause, has_event)
     if has_event:
         return clause
-    involved = [relations[atom.name] for atom in (clause.head, *all_terms(clause.body)) if isinstance(atom, Atom)]
+    involved = [relations[atom.name] for atom in (clause.head, *clause.atoms)]
     is_view = not clause.delete and all(each.is_table and each.lifetime_s == math.inf for each in involved)
     impure = [call for term in (clause.head, *clause.body) for call in calls(term) if call.function.reads_node]
     if is_view and impure:
@@ -274,8 +274,7 @@ def _classified(clause: Clause, relations: Relations) -> Clause:
         table = clause.atoms[0].name
         hint = f"A view must follow from its tables alone. To fire once for each new row, write {table}#insert."
         raise clause.error(name, f"{name} cannot be used in a view", hint)
-    if clause.folds and (is_view or clause.aggregates):
-        raise RuleError(
-            clause.folds[0].position, "an aggregate in the body of a view needs an event", "Put it in the head."
-        )
+    choice = next((term for term in all_terms(clause.body) if isinstance(term, Fold) and term.kind == "choose"), None)
+    if choice and (is_view or clause.aggregates):
+        raise RuleError(choice.position, "choose needs an event in the body")
     return replace(clause, maintained=is_view or bool(clause.aggregates))

@@ -20,6 +20,7 @@ from overlog import lint
 from overlog.check import Relations, check
 from overlog.declarations import StageStatement, read_declarations
 from overlog.errors import Position, RuleError
+from overlog.folds import without_folds
 from overlog.localize import Localizer
 from overlog.modules import Modules
 from overlog.parse import parse
@@ -36,7 +37,8 @@ def _stage_strands(stage: StageStatement, relations: Relations, positions: Mappi
     fault = relations[stage.fault] if stage.fault else None
     if fault and (fault.arity not in (None, 3) or fault.location):
         raise RuleError(positions[fault.name], f"a stage's fault has the fields {fault.name}(@Node, Event, Reason)")
-    definition = StageDefinition(stage.rule, stage.element, stage.inputs, outputs, fault)
+    shapes = {str(shape): shape for name in stage.inputs if (shape := relations[name].shape)}
+    definition = StageDefinition(stage.rule, stage.element, stage.inputs, outputs, fault, shapes)
     return [Strand(stage.rule, Role.EVENT, name, (Stage(definition, name),)) for name in stage.inputs]
 
 
@@ -81,14 +83,16 @@ def compile_sources(
     for source in sources:
         preprocessor.add(source)
     statements = parse(preprocessor.tokens)
-    declared = read_declarations(statements, Modules(statements, preprocessor.includes))
+    modules = Modules(statements, preprocessor.includes)
+    declared = read_declarations(statements, modules)
 
     relations, periodics = Relations(declared.relations), list[Periodic]()
     wholes = [each for clause in declared.wholes for each in check(clause, relations, periodics)]
     checked = [each for clause in wholes for each in clause.split()]
     localizer = Localizer(relations)
     for clause in (*wholes, *declared.ownerships):
-        localizer.add(clause)
+        for each in without_folds(clause, relations):
+            localizer.add(each)
     stratify(localizer.clauses)  # Before the annotation, so that an error names the author's own tables.
     clauses, shipments = annotate_cycles(localizer.clauses, localizer.shipments, relations)
 
@@ -109,6 +113,8 @@ def compile_sources(
         shipments=tuple(shipments),
         periodics=tuple(periodics),
         facts=tuple(declared.facts),
+        shapes=modules.shapes,
+        types=modules.types,
         watches=declared.watches,
         ready_modules=frozenset(clause.rule.module for clause in checked if clause.head.name == "sys::ready"),
         announced=frozenset(changing | {shipment.outbox for shipment in shipments}),

@@ -9,7 +9,7 @@ from elements.values import Fact, Value
 from overlog.errors import File, Position, RuleError
 from overlog.modules import Modules
 from overlog.parse import parse
-from overlog.syntax import Applied, is_impure
+from overlog.syntax import Applied, Field, is_impure
 from overlog.tokens import Token, tokenize
 
 _NO_NODE: Any = SimpleNamespace(weigh=lambda value: value)
@@ -45,6 +45,9 @@ def _parse_one(text: str) -> Applied:
         or statement.head.change
     ):
         raise RuleError(statement.position, "expected one tuple", 'For example: ping(@Node, "hello").')
+    for part in statement.head.walk():
+        if isinstance(part, Field) or (isinstance(part, Applied) and part.labels is not None):
+            raise RuleError(part.position, "names of fields are not known here", "Give them in order: name(@Node, 1).")
     return statement.head
 
 

@@ -51,9 +51,9 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
         if any(each.place != place for each in _located([term])) or not is_ready(term, bound, free):
             return False
         others = [other for other in _located(waiting) if other is not term]
-        if not has_event and (
-            is_impure(term) or isinstance(term, Fold)
-        ):  # Bindings that are kept must follow from their tables alone.
+        if not has_event and isinstance(term, Fold) and term.atoms:  # A trigger reads these tables when it fires.
+            return all(other.place == place for other in others)
+        if not has_event and is_impure(term):  # Bindings that are kept must follow from their tables alone.
             return all(isinstance(other, Fold) and other.place == place for other in others) and last in (None, place)
         if isinstance(term, Loop) and has_event and clause.aggregates:  # One event's matches must stay together.
             return all(other.place == place for other in others)
@@ -70,6 +70,8 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
         atoms = _located(waiting)
         if not atoms and last in (None, place) and not waiting:
             return segments
+        if not has_event and any(isinstance(atom, Atom) for atom in atoms):
+            atoms = [atom for atom in atoms if isinstance(atom, Atom)]
         reachable = [atom.place for atom in atoms if is_ready(atom, bound, free)] if atoms else [last or place]
         following = next((other for other in reachable if other != place and variables([other])[0] in bound), None)
         if following is None:
@@ -185,6 +187,9 @@ class Localizer:
     def _add_standing(self, clause: Clause) -> None:
         if clause.maintained and any(atom.place != clause.head.place for atom in clause.atoms):
             clause = _with_plain_head(clause)
+        folds = _located(clause.folds)
+        if elsewhere := next((fold for fold in folds if fold.place != folds[0].place), None):
+            raise RuleError(elsewhere.position, "the aggregates of a trigger must all be at one location")
         segments = self._standing_segments(clause)
         arrival: list[Term] = []
         for number, segment in enumerate(segments[:-1], 1):

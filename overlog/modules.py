@@ -117,6 +117,11 @@ class Modules:
         """Of the tables, events and tuples."""
         return {name: declared.shape for name, declared in self._tuples.items()}
 
+    @property
+    def types(self) -> dict[str, Shape]:
+        """The records and enums."""
+        return {name: declared.shape for name, declared in self._types.items()}
+
     def _declare(self, declarations: Sequence[Declaration]) -> None:
         for each in declarations:
             short, position = each.name.text, each.name.position
@@ -126,6 +131,7 @@ class Modules:
             _refuse_repeats([*each.members, *(field.name for field in each.fields)])
             name, part = self._qualified(short, position.file), self._part.get(position.file)
             shape = Shape(name, {"record": "list", "enum": "string"}.get(each.kind, "tuple"))
+            shape.location = each.location
             shape.members = tuple([member.text for member in each.members])
             declared = _Declared(each, shape, part if "::" in name and (part, short) not in self._shared else None)
             first = (self._types if is_type else self._tuples).setdefault(name, declared)

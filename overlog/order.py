@@ -10,7 +10,7 @@ from elements.strand.assign import Assign
 from elements.strand.join import Join
 from elements.strand.lookup import Lookup, Range, Skip
 from elements.strand.match import Match, Names
-from elements.strand.reduce import Reduce
+from elements.strand.reduce import Keep, Reduce
 from elements.strand.select import Select
 from elements.strand.unnest import Unnest
 from elements.strand.unpack import Unpack
@@ -121,8 +121,8 @@ class Orderer:
             inner.bound, inner.waiting = set(term.inputs), list(term.body)
             inner.finish()
             (name,) = self._match([term.pattern])
-            argument = aggregated_value(term.kind, term.argument)
-            self.elements.append(Reduce(name or "", term.kind, argument, tuple(inner.elements)))
+            keep = Keep(aggregated_value(term.kind, term.argument), self._fresh().name)
+            self.elements.append(Reduce(name or "", term.kind, tuple(inner.elements), keep))
         elif isinstance(term, Condition):
             self.elements.append(Select(term.test))
         elif is_bound(term.value, self.bound):

@@ -82,8 +82,6 @@ class _Reader:
         return (first, self._take("VARIABLE")) if self._skip(":") else (None, first)
 
     def _owner(self) -> Owner:
-        if (by := self._take("NAME")).text != "by":
-            raise self._error(by, f"syntax error: unexpected {by.text[:40]}")
         name = self._take("NAME")
         return Owner(name, self._listed(self._link) if self._tokens[self._place].kind == "(" else ())
 
@@ -126,7 +124,11 @@ class _Reader:
             hint = did_you_mean(word.text, known) or f"Is a full stop missing? The form is {_FORMS[self._kind]}"
             raise RuleError(word.position, f"{word.text} is not an option of the {self._kind}", hint)
         if word.text == "owned":
+            if (by := self._take("NAME")).text != "by":
+                raise self._error(by, f"syntax error: unexpected {by.text[:40]}")
             declaration.owners.append(self._owner())
+            while self._skip(","):
+                declaration.owners.append(self._owner())
             return
         if word.text in declaration.options or {"key", "keyless"} <= {word.text, *declaration.options}:
             raise RuleError(word.position, f"{word.text} repeats or contradicts an earlier option")

@@ -15,7 +15,7 @@ from elements.strand.sinks import After, Collect, Count, Delete, Emit, Enqueue, 
 from overlog.binding import flatten, free_variables, is_bound
 from overlog.check import Relations
 from overlog.order import Orderer, aggregated_value
-from overlog.syntax import Aggregated, Atom, Clause, FreshVariables, Term, is_impure, is_random, rewrite_term
+from overlog.syntax import Aggregated, Atom, Clause, FreshVariables, Term, all_terms, is_impure, is_random, rewrite_term
 
 _SYSTEM_SINKS: dict[str, type[Sink]] = {
     "sys::emit": Emit,
@@ -58,7 +58,9 @@ class Planner:
     def _strand(
         self, role: Role, trigger: str, elements: list[Element], target: str = "", by_row: bool = False
     ) -> Strand:
-        reads = tuple([atom.name for atom in self._clause.atoms if atom.name != trigger])
+        reads = tuple(
+            [atom.name for atom in all_terms(self._clause.body) if isinstance(atom, Atom) and atom.name != trigger]
+        )
         return Strand(self._clause.rule, role, trigger, tuple(elements), target, reads, by_row)
 
     def firing_strands(self) -> Iterator[Strand]:

@@ -19,7 +19,10 @@ def stratify(clauses: Sequence[Clause]) -> list[tuple[str, ...]]:
         for atom in clause.atoms:
             if atom.name in cycle and (atom.negated or clause.aggregates):
                 through = f"notin {atom.name}" if atom.negated else f"an aggregate over {atom.name}"
-                message = f"the view {clause.head.name} is unstratified: it depends on itself through {through}"
+                view = clause.head.name.partition("~")[0]
+                through = "an aggregate in its body" if "~" in atom.name and "~" in clause.head.name else through
+                message = f"the view {view} is unstratified: it depends on itself through {through}"
                 hint = f"The cycle is {', '.join(cycle)}. Break it with an event, such as {atom.name}#insert."
+                hint = "Break the cycle with an event, such as an #insert." if "~" in atom.name else hint
                 raise RuleError(atom.position, message, hint)
     return strata

@@ -68,7 +68,7 @@ class Item(Operation):
 
 @dataclass(frozen=True)
 class MakeRecord(MakeList):
-    shape: Shape
+    shape: Shape = field(compare=False)
 
     def __str__(self) -> str:
         return f"{self.shape}({self._listed()})"
@@ -272,6 +272,8 @@ def calls(thing: Term | Expression) -> list[Call]:
 
 
 def is_random(thing: Term | Expression) -> bool:
+    if isinstance(thing, Fold) and (thing.kind == "choose" or any(map(is_random, thing.body))):
+        return True
     return any(call.function.random for call in calls(thing))
 
 

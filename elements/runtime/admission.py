@@ -3,6 +3,7 @@
 from elements.errors import Refused
 from elements.program import Program, is_private
 from elements.runtime.workspace import Workspace, misfit
+from elements.shapes import Shape
 from elements.suggestions import did_you_mean
 from elements.values import Fact, Row, Value, brief
 
@@ -19,11 +20,20 @@ def _private_name(value: Value) -> str | None:
     return None
 
 
+def _wrong_type(shape: Shape, row: Row) -> str | None:
+    try:
+        return shape.misfit_of_fields(row)
+    except RecursionError:  # A record may hold its own kind.
+        return "the tuple is nested too deeply"
+
+
 def check_client_tuple(workspace: Workspace, name: str, row: Row) -> None:
     if private := _private_name(Fact(name, row)):
         raise Refused(f"{brief(private)} is private, so a client cannot send it")
     relation = workspace.relation(name)
     if problem := misfit(relation, row):
+        raise Refused(problem)
+    if relation.shape and (problem := _wrong_type(relation.shape, row)):
         raise Refused(problem)
     if row[relation.location] != workspace.address:
         raise Refused(f"{name} is located at {brief(row[relation.location])}, not at {workspace.address}")

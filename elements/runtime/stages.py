@@ -13,11 +13,13 @@ from elements.functions import f_systemTime
 from elements.program import Relation
 from elements.registry import is_bundled
 from elements.runtime.workspace import RuleCounters, Workspace, in_words, misfit
+from elements.shapes import Shape
 from elements.state import dbapi
 from elements.state.plugin_connection import PluginConnection
 from elements.state.sqlite import is_damage, is_disk_fault
 from elements.state.store import Store
 from elements.strand.stage import StageDefinition
+from elements.suggestions import did_you_mean
 from elements.values import ID, Fact, Row, Value, to_value
 
 Outputs: TypeAlias = Iterable[Fact | Row] | Fact | None
@@ -33,7 +35,7 @@ def _is_class(element: object) -> bool:
 def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Relation, Row]]:
     for output in [outputs] if isinstance(outputs, Fact) else outputs or ():
         if isinstance(output, Fact):
-            relation = definition.outputs_by_short_name.get(output.name)
+            relation = definition.outputs_by_name.get(output.name)
             if relation is None:
                 raise ValueError(f"{output.name} is not an output of the stage")
         elif isinstance(output, tuple | list) and len(definition.outputs) == 1:
@@ -110,6 +112,15 @@ class Context:
     def is_durable(self) -> bool:
         """Whether the store survives a restart."""
         return self._stages.store.is_durable
+
+    def declared(self, name: str) -> Shape:
+        """The record, tuple, event or table that the stage's module knows by this name. Call it to build one."""
+        program, module = self._stages.workspace.program, self._definition.rule.module
+        for full_name in f"{module}::{name}", name:
+            if (shape := program.types.get(full_name) or program.shapes.get(full_name)) and shape.fields:
+                return shape
+        hint = did_you_mean(name, map(str, [*program.types.values(), *program.shapes.values()]))
+        raise ValueError(f"the rules declare no fields for {name}. {hint or ''}".rstrip())
 
     def counters(self) -> list[RuleCounters]:
         """Each rule's `runs`, `derived`, `failed` and `seconds` on this node."""
@@ -215,7 +226,8 @@ class Stages:
 
     def run(self, definition: StageDefinition, name: str, row: Row) -> None:
         workspace = self.workspace
-        jobs, outputs, self.event = len(workspace.effects.jobs), [], Fact(name, row)
+        kind = definition.shapes[name].named if name in definition.shapes else Fact
+        jobs, outputs, self.event = len(workspace.effects.jobs), [], kind(name, row)
         try:
             for relation, output in _checked(definition, self._instance(definition)(self.event)):
                 workspace.spend(definition.rule, output)  # As they come, since an element may yield without end.

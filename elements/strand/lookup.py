@@ -123,6 +123,7 @@ class Lookup:
     def __str__(self) -> str:
         how = "key" if self.by_key else "index" if self.positions else "scan"
         fields = "".join(
-            f" {position + 1}={value}" for position, value in zip(self.positions, self.values, strict=True)
+            f" {self.relation.label(position)}={value}"
+            for position, value in zip(self.positions, self.values, strict=True)
         )
-        return f"by {how}{fields}" + (f", range on {self.range.position + 1}" if self.range else "")
+        return f"by {how}{fields}" + (f", range on {self.relation.label(self.range.position)}" if self.range else "")

@@ -1,13 +1,14 @@
 """Stage: push in, no output. Runs a plugin's element, whose tuples are events of the next round."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from elements.code import Code
 from elements.graph import Element
 from elements.program import Relation, Rule
+from elements.shapes import Shape
 from elements.values import Row
 
 
@@ -23,13 +24,14 @@ class StageDefinition:
     inputs: tuple[str, ...]
     outputs: tuple[Relation, ...]
     fault: Relation | None = None
+    shapes: dict[str, Shape] = field(default_factory=dict)  # Of the inputs that are declared, by their short names.
 
     def full_name(self, short: str) -> str:
         return next(name for name in self.inputs if _short(name) == short)
 
     @cached_property
-    def outputs_by_short_name(self) -> dict[str, Relation]:
-        return {_short(relation.name): relation for relation in self.outputs}
+    def outputs_by_name(self) -> dict[str, Relation]:
+        return {name: relation for relation in self.outputs for name in (_short(relation.name), relation.name)}
 
 
 @dataclass(eq=False)

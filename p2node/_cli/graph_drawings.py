@@ -1,6 +1,7 @@
 """Two views of a compiled program: the elements that run, and the rules as their author wrote them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from random import Random
 
 from elements.expressions import MakeFact, MakeList
@@ -10,6 +11,7 @@ from elements.runtime.effects import Effects
 from elements.runtime.wiring import UnfusedWiring
 from elements.runtime.workspace import Identity, Workspace
 from elements.strand.antijoin import AntiJoin
+from elements.strand.branch import Branch
 from elements.strand.project import Project
 from elements.strand.sinks import After, Delete, Emit, Send, Sink
 from elements.strand.stage import Stage
@@ -20,7 +22,9 @@ from p2node._cli.graph_formats import Drawing
 def element_graph(program: Program, rules: Collection[Rule]) -> Drawing:
     workspace = Workspace(program, Identity("", ID(), ""), Random(0), Effects())
     wiring = UnfusedWiring(workspace, set(), lambda name, row: None)
-    owners = {element: strand.rule for strand, elements in wiring.strands.items() for element in elements}
+    owners = {
+        element: strand.rule for strand, chain in wiring.strands.items() for each in chain for element in each.walk()
+    }
     drawing = Drawing()
 
     def node(element: Element) -> str:
@@ -29,6 +33,9 @@ def element_graph(program: Program, rules: Collection[Rule]) -> Drawing:
     for source, target, label in wiring.graph.edges:
         if target not in owners or owners[target] in rules:
             drawing.edge(node(source), node(target), label, "pull" if source.output is Port.PULL else "push")
+    for element, rule in owners.items():
+        for source, target in pairwise((element, *element.inner)) if rule in rules else ():
+            drawing.edge(node(source), node(target), "inner" if source is element else "", "push")
     for strand, elements in wiring.strands.items():
         if strand.role is not Role.EVENT and strand.rule in rules:  # The commit runs these, with a table's changes.
             table = drawing.node(strand.trigger, strand.trigger, "table")
@@ -45,13 +52,16 @@ def _as_written(program: Program, name: str) -> str | None:
     return None if "~" in name else name
 
 
-def _outputs(program: Program, strand: Strand) -> Iterator[tuple[str, str]]:
-    """Each relation that a strand writes, and how."""
-    last = strand.elements[-1]
+def _outputs(program: Program, strand: Strand, chain: Sequence[Element]) -> Iterator[tuple[str, str]]:
+    """Each relation that this chain of a strand's elements writes, and how."""
+    for element in chain:
+        if isinstance(element, Branch):
+            yield from _outputs(program, strand, element.inner)
+    last = chain[-1]
     if isinstance(last, Stage):
         yield from ((relation.name, "") for relation in [*last.definition.outputs, last.definition.fault] if relation)
     elif isinstance(last, Emit | After):
-        project = strand.elements[-2]
+        project = chain[-2]
         head = project.expression if isinstance(project, Project) else None
         carried = head.parts[-1] if isinstance(head, MakeList) else None
         yield (carried.name, last.relation.name) if isinstance(carried, MakeFact) else (last.relation.name, "")
@@ -65,28 +75,29 @@ def _outputs(program: Program, strand: Strand) -> Iterator[tuple[str, str]]:
 def rule_graph(program: Program, rules: Collection[Rule]) -> Drawing:
     drawing = Drawing()
     periods = {periodic.event: f"periodic {periodic.period_s:g} s" for periodic in program.periodics}
-    remote = {strand.rule for strand in program.strands if isinstance(strand.elements[-1], Send | Emit)}
+    remote = {strand.rule for strand in program.strands for each in strand.walk() if isinstance(each, Send | Emit)}
     remote.update(shipment.rule for shipment in program.shipments)
 
     triggers = {(each.rule, each.trigger.partition("#")[0]) for each in program.strands if each.role is Role.EVENT}
 
     def relation(name: str) -> str:
         is_table = name in program.relations and program.relations[name].is_table
-        return drawing.node(name, periods.get(name, name), "table" if is_table else "event")
+        fields = f"\n{', '.join(program.shapes[name].fields)}" if name in program.shapes else ""
+        return drawing.node(name, periods.get(name, name) + fields, "table" if is_table else "event")
 
     for strand in program.strands:
         rule, written = strand.rule, program.relations.get(strand.target)
         if rule not in rules or strand.role is Role.CHECK or (written and written.annotated_in == strand.trigger):
             continue
         box = drawing.node(rule, f"{rule.label}\n{rule.file}:{rule.line}", "box")
-        negated = {each.lookup.relation.name for each in strand.elements if isinstance(each, AntiJoin)}
+        negated = {each.lookup.relation.name for each in strand.walk() if isinstance(each, AntiJoin)}
         is_event = strand.role is Role.EVENT
         if is_event and (name := _as_written(program, strand.trigger)):
             drawing.edge(relation(name), box, strand.trigger.partition("#")[2], "heavy")
         for table in strand.reads if is_event else (strand.trigger, *strand.reads):
             if (table in negated or (rule, table) not in triggers) and (name := _as_written(program, table)):
                 drawing.edge(relation(name), box, "notin" if table in negated else "")
-        for output, how in _outputs(program, strand):
+        for output, how in _outputs(program, strand, strand.elements):
             if name := _as_written(program, output):
                 drawing.edge(box, relation(name), how, "dashed" if rule in remote else "plain")
     return drawing

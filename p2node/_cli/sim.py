@@ -173,7 +173,7 @@ def sim(
     for name in dumps:
         for address in addresses:
             for row in run.table(address, name):
-                click.echo(written(name, row))
+                click.echo(written(name, row, program))
     if counters:
         click.echo(run.rule_table())
     if elements:

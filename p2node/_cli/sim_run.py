@@ -8,6 +8,7 @@ import click
 
 from elements.program import Program, Rule
 from elements.runtime.effects import Derivation, Failure, Observation
+from elements.shapes import show_named
 from elements.values import Fact, Row, show
 from p2node._cli.check import counted
 from p2node._columns import columns
@@ -21,9 +22,10 @@ if TYPE_CHECKING:
 _MOST_KINDS_OF_ERROR = 20
 
 
-def written(name: str, fields: Row) -> str:
+def written(name: str, fields: Row, program: Program | None = None) -> str:
+    """With the names of the fields, if there is a program and it declares them."""
     try:
-        return show(Fact(name, fields))
+        return show_named(Fact(name, fields), program.shapes if program else {})
     except RecursionError:
         return f"{name}(nested too deeply to show)"
 
@@ -51,12 +53,13 @@ class Run(Simulation):
         """These relations, and those that the program itself watches."""
 
         def say(now: float, address: str, seen: Observation) -> None:
-            kinds = self._host(address).program.watches.get(seen.name, ())
+            program = self._host(address).program
+            kinds = program.watches.get(seen.name, ())
             is_asked_for = seen.name in names and seen.kind in ("event", "insert", "delete")
             is_derived_here = seen.kind == "event" and seen.source == address
             if is_asked_for or seen.kind in kinds or (is_derived_here and "send" in kinds):
                 sender = "" if seen.source in (None, address) else f" from {seen.source}"
-                self._tell(address, seen.kind, written(seen.name, seen.fields) + sender)
+                self._tell(address, seen.kind, written(seen.name, seen.fields, program) + sender)
 
         self._recorder.on_observation = say
         for name in names:
@@ -70,7 +73,7 @@ class Run(Simulation):
             if not names or name.partition("~")[0] in names:
                 verb = "" if action == "derive" else f"{action} "
                 receiver = "" if fields[location] == address else f" -> {show(fields[location])}"
-                _say(now, address, rule.label, verb + written(name, fields) + receiver)
+                _say(now, address, rule.label, verb + written(name, fields, self._host(address).program) + receiver)
 
         self._recorder.on_derivation = say
 

@@ -140,7 +140,9 @@ class Script:
     def _tuple(self, text: str, *, is_delete: bool) -> Callable[[Run], None]:
         fact = parse_tuple(text, {"Node": self.addresses[0], "Client": "Client"})
         relation = find_relation(self.program, fact.name, is_table=is_delete)
-        if problem := misfit(relation, fact.fields):
+        if problem := misfit(relation, fact.fields) or (
+            relation.shape and relation.shape.misfit_of_fields(fact.fields)
+        ):
             raise Error(problem)
         address = self._node(fact.fields[relation.location])
 

@@ -3,6 +3,7 @@
 import math
 import secrets
 from contextlib import suppress
+from itertools import islice
 
 import trio
 
@@ -19,7 +20,7 @@ from p2node._wire import ANSWERED, ITEM, ProtocolError, frame, has_types
 
 CLIENT_GONE = "sys::clientGone"
 _ITEMS_PER_TURN = 256
-_REQUESTS = {"dump": "reading a rule table", "rules": "reading the rules' counters"}
+_REQUESTS = {"dump": "reading a rule table", "show": "reading a rule table", "rules": "reading the rules' counters"}
 _GOODBYE_S = 0.25  # For the last replies to leave.
 
 
@@ -116,10 +117,10 @@ class ClientSession:
                 raise Refused(
                     clients.needs_admin(self._restricted_name, _REQUESTS.get(request.name, "changing the rules"))
                 )
-            items = await self._requests.answer(request)
-            for start in range(0, len(items), _ITEMS_PER_TURN):
+            items = iter(await self._requests.answer(request))
+            while turn := list(islice(items, _ITEMS_PER_TURN)):
                 await trio.lowlevel.checkpoint()
-                for item in items[start : start + _ITEMS_PER_TURN]:
+                for item in turn:
                     outbox.write(frame(driver.encoder, (ITEM, (item,))))
                     if outbox.is_congested:
                         outbox.push()

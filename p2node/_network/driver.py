@@ -213,7 +213,7 @@ class Driver:
             kinds = declared.get(seen.name, ())
             is_derived_here = seen.kind == "event" and seen.source == self.address
             if seen.name in self._watches or seen.kind in kinds or (is_derived_here and "send" in kinds):
-                log.say_observation(seen, self.address)
+                log.say_observation(seen, self.address, self.node.program.shapes)
         for failure in effects.failures:
             self._problems.say(str(failure))
         effects.observations.clear()

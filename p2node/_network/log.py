@@ -2,10 +2,12 @@
 
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from elements.runtime.effects import Observation
-from elements.values import Fact, show
+from elements.shapes import Shape, show_named
+from elements.values import Fact
 from p2node._terminal import printable
 
 _PERIOD_S = 30.0
@@ -18,10 +20,10 @@ def say(message: str) -> None:
         sys.stderr.write(f"{time.strftime('%T', time.localtime(now))}.{int(now % 1 * 1000):03} {printable(message)}\n")
 
 
-def say_observation(observation: Observation, own_address: str) -> None:
+def say_observation(observation: Observation, own_address: str, shapes: Mapping[str, Shape]) -> None:
     kind, name, fields, source = observation
     try:
-        text = show(Fact(name, fields))
+        text = show_named(Fact(name, fields), shapes)
     except (RecursionError, ValueError):
         text = f"{name}(too large to show)"
     say(f"{kind} {text}" if source in (None, own_address) else f"{kind} {text} from {source}")

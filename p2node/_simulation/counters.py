@@ -27,7 +27,8 @@ class Totals:
         wiring = node.wiring
         if isinstance(wiring, UnfusedWiring):
             for strand, copies in wiring.strands.items():
-                for element, copy in zip(strand.elements, copies, strict=True):
+                running = [each for copy in copies for each in copy.walk()]
+                for element, copy in zip(strand.walk(), running, strict=True):
                     self._add_element(element, ElementCounters(strand.rule, str(copy), copy.received, copy.emitted))
 
     def add(self, other: "Totals") -> None:

@@ -3,7 +3,8 @@
 It holds the rows of all nodes together, so a location is just a first field. Views are recomputed at every commit.
 
 An expression is ("var", name), ("const", value), ("any",), ("list", *items) or (operator, *operands). A body term is
-an Atom, ("bind", pattern, value), ("for", pattern, items) or ("if", test), in an order that runs from left to right.
+an Atom, ("bind", pattern, value), ("for", pattern, items), ("if", test) or ("of", pattern, kind, argument, terms), in
+an order that runs from left to right. A record is a list, and its field is ("field", record, position).
 """
 
 import itertools
@@ -21,6 +22,7 @@ class Table:
     key: tuple  # Positions from 0. Empty if every insert is a new row.
     lifetime: float = math.inf
     size: float = math.inf
+    owner: tuple = ()  # The owning table, a position in its rows, and the matching one in this table's.
 
 
 class Atom(NamedTuple):
@@ -34,6 +36,7 @@ class Rule(NamedTuple):
     head: Atom  # A field may be ("aggregate", kind, argument).
     body: tuple
     delete: bool = False
+    others: tuple = ()  # Further heads, each with whether it deletes.
 
 
 class Failed(Exception):
@@ -74,7 +77,14 @@ def integers(compute):
     return apply
 
 
+def item(record, position):
+    if not isinstance(record, tuple) or position >= len(record):
+        raise Failed
+    return record[position]
+
+
 OPERATORS = {
+    "field": item,
     "+": integers(operator.add),
     "-": integers(operator.sub),
     "*": integers(operator.mul),
@@ -127,6 +137,10 @@ def atoms(rule):
     return [term for term in rule.body if isinstance(term, Atom)]
 
 
+def one_head_each(rule):
+    return [Rule(head, rule.body, delete) for head, delete in ((rule.head, rule.delete), *rule.others)]
+
+
 def aggregates(rule):
     return {place: field[1] for place, field in enumerate(rule.head.fields) if field[0] == "aggregate"}
 
@@ -134,7 +148,10 @@ def aggregates(rule):
 class Naive:
     def __init__(self, tables, strata):
         """`strata` lists groups of rules. Negation and aggregation in a view read only what earlier groups derive."""
-        self.tables, self.strata = tables, strata
+        self.tables, self.strata = (
+            tables,
+            [[each for rule in group for each in one_head_each(rule)] for group in strata],
+        )
         self.direct = {name: {} for name in tables}  # Key -> (row, expiry), longest unrefreshed first.
         self.rows = {name: {} for name in tables}
         self.events = Counter()
@@ -173,6 +190,11 @@ class Naive:
             rows = self.rows[term.name].items()
             found = [(match(("list", *term.fields), row, bound), (term.name, key)) for key, row in rows]
             return found if not term.negated else [] if any(each for each, _ in found) else [(bound, None)]
+        if term[0] == "of":
+            _, pattern, kind, argument, terms = term
+            matches = Rule(Atom("", (("aggregate", kind, argument),)), terms)
+            values = [value for (value,) in self._heads(matches, [each for each, _ in self._solve(terms, bound)])]
+            return [(match(pattern, fold(kind, values), bound), None)]
         value = evaluate(term[-1], bound)
         if term[0] == "if":
             return [(bound, None)] if value else []
@@ -268,7 +290,7 @@ class Naive:
 
     def _event_aggregate(self, rule, bound, terms, solutions):
         for term in terms:
-            if not isinstance(term, Atom) and term[0] != "for" and names_in(term[-1]) <= set(bound):
+            if not isinstance(term, Atom) and term[0] not in ("for", "of") and names_in(term[-1]) <= set(bound):
                 passed = list(self._solve([term], bound))
                 if not passed:
                     return []
@@ -280,8 +302,18 @@ class Naive:
         known = [evaluate(("list", *group), bound)] if names_in(("list", *group)) <= set(bound) else []
         return list(self._aggregate(rule, self._heads(rule, solutions), known).values())
 
+    def _orphans(self, events):
+        found = []
+        for name, table in self.tables.items():
+            if table.owner:
+                owner, theirs, ours = table.owner
+                gone = {(row[0], row[theirs]) for event, row in events if event == owner + "#delete"}
+                gone -= {(row[0], row[theirs]) for row in self.rows[owner].values()}
+                found += [(name, row) for row in self.rows[name].values() if (row[0], row[ours]) in gone]
+        return found
+
     def _round(self, events, fresh):
-        deletes, inserts = [], []
+        deletes, inserts = self._orphans(events), []
         rules = [rule for stratum in self.strata for rule in stratum if not self._is_maintained(rule)]
         while events or fresh:
             if len(events) > 300:

@@ -5,50 +5,108 @@ Relations come in levels, and a rule is set off only by lower ones, so every ste
 
 import json
 import math
+from dataclasses import replace
 from random import Random
 
-from tests.overlog.naive import AGGREGATES, Atom, Rule, Table
+from tests.overlog.naive import AGGREGATES, Atom, Rule, Table, one_head_each
 
 
 def value_text(value):
     return f"[{', '.join(map(value_text, value))}]" if isinstance(value, tuple) else json.dumps(value)
 
 
-def text(expression):
-    kind, *parts = expression
-    if kind in ("var", "const", "any"):
-        return "_" if kind == "any" else parts[0] if kind == "var" else value_text(parts[0])
-    if kind == "aggregate":
-        return f"{parts[0]}<{text(parts[1])}>"
-    parts = [text(part) for part in parts]
-    if kind == "in":
-        return "({} in ({}, {}])".format(*parts)
-    return f"[{', '.join(parts)}]" if kind == "list" else f"({parts[0]} {kind} {parts[1]})"
+FIELDS = "Node", "A", "B"
+PAIR = "First", "Second"
 
 
-def term_text(term):
-    if isinstance(term, Atom):
-        return f"{'notin ' * term.negated}{term.name}{term.change}(@{', '.join(map(text, term.fields))})"
-    return {"if": "{}", "bind": "{} := {}", "for": "for {} in {}"}[term[0]].format(*map(text, term[1:]))
+class Spelling:
+    """Writes terms by position, or, given dice, in any of the ways that mean the same."""
+
+    def __init__(self, random=None):
+        self._random = random
+
+    def _by_name(self):
+        return self._random is not None and self._random.random() < 0.6
+
+    def _named(self, labels, fields):
+        pairs = [(label, self.text(field)) for label, field in zip(labels, fields, strict=False)]
+        given = [f"@{text}" if label == "Node" else f"{label}: {text}" for label, text in pairs if text != "_"]
+        self._random.shuffle(given)
+        return f"{{{', '.join(given)}}}"
+
+    def text(self, expression):
+        kind, *parts = expression
+        if kind in ("var", "const", "any"):
+            if kind == "const" and parts[0] == "s" and self._by_name():
+                return "s"
+            return "_" if kind == "any" else parts[0] if kind == "var" else value_text(parts[0])
+        if kind == "aggregate":
+            return f"{parts[0]}<{self.text(parts[1])}>"
+        if kind == "field":
+            return f"{self.text(parts[0])}.{PAIR[parts[1][1]]}"
+        if kind == "list" and len(parts) == 2 and self._by_name():
+            return "pair" + (self._named(PAIR, parts) if self._by_name() else f"({', '.join(map(self.text, parts))})")
+        parts = [self.text(part) for part in parts]
+        if kind == "in":
+            return "({} in ({}, {}])".format(*parts)
+        return f"[{', '.join(parts)}]" if kind == "list" else f"({parts[0]} {kind} {parts[1]})"
+
+    def term(self, term):
+        if isinstance(term, Atom):
+            fields = (
+                self._named(FIELDS, term.fields) if self._by_name() else f"(@{', '.join(map(self.text, term.fields))})"
+            )
+            return f"{'notin ' * term.negated}{term.name}{term.change}{fields}"
+        if term[0] == "of":
+            return f"{self.text(term[1])} := {term[2]}<{self.text(term[3])}> of ({self.body(term[4])})"
+        return {"if": "{}", "bind": "{} := {}", "for": "for {} in {}"}[term[0]].format(*map(self.text, term[1:]))
+
+    def body(self, terms):
+        body = [self.term(term) for term in terms]
+        Random(str(body)).shuffle(body)
+        return ", ".join(body)
+
+    def rule(self, rule):
+        heads = [f"{'delete ' * each.delete}{self.term(each.head)}" for each in one_head_each(rule)]
+        return f"{', '.join(heads)} :- {self.body(rule.body)}."
+
+
+def materialization(name, table):
+    lifetime, size = ("infinity" if limit == math.inf else limit for limit in (table.lifetime, table.size))
+    return f"materialize({name}, {lifetime}, {size}, keys({', '.join(str(n + 1) for n in table.key)}))."
+
+
+def declaration(name, columns, table):
+    head = f"{name}(@{', '.join(FIELDS[: len(columns)])})"
+    if table is None:
+        return f"event {head}."
+    options = [f"key({', '.join(FIELDS[n] for n in table.key)})" if table.key else "keyless"]
+    options += [f"{what}({limit})" for what in ("lifetime", "size") if (limit := getattr(table, what)) < math.inf]
+    if table.owner:
+        options.append(f"owned by {table.owner[0]}({FIELDS[table.owner[1]]}: {FIELDS[table.owner[2]]})")
+    return f"table {head} {' '.join(options)}."
 
 
 class RandomProgram:
-    """Each relation has a string of column kinds: n for a node's address, and v for any other value."""
+    """Each relation has a string of column kinds: n for a node's address, and v for any other value.
 
-    def __init__(self, seed, nodes=("a",), domain=4):
+    A declared program also has names, records, several heads, aggregates in bodies and owned tables.
+    """
+
+    def __init__(self, seed, nodes=("a",), domain=4, is_declared=False):
+        self.is_declared = is_declared
         self.random, self.nodes, self.domain = Random(seed), nodes, domain
         self.columns, self.tables, self.strata = {}, {}, []
         self.inputs = []  # What a test may send.
 
     def text(self):
-        lines = []
-        for name, table in self.tables.items():
-            lifetime, size = ("infinity" if limit == math.inf else limit for limit in (table.lifetime, table.size))
-            lines.append(f"materialize({name}, {lifetime}, {size}, keys({', '.join(str(n + 1) for n in table.key)})).")
-        for rule in (rule for stratum in self.strata for rule in stratum):
-            body = [term_text(term) for term in rule.body]
-            Random(str(body)).shuffle(body)
-            lines.append(f"{'delete ' * rule.delete}{term_text(rule.head)} :- {', '.join(body)}.")
+        spelling = Spelling(Random(0) if self.is_declared else None)
+        lines = [spelling.rule(rule) for stratum in self.strata for rule in stratum]
+        if self.is_declared:
+            lines += [declaration(name, columns, self.tables.get(name)) for name, columns in self.columns.items()]
+            lines += [f"record pair({', '.join(PAIR)}).", "enum Letter = s."]
+        else:
+            lines[:0] = [materialization(name, table) for name, table in self.tables.items()]
         return "\n".join(lines) + "\n"
 
     def chance(self, probability):
@@ -97,6 +155,10 @@ class RandomProgram:
         lower, tables = list(self.columns), list(self.tables)
         lifetime = self.random.choice([math.inf, 2.5, 6.5])
         head = self.relation("effect", keys=self.random.choice([None, ["row"], ["row", "none"]]), lifetime=lifetime)
+        if self.is_declared and head in self.tables and self.chance(0.5):
+            owner = self.random.choice(tables)
+            places = (self.random.randrange(1, len(self.columns[name])) for name in (owner, head))
+            self.tables[head] = replace(self.tables[head], owner=(owner, *places))
         rules = []
         for number in range(self.random.randint(1, 3)):
             first = self.random.choice(lower)
@@ -117,6 +179,7 @@ class _RuleMaker:
     def __init__(self, program):
         self.program, self.chance, self.choice = program, program.chance, program.random.choice
         self.bound = {"n": [], "v": []}
+        self.stored = []  # Variables of which the compiler cannot know that they are no records.
         self.count = 0
 
     def new(self, kind, binds=True):
@@ -135,6 +198,8 @@ class _RuleMaker:
 
     def expression(self):
         """Its value stays small, so that recursion ends."""
+        if self.program.is_declared and self.stored and self.chance(0.2):
+            return "field", self.choice(self.stored), ("const", self.choice([0, 1]))
         return "%", (self.choice("+-*/"), self.known(), self.choice([self.known(), self.number()])), ("const", 4)
 
     def atom(self, name, negated=False, change="", plain=False):
@@ -154,6 +219,7 @@ class _RuleMaker:
                     self.bound["v"].pop()
             else:
                 fields.append(self.new(kind, not negated))
+                self.stored += fields[-1:] * (kind == "v" and not negated)
         return Atom(name, tuple(fields), negated, change)
 
     def other_term(self):
@@ -167,6 +233,21 @@ class _RuleMaker:
         items = self.known() if self.bound["v"] and self.chance(0.2) else ("list", self.known(), self.known())
         return "for", self.new("v"), items
 
+    def fold(self, tables):
+        """Its own variables are gone after it, and all its atoms are at one place."""
+        outer, stored = {kind: list(names) for kind, names in self.bound.items()}, list(self.stored)
+        terms = [self.atom(self.choice(tables))]
+        for _ in range(self.choice([0, 0, 1, 2])):
+            if self.chance(0.5):
+                atom = self.atom(self.choice(tables), negated=self.chance(0.5))
+                terms.append(atom._replace(fields=(terms[0].fields[0], *atom.fields[1:])))
+            else:
+                terms.append(self.other_term())
+        argument, self.bound, self.stored = self.known(), outer, stored
+        kind = self.choice(AGGREGATES)
+        pattern = self.number() if kind == "count" and self.chance(0.3) else self.new("v")
+        return "of", pattern, kind, argument, tuple(terms)
+
     def make(self, head, positive, negative, first, change, aggregate, delete):
         body = [self.atom(first or self.choice(positive), change=change, plain=True)]
         for _ in range(self.choice([0, 1, 1, 1, 2, 2, 3])):
@@ -174,6 +255,8 @@ class _RuleMaker:
                 body.append(self.atom(self.choice(positive)))
             else:
                 body.append(self.atom(self.choice(negative), negated=True) if self.chance(0.4) else self.other_term())
+        if self.program.is_declared and negative and head not in negative:
+            body += [self.fold(negative) for _ in range(self.choice([0, 0, 1, 2]))]
         fields = [self.known(kind) for kind in self.program.columns[head]]
         if aggregate:
             self.program.columns[head] = self.program.columns[head][:-1] + "v"
@@ -182,4 +265,7 @@ class _RuleMaker:
             fields[-1] = ("any",)
         elif self.program.columns[head][-1] == "v" and self.chance(0.2):
             fields[-1] = self.expression()
-        return Rule(Atom(head, tuple(fields)), tuple(body), delete)
+        others = []
+        while self.program.is_declared and not aggregate and self.chance(0.3):
+            others.append((Atom(head, tuple(self.known(kind) for kind in self.program.columns[head])), delete))
+        return Rule(Atom(head, tuple(fields)), tuple(body), delete, tuple(others))

@@ -19,6 +19,9 @@ def seeds(quick, soak):
     return pytest.mark.parametrize("seeds", [pytest.param(range(quick), id="quick"), *long])
 
 
+either_spelling = pytest.mark.parametrize("is_declared", [False, True], ids=["positions", "declarations"])
+
+
 @contextlib.contextmanager
 def explained(seed, program):
     try:
@@ -70,9 +73,10 @@ def follow_on_one_node(program, steps):
 
 
 @seeds(30, 1000)
-def test_views(seeds):
+@either_spelling
+def test_views(seeds, is_declared):
     for seed in seeds:
-        program = RandomProgram(seed)
+        program = RandomProgram(seed, is_declared=is_declared)
         for _ in range(2):
             program.add_base()
         for _ in range(3):
@@ -82,9 +86,10 @@ def test_views(seeds):
 
 
 @seeds(40, 1000)
-def test_events_triggers_and_soft_state(seeds):
+@either_spelling
+def test_events_triggers_and_soft_state(seeds, is_declared):
     for seed in seeds:
-        program = RandomProgram(seed, domain=3)
+        program = RandomProgram(seed, domain=3, is_declared=is_declared)
         program.add_base()
         program.add_base(lifetime=5.5, size=program.random.choice([2, 100]))
         program.inputs.append(program.relation("event"))
@@ -117,9 +122,10 @@ def disturb(sim, program, naive):
 
 
 @seeds(30, 1000)
-def test_views_across_nodes_under_faults(seeds):
+@either_spelling
+def test_views_across_nodes_under_faults(seeds, is_declared):
     for seed in seeds:
-        program = RandomProgram(seed, nodes=("a", "b", "c", "d"), domain=3)
+        program = RandomProgram(seed, nodes=("a", "b", "c", "d"), domain=3, is_declared=is_declared)
         for _ in range(2):
             program.add_base()
         for _ in range(3):
