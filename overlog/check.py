@@ -108,7 +108,10 @@ def meant_table(name: str, tables: list[str], cutoff: float = 0.7) -> str | None
 
 
 def _table_hint(atom: Atom, tables: list[str]) -> str:
-    return meant_table(atom.name, tables) or f"To store {atom.name}, declare it with table or materialize."
+    hint = f"To store {atom.name}, declare it with table or materialize."
+    if any(table.startswith("db::") for table in tables):
+        hint += " A rule reads a SQL table by sending queryData, or follows it with subscribe."
+    return meant_table(atom.name, tables) or hint
 
 
 def _needs(term: Term) -> list[str]:
@@ -254,10 +257,17 @@ def check(clause: Clause, relations: Relations, periodics: list[Periodic]) -> li
     apart = [each for each in clauses if each.maintained or each.aggregates]
     firing = [each for each in clauses if not (each.maintained or each.aggregates)]
     together = [firing[0].with_heads([each.heads[0] for each in firing])] if firing else []
-    if len(together + apart) > 1 and any(map(is_random, clause.body)):
-        hint = "Write it in the body, as X := count<*> of (...)."
-        raise RuleError(apart[0].head.position, "a head with an aggregate cannot share a random body", hint)
+    if len(together + apart) > 1:
+        _check_repeatable(apart[0], relations)
     return together + apart if firing[:1] == clauses[:1] else apart + together
+
+
+def _check_repeatable(clause: Clause, relations: Relations) -> None:
+    """The body runs again for this head, and must find the same matches."""
+    places = {term.place for term in all_terms(clause.body) if isinstance(term, Atom)}
+    if any(map(is_random, clause.body)) or (len(places) > 1 and relations.event_of(clause)):
+        message = "a head with an aggregate cannot share a body that is random, or that spans nodes"
+        raise RuleError(clause.head.position, message, "Write it in the body, as X := count<*> of (...).")
 
 
 def _classified(clause: Clause, relations: Relations) -> Clause:

@@ -1,7 +1,7 @@
 """Runs the passes in order."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,7 +77,10 @@ def _max_derivations(preprocessor: Preprocessor) -> int:
 
 
 def compile_sources(
-    sources: Sequence[str | os.PathLike[str] | Source], defines: Mapping[str, object], bundled: Sequence[Path]
+    sources: Sequence[str | os.PathLike[str] | Source],
+    defines: Mapping[str, object],
+    bundled: Sequence[Path],
+    sql_tables: Collection[str] | None = None,
 ) -> Program:
     preprocessor = Preprocessor(defines, bundled)
     for source in sources:
@@ -85,6 +88,7 @@ def compile_sources(
     statements = parse(preprocessor.tokens)
     modules = Modules(statements, preprocessor.includes)
     declared = read_declarations(statements, modules)
+    lint.refuse_sql_tables(declared, sql_tables or ())
 
     relations, periodics = Relations(declared.relations), list[Periodic]()
     wholes = [each for clause in declared.wholes for each in check(clause, relations, periodics)]
@@ -104,6 +108,7 @@ def compile_sources(
         graph.chain(strand.elements)
     graph.check()
 
+    warnings = lint.warnings(declared, checked, relations, periodics, statements, sql_tables is not None)
     changing = {strand.trigger.partition("#")[0] for strand in strands if "#" in strand.trigger}
     return Program(
         relations=dict(relations),
@@ -119,5 +124,5 @@ def compile_sources(
         ready_modules=frozenset(clause.rule.module for clause in checked if clause.head.name == "sys::ready"),
         announced=frozenset(changing | {shipment.outbox for shipment in shipments}),
         max_derivations=_max_derivations(preprocessor),
-        warnings=(*preprocessor.warnings(), *lint.warnings(declared, checked, relations, periodics)),
+        warnings=(*preprocessor.warnings(), *warnings),
     )

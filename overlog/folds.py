@@ -43,11 +43,11 @@ def without_folds(clause: Clause, relations: Relations) -> Iterator[Clause]:
         return
     fold, before = _next_fold(clause, folds)
     inputs = [fold.place, *(Variable(name) for name in sorted(fold.inputs) if Variable(name) != fold.place)]
-    names = {role: relations.hidden_name(clause, (role, fold.name)) for role in ("asked", "found", "value")}
+    stem = relations.hidden_name(clause, fold.name)
 
     def atom(role: str, *last: Expression) -> Atom:
-        relations.add_table(names[role], len(inputs) + len(last))
-        return Atom(names[role], (*inputs, *last), fold.position, 0)
+        relations.add_table(f"{stem}~{role}", len(inputs) + len(last))
+        return Atom(f"{stem}~{role}", (*inputs, *last), fold.position, 0)
 
     def view(head: Atom, *body: Term) -> Iterator[Clause]:
         return without_folds(replace(clause, head=head, body=body, delete=False), relations)
@@ -59,6 +59,6 @@ def without_folds(clause: Clause, relations: Relations) -> Iterator[Clause]:
     yield from view(atom("found", Aggregated((fold.argument,), fold.position, fold.kind)), *inner)
     yield from view(atom("value", value), atom("found", value))
     yield from view(atom("value", Constant(FOLDS[fold.kind]([]))), asked, replace(atom("found", value), negated=True))
-    joined = flatten(atom("value", fold.pattern), FreshVariables(names["value"]))
+    joined = flatten(atom("value", fold.pattern), FreshVariables(stem))
     rest = [term for term in clause.body if term is not fold]
     yield from without_folds(replace(clause, body=(*rest, *joined)), relations)

@@ -41,7 +41,7 @@ def _symbols(statement: Statement) -> list[str]:
 
 
 def no_such_field(shape: Shape, name: str, position: Position) -> RuleError:
-    hint = did_you_mean(name, shape.fields) or f"Its fields are {', '.join(shape.fields)}."
+    hint = did_you_mean(name, shape.fields, 0.6) or f"Its fields are {', '.join(shape.fields)}."
     return RuleError(position, f"{shape} has no field {name}", hint)
 
 

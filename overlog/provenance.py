@@ -20,7 +20,8 @@ def _call(name: str, *arguments: Expression) -> Call:
 
 
 def _annotated_name(name: str) -> str:
-    return name if "~" in name else f"{name}~rests"  # Hidden tables have one reader, so they change in place.
+    """An outbox or an inbox has one reader, so it changes in place. The tables of an aggregate have a second ~."""
+    return name if name.count("~") == 1 else f"{name}~rests"
 
 
 def _annotated(atom: Atom, rests_on: Expression) -> Atom:

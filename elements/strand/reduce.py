@@ -57,7 +57,7 @@ class Reduce(Element):
         return Call((Variable(self._values),), _FUNCTIONS[self.kind])
 
     def process(self, bindings: Bindings) -> None:
-        within = bindings | {self._values: []}
+        within: Bindings = bindings | {self._values: []}
         self.inner[0].push(within)
         self.workspace.budget -= len(within[self._values]) // ITEMS_PER_DERIVATION
         result = self.evaluate(self._result, within)

@@ -233,11 +233,13 @@ class _RuleMaker:
         items = self.known() if self.bound["v"] and self.chance(0.2) else ("list", self.known(), self.known())
         return "for", self.new("v"), items
 
-    def fold(self, tables):
+    def fold(self, tables, is_recursive):
         """Its own variables are gone after it, and all its atoms are at one place."""
         outer, stored = {kind: list(names) for kind, names in self.bound.items()}, list(self.stored)
+        if is_recursive:  # Then its terms must bind all that it takes from the rule.
+            self.bound["v"], self.stored = [], []
         terms = [self.atom(self.choice(tables))]
-        for _ in range(self.choice([0, 0, 1, 2])):
+        for _ in range(0 if is_recursive else self.choice([0, 0, 1, 2])):
             if self.chance(0.5):
                 atom = self.atom(self.choice(tables), negated=self.chance(0.5))
                 terms.append(atom._replace(fields=(terms[0].fields[0], *atom.fields[1:])))
@@ -256,7 +258,7 @@ class _RuleMaker:
             else:
                 body.append(self.atom(self.choice(negative), negated=True) if self.chance(0.4) else self.other_term())
         if self.program.is_declared and negative and head not in negative:
-            body += [self.fold(negative) for _ in range(self.choice([0, 0, 1, 2]))]
+            body += [self.fold(negative, is_recursive=head in positive) for _ in range(self.choice([0, 0, 1, 2]))]
         fields = [self.known(kind) for kind in self.program.columns[head]]
         if aggregate:
             self.program.columns[head] = self.program.columns[head][:-1] + "v"

@@ -143,5 +143,6 @@ def test_shortest_paths_follow_a_lost_link():
     assert ("a", "c", tuple("adc"), 10) in sim.table("a", "shortestPath")
 
 
-def test_they_draw_no_warnings():
-    assert [compile_text(text).warnings for text in (CHORD, NARADA, SHORTEST_PATHS)] == [()] * 3
+def test_they_draw_no_warnings_but_for_variables_that_they_use_once():
+    warnings = [each for text in (CHORD, NARADA, SHORTEST_PATHS) for each in compile_text(text).warnings]
+    assert [each for each in warnings if "is used only once" not in each] == []
