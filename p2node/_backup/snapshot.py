@@ -10,6 +10,7 @@ from p2node._backup.rules import installed_on
 from p2node._backup.writer import Row, Writer
 from p2node._client.connection import Connection
 from p2node._client.download import Download
+from p2node._client.loop import finish
 from p2node._errors import Conflict
 
 _TRIES = 3
@@ -84,6 +85,6 @@ def _download(db: Connection, table: str, writer: Writer, progress: Callable[[st
 
     query = f"SELECT {', '.join(map(quote, writer.columns(table)))} FROM {quote(table)}"
     download = Download(query, lambda: writer.clear(table), take)
-    if error := db._execute(download).error:
+    if error := finish(db._execute(download)).error:
         raise error
     return download.missed

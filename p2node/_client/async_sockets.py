@@ -1,61 +1,45 @@
 """A client's connection over TCP, under trio."""
 
 import socket
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import trio
 
-from elements.codec import Encoder
-from elements.errors import CodecError
 from elements.values import Fact
-from p2node._addresses import split_address
-from p2node._client.sockets import read_tuple, read_welcome
-from p2node._errors import OperationalError, ProgrammingError, Unavailable
-from p2node._wire import READ_BYTES, Frames, ProtocolError, Tunnel, describe, frame, greeting
+from p2node._client.sockets import SocketChannel, read_tuple
+from p2node._errors import Unavailable
+from p2node._wire import READ_BYTES, ProtocolError
 
 if TYPE_CHECKING:
     from p2node._keys.tls import Keys
 
 
-class AsyncChannel:
+class AsyncChannel(SocketChannel):
     """Sending never waits, so a task can be cancelled at any point without leaving half a frame behind."""
 
-    def __init__(self, connected: socket.socket, frames: Frames, node: str, address: str, cluster_id: str) -> None:
-        self.node, self.address, self.cluster_id = node, address, cluster_id
-        self.unsent = bytearray()
-        self._socket, self._frames, self._encoder = connected, frames, Encoder()
+    def __init__(self, node: str, timeout_s: float, keys: "Keys | None") -> None:
+        super().__init__(node, timeout_s, keys)
+        self._socket.setblocking(False)
+        self.unsent = bytearray()  # For `drain`.
         self._draining = trio.Lock()
-        connected.setblocking(False)
 
     @classmethod
-    async def dial(cls, node: str, timeout_s: float, keys: "Keys | None") -> "AsyncChannel":
-        frames, unsent = Frames(keys.tunnel() if keys else Tunnel()), greeting("client")
-        try:
-            with trio.fail_after(timeout_s):
-                stream = await trio.open_tcp_stream(*split_address(node))
-                with stream.socket:
-                    stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-                    while True:
-                        await stream.send_all(frames.tunnel.seal(unsent))
-                        unsent = b""
-                        frames.feed(bytes(await stream.receive_some()))
-                        for value in frames:
-                            welcome = read_welcome(value)
-                            return cls(socket.socket(fileno=stream.socket.detach()), frames, *welcome)
-        except trio.TooSlowError:
-            cause = "timed out"
-        except (OSError, ProtocolError, trio.BrokenResourceError) as error:
-            reason = error.__cause__ if isinstance(error.__cause__, Exception) else error
-            cause = describe(reason.exceptions[0] if isinstance(reason, ExceptionGroup) else reason)
-            cause = cause.rpartition("): ")[2]  # trio repeats the address.
-        raise Unavailable(f"cannot reach a node at {node}: {cause}")
+    async def open(cls, node: str, timeout_s: float, keys: "Keys | None") -> Self:
+        """It connects and greets as the blocking client does, in a thread that waits for no other."""
+        with trio.move_on_after(timeout_s):
+            own = trio.CapacityLimiter(1)
+            return await trio.to_thread.run_sync(cls, node, timeout_s, keys, abandon_on_cancel=True, limiter=own)
+        raise Unavailable(f"cannot reach a node at {node}: timed out")
 
-    def send(self, fact: Fact) -> None:
-        """Raises OperationalError only if the node cannot have got the whole tuple. The rest is for `drain`."""
-        try:
-            self.unsent += self._frames.tunnel.seal(frame(self._encoder, (fact.name, fact.fields)))
-        except CodecError as error:
-            raise ProgrammingError(f"cannot send {fact.name}: {error}") from None
+    def __del__(self) -> None:
+        if hasattr(self, "unsent"):  # Nobody else has one whose opening was cancelled.
+            self._socket.close()
+
+    def now(self) -> float:
+        return trio.current_time()
+
+    def _put(self, data: bytes) -> None:
+        self.unsent += self._tunnel.seal(data)
         self._push()
 
     def _push(self) -> None:
@@ -64,7 +48,7 @@ class AsyncChannel:
         except BlockingIOError:
             pass
         except OSError as error:
-            raise self._broken(error) from None
+            raise self._lost(error) from None
 
     async def drain(self) -> None:
         async with self._draining:
@@ -81,15 +65,14 @@ class AsyncChannel:
         except trio.ClosedResourceError:
             pass
 
-    def receive(self) -> list[Fact]:
-        """What has arrived, without waiting."""
+    def arrived(self) -> list[Fact]:
         try:
             self._frames.feed(self._socket.recv(READ_BYTES))
             return [read_tuple(value) for value in self._frames]
         except BlockingIOError:
             return []
         except (OSError, ProtocolError) as error:
-            raise self._broken(error) from None
+            raise self._lost(error) from None
 
     async def say_goodbye(self) -> None:
         """Closing with replies unread would reset the connection, and the node could lose the last tuples sent."""
@@ -97,13 +80,10 @@ class AsyncChannel:
         self._socket.shutdown(socket.SHUT_WR)
         while True:
             await trio.lowlevel.wait_readable(self._socket)
-            self.receive()
+            self.arrived()
 
     def abort(self) -> None:
         self.unsent.clear()
         if self._socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self._socket)
             self._socket.close()
-
-    def _broken(self, error: Exception) -> OperationalError:
-        return OperationalError(f"lost the connection to {self.node}: {describe(error)}")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from p2node._client.loop import BaseConnection, finish
 from p2node._client.parameters import Parameters
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Outcome
@@ -15,13 +16,13 @@ from p2node._client.text import split
 from p2node._errors import Closed, ProgrammingError, Warning
 
 if TYPE_CHECKING:
-    from p2node._client.connection import BaseConnection, Connection  # noqa: F401
+    from p2node._client.connection import Connection  # noqa: F401
 
-_Connection = TypeVar("_Connection", bound="BaseConnection")
+_Connection = TypeVar("_Connection", bound=BaseConnection[Any])
 
 
 class BaseCursor(Generic[_Connection]):
-    """All of a cursor that never waits."""
+    """All of a cursor, under either driver."""
 
     arraysize = 1
     rowcount = -1
@@ -75,18 +76,25 @@ class BaseCursor(Generic[_Connection]):
         self._check_open()
         self._drop_result()
         self._names, self.rowcount = None, -1
-        self.messages.clear()
         if is_many and not isinstance(parameter_sets, Iterable):
             raise ProgrammingError("executemany needs an iterable of parameter sets")
         return Statement(sql, parameter_sets, is_many)
 
-    def _prepare_scripted(self, sql: str) -> Statement:
-        """The messages of the script's earlier statements stay."""
-        earlier = self.messages.copy()
-        statement = self._prepare(sql, ((),), False)
-        self.messages += earlier
-        statement.is_scripted = True
-        return statement
+    async def _execute(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool) -> Self:
+        self.messages.clear()
+        return self._adopt(await self.connection._execute(self._prepare(sql, parameter_sets, is_many)))
+
+    async def _execute_script(self, script: str) -> Self:
+        self._check_open()
+        self.messages.clear()
+        await self.connection._end("COMMIT")
+        for sql in split(script):
+            statement = self._prepare(sql, ((),), False)
+            statement.is_scripted = True
+            self._adopt(await self.connection._execute(statement))
+            while await self._fetch(1000):
+                pass
+        return self
 
     def _hold(self, outcome: Outcome, warnings: Iterable[str]) -> Self:
         self._names, rows, self.rowcount, self.lastrowid = outcome
@@ -109,25 +117,18 @@ class BaseCursor(Generic[_Connection]):
             statement.warnings = ()
             warn_of_missed(statement)
 
-    def _add(self, statement: Statement, batch: tuple[SqlRow, ...] | None) -> None:
-        if batch is None:
-            self._statement = None
-        else:
-            self._rows += batch
-        self._note_warnings(statement)  # Last, since a filter may make it raise.
-
-    def _lacking(self, count: float) -> Statement | None:
-        """The statement to read on from, unless `count` rows are at hand."""
-        return self._statement if len(self._rows) < count else None
-
-    def _count(self, size: int | None) -> float:
-        size = self.arraysize if size is None else size
-        return size if size >= 0 else float("inf")
-
-    def _take(self, count: float) -> list[SqlRow]:
-        rows = self._rows
-        if count < len(rows):
-            return list(islice(iter(rows.popleft, None), int(count)))
+    async def _fetch(self, size: int | None) -> list[SqlRow]:
+        """All the rows, if the size is negative."""
+        self._check_open()
+        rows, size = self._rows, self.arraysize if size is None else size
+        while (statement := self._statement) and not 0 <= size <= len(rows):
+            if (batch := await self.connection._next_batch(statement)) is None:
+                self._statement = None
+            else:
+                rows += batch
+            self._note_warnings(statement)  # Last, since a filter may make it raise.
+        if 0 <= size < len(rows):
+            return list(islice(iter(rows.popleft, None), int(size)))
         taken = list(rows)
         rows.clear()
         return taken
@@ -135,44 +136,31 @@ class BaseCursor(Generic[_Connection]):
 
 class Cursor(BaseCursor["Connection"]):
     def execute(self, sql: str, parameters: Parameters = ()) -> Self:
-        return self._adopt(self.connection._execute(self._prepare(sql, (parameters,), False)))
+        return finish(self._execute(sql, (parameters,), False))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Self:
         """All of them take effect, or none."""
-        return self._adopt(self.connection._execute(self._prepare(sql, parameter_sets, True)))
+        return finish(self._execute(sql, parameter_sets, True))
 
     def executescript(self, script: str) -> Self:
         """Commit, then run statements as under `autocommit`, up to the first that fails."""
-        self._check_open()
-        self.messages.clear()
-        self.connection.commit()
-        for sql in split(script):
-            for _ in self._adopt(self.connection._execute(self._prepare_scripted(sql))):
-                pass
-        return self
-
-    def _fill(self, count: float) -> None:
-        self._check_open()
-        while statement := self._lacking(count):
-            self._add(statement, self.connection._next_batch(statement))
+        return finish(self._execute_script(script))
 
     def fetchone(self) -> SqlRow | None:
-        self._fill(1)
-        return self._rows.popleft() if self._rows else None
+        if self._rows and not self.connection._is_closed:
+            return self._rows.popleft()
+        return next(iter(self.fetchmany(1)), None)
 
     def fetchmany(self, size: int | None = None) -> list[SqlRow]:
-        self._fill(count := self._count(size))
-        return self._take(count)
+        return finish(self._fetch(size))
 
     def fetchall(self) -> list[SqlRow]:
-        return self.fetchmany(-1)
+        return finish(self._fetch(-1))
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> SqlRow:
-        if not self._rows or self.connection._is_closed:
-            self._fill(1)
-            if not self._rows:
-                raise StopIteration
-        return self._rows.popleft()
+        if self._rows and not self.connection._is_closed:
+            return self._rows.popleft()
+        return next(iter(self.fetchmany(1)))

@@ -8,6 +8,7 @@ import msgpack
 
 from elements.values import Fact, Value
 from p2node._client.connection import Connection
+from p2node._client.loop import finish
 from p2node._client.statement import Statement
 from p2node._errors import OperationalError, OutcomeUnknown
 
@@ -49,10 +50,9 @@ class Requests:
         self._db._check_uninterrupted(self._interrupts)
 
     def values(self, name: str, *fields: Any) -> Iterator[Any]:
-        self._db._check_open()
-        request = self._db._execute(_Request(name, fields))
+        request = finish(self._db._execute(_Request(name, fields)))
         try:
-            while (batch := self._db._next_batch(request)) is not None:
+            while (batch := finish(self._db._next_batch(request))) is not None:
                 yield from (value for (value,) in batch)
         finally:
             self._db._abandon(request)

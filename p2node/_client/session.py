@@ -206,6 +206,8 @@ class Session:
         return statement
 
     def _update(self, statement: Statement, name: str, fields: Row) -> None:
+        if isinstance(statement, Download):
+            statement.has_moved = True
         if name == "p2Rows":
             statement.batches.append(fields[0])
             if statement.transaction or (not statement.is_streamed and len(statement.batches) > _FREE_BATCHES):

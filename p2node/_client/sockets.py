@@ -104,7 +104,7 @@ class SocketChannel:
         self, node: str, timeout_s: float, keys: "Keys | None" = None, connect_timeout_s: float | None = None
     ) -> None:
         self._timeout_s = min(timeout_s, _LONGEST_WAIT_S)
-        self._keys, self._tunnel = keys, keys.tunnel() if keys else Tunnel()
+        self.keys, self._tunnel = keys, keys.tunnel() if keys else Tunnel()
         self._frames, self._encoder = Frames(self._tunnel), Encoder()
         self._failure = ""
         connect_timeout_s = min(connect_timeout_s or timeout_s, _LONGEST_WAIT_S)
@@ -125,13 +125,13 @@ class SocketChannel:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
         self._socket.sendall(self._tunnel.seal(greeting("client")))
-        while self._keys and not self._tunnel.holder:
+        while self.keys and not self._tunnel.holder:
             self._frames.feed(self._socket.recv(READ_BYTES))
             self._socket.sendall(self._tunnel.seal(b""))
         self.node, self.address, self.cluster_id = read_welcome(self._read(timeout_s))
 
     def dial(self, node: str, timeout_s: float) -> "SocketChannel":
-        return SocketChannel(node, self._timeout_s, self._keys, timeout_s)
+        return SocketChannel(node, self._timeout_s, self.keys, timeout_s)
 
     def now(self) -> float:
         return time.monotonic()
@@ -142,7 +142,7 @@ class SocketChannel:
     def send(self, fact: Fact) -> None:
         self._write(fact.name, (fact.name, fact.fields))
 
-    def receive(self, timeout_s: float | None) -> Fact:
+    def receive(self, timeout_s: float) -> Fact:
         if self._failure:
             raise OperationalError(self._failure)
         try:
@@ -186,6 +186,9 @@ class SocketChannel:
             data = frame(self._encoder, value)
         except CodecError as error:
             raise ProgrammingError(f"cannot send {name}: {error}") from None
+        self._put(data)
+
+    def _put(self, data: bytes) -> None:
         try:
             self._wait_at_most(self._timeout_s)
             self._socket.sendall(self._tunnel.seal(data))
@@ -195,22 +198,25 @@ class SocketChannel:
             self._broken(ProtocolError("interrupted while sending"))
             raise
 
-    def _read(self, timeout_s: float | None) -> Value:
-        deadline = None if timeout_s is None else time.monotonic() + min(timeout_s, _LONGEST_WAIT_S)
+    def _read(self, timeout_s: float) -> Value:
+        deadline = time.monotonic() + min(timeout_s, _LONGEST_WAIT_S)
         while True:
             for value in self._frames:
                 return value
-            self._wait_at_most(None if deadline is None else max(deadline - time.monotonic(), 0))
+            self._wait_at_most(max(deadline - time.monotonic(), 0))
             try:
                 self._frames.feed(self._socket.recv(READ_BYTES))
             except BlockingIOError:
                 raise TimeoutError("timed out") from None
 
-    def _wait_at_most(self, timeout_s: float | None) -> None:
+    def _wait_at_most(self, timeout_s: float) -> None:
         if timeout_s != self._socket.gettimeout():  # Setting it costs a system call.
             self._socket.settimeout(timeout_s)
 
     def _broken(self, error: Exception) -> OperationalError:
         self._socket.close()
-        self._failure = f"lost the connection to {self.node}: {describe(error)}"
+        self._failure = str(self._lost(error))
         return OperationalError(self._failure)
+
+    def _lost(self, error: Exception) -> OperationalError:
+        return OperationalError(f"lost the connection to {self.node}: {describe(error)}")

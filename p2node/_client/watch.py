@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
 from numbers import Real
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from p2node._client.loop import BaseConnection, finish
 from p2node._client.partial import warn_of_missed
 from p2node._client.statement import SqlRow
 from p2node._client.subscription import Change, Subscription
 from p2node._errors import Closed, ProgrammingError
 
 if TYPE_CHECKING:
-    from p2node._client.connection import BaseConnection, Connection  # noqa: F401
+    from p2node._client.connection import Connection  # noqa: F401
 
-_Connection = TypeVar("_Connection", bound="BaseConnection")
+_Connection = TypeVar("_Connection", bound=BaseConnection[Any])
 
 
 class BaseWatch(Generic[_Connection]):
-    """All of a watch that never waits."""
+    """All of a watch, under either driver."""
 
     def __init__(self, connection: _Connection, subscription: Subscription) -> None:
         self.connection, self._subscription = connection, subscription
@@ -30,7 +30,7 @@ class BaseWatch(Generic[_Connection]):
         self._is_closed = False
         if subscription.error and not subscription.has_begun:
             raise subscription.error
-        connection._session.liveness.alive_at = connection._now()
+        connection._session.liveness.alive_at = connection._channel.now()
 
     @property
     def missed(self) -> list[str]:
@@ -57,32 +57,34 @@ class BaseWatch(Generic[_Connection]):
             raise Closed("the watch is closed")
         self.connection._check_open()
 
-    def _wait_s(self, timeout: float | None) -> float:
-        self._check_open()
-        if timeout is not None and (not isinstance(timeout, Real) or math.isnan(timeout)):
-            raise ProgrammingError(f"timeout must be a number of seconds or None, not {timeout!r:.80}")
-        return math.inf if timeout is None else max(float(timeout), 0)
-
     def _has_news(self) -> bool:
         return bool(self._rest) or self._subscription.has_news()
 
-    def _waits(self, timeout_s: float) -> Iterator[tuple[Callable[[], bool], float]]:
-        """What a poll must wait for, and at most how long, until it can return. In between, it checks on the node."""
+    async def _wait(self, timeout: float | None) -> None:
+        """Until a poll can return. In between, it checks on the node."""
+        self._check_open()
+        if timeout is not None and (not isinstance(timeout, Real) or math.isnan(timeout)):
+            raise ProgrammingError(f"timeout must be a number of seconds or None, not {timeout!r:.80}")
         db, subscription = self.connection, self._subscription
-        deadline, liveness = db._now() + timeout_s, db._session.liveness
-        yield self._has_news, 0
+        is_endless = timeout is None or timeout == math.inf
+        wait_s = db._channel.longest_wait_s if is_endless else max(float(timeout or 0), 0)
+        deadline, liveness = db._channel.now() + wait_s, db._session.liveness
+        await db._read_until(self._has_news, 0, subscription)
         while not subscription.is_done:
             warn_of_missed(subscription)
-            db._session.ping_if_due(now := db._now())
-            db._send_outbox()
+            db._session.ping_if_due(now := db._channel.now())
+            db._flush()
             if self._has_news():
                 return
             if liveness.is_lost(now):
                 db._disconnect(db._session.silence())
             elif liveness.is_in_doubt:
-                yield lambda: self._has_news() or not liveness.is_in_doubt, liveness.next_look(now) - now
+                look_s = liveness.next_look(now) - now
+                await db._read_until(lambda: self._has_news() or not liveness.is_in_doubt, look_s, subscription)
             elif now < deadline:
-                yield self._has_news, min(liveness.next_look(now), deadline) - now
+                await db._read_until(self._has_news, min(liveness.next_look(now), deadline) - now, subscription)
+            elif is_endless:
+                raise TimeoutError(f"no change came within {wait_s:g} simulated seconds")
             else:
                 return
 
@@ -92,7 +94,9 @@ class BaseWatch(Generic[_Connection]):
         if self._rest:
             rest, self._rest = list(self._rest), deque()
             return rest
-        return self.connection._session.next_change(self._subscription)
+        change = self.connection._session.next_change(self._subscription)
+        self.connection._flush()
+        return change
 
 
 class Watch(BaseWatch["Connection"]):
@@ -100,15 +104,8 @@ class Watch(BaseWatch["Connection"]):
 
     def poll(self, timeout: float | None = None) -> Change:
         """The next whole change, with what leaves the result first. Empty if none comes within `timeout` seconds."""
-        wait_s = self._wait_s(timeout)
-        longest_s = self.connection._channel.longest_wait_s if wait_s == math.inf else wait_s
-        for is_ready, step_s in self._waits(longest_s):
-            self.connection._await_news(is_ready, step_s)
-        if longest_s < wait_s and not self._has_news():
-            raise TimeoutError(f"no change came within {longest_s:g} simulated seconds")
-        change = self._take()
-        self.connection._flush()
-        return change
+        finish(self._wait(timeout))
+        return self._take()
 
     def __iter__(self) -> Self:
         return self
