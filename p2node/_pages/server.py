@@ -1,16 +1,18 @@
-"""The port of --http. Hypercorn speaks the protocol, and this keeps its connections from harming the node."""
+"""The port of --http. Hypercorn speaks the protocol, and this keeps its connections from harming the node.
+
+`hypercorn.trio.serve` takes any number of connections, for any time, and ends at an exception in one of them. So the
+port is accepted here, and each connection is relayed to a `serve` of its own.
+"""
 
 import ipaddress
 import socket
+import tempfile
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 
 import trio
-from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
-from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
+from hypercorn.trio import serve
 
 from elements.errors import Error
 from p2node._addresses import join_address, split_address
@@ -54,46 +56,60 @@ def _listen(address: str) -> trio.socket.SocketType:
 async def _turn_away(stream: trio.SocketStream) -> None:
     body = f"this node is {descriptors.shortage()}\n"
     head = f"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: {len(body)}"
-    with closing(stream.socket), suppress(trio.BrokenResourceError), trio.move_on_after(_ACCEPT_PAUSE_S):
+    with suppress(trio.BrokenResourceError), trio.move_on_after(_ACCEPT_PAUSE_S):
         await stream.receive_some()  # Closing with the request unread would reset the connection.
         await stream.send_all(f"{head}\r\n\r\n{body}".encode())
 
 
 class _Server:
-    """Hypercorn's own accept loop takes any number of connections, and ends at an exception in any of them."""
-
     def __init__(self, site: Site, problems: log.Problems) -> None:
-        self._app, self._problems = ASGIWrapper(site), problems
-        self._config, self._context = Config(), WorkerContext(None)
-        self._config.errorlog, self._config.include_server_header = None, False
-        self._config.keep_alive_max_requests = 1
+        self._site, self._problems = site, problems
         self._room = trio.Semaphore(MAX_CONNECTIONS)
 
     async def accept(self, nursery: trio.Nursery, listener: trio.SocketListener) -> None:
         while True:
             await self._room.acquire()
             try:
-                stream = await listener.accept()
+                await self._admit(nursery, await listener.accept())
             except OSError as error:
                 self._room.release()
                 self._problems.say(f"the status page cannot accept a connection: {describe(error)}")
                 await trio.sleep(_ACCEPT_PAUSE_S)
-                continue
-            if descriptors.is_reserved(stream.socket.fileno()):
-                await _turn_away(stream)  # One at a time, so that the reserve stays free.
-                self._room.release()
-            else:
-                nursery.start_soon(self._serve, stream)
 
-    async def _serve(self, stream: trio.SocketStream) -> None:
-        with trio.move_on_after(CONNECTION_S) as connection:
+    async def _admit(self, nursery: trio.Nursery, visitor: trio.SocketStream) -> None:
+        with ExitStack() as sockets:
+            sockets.enter_context(visitor.socket)
+            private, relay = (sockets.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(2))
+            if descriptors.is_reserved(max(visitor.socket.fileno(), relay.fileno())):
+                await _turn_away(visitor)  # One at a time, so that the reserve stays free.
+                self._room.release()
+                return
+            with tempfile.TemporaryDirectory() as folder:  # Once the name is gone, nobody else can connect.
+                private.bind(f"{folder}/http")
+                private.listen()
+                relay.connect(f"{folder}/http")
+            sockets.pop_all()
+        nursery.start_soon(self._serve, visitor, private, trio.SocketStream(trio.socket.from_stdlib_socket(relay)))
+
+    async def _serve(self, visitor: trio.SocketStream, private: socket.socket, relay: trio.SocketStream) -> None:
+        config = Config()
+        config.bind = [f"fd://{private.detach()}"]
+        config.errorlog, config.include_server_header, config.keep_alive_max_requests = None, False, 1
+        # The site reports its own faults, so an exception comes from what the visitor sent.
+        with visitor.socket, relay.socket, suppress(Exception), trio.move_on_after(CONNECTION_S):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._speak, stream, connection)
-                with closing(stream.socket):  # Hypercorn shields its writes, so only this ends one that nobody reads.
-                    await trio.sleep_forever()
+                with relay.socket:  # Hypercorn shields its writes, so only closing this ends one that nobody reads.
+                    await nursery.start(serve, self._site, config)
+                    nursery.start_soon(_copy, visitor, relay)
+                    await _copy(relay, visitor)
+                nursery.cancel_scope.cancel()
         self._room.release()
 
-    async def _speak(self, stream: trio.SocketStream, connection: trio.CancelScope) -> None:
-        with suppress(Exception):  # The site reports its own faults, so these come from what the other end sent.
-            await TCPServer(self._app, self._config, self._context, ConnectionState({}), stream).run()  # type: ignore[arg-type]
-        connection.cancel()
+
+async def _copy(source: trio.SocketStream, target: trio.SocketStream) -> None:
+    with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+        try:
+            async for data in source:
+                await target.send_all(data)
+        finally:
+            await target.send_eof()

@@ -77,6 +77,8 @@ class Site:
         }
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        while scope["type"] == "lifespan":
+            await send({"type": f"{(await receive())['type']}.complete"})
         if scope["type"] != "http":
             await send({"type": "websocket.close"})
             return

@@ -91,7 +91,7 @@ def test_on_loopback_it_answers_only_to_the_names_of_this_machine(node, host, st
 def test_a_crowd_shares_one_reading(node):
     def statements():
         with p2node.connect(node.address) as db:
-            return db.execute("SELECT runs FROM p2_rules WHERE rule = 'bySql'").fetchone()[0]
+            return db.execute("SELECT runs FROM p2_rules WHERE rule = 'DataTuples'").fetchone()[0]
 
     before = statements()
     with ThreadPoolExecutor(20) as pool:
