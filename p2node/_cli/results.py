@@ -8,13 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
+from p2node._columns import Layout, pad, width_of
 from p2node._terminal import printable
 
 Batches: TypeAlias = Iterable[Sequence[Sequence[Any]]]
 # The last argument is the terminal's width, or None for a pipe or a file.
 Format: TypeAlias = Callable[[Sequence[str], Batches, int | None], Iterator[str]]
-
-_WIDEST_PADDING = 200  # One huge value must not make every line huge.
 
 
 def _cell(value: Any) -> str:
@@ -23,47 +22,25 @@ def _cell(value: Any) -> str:
     return "NULL" if value is None else f"x'{value.hex()}'" if isinstance(value, bytes) else repr(value)
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def _pad(text: str, width: int, to_right: bool = False) -> str:
-    padding = " " * (width - _width(text))
-    return padding + text if to_right else text + padding
-
-
 def as_table(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
     """The first batch sets the widths. No value is cut: rows too wide for the terminal get a line for each column."""
     batches, titles = iter(batches), [_cell(name) for name in names]
     first = next(batches, ())
-    columns = [[row[place] for row in first] for place in range(len(names))]
-    widths = [
-        min(max(_width(_cell(value)) for value in (title, *column)), _WIDEST_PADDING)
-        for title, column in zip(titles, columns, strict=True)
-    ]
-    are_numbers = [
-        {type(value) for value in column} - {type(None)} in ({int}, {float}, {int, float}) for column in columns
-    ]
-
-    def line(cells: Iterable[Any]) -> str:
-        return "  ".join(map(_pad, map(_cell, cells), widths, are_numbers)).rstrip(" ") + "\n"
-
+    layout = Layout(names, first, _cell)
+    widths = layout.widths
     if terminal_width and first and len(names) > 1 and sum(widths) + 2 * (len(widths) - 1) > terminal_width:
         yield from _as_records(titles, chain([first], batches))
         return
-    yield line(titles) + line("-" * min(width, terminal_width or width) for width in widths)
+    rules = ["-" * min(width, terminal_width or width) for width in widths]
+    yield f"{layout.line(titles)}\n{layout.line(rules)}\n"
     for batch in chain([first], batches):
-        yield "".join(map(line, batch))
+        yield "".join(f"{layout.line(row)}\n" for row in batch)
 
 
 def _as_records(titles: Sequence[str], batches: Batches) -> Iterator[str]:
-    width = max(map(_width, titles))
+    width = max(map(width_of, titles))
     for number, row in enumerate(chain.from_iterable(batches), 1):
-        lines = (f"{_pad(title, width)}  {_cell(value)}\n" for title, value in zip(titles, row, strict=True))
+        lines = (f"{pad(title, width)}  {_cell(value)}\n" for title, value in zip(titles, row, strict=True))
         yield f"-- row {number}\n" + "".join(lines)
 
 
