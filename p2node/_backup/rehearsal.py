@@ -10,7 +10,6 @@ from typing import Any
 import apsw
 
 from dbops.ddl import changes as ddl
-from dbops.ddl import table_copies
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL, Schema, Table, quote
@@ -18,8 +17,9 @@ from dbops.planner.analysis import Analyst
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.syntax.mirrors import NODE
+from dbops.syntax.statement import parse
 from dbops.syntax.text import check_text
-from dbops.syntax.words import find_phrase, split_words
+from dbops.syntax.words import split_words
 from elements.state.sqlite import error_class, is_disk_fault, temporary
 from p2node._backup.contents import BackupError, Declaration, timeless
 from p2node._backup.source import Source, is_virtual
@@ -80,7 +80,7 @@ class Rehearsal:
             check_text(sql)
             if declaration.type == "index" and not self.schema.table(declaration.table):
                 raise SqlError("its table cannot be imported")
-            if split_words(sql)[0].key != "create" or table_copies.parse(sql):
+            if parse(sql).verb != "CREATE" or parse(sql).table_copy:
                 raise SqlError("its text does not declare it")
             schema = ddl.rehearsed(self.schema, sql)
             if _names(schema) - before != {(declaration.type, declaration.name)}:
@@ -113,7 +113,7 @@ class Rehearsal:
             ("autoincrement", "new keys will follow the clock, not the AUTOINCREMENT counter"),
         ):
             tables = self.schema.declared
-            if names := [each.name for each in tables if find_phrase(split_words(each.sql), keyword) is not None]:
+            if names := [each.name for each in tables if parse(each.sql).has(keyword)]:
                 self.notes.append(f"{difference}, in {', '.join(names)}")
         if self._source.user_version:
             self.notes.append(f"PRAGMA user_version, which is {self._source.user_version}, is not kept")

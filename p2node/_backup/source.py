@@ -9,7 +9,7 @@ import apsw
 
 from dbops.model.schema import PRIVILEGES, fold, quote
 from dbops.syntax.mirrors import NODE
-from dbops.syntax.words import split_words
+from dbops.syntax.statement import Kind, parse
 from elements.state.sqlite import ERRORS, readable_rows
 from p2node._backup import rules
 from p2node._backup.contents import (
@@ -48,7 +48,7 @@ class Source:
                 self._read_installed()
 
     def _declaration(self, row: Sequence[Any]) -> Declaration:
-        if not all(isinstance(field, str) for field in row) or not split_words(row[3]):
+        if not all(isinstance(field, str) for field in row) or parse(row[3]).kind is Kind.EMPTY:
             raise BackupError(f"cannot read {self._path}: its schema is damaged")
         return Declaration(*row)
 
@@ -115,7 +115,7 @@ _NODE_TEXT = f"CAST(ifnull({NODE}, 'NULL') AS TEXT)"
 
 
 def is_virtual(declaration: Declaration) -> bool:
-    return [word.key for word in split_words(declaration.sql)[:2]] == ["create", "virtual"]
+    return parse(declaration.sql).creates == "virtual"
 
 
 @contextmanager

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from dbops.syntax.scripts import split
 from p2node._client.loop import BaseConnection, finish
 from p2node._client.parameters import Parameters
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Outcome
 from p2node._client.statement import SqlRow, Statement
-from p2node._client.text import split
 from p2node._errors import Closed, ProgrammingError, Warning
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import msgpack
 
+from dbops.syntax.statement import parse
 from elements.codec import MAX_FRAME_BYTES
-from p2node._client.text import parameter_names
 from p2node._errors import DataError, IntegerOverflow, ProgrammingError
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
@@ -66,7 +66,7 @@ def _plain_set(sql: str, parameters: Any) -> Sequence[Any] | dict[str, Any]:
 def _plain_mapping(sql: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Only what the statement names: the rest may be of any type. The node reports what is missing."""
     plain = {}
-    for number, name in enumerate(parameter_names(sql), 1):
+    for number, name in enumerate(parse(sql).parameter_names, 1):
         try:
             value = parameters[name]
         except LookupError:

@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 import msgpack
 
+from dbops.syntax.statement import parse
 from p2node._client.parameters import Parameters, check_size, pack_parameters, text_size
 from p2node._client.statement import SqlRow, Statement
-from p2node._client.text import has_parameters, may_write
 from p2node._errors import InterfaceError, ProgrammingError
 
 Part: TypeAlias = str | tuple[str, Parameters | Sequence[Parameters]]
@@ -67,5 +67,5 @@ def _is_many(sql: object, parameters: object) -> bool:
     if not isinstance(parameters, list):
         return False
     if not parameters:  # For a statement that takes none, it is the one set.
-        return isinstance(sql, str) and may_write(sql) and has_parameters(sql)
+        return isinstance(sql, str) and parse(sql).may_write and bool(parse(sql).markers)
     return all(isinstance(each, tuple | list | Mapping) for each in parameters)

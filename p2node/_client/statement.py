@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgpack
 
+from dbops.syntax.statement import CONTROL, Kind, parse
 from elements.errors import Error
 from elements.values import Fact
 from p2node._client.parameters import Parameters, pack_parameters
-from p2node._client.text import may_write, verb_of
 from p2node._errors import InterfaceError, OutcomeUnknown, Unavailable
 
 if TYPE_CHECKING:
     from p2node._client.transaction import Transaction
 
 SqlRow: TypeAlias = tuple[Any, ...]
+
+_OPENS_OR_ENDS = (*CONTROL, Kind.WRITE)  # A transaction.
 
 
 class Statement:
@@ -38,7 +40,9 @@ class Statement:
 
     def __init__(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool = False) -> None:
         self.sql, self.packed, self.is_many = sql, pack_parameters(sql, parameter_sets), is_many
-        self.verb, self.may_write = verb_of(sql), may_write(sql)
+        parsed = parse(sql)
+        self.may_write = parsed.may_write
+        self.verb = parsed.kind.name if parsed.kind in _OPENS_OR_ENDS and not parsed.is_to_savepoint else ""
         self.is_streamed = not self.may_write  # Else all rows are taken at once, since the outcome comes after them.
         self.batches: deque[bytes] = deque()
 

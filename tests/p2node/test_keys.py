@@ -12,6 +12,7 @@ import trio
 import trio.testing
 
 import p2node
+from p2node._errors import NotAdmitted
 from p2node._keys.tls import Keys
 from p2node._network.clients import ClientSession
 from p2node._network.outbox import HIGH_WATER_BYTES
@@ -116,6 +117,12 @@ def test_a_node_that_restarts_admits_no_revoked_key_even_briefly(keys, nodes):
         db.execute("REVOKE CERTIFICATE gone")
         with pytest.raises(p2node.Unavailable, match="revoked"):
             p2node.connect(first.address, tls=keys / "gone")
+
+    async def connect_under_trio():
+        await p2node.aconnect(first.address, tls=keys / "gone")
+
+    with pytest.raises(NotAdmitted, match="revoked"):
+        trio.run(connect_under_trio)
     first.process.terminate()
     first.wait()
     nodes.launch(*arguments, listen=first.address)
