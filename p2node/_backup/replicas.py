@@ -1,19 +1,29 @@
 """A stopped node's copy of a group, brought to the end of its log as a new leader would bring it.
 
 An acknowledged write may be only in the log: followers hear of a commit later, and applying one is never waited for.
-`_replay` follows the rules under "Applying" in dbops/txn/participant.olg.
+So the stock rules apply the rest of the log, on a *stand-in*: a node that starts from a temporary copy of this one
+group. It is a member of nothing, nobody delivers what it sends, and its timers never fire.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from random import Random
 
 import apsw
 
 from dbops.model.catalog import CATALOG, Group
-from dbops.storage import changes, copies
+from dbops.storage import copies
+from elements.codec import Encoder
+from elements.errors import StoreError
+from elements.runtime.node import Node
+from elements.runtime.workspace import Identity
 from elements.state.sqlite import temporary
+from elements.state.store import Store
 from elements.values import ID, Fact, Row, Value
 from p2node._backup.stores import StoppedNode
+from p2node._programs import STOCK_RULES, compile_rules
+
+_STAND_IN = Identity("stand-in", ID(0), landmark="nowhere")
 
 
 class Replica:
@@ -22,44 +32,37 @@ class Replica:
         self.node, self.group = node, group
         self.recency = log[-1][1], log[-1][0]  # As in an election.
         self.voters: Sequence[ID] = [entry for _, _, entry in log if entry.name == "db::members"][-1].fields[1]
-        self.outcomes: dict[Row, str] = {key: value for kind, key, value in memos if kind == "outcome"}
-        self.prepared: dict[Row, Row] = {key: value for kind, key, value in memos if kind == "prepared"}
-        self.spans: list[Row] = [value for kind, _, value in memos if kind == "span"]  # [Epoch, Changes]
-        self._unapplied: list[bytes] = []
-        for index, _, entry in log:
-            if index > applied and entry.name == "db::entry" and group != CATALOG:
-                self._replay(entry.fields[2])
+        self._applied, self._log, self._memos = applied, list(log), memos
+        self._noted = applied  # The index at which the next three were read from the memos.
+        self.outcomes: dict[Value, str] = {}
+        self.homes: dict[Value, Group] = {}  # Of the transactions that are prepared.
+        self.spans: dict[int, Row] = {}  # The changes of each span epoch that it has been through.
+        self._note(memos, memos)
 
-    @property
-    def span_epoch(self) -> int:
-        return int(self.spans[-1][0])
+    def _note(self, seen: Sequence[Row], last: Sequence[Row]) -> None:
+        self.outcomes |= {txn: outcome for kind, txn, outcome in seen if kind == "outcome"}
+        self.spans |= dict(span for kind, _, span in seen if kind == "span")
+        self.homes = {txn: part[0] for kind, txn, part in last if kind == "prepared"}
 
-    def _replay(self, command: Value) -> None:
-        parts: Row = (command.name, *command.fields) if isinstance(command, Fact) else ()
-        match parts:
-            case "db::commit", txn, _, written if txn not in self.outcomes:
-                self.outcomes[txn] = "commit"
-                self._store(written)
-            case "db::prepare", txn, part if txn not in self.outcomes:
-                self.prepared[txn] = part
-            case "db::decide", txn, _, outcome, _:
-                self.conclude(txn, self.outcomes.setdefault(txn, outcome))
-            case "db::finish", txn, outcome:
-                self.conclude(txn, outcome)
+    def catch_up(self, decided: Mapping[Value, str] | None = None) -> None:
+        """Learn the memos at the end of the log, after logging these outcomes as the group's leader would."""
+        for txn, outcome in (decided or {}).items():
+            index, term, _ = self._log[-1]
+            self._log.append((index + 1, term, Fact("db::entry", (None, None, Fact("db::finish", (txn, outcome))))))
+        if self._noted < self._log[-1][0] and self.group != CATALOG:
+            with closing(temporary()) as private:  # No memo depends on a row, so it need not copy any.
+                stand_in = self._replay(private)
+                seen = [each.fields[2:] for each in stand_in.effects.observations if self._is_own(each.fields)]
+                self._note(seen, [memo[2:] for memo in stand_in.table("db::memo") if self._is_own(memo)])
+            self._noted = self._log[-1][0]
 
-    def conclude(self, txn: Row, outcome: str) -> None:
-        if (part := self.prepared.pop(txn, None)) and outcome == "commit":
-            self._store(part[2])
-
-    def _store(self, written: Row) -> None:
-        self._unapplied.append(written[0])
-        if written[1] is not None:
-            self.spans.append(written[1])
+    def _is_own(self, row: Row) -> bool:
+        return bool(row[1] == self.group)
 
     @contextmanager
     def store(self) -> Iterator[apsw.Connection]:
         """A database that has the group's rows: the node's own, or a temporary copy if entries must be applied."""
-        if not self._unapplied:
+        if self._applied == self._log[-1][0]:
             yield self.node.connection
             return
         with closing(temporary()) as private:
@@ -69,9 +72,27 @@ class Replica:
                 chunk, place = copies.read_chunk(self.node.connection, self.group, place)
                 copies.stage(private, self.group, chunk)
             copies.finish(private, self.group)
-            for data in self._unapplied:
-                changes.apply(private, self.group, data)
+            self._replay(private)
             yield private
+
+    def _replay(self, private: apsw.Connection) -> Node:
+        here = _STAND_IN.address, self.group
+        for (sql,) in self.node.connection.execute("SELECT sql FROM sqlite_master WHERE name GLOB 'durable_*'"):
+            private.execute(sql)
+        for name, rows in ("db::log", self._log), ("db::memo", self._memos), ("db::applied", [(self._applied,)]):
+            private.execute("INSERT INTO durable_tables VALUES (?, 0)", (name,))
+            encoded = [(name, Encoder().encode((*here, *row))) for row in rows]
+            private.executemany("INSERT INTO durable_rows VALUES (NULL, ?, ?, 9e999)", encoded)
+        private.execute("COMMIT")  # The node begins its own transactions.
+        stand_in = Node(_STAND_IN, Random(0), Store(lambda: private, is_durable=True))
+        stand_in.watch("db::memo")
+        stand_in.load(0, compile_rules([STOCK_RULES]))
+        for index in range(self._applied, self._log[-1][0]):  # One at a time, since a step is bounded.
+            stand_in.receive(0, "db::commitTo", (*here, index + 1), None)
+        stand_in.store.sync()
+        if (*here, self._log[-1][0]) not in stand_in.table("db::applied"):
+            raise StoreError(f"the log of fragment {self.group} cannot be applied to its end")
+        return stand_in
 
 
 def replicas_of(node: StoppedNode) -> Iterator[Replica]:

@@ -1,20 +1,22 @@
 """A backup of what the data directories of stopped nodes hold, with an account of what it may lack."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import apsw
 
 from dbops.cluster.changes import record_spans
-from dbops.ddl.indexes import finished
 from dbops.model import positions
 from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChange
 from dbops.model.schema import LOCAL, Schema, Table, View
 from dbops.storage import layout
 from dbops.storage.batches import Batcher
+from dbops.syntax.definitions import finished
 from dbops.syntax.mirrors import NODE
 from dbops.syntax.table_options import clause_of
+from elements.errors import Halt, StoreError
+from elements.values import Value
 from p2node._backup.contents import CLASHES, Access, BackupError, Declaration
 from p2node._backup.replicas import Replica, replicas_of
 from p2node._backup.spans import describe_span
@@ -65,11 +67,9 @@ class _Remains:
         self._nodes = nodes
         self._copies: dict[Group, list[Replica]] = {}
         for node in nodes:
-            try:
+            with _reading(node):
                 for replica in replicas_of(node):
                     self._copies.setdefault(replica.group, []).append(replica)
-            except apsw.Error as error:
-                raise _damaged(node, error) from None
         catalog = max((node.catalog for node in nodes), key=lambda catalog: catalog.version)
         self.schema = finished(catalog.schema)
         self._best: dict[Group, Replica] = {}
@@ -77,22 +77,27 @@ class _Remains:
             if found := self._copies.get(number) or (fragment.heir_of and self._copies.get(fragment.heir_of)):
                 self._best[number] = max(found, key=lambda replica: replica.recency)
         self._in_doubt: set[Replica] = set()
-        for replica in (*self._best.values(), *self._copies.get(OWN_ROWS, ())):
-            self._resolve(replica)
+        chosen = dict.fromkeys([*self._best.values(), *self._copies.get(OWN_ROWS, ())])
+        for replica in chosen:
+            with _reading(replica.node):
+                replica.catch_up()
+        for replica in chosen:
+            with _reading(replica.node):
+                replica.catch_up(dict(self._decided(replica)))
         self._catalog = self._with_moves(catalog)
 
-    def _resolve(self, replica: Replica) -> None:
+    def _decided(self, replica: Replica) -> Iterator[tuple[Value, str]]:
         """A transaction that is prepared has the outcome that its home's log has."""
-        for txn, (home, _, _) in list(replica.prepared.items()):
+        for txn, home in replica.homes.items():
             decider = replica if home == replica.group else self._best.get(home)
             if decider and txn in decider.outcomes:
-                replica.conclude(txn, decider.outcomes[txn])
+                yield txn, decider.outcomes[txn]
             elif not (decider and self._is_current(decider)):
                 self._in_doubt.add(replica)
 
     def _with_moves(self, catalog: Catalog) -> Catalog:
         """The catalog hears of a move only after the fragments have committed it."""
-        moves = [moved for replica in self._best.values() for _, moved in replica.spans if moved]
+        moves = [moved for replica in self._best.values() for moved in replica.spans.values() if moved]
         while True:
             before = catalog.fragments
             for moved in moves:
@@ -117,20 +122,17 @@ class _Remains:
 
     def rows(self, replica: Replica, tables: Sequence[Table], writer: Writer) -> Iterator[tuple[str, list[Row]]]:
         number = next((number for number, best in self._best.items() if best is replica), OWN_ROWS)
-        is_behind = number != replica.group or replica.span_epoch < self._catalog.span_epoch(number)
-        try:
-            with replica.store() as store:
-                for table in tables:
-                    names = [column.name for column in table.columns]
-                    places = [names.index(name) for name in writer.columns(table.name) if name in names]
-                    node = [replica.node.address] if NODE not in names and table.placement == LOCAL else []
-                    batcher = Batcher(store.execute(layout.source(store, replica.group, layout.shape_of(table))))
-                    while rows := batcher.take():
-                        if is_behind:  # It may have missed a move, and so have rows that others now hold.
-                            rows = positions.rows_by_group(self._catalog, table, rows).get(number, [])
-                        yield table.name, [[*(row[at] for at in places), *node] for row in rows]
-        except apsw.Error as error:
-            raise _damaged(replica.node, error) from None
+        is_behind = number != replica.group or max(replica.spans) < self._catalog.span_epoch(number)
+        with _reading(replica.node), replica.store() as store:
+            for table in tables:
+                names = [column.name for column in table.columns]
+                places = [names.index(name) for name in writer.columns(table.name) if name in names]
+                node = [replica.node.address] if NODE not in names and table.placement == LOCAL else []
+                batcher = Batcher(store.execute(layout.source(store, replica.group, layout.shape_of(table))))
+                while rows := batcher.take():
+                    if is_behind:  # It may have missed a move, and so have rows that others now hold.
+                        rows = positions.rows_by_group(self._catalog, table, rows).get(number, [])
+                    yield table.name, [[*(row[at] for at in places), *node] for row in rows]
 
     def gaps(self) -> Iterator[str]:
         if CATALOG not in self._best or not self._is_current(self._best[CATALOG]):
@@ -153,14 +155,19 @@ class _Remains:
             return "lacks", f"no copy is here{holders and '; look on '}{holders}"
         if not self._is_current(replica):
             return "may be stale in", f"only {self._present(replica)} of {len(replica.voters)} copies"
-        if replica.span_epoch != self._catalog.span_epoch(number):
+        if max(replica.spans) != self._catalog.span_epoch(number):
             return "may be stale in", "rows were being moved"
         if replica in self._in_doubt:
             return "may be stale in", "a transaction was being committed, and its outcome is not here"
         return None
 
 
-def _damaged(node: StoppedNode, error: apsw.Error) -> BackupError:
-    if getattr(error, "extendedresult", None) == apsw.SQLITE_FULL:
-        return BackupError("there is no room for temporary files; set SQLITE_TMPDIR to a folder that has some")
-    return BackupError(f"cannot read {node.folder}: {error}; leave it out to salvage the others")
+@contextmanager
+def _reading(node: StoppedNode) -> Iterator[None]:
+    try:
+        yield
+    except (apsw.Error, Halt, StoreError) as error:
+        if getattr(error.__cause__ or error, "extendedresult", None) == apsw.SQLITE_FULL:
+            room = "set SQLITE_TMPDIR to a folder that has some"
+            raise BackupError(f"there is no room for temporary files; {room}") from None
+        raise BackupError(f"cannot read {node.folder}: {error}; leave it out to salvage the others") from None
