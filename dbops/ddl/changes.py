@@ -3,8 +3,7 @@
 No change of the schema touches a row: stored columns go by id, and what would need the rows is refused.
 """
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,6 +14,7 @@ from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import Attempt, Restart, Steps
 from dbops.model.schema import LOCAL, NEVER, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
+from dbops.syntax import mirrors
 from dbops.syntax.definitions import added_default, describe, finished, rowid_name
 from dbops.syntax.schema_clock import refuse_clock
 from dbops.syntax.statement import Parsed, parse
@@ -99,18 +99,9 @@ def _changed(schema: Schema, parsed: Parsed) -> Schema:
         return _read_back(connection, schema)
 
 
-@contextmanager
-def _empty_copy(schema: Schema) -> Iterator[apsw.Connection]:
-    with closing(apsw.Connection(":memory:")) as connection:
-        for name, columns in COLUMNS.items():
-            connection.execute(f"CREATE TABLE {name} ({', '.join(columns)})")
-        for table in schema.declared:
-            connection.execute(table.sql)
-            for _, index_sql in table.indexes:
-                connection.execute(index_sql)
-        for view in schema.views:
-            connection.execute(view.sql)
-        yield connection
+def _empty_copy(schema: Schema) -> AbstractContextManager[apsw.Connection]:
+    tables = [sql for table in schema.declared for sql in mirrors.exact(table, names_node=False)]
+    return mirrors.database([*mirrors.SYSTEM_TABLES, *tables, *(view.sql for view in schema.views)])
 
 
 def _execute(connection: apsw.Connection, sql: str) -> None:

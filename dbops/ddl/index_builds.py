@@ -19,7 +19,7 @@ from dbops.model.needs import Attempt, Build, Commit, Define, Done, Fetch, Optio
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
-from dbops.planner.analysis import analyse
+from dbops.planner.preparing import analyse
 from dbops.storage.layout import HIDDEN, column_name
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import parse

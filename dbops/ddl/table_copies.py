@@ -1,16 +1,13 @@
 """CREATE TABLE ... AS. The table is filled as a draft, so that it appears with all its rows or not at all."""
 
-from contextlib import closing
-
-import apsw
-
 from dbops.ddl import changes
 from dbops.executor import dml
 from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import Attempt, Build, Define, Done, Options, Refresh, Steps
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Table, quote
-from dbops.planner.analysis import Statement, analyse
+from dbops.planner.analysis import Statement
+from dbops.planner.preparing import analyse
 from dbops.syntax import mirrors
 from dbops.syntax.statement import TableCopy
 from dbops.syntax.text import Bindings, read
@@ -73,14 +70,9 @@ def _renamed(table: Table, name: str, lapses_at: float | None) -> Table:
 
 def _columns(statement: Statement) -> str:
     """In parentheses, with the names and types that SQLite gives them."""
-    with closing(apsw.Connection(":memory:")) as connection:
-        for table in statement.schema.declared:
-            connection.execute(*mirrors.loose(table, statement.names_node))
-        for sql in mirrors.views_and_system_tables(statement.schema):
-            connection.execute(sql)
-        with as_sql_errors():
-            connection.execute(
-                f"CREATE TABLE _p2_new AS SELECT * FROM ({statement.sql}) LIMIT 0", statement.parameters.nulls()
-            )
+    tables = [sql for table in statement.schema.declared for sql in mirrors.loose(table, statement.names_node)]
+    create = f"CREATE TABLE _p2_new AS SELECT * FROM ({statement.sql}) LIMIT 0"
+    with mirrors.database([*tables, *mirrors.views_and_system_tables(statement.schema)]) as connection, as_sql_errors():
+        connection.execute(create, statement.parameters.nulls())
         ((sql,),) = connection.execute("SELECT sql FROM sqlite_master WHERE name = '_p2_new'")
     return str(sql[sql.index("(") :])

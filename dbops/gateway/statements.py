@@ -6,8 +6,7 @@ from dbops.ddl import statements as ddl
 from dbops.executor import dml, explain
 from dbops.model.errors import NOT_DML, SqlError
 from dbops.model.needs import Attempt, Done, Steps
-from dbops.planner.analysis import permit_of
-from dbops.planner.analysis import prepare as prepare
+from dbops.planner.preparing import permit_of, prepare
 from dbops.syntax.statement import CONTROL, Explanation, Kind, Parsed
 from dbops.syntax.text import Bindings, read
 from dbops.syntax.text import refuse_unless_rows as refuse_unless_rows

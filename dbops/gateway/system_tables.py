@@ -1,6 +1,6 @@
 """The tables that describe the cluster, made from the catalog and from what every node reports."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import apsw
@@ -8,7 +8,7 @@ import apsw
 from dbops.cluster.placer import families
 from dbops.gateway.requests import f_summary
 from dbops.gateway.sessions import Transactions
-from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Group
+from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Fragment
 from dbops.model.schema import LOCAL, Table, View
 from dbops.storage import layout
 from dbops.storage.usage import Usage
@@ -70,172 +70,139 @@ def _summary(context: Context, txn: Row, request: Fact) -> str:
     return request if isinstance(request, str) else f_summary(request)
 
 
-def _leaders(reports: Sequence[_Report]) -> dict[Group, _Report]:
-    """A deposed leader may not know it yet, so the latest term wins."""
-    claims = sorted(((term, number) for number, report in enumerate(reports) for _, term, _, _ in report.led))
-    return {
-        group: reports[number]
-        for term, number in dict.fromkeys(claims)
-        for group, own, _, _ in reports[number].led
-        if own == term
-    }
+class _Cluster:
+    """The catalog, and the reports of the live nodes."""
+
+    def __init__(self, catalog: Catalog, reports: Sequence[Row]) -> None:
+        self.catalog, self.schema = catalog, catalog.schema
+        self.reports = sorted(map(_Report._make, reports), key=lambda report: report.address)
+        self.live = {report.node_id: report for report in self.reports}
+        # A table that is still being filled has no name that a user knows.
+        self.shown = [table for table in self.schema.tables if table.owner or table.lapses_at is None]
+        # A deposed leader may not know it yet, so the latest term wins.
+        claims = [(term, group, report) for report in self.reports for group, term, _, _ in report.led]
+        self.leaders = {group: report for _, group, report in sorted(claims, key=lambda claim: claim[0])}
+        self.configs = {(each.node_id, group): config for each in self.reports for group, *config in each.held}
+        self.caught_up = {(each.node_id, group, n) for each in self.reports for group, _, n, is_so in each.led if is_so}
+
+    def address(self, node_id: ID) -> str:
+        known = self.live.get(node_id) or self.catalog.members.get(node_id)
+        return known.address if known else "a lost node"
+
+    def addresses(self, ids: Iterable[ID]) -> str:
+        return ", ".join(map(self.address, ids))
+
+    def details(self) -> list[Row]:
+        return [row for report in self.reports for row in report.details]
 
 
-def _is_settled(catalog: Catalog, reports: Sequence[_Report]) -> bool:
-    live = {report.node_id for report in reports}
-    leaders = _leaders(reports)
-    memberships = {
-        (report.node_id, group): (set(voters), learners)
-        for report in reports
-        for group, voters, learners in report.held
-    }
-    caught_up = {
-        (report.node_id, group, other)
-        for report in reports
-        for group, _, other, is_caught_up in report.led
-        if is_caught_up
-    }
-    return not any(report.to_balance or report.moves for report in reports) and all(
-        number in leaders
-        and (leader := leaders[number].node_id) == fragment.wanted[0]
-        and memberships[leader, number] == (set(fragment.wanted), ())
-        and set(fragment.placed) == set(fragment.wanted)
-        and all(node_id in live and (leader, number, node_id) in caught_up for node_id in fragment.wanted)
-        for number, fragment in catalog.fragments.items()
-    )
+def _is_settled(cluster: _Cluster, number: int, fragment: Fragment) -> bool:
+    leader, wanted = cluster.leaders.get(number), set(fragment.wanted)
+    if not leader or leader.node_id != fragment.wanted[0]:
+        return False
+    voters, learners = cluster.configs[leader.node_id, number]
+    is_caught_up = all(n in cluster.live and (leader.node_id, number, n) in cluster.caught_up for n in wanted)
+    return set(voters) == set(fragment.placed) == wanted and not learners and is_caught_up
 
 
-def _without_drafts(catalog: Catalog) -> list[Table]:
-    """A table that is still being filled has no name that a user knows."""
-    return [table for table in catalog.schema.tables if table.owner or table.lapses_at is None]
+def _cluster(cluster: _Cluster) -> Iterator[Row]:
+    members, fragments = cluster.catalog.members, cluster.catalog.fragments
+    is_balancing = any(report.to_balance or report.moves for report in cluster.reports)
+    is_settled = not is_balancing and all(_is_settled(cluster, *each) for each in fragments.items())
+    yield len(members), len(cluster.live.keys() & members.keys()), int(is_settled)
 
 
-def _replicas(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
-    leaders, shown = _leaders(reports), _without_drafts(catalog)
-    for report in reports:
-        voters = {group: voters for group, voters, _ in report.held}
+def _nodes(cluster: _Cluster) -> Iterator[Row]:
+    for node_id, member in cluster.catalog.members.items():
+        report = cluster.live.get(node_id)
+        state = "live" if report else "dead" if member.is_dead else "silent"
+        process = report.details if report else (None, None)
+        yield cluster.address(node_id), f"{node_id:040x}", state, int(member.holds_replicas), *process
+
+
+def _tables(cluster: _Cluster) -> Iterator[Row]:
+    for table in cluster.schema.published:
+        partition = ", ".join(table.columns[position].name for position in table.partition)
+        spread: Row = partition or None, table.replicas, table.max_nodes, len(cluster.catalog.fragments_of(table))
+        if table.placement == LOCAL:
+            spread = None, 1, None, None
+        ttl_column = next((column.name for column in table.columns if column.id == table.ttl_column), None)
+        yield table.name, table.placement, *spread, table.ttl, ttl_column, clause_of(cluster.schema, table), table.id
+
+
+def _grants(cluster: _Cluster) -> list[Row]:
+    objects: list[Table | View] = [*cluster.schema.published, *cluster.schema.views]
+    return [(each.name, *grant) for each in objects for grant in each.grants]
+
+
+def _installed(cluster: _Cluster) -> Iterator[Row]:
+    wanted = dict(cluster.schema.installed)
+    for report in cluster.reports:
+        present = {name: (packed, error) for name, packed, error in report.details}
+        for name in wanted | present:
+            packed, error = present.get(name, (None, None))
+            state = ("pending", None) if packed != wanted.get(name) else ("failed" if error else "running", error)
+            yield name, report.address, *state
+
+
+def _fragments(cluster: _Cluster) -> Iterator[Row]:
+    about = {n: (cluster.schema.contents([n]), table.replicas) for n, table in families(cluster.catalog).items()}
+    for number, each in cluster.catalog.fragments.items():
+        voters = cluster.addresses(each.voters), len(each.voters), len(cluster.live.keys() & each.voters)
+        yield number, *about.get(each.family, ("p2_catalog", None)), *voters
+
+
+def _replicas(cluster: _Cluster) -> Iterator[Row]:
+    for report in cluster.reports:
         for group, heat, counts in report.details:
-            fragment = catalog.fragments.get(group)
+            fragment, number = cluster.catalog.fragments.get(group), None if group == OWN_ROWS else group
             if group == OWN_ROWS:
-                tables, role = [table for table in shown if table.placement == LOCAL], "leader"
+                tables, role = [table for table in cluster.shown if table.placement == LOCAL], "leader"
             elif fragment and report.node_id in fragment.placed + fragment.wanted:
-                tables = [table for table in shown if table.family == fragment.family]
-                role = (
-                    "leader"
-                    if leaders.get(group) is report
-                    else "follower"
-                    if report.node_id in voters[group]
-                    else "learner"
-                )
+                tables = [table for table in cluster.shown if table.family == fragment.family]
+                role = "follower" if report.node_id in cluster.configs[report.node_id, group][0] else "learner"
+                role = "leader" if cluster.leaders.get(group) is report else role
             else:
                 continue
             for table in tables:
-                yield (
-                    table.name,
-                    None if group == OWN_ROWS else group,
-                    report.address,
-                    role,
-                    dict(counts).get(table.id, 0),
-                    heat,
-                )
+                yield table.name, number, report.address, role, dict(counts).get(table.id, 0), heat
             if group == CATALOG:
                 yield "p2_catalog", group, report.address, role, 0, heat
 
 
-def _fragments(catalog: Catalog, live: dict[ID, str]) -> Iterator[Row]:
-    addresses = {n: member.address for n, member in catalog.members.items()} | live
-    about = {family: (catalog.schema.contents([family]), table.replicas) for family, table in families(catalog).items()}
-    for number, each in catalog.fragments.items():
-        contents, replicas = about.get(each.family, ("p2_catalog", None))
-        nodes = ", ".join(addresses.get(n, "a lost node") for n in each.voters)
-        yield number, contents, replicas, nodes, len(each.voters), len(live.keys() & each.voters)
-
-
-def _moves(catalog: Catalog, reports: Sequence[_Report]) -> Iterator[Row]:
-    names = {table.family: table.name for table in reversed(_without_drafts(catalog))}
-    drafts = {table.family for table in catalog.schema.tables} - names.keys()
-
-    def addresses(ids: Iterable[ID]) -> str | None:
-        return ", ".join(catalog.members[n].address if n in catalog.members else "a lost node" for n in ids) or None
-
-    for family, move in (move for report in reports for move in report.moves):
-        ends = [catalog.fragments.get(number) for number in move.fields[:3:2]] if move.name == "db::shift" else [None]
+def _moves(cluster: _Cluster) -> Iterator[Row]:
+    fragments, names = cluster.catalog.fragments, {table.family: table.name for table in reversed(cluster.shown)}
+    drafts = {table.family for table in cluster.schema.tables} - names.keys()
+    for family, move in (move for report in cluster.reports for move in report.moves):
+        ends = [fragments.get(number) for number in move.fields[:3:2]] if move.name == "db::shift" else [None]
         if all(ends) and family not in drafts:
-            yield names.get(family), "rows", move.fields[0], *(addresses(end.wanted[:1]) for end in ends if end)
-    leaders = _leaders(reports)
-    learning = {group: ids for report in reports for group, _, ids in report.held if leaders.get(group) is report}
-    for number, each in catalog.fragments.items():
-        coming, going = (
-            [n for n in each.wanted if n not in each.placed],
-            [n for n in each.placed if n not in each.wanted],
-        )
-        if (coming or going or learning.get(number)) and each.family not in drafts:
             yield (
-                names.get(each.family, "p2_catalog"),
-                "copy",
-                number,
-                addresses(going),
-                addresses(coming or learning.get(number, ())),
+                names.get(family),
+                "rows",
+                move.fields[0],
+                *(cluster.addresses(e.wanted[:1]) or None for e in ends if e),
             )
+    for number, each in fragments.items():
+        learners = cluster.configs[leader.node_id, number][1] if (leader := cluster.leaders.get(number)) else ()
+        going = cluster.addresses(n for n in each.placed if n not in each.wanted)
+        coming = cluster.addresses([n for n in each.wanted if n not in each.placed] or learners)
+        if (coming or going) and each.family not in drafts:
+            yield names.get(each.family, "p2_catalog"), "copy", number, going or None, coming or None
 
 
-def _table(catalog: Catalog, table: Table) -> Row:
-    partition = ", ".join(table.columns[position].name for position in table.partition)
-    expiry = table.ttl, next((column.name for column in table.columns if column.id == table.ttl_column), None)
-    if table.placement == LOCAL:
-        return table.name, table.placement, None, 1, None, None, *expiry
-    return (
-        table.name,
-        table.placement,
-        partition or None,
-        table.replicas,
-        table.max_nodes,
-        len(catalog.fragments_of(table)),
-        *expiry,
-    )
+_ROWS: dict[str, Callable[[_Cluster], Iterable[Row]]] = {
+    "p2_cluster": _cluster,
+    "p2_nodes": _nodes,
+    "p2_tables": _tables,
+    "p2_grants": _grants,
+    "p2_revoked": lambda cluster: [(name,) for name in cluster.schema.revoked],
+    "p2_installed": _installed,
+    "p2_fragments": _fragments,
+    "p2_replicas": _replicas,
+    "p2_moves": _moves,
+    "p2_streams": lambda cluster: listing.rows(cluster.details()),
+}
 
 
-def _installed(catalog: Catalog, report: _Report) -> Iterator[Row]:
-    wanted = dict(catalog.schema.installed)
-    present = {name: (packed, error) for name, packed, error in report.details}
-    for name in wanted | present:
-        packed, error = present.get(name, (None, None))
-        is_pending = packed != wanted.get(name)
-        yield name, report.address, *(("pending", None) if is_pending else ("failed" if error else "running", error))
-
-
-def rows(table: str, catalog: Catalog, plain_reports: Sequence[Row]) -> list[Row]:
-    reports = sorted((_Report(*report) for report in plain_reports), key=lambda report: report.address)
-    live = {report.node_id: report.address for report in reports}
-    if table == "p2_cluster":
-        return [(len(catalog.members), len(live.keys() & catalog.members.keys()), int(_is_settled(catalog, reports)))]
-    if table == "p2_grants":
-        objects: list[Table | View] = [*catalog.schema.published, *catalog.schema.views]
-        return [(each.name, *grant) for each in objects for grant in each.grants]
-    if table == "p2_revoked":
-        return [(name,) for name in catalog.schema.revoked]
-    if table == "p2_installed":
-        return [row for report in reports for row in _installed(catalog, report)]
-    if table == "p2_nodes":
-        processes = {report.node_id: report.details for report in reports}
-        return [
-            (
-                live.get(n, member.address),
-                f"{n:040x}",
-                "live" if n in live else "dead" if member.is_dead else "silent",
-                int(member.holds_replicas),
-                *(processes.get(n) or (None, None)),
-            )
-            for n, member in catalog.members.items()
-        ]
-    if table == "p2_tables":
-        return [(*_table(catalog, each), clause_of(catalog.schema, each), each.id) for each in catalog.schema.published]
-    if table == "p2_streams":
-        return listing.rows([row for report in reports for row in report.details])
-    if table == "p2_fragments":
-        return list(_fragments(catalog, live))
-    if table == "p2_moves":
-        return list(_moves(catalog, reports))
-    if table == "p2_replicas":
-        return list(_replicas(catalog, reports))
-    return [row for report in reports for row in report.details]
+def rows(table: str, catalog: Catalog, reports: Sequence[Row]) -> list[Row]:
+    return list(_ROWS.get(table, _Cluster.details)(_Cluster(catalog, reports)))

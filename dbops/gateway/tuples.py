@@ -15,7 +15,8 @@ from dbops.model.packing import pack
 from dbops.model.requests import Asker, request
 from dbops.model.schema import LOCAL, fold, quote
 from dbops.planner.accesses import Access, accesses
-from dbops.planner.analysis import Statement, analyse, with_refresh
+from dbops.planner.analysis import Statement
+from dbops.planner.preparing import analyse, with_refresh
 from dbops.storage.scans import ShareOf
 from dbops.storage.spool import Spool
 from dbops.syntax import mirrors

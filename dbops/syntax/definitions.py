@@ -1,7 +1,6 @@
 """What SQLite makes of a table's definition."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -10,7 +9,9 @@ import apsw
 
 from dbops.model.errors import SqlError
 from dbops.model.schema import HIDDEN_KEY, Column, Index, Schema, Table, fold, quote
-from dbops.syntax.words import find_phrase, split_words
+from dbops.syntax import mirrors
+from dbops.syntax.statement import parse
+from dbops.syntax.words import find_phrase
 
 _AFFINITY_BY_PART = (
     *(("int", "INTEGER"), ("char", "TEXT"), ("clob", "TEXT"), ("text", "TEXT"), ("blob", "BLOB")),
@@ -20,8 +21,7 @@ _AFFINITY_BY_PART = (
 
 def describe(table_id: int, name: str, sql: str) -> Table:
     """The table that this CREATE TABLE makes, with no placement yet."""
-    with closing(apsw.Connection(":memory:")) as connection:
-        connection.execute(sql)
+    with mirrors.database([sql]) as connection:
         query = "SELECT name, type, pk, hidden FROM pragma_table_xinfo(?)"
         declared = list(connection.execute(query, (name,)))
         indexes = dict(connection.execute("SELECT origin, name FROM pragma_index_list(?)", (name,)))
@@ -50,9 +50,7 @@ def describe(table_id: int, name: str, sql: str) -> Table:
 
 
 def declared_indexes(table: Table) -> Iterator[tuple[str, Index]]:
-    with closing(apsw.Connection(":memory:")) as connection:
-        for sql in table.sql, *(sql for _, sql in table.indexes):
-            connection.execute(sql)
+    with mirrors.database(mirrors.exact(table, names_node=False)) as connection:
         query = "SELECT name, \"unique\", partial FROM pragma_index_list(?) WHERE origin != 'pk' ORDER BY seq DESC"
         for name, is_unique, is_partial in list(connection.execute(query, (table.name,))):
             columns = list(connection.execute("SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key", (name,)))
@@ -96,34 +94,33 @@ def affinity_named(declared_type: str, is_strict: bool = False) -> str:
 
 
 def _is_strict(sql: str) -> bool:
-    outside = [word.key for word in split_words(sql) if not word.depth]
+    outside = [word.key for word in parse(sql).words if not word.depth]
     return "strict" in outside[outside.index(")") :]
 
 
 def added_default(table: Table, definition: str) -> Any:
     """What the table's rows hold in a column that is added to it. Refuses one for which they would have to be read."""
-    words = split_words(definition)
-    if find_phrase(words, "check") is not None:
+    added = parse(definition)
+    if added.has("check"):
         raise SqlError("ADD COLUMN with a CHECK constraint is not supported", "NotSupportedError")
-    if find_phrase(words, "as", "(") is not None:
+    if added.has("as ("):
         raise SqlError("ADD COLUMN of a generated column is not supported", "NotSupportedError")
-    with closing(apsw.Connection(":memory:")) as connection:
-        # SQLite objects only if there is a row.
-        name = quote(table.name)
-        connection.execute(f"CREATE TABLE {name} ({HIDDEN_KEY} INT){' STRICT' * _is_strict(table.sql)}")
-        connection.execute(f"INSERT INTO {name} DEFAULT VALUES")
+    name = quote(table.name)
+    create = f"CREATE TABLE {name} ({HIDDEN_KEY} INT){' STRICT' * _is_strict(table.sql)}"
+    insert = f"INSERT INTO {name} DEFAULT VALUES"
+    with mirrors.database([create, insert]) as connection:  # SQLite objects only if there is a row.
         try:
             connection.execute(f"ALTER TABLE {name} ADD COLUMN {definition}")
         except apsw.SQLError as error:
             raise SqlError(str(error), "NotSupportedError") from None
-        connection.execute(f"INSERT INTO {name} DEFAULT VALUES")  # A STRICT table checks the default's type here.
+        connection.execute(insert)  # A STRICT table checks the default's type here.
         connection.execute(f"UPDATE {name} SET {HIDDEN_KEY} = 0")  # Only this gives TRUE the column's affinity.
         return connection.execute(f"SELECT * FROM {name}").fetchall()[0][1]
 
 
 def with_autoincrement(table: Table) -> str:
     """Its CREATE TABLE, changed so that sqlite_sequence decides where generated keys start."""
-    words = split_words(table.sql)
+    words = parse(table.sql).words
     position = find_phrase(words, "primary", "key")
     if position is None or not table.has_integer_key or find_phrase(words, "autoincrement") is not None:
         return table.sql

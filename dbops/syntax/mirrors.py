@@ -6,12 +6,24 @@ takes any part of any rows.
 
 import re
 from collections.abc import Iterable
+from contextlib import closing
+
+import apsw
 
 from dbops.model.schema import LOCAL, Column, Schema, Table, fold, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax.barriers import definition
 
 NODE = "_node"  # In a statement that names it, the last column of a LOCAL table.
+SYSTEM_TABLES = [f"CREATE TABLE {name} ({', '.join(columns)})" for name, columns in COLUMNS.items()]
+
+
+def database(statements: Iterable[str]) -> closing[apsw.Connection]:
+    """An empty one in memory, in which these have run."""
+    connection = apsw.Connection(":memory:")
+    for statement in statements:
+        connection.execute(statement)
+    return closing(connection)
 
 
 def gains_node(table: Table) -> bool:
@@ -56,5 +68,4 @@ def named_indexes(table: Table) -> list[str]:
 
 
 def views_and_system_tables(schema: Schema) -> list[str]:
-    system = [f"CREATE TABLE {name} ({', '.join(columns)})" for name, columns in COLUMNS.items()]
-    return [*(definition(schema, view) for view in schema.views), *system]
+    return [*(definition(schema, view) for view in schema.views), *SYSTEM_TABLES]

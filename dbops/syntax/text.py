@@ -8,9 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from dbops.model.errors import SqlError
 from dbops.model.schema import Schema, fold
 from dbops.syntax.statement import Kind, Parsed, parse
-from dbops.syntax.words import first_word as _first_word
 from dbops.syntax.words import markers_in
-from dbops.syntax.words import names_in as names_in
 from elements.state import sqlite
 
 Bindings: TypeAlias = sqlite.Bindings
@@ -74,10 +72,6 @@ def read(sql: Parsed | str) -> Parsed:
         limit = f"the limit of {MAX_STATEMENT_CHARACTERS >> 20} MiB outside its strings"
         raise SqlError(f"the statement is over {limit}; pass rows as parameters, with executemany", "DataError")
     return parse(sql)
-
-
-def first_word(sql: str) -> tuple[str]:
-    return (_first_word(sql)[1],)
 
 
 def refuse_unless_rows(sql: Parsed | str, place: str) -> None:

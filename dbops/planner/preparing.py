@@ -1,0 +1,55 @@
+"""An attempt's way to an analysed statement: with its client's rights, and on a catalog that is new enough."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from dbops.model.errors import SqlError
+from dbops.model.needs import Attempt, Refresh, Shared, Steps
+from dbops.model.schema import Schema
+from dbops.planner.analysis import Analyst, Statement
+from dbops.planner.permits import Permit, Permits
+from dbops.syntax.statement import Parsed
+
+_Result = TypeVar("_Result")
+
+# The faults that a newer schema may mend.
+_UNKNOWN_NAME = re.compile(
+    r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
+    r"|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
+)
+
+
+def analyse(attempt: Attempt, sql: Parsed | str) -> Statement:
+    """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
+    if attempt.client:
+        return permit_of(attempt.client, attempt.catalog.schema, attempt.shared).analyse(sql)
+    analyst: Analyst = attempt.shared(Analyst)
+    statement = analyst.analyse(attempt.catalog.schema, sql)
+    if not attempt.is_trusted:
+        statement.refuse_private_tables()
+    return statement
+
+
+def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
+    """As `analyse`, on a catalog that is new enough."""
+    statement = yield from with_refresh(lambda: analyse(attempt, sql))
+    if statement.reads_schema or statement.reads_pragma:  # No fragment would tell it that its schema is old.
+        yield Refresh()
+        return analyse(attempt, sql)
+    return statement
+
+
+def permit_of(client: str, schema: Schema, shared: Shared) -> Permit:
+    return shared(Permits).of(client, schema, shared(Analyst))
+
+
+def with_refresh(resolve: Callable[[], _Result]) -> Steps[_Result]:
+    """This node's catalog may be behind, so a name is unknown only if the newest one lacks it too."""
+    try:
+        return resolve()
+    except SqlError as error:
+        if not _UNKNOWN_NAME.match(str(error)):
+            raise
+    yield Refresh()
+    return resolve()
