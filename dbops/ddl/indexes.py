@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from dbops.model.schema import HASH, RANGE, Index, Schema, Table
 from dbops.syntax.definitions import declared_indexes
-from dbops.syntax.definitions import finished as finished
 from dbops.txn.index_entries import table_for
 
 

@@ -17,10 +17,6 @@ NEW_TABLE = "db::newTable"  # With its CREATE TABLE, its name, and a query with 
 DOING = {"fill": "filling a new table"}
 
 
-def parse(sql: str) -> TableCopy | None:
-    return read(sql).table_copy
-
-
 def run(attempt: Attempt, copy: TableCopy, bindings: Bindings) -> Steps[Done]:
     yield Refresh()
     schema, statement = attempt.catalog.schema, analyse(attempt, copy.query)

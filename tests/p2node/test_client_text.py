@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from p2node._client.text import is_complete, may_write, split, steps_in, verb_of
+from dbops.syntax.scripts import is_complete, split, steps_in
+from dbops.syntax.statement import parse
 
 STATEMENTS = [
     "SELECT ';', 'it''s;\n.tables\n';",
@@ -36,17 +37,24 @@ def test_dot_commands_stand_between_statements():
 
 
 @pytest.mark.parametrize(
-    "verb, texts",
+    "kind, texts",
     [
         ("BEGIN", ["begin", "/* x */ BEGIN IMMEDIATE;"]),
         ("COMMIT", ["commit;", "END TRANSACTION"]),
         ("ROLLBACK", ["rollback -- to the start"]),
         ("WRITE", ["replace into t values (1)", "WITH a AS (SELECT 1) DELETE FROM t"]),
-        ("", ["ROLLBACK TO a", "WITH a AS (SELECT 'delete') SELECT 1", "DROP TABLE t", "EXPLAIN DELETE FROM t", ""]),
+        ("QUERY", ["WITH a AS (SELECT 'delete') SELECT 1", "; select 1"]),
+        ("DEFINITION", ["DROP TABLE t"]),
+        ("EXPLAIN", ["EXPLAIN DELETE FROM t"]),
+        ("EMPTY", ["", "; -- x"]),
     ],
 )
-def test_verbs(verb, texts):
-    assert set(map(verb_of, texts)) == {verb}
+def test_kinds(kind, texts):
+    assert {parse(text).kind.name for text in texts} == {kind}
+
+
+def test_rolling_back_to_a_savepoint_is_told_apart():
+    assert parse("ROLLBACK TO a").is_to_savepoint and not parse("rollback -- to the start").is_to_savepoint
 
 
 def test_only_sure_reads_are_taken_for_reads():
@@ -64,4 +72,4 @@ def test_only_sure_reads_are_taken_for_reads():
         "DROP TABLE t",
         "NEWFANGLED",
     ]
-    assert not any(map(may_write, reads)) and all(map(may_write, writes))
+    assert not any(parse(sql).may_write for sql in reads) and all(parse(sql).may_write for sql in writes)
