@@ -1,25 +1,20 @@
 """INSERT ... SELECT by a distributed plan. Many rows go from where they are made straight to their fragments."""
 
-from dataclasses import replace
 from typing import Any
 
 from dbops.executor import selects
+from dbops.executor.driver import Driver
 from dbops.executor.fresh_keys import FreshKeys
 from dbops.executor.insertions import KEYS_PER_SITE, Insertion
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
-from dbops.executor.staged import Job
-from dbops.executor.tallies import Tallies
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys
-from dbops.model.catalog import Group
 from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Fetch, Lock, Need, Steps, diverted, intercepted
 from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.planner.phrases import key_at, nested
-from dbops.planner.planner import home_of
-from dbops.planner.plans import Plan, values_of
-from dbops.planner.relations import HERE, ROUTE, Received, Relation, Stage, projection
+from dbops.planner.plans import Plan, plan_for, values_of
 from dbops.syntax.text import Bindings
 from dbops.txn.requests import HeldChanges, part_for
 
@@ -27,31 +22,19 @@ _MANY_ROWS = 1000
 
 
 def choose(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Plan | None]:
-    """The plan's last stage may send to the target. None if the statement is to run on rows that are gathered."""
+    """The plan's last section may send to the target. None if the statement is to run on rows that are gathered."""
     write, target = statement.derived(WritePlan), statement.target
     assert target
     if not write.is_insert or write.lists_rows or {"returning", "conflict"} & statement.mentions.keys():
         return None
     if target.placement == LOCAL and target.name in statement.reads:  # It must see only this node's rows.
         return None
-    plan = yield from selects.choose(attempt, statement, values_of(attempt, statement, bindings))
-    if isinstance(plan, str):
+    plan = yield from plan_for(attempt, statement, values_of(attempt, statement, bindings))
+    if plan.gathers:
         return None
-    stage = None if plan.ending.order else plan.passed_on
-    must_look = write.resolves or write.indexes or attempt.written or attempt.collisions or target.placement == LOCAL
-    if (
-        must_look
-        or not stage
-        or stage.home.kind == HERE
-        or (stage.rows < _MANY_ROWS and attempt.options.strategy == "auto")
-    ):
-        return plan
-    last = Stage(stage.result, stage.variables, home_of(attempt.catalog, target), ROUTE, "new rows to their fragments")
-    return replace(plan, ending=projection(Relation(last.to, (Received(last),)), last.variables), stages=[])
-
-
-def ends_here(plan: Plan) -> bool:
-    return plan.ending.relations[0].home.kind == HERE
+    if write.resolves or write.indexes or attempt.written or attempt.collisions or target.placement == LOCAL:
+        return plan  # It must look at the target, from the gateway.
+    return plan.delivered_to(attempt.catalog, target, _MANY_ROWS if attempt.options.strategy == "auto" else 0)
 
 
 def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[tuple[str, list[Any]]]:
@@ -67,25 +50,21 @@ def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: 
 
 def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Outcome]:
     """If a key is taken, the next attempt has a collision, and finds out why in the ordinary way."""
-    table, last, tallies = statement.target, plan.stages[-1], Tallies()
-    assert table
-    locks = [Lock(keys.lock_prefix(table), WRITING)]
-    job = Job(attempt, plan, values_of(attempt, statement, bindings), tallies)
-    groups: list[Group] = [*attempt.catalog.fragments_of(table)]
-    yield from job.pin(is_last=False, more={group: [Lock(locks[0].key, EXCLUSIVE)] for group in groups})
-    first_key = attempt.shared(FreshKeys).reserve(attempt, KEYS_PER_SITE * last.home.size).start
+    assert statement.target
+    key, driver = keys.lock_prefix(statement.target), Driver(attempt, plan, values_of(attempt, statement, bindings))
+    fragments = attempt.catalog.fragments_of(statement.target)
+    yield from driver.pin(is_last=False, more={group: [Lock(key, EXCLUSIVE)] for group in fragments})
+    first_key = attempt.shared(FreshKeys).reserve(attempt, KEYS_PER_SITE * plan.last_inputs[0].home.size).start
     write = RemoteWrite.of(attempt, statement, _one_row(statement, plan))
-    insertion = Insertion(write, first_key, attempt.random.getrandbits(62))
-    yield from job.run((last, insertion))
-    groups = yield from job.assemble(last, insertion)
-    parts = [part_for(group, locks, HeldChanges(job.number)) for group in groups]
-    return Outcome(tallies.stages[last].rows, at_leaders=parts)
+    groups, count = yield from driver.deliver(Insertion(write, first_key, attempt.random.getrandbits(62)))
+    parts = [part_for(group, [Lock(key, WRITING)], HeldChanges(driver.number)) for group in groups]
+    return Outcome(count, at_leaders=parts)
 
 
 def _one_row(statement: Statement, plan: Plan) -> str:
     """With VALUES in place of its query."""
-    phrase = nested(statement.sql)
+    phrase = nested(statement.parsed.words)
     start = next(at for at, item in enumerate(phrase) if item.key in ("insert", "replace"))
     end = next(at for at in range(start, len(phrase)) if key_at(phrase, at) in ("select", "with"))
     head = statement.sql[phrase[start].end - len(phrase[start].key) : phrase[end - 1].end]
-    return f"{head} VALUES ({', '.join('?' * len(plan.ending.outputs))})"
+    return f"{head} VALUES ({', '.join('?' * len(plan.result.outputs))})"

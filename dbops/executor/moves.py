@@ -8,11 +8,11 @@ rows into one splits the donor, and shifting all of a fragment's rows away makes
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import dbops.executor.write_checks  # noqa: F401
 from dbops.cluster.pace import Pace
 from dbops.model.catalog import Catalog, SpanChange
 from dbops.model.needs import EXCLUSIVE, WHOLE, WRITING, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
 from dbops.model.packing import pack, unpack
+from dbops.model.requests import request
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.slices import KIND, Cut, Wanted
@@ -44,6 +44,7 @@ def _part(catalog: Catalog, number: int, changes: list[Change], spans: list[Span
     return part_for(number, _WRITING, NewSpan(pack_changes(changes), (catalog.fragments[number].span_epoch + 1, spans)))
 
 
+@request("db::shift", "balancing: moving rows between fragments")
 def shift(
     attempt: Attempt, donor: int, span_epoch: int, receiver: int, rows: int | None, at: bytes | None
 ) -> Steps[Moved]:
@@ -92,6 +93,7 @@ def shift(
     return Moved(sum(map(len, moved.values())), cut.is_partial, cut.is_blocked)
 
 
+@request("db::retire", "balancing: removing an unused fragment")
 def retire(attempt: Attempt, spare: int) -> Steps[Moved]:
     """Through the spare's own log, so that a shift into it which is still under way cannot commit afterwards."""
     fragment = attempt.catalog.fragments.get(spare)

@@ -16,10 +16,13 @@ from elements.values import Fact, Row
 
 @element
 def CheckWrite(context: Context, event: Fact) -> Iterator[Row]:
-    """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides."""
+    """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides.
+
+    A null Write is one that the rules have refused.
+    """
     node, group, txn, fact, tag = event.fields
     context.shared(Usage)[group].writes.add(1, context.now)
-    write = read_write(fact)
+    write = fact and read_write(fact)
     data = _to_log(context, group, txn, write)
     yield node, group, txn, data and (data, write.span if isinstance(write, NewSpan) else None), tag
 

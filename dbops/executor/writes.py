@@ -22,8 +22,9 @@ from dbops.syntax.text import Bindings
 from dbops.txn.write_set import WriteSet
 
 
-def run(attempt: Attempt, sql: str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
-    statement, attempt.options = analyse(attempt, sql), attempt.options.without_misses()
+def run(attempt: Attempt, sql: Statement | str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
+    statement = analyse(attempt, sql) if isinstance(sql, str) else sql
+    attempt.options = attempt.options.without_misses()
     write_set = attempt.written or WriteSet()
     try:
         outcome = yield from _change(attempt, statement, parameter_sets, many)
@@ -50,7 +51,7 @@ def _change(attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bin
     if may_leave and statement.derived(WritePlan).runs_at_data and len(parameter_sets) == 1:
         return (yield from updates.at_leaders(attempt, statement, parameter_sets[0]))
     if statement.reads and not many and (query := (yield from copying.choose(attempt, statement, parameter_sets[0]))):
-        if not copying.ends_here(query):
+        if not query.ends_here:
             return (yield from copying.at_sites(attempt, statement, parameter_sets[0], query))
         insert, parameter_sets = yield from copying.as_values(attempt, statement, parameter_sets[0], query)
         statement, many = analyse(attempt, insert), True

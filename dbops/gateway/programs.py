@@ -10,6 +10,7 @@ from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
 from dbops.model.packing import pack
 from dbops.planner.analysis import Statement, analyse, with_refresh
+from dbops.syntax.text import read, refuse_unless_rows
 
 _MAX_STATEMENTS = 1000
 _MAX_TOGETHER = 64  # Each has a scratch database, and all run within one step.
@@ -22,9 +23,10 @@ def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> St
     are_pairs = all(isinstance(each, tuple) and len(each) == 2 and isinstance(each[0], tuple) for each in parameters)
     if len(texts) != len(parameters) or not are_pairs or not all(isinstance(text, str) for text in texts):
         raise SqlError("a program needs texts, and parameters for each")
-    for text in texts:
-        statements.refuse_unless_rows(text, "a program")
-    analysed = yield from with_refresh(lambda: [analyse(attempt, text) for text in texts])
+    parsed = [read(text) for text in texts]
+    for each in parsed:
+        refuse_unless_rows(each, "a program")
+    analysed = yield from with_refresh(lambda: [analyse(attempt, each) for each in parsed])
     if any(statement.target for statement in analysed):
         attempt.options = attempt.options.without_misses()
     scope, total = Scope(attempt, is_shown=False), _Size()
@@ -33,7 +35,7 @@ def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> St
         for wave in _waves(analysed):
             for start in range(0, len(wave), _MAX_TOGETHER):
                 some = wave[start : start + _MAX_TOGETHER]
-                runs = [results[at].of(statements.run(attempt, texts[at], *parameters[at])) for at in some]
+                runs = [results[at].of(statements.run(attempt, parsed[at], *parameters[at])) for at in some]
                 yield from intercepted(runs[0] if len(runs) == 1 else _together(runs), scope.meet)
     except SqlError:
         if not attempt.is_cancelled:
