@@ -4,6 +4,7 @@ from dbops.cluster.changes import lost_without
 from dbops.model.catalog import Catalog
 from dbops.model.errors import SqlError
 from dbops.model.needs import Amend, Attempt, Done, Inspect, Refresh, Steps
+from dbops.model.requests import Asker, request
 from dbops.model.schema import LOCAL
 from elements.values import ID, Fact, Value
 
@@ -18,6 +19,7 @@ def _losses(catalog: Catalog, node_id: ID) -> list[str]:
     return losses + ([f"any rows that it has of {', '.join(local)}"] if local else [])
 
 
+@request("db::forget", "forget {0}", Asker.RULES)
 def run(attempt: Attempt, name: Value, is_forced: Value) -> Steps[Done]:
     if not (yield Refresh()):
         raise SqlError("the catalog has no leader within reach", "Unavailable")

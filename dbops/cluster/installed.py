@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Define, Done, Refresh, Steps
+from dbops.model.requests import Asker, request
 from elements.values import Value
 
 MAX_INSTALLED_BYTES = 2**20  # The catalog is sent whole.
 
 
+@request("db::install", "install {0}", Asker.RULES)
 def run(attempt: Attempt, name: Value, packed: Value) -> Steps[Done]:
     """Null removes the file. Counts the files that changed."""
     if not isinstance(name, str) or not isinstance(packed, bytes | None):

@@ -1,6 +1,7 @@
 """An evenly spaced sample of a stored table, for the planner."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import apsw
@@ -8,9 +9,19 @@ import apsw
 from dbops.model.catalog import Group
 from dbops.model.packing import pack
 from dbops.storage.layout import Shape, find, read_layout, source, table_id_of
+from dbops.storage.scans import Reader, Visit, request_kind
 
 KIND = "sample"
 MAX_VALUE_LENGTH = 120
+
+
+@request_kind("sample")
+class Sample(NamedTuple):
+    shape: Shape
+    rows: int
+
+    def open(self, visit: Visit) -> Reader:
+        return partial(take, group=visit.group, wanted=self)
 
 
 class Wanted(NamedTuple):
@@ -27,7 +38,7 @@ class Part(NamedTuple):
     sample: Sequence[Sequence[Any]]  # With long values cut short.
 
 
-def take(connection: apsw.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
+def take(connection: apsw.Connection, group: Group, wanted: Sample) -> Iterator[bytes]:
     stored = find(connection, group, table_id_of(wanted.shape))
     if stored is None or not (count := connection.execute(f"SELECT count(*) FROM {stored.name}").get):
         return

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -16,10 +17,25 @@ from dbops.model.schema import HIDDEN_KEY, RANGE, Schema, Table, all_equal, quot
 from dbops.storage.batches import packed_batches
 from dbops.storage.changes import put_rows
 from dbops.storage.layout import layout_of, shape_of, source
+from dbops.storage.scans import Reader, Visit, request_kind
 
 KIND = "slice"
 SLICE_ROWS = 10_000  # The most that one transaction moves, which bounds how long it holds its locks.
 _MAX_TIED_ROWS, _MAX_TIED_BYTES = 200_000, 16 * 2**20  # Rows with one position can only move together.
+
+
+@request_kind("slice")
+class Slice(NamedTuple):
+    """Neither `rows` nor `at` means all of the fragment."""
+
+    schema: tuple[Any, ...]  # With only the family's tables.
+    is_upper: bool | None  # None: whichever side of `at` has fewer rows.
+    rows: int | None
+    at: bytes | None
+    most_bytes: int  # Unless the first position alone has more.
+
+    def open(self, visit: Visit) -> Reader:
+        return partial(cut_slice, group=visit.group, wanted=self)
 
 
 class Wanted(NamedTuple):
@@ -94,7 +110,7 @@ def drop_strays(connection: apsw.Connection, group: int, catalog: Catalog) -> No
         put_rows(connection, group, layout_of(entry.table), (), [fragment.row(entry)])
 
 
-def cut_slice(connection: apsw.Connection, group: Group, wanted: Wanted) -> Iterator[bytes]:
+def cut_slice(connection: apsw.Connection, group: Group, wanted: Slice) -> Iterator[bytes]:
     fragment = _Fragment(connection, group, Schema.from_plain(wanted.schema).tables)
     is_upper = wanted.is_upper
     if is_upper is None:
@@ -112,7 +128,7 @@ def cut_slice(connection: apsw.Connection, group: Group, wanted: Wanted) -> Iter
 
 
 def _take(
-    fragment: _Fragment, entries: list[_Entry], is_truncated: bool, wanted: Wanted, taken: dict[int, list[Any]]
+    fragment: _Fragment, entries: list[_Entry], is_truncated: bool, wanted: Slice, taken: dict[int, list[Any]]
 ) -> Cut:
     is_upper, count, size_bytes, last = bool(wanted.is_upper), 0, 0, None
     for place, tied in groupby(entries, key=itemgetter(0)):

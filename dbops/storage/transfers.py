@@ -67,7 +67,7 @@ class ReadChunk:
 
 @element
 class StageCopy:
-    """beginCopy(@N, G), stageChunk(@N, G, Piece), finishCopy(@N, G), retire(@N, G)
+    """beginCopy(@N, G), stageChunk(@N, G, Piece), finishCopy(@N, G), retireReplica(@N, G)
 
     The staged rows take the place of the group's own at the end. Retiring drops both.
     """
@@ -91,7 +91,7 @@ class StageCopy:
             case "finishCopy", _:
                 copies.finish(store, group)
                 self._context.shared(Usage).pop(group, None)
-            case "retire", _:
+            case "retireReplica", _:
                 copies.abandon(store, group)
                 layout.drop_group(store, group)
                 self._context.shared(Usage).pop(group, None)

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-import dbops.storage.transfers  # noqa: F401  It registers its elements.
-from dbops.executor.shares import Shares
 from dbops.model.catalog import read_catalog
-from dbops.model.packing import unpack
 from dbops.model.schema import NEVER, Schema
 from dbops.storage import changes, indexing, layout, slices
 from dbops.storage.usage import Usage
@@ -38,24 +35,8 @@ def ApplyChanges(context: Context, event: Fact) -> None:
 
 
 @element
-def Probe(context: Context, event: Fact) -> Iterator[Row]:
-    """probeKeys(@N, G, Guesses, [Changes, Span], Tag) -> probed(@N, G, [Changes, Span] or null, Tag)"""
-    node, group, guesses, (data, span), tag = event.fields
-    context.shared(Usage)[group].writes.add(1, context.now)
-    if guesses == changes.STAGED:
-        share = context.shared(Shares).get((*tag[0], unpack(data)))
-        guesses, data = (share and share.changes.get(group)) or (None, None)
-    elif guesses == changes.COMPUTED:
-        from dbops.executor import updates  # An idle node does not need the planner in memory.
-
-        guesses, data = None, updates.at_once(context.read(), group, data, node, context.random, context.shared)
-    data = data and changes.checked(context.read(), group, guesses, data)
-    yield node, group, None if data is None else (data, span), tag
-
-
-@element
 def InheritRows(context: Context, event: Fact) -> None:
-    """inherit(@N, Lost, Heir, Catalog). The survivor may have missed a move, and so have rows that others now hold."""
+    """inheritRows(@N, Lost, Heir, Catalog). A survivor that missed a move has rows that others now hold."""
     _, lost, heir, data = event.fields
     layout.move_group(context.write(), lost, heir)
     slices.drop_strays(context.write(), heir, read_catalog(data))

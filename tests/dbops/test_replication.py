@@ -59,7 +59,7 @@ def test_a_stored_term_below_the_logs_is_raised():
     sim.run(0.01)
     sim.restart("n2")
     sim.run(0.01)
-    assert _rows(sim, "n2", "term")[0][0] == _rows(sim, "n2", "tail")[0][1] > 0
+    assert _rows(sim, "n2", "term")[0][0] == _rows(sim, "n2", "lastEntry")[0][1] > 0
 
 
 def _write(sim, db, keys):
@@ -74,11 +74,11 @@ def test_a_backlog_is_weighed_once_and_trimmed_in_slices():
     away = "n1" if leader == "n2" else "n2"
     sim.crash(away)
     sim.run(5)
-    slices, cuts = sim.watch("db::unweighed"), sim.watch("db::cutAt")
+    slices, cuts = sim.watch("db::weighEntries"), sim.watch("db::compacting")
     _write(sim, db, range(1, 201))
     sim.run(1)
     assert sum(seen.fields[4] - seen.fields[3] for seen in slices if seen.fields[1] == 1) == 200
-    copies = sim.watch("db::offer")
+    copies = sim.watch("db::installSnapshot")
     sim.restart(away)
     settle(sim, "n0")
     sim.run(1)

@@ -128,7 +128,7 @@ def test_a_scan_waits_behind_other_bulk():
 def test_a_copy_waits_behind_other_bulk(filler_mib):
     sim, db = pair_with_filler()
     db.execute("INSERT INTO t VALUES (1, ?)", (value := bytes(range(251)) * 2000,))
-    offers, pieces = sim.watch("db::offer"), sim.watch("db::chunk")
+    offers, pieces = sim.watch("db::installSnapshot"), sim.watch("db::chunk")
     db.execute("ALTER TABLE t SET (replicas = 2)")
     assert sim.run(30, until=lambda: len(pieces) == 3)
     sim.send("fill", pieces[-1].source, pieces[-1].node, bytes(filler_mib * MIB))

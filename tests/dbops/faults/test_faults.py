@@ -14,8 +14,8 @@ from tests.dbops.faults.invariants import RaftChecker, Violation, require
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
-TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing polling parked sent todo visited
-attempt statement producing awaiting quietSince drafting onHold"""
+TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing pendingRead parked sent
+todo visited attempt statement producing awaiting quiet drafting onHold"""
 
 
 def _is_idle(sim, names):
@@ -107,13 +107,13 @@ def planted(right, wrong):
 # What is right, what is planted instead, and the invariant that must catch it.
 BUGS = {
     "commit without a majority": (
-        "f_size(List) - f_size(Voters) / 2 - 1",
-        "f_size(List) - 1",
+        "f_size(Matches) - QUORUM(Voters)",
+        "f_size(Matches) - 1",
         "a leader has every applied entry",
     ),
     "a copy starts at term 0": (
-        "startTerm(@N, G, Current) :-",
-        "startTerm(@N, G, 0 * Current) :-",
+        "Snapshot), startTerm(@N, Group, Term) :-",
+        "Snapshot), startTerm(@N, Group, 0 * Term) :-",
         "no term is below its log's",
     ),
     "readers do not wait for writers": (
@@ -133,8 +133,8 @@ BUGS = {
         "a transaction takes effect once and whole, or not at all",
     ),
     "a stamp is shown before it is synced": (
-        "durable(stamp).",
-        "deferred(stamp). early stamp(@N, L, T, C + 1) :- beat(@N, _, _, _, _), stamp(@N, L, T, C).",
+        "Count: integer) key(Node) durable.",
+        "Count: integer) key(Node) deferred. early stamp(@N, L, T, C + 1) :- beat{@N}, stamp(@N, L, T, C).",
         "no rule fails and no node stops itself",
     ),
 }
