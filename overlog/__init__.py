@@ -1,6 +1,7 @@
 """The rule language: from text to a program of element strands.
 
-The passes, in order: preprocess, parse, modules, declarations, check, localize, provenance, stratify, plan.
+The passes, in order: preprocess, parse, modules, schema, declarations (with names and typecheck for each rule), check,
+folds, localize, provenance, stratify, plan.
 """
 
 from importlib import import_module

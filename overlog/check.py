@@ -12,7 +12,8 @@ from elements.suggestions import did_you_mean
 from overlog.binding import closure, flatten, free_variables, free_within
 from overlog.errors import RuleError
 from overlog.literals import constant_value
-from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, left_out
+from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
+from overlog.names import left_out
 from overlog.syntax import (
     Atom,
     Bind,

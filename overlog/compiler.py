@@ -27,6 +27,7 @@ from overlog.parse import parse
 from overlog.plan import Planner
 from overlog.preprocess import Preprocessor
 from overlog.provenance import annotate_cycles
+from overlog.schema import Schema
 from overlog.sources import Source
 from overlog.stratify import stratify
 from overlog.syntax import Clause
@@ -86,8 +87,8 @@ def compile_sources(
     for source in sources:
         preprocessor.add(source)
     statements = parse(preprocessor.tokens)
-    modules = Modules(statements, preprocessor.includes)
-    declared = read_declarations(statements, modules)
+    schema = Schema(statements, Modules(statements, preprocessor.includes))
+    declared = read_declarations(statements, schema)
     lint.refuse_sql_tables(declared, sql_tables or ())
 
     relations, periodics = Relations(declared.relations), list[Periodic]()
@@ -118,8 +119,8 @@ def compile_sources(
         shipments=tuple(shipments),
         periodics=tuple(periodics),
         facts=tuple(declared.facts),
-        shapes=modules.shapes,
-        types=modules.types,
+        shapes={name: each.shape for name, each in schema.tuples.items()},
+        types={name: each.shape for name, each in schema.types.items()},
         watches=declared.watches,
         ready_modules=frozenset(clause.rule.module for clause in checked if clause.head.name == "sys::ready"),
         announced=frozenset(changing | {shipment.outbox for shipment in shipments}),

@@ -12,8 +12,10 @@ from elements.suggestions import did_you_mean, similar
 from elements.values import Value
 from overlog.errors import Position, RuleError
 from overlog.literals import constant_value
-from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS, Modules, left_out, no_such_field
+from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
+from overlog.names import Names, left_out
 from overlog.parse import as_atom
+from overlog.schema import Schema, no_such_field
 from overlog.syntax import Aggregated, Applied, Atom, Clause, Declaration, Owner, Statement, Symbol, all_terms, rewrite
 from overlog.tokens import Token
 from overlog.typecheck import typed
@@ -54,9 +56,9 @@ class Declarations:
 
 
 class _Reader:
-    def __init__(self, modules: Modules) -> None:
+    def __init__(self, schema: Schema) -> None:
         self.result = Declarations()
-        self._modules = modules
+        self._schema, self._modules, self._names = schema, schema.modules, Names(schema)
         self._tables: dict[str, tuple[tuple[float, float, tuple[int, ...]], Position]] = {}
         self._flags: dict[tuple[str, str], Position] = {}
         self._arities: dict[str, tuple[int, Position]] = {}
@@ -66,14 +68,14 @@ class _Reader:
         self._stage_relations: dict[str, Position] = {}
         self._events: dict[str, Position] = {}
         self._owned: list[tuple[Rule, Statement, Owner]] = []
-        self._shapes = modules.shapes
+        self._shapes = {name: each.shape for name, each in schema.tuples.items()}
 
     def declare(self, declaration: Declaration) -> None:
         """Before any rule is read, so that an error blames the rule."""
         if declaration.location is None:
             return
         position, options = declaration.name.position, declaration.options
-        name = self._modules.relation(declaration.name.text, position)
+        name = self._names.relation(declaration.name.text, position)
         self.result.positions.setdefault(name, position)
         self._arities[name] = len(declaration.fields), position
         self._locations[name] = declaration.location, position
@@ -95,8 +97,8 @@ class _Reader:
     def _ownership(self, rule: Rule, statement: Statement, owner: Owner) -> Clause:
         """delete owned(@N, Fields) :- owner#delete(@N, Fields), notin owner(@N, Fields)."""
         position, relations = owner.name.position, self.result.relations
-        owned = relations[self._modules.relation(statement.head.name, position)]
-        parent = relations.get(self._modules.relation(owner.name.text, position))
+        owned = relations[self._names.relation(statement.head.name, position)]
+        parent = relations.get(self._names.relation(owner.name.text, position))
         if parent is None or not parent.is_table or parent.arity is None:
             hint = did_you_mean(owner.name.text, [name.rpartition("::")[2] for name in self._tables])
             raise RuleError(position, f"the owner {owner.name.text} is not a table", hint)
@@ -122,9 +124,9 @@ class _Reader:
                 rule = self._rule(statement, f"{head.name} owned by {owner.name.text}", is_implied=True)
                 self._owned.append((rule, statement, owner))
         elif statement.body is not None:
-            atom = self._modules.head(as_atom(head))
-            others = tuple([(self._modules.head(as_atom(other)), delete) for other, delete in statement.others])
-            body = tuple(map(self._modules.term, statement.body))
+            atom = self._names.head(as_atom(head))
+            others = tuple([(self._names.head(as_atom(other)), delete) for other, delete in statement.others])
+            body = tuple(map(self._names.term, statement.body))
             clause = Clause(
                 self._rule(statement, head.name), statement.tokens, atom, body, statement.delete, others=others
             )
@@ -133,21 +135,21 @@ class _Reader:
                     hint = f"Mark the field that holds the node's address: {each.name.rpartition('::')[2]}(@N, ...)."
                     raise RuleError(each.position, f"{each.name} has no location", hint)
                 self._use(each)
-            self.result.wholes.append(typed(clause, self._modules))
+            self.result.wholes.append(typed(clause, self._schema))
             self.result.clauses += self.result.wholes[-1].split()
         elif head.name in _FORMS and not head.marks:
             self._declare(statement)
         else:
             if any(isinstance(part, Symbol) for part in head.parts[:1]) and similar(head.name, _FORMS):
                 raise RuleError(head.position, f"unknown declaration {head.name}", did_you_mean(head.name, _FORMS))
-            atom = self._modules.head(as_atom(head))
+            atom = self._names.head(as_atom(head))
             self._use(atom)
             # One counter for all the facts of a relation in a file, of which there can be thousands.
             key = statement.position.file.name, atom.name
             if key not in self._fact_rules:
                 self._fact_rules[key] = self._rule(statement, head.name)
             rule = self._fact_rules[key]
-            self._facts.append((rule, typed(Clause(rule, statement.tokens, atom, ()), self._modules).head))
+            self._facts.append((rule, typed(Clause(rule, statement.tokens, atom, ()), self._schema).head))
 
     def _rule(self, statement: Statement, default_label: str, is_implied: bool = False) -> Rule:
         file, line, _ = statement.position
@@ -180,14 +182,14 @@ class _Reader:
             raise RuleError(head.position, f"{head.name} needs a relation's name", f"The form is {_FORMS[head.name]}")
         if "::" in part.name and head.name.startswith("watch"):
             return part.name
-        name = self._modules.relation(part.name, part.position)
+        name = self._names.relation(part.name, part.position)
         if (name == "periodic" or name.startswith("sys::")) and head.name not in ("watch", "watchmod", "stage"):
             raise RuleError(part.position, f"{name} is built in")
         self.result.positions.setdefault(name, part.position)
         return name
 
     def _constant(self, head: Applied, part: Expression, what: str) -> Value:
-        return constant_value(self._modules.expression(part), head.position, what)
+        return constant_value(self._names.expression(part), head.position, what)
 
     def _declare(self, statement: Statement) -> None:
         head = statement.head
@@ -222,11 +224,13 @@ class _Reader:
     ) -> None:
         def limit(what: str, part: Expression | None) -> float:
             what = f"the {what} of {name}"
-            value = constant_value(self._modules.expression(part), position, what) if part else math.inf
+            value = constant_value(self._names.expression(part), position, what) if part else math.inf
             if not isinstance(value, int | float) or not value >= 0 or 1e300 < value < math.inf:
                 raise RuleError(position, f"{what} must be a number from 0, or infinity")
             return value
 
+        if key and name in self._shapes:  # So that it agrees with a materialize that does or does not count that field.
+            key = [*key, self._locations[name][0]]
         shape = limit("lifetime", limits[0]), limit("size", limits[1]), tuple(sorted(set(key)))
         earlier, first = self._tables.setdefault(name, (shape, key_at))
         if earlier != shape:
@@ -305,8 +309,8 @@ class _Reader:
         return InitialFact(rule, atom.name, tuple([rewrite(part, bind) for part in atom.fields]))
 
 
-def read_declarations(statements: Sequence[Statement], modules: Modules) -> Declarations:
-    reader = _Reader(modules)
+def read_declarations(statements: Sequence[Statement], schema: Schema) -> Declarations:
+    reader = _Reader(schema)
     for statement in statements:
         if statement.declaration:
             reader.declare(statement.declaration)
@@ -315,5 +319,5 @@ def read_declarations(statements: Sequence[Statement], modules: Modules) -> Decl
             reader.read(statement)
         elif statement.head.name == "export":
             names = [part for part in statement.head.parts if isinstance(part, Symbol)]
-            reader.result.exported.update(part.name for part in names if not modules.part(part.position.file))
+            reader.result.exported.update(part.name for part in names if not schema.modules.part(part.position.file))
     return reader.finish()

@@ -8,7 +8,9 @@ from elements.expressions import Expression, NodeConstant, written
 from elements.values import Fact, Value
 from overlog.errors import File, Position, RuleError
 from overlog.modules import Modules
+from overlog.names import Names
 from overlog.parse import parse
+from overlog.schema import Schema
 from overlog.syntax import Applied, Field, is_impure
 from overlog.tokens import Token, tokenize
 
@@ -57,6 +59,6 @@ def tuple_variables(text: str) -> set[str]:
 
 def parse_tuple(text: str, variables: Mapping[str, Value]) -> Fact:
     head = _parse_one(text)
-    modules = Modules([], {})
-    fields = [constant_value(modules.expression(part), head.position, "a field", variables) for part in head.parts]
+    names = Names(Schema([], Modules([], {})))
+    fields = [constant_value(names.expression(part), head.position, "a field", variables) for part in head.parts]
     return Fact(head.name, fields)

@@ -19,7 +19,7 @@ from elements.operators import INTERVALS, ORDERINGS
 from elements.shapes import ANY, BUILT_IN, Shape, list_of, may_agree
 from elements.values import ID
 from overlog.errors import RuleError
-from overlog.modules import Modules, no_such_field
+from overlog.schema import Schema, no_such_field
 from overlog.syntax import (
     Aggregated,
     Atom,
@@ -67,8 +67,8 @@ def _is_null(part: Expression) -> bool:
 class _Scope:
     """The types of the variables of a rule, or of an aggregate in its body."""
 
-    def __init__(self, clause: Clause, modules: Modules, outer: dict[str, Shape]) -> None:
-        self._clause, self._modules = clause, modules
+    def __init__(self, clause: Clause, schema: Schema, outer: dict[str, Shape]) -> None:
+        self._clause, self._schema = clause, schema
         self._variables = dict(outer)
 
     def _declared(self, thing: Atom | Expression) -> Shape | None:
@@ -76,7 +76,7 @@ class _Scope:
             return thing.shape
         if not isinstance(thing, Atom | MakeFact):
             return None
-        shape = self._modules.tuple_shape(thing.name, self._clause.tokens[0].position.file)
+        shape = self._schema.tuple_shape(thing.name, self._clause.tokens[0].position.file)
         count = len(thing.fields if isinstance(thing, Atom) else thing.parts)
         return shape if shape and len(shape.fields) == count else None
 
@@ -171,7 +171,7 @@ class _Scope:
                     yield from self._field_places(part.parts, whole)
 
     def _within(self, fold: Fold) -> "_Scope":
-        scope = _Scope(self._clause, self._modules, self._variables)
+        scope = _Scope(self._clause, self._schema, self._variables)
         scope.learn(fold.body)
         return scope
 
@@ -226,7 +226,7 @@ class _Scope:
             return shape
         if shape.item or shape.base not in ("any", "list", "tuple"):
             raise RuleError(access.position, f"{whole} is of type {shape}, which has no field {access.name}")
-        found = [each for each in self._modules.records(access.position.file) if access.name in each.fields]
+        found = [each for each in self._schema.records(access.position.file) if access.name in each.fields]
         if len(found) == 1 and shape.base != "tuple":
             return found[0]
         hint = f"Give a type to the field that it comes from, or match it: name{{{access.name}}} := {whole}."
@@ -245,13 +245,13 @@ class _Scope:
         return replace(term, pattern=rewrite(term.pattern, self._lower), argument=argument, body=body)
 
 
-def typed(clause: Clause, modules: Modules) -> Clause:
+def typed(clause: Clause, schema: Schema) -> Clause:
     heads = [head for head, _ in clause.heads]
-    if not modules.has_declarations:
+    if not (schema.tuples or schema.types):
         parts = (part for term in (*heads, *all_terms(clause.body)) for part in term.expressions)
         if not any(isinstance(each, Field) for part in parts for each in part.walk()):
             return clause
-    scope = _Scope(clause, modules, {})
+    scope = _Scope(clause, schema, {})
     scope.learn((*clause.body, *heads))
     body = tuple(map(scope.lowered, clause.body))
     return replace(clause, body=body).with_heads(
