@@ -6,7 +6,6 @@ import click
 from elements.errors import Error
 from p2node._backup.contents import BackupError
 from p2node._backup.new_file import new_file
-from p2node._backup.salvage import salvage
 from p2node._backup.snapshot import back_up
 from p2node._cli.copying import note, progress_display
 from p2node._cli.options import client_options
@@ -49,6 +48,8 @@ def backup(
     try:
         with new_file(file, may_replace=replace) as partial, progress_display() as progress:
             if from_data:
+                from p2node._backup.salvage import salvage  # It needs the compiler, which is slow to import.
+
                 written = salvage(folders, partial, progress)
             else:
                 with closing(connect(node, timeout_s, autocommit=True, tls=tls)) as db:

@@ -133,7 +133,7 @@ def test_a_key_lookup_locks_and_reads_only_its_key(hashed, sql):
     assert hashed.check(sql, (7,)).round_trips <= 2  # To the leader, which confirms that it still leads.
     sim = hashed.cluster.sim
     with sim.connect("n1") as reader:
-        reader.execute("BEGIN")
+        reader.execute("UPDATE u SET name = name WHERE g = 1")  # One that has only read would let go of its locks.
         reader.execute(sql, (7,))
         others = [sim.submit("n0", "UPDATE t SET g = g WHERE k = ?", (k,)) for k in range(8, 20)]
         same = sim.submit("n0", "UPDATE t SET g = g WHERE k = 7")

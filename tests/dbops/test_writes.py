@@ -1,6 +1,7 @@
 import random
 import sqlite3
 import sys
+from collections import Counter
 
 import pytest
 
@@ -111,7 +112,7 @@ def test_random_writes_match_sqlite(columns, placement, is_indexed, seed, turns)
         g, v = rng.choice(["a", "A", "a ", "b"]), rng.choice([None, 1, 1.0, "2", b"", *range(9)])
         return {"k": k, "j": rng.randrange(10), "g": g, "v": v}
 
-    outcomes = []
+    outcomes, watch = [], twin.cluster.sim.connect("n1").watch("SELECT * FROM t")
     for _ in range(turns):
         sql = rng.choice(WRITES)
         if rng.random() < 0.25 and "RETURNING" not in sql:
@@ -121,7 +122,11 @@ def test_random_writes_match_sqlite(columns, placement, is_indexed, seed, turns)
         twin.check("SELECT * FROM t")
         if is_indexed:
             twin.check("SELECT * FROM t WHERE v = :v", parameters())
-    twin.cluster.sim.run(1)
+    watched = Counter()
+    while change := watch.poll(1):  # It follows the log's old and new rows, so those must be exact.
+        for diff, row in change:
+            watched[canonical([row])[0]] += diff
+    assert watched == Counter(canonical(twin.oracle.execute("SELECT * FROM t")))
     for address in twin.cluster.addresses:  # Every copy has applied the same changes.
         twin.check("SELECT * FROM t", at=address, reads="stale")
     assert sum(bool(outcome and outcome.changed > 0) for outcome in outcomes) > 0.16 * turns
@@ -164,6 +169,32 @@ def test_a_keyed_write_locks_only_keys(twin, sql):
         twin.write(sql)
         assert twin.cluster.sim.now - began < 0.5
     twin.check("SELECT * FROM t")
+
+
+@pytest.mark.parametrize(
+    ("key", "sql"),
+    [
+        (500, "INSERT INTO t VALUES (500, 1)"),
+        (500, "INSERT INTO t SELECT k + 400, v FROM t WHERE k = 100"),
+        (500, "UPDATE t SET k = 500 WHERE k = 5"),
+        (5, "UPDATE t SET k = 500 WHERE k = 5"),
+        (5, "REPLACE INTO t VALUES (5, 1)"),
+        (5, "INSERT INTO t VALUES (5, 1) ON CONFLICT DO UPDATE SET v = 2"),
+        (5, "UPDATE t SET v = 1 WHERE k = 5"),
+        (5, "UPDATE t SET v = 1 WHERE v = 5"),
+        (5, "DELETE FROM t"),
+    ],
+)
+def test_a_write_locks_each_row_that_it_changes(twin, key, sql):
+    twin.create("other (k)")
+    sim = twin.cluster.sim
+    with sim.connect("n1") as older:
+        older.execute("INSERT INTO other VALUES (1)")  # One that has only read would let go of its locks.
+        older.execute("SELECT * FROM t WHERE k = ?", (key,))
+        write = sim.submit("n0", sql)
+        assert not sim.run(1, until=lambda: write.done)
+        older.rollback()
+    assert sim.run(1, until=lambda: write.done) and not write.error
 
 
 def test_a_filtered_write_fetches_only_its_rows(twin):
