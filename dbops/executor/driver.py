@@ -40,7 +40,7 @@ from dbops.planner.plans import Plan, borrowable
 from dbops.planner.pruning import groups_of, members_of, order_of_visits
 from dbops.planner.reach import Place, is_few, lock_keys
 from dbops.planner.relations import COPY, FAN_IN, FRAGMENTS, GATEWAY, HASHED, MEMBERS, RELAYS, ROUTE, Stage, Stored
-from dbops.storage.scans import Input, Scan, pack_request
+from dbops.storage.scans import Input, Scan
 from dbops.storage.spool import Spool
 from dbops.syntax.text import Query
 from elements.state.sqlite import ERRORS
@@ -126,7 +126,7 @@ class Driver:
     def run(self, last: tuple[Stage, Insertion] | None = None) -> Steps[None]:
         """`last` is a stage whose rows are to be inserted where they go."""
         plan, attempt = self.plan, self._attempt
-        borrowed = self._borrow()
+        borrowed = yield from self._borrow()
         for stage in plan.stages:
             self._sites[stage] = self._sites_of(stage, borrowed)
         yield Enlist(
@@ -173,13 +173,13 @@ class Driver:
             raise SqlError("a stage ended before all its nodes had reported", "InternalError")
         return [[Report(*report) for report in reports] for reports in answers]
 
-    def _borrow(self) -> list[str]:
+    def _borrow(self) -> Steps[list[str]]:
         """One node for each site of the symbolic home. Those that are known to be up come first."""
         attempt = self._attempt
         size = max((stage.to.size for stage in self.plan.stages if stage.to.kind == HASHED), default=0)
         if not size:
             return []
-        suspects = {address for address, at in attempt.shared(Suspects).items() if attempt.started < at + 60}
+        suspects = yield Suspects()
         others = [
             each for each in borrowable(attempt.catalog, [s.table for s in self.plan.samples]) if each not in suspects
         ]
@@ -273,10 +273,10 @@ class Driver:
                 if (count := self._counts[stage].get((address, index)))
             ]
             assignments.append(Assignment(address, sites, expected))
-        return task.number, pack_request(task), assignments
+        return task.number, pack(task), assignments
 
     def _record(self, stage: Stage, reports: Sequence[Report], started: float) -> None:
-        totals = [sum(column) for column in zip(*(report.parcels for report in reports), strict=True)]
+        totals = [sum(column) for column in zip(*(report.counts for report in reports), strict=True)]
         self._counts[stage] = {
             (address, EVERY_SITE if stage.how == COPY else index): count
             for index, (address, count) in enumerate(zip(self._route(stage).addresses, totals, strict=False))

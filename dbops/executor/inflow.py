@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from dbops.model.errors import SqlError
 from dbops.model.needs import Sink
-from elements.values import Row
+from elements.values import Row, Value
 
 
 class StreamBroken(Exception):
@@ -13,47 +13,52 @@ class StreamBroken(Exception):
 
 @dataclass
 class _Stream:
-    number: int  # A source that is asked twice sends two streams. The first to arrive counts.
+    tag: int  # A source that is asked twice sends two streams. The first to arrive counts.
     batches: int = 0
     has_ended: bool = False
 
 
 @dataclass
 class Inflow:
+    """A source is the number of a stream's execution, and the group or member that it reads."""
+
     sinks: dict[int, Sink]  # By slot.
     defers_errors: bool = False  # A transaction goes on after one, so nothing may still be under way.
     error: SqlError | None = None
     expected: dict[Row, str] = field(default_factory=dict)  # The sender of each source that is known to stream.
     _streams: dict[Row, _Stream] = field(default_factory=dict)
 
-    def take_piece(self, piece: Row | None) -> None:
-        if not piece or self.error:
+    def take_piece(self, slot: int, rows: bytes | Row) -> None:
+        if not rows or self.error:
             return
         try:
-            if piece[0] is None:
-                raise SqlError(piece[2], piece[1])
-            self.sinks[piece[0]](piece[1])
+            if isinstance(rows, tuple):
+                raise SqlError(rows[1], rows[0])
+            self.sinks[slot](rows)
         except SqlError as error:
             if not self.defers_errors:
                 raise
             self.error = error
 
-    def take_batch(self, source: Row, stream_number: int, number: int, piece: Row | None, is_last: bool) -> None:
-        if source[0] not in self.sinks:
-            return  # It is late, and was asked for by an earlier need.
-        stream = self._streams.setdefault(source, _Stream(stream_number))
-        if stream.number == stream_number:
-            if number != stream.batches:
-                raise StreamBroken
-            stream.batches, stream.has_ended = number + 1, is_last
-            self.take_piece(piece)
-
-    def ended(self) -> list[Row]:
-        return [source for source, stream in self._streams.items() if stream.has_ended]
-
-    def open_senders(self) -> list[str]:
-        """Who has yet to finish. Raises StreamBroken if nobody vouches for the rest of a stream."""
-        if any(not stream.has_ended and source not in self.expected for source, stream in self._streams.items()):
+    def take_batch(self, source: Row, tag: int, place: Row, slot: int, rows: bytes | Row) -> bool:
+        """Returns whether that was the end of its source."""
+        stream, (number, is_last) = self._streams.setdefault(source, _Stream(tag)), place
+        if stream.tag != tag:
+            return False
+        if number != stream.batches:
             raise StreamBroken
-        ended = set(self.ended())
-        return list(dict.fromkeys(sender for source, sender in self.expected.items() if source not in ended))
+        stream.batches, stream.has_ended = number + 1, is_last
+        self.take_piece(slot, rows)
+        return stream.has_ended
+
+    def ended(self) -> set[Row]:
+        return {source for source, stream in self._streams.items() if stream.has_ended}
+
+    def open_streams(self) -> list[tuple[Value, str]]:
+        """The execution and the sender of each. Raises StreamBroken if nobody vouches for the rest of one."""
+        if not (self._streams or self.expected):
+            return []
+        ended = self.ended()
+        if not self._streams.keys() - ended <= self.expected.keys():
+            raise StreamBroken
+        return [(source[0], sender) for source, sender in self.expected.items() if source not in ended]

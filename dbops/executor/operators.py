@@ -55,14 +55,15 @@ def check_size(size_bytes: int, what: str) -> None:
 def _offers(operator: str, packed_arguments: bytes, stream: Iterator[Fact]) -> Iterator[Fact]:
     arguments = decode(packed_arguments)
     for produced in stream:
-        node, gateway, txn, source, stream_id, number, piece, is_last = produced.fields
-        if not piece or piece[0] is None:
+        *header, rows = produced.fields
+        if not rows or isinstance(rows, tuple):
             yield produced
             continue
-        ticket, rows = (txn, stream_id, number), unpack(piece[1])
+        node, _, txn, _, _, origin, place = header
+        ticket, rows = (txn, origin[1], place[0]), unpack(rows)
         for start in range(0, len(rows), _ROWS_PER_STEP):
-            yield Fact("offerRows", (node, ticket, operator, arguments, rows[start : start + _ROWS_PER_STEP]))
-        yield Fact("allOffered", (node, ticket, piece[0], (node, gateway, txn, source, stream_id, number), is_last))
+            yield Fact("offerRows", (node, txn, ticket, operator, arguments, rows[start : start + _ROWS_PER_STEP]))
+        yield Fact("allOffered", (node, txn, ticket, header))
 
 
 @dataclass
@@ -77,29 +78,24 @@ class _Batches(dict[Row, _Batch]):
 
 @element
 def OfferRows(context: Context, event: Fact) -> Iterator[Fact]:
-    """offerRows(@N, Ticket, Operator, Args, Rows) -> mapRows
-
-    allOffered(@N, Ticket, Slot, Header, IsLast) -> produced
-    """
-    batches = context.shared(_Batches)
+    """offerRows(@N, Txn, Ticket, Operator, Args, Rows) -> mapRows; allOffered(@N, Txn, Ticket, Header) -> produced"""
+    batches, (node, _, ticket, *fields) = context.shared(_Batches), event.fields
     if event.name == "offerRows":
-        _, ticket, operator, *_ = event.fields
         batch = batches.setdefault(ticket, _Batch())
-        if not context.is_tested_for("mapRows", operator, outside=("db",)):
-            batch.failures.append(f"no rule for mapRows names the operator {brief(operator)}")
+        if not context.is_tested_for("mapRows", fields[0], outside=("db",)):
+            batch.failures.append(f"no rule for mapRows names the operator {brief(fields[0])}")
         if not batch.failures:
             context.note_failures(batch.failures)
-            yield Fact("mapRows", event.fields)
+            yield Fact("mapRows", (node, ticket, *fields))
         return
-    node, ticket, slot, header, is_last = event.fields
     batch = batches.pop(ticket, _Batch())
     try:
         if batch.failures:
             raise SqlError(f"on {node}, {batch.failures[0]}")
-        piece: Row | None = (slot, encoded(tuple(batch.answers), "the answers")) if batch.answers else None
+        answers: bytes | Row = encoded(tuple(batch.answers), "the answers") if batch.answers else b""
     except Exception as error:
-        piece = None, *described(error)
-    yield Fact("produced", (*header, piece, is_last))
+        answers = described(error)
+    yield Fact("produced", (*fields[0], answers))
 
 
 @element

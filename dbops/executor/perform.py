@@ -1,20 +1,25 @@
-"""Perform: takes in parcels, and runs each task in the background once its input is complete.
+"""Perform: takes in the batches of a section's inputs, and runs each task in the background once it has them all.
 
-In:  perform (a task), parcel, freeShare.
-Out: parcelled, performed(@Gateway, Job, Stage, Report, Error), shareLost, lacking and supplied.
+In:  perform (a task), batch, endExecution.
+Out: produced, performed(@Gateway, Txn, Section, Report, Error), held, executionLost, lacking and supplied.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 
 import apsw
 
-from dbops.executor.executions import Execution, ExecutionLost, Executions, carry_out, read_assignment
-from dbops.executor.outflow import Cancelled
-from dbops.executor.tasks import Assignment, Parcel, Task
+from dbops.executor import tasks
+from dbops.executor.executions import Execution, Executions
+from dbops.executor.insertions import assemble
+from dbops.executor.tasks import Assignment, Batch, Report, Site, Task
 from dbops.model.errors import SqlError, described
 from dbops.model.packing import unpack
+from dbops.storage.scans import Input, stoppable
 from elements.registry import element, function
 from elements.runtime.stages import Context
+from elements.state.sqlite import temporary
 from elements.values import Fact, Row
 
 
@@ -27,79 +32,110 @@ def f_deal(items: Row, hands: int) -> list[Row]:
 @element
 class Perform:
     def __init__(self, context: Context) -> None:
-        self._context, self._address = context, context.address
-        self._shares, self._cancelled = context.shared(Executions), context.shared(Cancelled)
+        self._context, self._address, self._executions = context, context.address, context.shared(Executions)
 
-    def __call__(self, event: Fact) -> Iterator[Fact]:
-        _, job, *fields = event.fields
-        if event.name == "freeShare":
-            yield from self._free(job)
-            yield Fact("supplied", (self._address, job))
-        elif job in self._cancelled.attempts:
-            yield from [Fact("shareLost", (fields[0], job))] if event.name == "perform" else ()
-        elif event.name == "parcel":
-            slot, site, origin, rows, _ = fields
-            try:
-                self._shares[job].spool(slot, site).add(rows, origin)
-            except SqlError as error:  # The temporary files are full, which must fail the query and not the node.
-                self._shares[job].failure = described(error)
-            yield from self._start_ready(job)
-        else:
-            gateway, task, assignment = fields
-            self._shares[job].waiting.append((gateway, Task.read(unpack(task)[1:]), read_assignment(assignment)))
-            yield from self._start_ready(job)
-            if self._shares[job].waiting:
-                yield Fact("lacking", (self._address, job, gateway))
+    def __call__(self, event: Fact) -> Iterable[Fact] | None:
+        _, txn, number, *fields = event.fields
+        if event.name == "endExecution":
+            if (execution := self._executions.end((*txn, number))) and execution.snapshot:
+                self._context.release(execution.snapshot)
+            return None
+        return (
+            self._take_task(txn, number, *fields) if event.name == "perform" else self._take_batch(txn, number, *fields)
+        )
 
-    def _free(self, job: Row) -> Iterator[Fact]:
-        self._cancelled.add(job)
-        if share := self._shares.pop(job, None):
-            share.is_over = True
-            if share.snapshot:
-                self._context.release(share.snapshot)
-            yield from [Fact("shareLost", (gateway, job)) for gateway, _, _ in share.waiting]
-
-    def _start_ready(self, job: Row) -> Iterator[Fact]:
-        share = self._shares[job]
-        for entry in [each for each in share.waiting if share.failure or share.has_input(*each[1:])]:
-            share.waiting.remove(entry)
-            try:
-                yield from self._start(job, share, *entry)
-            except ExecutionLost:
-                yield Fact("shareLost", (entry[0], job))
-            if not share.waiting:
-                yield Fact("supplied", (self._address, job))
-
-    def _start(self, job: Row, share: Execution, gateway: str, task: Task, assignment: Assignment) -> Iterator[Fact]:
-        if share.failure:
-            yield Fact("performed", (gateway, job, task.number, None, share.failure))
+    def _take_batch(
+        self, txn: Row, number: int, slot: int, origin: int, site: int | Row, rows: bytes, _: str
+    ) -> Iterator[Fact]:
+        key = *txn, number
+        if isinstance(site, tuple) or key in self._executions.ended:  # A stream's batches are for Execute.
             return
-        self._shares.settle_kept(share, task)
-        reads_store = bool(task.scan and task.scan.shapes)
-        pinning = self._shares.get((*job[:-1], task.snapshot))
-        if reads_store and not (pinning and pinning.snapshot):
-            raise ExecutionLost
+        if key not in self._executions:
+            yield Fact("held", (self._address, txn, number, None, False))
+        execution = self._executions[key]
+        try:
+            execution.spool(slot, site).add(rows, origin)
+        except SqlError as error:  # The temporary files are full, which must fail the query and not the node.
+            execution.failure = described(error)
+        yield from self._start_ready(txn, number, execution)
 
-        def work(connection: apsw.Connection | None) -> Iterator[Fact]:
-            if reads_store and connection is None:
-                yield Fact("shareLost", (gateway, job))
+    def _take_task(self, txn: Row, number: int, gateway: str, task: bytes, assignment: Row) -> Iterator[Fact]:
+        if (*txn, number) in self._executions.ended:
+            yield Fact("executionLost", (gateway, txn, number, self._address))
+            return
+        execution, (address, sites, expected) = self._executions[*txn, number], assignment
+        if execution.gateway is None:
+            execution.gateway = gateway
+            yield Fact("held", (self._address, txn, number, gateway, False))
+        execution.waiting.append(
+            (Task.read(unpack(task)), Assignment(address, [Site(*each) for each in sites], expected))
+        )
+        yield from self._start_ready(txn, number, execution)
+        if execution.waiting:
+            yield Fact("lacking", (self._address, txn, number))
+
+    def _start_ready(self, txn: Row, number: int, execution: Execution) -> Iterator[Fact]:
+        for entry in [each for each in execution.waiting if execution.failure or execution.has_input(*each)]:
+            execution.waiting.remove(entry)
+            yield from self._start(txn, number, execution, *entry)
+            if not execution.waiting:
+                yield Fact("supplied", (self._address, txn, number))
+
+    def _start(self, txn: Row, number: int, execution: Execution, task: Task, assignment: Assignment) -> Iterator[Fact]:
+        lost = Fact("executionLost", (execution.gateway, txn, number, self._address))
+        is_ended = partial(self._executions.ended.__contains__, (*txn, number))
+        reads_store, pinning = bool(task.scan and task.scan.shapes), self._executions.get((*txn, task.snapshot))
+        snapshot = pinning.snapshot if pinning and reads_store else None
+
+        def performed(report: Report | None, error: Row | None) -> Fact:
+            return lost if is_ended() else Fact("performed", (execution.gateway, txn, task.number, report, error))
+
+        def work(pinned: apsw.Connection | None) -> Iterator[Fact]:
+            if reads_store and pinned is None:
+                yield lost
                 return
             try:
-                for output in carry_out(share, task, assignment, connection if reads_store else None):
-                    if job in self._cancelled.attempts:
-                        yield Fact("shareLost", (gateway, job))
+                for output in _carry_out(execution, task, assignment, pinned if reads_store else None, is_ended):
+                    if is_ended():
+                        yield lost
                         return
-                    if isinstance(output, Parcel):
-                        yield Fact("parcelled", (self._address, output.address, job, *output[1:]))
-                    else:
-                        yield Fact("performed", (gateway, job, task.number, output, None))
+                    yield (
+                        performed(output, None)
+                        if isinstance(output, Report)
+                        else output.produced(self._address, txn, number)
+                    )
             except Exception as error:
-                if share.is_over:  # It was interrupted.
-                    yield Fact("shareLost", (gateway, job))
-                else:
-                    yield Fact("performed", (gateway, job, task.number, None, described(error)))
+                yield performed(None, described(error))
 
-        if task.scan is None and task.insertion is None:
+        if execution.failure:
+            yield performed(None, execution.failure)
+        elif not self._executions.settle_kept(execution, task) or (reads_store and not snapshot):
+            yield lost
+        elif task.scan is None and task.insertion is None:
             yield from work(None)
         else:
-            self._context.background(work, pinning.snapshot if pinning and reads_store else None)
+            self._context.background(work, snapshot)
+
+
+def _carry_out(
+    execution: Execution,
+    task: Task,
+    assignment: Assignment,
+    snapshot: apsw.Connection | None,
+    is_ended: Callable[[], bool],
+) -> Iterator[Batch | Report]:
+    origins = {feed.slot: feed.origins for feed in task.feeds}
+
+    def batches(wanted: Input, site: int) -> Iterable[bytes]:
+        return execution.spool(wanted.slot, site).batches(origins[wanted.slot])
+
+    if task.scan is None:
+        if task.insertion:
+            (feed,) = task.feeds
+            for index, group, _ in assignment.sites:
+                rows = execution.spool(feed.slot, index).batches(feed.origins)
+                execution.changes[group] = assemble(task.insertion, rows)
+        yield Report(0, 0, 0, 0, ())
+        return
+    with closing(temporary()) as private, stoppable(connection := snapshot or private, is_ended):
+        yield from tasks.perform(connection, task, assignment.sites, batches, assignment.address)

@@ -9,11 +9,10 @@ from typing import Any
 import apsw
 
 from dbops.executor.executions import Executions
-from dbops.executor.outflow import Cancelled
-from dbops.executor.pieces import at_once, opened, pieces_of, produced
+from dbops.executor.pieces import Stream, at_once, opened, pieces_of
 from dbops.model.brief import LINEAR, budget_for
 from dbops.storage import samples, scans, slices
-from dbops.storage.scans import Visit
+from dbops.storage.scans import Visit, stoppable
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -35,11 +34,16 @@ if hasattr(slices, "KIND"):
 
 
 @element
-def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
+def ScanGroup(context: Context, event: Fact) -> None:
+    """ServeScan has taken its place."""
+
+
+@element
+def ServeScan(context: Context, event: Fact) -> Iterator[Fact]:
     """scan(@N, G, Txn, Gateway, Tag, Version, Scans) -> scanned(@N, G, Gateway, Tag, [Found, Pieces, Stream])
 
-    A scan is [Slot, Scan, IsSmall, CachedVersion, Position]. Small ones are answered in Pieces, if they prove to be so.
-    Otherwise `scanned` comes once the snapshot is pinned, and Stream is the [Source, Sender] of the batches.
+    A scan is [Slot, Request, IsSmall, CachedVersion, Position]. Small ones are answered in Pieces, if they prove to be
+    so. Otherwise `scanned` comes once the snapshot is pinned, and Stream is the [Source, Sender] of the batches.
     """
     node, group, txn, gateway, tag, version, listed = event.fields
     wanted = [scan for scan in listed if scan[3] is None or scan[3] != version]
@@ -59,34 +63,30 @@ def ScanGroup(context: Context, event: Fact) -> Iterator[Fact]:
     if pieces is not None:
         yield Fact("scanned", (node, group, gateway, tag, (found, pieces, None)))
         return
-    source, stream, cancelled = (wanted[0][0], group), context.random.getrandbits(32), context.shared(Cancelled)
+    stream = Stream(visit, wanted[0][0], group)
 
     def work(snapshot: apsw.Connection) -> Iterator[Fact]:
-        yield Fact("scanned", (node, group, gateway, tag, (found, (), (source, node))))
-        pieces = pieces_of(snapshot, readers)
-        yield from visit.through(produced(pieces, next(pieces, None), (node, gateway, txn, source, stream), cancelled))
+        yield Fact("scanned", (node, group, gateway, tag, (found, (), stream.about)))
+        with stoppable(snapshot, stream.is_ended):
+            yield from stream.batches(pieces_of(snapshot, readers))
 
-    context.background(cancelled.stopping(txn, work), is_urgent=visit.is_small)
-    yield Fact("streamOpened", (node, gateway, txn, stream))
+    context.background(work, is_urgent=visit.is_small)
+    yield stream.held
 
 
 @element
 def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
-    """rescan(@N, Gateway, Job, G, Slot, Scan) -> a stream from the snapshot that the job holds"""
-    node, gateway, job, group, slot, scan = event.fields
-    share, cancelled = context.shared(Executions).get(job), context.shared(Cancelled)
-    readers = opened(Visit(context, group, job[:-1], gateway), [(slot, scan)])
-    header = node, gateway, job[:-1], (slot, group), context.random.getrandbits(32)
+    """rescan(@N, Txn, Pinning, Gateway, G, Slot, Request) -> a stream from the snapshot of the execution Pinning"""
+    node, txn, pinning, gateway, group, slot, request = event.fields
+    visit, execution = Visit(context, group, txn, gateway), context.shared(Executions).get((*txn, pinning))
+    readers, stream = opened(visit, [(slot, request)]), Stream(visit, slot, group)
+    lost = [Fact("executionLost", (gateway, txn, pinning, node))]
 
     def work(snapshot: apsw.Connection | None) -> Iterator[Fact]:
-        if snapshot is None:
-            yield Fact("shareLost", (gateway, job))
-            return
-        pieces = pieces_of(snapshot, readers)
-        yield from produced(pieces, next(pieces, None), header, cancelled)
+        yield from lost if snapshot is None else stream.batches(pieces_of(snapshot, readers))
 
-    if share and share.snapshot:
-        context.background(work, share.snapshot)
-        yield Fact("streamOpened", (*header[:3], header[4]))
+    if execution and execution.snapshot:
+        context.background(work, execution.snapshot)
+        yield stream.held
     else:
-        yield from work(None)
+        yield from lost

@@ -15,7 +15,7 @@ from dbops.model.packing import pack
 from dbops.planner.relations import FAN_IN, MERGE, ROUTE
 from dbops.storage.batches import BATCH_BYTES, Batcher, packed_batches
 from dbops.storage.scans import Input, Reader, Scan, Visit, guarded, loaded, request_kind, rows_of
-from elements.values import Fact
+from elements.values import Fact, Row
 
 EVERY_SITE = -1  # In place of a site's index: rows for all the sites on a node.
 
@@ -46,7 +46,7 @@ class Task(NamedTuple):
     scan: Scan | None  # Without one, the site only waits for its feeds.
     feeds: Sequence[Feed]
     route: Route | None = None
-    snapshot: int = 0  # The number of the job that pinned it.
+    snapshot: int = 0  # The number of the execution that pinned it.
     insertion: Insertion | None = None
 
     @classmethod
@@ -66,8 +66,8 @@ class Task(NamedTuple):
 
         def run(snapshot: apsw.Connection) -> Iterator[bytes | Fact]:
             for output in perform(snapshot, task, sites, lambda wanted, _: wanted.carried, node):
-                if isinstance(output, Parcel):
-                    yield Fact("parcelled", (node, output.address, (*visit.txn, task.snapshot), *output[1:]))
+                if isinstance(output, Batch):
+                    yield output.produced(node, visit.txn, task.snapshot)
                 elif output.rows:
                     yield pack(output)
 
@@ -83,15 +83,18 @@ class Site(NamedTuple):
 class Assignment(NamedTuple):
     address: str
     sites: Sequence[Site]
-    expected: Sequence[tuple[int, int, int]]  # A slot, a site's index, and how many parcels were sent there.
+    expected: Sequence[tuple[int, int, int]]  # A slot, a site's index, and how many batches were sent there.
 
 
-class Parcel(NamedTuple):
+class Batch(NamedTuple):
     address: str
     slot: int
-    site: int
     origin: int
+    site: int
     rows: bytes
+
+    def produced(self, node: str, txn: Row, execution: int) -> Fact:
+        return Fact("produced", (node, self.address, txn, execution, *self[1:]))
 
 
 class Report(NamedTuple):
@@ -99,7 +102,7 @@ class Report(NamedTuple):
     rows: int
     messages: int
     size_bytes: int
-    parcels: Sequence[int]  # For each of the route's sites.
+    counts: Sequence[int]  # Of the batches to each of the route's sites.
 
 
 def perform(
@@ -108,7 +111,7 @@ def perform(
     sites: Sequence[Site],
     batches: Callable[[Input, int], Iterable[bytes]],
     address: str,
-) -> Iterator[Parcel | Report]:
+) -> Iterator[Batch | Report]:
     """`batches` gives an input's rows for a site's index."""
     assert task.scan and task.route
     routed = {feed.slot for feed in task.feeds if feed.is_routed}
@@ -126,19 +129,19 @@ class _Sorter:
     def __init__(self, route: Route) -> None:
         self._route = route
         self._rows = self._messages = self._size_bytes = 0
-        self._parcels = [0] * len(route.addresses)
+        self._counts = [0] * len(route.addresses)
 
     def report(self, origin: int) -> Report:
-        return Report(origin, self._rows, self._messages, self._size_bytes, self._parcels)
+        return Report(origin, self._rows, self._messages, self._size_bytes, self._counts)
 
-    def _parcel(self, index: int, origin: int, rows: bytes, *, is_routed: bool = True) -> Iterator[Parcel]:
+    def _batch(self, index: int, origin: int, rows: bytes, *, is_routed: bool = True) -> Iterator[Batch]:
         if address := self._route.addresses[index]:
-            self._parcels[index] += 1
+            self._counts[index] += 1
             self._messages += 1
             self._size_bytes += len(rows)
-            yield Parcel(address, self._route.slot, index if is_routed else EVERY_SITE, origin, rows)
+            yield Batch(address, self._route.slot, origin, index if is_routed else EVERY_SITE, rows)
 
-    def send(self, rows: Iterable[Any], origin: int) -> Iterator[Parcel]:
+    def send(self, rows: Iterable[Any], origin: int) -> Iterator[Batch]:
         route, batcher = self._route, Batcher(rows)
         held: list[list[Any]] = [[] for _ in route.addresses]
         taken = 0
@@ -151,18 +154,18 @@ class _Sorter:
                     yield from self._flush(held, origin)
                     taken = 0
             elif route.how == MERGE:
-                yield from self._parcel(origin // FAN_IN, origin, batcher.last_packed())
+                yield from self._batch(origin // FAN_IN, origin, batcher.last_packed())
             else:
                 packed = batcher.last_packed()
                 for index in range(len(held)):
-                    yield from self._parcel(index, origin, packed, is_routed=False)
+                    yield from self._batch(index, origin, packed, is_routed=False)
         yield from self._flush(held, origin)
 
-    def _flush(self, held: list[list[Any]], origin: int) -> Iterator[Parcel]:
+    def _flush(self, held: list[list[Any]], origin: int) -> Iterator[Batch]:
         for index, rows in enumerate(held):
             packed = pack(rows)
             for batch in packed_batches(rows) if len(packed) > 2 * BATCH_BYTES else [packed] * bool(rows):
-                yield from self._parcel(index, origin, batch)
+                yield from self._batch(index, origin, batch)
             rows.clear()
 
 

@@ -1,7 +1,7 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
-In:  begin, proceed (the need is met), found and batch (rows), performed, siteLost, nestedOver, worked, more (the client
-     has room), stop.
+In:  begin, proceed (the need is met), found and batch (rows), performed, nestedOver, worked, more (the client has
+     room), wake, stop.
 Out: a need (see model/needs.py), replies to the client, and retry, giveUp or finished.
 """
 
@@ -33,6 +33,10 @@ from elements.values import ID, Fact, Row, Value
 _STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
 
 
+def _as_it_is(value: Value) -> Callable[[], Value]:
+    return lambda: value
+
+
 class _Run:
     """One attempt. `_finish` turns the value of the next `proceed` into the generator's result."""
 
@@ -44,14 +48,13 @@ class _Run:
         self._credit = request.credit
         self.is_own = request.is_own
         self.is_paused = False
-        self._slots = 0
         self._turn: list[bool] = []
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
-        self._reports: dict[int, list[Row]] = {}  # By stage.
+        self._reports: dict[int, list[Row]] = {}  # By section.
         self._reports_due = 0
-        self._stage_error: SqlError | None = None
-        self._finish: Callable[[Value], Callable[[], Any]] = lambda value: lambda: None
+        self._section_error: SqlError | None = None
+        self._finish: Callable[[Value], Callable[[], Any]] = _as_it_is
         self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
 
     def _emit(self, name: str, *fields: Value) -> None:
@@ -79,35 +82,34 @@ class _Run:
 
     def proceed(self, value: Value) -> None:
         self._result = self._finish(value)
-        if senders := self._resume_if_complete():
-            self._emit("streamsOpen", senders)
+        if streams := self._resume_if_complete():
+            self._emit("enlist", streams, True)
 
     def found(self, group: Group, found: Row) -> None:
         about, pieces, stream = found
         self._found[group] = needs.Found(*about)
         self._take(pieces, [stream] if stream else ())
 
-    def batch(self, source: Row, stream: int, number: int, piece: Row | None, is_last: bool, _: str | None) -> None:
-        self._inflow.take_batch(source, stream, number, piece, is_last)
-        if self._result and is_last and (senders := self._resume_if_complete()):
-            self._emit("streamsOpen", senders)
+    def batch(self, execution: int, slot: int, origin: Row, place: Row, rows: bytes | Row, _: str | None) -> None:
+        if execution not in self._inflow.sinks:
+            return  # It is for a section, or it is late and was asked for by an earlier need.
+        source, tag = (execution, origin[0]), origin[1]
+        if self._inflow.take_batch(source, tag, place, slot, rows) and self._result:
+            self._emit("streamEnded", execution, self._inflow.expected.get(source))
+            self._resume_if_complete()
 
-    def performed(self, stage: int, report: Row, error: Row | None) -> None:
+    def performed(self, section: int, report: Row, error: Row | None) -> None:
         if not self._reports_due:
             return
-        self._reports[stage].append(report)
+        self._reports[section].append(report)
         self._reports_due -= 1
         if error:
-            self._stage_error = self._stage_error or SqlError(error[1], error[0])
+            self._section_error = self._section_error or SqlError(error[1], error[0])
             if not self._attempt.written:  # A transaction goes on, so it must not get the other reports later.
                 self._reports_due = 0
         if not self._reports_due:
-            failure, self._stage_error = self._stage_error, None
+            failure, self._section_error = self._section_error, None
             self._resume(list(self._reports.values()), failure)
-
-    def siteLost(self, address: str | None) -> None:
-        if address:
-            self._attempt.shared(needs.Suspects)[address] = self._context.now
 
     def wake(self, is_contested: bool) -> None:
         if self.is_idle:
@@ -142,19 +144,17 @@ class _Run:
 
     def _take(self, pieces: Sequence[Row], streams: Sequence[Row]) -> None:
         self._inflow.expected.update(streams)
-        for piece in pieces:
-            self._inflow.take_piece(piece)
+        for slot, rows in pieces:
+            self._inflow.take_piece(slot, rows)
 
-    def _resume_if_complete(self) -> list[str]:
-        """Returns the senders that it still waits for."""
-        senders = self._inflow.open_senders() if self._inflow.sinks else []
-        if not senders and self._result:
-            if self._inflow.expected:
-                self._emit("streamsOpen", ())
+    def _resume_if_complete(self) -> list[tuple[Value, str]]:
+        """Returns the streams that it still waits for."""
+        streams = self._inflow.open_streams()
+        if not streams and self._result:
             result, error = self._result(), self._inflow.error
             self._result, self._inflow = None, Inflow({})
             self._resume(result, error)
-        return senders
+        return streams
 
     def _resume(self, result: Any, error: Exception | None = None) -> None:
         assert self._steps
@@ -166,15 +166,15 @@ class _Run:
             self.outputs += self._request.done(stop.value)
             self._end("finished")
 
-    def _expect(self, sinks: Sequence[needs.Sink]) -> int:
-        """Give each sink a slot, and return the first."""
-        first, self._slots = self._slots, self._slots + len(sinks)
-        self._inflow = Inflow(dict(enumerate(sinks, first)), defers_errors=bool(self._attempt.written))
-        return first
+    def _expect(self, sinks: Sequence[needs.Sink]) -> list[int]:
+        """Gives each sink a slot. A stream is an execution that has the number of its first slot."""
+        by_slot = {self._attempt.next_execution(): sink for sink in sinks}
+        self._inflow = Inflow(by_slot, defers_errors=bool(self._attempt.written))
+        return list(by_slot)
 
     def _meet(self, need: needs.Need) -> bool:
         """Returns whether the generator can go on at once."""
-        self._finish = lambda value: lambda: None
+        self._finish = _as_it_is
         match need:
             case needs.Columns(names):
                 self.outputs += self._request.columns(names)
@@ -188,27 +188,22 @@ class _Run:
                 return not self.is_paused
             case needs.Fetch():
                 self._fetch(need)
-            case needs.Enlist(job, addresses):
-                self.outputs.append(Fact("enlist", (self._attempt.address, self._attempt.job(job), addresses)))
+            case needs.Enlist(execution, addresses):
+                self._emit("enlist", [(execution, address) for address in dict.fromkeys(addresses)], False)
                 return True
-            case needs.Dismiss(job):
-                self.outputs.append(Fact("jobOver", (self._attempt.address, self._attempt.job(job))))
+            case needs.Dismiss(execution):
+                self._emit("dismissSites", execution)
                 return True
+            case needs.Suspects():
+                self._emit("listSuspects")
             case needs.Perform():
                 return self._perform(need)
             case needs.Nested(request):
                 self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else self._left_s())
             case needs.Build(draft, definition):
                 self._emit("build", draft, definition, self._left_s())
-            case needs.Revisit(job, reads):
-                reads = [each for each in reads if not isinstance(each[1].scan, Pin)]
-                first = self._expect([read.sink for _, read in reads])
-                listed = [
-                    (address, read.group, slot, pack_request(read.scan))
-                    for slot, (address, read) in enumerate(reads, first)
-                ]
-                self._take((), [((slot, group), address) for address, group, slot, _ in listed])
-                self.outputs.append(Fact("revisit", (self._attempt.address, self._attempt.job(job), listed)))
+            case needs.Revisit():
+                return self._revisit(need)
             case needs.Await():
                 self.is_idle = True
                 self._emit("between")
@@ -239,7 +234,6 @@ class _Run:
                 self._start_work(study)
             case needs.Inquire(question):
                 self._emit("inquiry", question)
-                self._finish = lambda replies: lambda: replies
         return False
 
     def _left_s(self) -> float:
@@ -251,7 +245,7 @@ class _Run:
     def _fetch(self, fetch: needs.Fetch) -> None:
         is_query = self._attempt.is_query
         by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
-        for slot, read in enumerate(fetch.reads, self._expect([read.sink for read in fetch.reads])):
+        for slot, read in zip(self._expect([read.sink for read in fetch.reads]), fetch.reads, strict=True):
             locks, scans = by_group.setdefault(read.group, ([], []))
             locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
             scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, read.position))
@@ -262,11 +256,24 @@ class _Run:
             self._emit("fetch", reads, fetch.is_last)
         self._finish = lambda value: lambda: {group: self._found[group] for group in by_group}
 
+    def _revisit(self, revisit: needs.Revisit) -> bool:
+        reads = [(address, read) for address, read in revisit.reads if not isinstance(read.scan, Pin)]
+        if not reads:
+            return True
+        slots = self._expect([read.sink for _, read in reads])
+        listed = [
+            (at, read.group, slot, pack_request(read.scan)) for slot, (at, read) in zip(slots, reads, strict=True)
+        ]
+        self._take((), [((slot, group), address) for address, group, slot, _ in listed])
+        self.proceed(None)
+        self._emit("revisit", revisit.execution, listed)
+        return False
+
     def _perform(self, perform: needs.Perform) -> bool:
-        self._reports = {stage: [] for stage, _, _ in perform.stages}
-        self._reports_due = sum(len(assignments) for _, _, assignments in perform.stages)
-        job = self._attempt.job(perform.job)
-        self.outputs += [Fact("runStage", (self._attempt.address, job, *rest)) for _, *rest in perform.stages]
+        self._reports = {section: [] for section, _, _ in perform.sections}
+        self._reports_due = sum(len(assignments) for _, _, assignments in perform.sections)
+        for _, task, assignments in perform.sections:
+            self._emit("deal", perform.execution, self._attempt.address, task, assignments)
         return not self._reports_due
 
     def _survey(self, survey: needs.Survey) -> None:
@@ -275,7 +282,7 @@ class _Run:
             for node_id, member in self._attempt.catalog.members.items()
             if survey.members is None or member.address in survey.members
         }
-        fields = self._expect([survey.sink]), pack_request(survey.scan), survey.merge and pack_request(survey.merge)
+        fields = *self._expect([survey.sink]), pack_request(survey.scan), survey.merge and pack_request(survey.merge)
         if survey.members and len(survey.members) == len(members) == 1:
             self._emit("surveyOne", *members.values(), *fields)
         else:
@@ -345,7 +352,7 @@ class Execute:
         self._admission = Admission()
 
     def __call__(self, event: Fact) -> list[Fact]:
-        name, txn, fields = event.name, event.fields[1][:4], event.fields[2:]  # A job starts with its Txn.
+        name, txn, fields = event.name, event.fields[1], event.fields[2:]
         if name == "begin":
             client, request_id, request, timeout_s, collisions, setback, catalog = fields
             context = self._context

@@ -76,23 +76,27 @@ class Survey(NamedTuple):
 
 
 class Enlist(NamedTuple):
-    """These nodes hold a share of the job with this number. The attempt ends if one of them is lost."""
+    """These nodes are sites of the execution with this number. The attempt ends if one of them is lost."""
 
-    job: int
+    execution: int
     addresses: Sequence[str]
 
 
-class Perform(NamedTuple):
-    """Run stages, each a number, a packed Task and its Assignments. Resumes with a list of Reports for each."""
+class Suspects(NamedTuple):
+    """Resumes with the addresses of the sites that were lost lately, which are better not borrowed."""
 
-    job: int
-    stages: Sequence[tuple[int, bytes, Sequence[Any]]]
+
+class Perform(NamedTuple):
+    """Run sections, each a number, a packed Task and its Assignments. Resumes with a list of Reports for each."""
+
+    execution: int
+    sections: Sequence[tuple[int, bytes, Sequence[Any]]]
 
 
 class Dismiss(NamedTuple):
-    """Free every share of the job."""
+    """Free what the execution holds at its sites."""
 
-    job: int
+    execution: int
 
 
 class Nested(NamedTuple):
@@ -109,9 +113,9 @@ class Build(NamedTuple):
 
 
 class Revisit(NamedTuple):
-    """Scan the snapshots that this job has pinned, each on the node with the address given."""
+    """Scan the snapshots that this execution has pinned, each on the node with the address given."""
 
-    job: int
+    execution: int
     reads: Sequence[tuple[str, Read]]
 
 
@@ -213,14 +217,10 @@ class Done(NamedTuple):
 
 
 Need: TypeAlias = (
-    Fetch | Survey | Enlist | Perform | Dismiss | Nested | Build | Revisit | Await | Answer | Restart | Commit
-    | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
+    Fetch | Survey | Enlist | Suspects | Perform | Dismiss | Nested | Build | Revisit | Await
+    | Answer | Restart | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
-
-
-class Suspects(dict[str, float]):
-    """When each node last failed a statement. It is not borrowed again for a while."""
 
 
 class Options(NamedTuple):
@@ -259,7 +259,7 @@ class Attempt:
     options: Options = field(default_factory=Options)
     written: Any = None  # Its write set, in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.
-    snapshot: int = 0  # The job whose snapshots it reads, if it does not take new ones.
+    snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
     first_key: int | None = None  # Where the generated keys of a transaction's statement start.
     is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
     started: float = field(init=False)  # By `clock`.
@@ -276,8 +276,6 @@ class Attempt:
 
     def execution(self, number: int) -> tuple[Any, ...]:
         return *self.txn, number
-
-    job = execution
 
 
 def intercepted(steps: Steps[_Result], meet: Callable[[Need], Steps[Any]]) -> Steps[_Result]:
