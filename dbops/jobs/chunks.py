@@ -4,10 +4,10 @@ does to the fragment, and puts what it yields into the next inbox. That is why e
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import apsw
 
@@ -18,7 +18,7 @@ from dbops.executor.row_images import target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.jobs import holdings, inboxes
 from dbops.jobs.calls import Calls
-from dbops.jobs.code import JOBS, Code
+from dbops.jobs.code import JOBS, Code, Order
 from dbops.jobs.confinement import Statements
 from dbops.jobs.holdings import Broken, Holding
 from dbops.jobs.transaction import LacksTable, Setting, Transaction
@@ -39,6 +39,7 @@ from dbops.model.needs import (
     Study,
 )
 from dbops.model.packing import pack, unpack
+from dbops.model.requests import request
 from dbops.model.schema import Table
 from dbops.planner.accesses import Access, whole_rows
 from dbops.storage.changes import Row
@@ -53,23 +54,13 @@ _MAX_HABITS = 256
 _NO_ROWS = Scan([], "SELECT 1 WHERE 0")
 
 
-class Order(NamedTuple):
-    """What a run's client wants of the nodes."""
-
-    job: str
-    digest: str  # Of the job's code.
-    tag: str
-    open_steps: int  # The others wait for all of their input.
-    rejects: bool
-
-
 @dataclass
 class _Habit:
     """What a node has learnt of one step of a run."""
 
     limit: int = 32
     aim_s: float = _AIM_S
-    replicated: set[int] = field(default_factory=set)  # The ids of the tables that it reads.
+    replicated: frozenset[int] = frozenset()  # The ids of the tables that it reads.
 
     def learn(self, limit: int, taken: int, seconds: float) -> None:
         """On a busy machine any chunk takes too long, however small. So it aims well above what one record takes."""
@@ -88,14 +79,15 @@ class _Habits(dict[int, _Habit]):
         return self.setdefault(inbox, _Habit())
 
 
-def run(attempt: Attempt, group: Group, fields: Sequence[Any]) -> Steps[None]:
+@request("db::runChunk", "a chunk of the job {1[0]}")
+def run(attempt: Attempt, group: Group, fields: Sequence[Any], open_steps: int) -> Steps[None]:
     order = Order(*fields)
     if (code := JOBS.get(order.job)) is None or code.digest != order.digest:
         raise SqlError(f"{attempt.address} has {'other' if code else 'no'} code for the job {order.job}")
     if not inboxes.of_run(attempt.catalog.schema, order.tag):
         yield Refresh()
     tables = inboxes.of_run(attempt.catalog.schema, order.tag)
-    here = [at for at, each in enumerate(tables[: order.open_steps]) if group in attempt.catalog.fragments_of(each)]
+    here = [at for at, each in enumerate(tables[:open_steps]) if group in attempt.catalog.fragments_of(each)]
 
     def first_with_records(snapshot: apsw.Connection) -> int | None:
         for number in here:
@@ -162,17 +154,14 @@ class _Chunk:
             yield from visit.finish(found[visit.read.group].version)
         return bool(found[self._group].address == attempt.address)
 
-    def _evaluate(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[list[Part] | None]:
-        """None if it must be done again."""
+    def _evaluate(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[Any]:
+        """The parts to commit, or None if it must be done again."""
         attempt, fresh_keys = self._attempt, self._attempt.shared(FreshKeys)
         reserved = fresh_keys.reserve(attempt, _MOST_NEW_ROWS)
         hidden_keys = count(first_key := reserved.start + fresh_keys.scatter(attempt))
         writer = inboxes.Writer(attempt.catalog, int(attempt.clock() * 1e6), attempt.random.getrandbits(64))
         try:
-            parts: list[Part] = yield Study(partial(self._work, scratch.connection, replicated, writer, hidden_keys))
-            return parts
-        except _Lacking as lacking:
-            self._habit.replicated.update(lacking.args)
+            return (yield Study(partial(self._work, scratch.connection, replicated, writer, hidden_keys)))
         except TooLarge:
             if self._limit == 1:
                 step = self._code.steps[self._number]
@@ -195,7 +184,7 @@ class _Chunk:
         writer: inboxes.Writer,
         hidden_keys: "count[int]",
         snapshot: apsw.Connection,
-    ) -> list[Part]:
+    ) -> list[Part] | None:
         attempt, code, number = self._attempt, self._code, self._number
         taken = inboxes.take(snapshot, self._group, self._inbox, self._limit, code.steps[number].is_grouped)
         self._taken_count = len(taken.items)
@@ -211,7 +200,8 @@ class _Chunk:
                 held[table_id].load_strangers(rivals.values())
             calls.run(taken.items, lambda: attempt.is_cancelled)
         except LacksTable as lacking:
-            raise _Lacking(*lacking.args) from None
+            self._habit.replicated |= {*lacking.args}
+            return None
         except Broken as error:
             raise SqlError(
                 f"a chunk of the step {code.steps[number].name} failed: {error}", "OperationalError"
@@ -242,7 +232,3 @@ class _Chunk:
                     yield Fetch(reads.lookups(attempt, whole_rows(table), places, found.append), is_last=False)
             self._rivals.setdefault(table.id, {}).update({pack(row): row for batch in found for row in unpack(batch)})
         return sum(map(len, self._rivals.values())) > before
-
-
-class _Lacking(Exception):
-    """LacksTable, once it is past the step's code."""

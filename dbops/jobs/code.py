@@ -17,6 +17,15 @@ class Step(NamedTuple):
     is_grouped: bool
 
 
+class Order(NamedTuple):
+    """What a run's client wants of the nodes. The record `order` of jobs.olg."""
+
+    job: str
+    digest: str  # Of the job's code.
+    tag: str
+    rejects: bool
+
+
 @dataclass
 class Code:
     make_error: Callable[[str, str], Exception]  # From a kind and a message, what a client would raise.

@@ -3,7 +3,7 @@
 A row holds some records of one key. So a split or a move takes records along with the rows that they are for.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from random import Random
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.jobs.code import Step
-from dbops.jobs.records import Keyed
+from dbops.jobs.records import Keyed, in_pieces
 from dbops.model import keys, positions
-from dbops.model.catalog import Catalog, Group
+from dbops.model.catalog import Catalog, Group, read_catalog
 from dbops.model.errors import SqlError
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import HASH, NEVER, RANGE, Column, Schema, Table
@@ -24,6 +24,7 @@ from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
 from dbops.syntax.definitions import describe
 from dbops.txn.edits import Edit
+from elements.registry import function
 
 PREFIX = "_p2_inbox_"
 WAITING, DONE, OUTPUT, REJECTED = range(4)  # The kinds of row. One of DONE has only a count.
@@ -40,6 +41,15 @@ def name_of(tag: str, number: int) -> str:
 
 def of_run(schema: Schema, tag: str) -> list[Table]:
     return [table for table in schema.declared if table.name.startswith(f"{PREFIX}{tag}_")]
+
+
+@function
+def f_inboxGroups(data: bytes | None, tag: str, steps: int) -> list[Group]:
+    """The fragments that hold the inboxes of the run's first steps."""
+    if data is None:
+        return []
+    catalog = read_catalog(data)
+    return sorted({group for inbox in of_run(catalog.schema, tag)[:steps] for group in catalog.fragments_of(inbox)})
 
 
 def target_of(schema: Schema, step: Step) -> Table | None:
@@ -86,13 +96,14 @@ class Writer:
         return kind, key, self._stamp + self._count.to_bytes(4), count, records, *values
 
     def rows(self, kind: int, key: bytes, values: Sequence[Any], records: Sequence[bytes]) -> list[Row]:
-        pieces = [records] if len(records) == 1 else _pieces(records, _MAX_ROW_RECORDS)
+        pieces = [records] if len(records) == 1 else in_pieces(records, _MAX_ROW_RECORDS, _MAX_ROW_BYTES)
         return [self.row(kind, key, values, len(piece), pack(piece)) for piece in pieces]
 
     def posted(self, inbox: Table, keyed: Sequence[Keyed]) -> list[Edit]:
         """Sends each record to the owner of its key. Those without one are dealt out at random."""
         if keyed and not keyed[0][0]:
-            pieces = _pieces([record for _, record in keyed], max(1, min(len(keyed) // 16, _MAX_ROW_RECORDS)))
+            most = max(1, min(len(keyed) // 16, _MAX_ROW_RECORDS))
+            pieces = in_pieces([record for _, record in keyed], most, _MAX_ROW_BYTES)
             drawn = [((self._random.getrandbits(62),), piece) for piece in pieces]
             keyed = [(values, record) for values, piece in drawn for record in piece]
         columns = inbox.columns[VALUES:]
@@ -111,15 +122,6 @@ class Writer:
     def edit(self, inbox: Table, group: Group, old_rows: Sequence[Row], new_rows: Sequence[Row]) -> Edit:
         """No other transaction has these rows, so its lock need stop only a count, a split or a move."""
         return Edit(inbox, group, old_rows, new_rows, lock=keys.lock_prefix(inbox) + self._stamp)
-
-
-def _pieces(records: Sequence[bytes], most: int) -> Iterator[Sequence[bytes]]:
-    start = size_bytes = 0
-    for end, record in enumerate(records, 1):
-        size_bytes += len(record)
-        if end - start >= most or size_bytes >= _MAX_ROW_BYTES or end == len(records):
-            yield records[start:end]
-            start, size_bytes = end, 0
 
 
 class Item(NamedTuple):

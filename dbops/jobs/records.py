@@ -1,6 +1,6 @@
 """Records, as they travel and are stored: each packed by itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import msgpack
@@ -11,6 +11,19 @@ from dbops.model.packing import pack, unpack
 MAX_RECORD_BYTES = 8 * 2**20
 
 Keyed: TypeAlias = tuple[tuple[Any, ...], bytes]  # The values of a record's key, and the record.
+
+
+def in_pieces(
+    records: Iterable[Any], most: int, most_bytes: int, size_of: Callable[[Any], int] = len
+) -> Iterator[list[Any]]:
+    piece, size_bytes = [], 0
+    for record in records:
+        piece.append(record)
+        if (size_bytes := size_bytes + size_of(record)) >= most_bytes or len(piece) == most:
+            yield piece
+            piece, size_bytes = [], 0
+    if piece:
+        yield piece
 
 
 def opened(packed: bytes) -> Any:

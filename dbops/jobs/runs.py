@@ -10,17 +10,16 @@ from functools import partial
 from typing import Any
 
 from dbops.executor import dml, reads
-from dbops.gateway.scope import Scope
+from dbops.executor.scope import Scope
 from dbops.jobs import inboxes
-from dbops.jobs.chunks import Order
-from dbops.jobs.code import Step
+from dbops.jobs.code import Order, Step
 from dbops.jobs.records import Keyed
 from dbops.jobs.run_row import COLUMNS, Run
+from dbops.model import requests
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
     Attempt,
     Columns,
-    Commit,
     Define,
     Done,
     Fetch,
@@ -41,11 +40,11 @@ from dbops.planner.analysis import with_refresh
 from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan, table_name
 from dbops.syntax.definitions import describe
-from dbops.txn.edits import parts_of
 from elements.values import Fact
 
 _RUNS = "_p2_runs"
 _THIS_RUN = "job = ? AND run = ? AND tag = ?"
+_ALL_RUNS = Fact("db::findRuns", ())
 _GONE = "no such table of records: another client has finished or discarded the run"
 
 
@@ -59,20 +58,16 @@ def request(attempt: Attempt, verb: str, fields: Sequence[Any]) -> Steps[Done]:
     return Done()
 
 
-def part(attempt: Attempt, verb: str, *fields: Any) -> Steps[Any]:
-    """As a part of another statement."""
-    attempt.is_trusted = True
-    return _VERBS[verb](attempt, *fields)
-
-
 def _sql(attempt: Attempt, sql: str, *values: Any) -> Steps[list[Any]]:
     rows: list[Any] = []
     yield from diverted(dml.run(attempt, sql, [values]), rows.extend)
     return rows
 
 
+@requests.request("db::findRuns", "looking up the runs of jobs")
 def _find(attempt: Attempt, *job_and_run: str) -> Steps[list[Any]]:
     """That run, or all."""
+    attempt.is_trusted = True
     if not attempt.catalog.schema.table(_RUNS):
         yield Refresh()
         if not attempt.catalog.schema.table(_RUNS):
@@ -81,9 +76,13 @@ def _find(attempt: Attempt, *job_and_run: str) -> Steps[list[Any]]:
     return (yield from _sql(attempt, f"SELECT * FROM {_RUNS}{where}", *job_and_run))
 
 
+def _for_all(name: str, *fields: Any) -> Fact:
+    return Fact("db::askingAll", (Fact(name, fields),))
+
+
 def _describe(attempt: Attempt, job: str, clients_digest: str) -> Steps[Any]:
     """The digest of the job's code and its steps, if all nodes that hold replicas agree, and the tables fit."""
-    replies = yield Inquire(Fact("db::code", (job,)))
+    replies = yield Inquire(_for_all("db::code", str(job)))
     nodes: dict[str | None, list[str]] = {}
     for address, (digest, _) in sorted(replies, key=lambda reply: reply[0]):
         nodes.setdefault(digest, []).append(address)
@@ -149,14 +148,15 @@ def _feed(attempt: Attempt, job: str, run: str, tag: str, offset: int, packed: b
     edits = yield Work(partial(writer.posted, first, keyed))
     scope, update = Scope(attempt, is_shown=False), f"UPDATE {_RUNS} SET fed = fed + ? WHERE {_THIS_RUN} AND fed = ?"
     yield from intercepted(_sql(attempt, update, len(keyed), job, run, tag, offset), scope.meet)
-    own = scope.written.edits()
-    yield Commit((yield Work(lambda: parts_of([*own, *edits]))) if own else ())
-    if not own:  # A client that took the run for whole would start the steps on a part of it.
-        found = yield Nested(("batch", ["find", job, run]))
+    is_next = bool(scope.written.table_ids)
+    yield from scope.written.commit(edits if is_next else ())
+    if not is_next:  # A client that took the run for whole would start the steps on a part of it.
+        found = yield Nested(Fact("db::findRuns", (job, run)))
         if not any(row.tag == tag and row.fed >= offset + len(keyed) for row in map(Run._make, found)):
             raise SqlError(_GONE, "OperationalError")
 
 
+@requests.request("db::countRecords", "counting the records of a run")
 def _count(attempt: Attempt, tag: str, is_exact: bool) -> Steps[list[list[int]]]:
     """For each step, its records of each kind. Unless that must be exact, it takes no lock, to spare the chunks."""
     tables = yield from _inboxes(attempt, tag)
@@ -175,12 +175,21 @@ def _count(attempt: Attempt, tag: str, is_exact: bool) -> Steps[list[list[int]]]
     return counts
 
 
-def _work(attempt: Attempt, session: str, fields: Sequence[Any]) -> Steps[Any]:
-    """Renews the order. Each node answers [Chunks running, Conflicts, Troubles]."""
-    order = Order(*fields)
-    tables = (yield from _inboxes(attempt, order.tag))[: order.open_steps]
-    groups = sorted({group for table in tables for group in attempt.catalog.fragments_of(table)})
-    return (yield Inquire(Fact("db::work", (session, groups, order))))
+def _order(job: Any, digest: Any, tag: Any, rejects: Any) -> Order:
+    """The rules are strict, so they are given only values that fit."""
+    return Order(str(job), str(digest), str(tag), bool(rejects))
+
+
+def _supervise(attempt: Attempt, session: str, order: Sequence[Any], steps: Sequence[Any], intake: str) -> Steps[Any]:
+    """Waits for the supervisor's next report."""
+    if intake not in ("storing", "feeding", "fed"):
+        raise SqlError("that is not a state of a run's input")
+    barriers = [*(number for number, step in enumerate(steps) if Step(*step).is_grouped), len(steps)]
+    return (yield Inquire(Fact("db::supervise", (str(session), _order(*order), barriers, attempt.timeout_s, intake))))
+
+
+def _halt(attempt: Attempt, session: str, order: Sequence[Any]) -> Steps[None]:
+    yield Inquire(_for_all("db::work", str(session), _order(*order), 0))
 
 
 def _results(attempt: Attempt, tag: str, number: int, kind: int) -> Steps[Done]:
@@ -201,7 +210,7 @@ def _discard(attempt: Attempt, job: str, run: str, tag: str, only_unfed: bool) -
 def _tidy(attempt: Attempt) -> Steps[None]:
     """Drops the inboxes of runs that are over. A run has its row before it has those, so the schema is read first."""
     yield Refresh()
-    schema, runs = attempt.catalog.schema, (yield Nested(("batch", ["find"])))
+    schema, runs = attempt.catalog.schema, (yield Nested(_ALL_RUNS))
     tags = [run.tag for run in map(Run._make, runs) if run.finished is None]
     needed = {table.id for tag in tags for table in inboxes.of_run(schema, tag)}
     kept = [table for table in schema.tables if table.id in needed or not table.name.startswith(inboxes.PREFIX)]
@@ -209,14 +218,16 @@ def _tidy(attempt: Attempt) -> Steps[None]:
         yield Define(replace(schema, tables=tuple(kept)))
 
 
-def _listing(attempt: Attempt) -> Steps[list[Any]]:
+@requests.request("db::batch", "listing the runs of jobs")
+@requests.request("db::listRuns", "listing the runs of jobs")
+def _listing(attempt: Attempt, *_: Any) -> Steps[list[Any]]:
     """The rows of p2_jobs."""
-    rows, runs = [], (yield Nested(("batch", ["find"])))
+    rows, runs = [], (yield Nested(_ALL_RUNS))
     for job, run, tag, _, _, records, _, fed, rejected, output, started, finished in runs:
         waiting = records - fed
         if finished is None and fed:
             try:
-                counts = yield Nested(("batch", ["count", tag, False]))
+                counts = yield Nested(Fact("db::countRecords", (tag, False)))
             except SqlError as error:
                 if str(error) != _GONE:
                     raise
@@ -230,5 +241,5 @@ def _listing(attempt: Attempt) -> Steps[list[Any]]:
 
 _VERBS: dict[str, Callable[..., Steps[Any]]] = {
     each.__name__.lstrip("_"): each
-    for each in (_find, _describe, _found, _open, _furnish, _feed, _count, _work, _finish, _discard, _tidy, _listing)
+    for each in (_find, _describe, _found, _open, _furnish, _feed, _supervise, _halt, _finish, _discard, _tidy)
 }

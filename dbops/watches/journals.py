@@ -1,7 +1,7 @@
 """Journals: a result, as a base and the changes since, with each reader's place in it.
 
-In:  openReader, readOn, closeReader, markReader, journalGrew, takeUpdate (at a relay), compared, dropJournal.
-Out: journalPart, fellBehind, reshaped, tookUpdate, and compared once a background job has found a difference.
+In:  openReader, readOn, closeReader, journalGrew, takeUpdate (at a relay), compared, dropJournal.
+Out: journalPart, readerDropped, tookUpdate, and compared once a background job has found a difference.
 """
 
 from collections import deque
@@ -22,6 +22,8 @@ MAX_BEHIND_BYTES = 16 * 2**20
 SMALL_BYTES = 16 * 2**10  # So much can be added up within a step.
 _ENTRY_BYTES = 500  # What an entry takes in memory besides its changes.
 _NOTHING = pack([])
+_TOO_SLOW = f"the watch fell behind by more than the limit of {MAX_BEHIND_BYTES >> 20} MiB"
+_RESHAPED = "the schema has changed, and the query no longer has the same tables and columns"
 
 
 @dataclass
@@ -31,7 +33,7 @@ class _Reader:
     is_ready: bool = True
     batches: Iterator[bytes] = field(default_factory=lambda: iter(()))  # The rest of the change that it is reading,
     ahead: bytes | None = None  # after this one.
-    heading: Row | None = None  # These three go with that change.
+    heading: Row = ()  # These three go with that change.
     missed: Sequence[str] = ()
     mark: float | None = None
     next_mark: float | None = None
@@ -109,7 +111,7 @@ class Journal:
         return behind
 
     def next_part(self, reader: _Reader) -> Row | None:
-        """[Heading, Batch, IsFirst, IsLast, Missed, Mark], if the reader has room and there is news."""
+        """The record `part` of watches.olg, if the reader has room and there is news."""
         if self.heading is None or not reader.is_ready:
             return None
         is_first = reader.position is None
@@ -128,7 +130,7 @@ class Journal:
         batch = reader.ahead or next(reader.batches, _NOTHING)
         reader.ahead, reader.is_ready = next(reader.batches, None), False
         is_last = reader.ahead is None
-        return reader.heading, batch, is_first, is_last, reader.missed, reader.mark if is_last else None
+        return *reader.heading, batch, is_first, is_last, reader.missed, reader.mark if is_last else None
 
 
 class AllJournals(dict[Value, Journal]):
@@ -164,10 +166,7 @@ class Journals:
         elif event.name == "closeReader":
             journal.readers.pop(fields[0], None)
         elif reader := journal.readers.get(fields[0]):
-            if event.name == "markReader":
-                reader.note(fields[1])
-            else:
-                reader.is_ready = True
+            reader.is_ready = True
             yield from self._send(name, [fields[0]])
 
     def _send(self, name: Value, readers: Sequence[Value]) -> Iterator[Fact]:
@@ -180,10 +179,10 @@ class Journals:
         yield from self._send(name, list(journal.readers))
         if compact := journal.compaction():
             self._context.background(lambda _: compact())
-        yield from (Fact("fellBehind", (self._address, name, reader)) for reader in journal.trim())
+        yield from (Fact("readerDropped", (self._address, name, reader, _TOO_SLOW)) for reader in journal.trim())
 
     def _take(self, name: Value, ticket: Value, part: Row) -> Iterator[Fact]:
-        journal, (heading, batch, is_first, is_last, missed, mark) = self._journals[name], part
+        journal, (*heading, batch, is_first, is_last, missed, mark) = self._journals[name], part
         if is_first:
             journal.update = _Update(is_whole_result=True)
         update = journal.update
@@ -192,7 +191,7 @@ class Journals:
         if not is_last:
             yield Fact("tookUpdate", (self._address, name, ticket, None))
             return
-        update.ending, old = (ticket, heading, missed, mark), journal.content() if update.is_whole_result else []
+        update.ending, old = (ticket, tuple(heading), missed, mark), journal.content() if update.is_whole_result else []
         old_bytes = sum(spool.size_bytes for spool in old)
 
         def compare(_: object = None) -> list[Fact]:
@@ -210,7 +209,7 @@ class Journals:
             return
         ticket, heading, missed, mark = journal.update.ending
         if heading != journal.heading:
-            yield from [Fact("reshaped", (self._address, name, reader)) for reader in journal.readers]
+            yield from [Fact("readerDropped", (self._address, name, reader, _RESHAPED)) for reader in journal.readers]
             journal.readers.clear()
         journal.append(journal.update.changes)
         journal.heading, journal.missed, journal.update = heading, missed, _Update()

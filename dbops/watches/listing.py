@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dbops.watches.journals import AllJournals
-from dbops.watches.registry import Running
+from dbops.watches.standing import Running
 from elements.runtime.stages import Context
 from elements.values import Row
 

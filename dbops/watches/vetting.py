@@ -13,12 +13,12 @@ from elements.values import Fact, Row
 
 @element
 def VetWatch(context: Context, event: Fact) -> Iterator[Row]:
-    """vet(@N, Client, Id, Kind, Text, Catalog) -> endedWith(@N, Client, Id, Kind, Error, Message), if it may not."""
-    node, client, watch_id, kind, text, catalog = event.fields
+    """vet(@N, Client, Id, Via, Text, Catalog) -> endWatch(@N, Client, Id, Via, Error, Message), if it may not."""
+    node, client, watch_id, via, text, catalog = event.fields
     try:
         permit = permit_of(name_in(client) or "", read_catalog(catalog).schema, context.shared)
         statement = permit.analyse(text)
         if statement.schema is not permit.schema:  # It would read the whole schema, not the client's part.
             raise SqlError(f"permission denied: {permit.client} may not watch the schema")
     except SqlError as error:
-        yield node, client, watch_id, kind, error.kind, str(error)
+        yield node, client, watch_id, via, error.kind, str(error)

@@ -1,17 +1,16 @@
 """A run's input. It is read whole into a temporary file first, so that it is checked before anything takes effect."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
-from typing import Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple
 
 import msgpack
 
 from dbops.jobs.code import Step
-from dbops.jobs.records import Keyed, sealed
+from dbops.jobs.records import Keyed, in_pieces, sealed
 from dbops.model.errors import SqlError
+from dbops.syntax.statement import parse
 from p2node._client.connection import Connection
-from p2node._client.text import may_write
 from p2node._errors import DataError, ProgrammingError, Unavailable, error_named
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import InputError, Note, Options
@@ -34,19 +33,16 @@ def from_records(records: Iterable[Mapping[str, Any]]) -> Source:
 def from_file(path: str, options: Options | None = None, note: Note = lambda _: None) -> Source:
     def read(surveys_all: bool) -> Iterator[tuple[int, dict[str, Any]]]:
         try:
-            yield from records(surveys_all)
+            with Reader(path, options or Options(), note, surveys_all) as reader:
+                names = [column.name for column in reader.settle()]
+                for batch in reader.batches(reader.source.can_reopen and not surveys_all):
+                    if batch.bad_rows:
+                        raise DataError(f"{batch.bad_rows[0]} Nothing has run.")
+                    yield from zip(batch.lines, [dict(zip(names, row, strict=True)) for row in batch.rows], strict=True)
+                fields = (f"{column.name} {column.type.declaration}".rstrip() for column in reader.columns)
+                note(f"read the fields {', '.join(fields)}")  # One odd cell makes text of a whole column.
         except InputError as error:
             raise DataError(f"{'standard input' if path == '-' else path}: {error}") from None
-
-    def records(surveys_all: bool) -> Iterator[tuple[int, dict[str, Any]]]:
-        with Reader(path, options or Options(), note, surveys_all) as reader:
-            names = [column.name for column in reader.settle()]
-            for batch in reader.batches(reader.source.can_reopen and not surveys_all):
-                if batch.bad_rows:
-                    raise DataError(f"{batch.bad_rows[0]} Nothing has run.")
-                yield from zip(batch.lines, [dict(zip(names, row, strict=True)) for row in batch.rows], strict=True)
-            fields = (f"{column.name} {column.type.declaration}".rstrip() for column in reader.columns)
-            note(f"read the fields {', '.join(fields)}")  # One odd cell makes text of a whole column.
 
     return Source(read, "line")
 
@@ -61,7 +57,7 @@ def from_query(db: Connection, query: str) -> Source:
         if cursor.messages:  # They come after the last row.
             raise Unavailable(f"the query's result is not whole: {cursor.messages[0][1]}")
 
-    if may_write(query):
+    if parse(query).may_write:
         raise ProgrammingError("a job's query must be a SELECT")
     return Source(read, "row", query)
 
@@ -71,22 +67,12 @@ def digest_of(query: str) -> str:
 
 
 class Spooled:
-    def __init__(self, source: Source, step: Step) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(self, file: IO[bytes], source: Source, step: Step) -> None:
+        self._file = file
         try:
-            try:
-                self._fill(source, step, is_second_try=False)
-            except SampleMisled:
-                self._fill(source, step, is_second_try=True)
-        except BaseException:
-            self._file.close()
-            raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+            self._fill(source, step, is_second_try=False)
+        except SampleMisled:
+            self._fill(source, step, is_second_try=True)
 
     def _fill(self, source: Source, step: Step, *, is_second_try: bool) -> None:
         self._file.truncate(self._file.seek(0))
@@ -103,14 +89,7 @@ class Spooled:
 
     def batches(self, start: int) -> Iterator[list[Keyed]]:
         self._file.seek(0)
-        batch, size_bytes, unpacker = list[Keyed](), 0, msgpack.Unpacker(self._file)
+        unpacker = msgpack.Unpacker(self._file)
         for _ in range(start):
             unpacker.skip()
-        for keyed in unpacker:
-            batch.append(keyed)
-            size_bytes += len(keyed[1])
-            if len(batch) == _BATCH_RECORDS or size_bytes >= _BATCH_BYTES:
-                yield batch
-                batch, size_bytes = [], 0
-        if batch:
-            yield batch
+        yield from in_pieces(unpacker, _BATCH_RECORDS, _BATCH_BYTES, lambda keyed: len(keyed[1]))

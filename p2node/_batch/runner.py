@@ -1,6 +1,6 @@
-"""Drives one run of a job: feeds it, keeps the nodes at work, and fetches its results. The cluster has its state."""
+"""The client of a run: it feeds the records and fetches the results. The cluster has the state, and supervises."""
 
-from collections import deque
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgpack
 
-from dbops.jobs.code import Step
-from dbops.jobs.inboxes import DONE, OUTPUT, REJECTED, WAITING
+from dbops.jobs.code import Order, Step
+from dbops.jobs.inboxes import DONE, OUTPUT, REJECTED
 from dbops.jobs.records import Keyed, opened
 from dbops.jobs.run_row import Run
 from elements.errors import Error
@@ -20,8 +20,7 @@ from p2node._client.connection import Connection
 from p2node._client.requests import Requests
 from p2node._errors import OperationalError, ProgrammingError, Unavailable, error_named
 
-_MOST_WAITING = 100_000  # Records that steps could take. Beyond that, the input waits in its file.
-_LEAST_PAUSE_S, _MOST_PAUSE_S = 0.02, 0.4
+_FEED_S = 0.4  # Then it takes the next report, so that the run goes on and its failure is seen.
 
 Counts = Sequence[Sequence[int]]  # By step, and by kind.
 Progress = Callable[[Sequence[Step], Counts, int], None]  # It is also told how many records are yet to be fed.
@@ -33,6 +32,16 @@ class Summary(NamedTuple):
     output: int  # How many records the last step yielded.
     was_finished: bool = False  # Before this call or by another client, which then has the output and rejects.
     conflicts: int = 0  # How many chunks lost their locks to another transaction during this call, and ran again.
+
+
+class _Report(NamedTuple):
+    """The record `runReport` of dbops/jobs/supervisor.olg."""
+
+    is_over: bool
+    counts: Counts  # Empty if the round has not counted.
+    room: int
+    conflicts: int
+    failure: tuple[str, str] | None
 
 
 class Runner:
@@ -81,7 +90,8 @@ class Runner:
             self._compare(run, digest_of(source.query))
             if run.fed == run.records:
                 return self._complete(run, iter(()), is_query=True)
-        with Spooled(source, self._steps[0]) as spooled:
+        with tempfile.TemporaryFile() as file:
+            spooled = Spooled(file, source, self._steps[0])
             run = self._open(spooled) if run is None else run
             # A query can give other rows each time, so only the client that began a run may feed it. No step has run.
             while source.query and run.fed < run.records and run.tag != self._tag:
@@ -126,12 +136,13 @@ class Runner:
         return Summary(run.records, run.rejected, run.output, was_finished=True)
 
     def _finish(self, run: Run, batches: Iterator[list[Keyed]], is_query: bool) -> Summary:
+        order = Order(self._job, self._digest, run.tag, self._rejects is not None)
         try:
-            counts = self._work(run, batches, is_query)
+            counts = self._work(run, order, batches, is_query)
         except (Error, KeyboardInterrupt):
-            with suppress(Error):
-                self._halt(run)
+            self._halt(order)
             raise
+        self._halt(order)
         rejected, output = sum(own[REJECTED] for own in counts), counts[-1][OUTPUT]
         if self._rejects is not None:
             results.store(self._rejects, map(results.as_reject, self._results(run, counts, REJECTED)))
@@ -152,58 +163,32 @@ class Runner:
             if left:  # Another client has finished the run, and its file must not give way to a shorter one.
                 raise OperationalError(f"{left:,} of the run's results are gone")
 
-    def _work(self, run: Run, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
-        """Steps open up to the next that is grouped, which waits until all before it have nothing left."""
-        fed, steps = run.fed, self._steps
-        barriers = deque([*(number for number, step in enumerate(steps) if step.is_grouped), len(steps)])
-        counts: Counts = ((0,) * 4,) * len(steps)
-        began = moved_at = self._now()
+    def _work(self, run: Run, order: Order, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
+        """Feeds as much as each report has room for, until one says that the run is over."""
+        fed = run.fed
+        counts: Counts = [(0,) * 4] * len(self._steps)
         while True:
             # A job may change what its query gives, so that is stored whole before any step runs.
-            open_steps = 0 if is_query and fed < run.records else barriers[0]
-            until = self._now() + min(max((self._now() - began) / 20, _LEAST_PAUSE_S), _MOST_PAUSE_S)
-            is_busy, waiting = self._order(run, open_steps), sum(own[WAITING] for own in counts[:open_steps])
-            while fed < run.records and waiting < _MOST_WAITING:
+            intake = "fed" if fed == run.records else "storing" if is_query else "feeding"
+            report = _Report(*self._ask("supervise", self._tag, order, self._steps, intake))
+            if report.failure:
+                raise error_named(*report.failure)
+            counts, self._conflicts = report.counts or counts, max(self._conflicts, report.conflicts)
+            self._progress(self._steps, counts, run.records - fed)
+            if report.is_over:
+                return _checked(counts, run)
+            limit, until = min(fed + report.room, run.records), self._now() + _FEED_S
+            while fed < limit and self._now() < until:
                 batch = next(batches)
                 self._ask("feed", *run[:3], fed, msgpack.packb(batch))
-                fed, waiting, is_busy = fed + len(batch), waiting + len(batch), True
-                if self._now() >= until:
-                    break
-            self._node.sleep(until - self._now())
+                fed += len(batch)
             self._node.check_uninterrupted()
-            before, counts = counts, self._ask("count", run.tag, False)
-            is_still = not is_busy and counts == before
-            if is_still and fed == run.records and not _are_waiting(counts[: barriers[0]]):  # This count takes locks.
-                counts = self._ask("count", run.tag, True)
-                while barriers and not _are_waiting(counts[: barriers[0]]):
-                    barriers.popleft()
-            self._progress(steps, counts, run.records - fed)
-            if not barriers:
-                self._order(run, 0)
-                return _checked(counts, run)
-            if not is_still:
-                moved_at = self._now()
-            elif self._now() - moved_at > self._node.timeout_s:
-                raise Unavailable(f"no record has moved for {self._node.timeout_s:g} s; see p2node status")
 
-    def _order(self, run: Run, open_steps: int, is_halting: bool = False) -> bool:
-        """Returns whether a chunk is running."""
-        order = self._job, self._digest, run.tag, open_steps, self._rejects is not None
-        replies = self._ask("work", self._tag, order)
-        self._conflicts = max(self._conflicts, sum(conflicts for _, conflicts, _ in replies))
-        if not is_halting and (troubles := [trouble for *_, own in replies for trouble in own]):
-            raise error_named(*troubles[0])
-        return any(busy for busy, _, _ in replies)
-
-    def _halt(self, run: Run) -> None:
+    def _halt(self, order: Order) -> None:
         """Lets the running chunks end, so that the tables stand still by the time that the user looks."""
-        deadline = self._now() + 5
-        while self._node.is_connected and self._order(run, 0, is_halting=True) and self._now() < deadline:
-            self._node.sleep(_LEAST_PAUSE_S)
-
-
-def _are_waiting(counts: Counts) -> bool:
-    return any(own[WAITING] for own in counts)
+        with suppress(Error):
+            if self._node.is_connected:
+                self._ask("halt", self._tag, order)
 
 
 def _checked(counts: Counts, run: Run) -> Counts:

@@ -10,7 +10,8 @@ from collections import Counter
 import pytest
 
 import p2node
-from dbops.jobs import chunks, runs
+from dbops.jobs import chunks
+from dbops.model.requests import REQUESTS
 from dbops.txn import edits
 from p2node._batch import inputs
 from p2node._batch.runner import Runner
@@ -378,8 +379,8 @@ def test_chunks_stay_short_but_do_not_dwindle_on_a_busy_machine(fixed_s, each_s,
 def test_a_chunk_is_given_up_after_its_client_has_died():
     bank = Bank()
     holder = bank.sim.connect("n0", timeout=1000)
-    runner = before(Runner(bank.db, "payments", "1"), "count", dying, 3)
-    before(runner, "work", lambda: holder.execute("UPDATE customer SET account = 1"))
+    runner = before(Runner(bank.db, "payments", "1"), "supervise", dying, 4)
+    before(runner, "supervise", lambda: holder.execute("UPDATE customer SET account = 1"))
     with pytest.raises(ClientDied):
         runner.run(inputs.from_records(bank.payments(10)))
     running = []
@@ -438,7 +439,7 @@ def dying(*_):
     raise ClientDied
 
 
-@pytest.mark.parametrize("verb", ["open", "furnish", "feed", "count"])
+@pytest.mark.parametrize("verb", ["open", "furnish", "feed", "supervise"])
 def test_a_second_client_finishes_the_run_meanwhile(verb):
     bank = Bank()
     payments = bank.payments(300)
@@ -480,7 +481,7 @@ def test_a_run_stops_if_a_steps_table_is_dropped_or_replaced():
 
     def run(action=None):
         runner = Runner(bank.db, "payments", "june", rejects=rejects)
-        return before(runner, "work" if action else None, action).run(inputs.from_records(payments))
+        return before(runner, "supervise" if action else None, action).run(inputs.from_records(payments))
 
     with pytest.raises(p2node.OperationalError, match="no such table: account, for the step debit"):
         run(lambda: bank.db.execute("ALTER TABLE account RENAME TO old"))
@@ -499,7 +500,7 @@ def test_a_watch_and_an_index_that_begin_during_a_run_see_all_its_writes(monkeyp
     payments, watcher, pending = bank.payments(1000), bank.sim.connect("n2"), []
     watch = watcher.watch("SELECT count(*), sum(amount) FROM history")
     runner = Runner(bank.db, "payments", "june")
-    before(runner, "count", lambda: pending.append(bank.sim.submit("n1", "CREATE INDEX i ON history (amount)")), 3)
+    before(runner, "supervise", lambda: pending.append(bank.sim.submit("n1", "CREATE INDEX i ON history (amount)")), 3)
     runner.run(inputs.from_records(payments))
     bank.sim.run(until=lambda: pending[0].done)
     assert pending[0].error is None
@@ -518,21 +519,23 @@ def test_waiting_records_move_no_borders():
 
 
 def test_p2_jobs_is_read_again_if_a_run_ends_meanwhile(monkeypatch):
-    bank, find, is_stale = Bank(), runs._VERBS["find"], [True]
+    bank, find, is_stale = Bank(), REQUESTS["db::findRuns"], [True]
     bank.job.run(bank.db, bank.payments(5), run="june")
 
     def unfinished_at_first(attempt):
-        rows = yield from find(attempt)
+        rows = yield from find.run(attempt)
         return [(*rows[0][:-1], None)] if is_stale and is_stale.pop() else rows
 
-    monkeypatch.setitem(runs._VERBS, "find", unfinished_at_first)
+    monkeypatch.setitem(REQUESTS, "db::findRuns", find._replace(run=unfinished_at_first))
     assert bank.db.execute("SELECT state FROM p2_jobs").fetchall() == [("finished",)] and not is_stale
 
 
 def test_a_run_goes_on_through_another_node():
     bank = Bank(nodes=3)
     payments, db = bank.payments(500), bank.sim.connect(["n0", "n1"], timeout=10)
-    before(Runner(db, "payments", "june"), "count", lambda: bank.sim.crash("n0"), 2).run(inputs.from_records(payments))
+    before(Runner(db, "payments", "june"), "supervise", lambda: bank.sim.crash("n0"), 3).run(
+        inputs.from_records(payments)
+    )
     bank.db = db
     bank.check(payments)
 

@@ -8,7 +8,7 @@ from tests.dbops.test_slow_scans import SLOW_S, slow_down
 from tests.dbops.test_watch_faults import table, wording
 
 COUNT = "SELECT count(*) FROM t"
-LAG_S = 8  # Until a cut and then a relay next ask, with a parent in between.
+LAG_S = 8  # Until the next cut has waited long, or a silent node is given up.
 
 
 def begun(sim, node, sql=COUNT, **options):
@@ -81,7 +81,7 @@ def test_an_idle_watch_lasts_however_short_its_timeout_and_costs_little():
     watches = [begun(sim, f"n{number % 3}", timeout=0.5) for number in range(30)]
     answers, pings = sim.traffic["db::isCurrent"].messages, sim.watch("p2Ping")
     sim.run(60)
-    assert 0 < sim.traffic["db::isCurrent"].messages - answers <= 2 * 31 and not pings
+    assert 0 < sim.traffic["db::isCurrent"].messages == answers and not pings
     assert watches[0].poll(20) == [] and not any(watch.poll(0) for watch in watches)
 
 

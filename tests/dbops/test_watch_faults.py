@@ -1,4 +1,4 @@
-"""Streams whose surroundings change: owners, parents, schemas, links and leaders."""
+"""Standing queries whose surroundings change: owners, parents, schemas, links and leaders."""
 
 import random
 
@@ -7,14 +7,14 @@ import pytest
 import p2node
 from dbops.storage.usage import Usage
 from dbops.watches.journals import AllJournals
-from dbops.watches.registry import Running
+from dbops.watches.standing import Running
 from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.test_watches import Copy
 from tests.support import one_sqlite
 
-STATE = "stream stirred cutting paced fed tapper listening tappedAt subscriber newcomer upstream relay catchingUp"
-STATE += " blocked unsure toConfirm doubted longDoubted timeout"
+STATE = "standing stirred cutDue cutting paced fed tapper listening tappedAt subscriber newcomer upstream relay"
+STATE += " catchingUp blocked lagging judged assured doubted interest"
 
 
 def table(nodes, options="", **more):
@@ -29,7 +29,7 @@ def is_exact(db, copy):
 
 
 def wording(db, sql, is_good):
-    """The query, with a first column whose name puts its stream on a suitable node."""
+    """The query, with a first column whose name puts its standing query on a suitable node."""
     for number in range(50):
         text = sql.replace("SELECT", f"SELECT k AS k{number},")
         with db.watch(text):
@@ -39,7 +39,7 @@ def wording(db, sql, is_good):
     raise AssertionError("the ring picks no such node")
 
 
-def test_a_stream_that_moves_does_not_feed_from_its_old_self():
+def test_a_standing_query_that_moves_does_not_feed_from_its_old_self():
     sim, db = table(3)
     texts = [f"SELECT k AS k{number} FROM t WHERE a > -{number}" for number in range(6)]
     copies = [Copy(sim.connect(f"n{n}"), sql) for sql in texts for n in range(3)]
@@ -60,7 +60,7 @@ def test_a_stream_that_moves_does_not_feed_from_its_old_self():
         ("SELECT a FROM v", ["DROP VIEW v", "CREATE VIEW v AS SELECT a FROM t WHERE a > 5"]),
     ],
 )
-def test_a_stream_does_not_share_the_fate_of_its_parent(parent, statements):
+def test_a_standing_query_does_not_share_the_fate_of_its_parent(parent, statements):
     sim, db = table(2)
     db.execute("CREATE VIEW v AS SELECT a FROM t")
     _wide, narrow = db.watch(parent), Copy(db, "SELECT sum(a) FROM t")
@@ -77,7 +77,7 @@ def test_a_column_is_not_taken_for_a_number_in_a_parents_filter():
     assert is_exact(db, Copy(db, "SELECT a FROM t WHERE a > b"))
 
 
-def test_the_first_state_of_a_fed_stream_is_no_older_than_the_call():
+def test_the_first_state_of_a_fed_query_is_no_older_than_the_call():
     _, db = table(3)
     _kept = db.watch("SELECT a FROM t"), db.watch("SELECT sum(a) FROM t")
     for total in range(36, 200, 8):
@@ -89,7 +89,7 @@ def test_the_first_state_of_a_fed_stream_is_no_older_than_the_call():
 def test_a_watch_begun_just_after_a_change_of_schema_gets_the_new_columns():
     _, db = table(2)
     old = db.watch("SELECT * FROM t")
-    for _ in range(8):  # It uses up the burst, so that the stream has yet to notice.
+    for _ in range(8):  # It uses up the burst, so that the standing query has yet to notice.
         db.execute("UPDATE t SET a = a + 1")
         old.poll(1)
     db.execute("ALTER TABLE t ADD COLUMN c")
@@ -126,14 +126,14 @@ def test_a_cut_that_waits_for_a_lost_fragment_holds_up_no_writer():
 def test_the_locks_go_before_the_first_result_has_come():
     sim, db = table(3, "WITH (replicas = 1)", bandwidth=1_000_000)
     db.execute("UPDATE t SET b = zeroblob(300000)")
-    claims, ends = sim.watch("db::claim"), sim.watch("db::cutTaken")
+    claims, ends = sim.watch("db::claim"), sim.watch("db::completed")
     db.watch("SELECT b FROM t")
     assert claims and claims[-1].time < ends[0].time - 0.2
 
 
 def test_slow_cuts_are_taken_less_often():
     sim, db = table(3, latency=(0.02, 0.02))
-    _watch, cuts = db.watch("SELECT sum(a) FROM t"), sim.watch("db::cutTaken")
+    _watch, cuts = db.watch("SELECT sum(a) FROM t"), sim.watch("db::completed")
     start = sim.now
     while sim.now < start + 10:
         db.execute("UPDATE t SET a = a + 1 WHERE k = 1")
@@ -159,7 +159,7 @@ def test_a_subscription_from_another_node_ends_with_its_link():
     assert sim.table("n0", "db::subscriber") == []
 
 
-def test_a_stream_without_subscribers_leaves_nothing():
+def test_a_standing_query_without_subscribers_leaves_nothing():
     sim, db = table(3)
     db.execute("CREATE TABLE own (a) LOCAL")
     texts = "SELECT a FROM t", "SELECT sum(a) FROM t", "SELECT a FROM own", "SELECT a FROM t UNION SELECT 1"

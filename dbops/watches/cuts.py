@@ -11,6 +11,7 @@ from dbops.model.catalog import Group
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Restart, Steps, Survey, Work, diverted
 from dbops.model.packing import pack, unpack
+from dbops.model.requests import request
 from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement, analyse, prepare
 from dbops.planner.plans import values_of
@@ -23,8 +24,8 @@ from dbops.watches.feeds import Feed
 from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal
 from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
-from dbops.watches.registry import Running, StandingQuery, f_queryKey
 from dbops.watches.shapes import Shape, shape_of_watch
+from dbops.watches.standing import Running, StandingQuery, f_queryKey
 from dbops.watches.tapping import Changes, Header
 from elements.state.sqlite import ERRORS
 from elements.values import ID, Fact, Row
@@ -33,6 +34,7 @@ _MAX_CANDIDATES = 50
 _NO_ROWS = Scan([], "SELECT 1 WHERE 0")
 
 
+@request("db::cut", "a cut of the watch {1[0]}")
 def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
     """Returns the Spec of the standing query that it feeds from, if any."""
     text, packed, _ = spec
