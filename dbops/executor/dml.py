@@ -6,7 +6,7 @@ from dbops.executor import selects, writes
 from dbops.model.errors import NOT_DML, SqlError
 from dbops.model.needs import Attempt, Done, Restart, Steps
 from dbops.model.schema import NOT_UNIQUE, Table
-from dbops.planner.analysis import prepare
+from dbops.planner.preparing import prepare
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import Bindings
 
@@ -18,7 +18,7 @@ def run(attempt: Attempt, sql: Parsed | str, parameter_sets: Sequence[Bindings],
             raise SqlError(NOT_DML)
         return (yield from selects.run(attempt, statement, parameter_sets[0]))
     try:
-        return (yield from writes.run(attempt, statement.parsed.sql, parameter_sets, many))
+        return (yield from writes.run(attempt, statement, parameter_sets, many))
     except SqlError as error:
         if _may_be_from_draft(statement.target, str(error)):
             yield Restart("stale")  # It waits to see whether there will be such an index.

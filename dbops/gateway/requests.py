@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dbops.cluster import forgetting, installed
-from dbops.executor import moves
 from dbops.gateway import programs, statements
 from dbops.gateway.replies import BY_ASKER, Request
 from dbops.gateway.sessions import read_options, read_parameters
@@ -63,8 +61,6 @@ class _Listed(Request):
 
     def done(self, done: Any) -> Iterator[Fact]:
         match self._request.name:
-            case "db::shift" | "db::retire":
-                yield Fact("moved", (*self._to, *done))
             case "db::cut":
                 yield Fact("cutTaken", (*self._to, done))
             case "db::expire":
@@ -92,8 +88,3 @@ _old("cut", "a cut of the watch {1[0]}", "watches.streams", "cut")
 _old("chunk", "a chunk of the job {1[0]}", "jobs.chunks", "run")
 _old("expire", "expire {0}", "expiry.deletions", "delete")
 _old("batch", "part of a batch run", "jobs.runs", "part")
-request("db::forget", "forget {0}", Asker.RULES)(forgetting.run)
-request("db::install", "install {0}", Asker.RULES)(installed.run)
-request("db::shift", "balancing: moving rows between fragments")(moves.shift)
-request("db::retire", "balancing: removing an unused fragment")(moves.retire)
-request("db::nested", "sweep")(lambda attempt, *_: REQUESTS["db::dropDraft"].run(attempt, None, False))

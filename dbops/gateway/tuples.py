@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dbops.ddl import statements as ddl
-from dbops.executor import reads, selects, writes
+from dbops.executor import dml, reads, selects
 from dbops.executor.operators import check_size, mapped_scan
 from dbops.gateway import statements
 from dbops.model.clients import STRATEGIES
@@ -92,7 +92,7 @@ def _insert(attempt: Attempt, name: Value, rows: Value) -> Steps[Done]:
         yield from ddl.run(attempt, read(f"CREATE TABLE IF NOT EXISTS {quote(name)} ({columns}) LOCAL"))
     if not rows:
         return Done(changed=0)
-    return (yield from writes.run(attempt, f"INSERT INTO {quote(name)} VALUES ({', '.join('?' * width)})", rows, True))
+    return (yield from dml.run(attempt, f"INSERT INTO {quote(name)} VALUES ({', '.join('?' * width)})", rows, True))
 
 
 def _width(rows: tuple[Value, ...]) -> int:
