@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from dbops.cluster.pace import Pace
 from dbops.model.catalog import Catalog, SpanChange
 from dbops.model.needs import EXCLUSIVE, WHOLE, WRITING, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import unpack
 from dbops.model.requests import request
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
-from dbops.storage.slices import KIND, Cut, Wanted
+from dbops.storage.slices import Cut, Slice
 from dbops.txn.requests import NewSpan, part_for
 
 _EXCLUSIVE, _WRITING = (Lock(WHOLE, EXCLUSIVE),), (Lock(WHOLE, WRITING),)
@@ -63,8 +63,8 @@ def shift(
     schema = replace(catalog.schema, tables=tuple(tables.values()), views=())
     batches: list[bytes] = []
     pace = attempt.shared(Pace)
-    wanted = Wanted(KIND, schema.to_plain(), is_upper, rows, at, pace.slice_bytes(donor, receiver, attempt.clock()))
-    yield Fetch([Read(donor, _EXCLUSIVE, pack(wanted), batches.append)], False)
+    wanted = Slice(schema.to_plain(), is_upper, rows, at, pace.slice_bytes(donor, receiver, attempt.clock()))
+    yield Fetch([Read(donor, _EXCLUSIVE, wanted, batches.append)], False)
     cut = Cut(*unpack(batches.pop())[1])
     if cut.is_blocked and cut.at is None:
         yield Commit(())

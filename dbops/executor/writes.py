@@ -16,7 +16,8 @@ from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps
-from dbops.planner.analysis import Statement, analyse
+from dbops.planner.analysis import Statement
+from dbops.planner.preparing import analyse
 from dbops.storage.batches import Batcher
 from dbops.syntax.text import Bindings
 from dbops.txn.write_set import WriteSet

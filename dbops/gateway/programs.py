@@ -9,7 +9,8 @@ from dbops.gateway import statements
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
 from dbops.model.packing import pack
-from dbops.planner.analysis import Statement, analyse, with_refresh
+from dbops.planner.analysis import Statement
+from dbops.planner.preparing import analyse, with_refresh
 from dbops.syntax.text import read, refuse_unless_rows
 
 _MAX_STATEMENTS = 1000
