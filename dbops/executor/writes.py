@@ -15,7 +15,8 @@ from dbops.executor.gathered_writes import GatheredWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Columns, Done, Rows, Steps
+from dbops.model.needs import Attempt, Columns, Done, Restart, Rows, Steps
+from dbops.model.schema import NOT_UNIQUE
 from dbops.planner.analysis import Statement
 from dbops.planner.preparing import analyse
 from dbops.storage.batches import Batcher
@@ -23,8 +24,7 @@ from dbops.syntax.text import Bindings
 from dbops.txn.write_set import WriteSet
 
 
-def run(attempt: Attempt, sql: Statement | str, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
-    statement = analyse(attempt, sql) if isinstance(sql, str) else sql
+def run(attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
     attempt.options = attempt.options.without_misses()
     write_set = attempt.written or WriteSet()
     try:
@@ -34,9 +34,11 @@ def run(attempt: Attempt, sql: Statement | str, parameter_sets: Sequence[Binding
             yield from write_set.add(outcome.edits)
         else:
             yield from write_set.commit(outcome.edits, outcome.at_leaders)
-    except SqlError:
+    except SqlError as error:
         if not (attempt.is_cancelled or attempt.written):
             yield from write_set.commit()  # An error shows what was read, so that must be validated first.
+        if _may_be_from_draft(statement, str(error)):
+            yield Restart("stale")  # It waits to see whether there will be such an index.
         raise
     if statement.result_names and not many:
         yield Columns(statement.result_names)
@@ -57,3 +59,12 @@ def _change(attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bin
         insert, parameter_sets = yield from copying.as_values(attempt, statement, parameter_sets[0], query)
         statement, many = analyse(attempt, insert), True
     return (yield from GatheredWrite(attempt, statement.derived(WritePlan), parameter_sets, many).run())
+
+
+def _may_be_from_draft(statement: Statement, message: str) -> bool:
+    """Whether a write may owe this error to an index that could yet come to nothing."""
+    table = statement.target
+    assert table
+    return message.startswith(NOT_UNIQUE) and any(
+        index.draft and index.is_unique and (index.opaque or message == table.clash(index)) for index in table.lookups
+    )

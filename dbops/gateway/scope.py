@@ -1,1 +1,0 @@
-from dbops.executor.scope import Scope as Scope
