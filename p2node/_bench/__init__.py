@@ -1,4 +1,4 @@
-"""Benchmarks. Each is the `@benchmark` of the same name in the module of the same name, imported only to run it."""
+"""Benchmarks. Each is the `command` of the folder with its name, imported only to run it. They share `harness`."""
 
 BENCHMARKS = {
     "messages": "The cost of lookups, broadcasts, aggregates and joins against ring size.",

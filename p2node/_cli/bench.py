@@ -12,7 +12,7 @@ class _Benchmarks(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in BENCHMARKS:
             ctx.fail(f"there is no benchmark {cmd_name!r}; there are {', '.join(BENCHMARKS)}")
-        command: click.Command = getattr(import_module(f"p2node._bench.{cmd_name}"), cmd_name)
+        command: click.Command = import_module(f"p2node._bench.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

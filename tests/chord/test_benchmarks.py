@@ -1,10 +1,11 @@
 import json
+import math
 
 import pytest
 
 from p2node._bench import messages
-from p2node._bench.messages_meter import Meter
-from p2node._bench.rings import Ring
+from p2node._bench.harness.simulated import Ring
+from p2node._bench.harness.wiretap import Wiretap
 from p2node._simulation.simulation import Simulation
 from tests.p2node.commands import run
 
@@ -32,7 +33,9 @@ def test_messages_separates_query_and_result_traffic(tmp_path):
     result = run("bench", "messages", "--nodes=6", "--rows=40", "--json", "--plot", tmp_path / "messages.png")
     report = json.loads(result.stdout)
     overlay, aggregates, joins = report["tables"].values()
-    assert all(measure["met"] for measure in report["measures"]) and "4 of 6" in result.stderr
+    assert all(row["lookup hops"] <= math.log2(row["nodes"]) / 2 + 1 for row in overlay) and "4 of 6" in result.stderr
+    for row in (row for row in aggregates if row["strategy"] == "tree"):
+        assert row["query msgs"] == row["result msgs"] == row["nodes"] - 1 >= row["fan-in"]
     assert [(row["nodes"], row["tree msgs"], row["walk ms"]) for row in overlay] == [(2, 1, 1), (4, 3, 3), (6, 5, 5)]
     aggregate, join = ({row["strategy"]: row for row in table if row["nodes"] == 6} for table in (aggregates, joins))
     assert aggregate["central"]["result rows"] == 5 * 40 and aggregate["tree"]["result rows"] <= 5 * 8
@@ -40,10 +43,10 @@ def test_messages_separates_query_and_result_traffic(tmp_path):
     assert (tmp_path / "messages.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_meter_agrees_with_the_simulator_and_leaves_out_the_census():
+def test_the_wiretap_agrees_with_the_simulator_and_leaves_out_the_census():
     ring = Ring(Simulation(), 1, "chord.olg")
     ring.grow(5)
-    sim, meter = ring.sim, Meter(ring.sim)
+    sim, tap = ring.sim, Wiretap(ring)
     with sim.connect(ring.live[1]) as client:
 
         def ask(name, *fields):
@@ -54,10 +57,11 @@ def test_the_meter_agrees_with_the_simulator_and_leaves_out_the_census():
         ask("insertData", "sales", [[1]])
         sim.run(1)
         before = sim.traffic
-        cost = meter.measure(lambda: ask("queryData", "sales", []))
-    for flow, name in (cost.query, "ring::visit"), (cost.result, "ring::report"):
-        assert (flow.messages, flow.bytes) == (4, sim.traffic[name].bytes - before[name].bytes)
-    assert meter.measure(lambda: sim.run(12)).messages == 0 < sim.traffic["ring::visit"].messages - 8
+        sent = tap.record(lambda: ask("queryData", "sales", []))
+    for name in "ring::visit", "ring::report":
+        sizes = [each.bytes for each in sent if each.name == name]
+        assert (len(sizes), sum(sizes)) == (4, sim.traffic[name].bytes - before[name].bytes)
+    assert len(sent) == 8 and len(tap.record(lambda: sim.run(12))) == 0 < sim.traffic["ring::visit"].messages - 8
 
 
 def test_a_wrong_answer_fails_the_benchmark(monkeypatch):

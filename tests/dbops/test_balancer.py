@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from p2node._bench.balance_runs import Run, busiest_share
+from p2node._bench.balance.runs import Run, busiest_share
 from tests.dbops.clusters import cluster, request, settle
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from p2node import Error, Job, connect
-from p2node._bench.batch_bank import open_bank
+from p2node._bench.batch.bank import open_bank
 from tests.p2node.processes import WAIT_S, cli, eventually
 
 SLOW_JOB = """
@@ -36,7 +36,7 @@ def test_speed_memory_and_conflicts(tmp_path):
 def test_a_job_passes_the_audit_and_a_stray_write_does_not():
     with open_bank(accounts=20, seed=1) as bank:
         assert bank.run_job(200).conflicts == 0
-        with connect(bank._local.addresses[0], autocommit=True) as db:
+        with connect(bank._cluster.addresses[0], autocommit=True) as db:
             db.execute("UPDATE payee SET balance = balance + 1 WHERE id = 7")
         with pytest.raises(Error, match="balances of payee are wrong"):
             bank.run_one_by_one(0.1)

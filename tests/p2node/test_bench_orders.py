@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from p2node import Error
-from p2node._bench.orders_shop import Shop
+from p2node._bench.orders.shop import Shop
 from tests.p2node.processes import cli
 
 

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from p2node import Error
-from p2node._bench.watch_sales import Copy
+from p2node._bench.watch.sales import Copy
 from tests.p2node.processes import cli
 
 

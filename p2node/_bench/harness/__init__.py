@@ -1,0 +1,1 @@
+"""What all benchmarks share: their command line, clusters, clocks, load and report."""

@@ -1,0 +1,165 @@
+"""The queries on real processes, against one SQLite file, the same with foreign-key indexes, and DuckDB."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from statistics import geometric_mean, median
+
+from p2node import Connection, Error
+from p2node._bench.harness.command import progress, require
+from p2node._bench.harness.report import Bars, Report
+from p2node._bench.harness.timing import timed
+from p2node._bench.tpch.answers import Expected, Rows
+from p2node._bench.tpch.data import SCALE, generated, queries
+from p2node._bench.tpch.systems import fetch, filled_cluster, filled_duckdb, filled_sqlite, indexed_copy
+from p2node._columns import Cell
+
+_OURS, _PLAIN, _INDEXED, _DUCKDB = "p2node", "SQLite", "indexed SQLite", "DuckDB"
+_BASELINES = {
+    _PLAIN: "one SQLite file with the same primary keys",
+    _INDEXED: "SQLite with foreign-key indexes too",
+    _DUCKDB: "DuckDB",
+}
+_SLOW_S = 2  # A baseline that takes longer runs only once.
+_WHOLE = 0.9  # Of lineitem's rows.
+
+
+@dataclass
+class _Result:
+    number: int
+    seconds: dict[str, float] = field(default_factory=dict)  # By system. A wrong answer has no time.
+    stopped: list[str] = field(default_factory=list)  # The baselines that reached the limit.
+    gathers: bool | None = None  # None if its plan is not known.
+
+    def over(self, baseline: str) -> float | None:
+        return self.seconds[_OURS] / self.seconds[baseline] if self.seconds.keys() >= {_OURS, baseline} else None
+
+
+def _fetch_within(limit_s: float, db: sqlite3.Connection, sql: str) -> Rows:
+    timer = threading.Timer(limit_s, db.interrupt)  # A progress handler would slow it down.
+    timer.start()
+    try:
+        return fetch(db, sql)
+    except sqlite3.OperationalError as error:
+        raise (TimeoutError() if error.sqlite_errorcode == sqlite3.SQLITE_INTERRUPT else error) from None
+    finally:
+        timer.cancel()
+        timer.join()
+
+
+def _median_s(run: Callable[[], Rows], expected: Expected, rounds: int, *, is_baseline: bool) -> float | None:
+    """Of the rounds that follow one warm-up. None if any answer is wrong."""
+    times: list[float] = []
+    for _ in range(1 + rounds):
+        seconds, rows = timed(run)
+        times.append(seconds)
+        if not expected.matches(rows):
+            return None
+        if is_baseline and times[0] > _SLOW_S:
+            return times[0]
+    return median(times[1:])
+
+
+def _gathers(db: Connection, sql: str, lineitems: int) -> bool:
+    lines = fetch(db, f"EXPLAIN ANALYZE {sql}")
+    arrivals = [rows for plan, rows, *_ in lines if rows is not None and "to this node" in plan]
+    return "gather" in lines[0][0] or any(rows >= _WHOLE * lineitems for rows in arrivals)
+
+
+def compare(
+    report: Report, query: Sequence[int], scale: float | None, nodes: int, rounds: int, baseline_limit: float
+) -> None:
+    scale, results = scale or SCALE, []
+    with (
+        generated(scale) as data,
+        filled_sqlite(data) as plain,
+        indexed_copy(plain) as indexed,
+        filled_duckdb(data) as duckdb,
+        filled_cluster(data, nodes) as (_, db),
+    ):
+        within = partial(_fetch_within, baseline_limit)
+        baselines = {_PLAIN: partial(within, plain), _INDEXED: partial(within, indexed)}
+        if duckdb:
+            baselines[_DUCKDB] = partial(fetch, duckdb)
+        ((lineitems,),) = plain.execute("SELECT count(*) FROM lineitem")
+        for number, sql in queries(scale, query).items():
+            result, expected = _Result(number), Expected(indexed, sql)
+            _run_ours(result, db, sql, expected, rounds, lineitems)
+            for name, ask in baselines.items():
+                _run_baseline(result, name, partial(ask, sql), expected, rounds, baseline_limit)
+            progress(f"query {number}: " + ", ".join(f"{name} {s:.3f} s" for name, s in result.seconds.items()))
+            results.append(result)
+    title = f"Milliseconds at scale {scale:g} (derived from TPC-H, and not comparable with published TPC-H results)"
+    report.tables[title] = [_table_row(each, list(baselines)) for each in results]
+    _count_faults(report, results)
+    for name in baselines:
+        _against(report, name, results, nodes, baseline_limit)
+    if not duckdb:
+        report.add("Time over DuckDB's", "Not run: pip install duckdb")
+
+
+def _run_ours(result: _Result, db: Connection, sql: str, expected: Expected, rounds: int, lineitems: int) -> None:
+    """One query's failure is counted, and leaves the others to run."""
+    try:
+        if seconds := _median_s(partial(fetch, db, sql), expected, rounds, is_baseline=False):
+            result.seconds[_OURS] = seconds
+        result.gathers = _gathers(db, sql, lineitems)
+    except Error as error:
+        progress(f"query {result.number} failed: {error}")
+
+
+def _run_baseline(
+    result: _Result, name: str, run: Callable[[], Rows], expected: Expected, rounds: int, limit_s: float
+) -> None:
+    try:
+        seconds = _median_s(run, expected, rounds, is_baseline=True)
+    except TimeoutError:
+        seconds = limit_s
+        result.stopped.append(name)
+    if seconds:
+        result.seconds[name] = seconds
+    else:
+        require(name == _DUCKDB, f"the two SQLite files disagree on query {result.number}")
+
+
+def _table_row(result: _Result, baselines: Sequence[str]) -> dict[str, Cell]:
+    row: dict[str, Cell] = {"query": result.number}
+    notes = [f"{name} stopped at the limit" for name in result.stopped]
+    for name in _OURS, *baselines:
+        row[name] = 1000 * result.seconds[name] if name in result.seconds else None
+        if name not in result.seconds:
+            notes.append(f"no right answer from {name}")
+    if result.gathers:
+        notes.append("gathers lineitem")
+    return row | {f"over {_PLAIN}": result.over(_PLAIN), "notes": "; ".join(notes)}
+
+
+def _listed(form: str, numbers: Sequence[int]) -> str:
+    return form.format(", ".join(f"Q{number}" for number in numbers)) if numbers else ""
+
+
+def _count_faults(report: Report, results: Sequence[_Result]) -> None:
+    wrong = [each.number for each in results if _OURS not in each.seconds]
+    right, count = len(results) - len(wrong), len(results)
+    figure = f"{right} of {count}" + _listed(" (not {})", wrong)
+    oracle = "Both SQLite files', or the indexed one's where the other was stopped"
+    report.add("Right answers", figure, oracle, {"right": right, "queries": count})
+    gathering = [each.number for each in results if each.gathers]
+    unknown = [each.number for each in results if each.gathers is None]
+    figure = (_listed("{}", gathering) or "none") + _listed(" (not known for {})", unknown)
+    report.add("Queries that gather lineitem whole", figure, "", {"gathering": len(gathering), "unknown": len(unknown)})
+
+
+def _against(report: Report, name: str, results: Sequence[_Result], nodes: int, limit_s: float) -> None:
+    title = f"Geometric mean of time on {nodes} node{'s' * (nodes > 1)}, over {_BASELINES[name]}"
+    if not (both := [each for each in results if each.over(name)]):
+        return report.add(title, "No right answer to time")
+    ours_s, theirs_s = (geometric_mean(each.seconds[side] for each in both) for side in (_OURS, name))
+    stopped = [each.number for each in both if name in each.stopped]
+    baseline = name + _listed(f", stopped on {{}} and counted as {limit_s:g} s, which is against p2node", stopped)
+    note = f", over only {len(both)} queries" if len(both) < len(results) else ""
+    report.compare(title, "s", baseline, {"p2node_s": ours_s, "baseline_s": theirs_s, "stopped": len(stopped)}, note)
+    ratios = {f"Q{each.number}": each.over(name) or 0 for each in both}
+    report.charts.append(Bars(f"p2node's time over {name}'s", "ratio", ratios, log=True))
