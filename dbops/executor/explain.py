@@ -10,7 +10,7 @@ from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.planner.analysis import Statement
 from dbops.planner.plans import Plan, plan_for, values_of
-from dbops.planner.relations import Stage
+from dbops.planner.relations import Section
 from dbops.syntax.text import Bindings
 from dbops.watches.shapes import explained, shape_of_watch
 
@@ -33,7 +33,7 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Don
 def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
     if statement.target:
         raise SqlError("EXPLAIN ANALYZE of a write is not supported; analyze its SELECT", "NotSupportedError")
-    seen: list[tuple[Plan, dict[Stage | None, Tally]]] = []
+    seen: list[tuple[Plan, dict[Section | None, Tally]]] = []
     counts: list[int] = []
     query = selects.run(attempt, statement, bindings, lambda *told: seen.append(told))
     done = yield from diverted(query, lambda rows: counts.append(len(rows)))
@@ -42,7 +42,7 @@ def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps
     first, *others = lines(attempt.catalog, statement, plan, values_of(attempt, statement, bindings))
     total = _row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.started))
     yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
-    yield Rows([total, *(_row(line.text, tallies[line.stage] if line.stage else None) for line in others)])
+    yield Rows([total, *(_row(line.text, tallies[line.section] if line.section else None) for line in others)])
     return done
 
 

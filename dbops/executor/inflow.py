@@ -49,7 +49,7 @@ class Inflow:
             raise StreamBroken
         stream.batches, stream.has_ended = number + 1, is_last
         self.take_piece(slot, rows)
-        return stream.has_ended
+        return bool(is_last)
 
     def ended(self) -> set[Row]:
         return {source for source, stream in self._streams.items() if stream.has_ended}

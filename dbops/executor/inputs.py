@@ -18,6 +18,7 @@ from dbops.planner.plans import values_of
 from dbops.planner.reach import Place, places_of
 from dbops.syntax.text import Bindings
 from dbops.txn.index_entries import Locator
+from elements.values import Fact
 
 _MAX_FOLLOWED_KEYS = 10_000
 
@@ -44,7 +45,7 @@ def fill(
         else:
             yield from gathering.add(access, scratch.sink(access.insert), SHARED)
     for name in statement.system_tables:
-        rows = yield Nested(("batch", ["listing"])) if name == "p2_jobs" else Inspect(name)
+        rows = yield Nested(Fact("db::listRuns", ())) if name == "p2_jobs" else Inspect(name)
         scratch.load(f"INSERT INTO {name} VALUES ({', '.join('?' * len(COLUMNS[name]))})", rows)
     if statement.reads_schema:
         scratch.show_schema()

@@ -1,4 +1,7 @@
-"""EXPLAIN: a statement's distributed plan as a tree, a line to a row. Rows flow from the lower lines to the upper."""
+"""EXPLAIN: a statement's distributed plan as a tree, a line to a row. Rows flow from the lower lines to the upper.
+
+Its word for a section is "stage".
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +25,7 @@ from dbops.planner.relations import (
     Combination,
     Home,
     Result,
-    Stage,
+    Section,
     Stored,
     blocks_in,
 )
@@ -32,7 +35,7 @@ from dbops.planner.wording import Wording, table_and_alias
 
 class Line(NamedTuple):
     text: str
-    stage: Stage | None = None
+    section: Section | None = None
 
 
 def lines(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
@@ -50,35 +53,40 @@ def lines(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[A
     else:
         yield Line("on this node, finish the query")
         yield from (Line(f"  {text}") for text in _work(plan.ending, words))
-    seen: set[Stage] = set()
-    for stage in plan.last_inputs:
-        yield from _stage(catalog, plan, stage, values, words, seen, "  ")
+    seen: set[Section] = set()
+    for section in plan.last_inputs:
+        yield from _section(catalog, plan, section, values, words, seen, "  ")
 
 
-def _stage(
-    catalog: Catalog, plan: Plan, stage: Stage, values: Sequence[Any], words: Wording, seen: set[Stage], indent: str
+def _section(
+    catalog: Catalog,
+    plan: Plan,
+    section: Section,
+    values: Sequence[Any],
+    words: Wording,
+    seen: set[Section],
+    indent: str,
 ) -> Iterator[Line]:
-    name = f"{indent}stage {plan.slots[stage] + 1}"
-    if stage in seen:
+    name = f"{indent}stage {plan.slots[section] + 1}"
+    if section in seen:
         yield Line(f"{name}, as above")
         return
-    seen.add(stage)
-    place = _place(stage.home)
-    if stage.home.table:
-        place = f"{len(groups_of(catalog, stage, values))} of {place}"
-    verb = "sends" if stage.to.is_single or stage.how != COPY else "broadcasts"
-    tree = " up the broadcast tree" if stage.merge else ""
-    size = (
-        f" (about {_counted(stage.rows, 'row')}, {stage.rows * plan.estimates.width(stage.variables) / 1000:,.1f} kB)"
-    )
-    by = f" by {words.listed((key,) for key in stage.keys)}" if stage.keys else ""
-    target = "this node" if stage.to.kind == HERE else _place(stage.to)
-    yield Line(f"{name} on {place} {verb}{tree} to {target}{by}: {stage.why}{size * bool(plan.samples)}", stage)
-    yield from (Line(f"{indent}  {text}") for text in _work(stage.result, words))
-    if not plan.needs_execution and len(plan.stages) == 1 and order_of_visits(stage):
+    seen.add(section)
+    place = _place(section.home)
+    if section.home.table:
+        place = f"{len(groups_of(catalog, section, values))} of {place}"
+    verb = "sends" if section.to.is_single or section.how != COPY else "broadcasts"
+    tree = " up the broadcast tree" if section.merge else ""
+    size_kb = section.rows * plan.estimates.width(section.variables) / 1000
+    size = f" (about {_counted(section.rows, 'row')}, {size_kb:,.1f} kB)"
+    by = f" by {words.listed((key,) for key in section.keys)}" if section.keys else ""
+    target = "this node" if section.to.kind == HERE else _place(section.to)
+    yield Line(f"{name} on {place} {verb}{tree} to {target}{by}: {section.why}{size * bool(plan.samples)}", section)
+    yield from (Line(f"{indent}  {text}") for text in _work(section.result, words))
+    if not plan.needs_execution and len(plan.sections) == 1 and order_of_visits(section):
         yield Line(f"{indent}  stop once the fragments so far have enough rows")
-    for each in plan.inputs[stage]:
-        yield from _stage(catalog, plan, each, values, words, seen, indent + "  ")
+    for each in plan.inputs[section]:
+        yield from _section(catalog, plan, each, values, words, seen, indent + "  ")
 
 
 def _place(home: Home) -> str:

@@ -11,7 +11,7 @@ import apsw
 from dbops.executor.executions import Executions
 from dbops.executor.pieces import Stream, at_once, opened, pieces_of
 from dbops.model.brief import LINEAR, budget_for
-from dbops.storage import samples, scans, slices
+from dbops.storage import scans, slices
 from dbops.storage.scans import Visit, stoppable
 from dbops.storage.usage import Usage
 from elements.registry import element
@@ -27,8 +27,6 @@ class _Old:
         return lambda connection: self._run(connection, visit.group, self._wanted)
 
 
-if hasattr(samples, "KIND"):
-    scans._KINDS.setdefault("sample", partial(_Old, samples.take, samples.Wanted))
 if hasattr(slices, "KIND"):
     scans._KINDS.setdefault("slice", partial(_Old, slices.cut_slice, slices.Wanted))
 
@@ -64,14 +62,17 @@ def ServeScan(context: Context, event: Fact) -> Iterator[Fact]:
         yield Fact("scanned", (node, group, gateway, tag, (found, pieces, None)))
         return
     stream = Stream(visit, wanted[0][0], group)
+    scanned = Fact("scanned", (node, group, gateway, tag, (found, (), stream.about)))
+    is_consistent = visit.is_consistent and visit.is_load
 
     def work(snapshot: apsw.Connection) -> Iterator[Fact]:
-        yield Fact("scanned", (node, group, gateway, tag, (found, (), stream.about)))
+        if is_consistent:
+            yield scanned
         with stoppable(snapshot, stream.is_ended):
             yield from stream.batches(pieces_of(snapshot, readers))
 
     context.background(work, is_urgent=visit.is_small)
-    yield stream.held
+    yield from [stream.held] if is_consistent else [stream.held, scanned]
 
 
 @element

@@ -1,4 +1,4 @@
-"""Running a query: its plan's stages, and then its ending, on the gateway and at the client's pace."""
+"""Running a query: its plan's sections, and then its ending, on the gateway and at the client's pace."""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -17,41 +17,37 @@ from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import as_variable
 from dbops.planner.plans import Plan, plan_for, values_of
-from dbops.planner.relations import Stage
+from dbops.planner.relations import Section
 from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.spool import Spool
 from dbops.syntax.text import Bindings
 
 _NO_TABLES = Schema()
 
-# Is told the plan that ran, and what each stage moved. Under None is what was gathered.
-Observer: TypeAlias = Callable[[Plan, dict[Stage | None, Tally]], None]
-
-
-def choose(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan | str]:
-    plan = yield from plan_for(attempt, statement, values)
-    return "it gathers" if plan.gathers else plan
+# Is told the plan that ran, and what each section moved. Under None is what was gathered.
+Observer: TypeAlias = Callable[[Plan, dict[Section | None, Tally]], None]
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings, observe: Observer | None = None) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
+    is_last = not statement.target  # The query of an INSERT keeps its locks.
     for may_plan_again in True, False:
         plan = yield from plan_for(attempt, statement, values)
         driver = Driver(attempt, plan, values)
-        if (yield from driver.pin(is_last=True)) or not may_plan_again:
+        if (yield from driver.pin(is_last=is_last)) or not may_plan_again:
             break
         yield Dismiss(driver.number)  # A table has grown or shrunk.
-    spools = yield from driver.bring()
+    spools = yield from driver.bring(is_last=is_last)
     if observe:
         seconds = attempt.clock() - attempt.started
         read = {
-            stage: Tally(sum(map(length, spool.batches())), spool.count(None), spool.size_bytes, seconds)
-            for stage, spool in spools.items()
+            section: Tally(sum(map(length, spool.batches())), spool.count(None), spool.size_bytes, seconds)
+            for section, spool in spools.items()
         }
         observe(plan, {**read, **driver.tallies})  # type: ignore[dict-item]
-    if stage := plan.passed_on:
+    if section := plan.passed_on:
         names = statement.derived(names_of)
-        yield from _merge(plan, stage, spools[stage], names) if plan.result.order else spools[stage].stream(names)
+        yield from _merge(plan, section, spools[section], names) if plan.result.order else spools[section].stream(names)
     elif plan.gathers:
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
             fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
@@ -72,9 +68,9 @@ def names_of(statement: Statement) -> list[str]:
 
 
 def _finish(
-    attempt: Attempt, plan: Plan, values: Sequence[Any], spools: dict[Stage, Spool], names: Sequence[str]
+    attempt: Attempt, plan: Plan, values: Sequence[Any], spools: dict[Section, Spool], names: Sequence[str]
 ) -> Steps[None]:
-    text, by_slot = plan.last_text, {plan.slots[stage]: spool for stage, spool in spools.items()}
+    text, by_slot = plan.last_text, {plan.slots[section]: spool for section, spool in spools.items()}
     setup = tuple([statement for each in text.inputs for statement in each.setup])
     with Scratch.borrow(attempt, Blueprint(_NO_TABLES, setup, budget=budget_for(text.query.sql))) as scratch:
 
@@ -91,11 +87,11 @@ def _finish(
         yield from scratch.stream(text.query.sql, text.query.values(values), names)
 
 
-def _merge(plan: Plan, stage: Stage, spool: Spool, names: Sequence[str]) -> Steps[None]:
+def _merge(plan: Plan, section: Section, spool: Spool, names: Sequence[str]) -> Steps[None]:
     """Each site has sorted its own rows."""
-    columns = [list(stage.variables).index(as_variable(term.expression)) for term in plan.result.order]  # type: ignore[arg-type]
+    columns = [list(section.variables).index(as_variable(term.expression)) for term in plan.result.order]  # type: ignore[arg-type]
     parts = [
-        partial(_sort_key, at, stage.variables[at].collation, term.is_descending, term.has_nulls_first)
+        partial(_sort_key, at, section.variables[at].collation, term.is_descending, term.has_nulls_first)
         for at, term in zip(columns, plan.result.order, strict=True)
     ]
 

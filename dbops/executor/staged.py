@@ -1,6 +1,5 @@
-"""The former name of driver.py."""
+"""Moved."""
 
-from dbops.executor.driver import Driver as Job
 from dbops.model.errors import MAX_ROW_BYTES
 
-__all__ = ["MAX_ROW_BYTES", "Job"]
+__all__ = ["MAX_ROW_BYTES"]

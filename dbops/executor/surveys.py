@@ -36,7 +36,8 @@ def ScanOwn(context: Context, event: Fact) -> Iterator[Fact]:
     yield from visit.notices
 
     def work(snapshot: apsw.Connection) -> Iterator[Fact]:
-        pieces, answer = pieces_of(snapshot, readers), None
+        pieces = pieces_of(snapshot, readers)
+        answer: Row | None = None
         with stoppable(snapshot, stream.is_ended):
             if not visit.is_streamed:
                 answer = (_merged(merge, kept), ()) if (kept := (yield from _kept(pieces))) else None

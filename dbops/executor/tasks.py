@@ -1,4 +1,4 @@
-"""What one site does for one stage: load its inputs, run the query, and sort the rows by where they go."""
+"""What one site does for one section: load its inputs, run the query, and sort the rows by where they go."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -42,7 +42,7 @@ class Feed(NamedTuple):
 
 @request_kind("task")
 class Task(NamedTuple):
-    number: int  # Of the stage.
+    number: int  # Of the section.
     scan: Scan | None  # Without one, the site only waits for its feeds.
     feeds: Sequence[Feed]
     route: Route | None = None
@@ -77,7 +77,7 @@ class Task(NamedTuple):
 class Site(NamedTuple):
     index: int  # type: ignore[assignment]  # Among all the sites of its home.
     group: Group | None
-    origin: int  # Among those that run the stage.
+    origin: int  # Among those that run the section.
 
 
 class Assignment(NamedTuple):

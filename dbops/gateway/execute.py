@@ -213,7 +213,7 @@ class _Run:
             case needs.Restart(cause):
                 self._emit("retry", cause)
             case needs.Commit(parts):
-                planned = [(p.group, self._planned_on(p.group), p.locks, p.write, (p.changes, p.span)) for p in parts]
+                planned = [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts]
                 self._emit("commitAll", [part.group for part in parts], planned)
             case needs.Amend(change):
                 self._emit("alter", change)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from dbops.model.catalog import Catalog, Group, SpanChange
+from dbops.model.catalog import Catalog, Group
 from dbops.model.schema import Schema
 from elements.values import Fact
 
@@ -140,8 +140,6 @@ class Part(NamedTuple):
     group: Group
     locks: Sequence[Lock]
     write: Any  # What the group's leader is to check and log.
-    changes: bytes = b""  # For storage.changes.apply, on every copy.
-    span: tuple[int, Sequence[SpanChange]] | None = None  # The group's new span epoch, and what the catalog must hear.
 
 
 class Commit(NamedTuple):

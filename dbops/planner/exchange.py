@@ -23,7 +23,7 @@ from dbops.planner.relations import (
     Received,
     Relation,
     Result,
-    Stage,
+    Section,
     Stored,
     as_relation,
     cost_of,
@@ -34,7 +34,7 @@ from dbops.planner.tree import Bound
 _Choice = TypeVar("_Choice")
 
 MAX_BORROWED = 64
-_TASK_BYTES = 400  # What a stage costs at each site, before any row.
+_TASK_BYTES = 400  # What a section costs at each site, before any row.
 _SCAN_BYTES = 0.5  # Reading a row again takes as long as moving this much.
 _TREE_FROM_NODES = 8
 _MAX_CARRIED_BYTES = 8 * 2**20  # Rows for every member travel inside the request.
@@ -91,9 +91,9 @@ class Exchange:
         elif home.table and home.table.placement == REPLICATED and not keys:
             copies = 1  # The sites keep it.
         cost = cost_of(result) + size * copies + _TASK_BYTES * (home.size + (to.size if to.kind != HERE else 0))
-        stage = Stage(result, result.outputs, to, ROUTE if keys else COPY, why, keys)
+        section = Section(result, result.outputs, to, ROUTE if keys else COPY, why, keys)
         placed = tuple([frozenset([key]) for key in keys])
-        return Relation(to, (Received(stage),), keys=placed, rows=result.rows, cost=cost)
+        return Relation(to, (Received(section),), keys=placed, rows=result.rows, cost=cost)
 
     def collect(self, result: Result, why: str, merge: Callable[[Relation], Result] | None = None) -> Relation:
         """To the node that was asked. `merge` makes fewer rows of the same kind wherever some of them meet."""
@@ -104,14 +104,14 @@ class Exchange:
         by_tree = merge if self.strategy != "distributed" else None
         while by_tree and is_wide and home.kind != MEMBERS and home.size > FAN_IN:
             home = Home(RELAYS, -(-home.size // FAN_IN), below=home)
-            stage = Stage(result, result.outputs, home, MERGE, f"{why}, combined on the way")
-            result = by_tree(Relation(home, (Received(stage),), rows=result.rows, cost=cost_of(result)))
-            result = replace(result, rows=max(stage.rows / FAN_IN, 1))
+            section = Section(result, result.outputs, home, MERGE, f"{why}, combined on the way")
+            result = by_tree(Relation(home, (Received(section),), rows=result.rows, cost=cost_of(result)))
+            result = replace(result, rows=max(section.rows / FAN_IN, 1))
         relation = self.send(result, GATEWAY, why)
         if by_tree and home.kind == MEMBERS:
             (received,) = relation.parts
             assert isinstance(received, Received)
-            received.stage.merge = by_tree(relation)
+            received.section.merge = by_tree(relation)
         return relation
 
     def meetings(self, left: Side, right: Side, links: Sequence[Link]) -> list[Meeting]:

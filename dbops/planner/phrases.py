@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from dbops.model.schema import fold
 from dbops.planner.expressions import Unplannable
-from dbops.syntax.words import Word, split_words
+from dbops.syntax.words import Word
 
 
 class Parentheses(NamedTuple):
@@ -23,9 +23,9 @@ Item: TypeAlias = Word | Parentheses
 Phrase: TypeAlias = Sequence[Item]
 
 
-def nested(words: Sequence[Word] | str) -> Phrase:
+def nested(words: Sequence[Word]) -> Phrase:
     levels: list[list[Item]] = [[]]
-    for word in split_words(words) if isinstance(words, str) else words:
+    for word in words:
         if word.key == "(":
             levels.append([])
         else:

@@ -44,7 +44,7 @@ from dbops.planner.rewrites import filters_of
 from dbops.planner.subqueries import Subqueries
 from dbops.planner.tree import Compound, Limit, Query, Select, Source
 
-_MANY_GROUPS = 5000  # Fewer partial rows than this are not worth another stage.
+_MANY_GROUPS = 5000  # Fewer partial rows than this are not worth another section.
 _HAVING_SHARE = 0.05
 
 

@@ -1,7 +1,7 @@
 """A query's plan, which is kept with its statement until the statistics change.
 
-A plan is a tree of stages, and an ending that the gateway runs on what they send it. The plan that is always right has
-no stages: its ending is the statement as it was written, run on rows that are looked up or gathered for it.
+A plan is a tree of sections, and an ending that the gateway runs on what they send it. The plan that is always right
+has no sections: its ending is the statement as it was written, run on rows that are looked up or gathered for it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ from dbops.planner.relations import (
     Received,
     Relation,
     Result,
-    Stage,
+    Section,
     inputs_of,
     projection,
 )
@@ -61,28 +61,28 @@ class Plan:
     estimates: Estimates = field(default_factory=lambda: Estimates({}, ()))
     samples: Sequence[Sample] = ()
     originals: Mapping[Piece, Piece] = field(default_factory=dict)  # For EXPLAIN.
-    stages: list[Stage] = field(default_factory=list)  # Each after its inputs. Its place here is its slot.
 
     def __post_init__(self) -> None:
+        self.sections: list[Section] = []  # Each after its inputs. Its place here is its slot.
         self.gathers = isinstance(self.ending, Gather)
         self.last_inputs = [] if isinstance(self.ending, Gather) else inputs_of(self.ending)
         self._add(self.last_inputs)
-        self.slots = {stage: slot for slot, stage in enumerate(self.stages)}
-        self.inputs = {stage: inputs_of(stage.result) for stage in self.stages}
-        self.texts = {stage: self.rendering(stage.result) for stage in self.stages}
-        self.merges = {stage: self.rendering(stage.merge) for stage in self.stages if stage.merge}
+        self.slots = {section: slot for slot, section in enumerate(self.sections)}
+        self.inputs = {section: inputs_of(section.result) for section in self.sections}
+        self.texts = {section: self.rendering(section.result) for section in self.sections}
+        self.merges = {section: self.rendering(section.merge) for section in self.sections if section.merge}
 
-    def _add(self, stages: Sequence[Stage]) -> None:
-        for stage in stages:
-            if stage not in self.stages:
-                self._add(inputs_of(stage.result))
-                self.stages.append(stage)
+    def _add(self, sections: Sequence[Section]) -> None:
+        for section in sections:
+            if section not in self.sections:
+                self._add(inputs_of(section.result))
+                self.sections.append(section)
 
     def rendering(self, result: Result) -> Rendering:
         return Rendering(result, self.slots, self.estimates)
 
-    def scan_of(self, stage: Stage, values: Sequence[Any], inputs: Sequence[Input] = ()) -> Scan:
-        text = self.texts[stage]
+    def scan_of(self, section: Section, values: Sequence[Any], inputs: Sequence[Input] = ()) -> Scan:
+        text = self.texts[section]
         return Scan(text.shapes, text.query.sql, [text.query.values(values)], inputs or text.inputs)
 
     @property
@@ -101,18 +101,18 @@ class Plan:
 
     @cached_property
     def needs_execution(self) -> bool:
-        """Or else each stage only reads stored rows and sends them to the gateway, which an ordinary read can do."""
+        """Or else each section only reads stored rows and sends them to the gateway, which an ordinary read can do."""
         return any(
-            stage.to != GATEWAY or stage.home.kind not in (FRAGMENTS, MEMBERS) or self.inputs[stage]
-            for stage in self.stages
+            section.to != GATEWAY or section.home.kind not in (FRAGMENTS, MEMBERS) or self.inputs[section]
+            for section in self.sections
         )
 
     def delivered_to(self, catalog: Catalog, table: Table, least_rows: int) -> "Plan":
         """With its result going to the table's fragments, if so many rows are made away from the gateway, unsorted."""
-        stage = self.passed_on
-        if not stage or self.result.order or stage.home.kind == HERE or stage.rows < least_rows:
+        section = self.passed_on
+        if not section or self.result.order or section.home.kind == HERE or section.rows < least_rows:
             return self
-        last = Stage(stage.result, stage.variables, home_of(catalog, table), ROUTE, "new rows to their fragments")
+        last = Section(section.result, section.variables, home_of(catalog, table), ROUTE, "new rows to their fragments")
         return Plan(
             projection(Relation(last.to, (Received(last),)), last.variables),
             self.estimates,
@@ -121,17 +121,17 @@ class Plan:
         )
 
     @cached_property
-    def passed_on(self) -> Stage | None:
-        """The one stage whose rows are the result, if the ending at most sorts them and drops last columns."""
+    def passed_on(self) -> Section | None:
+        """The one section whose rows are the result, if the ending at most sorts them and drops last columns."""
         block = self.ending
         if not isinstance(block, Block) or block.is_distinct or block.group or block.having or block.limit:
             return None
         match block.relation.all_parts:
-            case (Received(stage=stage),) if not block.relation.conditions:
-                columns = [(variable,) for variable in stage.variables]
-                is_sorted = stage.home.kind != MEMBERS and bool(stage.result.order)
+            case (Received(section=section),) if not block.relation.conditions:
+                columns = [(variable,) for variable in section.variables]
+                is_sorted = section.home.kind != MEMBERS and bool(section.result.order)
                 is_same = is_sorted and list(block.items) == columns[: len(block.items)]
-                return stage if (is_same if block.order else list(block.items) == columns) else None
+                return section if (is_same if block.order else list(block.items) == columns) else None
         return None
 
 
@@ -211,7 +211,7 @@ def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequenc
 
 
 def _check(plan: Plan) -> None:
-    """A stage can nest more deeply than the statement, and SQLite's parser has a limit."""
+    """A section can nest more deeply than the statement, and SQLite's parser has a limit."""
     with closing(apsw.Connection(":memory:")) as connection:
         for text in [*plan.texts.values(), plan.last_text]:
             with loaded(connection, text.inputs):

@@ -1,4 +1,4 @@
-"""Where a stage can have rows for given parameters, and in which order its fragments give the first of them."""
+"""Where a section can have rows for given parameters, and in which order its fragments give the first of them."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,20 +9,25 @@ from dbops.model.catalog import Catalog, Group
 from dbops.model.schema import RANGE, Table
 from dbops.planner.expressions import Constant, as_variable, calls_in
 from dbops.planner.reach import Place, Reach
-from dbops.planner.relations import MEMBERS, Block, Stage, Stored, parts_in
+from dbops.planner.relations import MEMBERS, Block, Section, Stored, parts_in
 
 
 @lru_cache(maxsize=256)
-def _outline(stage: Stage) -> tuple[Table, bool, list[Stored], list[Sequence[Reach]]]:
+def _outline(section: Section) -> tuple[Table, bool, list[Stored], list[Sequence[Reach]]]:
     """Its home's table and whether that is single, its stored parts, and the reaches of each relation."""
-    assert stage.home.table
-    stored = [part for part in parts_in(stage.result) if isinstance(part, Stored)]
-    return stage.home.table, stage.home.is_single, stored, [relation.reaches for relation in stage.result.relations]
+    assert section.home.table
+    stored = [part for part in parts_in(section.result) if isinstance(part, Stored)]
+    return (
+        section.home.table,
+        section.home.is_single,
+        stored,
+        [relation.reaches for relation in section.result.relations],
+    )
 
 
-def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Group, list[tuple[Stored, Place]]]:
-    """The fragments in which the stage can have rows, in order, with what it needs there of each table."""
-    table, is_single, stored, relations = _outline(stage)
+def groups_of(catalog: Catalog, section: Section, values: Sequence[Any]) -> dict[Group, list[tuple[Stored, Place]]]:
+    """The fragments in which the section can have rows, in order, with what it needs there of each table."""
+    table, is_single, stored, relations = _outline(section)
     places = {part.reach: part.reach.places(catalog, [values]) for part in stored}
     every = catalog.fragments_of(table)
     groups: set[Group] = set(every if is_single else ())
@@ -35,10 +40,10 @@ def groups_of(catalog: Catalog, stage: Stage, values: Sequence[Any]) -> dict[Gro
     }
 
 
-def members_of(stage: Stage, values: Sequence[Any]) -> set[str] | None:
-    """The members on which the stage can have rows. None if that is any."""
+def members_of(section: Section, values: Sequence[Any]) -> set[str] | None:
+    """The members on which the section can have rows. None if that is any."""
     members: set[str] = set()
-    for relation in stage.result.relations:
+    for relation in section.result.relations:
         named = [each for reach in relation.reaches if (each := reach.members(values)) is not None]
         if not named:
             return None
@@ -46,10 +51,15 @@ def members_of(stage: Stage, values: Sequence[Any]) -> set[str] | None:
     return members
 
 
-def order_of_visits(stage: Stage) -> int | None:
+def order_of_visits(section: Section) -> int | None:
     """1 or -1 if the fragments, taken in that order, give the rows within its LIMIT first."""
-    block = stage.result
-    if not (isinstance(block, Block) and block.limit) or block.is_distinct or block.group or stage.home.kind == MEMBERS:
+    block = section.result
+    if (
+        not (isinstance(block, Block) and block.limit)
+        or block.is_distinct
+        or block.group
+        or section.home.kind == MEMBERS
+    ):
         return None
     part, *others = block.relation.all_parts
     if others or not isinstance(part, Stored) or any(call.is_aggregate for call in calls_in(*block.items)):

@@ -50,16 +50,16 @@ class Stored:
 
 @dataclass(eq=False)
 class Received:
-    stage: "Stage"
+    section: "Section"
     index: tuple[Variable, ...] = ()
 
     @property
     def variables(self) -> Sequence[Variable]:
-        return self.stage.variables
+        return self.section.variables
 
     @property
     def rows(self) -> float:
-        return self.stage.rows
+        return self.section.rows
 
     scanned = rows
 
@@ -161,7 +161,7 @@ Result: TypeAlias = Block | Combination
 
 
 @dataclass(eq=False)
-class Stage:
+class Section:
     """A result, and where its rows go: to every site of `to`, to the one that `keys` picks, or to the next relay."""
 
     result: Result
@@ -170,7 +170,7 @@ class Stage:
     how: str
     why: str
     keys: Sequence[Variable] = ()
-    merge: Result | None = None  # Makes fewer rows of the same kind from a Received of this stage.
+    merge: Result | None = None  # Makes fewer rows of the same kind from a Received of this section.
 
     @property
     def home(self) -> Home:
@@ -221,5 +221,5 @@ def parts_in(result: Result) -> list[Part]:
     return list(dict.fromkeys(part for block in blocks_in(result) for part in block.relation.all_parts))
 
 
-def inputs_of(result: Result) -> list[Stage]:
-    return list(dict.fromkeys(part.stage for part in parts_in(result) if isinstance(part, Received)))
+def inputs_of(result: Result) -> list[Section]:
+    return list(dict.fromkeys(part.section for part in parts_in(result) if isinstance(part, Received)))

@@ -6,7 +6,18 @@ from dbops.planner.estimates import Estimates
 from dbops.planner.expressions import Expression, Subquery, Variable, joined, links_between, ordered, written
 from dbops.planner.nesting import nesting_order
 from dbops.planner.reader import term_pieces
-from dbops.planner.relations import Block, Combination, Derived, Outer, Part, Received, Relation, Result, Stage, Stored
+from dbops.planner.relations import (
+    Block,
+    Combination,
+    Derived,
+    Outer,
+    Part,
+    Received,
+    Relation,
+    Result,
+    Section,
+    Stored,
+)
 from dbops.storage.layout import Shape, shape_of
 from dbops.storage.scans import Input, table_name
 from dbops.syntax.text import Query
@@ -15,26 +26,26 @@ _MAX_REPEATED = 4000  # Characters. A chain of FULL joins would double its text 
 
 
 class Rendering:
-    def __init__(self, result: Result, slots: dict[Stage, int], estimates: Estimates) -> None:
-        """`slots` numbers the stages that it receives from."""
+    def __init__(self, result: Result, slots: dict[Section, int], estimates: Estimates) -> None:
+        """`slots` numbers the sections that it receives from."""
         self._slots, self._estimates = slots, estimates
         self._used: set[Variable] = set()
         self._stored: list[Stored] = []
-        self._indexes: dict[Stage, dict[tuple[Variable, ...], None]] = {}
+        self._indexes: dict[Section, dict[tuple[Variable, ...], None]] = {}
         self.query = Query.of(self._result(result, result.outputs))
         self.shapes = [self._shape(stored) for stored in self._stored]
-        self.inputs = [self._input(stage, list(indexes)) for stage, indexes in self._indexes.items()]
+        self.inputs = [self._input(section, list(indexes)) for section, indexes in self._indexes.items()]
 
     def _shape(self, stored: Stored) -> Shape:
         used = {at: variable.name for at, variable in enumerate(stored.variables) if variable in self._used}
         return shape_of(stored.reach.table, list(used) or [0], list(used.values()) or [stored.variables[0].name])
 
-    def _input(self, stage: Stage, indexes: list[tuple[Variable, ...]]) -> Input:
-        name = f"_p2_input_{self._slots[stage]}"
-        columns = [f"{each.name} {each.affinity or 'BLOB'} COLLATE {each.collation}" for each in stage.variables]
+    def _input(self, section: Section, indexes: list[tuple[Variable, ...]]) -> Input:
+        name = f"_p2_input_{self._slots[section]}"
+        columns = [f"{each.name} {each.affinity or 'BLOB'} COLLATE {each.collation}" for each in section.variables]
         setup = [f"CREATE TEMP TABLE {name} ({', '.join(columns)})"]
         setup += [f"CREATE INDEX {name}_{at} ON {name} ({_names(key)})" for at, key in enumerate(indexes) if key]
-        return Input(self._slots[stage], setup, f"INSERT INTO {name} VALUES ({', '.join('?' * len(columns))})", name)
+        return Input(self._slots[section], setup, f"INSERT INTO {name} VALUES ({', '.join('?' * len(columns))})", name)
 
     def _name(self, piece: Variable | Subquery) -> str:
         if isinstance(piece, Subquery):
@@ -80,7 +91,7 @@ class Rendering:
         join, part, on = outer
         links = links_between(on, frozenset(variables), frozenset(part.variables)) if join != "LEFT" else []
         if links and isinstance(part, Received) and all(variable.affinity for variable in part.variables):
-            part, links = Received(part.stage, ordered({link.right for link in links})), []
+            part, links = Received(part.section, ordered({link.right for link in links})), []
         if any(variable.collation == "RTRIM" for variable in [*variables, *part.variables]):
             links = []  # In SQLite 3.40, an automatic index tells 'a' from 'a ' even then.
         right, condition = self._part(part), self._text(joined("AND", on)) or "1"
@@ -97,8 +108,8 @@ class Rendering:
         if isinstance(part, Derived):
             return f"({self._result(part.result, part.variables)})"
         if isinstance(part, Received):
-            self._indexes.setdefault(part.stage, {})[part.index] = None
-            name = f"_p2_input_{self._slots[part.stage]}"
+            self._indexes.setdefault(part.section, {})[part.index] = None
+            name = f"_p2_input_{self._slots[part.section]}"
             if all(variable.affinity for variable in part.variables):
                 return name
             return f"(SELECT {_columns(part.variables)} FROM {name})"

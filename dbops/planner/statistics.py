@@ -10,7 +10,7 @@ import apsw
 from dbops.model.brief import briefly, budget_for
 from dbops.model.catalog import Group
 from dbops.model.needs import Attempt, Fetch, Found, Read, Steps, Survey
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import unpack
 from dbops.model.schema import LOCAL, Table
 from dbops.storage import samples
 from dbops.storage.layout import shape_of
@@ -105,7 +105,7 @@ def _take(attempt: Attempt, table: Table) -> Steps[Sample]:
     parts: list[samples.Part] = []
     groups = attempt.catalog.fragments_of(table)
     sites = len(groups or attempt.catalog.members)
-    scan = pack(samples.Wanted(samples.KIND, shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1))
+    scan = samples.Sample(shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1)
 
     def take(batch: bytes) -> None:
         parts.extend(samples.Part(*part) for part in unpack(batch))

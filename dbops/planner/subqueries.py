@@ -140,7 +140,7 @@ class Subqueries:
             for meeting in self._exchange.meetings(side, guest, usable):
                 rows, has_moved = meeting.right, meeting.right.parts != inner.parts
                 if isinstance(received := rows.parts[0], Received) and len(rows.parts) == 1:
-                    rows = replace(rows, parts=(Received(received.stage, keys),))
+                    rows = replace(rows, parts=(Received(received.section, keys),))
                 block = replace(shrunk if has_moved else whole, relation=rows.where(tests, 1))
                 yield _outer_rows(meeting), Subquery(block, subquery.free), 0.5
 

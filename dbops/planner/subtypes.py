@@ -10,7 +10,7 @@ _READS_THE_MARK = frozenset(["subtype", *(f"{prefix}_{name}" for prefix in ("jso
 
 
 def loses_json(bound: Bound) -> bool:
-    """Whether a function might embed JSON in one SQLite, and quote it in a plan of stages."""
+    """Whether a function might embed JSON in one SQLite, and quote it in a plan of sections."""
     sources = [source for select in bound.selects for source in select.sources]
     derived = {
         variable: (each.query, at) for each in sources if each.query for at, variable in enumerate(each.variables)

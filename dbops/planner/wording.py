@@ -64,7 +64,7 @@ class Wording:
         if isinstance(first, Block):
             parts = parts_in(query)
             tables = [table_and_alias(part.reach.source) for part in parts if isinstance(part, Stored)]
-            tables += [f"stage {self._slots[part.stage] + 1}" for part in parts if isinstance(part, Received)]
+            tables += [f"stage {self._slots[part.section] + 1}" for part in parts if isinstance(part, Received)]
         else:
             tables = [table_and_alias(source) or "..." for source in first.sources]
         return f"(SELECT {self.listed(first.items)}{' FROM ' * bool(tables)}{', '.join(tables)})"

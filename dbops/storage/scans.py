@@ -39,6 +39,7 @@ class Visit:
     gateway: str
     is_small: bool = False  # Its readers get a try within the step.
     is_load: bool = True  # The balancer counts it as a read.
+    is_consistent: bool = True  # Its locks last until its background job has a snapshot.
     is_streamed: bool = True  # Or else, in a survey, its batches go up the tree with the answer.
     notices: list[Fact] = field(default_factory=list)  # For the rules, in this step.
     through: Callable[[Iterator[Fact]], Iterator[Fact]] = iter  # What its stream of batches passes through.
