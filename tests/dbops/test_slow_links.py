@@ -113,7 +113,7 @@ def test_a_lookup_behind_bulk_is_answered_once():
 def test_a_scan_waits_behind_other_bulk():
     sim, db = pair_with_filler()
     db.executemany("INSERT INTO t VALUES (?, zeroblob(10000))", [(k,) for k in range(250)])
-    noticed, opened = upsets(sim), sim.watch("db::streamsOpen")
+    noticed, opened = upsets(sim), sim.watch("db::enlist")
     (holder,) = [name for name in ("n0", "n1") if any(row[1] == 1 for row in sim.table(name, "db::serving"))]
     gateway = "n1" if holder == "n0" else "n0"
     scan = sim.submit(gateway, "SELECT v FROM t")

@@ -122,14 +122,14 @@ BUGS = {
         "dependencies and real time form no cycle",
     ),
     "a participant in doubt aborts by itself": (
-        'Result == ok(null) ? "commit" : "abort"',
-        '"abort"',
+        "Result == ok(null) ? commit : abort",
+        "abort",
         "a transaction takes effect once and whole, or not at all",
     ),
     "a transaction lets go of its locks between statements": (
-        "// Between steps.",
-        """letGoEarly release(@A, G, Txn) :- between(@N, Txn), visited(@N, Txn, G), leaderAt(@N, G, _, A).
-           neverThere delete visited(@N, Txn, _) :- between(@N, Txn).""",
+        "// Doubt.",
+        """letGoEarly release(@A, G, Txn), delete visited(@N, Txn, G, A) :- between(@N, Txn), visited(@N, Txn, G, A).
+        // Doubt.""",
         "a transaction takes effect once and whole, or not at all",
     ),
     "a stamp is shown before it is synced": (
@@ -138,6 +138,11 @@ BUGS = {
         "no rule fails and no node stops itself",
     ),
 }
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_each_bug_has_one_place_to_be_planted(bug):
+    planted(*BUGS[bug][:2])
 
 
 @pytest.mark.parametrize("bug", BUGS)
