@@ -19,7 +19,6 @@ from dbops.storage.changes import put_rows
 from dbops.storage.layout import layout_of, shape_of, source
 from dbops.storage.scans import Reader, Visit, request_kind
 
-KIND = "slice"
 SLICE_ROWS = 10_000  # The most that one transaction moves, which bounds how long it holds its locks.
 _MAX_TIED_ROWS, _MAX_TIED_BYTES = 200_000, 16 * 2**20  # Rows with one position can only move together.
 
@@ -36,17 +35,6 @@ class Slice(NamedTuple):
 
     def open(self, visit: Visit) -> Reader:
         return partial(cut_slice, group=visit.group, wanted=self)
-
-
-class Wanted(NamedTuple):
-    """Travels as a scan. Neither `rows` nor `at` means all of the fragment."""
-
-    kind: str
-    schema: tuple[Any, ...]  # With only the family's tables.
-    is_upper: bool | None  # None: whichever side of `at` has fewer rows.
-    rows: int | None
-    at: bytes | None
-    most_bytes: int  # Unless the first position alone has more.
 
 
 class Cut(NamedTuple):

@@ -14,8 +14,9 @@ from tests.dbops.faults.invariants import RaftChecker, Violation, require
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
-TRANSIENT = """moving incoming claim behind insisting queued committing orphaned owing pendingRead parked sent
-todo visited attempt statement producing awaiting quiet drafting onHold"""
+TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
+claim behind queued committing orphaned owing todo visited attempt
+window unsent site execution surveyOpen statement quiet draft"""
 
 
 def _is_idle(sim, names):
