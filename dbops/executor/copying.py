@@ -10,7 +10,7 @@ from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys
-from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Fetch, Lock, Need, Steps, diverted, intercepted
+from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Lock, Steps, diverted
 from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.planner.phrases import key_at, nested
@@ -39,12 +39,8 @@ def choose(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[
 
 def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[tuple[str, list[Any]]]:
     """Runs the query, and keeps its locks. Returns an INSERT of one row, and the rows."""
-
-    def meet(need: Need) -> Steps[Any]:
-        return (yield need._replace(is_last=False) if isinstance(need, Fetch) else need)
-
     rows: list[Any] = []
-    yield from intercepted(diverted(selects.run(attempt, statement, bindings), rows.extend), meet)
+    yield from diverted(selects.run(attempt, statement, bindings), rows.extend)
     return _one_row(statement, plan), rows
 
 
