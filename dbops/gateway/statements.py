@@ -9,7 +9,6 @@ from dbops.model.needs import Attempt, Done, Steps
 from dbops.planner.preparing import permit_of, prepare
 from dbops.syntax.statement import CONTROL, Explanation, Kind, Parsed
 from dbops.syntax.text import Bindings, read
-from dbops.syntax.text import refuse_unless_rows as refuse_unless_rows
 from dbops.watches import shapes
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import apsw
 
 from dbops.cluster.placer import families
-from dbops.gateway.requests import f_summary
 from dbops.gateway.sessions import Transactions
 from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Fragment
+from dbops.model.requests import REQUESTS
 from dbops.model.schema import LOCAL, Table, View
 from dbops.storage import layout
 from dbops.storage.usage import Usage
@@ -19,6 +19,8 @@ from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row
 from elements.version import VERSION
+
+_SUMMARY_CHARACTERS = 1000
 
 
 class _Report(NamedTuple):
@@ -67,7 +69,8 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
 def _summary(context: Context, txn: Row, request: Fact) -> str:
     if transaction := context.shared(Transactions).get(txn[:3]):
         request = Fact("db::transaction", (transaction.latest,))
-    return request if isinstance(request, str) else f_summary(request)
+    text = REQUESTS[request.name].summary(*request.fields) if isinstance(request, Fact) else ""
+    return text[:_SUMMARY_CHARACTERS].encode(errors="replace").decode()  # A transaction outlives a refused text.
 
 
 class _Cluster:
