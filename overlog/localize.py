@@ -70,8 +70,7 @@ def _split(clause: Clause, start: Expression, *, has_event: bool, last: Expressi
         atoms = _located(waiting)
         if not atoms and last in (None, place) and not waiting:
             return segments
-        if not has_event and any(isinstance(atom, Atom) for atom in atoms):
-            atoms = [atom for atom in atoms if isinstance(atom, Atom)]
+        atoms.sort(key=lambda term: isinstance(term, Fold))  # A trigger must end at its aggregates.
         reachable = [atom.place for atom in atoms if is_ready(atom, bound, free)] if atoms else [last or place]
         following = next((other for other in reachable if other != place and variables([other])[0] in bound), None)
         if following is None:

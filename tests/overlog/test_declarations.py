@@ -65,6 +65,15 @@ def test_heads_of_every_kind_after_a_body_that_travels():
     assert (rows(sim, "t"), rows(sim, "t", "b")) == ([(2,)], [(1,), (2,), (7,)])
 
 
+def test_a_trigger_aggregates_at_its_last_location():
+    sim = start(
+        """table link(@Node, To). table t(@Node, X). table seen(@Node, X). t(@Me, 1). t(@"b", 2).
+        out(@N, X) :- X := max<C> of (t(@M, C)), notin seen(@M, X), link(@N, M).""",
+        nodes="ab",
+    )
+    assert outputs(sim, ("link", "b")) == [(2,)]
+
+
 def test_a_view_follows_an_aggregate_over_soft_state():
     sim = start(
         """table group(@Node, G). table heard(@Node, G, Peer) lifetime(3). table size(@Node, G, Count) key(G).
