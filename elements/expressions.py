@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
@@ -18,12 +17,14 @@ if TYPE_CHECKING:
 Bindings: TypeAlias = dict[str, Value]
 
 
-class Expression(ABC):
-    @abstractmethod
-    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value: ...
+class Expression:
+    """Not an ABC, whose slow isinstance the compiler would call half a million times for the database."""
 
-    @abstractmethod
-    def source(self, code: Code) -> str: ...
+    def evaluate(self, bindings: Bindings, workspace: Workspace) -> Value:
+        raise NotImplementedError
+
+    def source(self, code: Code) -> str:
+        raise NotImplementedError
 
     def walk(self) -> Iterator[Expression]:
         yield self

@@ -37,6 +37,7 @@ class Relations(dict[str, Relation]):
 
     def __init__(self, declared: dict[str, Relation]) -> None:
         super().__init__(declared)
+        self.declared_tables = dict.fromkeys(name for name, relation in declared.items() if relation.is_table)
         self._stems: Counter[str] = Counter()
 
     def hidden_name(self, clause: Clause, detail: object = "") -> str:
@@ -62,7 +63,7 @@ class Relations(dict[str, Relation]):
 
 def _check_atoms(clause: Clause, relations: Relations) -> None:
     head = clause.head
-    tables = [name for name, relation in relations.items() if relation.is_table]
+    tables = relations.declared_tables
     if head.change or head.name in SYSTEM_EVENTS or head.name == "periodic":
         raise RuleError(head.position, f"only the runtime makes {head.name}{'#' + head.change if head.change else ''}")
     if clause.delete and head.name not in tables:
@@ -90,7 +91,7 @@ def _check_atoms(clause: Clause, relations: Relations) -> None:
         raise RuleError(head.position, f"the rule for {head.name} needs an event or a table in its body")
 
 
-def _check_fold(fold: Fold, relations: Relations, tables: list[str]) -> None:
+def _check_fold(fold: Fold, relations: Relations, tables: Collection[str]) -> None:
     for atom in fold.atoms:
         if relations.is_event(atom):
             hint = "Put the event outside the parentheses." if atom.change else _table_hint(atom, tables)
@@ -100,7 +101,7 @@ def _check_fold(fold: Fold, relations: Relations, tables: list[str]) -> None:
             raise RuleError(atom.position, message, "Aggregate at each, and combine the results.")
 
 
-def meant_table(name: str, tables: list[str], cutoff: float = 0.7) -> str | None:
+def meant_table(name: str, tables: Collection[str], cutoff: float = 0.7) -> str | None:
     """A hint, if this event looks like one of the tables."""
     short = name.rpartition("::")[2]
     if private := next((table for table in tables if table.endswith(f"::{short}")), None):
@@ -108,7 +109,7 @@ def meant_table(name: str, tables: list[str], cutoff: float = 0.7) -> str | None
     return did_you_mean(name, tables, cutoff)
 
 
-def _table_hint(atom: Atom, tables: list[str]) -> str:
+def _table_hint(atom: Atom, tables: Collection[str]) -> str:
     hint = f"To store {atom.name}, declare it with table or materialize."
     if any(table.startswith("db::") for table in tables):
         hint += " A rule reads a SQL table by sending queryData, or follows it with subscribe."

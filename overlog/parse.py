@@ -44,7 +44,7 @@ from overlog.tokens import Token
 _MAX_DEPTH = 64
 _MAX_TERMS = 200
 _MAX_FOLDS = 8
-_BEFORE_ALONE, _AFTER_ALONE = frozenset("(,[{@"), frozenset(",)]}")
+_BEFORE_WHOLE, _AFTER_WHOLE = frozenset([*"(,[{@", ":-", ":="]), frozenset(",)]}.")
 _AGGREGATE = re.compile(rf"(?:a_)?(?:mk(?=list|set))?({'|'.join(KINDS)})", re.IGNORECASE)
 
 
@@ -258,13 +258,39 @@ def _with_one_arrow(tokens: Sequence[Token]) -> Iterator[Token]:
         open_choices = max(0, open_choices + (token.kind == "?") - (token.kind in (":", ":-")))
 
 
+def _whole_expressions(kinds: Sequence[str]) -> dict[int, str]:
+    """The places of the words and atoms that are an expression by themselves, each with its mark."""
+    marks: dict[int, str] = {}
+    opened: list[int] = []
+    is_body = False
+
+    def starts(place: int) -> bool:
+        before = kinds[place - 1] if place > 0 else ""
+        return before in _BEFORE_WHOLE or (before == ":" and bool(opened) and kinds[opened[-1]] == "{")
+
+    for place, kind in enumerate(kinds):
+        if kind in ("VARIABLE", "LITERAL"):
+            if opened and kinds[place + 1] in _AFTER_WHOLE and starts(place):
+                marks[place] = "ALONE"
+        elif kind in ("(", "[", "{"):
+            opened.append(place)
+        elif kind in (")", "]", "}") and opened:
+            name = opened.pop() - 1
+            is_atom = kind != "]" and kinds[name] == "NAME"
+            if is_atom and (is_body or opened) and kinds[place + 1] in _AFTER_WHOLE and starts(name):
+                marks[name] = "WHOLE"
+        elif kind == ":-":
+            is_body = True
+    return marks
+
+
 def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
     kinds = [token.kind for token in tokens] + ["END"]
-    has_fold = False
+    has_fold, marks = False, _whole_expressions(kinds)
     for place, token in enumerate(tokens):
         before, after = kinds[place - 1] if place else "", kinds[place + 1]
-        if after in _AFTER_ALONE and before in _BEFORE_ALONE and token.kind in ("VARIABLE", "LITERAL"):
-            yield Token("ALONE", token.text, token.position, token)
+        if mark := marks.get(place):
+            yield Token(mark, token.text, token.position, token)
         elif token.kind not in ("NAME", "VARIABLE"):
             yield token
         elif after == "<" and ((is_fold := _starts_fold(tokens, place + 1)) or _ends_field(tokens, place + 1)):

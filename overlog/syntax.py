@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from operator import is_
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from elements.expressions import Call, Compound, Expression, MakeFact, MakeList, Operation, Variable
 from elements.program import Rule
@@ -21,12 +21,6 @@ class _Syntax(Compound):
     """A part of an expression that is gone before anything is evaluated."""
 
     position: Position = field(compare=False)
-
-    def evaluate(self, *_: object) -> NoReturn:
-        raise NotImplementedError
-
-    def source(self, code: object) -> NoReturn:
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
