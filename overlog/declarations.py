@@ -264,7 +264,8 @@ class _Reader:
             if name in self._tables:
                 raise RuleError(position, f"a stage consumes events, and {name} is a table")
         for name, position in self._events.items():
-            if name in self._tables:
+            # Another file may store a public event, to keep its tuples.
+            if name in self._tables and ("::" in name or self._tables[name][1].file is position.file):
                 raise RuleError(position, f"{name} is an event here, but a table at {self._tables[name][1]}")
         result.ownerships = [self._ownership(*each) for each in self._owned]
         result.facts = [self._fact(rule, atom) for rule, atom in self._facts]

@@ -181,6 +181,11 @@ def test_a_part_keeps_what_it_declares(use):
         _module(use)
 
 
+def test_another_file_may_store_a_public_event():
+    files = Source("a.olg", "event seen(@Node, X)."), Source("b.olg", "materialize(seen, 9, 9, keys(2)).")
+    assert compile_rules(files).relations["seen"].is_table
+
+
 def test_a_client_s_tuple_is_checked():
     sim = start(PRELUDE)
     sim.run(1)
