@@ -36,7 +36,7 @@ from dbops.model.needs import (
 from dbops.model.packing import unpack
 from dbops.model.schema import NEVER, Table
 from dbops.planner.accesses import whole_rows
-from dbops.planner.analysis import with_refresh
+from dbops.planner.preparing import with_refresh
 from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan, table_name
 from dbops.syntax.definitions import describe
@@ -218,9 +218,8 @@ def _tidy(attempt: Attempt) -> Steps[None]:
         yield Define(replace(schema, tables=tuple(kept)))
 
 
-@requests.request("db::batch", "listing the runs of jobs")
 @requests.request("db::listRuns", "listing the runs of jobs")
-def _listing(attempt: Attempt, *_: Any) -> Steps[list[Any]]:
+def _listing(attempt: Attempt) -> Steps[list[Any]]:
     """The rows of p2_jobs."""
     rows, runs = [], (yield Nested(_ALL_RUNS))
     for job, run, tag, _, _, records, _, fed, rejected, output, started, finished in runs:

@@ -1,7 +1,6 @@
 """One cut of a standing query, as a statement: read what has changed, and add the result's change to its journal."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -13,20 +12,21 @@ from dbops.model.needs import SHARED, Attempt, Fetch, Inspect, Lock, Read, Resta
 from dbops.model.packing import pack, unpack
 from dbops.model.requests import request
 from dbops.model.schema import LOCAL
-from dbops.planner.analysis import Statement, analyse, prepare
+from dbops.planner.analysis import Statement
 from dbops.planner.plans import values_of
+from dbops.planner.preparing import analyse, prepare
 from dbops.storage.scans import Scan
 from dbops.storage.spool import Spool
 from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
 from dbops.watches.bags import changes_in, difference
 from dbops.watches.feeds import Feed
-from dbops.watches.journals import SMALL_BYTES, AllJournals, Journal
+from dbops.watches.journals import SMALL_BYTES, AllJournals
 from dbops.watches.mirrors import Follower, Mirror
 from dbops.watches.parents import narrowing
 from dbops.watches.shapes import Shape, shape_of_watch
 from dbops.watches.standing import Running, StandingQuery, f_queryKey
-from dbops.watches.tapping import Changes, Header
+from dbops.watches.taps import Changes, Header
 from elements.state.sqlite import ERRORS
 from elements.values import ID, Fact, Row
 
@@ -38,32 +38,10 @@ _NO_ROWS = Scan([], "SELECT 1 WHERE 0")
 def cut(attempt: Attempt, key: ID, spec: Row) -> Steps[Row | None]:
     """Returns the Spec of the standing query that it feeds from, if any."""
     text, packed, _ = spec
-    (bindings,), journal = unpack(packed), attempt.shared(AllJournals)[Fact("db::result", (key,))]
     if (word := parse(text).verb) not in ("SELECT", "WITH", "VALUES"):
         raise SqlError(f"only a SELECT can be watched{f', not {word:.40}' * bool(word)}")
     statement = yield from prepare(attempt, text)
-    shape, values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
-    standing, attempt.is_query = attempt.shared(Running).setdefault(key, StandingQuery(spec)), True
-    tables = tuple([table.id for table in statement.tables])
-    heading = tuple(statement.derived(selects.names_of)), tables
-    basis = statement.texts, [use.feed(values) for use in shape.uses] or statement.schema.version
-    if basis != standing.basis:
-        may_feed = shape.select and standing.basis is None
-        parent = (yield from _parent(attempt, spec, statement, values)) if may_feed else None
-        standing.restart(tables, basis, bool(shape.select))
-        if parent:
-            standing.parent, shape, standing.picks = parent
-        if shape.uses:
-            standing.mirror = _guarded(
-                lambda: Follower(statement, shape, values) if shape.select else Mirror(statement, shape)
-            )
-    if not standing.parent:
-        yield from _Cut(attempt, key, standing, journal, statement, bindings).run()
-        journal.heading = heading
-    elif standing.arrived:
-        journal.append((yield from _from_parent(standing, statement)))
-        journal.heading = heading
-    return standing.parent
+    return (yield from _Cut(attempt, key, spec, statement, unpack(packed)[0]).run())
 
 
 def _guarded(call: Callable[[], Any]) -> Any:
@@ -71,30 +49,6 @@ def _guarded(call: Callable[[], Any]) -> Any:
         return call()
     except ERRORS as error:
         raise as_sql_error(error) from None
-
-
-def _parent(
-    attempt: Attempt, own: Row, statement: Statement, values: Sequence[Any]
-) -> Steps[tuple[Row, Shape, list[int]] | None]:
-    shape = statement.derived(shape_of_watch)
-    if any(use.table.placement == LOCAL for use in shape.uses):
-        return None
-    running = yield Inspect("_p2_parents")
-    wanted = sorted(use.table.id for use in shape.uses)
-    for spec in islice((spec for spec, tables in running if sorted(tables) == wanted), _MAX_CANDIDATES):
-        try:
-            other = analyse(attempt, spec[0])
-            theirs = other.derived(shape_of_watch), values_of(attempt, other, unpack(spec[1])[0])
-        except SqlError:
-            continue
-        if not set(other.texts[1:]) <= set(statement.texts):  # This one would not notice a change of that one's views.
-            continue
-        # One that moves runs twice for a while. Of equal queries the lower key feeds, so none feeds itself.
-        if narrowing(*theirs, shape, values) and (f_queryKey(spec) or 0) >= (f_queryKey(own) or 0):
-            continue
-        if found := narrowing(shape, values, *theirs):
-            return spec, *found
-    return None
 
 
 def _is_cheap_for_each_row(statement: Statement) -> bool:
@@ -106,43 +60,71 @@ def _work(size_bytes: int, call: Callable[[], Any]) -> Steps[Any]:
     return (yield Work(lambda: _guarded(call))) if size_bytes > SMALL_BYTES // 8 else _guarded(call)
 
 
-def _followed(follower: Follower, old: Sequence[Spool]) -> Spool:
-    """The changes of the result, once the mirror has those of the tables."""
-    follower.settle()
-    output, follower.output = follower.output, Spool()
-    return difference(old, output)
-
-
-def _from_parent(standing: StandingQuery, statement: Statement) -> Steps[Spool]:
-    arrived, standing.arrived = standing.arrived, []
-    follower = standing.mirror
-    assert isinstance(follower, Follower)
-
-    def apply() -> Spool:
-        changes = changes_in(arrived)
-        while some := list(islice(changes, 2000)):
-            rows = [(diff, [values[at] for at in standing.picks]) for diff, row in some for values in [unpack(row)]]
-            for sign in 1, -1:
-                follower.take(sign, [row for diff, row in rows for _ in range(diff * sign)])
-        return _followed(follower, ())
-
-    is_long = not statement.derived(_is_cheap_for_each_row)
-    return _work(sum(each.size_bytes for each in arrived) + SMALL_BYTES * is_long, apply)
-
-
-@dataclass
 class _Cut:
-    attempt: Attempt
-    key: ID
-    standing: StandingQuery
-    journal: Journal
-    statement: Statement
-    bindings: Bindings
-    _headers: dict[Any, Header] = field(default_factory=dict)  # By source: a fragment, or a member's address.
-    _images: Spool = field(default_factory=Spool)
-    _silent: list[str] = field(default_factory=list)
+    def __init__(self, attempt: Attempt, key: ID, spec: Row, statement: Statement, bindings: Bindings) -> None:
+        self.attempt, self.key, self.statement, self.bindings = attempt, key, statement, bindings
+        self.shape, self.values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
+        self.standing = attempt.shared(Running).setdefault(key, StandingQuery(spec))
+        self.journal = attempt.shared(AllJournals)[Fact("db::result", (key,))]
+        self._headers: dict[Any, Header] = {}  # By source: a fragment, or a member's address.
+        self._images, self._silent, attempt.is_query = Spool(), list[str](), True
 
-    def run(self) -> Steps[None]:
+    def run(self) -> Steps[Row | None]:
+        statement, standing, shape, values = self.statement, self.standing, self.shape, self.values
+        tables = tuple([table.id for table in statement.tables])
+        heading = tuple(statement.derived(selects.names_of)), tables
+        basis = statement.texts, [use.feed(values) for use in shape.uses] or statement.schema.version
+        if basis != standing.basis:
+            parent = (yield from self._find_parent()) if shape.select and standing.basis is None else None
+            standing.restart(tables, basis, bool(shape.select))
+            if parent:
+                standing.parent, shape, standing.picks = parent
+            if shape.uses:
+                standing.mirror = _guarded(
+                    lambda: Follower(statement, shape, values) if shape.select else Mirror(statement, shape)
+                )
+        if standing.arrived or not standing.parent:
+            self.journal.append((yield from self._from_parent() if standing.parent else self._from_tables()))
+            self.journal.heading = heading
+        return standing.parent
+
+    def _find_parent(self) -> Steps[tuple[Row, Shape, list[int]] | None]:
+        if any(use.table.placement == LOCAL for use in self.shape.uses):
+            return None
+        running = yield Inspect("_p2_parents")
+        ours, wanted = (self.shape, self.values), sorted(use.table.id for use in self.shape.uses)
+        for spec in islice((spec for spec, tables in running if sorted(tables) == wanted), _MAX_CANDIDATES):
+            try:
+                other = analyse(self.attempt, spec[0])
+                theirs = other.derived(shape_of_watch), values_of(self.attempt, other, unpack(spec[1])[0])
+            except SqlError:
+                continue
+            if not set(other.texts[1:]) <= set(self.statement.texts):  # It would miss a change of that one's views.
+                continue
+            # One that moves runs twice for a while. Of equal queries the lower key feeds, so none feeds itself.
+            if narrowing(*theirs, *ours) and (f_queryKey(spec) or 0) >= self.key:
+                continue
+            if found := narrowing(*ours, *theirs):
+                return spec, *found
+        return None
+
+    def _from_parent(self) -> Steps[Spool]:
+        arrived, self.standing.arrived = self.standing.arrived, []
+        follower, picks = self.standing.mirror, self.standing.picks
+        assert isinstance(follower, Follower)
+
+        def apply() -> Spool:
+            changes = changes_in(arrived)
+            while some := list(islice(changes, 2000)):
+                rows = [(diff, [values[at] for at in picks]) for diff, row in some for values in [unpack(row)]]
+                for sign in 1, -1:
+                    follower.take(sign, [row for diff, row in rows for _ in range(diff * sign)])
+            return follower.settle(())
+
+        is_long = not self.statement.derived(_is_cheap_for_each_row)
+        return _work(sum(each.size_bytes for each in arrived) + SMALL_BYTES * is_long, apply)
+
+    def _from_tables(self) -> Steps[Spool]:
         standing, journal = self.standing, self.journal
         yield from self._read()
         kept = {*self._headers, *self._silent}
@@ -155,14 +137,14 @@ class _Cut:
         if isinstance(standing.mirror, Follower):
             old = journal.content() if is_new else ()
             if has_changed or is_new:
-                changes = yield from _work(size_bytes, lambda: _followed(self._apply(gone), old))
+                changes = yield from _work(size_bytes, lambda: self._apply(gone).settle(old))
         elif has_changed or is_new or standing.due_at > standing.ran_at or self.statement.system_tables:
             changes = yield from self._run_again(gone)
         for source in gone:
             del standing.places[source]
         standing.places |= {source: header.place for source, header in self._headers.items()}
         standing.is_new, standing.was_reset, journal.missed = False, is_reset, tuple(self._silent)
-        journal.append(changes)
+        return changes
 
     def _take(self, batch: bytes) -> None:
         source, feed, payload = unpack(batch)
@@ -172,14 +154,13 @@ class _Cut:
             self._images.add(batch)
 
     def _read(self) -> Steps[None]:
-        attempt, standing, shape = self.attempt, self.standing, self.statement.derived(shape_of_watch)
-        values = values_of(attempt, self.statement, self.bindings)
+        attempt, standing, shape = self.attempt, self.standing, self.shape
         feeds: dict[Group | None, list[Feed | None]] = {}  # None stands for the members' own rows.
         tables: dict[Group | None, set[int]] = {}
         for number, table in enumerate([use.table for use in shape.uses] or self.statement.tables):
             use = shape.uses[number] if shape.uses else None
             reached = (
-                use.reach.places(attempt.catalog, [values])
+                use.reach.places(attempt.catalog, [self.values])
                 if use and use.reach
                 else attempt.catalog.fragments_of(table)
             )
@@ -210,7 +191,6 @@ class _Cut:
 
     def _apply(self, gone: Sequence[Any]) -> Any:
         mirror = self.standing.mirror
-        assert mirror
         for source in [*gone, *(source for source, header in self._headers.items() if header.is_reset)]:
             mirror.forget(source)
         for source, feed, images in map(unpack, self._images.batches()):

@@ -31,6 +31,3 @@ def rows(details: Sequence[Row]) -> list[Row]:
         if isinstance(count, int) and key in first:
             rows.get((key, node), first[key])[-1] += count
     return list(map(tuple, rows.values()))
-
-
-own_streams, streams = report, rows

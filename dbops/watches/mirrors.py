@@ -17,6 +17,7 @@ from dbops.storage.spool import Spool
 from dbops.syntax import mirrors
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.text import Bindings, Query
+from dbops.watches.bags import difference
 from dbops.watches.operators import Distinct, Grouping, Signed, Top, declared, sql_of
 from dbops.watches.shapes import Shape
 
@@ -87,7 +88,7 @@ class Follower(Mirror):
     def __init__(self, statement: Statement, shape: Shape, values: Sequence[Any]) -> None:
         self._values = values
         self._operators: list[Grouping | Distinct | Top] = []
-        self.output = Spool()  # The changes of its result. The caller takes them away.
+        self._output = Spool()
         super().__init__(statement, shape)
 
     def _columns(self) -> Iterator[list[str]]:
@@ -149,11 +150,13 @@ class Follower(Mirror):
         self.database.execute(f"DELETE FROM _p2_delta_{number}")
 
     def _emit(self, rows: Iterable[Signed]) -> None:
-        self.output.add(pack([(diff, pack(row)) for diff, row in rows]))
+        self._output.add(pack([(diff, pack(row)) for diff, row in rows]))
 
-    def settle(self) -> None:
-        """Once all of a cut's changes are in."""
+    def settle(self, old: Iterable[Spool]) -> Spool:
+        """Once all of a cut's changes are in: those of the result, less the `old` one that it starts in place of."""
         for at, operator in enumerate(self._operators):
             changes = operator.changes()
             while some := list(islice(changes, _AT_ONCE)):
                 (self._operators[at + 1].add if at + 1 < len(self._operators) else self._emit)(some)
+        output, self._output = self._output, Spool()
+        return difference(old, output)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dbops.model.catalog import read_catalog
 from dbops.model.clients import name_in
 from dbops.model.errors import SqlError
-from dbops.planner.analysis import permit_of
+from dbops.planner.preparing import permit_of
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row

@@ -5,15 +5,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from dbops.jobs.code import JOBS, Code, Step
+from p2node._batch import inputs
+from p2node._batch.results import Destination
+from p2node._batch.runner import Runner, Summary
+from p2node._client.connection import Connection
 from p2node._errors import ProgrammingError, error_named
-
-if TYPE_CHECKING:
-    from p2node._batch.results import Destination
-    from p2node._batch.runner import Summary
-    from p2node._client.connection import Connection
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -55,21 +54,18 @@ class Job:
 
     def run(
         self,
-        db: "Connection",
+        db: Connection,
         records: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
         *,
         run: str,
         query: str | None = None,
-        output: "Destination | None" = None,
-        rejects: "Destination | None" = None,
-    ) -> "Summary":
+        output: Destination | None = None,
+        rejects: Destination | None = None,
+    ) -> Summary:
         """Run or resume the job on a file, on dicts, or on the rows of a query. The nodes must have loaded it.
 
         `output` and `rejects` are each a path, or a list to add to.
         """
-        from p2node._batch import inputs
-        from p2node._batch.runner import Runner
-
         if (records is None) == (query is None):
             raise ProgrammingError("give a job either records or a query")
         if isinstance(records, str | os.PathLike):

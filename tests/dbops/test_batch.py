@@ -10,7 +10,8 @@ from collections import Counter
 import pytest
 
 import p2node
-from dbops.jobs import chunks
+from dbops.jobs import chunks, inboxes
+from dbops.jobs.inboxes import DONE
 from dbops.model.requests import REQUESTS
 from dbops.txn import edits
 from p2node._batch import inputs
@@ -538,6 +539,29 @@ def test_a_run_goes_on_through_another_node():
     )
     bank.db = db
     bank.check(payments)
+
+
+def test_a_grouped_step_waits_for_all_its_input_though_the_supervisor_dies(monkeypatch):
+    monkeypatch.setattr(chunks, "_MOST_RECORDS", 10)
+    (sim, _), job, output = cluster(3), p2node.Job("twice"), []
+    job.step(key="k", grouped=True)(lambda tx, records: [{"k": records[0]["k"] % 3, "n": len(records)}])
+    job.step(key="k", grouped=True)(lambda tx, records: [{"n": sum(each["n"] for each in records)}])
+
+    def crash_midway(steps, counts, unfed):
+        if counts[0][DONE] and not crashed:
+            crashed.append(sim.crash("n0"))
+
+    crashed, db = [], sim.connect(["n0", "n1"], timeout=20)
+    Runner(db, "twice", "1", output, progress=crash_midway).run(inputs.from_records({"k": n % 90} for n in range(270)))
+    assert crashed and output == [{"n": 90}] * 3
+    assert not sim.table("n1", "db::supervised")
+
+
+def test_a_run_in_which_nothing_moves_ends_at_the_timeout(monkeypatch):
+    bank = Bank()
+    monkeypatch.setattr(inboxes, "stored_rows", lambda snapshot, *_: snapshot.execute("SELECT 1 WHERE 0"))
+    with pytest.raises(p2node.Unavailable, match="no record has moved for 5 s"):
+        bank.job.run(bank.sim.connect("n0", timeout=5), bank.payments(10), run="1")
 
 
 def test_a_query_that_misses_a_member_is_refused():
