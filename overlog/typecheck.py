@@ -193,11 +193,13 @@ class _Scope:
             raise self._error(part, problem)
         if type(part) is MakeList and shape.base == "list" and len(shape.fields) not in (0, len(part.parts)):
             raise self._error(part, f"{part} has {len(part.parts)} items, but {shape} has {len(shape.fields)} fields")
+        if isinstance(part, MakeFact) and shape.base == "tuple" and shape.fields and self._type(part) is not shape:
+            raise self._error(part, f"{where} must be a {shape}({', '.join(shape.fields)}), and this tuple is not")
         if problem or not may_agree(self._type(part), shape):
             raise self._error(part, f"{part} is of type {self._type(part)}, but {where} is of type {shape}")
 
     def _error(self, part: Expression, message: str) -> RuleError:
-        words = [str(part), str(part).strip('"'), *map(written, part.variables())]
+        words = [str(part), str(part).strip('"').partition("(")[0].rpartition("::")[2], *map(written, part.variables())]
         texts = {token.text for token in self._clause.tokens}
         return self._clause.error(next((word for word in words if word in texts), ""), message)
 

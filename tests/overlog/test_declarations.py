@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+from click.testing import CliRunner
 
 import p2node
 from elements.codec import decode, encode
@@ -10,6 +11,7 @@ from elements.errors import Refused
 from elements.shapes import show_named
 from elements.values import Fact
 from overlog import RuleError, Source, parse_tuple
+from p2node._cli.graph import graph
 from p2node._programs import compile_rules
 from tests.support import compile_text, outputs, rows, start
 
@@ -126,6 +128,7 @@ def test_the_new_words_and_the_full_stop_keep_their_old_meanings(text):
         ("enum Other = idle. out(@N, step(null, idle)) :- go{@N}.", '"idle" is not a member of Phase'),
         ("event e(@Node, X: strnig).", "unknown type strnig|Did you mean string?"),
         ("attempt(@N, Span, null) :- go{@N, Span}.", "Span is of type span, but attempt.Txn is of type txn"),
+        ("go(@N, null, stpe(null, read)) :- e(@N).", "go.Step must be a step(Txn, Phase)"),
         ("attempt(@Me, [1, 2, 3], null).", "has 3 items, but txn has 2 fields"),
         ("attempt(@Me, [1, 2], 5).", "5 is of type integer, but attempt.Note is of type string"),
         ("attempt{@N, Note: null} :- go{@N}.", "attempt needs its field Txn"),
@@ -205,6 +208,17 @@ def test_a_tuple_is_shown_with_its_names():
         'go{@"a", Span: span{Start: 9, Txns: [txn{Gateway: 1, Start: 5}, 7]}, '
         "Step: step{Txn: txn{Gateway: 1, Start: 5}, Phase: read}}"
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"),
+    [("rules", ["Node, Txn, Note", '"first"', '"second"']), ("elements", ["key Txn=T", "Keep", "first"])],
+)
+def test_graphs_show_the_names_and_every_head(tmp_path, kind, labels):
+    path = tmp_path / "test.olg"
+    path.write_text(PRELUDE + "first(@N, C), second(@N) :- e(@N, T), C := count<*> of (attempt{@N, Txn: T}).")
+    drawing = CliRunner().invoke(graph, [str(path), "--kind", kind]).stdout
+    assert all(label in drawing for label in labels), drawing
 
 
 @p2node.element
