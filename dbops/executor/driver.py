@@ -67,7 +67,7 @@ class Driver:
     def __init__(self, attempt: Attempt, plan: Plan, values: Sequence[Any]) -> None:
         self._attempt, self.plan, self._values = attempt, plan, values
         self.number = attempt.next_execution() if plan.needs_execution else 0
-        self.tallies: dict[Section, Tally] = {}
+        self.gathered = Tally(0, 0, 0, 0)
         self.missed: dict[str, None] = {}  # Members that did not answer for a LOCAL table.
         self._needed = {
             section: groups_of(attempt.catalog, section, values)
@@ -75,6 +75,8 @@ class Driver:
             if section.home.kind == FRAGMENTS
         }
         self._found: dict[Group, Found] = {}
+        self._reported: dict[Section, Tally] = {}
+        self._read: dict[Section, tuple[Spool, int | None, float]] = {}  # With its messages and seconds.
         self._sites: dict[Section, list[tuple[str, Site]]] = {}
         self._feeds: dict[Section, Feed] = {}
         self._counts: dict[Section, dict[tuple[str, int], int]] = {}  # Of batches, by address and site.
@@ -115,6 +117,8 @@ class Driver:
             yield from _until_enough(section, wanted[::direction], self._values, is_last)
         elif wanted:
             statistics.notice(self.plan.samples, (yield Fetch(wanted, is_last)))
+        seconds = self._attempt.clock() - self._attempt.started
+        self._read |= {section: (spools[section], None, seconds) for section in self._needed}
         return spools
 
     def deliver(self, insertion: Insertion) -> Steps[tuple[list[Group], int]]:
@@ -125,7 +129,13 @@ class Driver:
         yield from self._run({last: insertion})
         sites = [each for each in self._receivers(last) if self._counts[last].get((each[0], each[1].index))]
         yield from self._perform([self._work(sites, Task(0, None, [self._feeds[last]], insertion=insertion), [last])])
-        return [site.group for _, site in sites if site.group is not None], self.tallies[last].rows
+        return [site.group for _, site in sites if site.group is not None], self._reported[last].rows
+
+    def tally(self, section: Section) -> Tally:
+        if section in self._reported:
+            return self._reported[section]
+        spool, messages, seconds = self._read[section]
+        return Tally(sum(map(length, spool.batches())), messages or spool.count(None), spool.size_bytes, seconds)
 
     def _run(self, insertion: dict[Section, Insertion]) -> Steps[None]:
         """The rows of a section that has an `insertion` are to be inserted where they go."""
@@ -152,8 +162,8 @@ class Driver:
             for section, reports in zip(ready, (yield from self._perform(work)), strict=True):
                 self._record(section, reports, started)
         for section, addresses in holders.items():
-            size = self.tallies[section].size_bytes / max(len(addresses), 1)
-            if (digest := self._feeds[section].digest) and size <= MAX_KEPT_BYTES / 2:
+            digest = self._feeds[section].digest
+            if digest and self._reported[section].size_bytes / max(len(addresses), 1) <= MAX_KEPT_BYTES / 2:
                 delivered[digest] = addresses
         while len(delivered) > _MAX_REMEMBERED:
             delivered.popitem(last=False)
@@ -250,7 +260,7 @@ class Driver:
         )
         self._feeds[section] = Feed(slot, False, digest=digest, is_kept=wanted <= holders)
         if wanted <= holders:
-            self._counts[section], self.tallies[section] = {}, Tally(0, 0, 0, 0)
+            self._counts[section], self._reported[section] = {}, Tally(0, 0, 0, 0)
         return wanted | holders
 
     def _task(self, section: Section, insertion: Insertion | None, carried: Sequence[Input] = ()) -> Task:
@@ -284,7 +294,7 @@ class Driver:
             if address
         }
         rows, messages, size_bytes = (sum(report[at] for report in reports) for at in (1, 2, 3))  # type: ignore[misc]
-        self.tallies[section] = Tally(rows, messages, size_bytes, self._attempt.clock() - started)
+        self._reported[section] = Tally(rows, messages, size_bytes, self._attempt.clock() - started)
 
     def _run_at_members(self, section: Section, insertion: Insertion | None) -> Steps[None]:
         """Its inputs come here first, and go down the broadcast tree with it."""
@@ -311,10 +321,7 @@ class Driver:
         merge = text and Scan((), text.query.sql, [text.query.values(values)], text.inputs)
         answers = yield from self._ask(section, Survey(self.plan.scan_of(section, values, carried), spool.add, merge))
         # Rows that are merged up the tree arrive as one batch, but took a message from each member.
-        messages = answers if merge else spool.count(None)
-        self.tallies[section] = Tally(
-            sum(map(length, spool.batches())), messages, spool.size_bytes, self._attempt.clock() - started
-        )
+        self._read[section] = spool, answers if merge else None, self._attempt.clock() - started
 
     def _ask(self, section: Section, survey: Survey) -> Steps[int]:
         """Returns how many members answered."""

@@ -3,16 +3,14 @@
 from typing import Any
 
 from dbops.executor import copying, selects
-from dbops.executor.driver import Tally
+from dbops.executor.driver import Driver, Tally
 from dbops.executor.plan_trees import Line, accessed, lines
 from dbops.executor.write_plans import WritePlan
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.planner.analysis import Statement
-from dbops.planner.plans import Plan, plan_for, values_of
-from dbops.planner.relations import Section
+from dbops.planner.plans import plan_for, values_of
 from dbops.syntax.text import Bindings
-from dbops.watches.shapes import explained, shape_of_watch
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
@@ -33,24 +31,18 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Don
 def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
     if statement.target:
         raise SqlError("EXPLAIN ANALYZE of a write is not supported; analyze its SELECT", "NotSupportedError")
-    seen: list[tuple[Plan, dict[Section | None, Tally]]] = []
+    drivers: list[Driver] = []
     counts: list[int] = []
-    query = selects.run(attempt, statement, bindings, lambda *told: seen.append(told))
+    query = selects.run(attempt, statement, bindings, drivers.append)
     done = yield from diverted(query, lambda rows: counts.append(len(rows)))
-    plan, tallies = seen[-1]
-    traffic = sum(each.messages for each in tallies.values()), sum(each.size_bytes for each in tallies.values())
-    first, *others = lines(attempt.catalog, statement, plan, values_of(attempt, statement, bindings))
-    total = _row(first.text, Tally(sum(counts), *traffic, attempt.clock() - attempt.started))
+    (driver,) = drivers
+    tallies = {section: driver.tally(section) for section in driver.plan.sections}
+    _, messages, size_bytes, _ = map(sum, zip(driver.gathered, *tallies.values(), strict=True))
+    first, *others = lines(attempt.catalog, statement, driver.plan, values_of(attempt, statement, bindings))
+    total = _row(first.text, Tally(sum(counts), messages, size_bytes, attempt.clock() - attempt.started))
     yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
     yield Rows([total, *(_row(line.text, tallies[line.section] if line.section else None) for line in others)])
     return done
-
-
-def watch(statement: Statement) -> Steps[Done]:
-    lines = [(line,) for line in explained(statement.derived(shape_of_watch))]
-    yield Columns(["plan"])
-    yield Rows(lines)
-    return Done()
 
 
 def _row(text: str, tally: Tally | None) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """Outflow: keeps the batches that wait for credit. credits.olg decides when each leaves.
 
 In:  spool(@N, Txn, To, Ticket, Batch), unspool(@N, Txn, To, Ticket, IsWanted).
-Out: unspooled(@N, To, Batch), if it is still wanted.
+Out: the batch, if it is still wanted.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Outflow:
         return file
 
     def __call__(self, event: Fact) -> Iterator[Row]:
-        node, _, receiver, ticket, last = event.fields
+        _, _, receiver, ticket, last = event.fields
         try:
             if event.name == "spool":
                 self._file.execute("REPLACE INTO batches VALUES (?, ?, ?)", (receiver, ticket, encode(last)))
@@ -40,4 +40,4 @@ class Outflow:
         except apsw.Error as error:
             raise as_sql_error(error) from None
         if last:
-            yield node, receiver, decode(data)
+            yield decode(data).fields

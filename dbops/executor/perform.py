@@ -1,7 +1,7 @@
 """Perform: takes in the batches of a section's inputs, and runs each task in the background once it has them all.
 
 In:  perform (a task), batch, endExecution.
-Out: produced, performed(@Gateway, Txn, Section, Report, Error), held, executionLost, lacking and supplied.
+Out: produced, performed(@Gateway, Txn, Section, Report, Error), held, executionLost, starving and supplied.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -72,7 +72,7 @@ class Perform:
         )
         yield from self._start_ready(txn, number, execution)
         if execution.waiting:
-            yield Fact("lacking", (self._address, txn, number))
+            yield Fact("starving", (self._address, txn, number))
 
     def _start_ready(self, txn: Row, number: int, execution: Execution) -> Iterator[Fact]:
         for entry in [each for each in execution.waiting if execution.failure or execution.has_input(*each)]:

@@ -3,37 +3,17 @@ rule file runs any query on any schema.
 """
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
 import apsw
 
 from dbops.executor.executions import Executions
 from dbops.executor.pieces import Stream, at_once, opened, pieces_of
 from dbops.model.brief import LINEAR, budget_for
-from dbops.storage import scans, slices
 from dbops.storage.scans import Visit, stoppable
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact
-
-
-class _Old:
-    def __init__(self, run: Any, wanted: Any, *fields: Any) -> None:
-        self._run, self._wanted = run, wanted("", *fields)
-
-    def open(self, visit: Visit) -> Any:
-        return lambda connection: self._run(connection, visit.group, self._wanted)
-
-
-if hasattr(slices, "KIND"):
-    scans._KINDS.setdefault("slice", partial(_Old, slices.cut_slice, slices.Wanted))
-
-
-@element
-def ScanGroup(context: Context, event: Fact) -> None:
-    """ServeScan has taken its place."""
 
 
 @element

@@ -3,14 +3,14 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from dbops.executor import inputs
 from dbops.executor.driver import Driver, Tally
 from dbops.executor.scratch import Blueprint, Scratch, blueprint_for
 from dbops.model.brief import budget_for
 from dbops.model.needs import Attempt, Columns, Dismiss, Done, Rows, Steps, Work
-from dbops.model.packing import length, unpack
+from dbops.model.packing import unpack
 from dbops.model.positions import sort_key
 from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
@@ -24,11 +24,10 @@ from dbops.syntax.text import Bindings
 
 _NO_TABLES = Schema()
 
-# Is told the plan that ran, and what each section moved. Under None is what was gathered.
-Observer: TypeAlias = Callable[[Plan, dict[Section | None, Tally]], None]
 
-
-def run(attempt: Attempt, statement: Statement, bindings: Bindings, observe: Observer | None = None) -> Steps[Done]:
+def run(
+    attempt: Attempt, statement: Statement, bindings: Bindings, observe: Callable[[Driver], None] | None = None
+) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
     is_last = not statement.target  # The query of an INSERT keeps its locks.
     for may_plan_again in True, False:
@@ -39,20 +38,14 @@ def run(attempt: Attempt, statement: Statement, bindings: Bindings, observe: Obs
         yield Dismiss(driver.number)  # A table has grown or shrunk.
     spools = yield from driver.bring(is_last=is_last)
     if observe:
-        seconds = attempt.clock() - attempt.started
-        read = {
-            section: Tally(sum(map(length, spool.batches())), spool.count(None), spool.size_bytes, seconds)
-            for section, spool in spools.items()
-        }
-        observe(plan, {**read, **driver.tallies})  # type: ignore[dict-item]
+        observe(driver)
     if section := plan.passed_on:
         names = statement.derived(names_of)
         yield from _merge(plan, section, spools[section], names) if plan.result.order else spools[section].stream(names)
     elif plan.gathers:
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
             fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
-            if observe:
-                observe(plan, {None: Tally(*scratch.loaded, attempt.clock() - attempt.started)})
+            driver.gathered = Tally(*scratch.loaded, attempt.clock() - attempt.started)
             yield from scratch.stream(statement.sql, bindings, statement.result_names)
         return Done(missed=fetched.missed)
     else:

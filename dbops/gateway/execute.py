@@ -250,7 +250,7 @@ class _Run:
             locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
             scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, read.position))
         reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
-        if is_query and self._attempt.options.reads == "stale" and self._txn[3] < _STALE_TRIES:
+        if reads and is_query and self._attempt.options.reads == "stale" and self._txn[3] < _STALE_TRIES:
             self._emit("glimpse", reads)
         else:
             self._emit("fetch", reads, fetch.is_last)

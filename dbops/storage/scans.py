@@ -66,12 +66,12 @@ def request_kind(name: str) -> Callable[[_Kind], _Kind]:
 
 
 def pack_request(request: Any) -> bytes:
-    return request if isinstance(request, bytes) else pack((_NAMES[type(request)], *request))
+    return pack((_NAMES[type(request)], *request))
 
 
 def read_request(data: bytes) -> Request:
-    fields = unpack(data)
-    return _KINDS[fields[0]](*fields[1:]) if isinstance(fields[0], str) else Scan(*fields)
+    name, *fields = unpack(data)
+    return _KINDS[name](*fields)
 
 
 class Input(NamedTuple):

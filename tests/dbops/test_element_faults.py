@@ -19,7 +19,7 @@ STAGES = {
     if isinstance(each, Stage) and each.definition.rule.strict
 }
 # They are given nothing that a user's input could make fail.
-OF_THE_STORE = {"ApplyChanges", "StageCopy", "DropGroup", "InheritRows", "Durability"}
+OF_THE_STORE = {"ApplyChanges", "StageCopy", "InheritRows", "Durability"}
 ERRORS = MemoryError(), OSError(24, "Too many open files"), KeyError("\ud800"), RecursionError(), UnicodeError("odd")
 ACCOUNTS = 40
 
@@ -109,6 +109,7 @@ def workload(sim, rng):
     yield lambda: transfer(db, rng)
     yield lambda: db.execute("UPDATE account SET note = ? WHERE k = ?", (str(rng.random()), rng.randrange(ACCOUNTS)))
     yield lambda: expect(db, "SELECT sum(balance), count(*) FROM account", [(0, ACCOUNTS)])
+    yield lambda: expect(db, "SELECT zeroblob(5000) FROM account", [(bytes(5000),)] * ACCOUNTS)
     yield lambda: expect(moving, "SELECT count(*) FROM account a JOIN account b ON a.twin = b.twin", [(ACCOUNTS,)])
     yield lambda: expect(whole, "SELECT count(*) FROM own", [(3,)])
     yield lambda: expect_reply(db, [(ACCOUNTS,)], "aggregateData", "account", [], ["*"], ["count"], "auto")
@@ -144,6 +145,8 @@ def test_a_failing_element_stops_no_node(name, seed, monkeypatch):
     injector = Injector(monkeypatch, name, rng)
     if name == "ReadChunk":
         sim.add("n3", join="n0")
+    if name == "Outflow":  # Only batches that wait for credit reach it.
+        monkeypatch.setattr("dbops.storage.batches.BATCH_BYTES", 1)
     for injector.share in 1, 0.2:
         for action in workload(sim, rng):
             with suppress(p2node.OperationalError):
