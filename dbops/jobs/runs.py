@@ -180,12 +180,15 @@ def _order(job: Any, digest: Any, tag: Any, rejects: Any) -> Order:
     return Order(str(job), str(digest), str(tag), bool(rejects))
 
 
-def _supervise(attempt: Attempt, session: str, order: Sequence[Any], steps: Sequence[Any], intake: str) -> Steps[Any]:
+def _supervise(
+    attempt: Attempt, session: str, order: Sequence[Any], steps: Sequence[Any], patience_s: float, intake: str
+) -> Steps[Any]:
     """Waits for the supervisor's next report."""
-    if intake not in ("storing", "feeding", "fed"):
-        raise SqlError("that is not a state of a run's input")
+    if intake not in ("storing", "feeding", "fed") or not 0 <= patience_s < 1e9:
+        raise SqlError("a run needs the state of its input, and a timeout")
+    patience_s = int(patience_s) if patience_s % 1 == 0 else patience_s  # As its error shows it.
     barriers = [*(number for number, step in enumerate(steps) if Step(*step).is_grouped), len(steps)]
-    return (yield Inquire(Fact("db::supervise", (str(session), _order(*order), barriers, attempt.timeout_s, intake))))
+    return (yield Inquire(Fact("db::supervise", (str(session), _order(*order), barriers, patience_s, intake))))
 
 
 def _halt(attempt: Attempt, session: str, order: Sequence[Any]) -> Steps[None]:

@@ -170,7 +170,7 @@ class Runner:
         while True:
             # A job may change what its query gives, so that is stored whole before any step runs.
             intake = "fed" if fed == run.records else "storing" if is_query else "feeding"
-            report = _Report(*self._ask("supervise", self._tag, order, self._steps, intake))
+            report = _Report(*self._ask("supervise", self._tag, order, self._steps, self._node.timeout_s, intake))
             if report.failure:
                 raise error_named(*report.failure)
             counts, self._conflicts = report.counts or counts, max(self._conflicts, report.conflicts)
