@@ -2,6 +2,7 @@
 
 import pytest
 
+from p2node import ID
 from tests.dbops.clusters import cluster, settle
 
 
@@ -152,3 +153,18 @@ def test_members_that_are_replaced_at_other_addresses_give_up_their_seats():
         sim.run(10)
         settle(sim, "n0")
     assert db.execute("SELECT k FROM t").fetchall() == [(0,)]
+
+
+def test_a_read_is_confirmed_by_voters_that_were_on_probation_when_first_asked():
+    sim, _ = _table(3)
+    leader = _leader(sim, ["n0", "n1", "n2"])
+    followers, stranger = sorted({"n0", "n1", "n2"} - {leader}), ID(1)
+    for name in followers:
+        sim.send("db::awaitedWitness", name, stranger)
+    read = sim.submit(leader, "SELECT k FROM t WHERE k = 0")
+    sim.run(0.5)
+    assert not read.done
+    for name in followers:
+        sim.delete("db::awaitedWitness", name, stranger)
+    sim.run(1)
+    assert read.rows == [(0,)]
