@@ -29,10 +29,9 @@ def _execute(attempt: Attempt, text: Value, packed: Value, is_many: Value, optio
 
 
 def make_request(node: str, client: Value, request_id: Value, request: Fact) -> Request:
-    request = request if isinstance(request, Fact) else Fact("db::listRuns", ())
     return BY_ASKER[REQUESTS[request.name].asker](node, client, request_id, request)
 
 
 @function
 def f_asker(request: Fact) -> str:
-    return REQUESTS[request.name].asker.value if isinstance(request, Fact) else "database"
+    return REQUESTS[request.name].asker.value

@@ -285,7 +285,7 @@ class Session:
         attempt, sent = self._attempt, entry.sent
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
         attempt.first_key = None if attempt.collisions else entry.first_key
-        digest, first_job = 0, attempt.next_execution()
+        digest, first_execution = 0, attempt.next_execution()
         factor = 31 if "order" in sent.parsed.mentions else 1  # Otherwise the rows may come in any order.
 
         def meet(need: Need) -> Steps[Any]:
@@ -307,8 +307,8 @@ class Session:
             entry.outcome = digest, outcome.changed, outcome.last_key
         except SqlError as error:
             outcome, entry.outcome = error, str(error)
-            for job in range(first_job + 1, attempt.next_execution()):
-                yield Dismiss(job)
+            for execution in range(first_execution + 1, attempt.next_execution()):
+                yield Dismiss(execution)
         entry.first_key = attempt.first_key
         return outcome
 

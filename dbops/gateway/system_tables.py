@@ -69,7 +69,7 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
 def _summary(context: Context, txn: Row, request: Fact) -> str:
     if transaction := context.shared(Transactions).get(txn[:3]):
         request = Fact("db::transaction", (transaction.latest,))
-    text = REQUESTS[request.name].summary(*request.fields) if isinstance(request, Fact) else ""
+    text = REQUESTS[request.name].summary(*request.fields)
     return text[:_SUMMARY_CHARACTERS].encode(errors="replace").decode()  # A transaction outlives a refused text.
 
 

@@ -1,4 +1,4 @@
-"""A try at a user's SQL within a step. It is held to a small budget, and past that the work goes to a job.
+"""A try at a user's SQL within a step. It is held to a small budget, and past that the work goes to the background.
 
 SQLite can be interrupted only between instructions, and one call of a function can take any time. So the values that it
 may touch are bounded too, and the more tightly the faster a function's cost grows with them.

@@ -1,17 +1,15 @@
 """What a statement reads and writes, as SQLite finds by preparing it against empty copies of the schema."""
 
-import re
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import apsw
 
 from dbops.model.errors import SqlError, as_sql_error
-from dbops.model.needs import Attempt, Refresh, Shared, Steps
 from dbops.model.schema import NEVER, Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
@@ -20,17 +18,9 @@ from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Kind, Pars
 from dbops.syntax.text import Bindings, Parameters, check_text, numbered, read, with_views
 from elements.state.sqlite import HEAP, readable_rows
 
-if TYPE_CHECKING:
-    from dbops.planner.permits import Permit
-
 _Derived = TypeVar("_Derived")
 
 _EXPANSION_BYTES, _BYTES_PER_CHARACTER = 16 * 2**20, 500
-# The faults that a newer schema may mend.
-_UNKNOWN_NAME = re.compile(
-    r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
-    r"|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
-)
 
 
 @dataclass(eq=False)
@@ -219,40 +209,3 @@ class Analyst:
             reads_clock=parsed.reads_clock or any(parse(text).reads_clock for text in texts[1:]),
             result_names=result_names,
         )
-
-
-def analyse(attempt: Attempt, sql: Parsed | str) -> Statement:
-    """For a query, a PRAGMA, an INSERT, an UPDATE or a DELETE. Raises SQLite's own errors, and refusals."""
-    if attempt.client:
-        return permit_of(attempt.client, attempt.catalog.schema, attempt.shared).analyse(sql)
-    analyst: Analyst = attempt.shared(Analyst)
-    statement = analyst.analyse(attempt.catalog.schema, sql)
-    if not attempt.is_trusted:
-        statement.refuse_private_tables()
-    return statement
-
-
-def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
-    """As `analyse`, on a catalog that is new enough."""
-    statement = yield from with_refresh(lambda: analyse(attempt, sql))
-    if statement.reads_schema or statement.reads_pragma:  # No fragment would tell it that its schema is old.
-        yield Refresh()
-        return analyse(attempt, sql)
-    return statement
-
-
-def permit_of(client: str, schema: Schema, shared: Shared) -> "Permit":
-    from dbops.planner.permits import Permits  # It builds on this module.
-
-    return shared(Permits).of(client, schema, shared(Analyst))
-
-
-def with_refresh(resolve: Callable[[], _Derived]) -> Steps[_Derived]:
-    """This node's catalog may be behind, so a name is unknown only if the newest one lacks it too."""
-    try:
-        return resolve()
-    except SqlError as error:
-        if not _UNKNOWN_NAME.match(str(error)):
-            raise
-    yield Refresh()
-    return resolve()
