@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TypeAlias
@@ -29,14 +29,19 @@ _MAX_KEPT = 16
 _bundled_programs: dict[object, Program] = {}
 
 
-def compile_rules(files: Sequence[RuleFile], defines: Mapping[str, object] | None = None) -> Program:
-    """Compile paths, names of bundled files and texts as one program. Raises RuleError."""
+def compile_rules(
+    files: Sequence[RuleFile], defines: Mapping[str, object] | None = None, sql_tables: Collection[str] | None = None
+) -> Program:
+    """Compile paths, names of bundled files and texts as one program. Raises RuleError.
+
+    `sql_tables`, where the schema is known, are names that the bodies of a user's rules cannot match.
+    """
     # Bundled files do not change, so one process compiles them once, however many simulations it runs.
     key = (*files, repr(defines or {})) if all(isinstance(f, str) and not os.path.exists(f) for f in files) else None
     if key in _bundled_programs:
         return _bundled_programs[key]
     with rare_collections():
-        program = overlog.compile_sources(files, defines or {}, BUNDLED_FOLDERS)
+        program = overlog.compile_sources(files, defines or {}, BUNDLED_FOLDERS, sql_tables)
     if key and len(_bundled_programs) < _MAX_KEPT:
         _bundled_programs[key] = program
     return program

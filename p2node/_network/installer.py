@@ -1,9 +1,10 @@
 """Changes the rules of a running node: at a client's request, or to follow the catalog."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import trio
 
+from dbops.model.catalog import read_catalog
 from elements.codec import decode
 from elements.errors import Error, Refused
 from elements.program import Program
@@ -25,11 +26,13 @@ class Installer:
         self._followed: dict[str, tuple[bytes, str | None]] = {}  # From the catalog, with why it is not running.
 
     async def vet(self, name: str, addition: Installed) -> list[str]:
-        return self._new_warnings(await self._compile({**self._rulebook.installed, name: addition}))
+        return self._new_warnings(await self._compile({**self._rulebook.installed, name: addition}, self._sql_tables()))
 
-    async def install(self, name: str, addition: Installed) -> list[str]:
+    async def install(self, name: str, addition: Installed, *, is_vetted: bool = False) -> list[str]:
+        """A file from the catalog is vetted already. A SQL table that was made since must not stop it."""
         async with self._changing:
-            warnings = await self._change({**self._rulebook.installed, name: addition})
+            sql_tables = () if is_vetted else self._sql_tables()
+            warnings = await self._change({**self._rulebook.installed, name: addition}, sql_tables)
         log.say(f"installed {brief(name)}")
         return warnings
 
@@ -39,7 +42,7 @@ class Installer:
             if not installed.pop(name, None):
                 others = f"; installed are: {', '.join(installed)}" if installed else ""
                 raise Refused(f"nothing is installed under the name {brief(name)}{others}")
-            warnings = await self._change(installed)
+            warnings = await self._change(installed, ())
         log.say(f"uninstalled {brief(name)}")
         return warnings
 
@@ -71,7 +74,8 @@ class Installer:
     async def _try(self, name: str, packed: bytes | None) -> str | None:
         while True:
             try:
-                await (self.install(name, Installed.parse(decode(packed))) if packed else self.uninstall(name))
+                addition = Installed.parse(decode(packed)) if packed else None
+                await (self.install(name, addition, is_vetted=True) if addition else self.uninstall(name))
                 return None
             except Error as error:
                 log.say(f"cannot {'install' if packed else 'uninstall'} {brief(name)} as the catalog says: {error}")
@@ -79,16 +83,24 @@ class Installer:
                     return str(error)
             await trio.sleep(_RETRY_S)
 
-    async def _compile(self, installed: Mapping[str, Installed]) -> Program:
+    def _sql_tables(self) -> set[str]:
+        """Without the names that the running rules use already, so that those can be compiled again."""
+        schemas = [read_catalog(catalog).schema for *_, catalog in self._driver.rows("db::catalog")]
+        names = {table.name.lower() for schema in schemas for table in schema.declared}
+        names |= {view.name.lower() for schema in schemas for view in schema.views}
+        running = [name for name in self._rulebook.program.relations if not name.startswith(("db::", "ring::"))]
+        return names - {name.rpartition("::")[2].lower() for name in running}
+
+    async def _compile(self, installed: Mapping[str, Installed], sql_tables: Collection[str]) -> Program:
         try:
-            return await trio.to_thread.run_sync(self._rulebook.compile, installed, abandon_on_cancel=True)
+            return await trio.to_thread.run_sync(self._rulebook.compile, installed, sql_tables, abandon_on_cancel=True)
         except Error:
             raise
         except Exception as error:  # A fault of the compiler is no reason to stop the rules that are running.
             raise Refused(f"the compiler failed: {type(error).__name__}: {error}") from error
 
-    async def _change(self, installed: Mapping[str, Installed]) -> list[str]:
-        rulebook, driver, program = self._rulebook, self._driver, await self._compile(installed)
+    async def _change(self, installed: Mapping[str, Installed], sql_tables: Collection[str]) -> list[str]:
+        rulebook, driver, program = self._rulebook, self._driver, await self._compile(installed, sql_tables)
         try:
             driver.step(driver.node.load, program)
         finally:

@@ -1,6 +1,6 @@
 """The rules that a node runs: the files it started with, and those installed since."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -43,11 +43,11 @@ class Rulebook:
         modules = {name.partition("::")[0] for name in program.relations if "::" in name}
         self.modules = tuple([(name, *revisions) for name, revisions in _REVISIONS.items() if name in modules])
 
-    def compile(self, installed: Mapping[str, Installed]) -> Program:
+    def compile(self, installed: Mapping[str, Installed], sql_tables: Collection[str] | None = None) -> Program:
         defines = dict(self._defines)
         for addition in installed.values():
             defines = {**addition.defines, **defines}  # The first definition wins.
-        return compile_rules([*self._sources, *(addition.source for addition in installed.values())], defines)
+        return compile_rules([*self._sources, *(each.source for each in installed.values())], defines, sql_tables)
 
     @property
     def has_database(self) -> bool:
