@@ -19,7 +19,7 @@ def test_successor_lists_and_fingers_become_exact(seed):
     order = ring.order()
     for place, name in enumerate(order):
         others = [((ring.ids[peer] - ring.ids[name]) % 2**160, peer) for peer in order[place + 1 :] + order[:place]]
-        assert ring.sim.table(name, "ring::successors") == [(name, tuple(others[:4]))]
+        assert ring.sim.table(name, "ring::successorList") == [(name, tuple(others[:4]))]
         fingers = {int(gap).bit_length(): (gap, peer) for gap, peer in reversed(others)}
         assert {row[1]: row[2:] for row in ring.sim.table(name, "ring::branch")} == fingers
 
