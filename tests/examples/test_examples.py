@@ -25,6 +25,8 @@ def start(*files, nodes=NAMES, **options):
 def test_each_is_in_the_index_and_the_command_in_its_comment_runs_cleanly(path, monkeypatch):
     assert f"]({path.name})" in (EXAMPLES / "README.md").read_text()
     monkeypatch.chdir(EXAMPLES.parent)
+    plugin = ["--plugin=examples/wordcount.py"] * (path.stem == "wordcount")
+    assert run("check", *["chord.olg"] * (path.stem == "weather"), path, *plugin).stderr == ""
     for command in re.findall(r"^[ */]+p2node (sim .*)", path.read_text(), re.MULTILINE):
         result = run(*shlex.split(command))
         assert result.stdout and "warning" not in result.stderr
