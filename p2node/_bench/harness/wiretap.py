@@ -1,10 +1,10 @@
 """Records what simulated nodes send each other during an operation. Only this file knows the tuples' shapes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dbops.model.packing import unpack
-from dbops.storage.scans import Input, Scan
+from dbops.storage.scans import Input, Scan, read_request
 from elements.codec import Encoder
 from elements.values import Row
 from p2node._bench.harness.simulated import Ring
@@ -12,26 +12,25 @@ from p2node._bench.harness.simulated import Ring
 _LENGTH_BYTES = 4
 
 
-def _rows_in(pieces: Iterable[Row | None]) -> int:
-    return sum(len(unpack(piece[1])) for piece in pieces if piece)
+def _rows_in_report(fields: Row) -> int:
+    return sum(len(unpack(piece[1])) for piece in fields[3][0] if piece) if fields[3] else 0
 
 
 def _rows_in_visit(fields: Row) -> int:
     """Those of the smaller table, when a broadcast join sends them along."""
-    scan = unpack(fields[3].fields[3])
-    inputs = Scan(*scan).inputs if isinstance(scan[0], tuple) else ()
+    request = read_request(fields[3].fields[3])
+    inputs = request.inputs if isinstance(request, Scan) else ()
     return sum(len(unpack(batch)) for each in inputs for batch in Input(*each).carried)
 
 
 # The relations that take a query out, those that bring its result back, and how to count the table rows in a tuple.
-QUERY = "ring::spread", "ring::step", "ring::visit", "db::assign", "db::endShare"
-RESULT = "ring::report", "db::batch", "db::parcel", "db::performed"
+QUERY = "ring::spread", "ring::step", "ring::visit", "db::assign", "db::endExecution"
+RESULT = "ring::report", "db::batch", "db::performed"
 SCAN = "db::scan"
 _ROWS: dict[str, Callable[[Row], int]] = {
     "ring::visit": _rows_in_visit,
-    "ring::report": lambda fields: _rows_in(fields[3][0]) if fields[3] else 0,
-    "db::batch": lambda fields: _rows_in([fields[5]]),
-    "db::parcel": lambda fields: len(unpack(fields[5])),
+    "ring::report": _rows_in_report,
+    "db::batch": lambda fields: len(unpack(rows)) if isinstance(rows := fields[6], bytes) and rows else 0,
 }
 
 

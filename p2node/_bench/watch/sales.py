@@ -11,7 +11,7 @@ _Row: TypeAlias = tuple[object, ...]
 _Change: TypeAlias = Iterable[tuple[int, _Row]]
 
 PATIENCE_S = 30
-PAUSE_S = 1 / 3  # Between writes at light load. A stream takes at most four cuts a second.
+PAUSE_S = 1 / 3  # Between writes at light load. A standing query takes at most four cuts a second.
 BY_CITY = "SELECT city, count(*), sum(amount) FROM sale JOIN customer ON customer.id = customer GROUP BY city"
 WRITE = "UPDATE sale SET amount = amount + 1 WHERE id = ?"
 
