@@ -16,8 +16,8 @@ from dbops.model.requests import REQUESTS
 from dbops.txn import edits
 from p2node._batch import inputs
 from p2node._batch.runner import Runner
-from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster
+from tests.dbops.twin import canonical
 from tests.support import one_sqlite
 
 

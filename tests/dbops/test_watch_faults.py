@@ -8,9 +8,9 @@ import p2node
 from dbops.storage.usage import Usage
 from dbops.watches.journals import AllJournals
 from dbops.watches.standing import Running
-from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.test_watches import Copy
+from tests.dbops.twin import canonical
 from tests.support import one_sqlite
 
 STATE = "standing stirred cutDue cutting paced fed tapper listening tappedAt subscriber newcomer upstream relay"

@@ -7,8 +7,8 @@ import pytest
 
 import p2node
 from dbops.watches import journals
-from tests.dbops.cluster import canonical
 from tests.dbops.clusters import cluster
+from tests.dbops.twin import canonical
 from tests.support import one_sqlite
 
 INCREMENTAL = """

@@ -1,9 +1,9 @@
 """The stage protocol on simulated nodes: faults, and what is left afterwards."""
 
 import pytest
+from dbops.executor.shares import Shares
 
 import p2node
-from dbops.executor.shares import Shares
 from dbops.gateway.execute import _Run
 from dbops.model.catalog import read_catalog
 from dbops.model.errors import SqlError

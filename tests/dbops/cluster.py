@@ -1,1 +1,0 @@
-from tests.dbops.twin import canonical  # noqa: F401
