@@ -43,16 +43,15 @@ def ServeScan(context: Context, event: Fact) -> Iterator[Fact]:
         return
     stream = Stream(visit, wanted[0][0], group)
     scanned = Fact("scanned", (node, group, gateway, tag, (found, (), stream.about)))
-    is_consistent = visit.is_consistent and visit.is_load
 
     def work(snapshot: apsw.Connection) -> Iterator[Fact]:
-        if is_consistent:
+        if visit.is_consistent:
             yield scanned
         with stoppable(snapshot, stream.is_ended):
             yield from stream.batches(pieces_of(snapshot, readers))
 
     context.background(work, is_urgent=visit.is_small)
-    yield from [stream.held] if is_consistent else [stream.held, scanned]
+    yield from [stream.held] if visit.is_consistent else [stream.held, scanned]
 
 
 @element
