@@ -11,7 +11,6 @@ from dbops.model.packing import pack
 from dbops.storage.layout import Shape, find, read_layout, source, table_id_of
 from dbops.storage.scans import Reader, Visit, request_kind
 
-KIND = "sample"
 MAX_VALUE_LENGTH = 120
 
 
@@ -22,14 +21,6 @@ class Sample(NamedTuple):
 
     def open(self, visit: Visit) -> Reader:
         return partial(take, group=visit.group, wanted=self)
-
-
-class Wanted(NamedTuple):
-    """Travels as a scan."""
-
-    kind: str
-    shape: Shape
-    rows: int
 
 
 class Part(NamedTuple):

@@ -67,9 +67,9 @@ class ReadChunk:
 
 @element
 class StageCopy:
-    """beginCopy(@N, G), stageChunk(@N, G, Piece), finishCopy(@N, G), retireReplica(@N, G)
+    """beginCopy(@N, G), saveChunk(@N, G, Piece), finishCopy(@N, G), retireReplica(@N, G)
 
-    The staged rows take the place of the group's own at the end. Retiring drops both.
+    The saved rows take the place of the group's own at the end. Retiring drops both.
     """
 
     def __init__(self, context: Context) -> None:
@@ -82,7 +82,7 @@ class StageCopy:
         match event.name, event.fields[2:]:
             case "beginCopy", _:
                 copies.abandon(store, group)
-            case "stageChunk", [[offset, data, ends_chunk]]:
+            case "saveChunk", [[offset, data, ends_chunk]]:
                 so_far[offset:] = data
                 if ends_chunk:
                     copies.stage(store, group, bytes(so_far))

@@ -33,7 +33,7 @@ class _Rate:
 @dataclass
 class GroupUsage:
     rows: int | None = None  # Counted when first asked for, and kept up from then on.
-    tap: Any = None  # A watches.taps.Tap, while a stream reads its changes.
+    tap: Any = None  # A watches.taps.Tap, while a standing query reads its changes.
     reads: _Rate = field(default_factory=_Rate)
     writes: _Rate = field(default_factory=_Rate)
     rows_written: _Rate = field(default_factory=_Rate)
