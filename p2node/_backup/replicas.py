@@ -67,10 +67,10 @@ class Replica:
             return
         with closing(temporary()) as private:
             chunk, place = copies.read_chunk(self.node.connection, self.group, None)
-            copies.stage(private, self.group, chunk)
+            copies.receive(private, self.group, chunk)
             while place:
                 chunk, place = copies.read_chunk(self.node.connection, self.group, place)
-                copies.stage(private, self.group, chunk)
+                copies.receive(private, self.group, chunk)
             copies.finish(private, self.group)
             self._replay(private)
             yield private
@@ -79,7 +79,8 @@ class Replica:
         here = _STAND_IN.address, self.group
         for (sql,) in self.node.connection.execute("SELECT sql FROM sqlite_master WHERE name GLOB 'durable_*'"):
             private.execute(sql)
-        for name, rows in ("db::log", self._log), ("db::memo", self._memos), ("db::applied", [(self._applied,)]):
+        state = {"db::log": self._log, "db::memo": self._memos, "db::applied": [(self._applied,)]}
+        for name, rows in (state | {"db::term": [(self._log[-1][1], None)]}).items():
             private.execute("INSERT INTO durable_tables VALUES (?, 0)", (name,))
             encoded = [(name, Encoder().encode((*here, *row))) for row in rows]
             private.executemany("INSERT INTO durable_rows VALUES (NULL, ?, ?, 9e999)", encoded)
