@@ -58,7 +58,7 @@ def _staging(group: Group) -> Group:
     return f"staging {group}"
 
 
-def stage(connection: apsw.Connection, group: Group, chunk: bytes) -> None:
+def receive(connection: apsw.Connection, group: Group, chunk: bytes) -> None:
     for layout, rows in unpack(chunk):
         put_rows(connection, _staging(group), layout, rows)
 

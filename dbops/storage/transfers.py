@@ -66,7 +66,7 @@ class ReadChunk:
 
 
 @element
-class StageCopy:
+class InstallSnapshot:
     """beginCopy(@N, G), saveChunk(@N, G, Piece), finishCopy(@N, G), retireReplica(@N, G)
 
     The saved rows take the place of the group's own at the end. Retiring drops both.
@@ -85,7 +85,7 @@ class StageCopy:
             case "saveChunk", [[offset, data, ends_chunk]]:
                 so_far[offset:] = data
                 if ends_chunk:
-                    copies.stage(store, group, bytes(so_far))
+                    copies.receive(store, group, bytes(so_far))
                 else:
                     self._partial[group] = so_far
             case "finishCopy", _:

@@ -43,9 +43,6 @@ class Requests:
     def is_connected(self) -> bool:
         return not self._db._session.failure
 
-    def sleep(self, seconds: float) -> None:
-        self._db._channel.sleep(max(seconds, 0))
-
     def check_uninterrupted(self) -> None:
         self._db._check_uninterrupted(self._interrupts)
 

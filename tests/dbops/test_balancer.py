@@ -114,7 +114,7 @@ def test_forgetting_replaces_copies_at_once_and_loses_rows_only_by_force():
 def test_moves_under_way_are_listed():
     sim, db = cluster(4, bandwidth=50_000)
     fill(db, 8000)
-    moving = sim.watch("db::start")
+    moving = sim.watch("db::startMove")
     sim.run(30, until=lambda: any(seen.fields[3].name == "db::shift" for seen in moving))
     assert db.execute("SELECT table_name, kind FROM p2_moves WHERE kind = 'rows'").fetchall() == [("t", "rows")]
 

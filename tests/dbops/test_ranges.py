@@ -38,12 +38,15 @@ def shift(cluster, donor, receiver=None, rows=None):
     if receiver is None and not spares():
         sim.send("db::insist", "n0", CATALOG, Fact("byTest"), Fact("db::amend", (Fact("db::spare", (family, None)),)))
         assert sim.run(30, until=spares)
-    epoch, moved = catalog(cluster).span_epoch(donor), sim.watch("db::moved")
-    sim.send(
-        "db::submit", "n0", "n0", Fact("byTest"), ["shift", [donor, epoch, receiver or spares()[0], rows, None]], 30
-    )
-    assert sim.run(30, until=lambda: moved)
-    result = Moved(*moved[0].fields[2:5])
+    epoch, completed = catalog(cluster).span_epoch(donor), sim.watch("db::completed")
+    move = Fact("db::shift", (donor, epoch, receiver or spares()[0], rows, None))
+    sim.send("db::submit", "n0", "n0", Fact("byTest"), move, 30)
+
+    def results():
+        return [each.fields[2] for each in completed if each.fields[1] == Fact("byTest")]
+
+    assert sim.run(30, until=results)
+    result = Moved(*results()[0][:3])
     if result.rows or not result.is_blocked:
         assert sim.run(30, until=lambda: catalog(cluster).span_epoch(donor) > epoch)
     return result

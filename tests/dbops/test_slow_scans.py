@@ -72,12 +72,12 @@ def test_a_timeout_reaches_every_scan(monkeypatch, placement, columns):
     db.executemany("INSERT INTO t VALUES (?)", [(k,) for k in range(400)])
     settle(sim, "n0")
     slow_down(monkeypatch, prompt_outputs=0 if placement else 1)
-    cancelled = sim.watch("db::cancelStreams")
+    cancelled = sim.watch("db::endExecution")
     with pytest.raises(p2node.Unavailable):
         sim.connect("n0", timeout=5).execute(f"SELECT {columns} FROM t")
     sim.run(1)
     assert {each.node for each in cancelled} == {"n0", "n1", "n2"}
     sim.run(2 * SLOW_S)
     assert not any(
-        sim.table(node, f"db::{name}") for node in ("n0", "n1", "n2") for name in ("producing", "surveyOpen")
+        sim.table(node, f"db::{name}") for node in ("n0", "n1", "n2") for name in ("execution", "surveyOpen")
     )

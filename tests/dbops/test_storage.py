@@ -119,12 +119,12 @@ def test_a_copy_made_during_writes_is_exact_once_the_log_is_replayed(seed, monke
         write()
     stale = change(table_of("k PRIMARY KEY", 9), [("stale",)])
     changes.apply(receiver, 1, stale)
-    copies.stage(receiver, 1, copies.read_chunk(receiver, 1, None)[0])  # An earlier copy, which broke off.
+    copies.receive(receiver, 1, copies.read_chunk(receiver, 1, None)[0])  # An earlier copy, which broke off.
     copies.abandon(receiver, 1)
     log, position, chunks = [], None, 0
     while position or not chunks:
         chunk, position = copies.read_chunk(sender, 1, position)
-        copies.stage(receiver, 1, chunk)
+        copies.receive(receiver, 1, chunk)
         log += [write() for _ in range(5)]
         chunks += 1
     assert chunks > 3 and layout.count_rows(receiver, 1) == {9: 1}

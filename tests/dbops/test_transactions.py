@@ -265,8 +265,8 @@ def test_a_transaction_may_look_at_the_schema_and_then_change_it(bank):
 
 def test_reads_are_confirmed_at_commit_even_after_a_new_attempt():
     """The rule stands for whatever ends an attempt while its client is quiet."""
-    restart = 'restartIt retry(@N, Txn, "doubt") :- quietSince#insert(@N, Q, _), attempt(@N, Txn, Q, _), Txn[3] == 0.'
-    sim, db = cluster(2, rules=planted("// Between steps.", restart))
+    restart = 'retry(@N, Txn, "doubt") :- quiet#insert{@N, Q}, attempt{@N, Txn, Statement: Q}, Txn.Try == 0.'
+    sim, db = cluster(2, rules=planted("// Between statements.", restart))
     db.execute("CREATE TABLE t AS SELECT 1 AS v")
     db.send("p2Step", db.node, db.address, "T", 900, "SELECT v FROM t WHERE v", pack([()]), False, 5, (), True)
     sim.run(1)

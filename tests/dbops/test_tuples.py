@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from dbops.executor import staged
+from dbops.executor import driver
 from elements.values import ID, Fact
 from p2node import Error
 from tests.dbops.twin import Cluster, Twin, canonical
@@ -86,7 +86,7 @@ def test_auto_broadcasts_only_where_that_ships_less():
 
 def test_a_table_too_large_to_broadcast(monkeypatch):
     twin = filled()
-    monkeypatch.setattr(staged, "MAX_ROW_BYTES", 10)
+    monkeypatch.setattr(driver, "MAX_ROW_BYTES", 10)
     with pytest.raises(Error, match=r"over the limit .* rehash or central"):
         twin.cluster.request("joinStart", "big", "small", [2], [1], ["=="], "broadcast")
 

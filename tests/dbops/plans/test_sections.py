@@ -1,9 +1,9 @@
-"""The stage protocol on simulated nodes: faults, and what is left afterwards."""
+"""The section protocol on simulated nodes: faults, and what is left afterwards."""
 
 import pytest
-from dbops.executor.shares import Shares
 
 import p2node
+from dbops.executor.executions import Executions
 from dbops.gateway.execute import _Run
 from dbops.model.catalog import read_catalog
 from dbops.model.errors import SqlError
@@ -24,22 +24,22 @@ def filled(count=5, **options):
     return sim, db
 
 
-def shares(sim):
+def executions(sim):
     nodes = [host.node for host in sim._network.hosts.values() if host.node]
-    return [job for node in nodes for job in node._stages.shared.get(Shares, ())]
+    return [key for node in nodes for key in node._stages.shared.get(Executions, ())]
 
 
-def until_parcels(sim):
-    parcels = sim.watch("db::parcel")
-    sim.run(until=lambda: parcels)
-    assert shares(sim)
+def until_rows_move(sim):
+    batches = sim.watch("db::batch")
+    sim.run(until=lambda: any(isinstance(each.fields[5], int) for each in batches))  # One of a section.
+    assert executions(sim)
 
 
 @pytest.mark.parametrize("fault", ["crash", "loss"])
 def test_a_read_that_loses_a_site_is_retried(fault):
     sim, _ = filled()
     pending = sim.submit("n0", JOIN, strategy="rehash")
-    until_parcels(sim)
+    until_rows_move(sim)
     if fault == "crash":
         sim.crash("n3")
     else:
@@ -49,10 +49,10 @@ def test_a_read_that_loses_a_site_is_retried(fault):
     sim.run(until=lambda: pending.done)
     assert (pending.error, pending.rows) == (None, ANSWER)
     sim.run(10)
-    assert not shares(sim)
+    assert not executions(sim)
 
 
-def test_stale_reads_run_stages_on_the_copies_at_hand():
+def test_stale_reads_run_sections_on_the_copies_at_hand():
     sim, _ = filled(3)
     for node in "n0", "n1":
         for strategy in "auto", "broadcast", "rehash":
@@ -61,7 +61,7 @@ def test_stale_reads_run_stages_on_the_copies_at_hand():
             assert db.execute("SELECT count(*) FROM (SELECT v FROM t GROUP BY v)").fetchall() == [(3000,)]
 
 
-def test_a_stage_that_has_not_reported_is_not_taken_for_empty(monkeypatch):
+def test_a_section_that_has_not_reported_is_not_taken_for_empty(monkeypatch):
     _, db = filled(3)
     monkeypatch.setattr(_Run, "performed", lambda run, *_: run.proceed(None))
     with pytest.raises(p2node.InternalError, match="before all its nodes had reported"):
@@ -78,21 +78,21 @@ def test_a_query_sees_one_cut_and_holds_up_no_writer():
     assert pending.rows == [(3000,)]
 
 
-def test_every_share_is_freed_when_the_gateway_dies():
+def test_every_execution_is_freed_when_the_gateway_dies():
     sim, _ = filled()
     sim.submit("n4", JOIN, strategy="rehash")
-    until_parcels(sim)
+    until_rows_move(sim)
     sim.crash("n4")
     sim.run(10)
-    assert not shares(sim)
+    assert not executions(sim)
 
 
-def test_every_share_is_freed_at_a_timeout():
+def test_every_execution_is_freed_at_a_timeout():
     sim, _ = filled(latency=0.05)
     with pytest.raises(p2node.Unavailable):
         sim.connect("n0", timeout=0.4, strategy="rehash").execute(JOIN)
     sim.run(1)
-    assert not shares(sim)
+    assert not executions(sim)
 
 
 def test_a_full_temporary_file_fails_the_query_and_not_the_node(monkeypatch):
@@ -105,7 +105,7 @@ def test_a_full_temporary_file_fails_the_query_and_not_the_node(monkeypatch):
         db.execute(JOIN)
     assert db.execute(JOIN).fetchall() == ANSWER
     sim.run(1)
-    assert not shares(sim)
+    assert not executions(sim)
 
 
 def test_a_table_made_from_a_query_appears_whole_or_not_at_all():
@@ -113,7 +113,7 @@ def test_a_table_made_from_a_query_appears_whole_or_not_at_all():
     db.execute("CREATE TABLE whole AS SELECT * FROM t")
     assert sim.connect("n2").execute("SELECT count(*) FROM whole").fetchall() == [(3000,)]
     sim.submit("n4", "CREATE TABLE part AS SELECT * FROM t")
-    until_parcels(sim)
+    until_rows_move(sim)
     sim.crash("n4")
     names = "SELECT DISTINCT table_name FROM p2_replicas ORDER BY 1"
     assert db.execute(names).fetchall() == [("p2_catalog",), ("t",), ("whole",)]
