@@ -43,8 +43,7 @@ def bind(statement: Statement) -> Bound:
         return Bound(obstacle=str(obstacle))
     except (LookupError, RecursionError):
         return Bound(obstacle="its syntax")
-    used = {source.table.name for select in bound.selects for source in select.sources if source.table}
-    if not used >= statement.reads.keys():
+    if not {table.name for table in bound.tables} >= statement.reads.keys():
         return Bound(obstacle="its syntax")
     if not bound.obstacle and loses_json(bound):
         bound.obstacle = "JSON that passes from one query or aggregate to a JSON function"

@@ -62,8 +62,7 @@ class Permit:
 
     def check_explain(self, statement: Statement) -> None:
         """A plan shows what is behind a view."""
-        planned = [source.table for select in statement.derived(bind).selects for source in select.sources]
-        for table in [*statement.tables, *filter(None, planned)]:
+        for table in [*statement.tables, *statement.derived(bind).tables]:
             self._require(table.name, "SELECT")
 
     def _require(self, name: str, privilege: str) -> None:

@@ -51,13 +51,7 @@ def inside(item: Item) -> Phrase:
 
 
 def listed(phrase: Phrase) -> list[Phrase]:
-    parts: list[list[Item]] = [[]]
-    for item in phrase:
-        if item.key == ",":
-            parts.append([])
-        else:
-            parts[-1].append(item)
-    return list(parts)
+    return [part for _, part in clauses(phrase, ",")]
 
 
 def clauses(phrase: Phrase, *keywords: str) -> list[tuple[str, Phrase]]:

@@ -148,7 +148,7 @@ class _Plans:
 
     def __init__(self, statement: Statement) -> None:
         self.bound: Bound = statement.derived(bind)
-        tables = list(dict.fromkeys(s.table for select in self.bound.selects for s in select.sources if s.table))
+        tables = self.bound.tables
         obstacle = self.bound.obstacle or ("" if tables else "it reads no table")
         self.only = _gathering(obstacle) if obstacle else None
         self.sampled = tables if _has_choices(self.bound) or statement.target else []

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Protocol
 
 from dbops.model.keys import calculate
 from dbops.planner.expressions import (
@@ -19,27 +18,15 @@ from dbops.planner.expressions import (
     walk,
 )
 from dbops.planner.phrases import Parentheses, Phrase, clauses, inside, key_at, listed, name_of
+from dbops.planner.scopes import Scope
 from dbops.planner.tree import Select, Term
 from dbops.syntax.ambient import CURRENT, DATE_FUNCTIONS, SUBSECOND, places_of_time
 from dbops.syntax.definitions import affinity_named
-from dbops.syntax.text import Parameters
 from dbops.syntax.words import Word
 
 _BINARY = ("and", "or", "is", "in", "like", "glob", "match", "regexp", "between", "escape")
 _FRAMES = ("rows", "range", "groups")
 _OWN_CLOCK = ("'localtime'", "'utc'", "'now'")  # A 'now' that is a whole argument has become a parameter.
-
-
-class Names(Protocol):
-    """What the names in an expression mean."""
-
-    parameters: Parameters
-
-    def column(self, table: str | None, word: Word) -> Piece: ...
-
-    def subquery(self, phrase: Phrase) -> Subquery: ...
-
-    def window(self, name: str) -> Phrase: ...
 
 
 @cache
@@ -61,16 +48,16 @@ def _is_text(piece: Piece, *texts: str) -> bool:
     return isinstance(piece, Constant) and piece.text.lower() in texts
 
 
-def read(phrase: Phrase, names: Names) -> Expression:
-    expression, rest = read_start(phrase, names)
+def read(phrase: Phrase, scope: Scope) -> Expression:
+    expression, rest = read_start(phrase, scope)
     if rest:
         raise Unplannable("its syntax")
     return expression
 
 
-def read_start(phrase: Phrase, names: Names) -> tuple[Expression, Phrase]:
+def read_start(phrase: Phrase, scope: Scope) -> tuple[Expression, Phrase]:
     """The expression that the phrase starts with, and the rest."""
-    reader = _Reader(phrase, names)
+    reader = _Reader(phrase, scope)
     return reader.expression(), phrase[reader.at :]
 
 
@@ -103,8 +90,8 @@ def _with_commas(expressions: Iterable[Expression]) -> Expression:
 
 
 class _Reader:
-    def __init__(self, phrase: Phrase, names: Names) -> None:
-        self._phrase, self._names, self.at = phrase, names, 0
+    def __init__(self, phrase: Phrase, scope: Scope) -> None:
+        self._phrase, self._scope, self.at = phrase, scope, 0
 
     def _key(self, ahead: int = 0) -> str:
         return key_at(self._phrase, self.at + ahead)
@@ -152,9 +139,9 @@ class _Reader:
         item = self._phrase[self.at]
         self.at += 1
         if isinstance(item, Parentheses):
-            return self._names.subquery(item.inner) if item.is_query else Nest(self._list(item.inner))
+            return self._scope.subquery(item.inner) if item.is_query else Nest(self._list(item.inner))
         if item.kind == "parameter":
-            return Constant(f"?{self._names.parameters.places[item.start][1]}")
+            return Constant(f"?{self._scope.parameters.places[item.start][1]}")
         if item.kind == "literal" or item.key == "null" or (item.text[0] == "'" and self._key() != "."):
             return Constant(sign + item.text)
         if item.key == "case":
@@ -168,14 +155,14 @@ class _Reader:
             table, item = name_of(item), self._phrase[self.at]
             self.at += 1
         assert isinstance(item, Word)
-        return self._names.column(table, item)
+        return self._scope.column(table, item)
 
     def _now(self) -> Constant:
         """The statement's time is one more parameter, so that every node sees the same."""
-        return Constant(f"?{len(self._names.parameters.names) + 1}")
+        return Constant(f"?{len(self._scope.parameters.names) + 1}")
 
     def _list(self, phrase: Phrase) -> Expression:
-        return _with_commas(read(part, self._names) for part in listed(phrase)) if phrase else ()
+        return _with_commas(read(part, self._scope) for part in listed(phrase)) if phrase else ()
 
     def _case(self) -> Nest:
         pieces: list[Piece] = ["CASE", *self._accept("when"), *self.expression()]
@@ -187,7 +174,7 @@ class _Reader:
         inner = inside(self._phrase[self.at])
         self.at += 1
         if name == "cast":
-            operand, rest = read_start(inner, self._names)
+            operand, rest = read_start(inner, self._scope)
             declared = " ".join(item.key for item in rest[1:])
             return Call(name, (*operand, "AS", affinity_named(declared or "numeric")))
         if not name.isidentifier():
@@ -195,7 +182,7 @@ class _Reader:
         arguments = self._arguments(name, inner)
         condition = window = None
         if (self._key(), self._key(1)) == ("filter", "("):
-            condition = read(inside(self._phrase[self.at + 1])[1:], self._names)
+            condition = read(inside(self._phrase[self.at + 1])[1:], self._scope)
             self.at += 2
         if self._key() == "over" and self._key(1):
             window = self._window(self._phrase[self.at + 1 : self.at + 2])
@@ -226,7 +213,7 @@ class _Reader:
         inner = phrase[0].inner if isinstance(phrase[0], Parentheses) else phrase
         pieces: list[Piece] = []
         if key_at(inner, 0) not in ("", "partition", "order", *_FRAMES):
-            pieces, inner = list(self._window(self._names.window(name_of(inner[0])))), inner[1:]
+            pieces, inner = list(self._window(self._scope.windows[name_of(inner[0])])), inner[1:]
         parts = clauses(inner, "partition", "order", *_FRAMES)
         for keyword, rest in parts[1:]:
             if len(rest) < 2:
@@ -234,9 +221,9 @@ class _Reader:
             if keyword == "partition":
                 pieces += ["PARTITION BY", *self._list(rest[1:])]
             elif keyword == "order":
-                terms = [read_term(part, lambda body: read(body, self._names)) for part in listed(rest[1:])]
+                terms = [read_term(part, lambda body: read(body, self._scope)) for part in listed(rest[1:])]
                 pieces += ["ORDER BY", *_with_commas(map(term_pieces, terms))]
             else:
-                frame = [item.key.upper() if item.kind == "bare" else read([item], self._names)[0] for item in rest]
+                frame = [item.key.upper() if item.kind == "bare" else read([item], self._scope)[0] for item in rest]
                 pieces += [keyword.upper(), *frame]
         return tuple(pieces)

@@ -63,6 +63,3 @@ class Scope:
     def subquery(self, phrase: Phrase) -> Subquery:
         query = self.bind(phrase, self)
         return Subquery(query, query.free)
-
-    def window(self, name: str) -> Phrase:
-        return self.windows[name]

@@ -114,12 +114,15 @@ class Bound:
     selects: list[Select] = field(default_factory=list)  # All of them, at any depth.
     obstacle: str = ""  # Why it has no distributed plan, though its filters can run at the data.
     variable_count: int = 0
+    named: list[str] = field(default_factory=list)  # The tables and views in its own text, not those behind views.
 
     @property
     def outputs(self) -> list[Variable]:
         return self.query.outputs if self.query else []
 
-    named: list[str] = field(default_factory=list)  # The tables and views in its own text, not those behind views.
+    @property
+    def tables(self) -> list[Table]:
+        return list(dict.fromkeys(each.table for select in self.selects for each in select.sources if each.table))
 
     def variable(self, label: str, affinity: str | None, collation: str | None = None) -> Variable:
         self.variable_count += 1
