@@ -12,8 +12,7 @@ from p2node._cli.options import client_options
 from p2node._cli.signals import interrupt_once
 from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
-from p2node._loading.records import counted
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 _PATH = click.Path(path_type=Path, readable=False)
 

@@ -13,6 +13,7 @@ from elements.errors import Error
 from p2node._batch import inputs
 from p2node._batch.results import is_stream
 from p2node._batch.runner import Counts, Progress, Runner, Summary
+from p2node._cli.copying import note
 from p2node._cli.options import client_options
 from p2node._cli.reading import as_options, reading_options
 from p2node._cli.signals import interrupt_once
@@ -20,8 +21,7 @@ from p2node._client.connection import Connection
 from p2node._client.partial import leave_to
 from p2node._client.sockets import connect
 from p2node._errors import DataError
-from p2node._loading.records import counted
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 _MOST_SPARE_NODES = 4  # They share the timeout.
 
@@ -77,7 +77,7 @@ def batch(
             click.echo(printable(f"discarded the run {name} of {job}"))
             return
         try:
-            summary = runner.run(inputs.from_file(file, options, _note) if file else inputs.from_query(db, query or ""))
+            summary = runner.run(inputs.from_file(file, options, note) if file else inputs.from_query(db, query or ""))
         except (Error, KeyboardInterrupt) as error:
             if not has_begun:
                 raise
@@ -99,10 +99,6 @@ def _connected(node: str, timeout_s: float, tls: str | None) -> Connection:
             each for (each,) in db.execute("SELECT address FROM p2_nodes WHERE state = 'live'") if each != db.node
         ]
     return connect([node, *others[:_MOST_SPARE_NODES]], timeout=timeout_s, autocommit=True, tls=tls)
-
-
-def _note(text: str) -> None:
-    print(printable(f"note: {text}"), file=sys.stderr)
 
 
 def _described(summary: Summary, run: str, output: str | None, rejects: str | None, has_begun: bool) -> str:

@@ -3,7 +3,7 @@ import click
 from elements.program import Program
 from p2node._cli.options import compile_options
 from p2node._programs import compile_rules, load_plugins
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 
 def compile_and_warn(files: tuple[str, ...], defines: dict[str, str], plugins: tuple[str, ...]) -> Program:
@@ -12,10 +12,6 @@ def compile_and_warn(files: tuple[str, ...], defines: dict[str, str], plugins: t
     for warning in program.warnings:
         click.echo(printable(warning), err=True)
     return program
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @click.command()

@@ -1,11 +1,10 @@
-"""What `backup` and `restore` share: telling the user how it goes."""
+"""What `backup`, `restore` and `batch` share: telling the user how it goes."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from p2node._loading.records import counted
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 
 def note(text: str) -> None:

@@ -17,8 +17,7 @@ from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
 from p2node._keys.layout import CERTIFICATE_FILE
 from p2node._keys.tls import Keys
-from p2node._loading.records import counted
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 
 def _parse_moves(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:

@@ -10,11 +10,10 @@ from elements.program import Program, Rule
 from elements.runtime.effects import Derivation, Failure, Observation
 from elements.shapes import show_named
 from elements.values import Fact, Row, show
-from p2node._cli.check import counted
 from p2node._columns import columns
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.simulation import Simulation
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 if TYPE_CHECKING:
     from p2node._pages.replay import Replay

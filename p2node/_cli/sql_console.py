@@ -17,7 +17,7 @@ from p2node._client.partial import leave_to
 from p2node._client.statement import SqlRow
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import OperationalError, ProgrammingError
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 COMMANDS = {
     ".tables": "List the tables and views.",
@@ -27,10 +27,6 @@ COMMANDS = {
     ".quit": "Leave, as does Ctrl-D.",
 }
 _BATCH_ROWS = 1000
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 class Console:
@@ -62,11 +58,11 @@ class Console:
         for _, warning in cursor.messages:
             click.echo(f"warning: {printable(str(warning))}", err=True)
         if sys.stderr.isatty():
-            changed = f"{_counted(cursor.rowcount, 'row')} changed" if cursor.rowcount >= 0 else "done"
+            changed = f"{counted(cursor.rowcount, 'row')} changed" if cursor.rowcount >= 0 else "done"
             took_s = time.perf_counter() - started
             took = f"{took_s * 1000:.1f} ms" if took_s < 1 else f"{took_s:.2f} s"
             click.secho(
-                f"{_counted(self._rows, 'row') if cursor.description else changed} in {took}", dim=True, err=True
+                f"{counted(self._rows, 'row') if cursor.description else changed} in {took}", dim=True, err=True
             )
 
     def _batches(self, cursor: Cursor) -> Iterator[list[SqlRow]]:

@@ -7,6 +7,7 @@ from typing import Any
 from elements.values import Row, Value
 from p2node._client.connection import Connection
 from p2node._errors import OperationalError
+from p2node._terminal import counted
 
 _AT_ONCE = 8  # Each holds a snapshot on its nodes.
 _GRACE_S = 10  # The node's own deadlines come first, and say more.
@@ -56,7 +57,7 @@ def _sides(findings: list[tuple[str, Row]]) -> list[list[str]]:
 
 
 def describe(report: dict[str, Any]) -> str:
-    lines = [f"verified: the replicas of {report['agree']:,} fragment{'s' * (report['agree'] != 1)} agree"]
+    lines = [f"verified: the replicas of {counted(report['agree'], 'fragment')} agree"]
     for each in report["differ"]:
         first, *others = map(" and ".join, each["sides"])
         difference = f"{', '.join(others)} {'differs' if len(each['sides'][1]) == len(others) == 1 else 'differ'}"

@@ -15,6 +15,7 @@ from dbops.syntax.words import find_phrase, split_words
 from p2node._cli.results import as_table
 from p2node._client.statement import SqlRow
 from p2node._client.subscription import Change
+from p2node._terminal import counted
 
 _RANKS = {type(None): 0, int: 1, float: 1, str: 2, bytes: 3}  # SQLite's order.
 _OTHER_LINES = 4  # The titles, their underline, the count, and the cursor's.
@@ -74,7 +75,7 @@ class Result:
         rows = list(islice(chain.from_iterable(map(self._shown_for, keys)), most_rows))
         total = sum(self._counts.values()) if self._has_initial else len(self._counts)
         part = f"the first {len(rows):,} of " if len(rows) < total else ""
-        return "".join(as_table(self._names, [rows], None)) + f"({part}{total:,} row{'s' * (total != 1)})"
+        return "".join(as_table(self._names, [rows], None)) + f"({part}{counted(total, 'row')})"
 
 
 def show_table(query: str, names: Sequence[str], changes: Iterator[Change], has_initial: bool) -> None:
