@@ -105,3 +105,27 @@ def test_a_prepare_that_comes_after_its_abort_is_refused(scene):
     sim.heal()
     assert sim.run(15, until=lambda: pending.done)
     assert pending.error is None
+
+
+def test_a_gateway_hears_that_its_late_prepare_was_refused(scene):
+    """No link breaks here, so only the home's answer can end the attempt."""
+    sim, home, other = scene
+    forget_leader(sim, home)
+    pending = write_both(sim, 1)
+    assert sim.run(1, until=lambda: sim.table("g", "db::parked"))
+    sim.pause("g")
+    assert sim.run(1, until=lambda: memos(sim, other.leader, "prepared"))
+    sim.send("db::peerLost", other.leader, "g")
+    assert sim.run(1, until=lambda: sim.table(home.leader, "db::barred"))
+    sim.resume("g")
+    assert sim.run(2, until=lambda: pending.done)
+    assert pending.error is None
+
+
+def test_a_member_that_holds_no_copies_leaves_for_good(scene):
+    sim = scene.sim
+    calls, db = sim.watch("db::insist"), sim.connect("g", autocommit=True)
+    db.send("p2Leave", db.node, db.address, 1)
+    sim.run(3)
+    assert [each.fields[2].name for each in calls if each.node == "g"] == ["db::departing"]
+    assert len(sim.connect("n0").execute("SELECT * FROM p2_nodes").fetchall()) == len(HOSTS)
