@@ -68,7 +68,8 @@ class Shape:
         if value is None or self.base == "any":
             return None
         if type(value) not in _CLASSES[self.base] or (self.fields and not self.describes(value)):
-            return f"{brief(value)} is not of type {self}"
+            is_record = bool(self.fields) and self.base == "list"
+            return f"{brief(value)} is not of type {self}" + is_record * f", the list [{', '.join(self.fields)}]"
         if self.members and value not in self.members:
             hint = did_you_mean(value[:100], self.members) or f"It has {', '.join(self.members)}."
             return f"{brief(value)} is not a member of {self}. {hint}"

@@ -147,6 +147,8 @@ def _refuse_unbound(clause: Clause, unbound: Sequence[str], bound: Collection[st
             raise clause.error(problem.partition(" ")[0], problem)
         name = written(name)
         hint = did_you_mean(name, bound) or ("Is a #define or -D missing?" if name.isupper() and name[2:] else None)
+        if name in variables([term for fold in clause.body if isinstance(fold, Fold) for term in fold.body]):
+            hint = f"An aggregate does not bind {name} for the rule. Bind it in a term outside the parentheses."
         raise clause.error(name, f"the variable {name} is not bound", hint)
 
 

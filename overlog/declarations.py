@@ -15,6 +15,7 @@ from overlog.literals import constant_value
 from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
 from overlog.names import Names, left_out
 from overlog.parse import as_atom
+from overlog.parse_declaration import meant_word
 from overlog.schema import Schema, no_such_field
 from overlog.syntax import Aggregated, Applied, Atom, Clause, Declaration, Owner, Statement, Symbol, all_terms, rewrite
 from overlog.tokens import Token
@@ -119,6 +120,8 @@ class _Reader:
 
     def read(self, statement: Statement) -> None:
         head = statement.head
+        if not statement.declaration:
+            self._names.refuse_names_in_parentheses(statement.tokens)
         if statement.declaration:
             for owner in statement.declaration.owners:
                 rule = self._rule(statement, f"{head.name} owned by {owner.name.text}", is_implied=True)
@@ -304,6 +307,8 @@ class _Reader:
                 raise RuleError(atom.position, problem)
             if part != place:
                 hint = "A fact's only variable is its location. Is a #define or -D missing?"
+                if not atom.name.endswith(rule.label) and (word := meant_word(rule.label)):
+                    hint = f"{rule.label} is taken as the label of a fact. Did you mean {word}?"
                 raise RuleError(atom.position, f"the variable {written(part.name)} is not bound", hint)
             return NodeConstant("LOCALADDRESS")
 

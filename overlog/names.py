@@ -24,6 +24,8 @@ from overlog.syntax import (
     rewrite,
     rewrite_term,
 )
+from overlog.syntax_errors import BRACES_HINT
+from overlog.tokens import Token
 
 
 def left_out(variable: str) -> str | None:
@@ -133,6 +135,22 @@ class Names:
         if hidden := next((each for each in self._schema.types.values() if symbol.name in each.shape.members), None):
             hint = f"It is a member of {hidden.shape}, which is not exported. {hint}"
         raise RuleError(symbol.position, f"{symbol.name} is not a value", did_you_mean(symbol.name, members) or hint)
+
+    def refuse_names_in_parentheses(self, tokens: Sequence[Token]) -> None:
+        """`t(@N, Phase: read)` would pass as a variable with a P2 type, which is ignored."""
+        callers: list[Token | None] = []
+        tokens = [token for token in tokens if token.kind != "CHANGE"]
+        for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            if token.kind in ("(", "[", "{"):
+                callers.append(before if token.kind == "(" else None)
+            elif token.kind in (")", "]", "}"):
+                callers.pop()
+            elif after.kind == ":" and before.kind in ("(", ",") and callers and (caller := callers[-1]):
+                name = self._modules.qualified(caller.text, caller.position.file)
+                declared = self._schema.tuples.get(name) or self._schema.types.get(name)
+                if declared and token.text in declared.shape.fields:
+                    message = f"in parentheses, the fields of {caller.text} go in order and have no names"
+                    raise RuleError(token.position, message, BRACES_HINT)
 
     def head(self, atom: Atom) -> Atom:
         """Resolve a head, whose fields may be aggregates."""

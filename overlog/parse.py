@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from elements.expressions import (
 )
 from overlog.conditions import check_conditions
 from overlog.errors import Position, RuleError
-from overlog.parse_declaration import is_declaration, parse_declaration
+from overlog.parse_declaration import declaring_files, is_declaration, meant_word, parse_declaration
 from overlog.syntax import (
     Aggregated,
     Applied,
@@ -45,6 +46,7 @@ _MAX_DEPTH = 64
 _MAX_TERMS = 200
 _MAX_FOLDS = 8
 _BEFORE_WHOLE, _AFTER_WHOLE = frozenset([*"(,[{@", ":-", ":="]), frozenset(",)]}.")
+_AFTER_FIRST = frozenset([*"({@", "NAME", "VARIABLE", "CHANGE"])  # What may follow a statement's first word.
 _AGGREGATE = re.compile(rf"(?:a_)?(?:mk(?=list|set))?({'|'.join(KINDS)})", re.IGNORECASE)
 
 
@@ -330,8 +332,8 @@ def _check_size(statement: Statement, position: Position) -> None:
     raise RuleError(position, f"an expression is nested over the limit of {_MAX_DEPTH} deep")
 
 
-def _statement(tokens: Sequence[Token]) -> Statement:
-    if is_declaration(tokens):
+def _statement(tokens: Sequence[Token], in_declaring_file: bool = False) -> Statement:
+    if is_declaration(tokens, in_declaring_file):
         declaration = parse_declaration(tokens, lambda call: _statement(call).head)
         return Statement(tokens, _bare(declaration.name, ()), declaration=declaration)
     parser, names = _parser()
@@ -349,30 +351,65 @@ def _statement(tokens: Sequence[Token]) -> Statement:
     return statement
 
 
+def _is_apart(dot: Token, word: Token) -> bool:
+    """A macro's tokens all have the position of its use, so there a gap means nothing."""
+    file, line, column = dot.position
+    if word.position[:2] != (file, line):
+        return True
+    return word.position.column > column + 1 and file.text.split("\n")[line - 1][column - 1] == "."
+
+
 def _is_access(dot: Token, following: Sequence[Token]) -> bool:
     """No statement starts with a capital, unless that is a label and a relation's name follows."""
-    if len(following) < 2 or following[0].kind != "VARIABLE" or following[0].position[:2] != dot.position[:2]:
+    if len(following) < 2:
         return False
-    if following[1].text == "in":
-        return [token.kind for token in following[2:]] != ["(", "@"]
-    return following[1].kind not in ("NAME", "(")
+    word, after = following[:2]
+    if word.kind == "NAME" and word.text != "strict" and after.kind not in _AFTER_FIRST and not _is_apart(dot, word):
+        hint = f"A field's name starts with a capital, and an enum's member is written alone: {word.text}."
+        raise RuleError(word.position, f"{word.text} cannot be a field", hint)
+    return (
+        word.kind == "VARIABLE" and (after.text == "in" or after.kind not in ("NAME", "(")) and not _is_apart(dot, word)
+    )
 
 
 def _with_fields(tokens: Sequence[Token]) -> list[Token]:
     """Make one token of `.Start`."""
     result = list(tokens)
     for place in reversed([place for place, token in enumerate(tokens) if token.kind == "."]):
-        if _is_access(tokens[place], tokens[place + 1 : place + 5]):
+        if _is_access(tokens[place], tokens[place + 1 : place + 3]):
             result[place : place + 2] = [tokens[place + 1]._replace(kind="FIELD")]
     return result
+
+
+def _parses(tokens: Sequence[Token]) -> bool:
+    try:
+        _statement(tokens)
+    except RuleError:
+        return False
+    return True
+
+
+def _slip(before: Sequence[Token], tokens: Sequence[Token]) -> RuleError | None:
+    """A better error for a statement that does not parse, if changing one token would mend it."""
+    first = tokens[0]
+    if (word := meant_word(first.text)) and is_declaration(mended := [first._replace(text=word), *tokens[1:]]):
+        if _parses(mended):
+            return RuleError(first.position, f"unknown declaration {first.text}", f"Did you mean {word}?")
+    elif any(token.kind == ":-" for token in before) and _parses([*before[:-1], first._replace(kind=","), *tokens]):
+        return RuleError(before[-1].position, "this full stop ends the rule, but more terms follow", "Write a comma.")
+    return None
 
 
 def parse(tokens: Sequence[Token]) -> list[Statement]:
     """Any full stop but that of a field ends a statement, so each is parsed by itself."""
     tokens = _with_fields(tokens)
-    statements, start = [], 0
-    for place, token in enumerate(tokens):
-        if token.kind in (".", "END") or place == len(tokens) - 1:
-            statements.append(_statement(list(_with_one_arrow(tokens[start : place + 1]))))
-            start = place + 1
+    ends = [place + 1 for place, token in enumerate(tokens) if token.kind in (".", "END") or place == len(tokens) - 1]
+    pieces = [list(_with_one_arrow(tokens[start:end])) for start, end in pairwise([0, *ends])]
+    declaring = declaring_files(pieces)
+    statements: list[Statement] = []
+    for before, piece in pairwise([[], *pieces]):
+        try:
+            statements.append(_statement(piece, piece[0].position.file in declaring))
+        except RuleError as error:
+            raise (_slip(before, piece) or error) from None
     return statements

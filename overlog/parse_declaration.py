@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from elements.expressions import NODE_CONSTANTS
-from elements.suggestions import did_you_mean
-from overlog.errors import RuleError
+from elements.suggestions import did_you_mean, similar
+from overlog.errors import File, RuleError
 from overlog.syntax import Applied, Declaration, FieldDeclaration, Owner
 from overlog.tokens import Token, bad_token
 
@@ -20,20 +20,45 @@ _FORMS = {
 _OPTIONS = {"table": ("key", "keyless", "lifetime", "size", "durable", "deferred", "owned"), "event": ("serial",)}
 
 
-def is_declaration(tokens: Sequence[Token]) -> bool:
-    """Otherwise the word is the label of a rule, or of a fact with a value in it."""
+def is_declaration(tokens: Sequence[Token], in_declaring_file: bool = False) -> bool:
+    """Otherwise the word is the label of a rule or, in a file that declares nothing, of a fact with a value in it."""
     kinds = [token.kind for token in tokens] if tokens[0].text in _FORMS else []
-    if len(kinds) < 4 or ":-" in kinds:
+    if len(kinds) < 4:
         return False
     if tokens[0].text == "enum":
-        return kinds[2] == "="
+        return kinds[2] == "=" or (kinds[2] == "{" and ":-" not in kinds)
     if kinds[1:3] != ["NAME", "("] or ")" not in kinds:
-        return False
-    if kinds[kinds.index(")") + 1 :][:1] == ["NAME"]:
+        return kinds[2] == "{" and ":-" not in kinds
+    end = kinds.index(")")
+    if kinds[end + 1 :][:1] == ["NAME"] and "(" not in kinds[3:end]:
         return True
-    fields = tokens[3 : kinds.index(")")]
+    if ":-" in kinds:
+        return False
+    fields = tokens[3:end]
     has_value = any(token.kind in ("LITERAL", "(") or token.text in (*NODE_CONSTANTS, "infinity") for token in fields)
-    return not has_value and (":" in kinds or "[" not in kinds)
+    return in_declaring_file or (not has_value and (":" in kinds or "[" not in kinds))
+
+
+def declaring_files(statements: Sequence[Sequence[Token]]) -> set[File]:
+    """The files that name fields. Only there can `event start(@Me).` be told from a fact with a label."""
+    files: set[File] = set()
+    doubtful: list[Sequence[Token]] = []
+    for tokens in statements:
+        kinds = [token.kind for token in tokens if token.kind != "@"]
+        if is_declaration(tokens) and kinds[2:] == ["(", "VARIABLE", ")", "."]:
+            doubtful.append(tokens)
+        elif is_declaration(tokens) or "{" in kinds:
+            files.add(tokens[0].position.file)
+    for word, *_, field, _, _ in doubtful:
+        if word.position.file not in files:
+            hint = f"For a declaration, give the field a type, as in {field.text}: any. For a fact, drop the label."
+            raise RuleError(word.position, f"this could be a declaration, or a fact with the label {word.text}", hint)
+    return files
+
+
+def meant_word(word: str) -> str | None:
+    """The word of a declaration that this one may be a slip for."""
+    return similar(word, _FORMS, 0.75)
 
 
 class _Reader:

@@ -1,11 +1,13 @@
 """Says what the parser expected, and how habits from other languages are spelt here."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from overlog.errors import RuleError
 from overlog.tokens import Token, bad_token
 
 NEGATION_HINT = "To test that a table has no such row, write notin before it."
+BRACES_HINT = "Fields by name go in braces: name{@N, Field: Value}."
 LINK_HINT = "A link relation needs no # here: drop it."
 QUERY_HINT = "To see a relation's tuples, write watch(name)."
 _MEMBER_HINT = "`in` takes an interval such as (A, B]. For a list, use f_member(List, X) or `for X in List`."
@@ -49,6 +51,18 @@ def _foreign(before: Sequence[Token], found: Token) -> str | None:
     return None
 
 
+def _in_fields(tokens: Sequence[Token], place: int) -> str | None:
+    opened = _open_brackets(tokens[:place])
+    bracket, last, found = tokens[opened[-1]].kind if opened else "", tokens[place - 1], tokens[place]
+    if bracket == "{" and (last.kind in ("{", ",") or found.kind in ("=", ":=", ":")):
+        return "In braces, write @N for the location, and Field: Value or a bare Field for each of the others."
+    if bracket == "(" and last.kind == ":" and tokens[place - 3].kind in ("(", ","):
+        return BRACES_HINT
+    if found.kind in ("*", "NAME") and any(a.kind == ">" and b.text == "of" for a, b in pairwise(tokens[place - 2 :])):
+        return "An aggregate's terms go in parentheses: X := count<*> of (terms)."
+    return None
+
+
 def _expected(before: Sequence[Token], found: Token) -> str:
     if before[-1].kind not in ("NAME", "VARIABLE", "LITERAL", ")", "]", "}", ">", "FIELD"):
         return "Expected a value or an atom."
@@ -67,5 +81,7 @@ def syntax_error(tokens: Sequence[Token], place: int) -> RuleError:
     if token.kind == "BAD":
         return bad_token(token)
     cause = "the file ends within a statement" if token.kind == "END" else f"unexpected {token.text[:40]}"
-    hint = (_foreign(before, token) or _expected(before, token)) if before else "A statement starts with a name."
+    hint = "A statement starts with a name."
+    if before:
+        hint = _foreign(before, token) or _in_fields(tokens, place) or _expected(before, token)
     return RuleError(token.position, f"syntax error: {cause}", hint)

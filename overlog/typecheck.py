@@ -34,10 +34,14 @@ from overlog.syntax import (
     all_terms,
     rewrite,
     rewrite_term,
+    variables,
 )
 
 _CONSTANTS = {bool: "boolean", int: "integer", float: "float", ID: "id", str: "string", bytes: "bytes"}
 _TESTS = frozenset({"==", "!=", "!", "&&", "||", *ORDERINGS, *INTERVALS})
+_COMPARISONS = frozenset({"==", "!=", *ORDERINGS})
+_ARITHMETIC = frozenset("+-*/%")
+_NUMBERS = frozenset({"boolean", "integer", "float", "id", "number"})
 _GIVE = {
     **dict.fromkeys(("f_now", "f_systemTime"), "float"),
     **dict.fromkeys(("f_rand", "f_bits", "f_size", "f_strfind"), "integer"),
@@ -60,6 +64,10 @@ def _common(shapes: Sequence[Shape]) -> Shape:
     return shapes[0] if shapes and all(shape.name == shapes[0].name for shape in shapes) else ANY
 
 
+def _are_alike(one: Shape, other: Shape) -> bool:
+    return {one.base, other.base} <= _NUMBERS or may_agree(one, other)
+
+
 def _is_null(part: Expression) -> bool:
     return isinstance(part, Constant) and part.value is None
 
@@ -70,6 +78,8 @@ class _Scope:
     def __init__(self, clause: Clause, schema: Schema, outer: dict[str, Shape]) -> None:
         self._clause, self._schema = clause, schema
         self._variables = dict(outer)
+        atoms = [term for term in all_terms(clause.body) if isinstance(term, Atom) and self._declared(term)]
+        self._typed = set(variables(atoms))
 
     def _declared(self, thing: Atom | Expression) -> Shape | None:
         if isinstance(thing, MakeRecord):
@@ -198,16 +208,39 @@ class _Scope:
         if problem or not may_agree(self._type(part), shape):
             raise self._error(part, f"{part} is of type {self._type(part)}, but {where} is of type {shape}")
 
-    def _error(self, part: Expression, message: str) -> RuleError:
+    def _error(self, part: Expression, message: str, hint: str | None = None) -> RuleError:
         words = [str(part), str(part).strip('"').partition("(")[0].rpartition("::")[2], *map(written, part.variables())]
         texts = {token.text for token in self._clause.tokens}
-        return self._clause.error(next((word for word in words if word in texts), ""), message)
+        return self._clause.error(next((word for word in words if word in texts), ""), message, hint)
 
     def _check_member(self, one: Expression, other: Expression) -> None:
         if isinstance(one, Constant) and isinstance(one.value, str) and (shape := self._type(other)).members:
             self._expect(one, shape, str(other))
 
+    def _is_declared(self, part: Expression) -> bool:
+        """Whether a declaration gives its type. Without one, it is legal to compare unlike values."""
+        return isinstance(part, Item | MakeRecord) or (isinstance(part, Variable) and part.name in self._typed)
+
+    def _check_operands(self, operation: Operation) -> None:
+        """Such a test would have the same outcome for ever, and such a sum would always fail."""
+        declared = [part for part in operation.parts if self._is_declared(part)]
+        for part in declared:
+            shape = self._type(part)
+            if operation.operator in INTERVALS and shape.base == "string":
+                message = f"{part} is of type {shape}, and `in` tests a range of numbers"
+                raise self._error(part, message, f"To test for one of several, write f_member([A, B], {part}).")
+            if operation.operator in _COMPARISONS:
+                other = operation.parts[part is operation.parts[0]]
+                if not _are_alike(shape, self._type(other)):
+                    message = f"{part} is of type {shape}, but is compared with {other} of type {self._type(other)}"
+                    raise self._error(part, message)
+            elif operation.operator in _ARITHMETIC and shape.fields:
+                hint = f"Take one of its fields: {', '.join(shape.fields)}."
+                raise self._error(part, f"{part} is of type {shape}, and {operation.operator} needs a number", hint)
+
     def _lower(self, part: Expression) -> Expression:
+        if isinstance(part, Operation):
+            self._check_operands(part)
         if isinstance(part, Operation) and part.operator in ("==", "!="):
             self._check_member(*part.parts)
             self._check_member(*part.parts[::-1])
@@ -239,7 +272,11 @@ class _Scope:
 
     def lowered(self, term: Term) -> Term:
         for part, shape, where in self._demands(term):
-            self._expect(part, shape, where)
+            # A binding of what is bound already compares, and all numbers compare, booleans too.
+            if not (
+                isinstance(term, Bind) and part is term.pattern and {shape.base, self._type(part).base} <= _NUMBERS
+            ):
+                self._expect(part, shape, where)
         if not isinstance(term, Fold):
             return rewrite_term(term, self._lower)
         scope = self._within(term)
