@@ -67,7 +67,7 @@ class ReadChunk:
 
 @element
 class InstallSnapshot:
-    """beginCopy(@N, G), saveChunk(@N, G, Piece), finishCopy(@N, G), retireReplica(@N, G)
+    """beginInstall(@N, G), saveChunk(@N, G, Piece), finishInstall(@N, G), retireReplica(@N, G)
 
     The saved rows take the place of the group's own at the end. Retiring drops both.
     """
@@ -80,7 +80,7 @@ class InstallSnapshot:
         store, group = self._context.write(), event.fields[1]
         so_far = self._partial.pop(group, bytearray())
         match event.name, event.fields[2:]:
-            case "beginCopy", _:
+            case "beginInstall", _:
                 copies.abandon(store, group)
             case "saveChunk", [[offset, data, ends_chunk]]:
                 so_far[offset:] = data
@@ -88,7 +88,7 @@ class InstallSnapshot:
                     copies.receive(store, group, bytes(so_far))
                 else:
                     self._partial[group] = so_far
-            case "finishCopy", _:
+            case "finishInstall", _:
                 copies.finish(store, group)
                 self._context.shared(Usage).pop(group, None)
             case "retireReplica", _:

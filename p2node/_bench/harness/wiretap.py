@@ -24,7 +24,7 @@ def _rows_in_visit(fields: Row) -> int:
 
 
 # The relations that take a query out, those that bring its result back, and how to count the table rows in a tuple.
-QUERY = "ring::spread", "ring::step", "ring::visit", "db::assign", "db::endExecution"
+QUERY = "ring::spread", "ring::walking", "ring::visit", "db::assign", "db::endExecution"
 RESULT = "ring::report", "db::batch", "db::performed"
 SCAN = "db::scan"
 _ROWS: dict[str, Callable[[Row], int]] = {
