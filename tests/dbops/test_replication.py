@@ -168,3 +168,13 @@ def test_a_read_is_confirmed_by_voters_that_were_on_probation_when_first_asked()
         sim.delete("db::awaitedWitness", name, stranger)
     sim.run(1)
     assert read.rows == [(0,)]
+
+
+def test_a_gateway_forgets_the_leaders_of_dropped_fragments():
+    sim, db = cluster(3)
+    for _ in range(3):
+        db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY) WITH (fragments = 3)")
+        db.execute("SELECT * FROM t").fetchall()
+        db.execute("DROP TABLE t")
+    sim.run(1)
+    assert {group for _, group, _, _ in sim.table("n0", "db::leaderAt")} == {0, "local"}
