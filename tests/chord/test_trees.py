@@ -27,7 +27,7 @@ def test_each_costs_the_fewest_messages_possible(size, seed):
         reports.clear()
         assert ring.hearers("broadcast", origin) == ring.hearers("walk", origin) == Counter(ring.live)
         assert ring.census(origin) == sorted(ring.live)
-        assert sent(ring, "spread") == sent(ring, "step") == turn * (size - 1)
+        assert sent(ring, "spread") == sent(ring, "walking") == turn * (size - 1)
         assert sent(ring, "visit", "report", "working") == turn * 2 * (size - 1)
         heard = Counter(seen.node for seen in reports if seen.source != seen.node)
         assert max(heard.values(), default=0) <= math.log2(size) + 4
