@@ -1,0 +1,23 @@
+"""What a connection's statements leave for its later ones: the settings of its PRAGMAs, and its counts.
+
+The client keeps it, so that it outlasts a node, and sends it with each statement as options (needs.Options).
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+Pairs: TypeAlias = tuple[tuple[str, Any], ...]
+
+
+def updated(state: Mapping[str, Any], news: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """`total_changes` comes as an increase, since a connection's statements may run side by side."""
+    new = {**state, **dict(news)}
+    if increase := dict(news).get("total_changes"):
+        new["total_changes"] = state.get("total_changes", 0) + increase
+    return new
+
+
+def counts(last_rowid: int | None, changes: int, total_changes: int) -> Pairs:
+    """The news of a write. `changes` is of its last set of parameters, and leaves out what triggers did."""
+    inserted = () if last_rowid is None else (("last_insert_rowid", last_rowid),)
+    return *inserted, ("changes", changes), *([("total_changes", total_changes)] if total_changes else ())
