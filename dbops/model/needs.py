@@ -13,6 +13,7 @@ from random import Random
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dbops.model.catalog import Catalog, Group
+from dbops.model.connection_state import Pairs, updated
 from dbops.model.schema import Schema
 from elements.values import Fact
 
@@ -212,6 +213,7 @@ class Done(NamedTuple):
     last_key: int | None = None  # As its lastrowid.
     missed: Sequence[str] = ()  # From Surveys.
     warnings: Sequence[str] = ()
+    state: Pairs = ()  # The Options that it changes for its connection.
 
 
 Need: TypeAlias = (
@@ -229,6 +231,18 @@ class Options(NamedTuple):
     reads: str = "current"
     again: Any = None  # Names the transaction that this one repeats.
     download: bool = False  # The timeout of this step starts anew whenever rows move.
+    # Its state, which statements change by `Done.state`.
+    foreign_keys: bool = True
+    defer_foreign_keys: bool = False  # The client drops it when a transaction ends.
+    recursive_triggers: bool = False
+    legacy_alter_table: bool = False
+    pragmas: Pairs = ()  # Those that are only remembered.
+    last_insert_rowid: int = 0
+    changes: int = 0
+    total_changes: int = 0
+
+    def after(self, done: Done) -> "Options":
+        return Options(**updated(self._asdict(), done.state))
 
     def without_misses(self) -> "Options":
         """For a reader that nobody could warn, such as a write."""

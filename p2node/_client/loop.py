@@ -172,6 +172,12 @@ class BaseConnection(ABC, Generic[_Channel]):
         """It stays true after the node has ended the transaction, until a statement has raised the reason."""
         return self._session.transaction is not None and not self._is_closed
 
+    @property
+    def total_changes(self) -> int:
+        """How many rows its statements have inserted, updated and deleted, as in sqlite3."""
+        self._check_open()
+        return int(self._session.state.get("total_changes", 0))
+
     def interrupt(self) -> None:
         """Cancel the running statements, and so their transaction. Each raises an error that says what came of it."""
         self._check_open()

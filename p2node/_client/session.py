@@ -2,11 +2,12 @@
 
 p2Execute(Node, Client, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options)
     -> p2Columns(Client, Id, Names) and any number of p2Rows(Client, Id, PackedRows), if there is a result
-    -> p2Done(Client, Id, Changed, LastKey, Missed, Warnings) or p2Failed(Client, Id, Kind, Message)
+    -> p2Done(Client, Id, Changed, LastKey, Missed, Warnings, State) or p2Failed(Client, Id, Kind, Message)
 p2More(Node, Client, Id)    makes room for one more batch
 p2Cancel(Node, Client, Id)  ends the statement
 
-Options has a [Name, Value] for each option that is not at its default.
+Options has a [Name, Value] for each option that is not at its default, and for each part of the connection's state
+that a State has set (dbops/model/connection_state.py).
 
 A program is a p2Execute whose Text is a list, and whose packed field has a [ParameterSets, IsMany] for each text. Its
 result has a row for each: (Names or null, Rows, Changed, LastKey).
@@ -39,6 +40,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 
+from dbops.model.connection_state import Pairs, updated
 from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
 from p2node._client.download import Download
@@ -87,6 +89,7 @@ class Session:
             raise ProgrammingError("connect needs at least one address, and a timeout above zero")
         self.timeout_s, self.autocommit = min(timeout_s, _LONGEST_TIMEOUT_S), autocommit
         self.options = Options(**options)
+        self.state: dict[str, Value] = {}
         self.outbox: deque[Fact] = deque()
         self.inbox: deque[Fact | Error] = deque()
         self.failure = "not connected"  # Empty while it is.
@@ -141,7 +144,7 @@ class Session:
 
     def start(self, statement: Statement, left_s: float) -> Fact:
         """The request, for the driver to send. It leaves the node time to say why it ran out of time."""
-        transaction, options = statement.transaction, self.options.pairs
+        transaction, options = statement.transaction, (*self.options.pairs, *self.state.items())
         if transaction and statement.is_first:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:
@@ -221,7 +224,8 @@ class Session:
             if statement.transaction:
                 statement.batches.clear()
         elif name == "p2Done":
-            statement.changed, statement.last_key, missed, warnings = fields
+            statement.changed, statement.last_key, missed, warnings, news = fields
+            self._note(statement, news)
             if missed or warnings:
                 statement.unwarned = tuple([f"{node} did not answer, so its rows are missing" for node in missed])
                 statement.warnings = (*warnings, *statement.unwarned)
@@ -230,6 +234,15 @@ class Session:
             statement.is_done = True
         elif name != "p2Busy":
             statement.fail(self._error(*fields))
+
+    def _note(self, statement: Statement, news: Pairs) -> None:
+        if news:
+            self.state = updated(self.state, news)
+        if statement.may_write and not statement.transaction:  # It was a transaction by itself.
+            self._stop_deferring()
+
+    def _stop_deferring(self) -> None:
+        self.state.pop("defer_foreign_keys", None)
 
     def _error(self, kind: str, message: str) -> Error:
         """The node knows only its share of the timeout, which is not a number that the user would recognise."""
@@ -330,6 +343,7 @@ class Session:
             statement.error = None
         if transaction is self.transaction and transaction.is_over:
             self.transaction = None
+            self._stop_deferring()
 
     def begin(self, previous: Transaction | None) -> Transaction:
         """For `transact`. The node hears of it with its first statement."""
@@ -351,6 +365,7 @@ class Session:
         transaction, self.transaction = self.transaction, None
         if transaction:
             self._cancel(transaction)
+            self._stop_deferring()
 
     def _cancel(self, transaction: Transaction, error: Error | None = None) -> None:
         step = transaction.step

@@ -56,7 +56,7 @@ class Scripted:
 
 
 def done(_, step):
-    return [("p2Done", step, 1, None, (), ())]
+    return [("p2Done", step, 1, None, (), (), ())]
 
 
 def wounded(transaction, _=None):
