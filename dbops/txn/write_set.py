@@ -27,9 +27,22 @@ class WriteSet:
         self.table_ids: set[int] = set()
         self._rows: dict[tuple[Group, int], _Rows] = {}
         self._size_bytes = 0
+        self._added: list[Sequence[Edit]] = []
+
+    def mark(self) -> int:
+        """Where it stands now. Marks nest, and one stays good until a rollback to an earlier one."""
+        return len(self._added)
+
+    def roll_back(self, mark: int) -> Steps[None]:
+        """Drop all that was added since the mark. Locks stay."""
+        if mark < len(self._added):
+            kept = self._added[:mark]
+            self.table_ids, self._rows, self._size_bytes, self._added = set(), {}, 0, []
+            for edits in kept:
+                yield from self.add(edits)
 
     def add(self, edits: Sequence[Edit]) -> Steps[None]:
-        """All of one statement's edits, or none. So a savepoint would be a count of these calls."""
+        """All of one statement's edits, or none."""
         if not (yield from _sized(edits, lambda: self._merge(edits))):
             yield Restart("collision")
 
@@ -66,6 +79,7 @@ class WriteSet:
             if known and any(map(known.rows_at, absent)):
                 return False
         self._size_bytes += size_bytes
+        self._added.append(edits)
         for edit, absent in zip(edits, guessed, strict=True):
             self.table_ids.add(edit.table.id)
             self._rows.setdefault((edit.group, edit.table.id), _Rows(edit.table)).merge(edit, absent)
