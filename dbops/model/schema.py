@@ -1,7 +1,7 @@
 """The user's tables and views. A schema is part of the catalog, so its encoding is a stored format."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -65,6 +65,7 @@ class Table(NamedTuple):
     ttl: int | None = None  # A row is deleted so many seconds after its time,
     ttl_column: int | None = None  # which is in the column with this id.
     grants: tuple[tuple[str, str], ...] = ()  # Each is a client's name and a privilege.
+    triggers: tuple[tuple[str, str], ...] = ()  # The name and the CREATE TRIGGER of each, the oldest first.
 
     @property
     def global_indexes(self) -> list[Index]:
@@ -83,6 +84,7 @@ class View(NamedTuple):
     name: str
     sql: str
     grants: tuple[tuple[str, str], ...] = ()
+    triggers: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,8 @@ class Schema:
     next_table_id: int = 1
     revoked: tuple[str, ...] = ()  # The names on certificates that no node accepts.
     installed: tuple[tuple[str, bytes], ...] = ()  # The rule files that every node runs, by name.
+    user_version: int = 0
+    application_id: int = 0
 
     @cached_property
     def _by_name(self) -> dict[str, Table]:
@@ -116,6 +120,19 @@ class Schema:
         objects: list[Table | View] = [*self.tables, *self.views]
         return {client for each in objects for client, _ in each.grants}
 
+    @property
+    def triggers(self) -> list[str]:
+        """The CREATE TRIGGER of each. They need the tables and views to be there."""
+        objects: list[Table | View] = [*self.tables, *self.views]
+        return [sql for each in objects for _, sql in each.triggers]
+
+    @cached_property
+    def _views_by_name(self) -> dict[str, View]:
+        return {fold(view.name): view for view in self.views}
+
+    def view(self, name: str) -> View | None:
+        return self._views_by_name.get(fold(name))
+
     def table(self, name: str) -> Table | None:
         return self._by_name.get(fold(name))
 
@@ -130,7 +147,7 @@ class Schema:
         return ", ".join(names + ["batch runs"] * (len(names) < len(tables)))
 
     def to_plain(self) -> tuple[Any, ...]:
-        return self.version, self.tables, self.views, self.next_table_id, self.revoked, self.installed
+        return tuple([getattr(self, each.name) for each in fields(self)])
 
     @classmethod
     def from_plain(cls, plain: tuple[Any, ...]) -> Self:
@@ -143,7 +160,7 @@ class Schema:
 
 def alone(table: Table) -> bytes:
     """A packed schema with nothing else, for a request that must carry the table."""
-    return pack(Schema(tables=(table,)).to_plain())
+    return pack(Schema(tables=(table._replace(triggers=()),)).to_plain())
 
 
 def all_equal(columns: Sequence[str]) -> str:
