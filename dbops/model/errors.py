@@ -33,6 +33,9 @@ class SqlError(Error):
     NotSupportedError or OperationalError.
     """
 
+    ends_transaction = False  # As RAISE(ROLLBACK) does.
+    keeps_changes = False  # The one exception: after RAISE(FAIL), what the statement did before it stays.
+
     def __init__(self, message: str, kind: str = "ProgrammingError") -> None:
         super().__init__(message)
         self.kind = kind
