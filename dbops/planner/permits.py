@@ -29,7 +29,7 @@ class Permit:
         tables = [table for table in schema.published if self._held[fold(table.name)]]
         views = [view for view in schema.views if self._held[fold(view.name)]]
         stand_ins = [self._stand_in(view, schema.next_table_id + at) for at, view in enumerate(views)]
-        self._own_schema = Schema(schema.version, (*tables, *filter(None, stand_ins)))
+        self.own_schema = Schema(schema.version, (*tables, *filter(None, stand_ins)))
 
     def _stand_in(self, view: View, table_id: int) -> Table | None:
         try:
@@ -41,7 +41,7 @@ class Permit:
     def analyse(self, sql: Parsed | str) -> Statement:
         """The statement to run. Raises SqlError unless the client may."""
         try:
-            own = self._own_analyst.analyse(self._own_schema, sql)
+            own = self._own_analyst.analyse(self.own_schema, sql)
         except SqlError as error:
             name = str(error).removeprefix(_UNKNOWN).removeprefix("main.")
             if str(error).startswith(_UNKNOWN) and self._held.get(fold(name)) == set():

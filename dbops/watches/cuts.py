@@ -73,7 +73,7 @@ class _Cut:
         statement, standing, shape, values = self.statement, self.standing, self.shape, self.values
         tables = tuple([table.id for table in statement.tables])
         heading = tuple(statement.derived(selects.names_of)), tables
-        basis = statement.texts, [use.feed(values) for use in shape.uses] or statement.schema.version
+        basis = statement.texts, [use.feed(values) for use in shape.uses] or self.attempt.catalog.schema.version
         if basis != standing.basis:
             parent = (yield from self._find_parent()) if shape.select and standing.basis is None else None
             standing.restart(tables, basis, bool(shape.select))

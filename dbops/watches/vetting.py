@@ -18,7 +18,7 @@ def VetWatch(context: Context, event: Fact) -> Iterator[Row]:
     try:
         permit = permit_of(name_in(client) or "", read_catalog(catalog).schema, context.shared)
         statement = permit.analyse(text)
-        if statement.schema is not permit.schema:  # It would read the whole schema, not the client's part.
+        if statement.reads_schema or statement.reads_pragma:  # It would read the whole schema, not the client's part.
             raise SqlError(f"permission denied: {permit.client} may not watch the schema")
     except SqlError as error:
         yield node, client, watch_id, via, error.kind, str(error)
