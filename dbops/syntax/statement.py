@@ -27,11 +27,12 @@ class Kind(Enum):
     BEGIN = auto()
     COMMIT = auto()
     ROLLBACK = auto()
+    SAVEPOINT = auto()  # Also RELEASE and ROLLBACK TO.
     UNSUPPORTED = auto()
     UNKNOWN = auto()  # SQLite will say what is wrong with it.
 
 
-CONTROL = Kind.BEGIN, Kind.COMMIT, Kind.ROLLBACK
+CONTROL = Kind.BEGIN, Kind.COMMIT, Kind.ROLLBACK, Kind.SAVEPOINT
 
 _KINDS = {
     **{"": Kind.EMPTY, "PRAGMA": Kind.PRAGMA, "EXPLAIN": Kind.EXPLAIN},
@@ -39,7 +40,8 @@ _KINDS = {
     **dict.fromkeys(("SELECT", "VALUES", "WITH"), Kind.QUERY),
     **dict.fromkeys(("INSERT", "UPDATE", "DELETE", "REPLACE"), Kind.WRITE),
     **dict.fromkeys(("CREATE", "DROP", "ALTER", "GRANT", "REVOKE"), Kind.DEFINITION),
-    **dict.fromkeys(("SAVEPOINT", "RELEASE", "ATTACH", "DETACH", "VACUUM", "ANALYZE", "REINDEX"), Kind.UNSUPPORTED),
+    **dict.fromkeys(("SAVEPOINT", "RELEASE"), Kind.SAVEPOINT),
+    **dict.fromkeys(("ATTACH", "DETACH", "VACUUM", "ANALYZE", "REINDEX"), Kind.UNSUPPORTED),
 }
 # These patterns are compiled on first use, which a client seldom comes to.
 _CONTROL = r"begin( deferred| immediate| exclusive)?( transaction)?( read only)?|(commit|end|rollback)( transaction)?"
@@ -74,6 +76,8 @@ class Parsed:
     def kind(self) -> Kind:
         if self.verb == "WITH" and any(map(self.has, ("into", "update", "delete"))):
             return Kind.WRITE
+        if self.verb == "ROLLBACK" and self.has("to"):
+            return Kind.SAVEPOINT
         return _KINDS.get(self.verb, Kind.UNKNOWN)
 
     @cached_property
@@ -193,8 +197,13 @@ class Parsed:
         return re.fullmatch(_CONTROL, self._outline.strip(" ;")) is not None
 
     @property
+    def savepoint(self) -> str:
+        """The name that a statement of that kind ends with, if SQLite finds nothing wrong with it."""
+        return self.words[-1].name
+
+    @property
     def is_to_savepoint(self) -> bool:
-        return self.kind is Kind.ROLLBACK and self.has("to")
+        return self.kind is Kind.SAVEPOINT and self.verb == "ROLLBACK"
 
     # The statements in SQLite's dumps that have nothing to act on here.
 
