@@ -8,7 +8,16 @@ from dbops.model.catalog import Group
 from dbops.model.packing import unpack
 from dbops.storage import changes
 from dbops.storage.usage import Usage
-from dbops.txn.requests import HeldChanges, KeyedUpdate, NewSpan, Replacements, RowImages, Write, read_write
+from dbops.txn.requests import (
+    HeldChanges,
+    KeyedUpdate,
+    NewSpan,
+    Replacements,
+    RowImages,
+    WithCommand,
+    Write,
+    read_write,
+)
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
@@ -16,15 +25,13 @@ from elements.values import Fact, Row
 
 @element
 def CheckWrite(context: Context, event: Fact) -> Iterator[Row]:
-    """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides.
-
-    A null Write is one that the rules have refused.
-    """
+    """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides."""
     node, group, txn, fact, tag = event.fields
     context.shared(Usage)[group].writes.add(1, context.now)
-    write = fact and read_write(fact)
+    write = read_write(fact)
     data = _to_log(context, group, txn, write)
-    yield node, group, txn, data and (data, write.span if isinstance(write, NewSpan) else None), tag
+    beside = write.span if isinstance(write, NewSpan) else write.command if isinstance(write, WithCommand) else None
+    yield node, group, txn, data and (data, beside), tag
 
 
 def _to_log(context: Context, group: Group, txn: Row, write: Write | None) -> bytes | None:
@@ -35,6 +42,8 @@ def _to_log(context: Context, group: Group, txn: Row, write: Write | None) -> by
             return changes.with_old_rows(context.read(), group, data)
         case NewSpan(data):
             return data
+        case WithCommand(inner):
+            return _to_log(context, group, txn, read_write(inner)) if inner else changes.pack_changes([])
         case KeyedUpdate(packed):
             return _to_log(context, group, txn, Update(*unpack(packed)).at_once(context, group))
         case HeldChanges(execution):

@@ -5,11 +5,16 @@ from itertools import repeat
 from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WRITING
 from elements.registry import function
 
-_CLASHING = {
-    SHARED: (EXCLUSIVE, WRITING),
-    EXCLUSIVE: (SHARED, EXCLUSIVE, WRITING),
-    GLANCE: (WRITING,),
-    WRITING: (SHARED, EXCLUSIVE, GLANCE, WRITING),
+# The mode of a new schema as it commits. It keeps every newcomer out, but waits only for commits under way: any other
+# holder meets the fence at its next request.
+FENCING = WRITING + 1
+
+_CLASHING = {  # By the mode that is wanted.
+    SHARED: (EXCLUSIVE, WRITING, FENCING),
+    EXCLUSIVE: (SHARED, EXCLUSIVE, WRITING, FENCING),
+    GLANCE: (WRITING, FENCING),
+    WRITING: (SHARED, EXCLUSIVE, GLANCE, WRITING, FENCING),
+    FENCING: (WRITING, FENCING),
 }
 
 

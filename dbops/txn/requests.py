@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias, get_args
 
 from dbops.model.catalog import Group, SpanChange
 from dbops.model.needs import Lock, Part
+from elements.registry import function
 from elements.values import Fact
 
 
@@ -30,7 +31,13 @@ class NewSpan(NamedTuple):
     span: tuple[int, Sequence[SpanChange]]  # The group's new span epoch, and what the catalog must hear.
 
 
-Write: TypeAlias = RowImages | Replacements | KeyedUpdate | HeldChanges | NewSpan
+class WithCommand(NamedTuple):
+    write: Fact | None  # Another kind.
+    command: Fact  # For the group's log, to be applied with the rows.
+    is_last: bool  # The group goes when this commits.
+
+
+Write: TypeAlias = RowImages | Replacements | KeyedUpdate | HeldChanges | NewSpan | WithCommand
 
 _NAMES = {kind: f"db::{kind.__name__[0].lower()}{kind.__name__[1:]}" for kind in get_args(Write)}
 _KINDS = {name: kind for kind, name in _NAMES.items()}
@@ -43,3 +50,12 @@ def part_for(group: Group, locks: Sequence[Lock], write: Write) -> Part:
 def read_write(fact: Fact) -> Write:
     write: Write = _KINDS[fact.name](*fact.fields)
     return write
+
+
+@function
+def f_isLast(fact: Fact) -> bool:
+    """Whether the group goes when this write commits."""
+    kind = _KINDS.get(fact.name)
+    if kind is NewSpan:
+        return SpanChange(*NewSpan(*fact.fields).span[1][0]).is_retired
+    return kind is WithCommand and WithCommand(*fact.fields).is_last
