@@ -6,12 +6,12 @@ can leave its changes at the leaders, since no read would see them there.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dbops.model import keys
 from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
-from dbops.model.needs import Commit, Part, Restart, Steps, Work
+from dbops.model.needs import Commit, Part, Read, Restart, Steps, Work
 from dbops.model.packing import pack
 from dbops.model.schema import Table
 from dbops.storage.changes import Row
@@ -26,6 +26,7 @@ class WriteSet:
         self.is_shown = is_shown
         self.table_ids: set[int] = set()
         self._rows: dict[tuple[Group, int], _Rows] = {}
+        self.debt: Any = None
         self._size_bytes = 0
         self._added: list[Sequence[Edit]] = []
 
@@ -45,6 +46,10 @@ class WriteSet:
         """All of one statement's edits, or none."""
         if not (yield from _sized(edits, lambda: self._merge(edits))):
             yield Restart("collision")
+
+    def fetch(self, reads: Sequence[Read], send: Callable[[Sequence[Read]], Steps[_Result]]) -> Steps[_Result]:
+        """Has `send` do these reads, so that they see the changes."""
+        return (yield from send(reads))
 
     def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Part] = ()) -> Steps[None]:
         """With the changes of a last statement, which nothing will read. If there are none, it validates the reads."""
