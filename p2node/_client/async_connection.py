@@ -313,7 +313,9 @@ def aconnect(
     timeout: float = DEFAULT_TIMEOUT_S,
     autocommit: bool = False,
     tls: KeyFolder = None,
+    detect_types: int = 0,
     **options: str,
 ) -> _Connecting:
     """As `connect`, under trio: `async with aconnect(...) as db`, or `db = await aconnect(...)`."""
-    return _Connecting(Session(addresses_in(address), timeout, autocommit, **options), keys_in(tls))
+    session = Session(addresses_in(address), timeout, autocommit, **options).detecting(detect_types)
+    return _Connecting(session, keys_in(tls))

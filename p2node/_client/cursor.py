@@ -17,6 +17,7 @@ from p2node._errors import Closed, ProgrammingError, Warning
 
 if TYPE_CHECKING:
     from p2node._client.connection import Connection  # noqa: F401
+    from p2node._client.converters import Converters
 
 _Connection = TypeVar("_Connection", bound=BaseConnection[Any])
 
@@ -29,6 +30,7 @@ class BaseCursor(Generic[_Connection]):
     lastrowid: int | None = None
     _statement: Statement | None = None  # While it may have more rows.
     _names: tuple[str, ...] | None = None
+    _converters: Converters | None = None
     _is_closed = False
 
     def __init__(self, connection: _Connection) -> None:
@@ -97,19 +99,32 @@ class BaseCursor(Generic[_Connection]):
         return self
 
     def _hold(self, outcome: Outcome, warnings: Iterable[str]) -> Self:
-        self._names, rows, self.rowcount, self.lastrowid = outcome
-        self._rows += rows
+        columns, rows, self.rowcount, self.lastrowid = outcome
+        self._describe(columns)
+        self._keep(rows)
         self.messages += [(Warning, Warning(text)) for text in warnings]
         return self
 
     def _adopt(self, statement: Statement) -> Self:
         if statement.error and not statement.batches:
             raise statement.error
-        self._statement, self._names, self.rowcount = statement, statement.names, statement.changed
+        self._statement, self.rowcount = statement, statement.changed
+        self._describe(statement.names)
         if statement.last_key is not None and not statement.is_many:
             self.lastrowid = statement.last_key
         self._note_warnings(statement)
         return self
+
+    def _describe(self, columns: tuple[str, ...] | None) -> None:
+        self._names, self._converters = columns, None
+        if columns and (detect_types := self.connection._session.detect_types):
+            from p2node._client.converters import Converters  # Importing sqlite3 would slow every command's start.
+
+            self._converters = Converters(columns, detect_types)
+            self._names = self._converters.names
+
+    def _keep(self, rows: Iterable[SqlRow]) -> None:
+        self._rows += self._converters.convert(rows) if self._converters else rows
 
     def _note_warnings(self, statement: Statement) -> None:
         if statement.warnings:
@@ -125,7 +140,7 @@ class BaseCursor(Generic[_Connection]):
             if (batch := await self.connection._next_batch(statement)) is None:
                 self._statement = None
             else:
-                rows += batch
+                self._keep(batch)
             self._note_warnings(statement)  # Last, since a filter may make it raise.
         if 0 <= size < len(rows):
             return list(islice(iter(rows.popleft, None), int(size)))

@@ -18,6 +18,7 @@ from p2node._client.program import Part, Program
 from p2node._client.session import Session
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Subscription
+from p2node._client.transaction import Transaction
 from p2node._errors import (
     Closed,
     Conflict,
@@ -91,6 +92,7 @@ class BaseConnection(ABC, Generic[_Channel]):
         self._channel, self._session = channel, session
         self._is_closed = False
         self._interrupts = 0
+        self._begun: Transaction | None = None
         session.connected(channel.node, channel.address, channel.cluster_id)
 
     # What a driver provides.
@@ -177,6 +179,15 @@ class BaseConnection(ABC, Generic[_Channel]):
         """How many rows its statements have inserted, updated and deleted, as in sqlite3."""
         self._check_open()
         return int(self._session.state.get("total_changes", 0))
+
+    def begin(self) -> None:
+        """Open a transaction, without a round trip. If the node ends it, all up to `commit` or `rollback` raises why.
+
+        After a Conflict, the next keeps its age, so a caller's own loop of retries is as sure to win as `transact`.
+        """
+        self._check_open()
+        is_retry = self._begun is not None and isinstance(self._begun.error, Conflict)
+        self._begun = self._session.begin(self._begun if is_retry else None)
 
     def interrupt(self) -> None:
         """Cancel the running statements, and so their transaction. Each raises an error that says what came of it."""

@@ -83,6 +83,7 @@ class Session:
     node: str
     address: str
     liveness: Liveness
+    detect_types = 0
 
     def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
         if not addresses or not isinstance(timeout_s, int | float) or not timeout_s > 0:
@@ -100,6 +101,14 @@ class Session:
         self._cluster_id = ""
         self._strangers: set[str] = set()  # The addresses at which another cluster answered, when last tried.
         self._expects_tuples = self._had_goodbye = False
+
+    def detecting(self, detect_types: int) -> "Session":
+        """The node then gives each of a result's Names as [Name, DeclaredType]."""
+        if not isinstance(detect_types, int):
+            raise ProgrammingError("detect_types must be 0, sqlite3.PARSE_DECLTYPES, PARSE_COLNAMES or their sum")
+        if detect_types:
+            self.detect_types, self.state["declared_types"] = detect_types, True
+        return self
 
     # Connecting.
 
@@ -346,9 +355,9 @@ class Session:
             self._stop_deferring()
 
     def begin(self, previous: Transaction | None) -> Transaction:
-        """For `transact`. The node hears of it with its first statement."""
+        """For `transact` and `begin`. The node hears of it with its first statement."""
         if self.transaction:
-            raise ProgrammingError("cannot call transact within a transaction: commit or roll back first")
+            raise ProgrammingError("cannot call transact or begin within a transaction: commit or roll back first")
         previous_id = (previous.id or previous.previous_id) if previous else 0
         self.transaction = Transaction(is_managed=True, previous_id=previous_id)
         return self.transaction

@@ -44,6 +44,7 @@ def connect(
     timeout: float = DEFAULT_TIMEOUT_S,
     autocommit: bool = False,
     tls: KeyFolder = None,
+    detect_types: int = 0,
     **options: str,
 ) -> Connection:
     """Connect to the node at HOST:PORT, or to the first of several that answers within its share of `timeout`.
@@ -52,7 +53,7 @@ def connect(
     each wait for more of its rows. `tls` is a folder from `p2node keygen`, by default $P2NODE_TLS. The options, such as
     `strategy` and `missed`, are also attributes of the connection.
     """
-    session = Session(addresses_in(address), timeout, autocommit, **options)
+    session = Session(addresses_in(address), timeout, autocommit, **options).detecting(detect_types)
     keys = keys_in(tls)
     return open_connection(session, lambda node, share_s: SocketChannel(node, session.timeout_s, keys, share_s))
 
