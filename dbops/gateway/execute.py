@@ -212,6 +212,8 @@ class _Run:
                 return True
             case needs.Restart(cause):
                 self._emit("retry", cause)
+            case needs.Stage(parts):
+                self._emit("stageAll", [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts])
             case needs.Commit(parts):
                 planned = [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts]
                 self._emit("commitAll", [part.group for part in parts], planned)

@@ -143,6 +143,12 @@ class Part(NamedTuple):
     write: Any  # What the group's leader is to check and log.
 
 
+class Stage(NamedTuple):
+    """Log one slice of provisional changes in each of these groups. A wrong guess has the same effect as in Commit."""
+
+    parts: Sequence[Part]
+
+
 class Commit(NamedTuple):
     """Apply all the parts, one for each group, or none. If a guess was wrong, the attempt ends and the next one has
     one more `collisions`.
@@ -218,7 +224,8 @@ class Done(NamedTuple):
 
 Need: TypeAlias = (
     Fetch | Survey | Enlist | Suspects | Perform | Dismiss | Nested | Build | Revisit | Await
-    | Answer | Restart | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire | Columns | Rows
+    | Answer | Restart | Stage | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire
+    | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
 
