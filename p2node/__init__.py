@@ -39,11 +39,13 @@ from p2node._errors import (
 
 if TYPE_CHECKING:
     from elements.registry import element, function
+    from elements.state.sql_functions import sql_function
     from overlog.errors import RuleError
     from p2node._batch.job import Job
     from p2node._client.async_connection import aconnect
     from p2node._client.sockets import connect
     from p2node._simulation.simulation import Simulation
+    from p2node._sqlite_version import sqlite_version, sqlite_version_info
 
 # PEP 249. Threads may share the module but not a connection, and `:name` parameters work too.
 apilevel, threadsafety, paramstyle = "2.0", 1, "qmark"
@@ -52,11 +54,14 @@ apilevel, threadsafety, paramstyle = "2.0", 1, "qmark"
 _LAZY = {
     "element": "elements.registry",
     "function": "elements.registry",
+    "sql_function": "elements.state.sql_functions",
     "Job": "p2node._batch.job",
     "RuleError": "overlog.errors",
     "aconnect": "p2node._client.async_connection",
     "connect": "p2node._client.sockets",
     "Simulation": "p2node._simulation.simulation",
+    "sqlite_version": "p2node._sqlite_version",
+    "sqlite_version_info": "p2node._sqlite_version",
 }
 
 __all__ = [
@@ -100,6 +105,9 @@ __all__ = [
     "element",
     "function",
     "paramstyle",
+    "sql_function",
+    "sqlite_version",
+    "sqlite_version_info",
     "threadsafety",
 ]
 

@@ -1,7 +1,7 @@
 """Private databases in which statements run, on the rows that were fetched for them.
 
-A scratch database holds the whole schema, in loose tables. It is used inside one transaction, whose rollback makes it
-ready for the next statement.
+A scratch database holds the part of the schema that a statement involves, in loose tables. It is used inside one
+transaction, whose rollback makes it ready for the next statement.
 """
 
 from collections import deque
@@ -18,20 +18,23 @@ from dbops.model.needs import Attempt, Columns, Rows, Sink, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
+from dbops.planner.preparing import visible_schema
 from dbops.storage.batches import Batcher
-from dbops.syntax import mirrors
+from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.ambient import Ambient
-from dbops.syntax.definitions import finished
+from dbops.syntax.statement import Pragma
 from dbops.syntax.text import Bindings
+from elements.state.sql_functions import IS_IN_HASTE
 from elements.state.sqlite import ERRORS, rollback
 
 _Result = TypeVar("_Result")
 
-_MAX_IDLE = 16
+_MAX_IDLE, _MAX_IDLE_BYTES = 128, 16 * 2**20
 _SMALL_BYTES = 64 * 2**10  # More input than this is not worth a try within the step.
 _REUSABLE_BYTES = 2**20  # A database that held more would keep its pages.
 _CHECK_EVERY = 500_000  # Each check takes the interpreter's lock.
 _INSTRUCTIONS_PER_S = 100_000_000
+_NO_TABLES = Schema()
 
 
 class Blueprint(NamedTuple):
@@ -44,6 +47,7 @@ class Blueprint(NamedTuple):
     names_indexes: bool = False
     reads_clock: bool = False
     budget: Budget = TIGHTEST  # For a try within the step.
+    pragma_functions: tuple[str, ...] = ()
 
     def statements(self, address: str) -> list[str]:
         statements = []
@@ -58,20 +62,24 @@ class Blueprint(NamedTuple):
 
 def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprint:
     """The statement's target is exact, with its indexes."""
-    exact = statement.schema.declared if statement.reads_pragma else [statement.target] if statement.target else []
+    if statement.kind == "PRAGMA":
+        raise SqlError("a PRAGMA must be a statement by itself", "NotSupportedError")
     return Blueprint(
-        finished(statement.schema) if statement.reads_pragma else statement.schema,
+        statement.schema,
         setup,
-        frozenset([table.id for table in exact]),
+        frozenset([statement.target.id] if statement.target else []),
         statement.names_node,
         "indexed" in statement.mentions,
         statement.reads_clock,
         min(map(budget_for, statement.texts)),
+        tuple(sorted(name for name in pragma_functions.NAMES if name in statement.mentions)),
     )
 
 
 class _Idle(deque["Scratch"]):
     """A node's pool, the most recently used first."""
+
+    size_bytes = 0  # The sum of the most that each has held.
 
 
 class Scratch:
@@ -86,7 +94,11 @@ class Scratch:
         self._ambient = Ambient(self.connection, blueprint.reads_clock)
         for statement in blueprint.statements(attempt.address):
             self.connection.execute(statement)
+        for function in blueprint.pragma_functions:
+            pragma_functions.install(self.connection, function, self._pragma_rows)
         self._attempt, self._blueprint = attempt, blueprint
+        self._visible = _NO_TABLES
+        self._peak_bytes = 0
         self._loads: list[tuple[str, Sequence[Sequence[Any]]]] = []
         self._later: list[Callable[[], None]] = []
         self._loaded_bytes = self._checks = self._later_done = 0
@@ -98,6 +110,7 @@ class Scratch:
         for scratch in idle:
             if scratch._blueprint == blueprint:
                 idle.remove(scratch)
+                idle.size_bytes -= scratch._peak_bytes
                 scratch._attempt = attempt
                 return scratch
         return cls(attempt, blueprint)
@@ -106,19 +119,26 @@ class Scratch:
         self._loaded_bytes = self._checks = self._later_done = 0
         self.loaded = 0, 0, 0  # Rows, batches and bytes.
         self._ambient.reset(self._attempt.now, partial(Random, self._attempt.random.getrandbits(64)))
+        if self._blueprint.pragma_functions:
+            self._visible = visible_schema(self._attempt)
         self.connection.execute("BEGIN")
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loads, self._later = [], []
+        self._loads, self._later, self._visible = [], [], _NO_TABLES
         if not self._is_reusable or self._loaded_bytes > _REUSABLE_BYTES or self._checks:
             self.connection.close()
             return
         rollback(self.connection)
         idle: _Idle = self._attempt.shared(_Idle)
         idle.appendleft(self)
-        if len(idle) > _MAX_IDLE:
-            idle.pop().connection.close()
+        self._peak_bytes = max(self._peak_bytes, self._loaded_bytes)
+        idle.size_bytes += self._peak_bytes
+        del self._attempt  # It would keep an old catalog alive.
+        while len(idle) > _MAX_IDLE or idle.size_bytes > _MAX_IDLE_BYTES:
+            oldest = idle.pop()
+            idle.size_bytes -= oldest._peak_bytes
+            oldest.connection.close()
 
     def load(self, insert: str, rows: Sequence[Sequence[Any]], size_bytes: int = 0) -> None:
         """Run `insert` for each row of the statement's input."""
@@ -144,18 +164,17 @@ class Scratch:
 
     def show_schema(self) -> None:
         """Make sqlite_master list the user's tables as declared. SQLite goes by the schema that it has in memory."""
-        self._is_reusable = False
-        schema = finished(self._blueprint.schema)
-        declared = apsw.Connection(":memory:")
-        for sql in [sql for table in schema.published for sql in mirrors.exact(table, names_node=False)]:
-            declared.execute(sql)
-        for view in schema.views:
-            declared.execute(view.sql)
-        rows = declared.execute("SELECT * FROM sqlite_master WHERE name != 'sqlite_sequence'").fetchall()
-        declared.close()
+        self._is_reusable &= not self._blueprint.exact  # A write may lead SQLite to read its schema again.
+        rows = listing.master_rows(visible_schema(self._attempt))
         self.connection.execute("PRAGMA writable_schema = ON")
         self.load("DELETE FROM sqlite_master", [()])
         self.load("INSERT INTO sqlite_master VALUES (?, ?, ?, ?, ?)", rows)
+
+    def _pragma_rows(self, pragma: Pragma) -> listing.Rows:
+        """Describing a table takes about as long as a whole try may."""
+        if IS_IN_HASTE.get():
+            raise apsw.InterruptError("interrupted")
+        return pragmas.rows(self._attempt, self._visible, pragma)
 
     def evaluate(self, call: Callable[[], _Result], *, is_small: bool = True) -> Steps[_Result]:
         """Call this, which uses `connection`, within the step if it is quick, and otherwise again as Work.

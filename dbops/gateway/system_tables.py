@@ -10,6 +10,7 @@ from dbops.gateway.sessions import Transactions
 from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Fragment
 from dbops.model.requests import REQUESTS
 from dbops.model.schema import LOCAL, Table, View
+from dbops.planner.statistics import RESAMPLE, Statistics
 from dbops.storage import layout
 from dbops.storage.usage import Usage
 from dbops.syntax.table_options import clause_of
@@ -63,6 +64,8 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
     elif table == "p2_rules":
         details = [(node, rule.label, rule.file, rule.line, *counts) for rule, *counts in context.counters()]
         report = report._replace(details=tuple(details))
+    elif table.startswith(RESAMPLE):
+        context.shared(Statistics).forget([int(each) for each in table.split()[1:]])
     yield node, ticket, [report]
 
 

@@ -1,4 +1,4 @@
-"""What a statement reads and writes, as SQLite finds by preparing it against empty copies of the schema."""
+"""What a statement reads and writes, as SQLite finds by preparing it against empty copies of its tables."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
@@ -6,26 +6,29 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
+from weakref import ReferenceType, ref
 
 import apsw
 
-from dbops.model.errors import SqlError, as_sql_error
+from dbops.model.errors import SqlError, as_sql_error, as_sql_errors
 from dbops.model.schema import NEVER, Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
-from dbops.planner.guard import NO_ROWID, SCHEMA_PRAGMAS, SCHEMA_TABLE, Guard, is_rowid
-from dbops.syntax import mirrors
-from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Kind, Parsed, parse
+from dbops.planner.guard import NO_ROWID, SCHEMA_TABLE, Guard, is_rowid
+from dbops.syntax import mirrors, pragma_functions, pragmas
+from dbops.syntax.parts import involved
+from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed, parse
 from dbops.syntax.text import Bindings, Parameters, check_text, numbered, read, with_views
 from elements.state.sqlite import HEAP, readable_rows
 
 _Derived = TypeVar("_Derived")
 
 _EXPANSION_BYTES, _BYTES_PER_CHARACTER = 16 * 2**20, 500
+_MAX_COPIES = 32
 
 
 @dataclass(eq=False)
 class Statement:
-    schema: Schema
+    schema: Schema  # Only the part that it involves.
     parsed: Parsed
     sql: str  # Without what follows its semicolon.
     kind: str  # SELECT, PRAGMA, INSERT, UPDATE or DELETE
@@ -36,12 +39,13 @@ class Statement:
     # target; with an INSERT's only if the statement selects from it.
     system_tables: tuple[str, ...]
     reads_schema: bool  # It reads sqlite_master.
-    reads_pragma: bool
+    reads_pragma: bool  # It is a PRAGMA, or names the function of one.
     mentions: Counter[str]  # How often each name occurs, in the text and in the views that it may use.
     texts: tuple[str, ...]  # Its own, and those of the views and the target that it uses.
     names_node: bool
     reads_clock: bool
     result_names: list[str]
+    result_types: list[str | None]  # As they were declared.
     _derived: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
@@ -140,50 +144,70 @@ def _within_limit(texts: list[str]) -> Iterator[None]:
         raise SqlError(f"the statement's subqueries and views expand beyond {limit}", "OperationalError") from None
 
 
+def _pragma(schema: Schema, parsed: Parsed) -> Statement:
+    pragmas.checked(parsed)
+    return Statement(
+        *(schema, parsed, parsed.sql, "PRAGMA", Parameters((), {}), None, frozenset(), {}, ()),
+        reads_schema=False,
+        reads_pragma=True,
+        mentions=Counter(),
+        texts=(parsed.sql,),
+        names_node=False,
+        reads_clock=False,
+        result_names=[],
+        result_types=[],
+    )
+
+
 class Analyst:
-    """A node's statements, for its latest schema."""
+    """A node's statements. Each stays for as long as the part of the schema that it involves stays the same."""
 
     def __init__(self, *, is_in_step: bool = True) -> None:
         self._is_in_step = is_in_step
-        self._schema: Schema | None = None
-        self._copies: dict[bool, _Copies] = {}
-        self._statements: OrderedDict[str, Statement] = OrderedDict()
-        self._long: Statement | None = None  # The last of those that are too long to keep many of.
+        self._copies: OrderedDict[tuple[Schema, bool], _Copies] = OrderedDict()
+        # Each is with the last schema that it was found to fit.
+        self._statements: OrderedDict[str, tuple[Statement, ReferenceType[Schema]]] = OrderedDict()
+        self._long = ""  # The last of those that are too long to keep many of.
 
     def analyse(self, schema: Schema, text: Parsed | str) -> Statement:
         sql = (parse(text) if isinstance(text, str) else text).sql
-        if schema is not self._schema:
-            self._schema, self._copies, self._statements = schema, {}, OrderedDict()
-        if statement := self._statements.get(sql):
+        if known := self._statements.get(sql):
             self._statements.move_to_end(sql)
-            return statement
-        if self._long and self._long.schema is schema and self._long.parsed.sql == sql:
-            return self._long
+            if known[1]() is schema:
+                return known[0]
         check_text(sql)
-        statement = self._prepare(schema, read(text))
-        if len(sql) <= MAX_CACHED_CHARACTERS:
-            self._statements[sql] = statement
-            if len(self._statements) > MAX_CACHED:
-                self._statements.popitem(last=False)
-        else:
-            self._long = statement
+        parsed = known[0].parsed if known else read(text)
+        part = involved(schema, () if parsed.verb == "PRAGMA" else parsed.mentions)
+        statement = known[0] if known and known[0].schema is part else self._prepare(part, parsed)
+        if len(sql) > MAX_CACHED_CHARACTERS:
+            self._statements.pop(self._long, None)
+            self._long = sql
+        self._statements[sql] = statement, ref(schema)
+        if len(self._statements) > MAX_CACHED:
+            self._statements.popitem(last=False)
         return statement
 
+    def _copies_of(self, schema: Schema, names_node: bool) -> _Copies:
+        copies = self._copies.pop((schema, names_node), None) or _Copies(schema, names_node)
+        self._copies[schema, names_node] = copies
+        if len(self._copies) > _MAX_COPIES:
+            self._copies.popitem(last=False)
+        return copies
+
     def _prepare(self, schema: Schema, parsed: Parsed) -> Statement:
+        if parsed.verb == "PRAGMA":
+            return _pragma(schema, parsed)
         texts, mentions = with_views(schema, parsed)
         names_node = mirrors.NODE in mentions
-        if names_node not in self._copies:
-            self._copies[names_node] = _Copies(schema, names_node)
-        copies = self._copies[names_node]
+        with as_sql_errors():  # A table may need a function that this node lacks.
+            copies = self._copies_of(schema, names_node)
         parameters = numbered(parsed.markers, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
         nulls = parameters.nulls()
         with _within_limit(texts) if self._is_in_step else nullcontext():
-            (sql, result_names), kind, target, assigned = copies.guard.check(parsed, nulls)
-        if parsed.kind is Kind.PRAGMA:
-            kind = "PRAGMA"
+            (sql, result_names, result_types), kind, target, assigned = copies.guard.check(parsed, nulls, mentions)
         only_writes = kind == "INSERT" and "from" not in mentions and "in" not in mentions
         try:
-            found = {} if only_writes or kind == "PRAGMA" else copies.reads(sql, nulls)
+            found = {} if only_writes else copies.reads(sql, nulls)
         except apsw.Error as error:
             raise as_sql_error(error) from None
         if target and kind != "INSERT":
@@ -193,19 +217,17 @@ class Analyst:
             for name, columns in found.items()
             if (table := schema.table(name))
         }
-        reads_pragma = kind == "PRAGMA" or any(f"pragma_{name}" in mentions for name in SCHEMA_PRAGMAS)
-        if reads_pragma and (reads or target):
-            raise SqlError("a pragma function cannot be used together with a table's rows", "NotSupportedError")
         if target:
             texts += [target.sql, *(sql for _, sql in target.indexes)]
         return Statement(
             *(schema, parsed, sql, kind, parameters, target, assigned, reads),
             system_tables=tuple([name for name in COLUMNS if name in found]),
             reads_schema=SCHEMA_TABLE in found,
-            reads_pragma=reads_pragma,
+            reads_pragma=any(name in mentions for name in pragma_functions.NAMES),
             mentions=mentions,
             texts=tuple(texts),
             names_node=names_node,
             reads_clock=parsed.reads_clock or any(parse(text).reads_clock for text in texts[1:]),
             result_names=result_names,
+            result_types=result_types,
         )

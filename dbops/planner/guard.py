@@ -1,5 +1,7 @@
 """What a statement may do. Whatever would reach beyond the user's tables, or differ between nodes, is refused."""
 
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 
 import apsw
@@ -7,25 +9,17 @@ import apsw
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
+from dbops.syntax import pragma_functions
+from dbops.syntax.pragmas import REFUSED_FUNCTIONS
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import Bindings
 from elements.state.sqlite import ERRORS, Prepared, prepare
 
 SCHEMA_TABLE = "sqlite_master"
-SCHEMA_PRAGMAS = ("table_info", "table_xinfo", "index_list", "index_info", "index_xinfo", "foreign_key_list")
 NO_ROWID = "rowid is not supported: use the primary key"
 
-_TABLE_FUNCTIONS = (
-    "json_each",
-    "json_tree",
-    "jsonb_each",
-    "jsonb_tree",
-    *(f"pragma_{name}" for name in SCHEMA_PRAGMAS),
-)
-_REFUSED_FUNCTIONS = {
-    *("last_insert_rowid", "changes", "total_changes", "load_extension"),
-    *("fts3_tokenizer", "fts5", "rtreecheck", "sqlite_log"),
-}
+_TABLE_FUNCTIONS = frozenset(["json_each", "json_tree", "jsonb_each", "jsonb_tree", *pragma_functions.NAMES])
+_SCHEMA_TABLES = SCHEMA_TABLE, "sqlite_schema", "sqlite_temp_master", "sqlite_temp_schema"
 _REFUSED_TABLES = ("sqlite_", "pragma_", "dbstat")
 _WRITES = {apsw.SQLITE_INSERT: "INSERT", apsw.SQLITE_UPDATE: "UPDATE", apsw.SQLITE_DELETE: "DELETE"}
 _VIRTUAL_TABLE = "this virtual table is not supported"
@@ -43,14 +37,21 @@ class Guard:
         self._refusal = ""
         self._writes: list[tuple[str, Table]] = []
         self._assigned: set[str] = set()
-        for name in _TABLE_FUNCTIONS:  # The first use of each looks to an authorizer like a write to the schema.
-            with suppress(apsw.SQLError):
-                connection.execute(f"SELECT * FROM {name}(NULL) LIMIT 0")
-        connection.set_authorizer(self._authorize)
 
-    def check(self, parsed: Parsed, bindings: Bindings) -> tuple[Prepared, str, Table | None, frozenset[str]]:
+    def _connect(self, functions: Iterable[str]) -> None:
+        """The first use of each looks to an authorizer like a write to the schema."""
+        self._connection.set_authorizer(None)
+        for name in functions:
+            with suppress(apsw.SQLError):
+                prepare(self._connection, f"SELECT * FROM {name}")
+        self._connection.set_authorizer(self._authorize)
+
+    def check(
+        self, parsed: Parsed, bindings: Bindings, mentions: Counter[str]
+    ) -> tuple[Prepared, str, Table | None, frozenset[str]]:
         """Prepare the statement. Also returns its kind, the table that it writes, and the columns that it sets."""
         self._refusal, self._writes, self._assigned = "", [], set()
+        self._connect(name for name in _TABLE_FUNCTIONS if name in mentions)
         try:
             prepared = prepare(self._connection, parsed.sql, bindings)
         except apsw.NoMemError:
@@ -75,9 +76,7 @@ class Guard:
         if action in (apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE):
             return None
         if action == apsw.SQLITE_FUNCTION:
-            return f"{second}() is not supported" if fold(second) in _REFUSED_FUNCTIONS else None
-        if action == apsw.SQLITE_PRAGMA:
-            return None if fold(first) in SCHEMA_PRAGMAS else f"PRAGMA {first} is not supported"
+            return f"{second}() is not supported" if fold(second) in REFUSED_FUNCTIONS else None
         if action == apsw.SQLITE_READ:
             return self._objection_to_column(first, second)
         if action not in _WRITES:
@@ -93,6 +92,6 @@ class Guard:
         table = self._schema.table(name)
         if is_rowid(table, column):
             return NO_ROWID
-        if table or name in COLUMNS or fold(name) in (SCHEMA_TABLE, "sqlite_schema", *_TABLE_FUNCTIONS):
+        if table or name in COLUMNS or fold(name) in _SCHEMA_TABLES or fold(name) in _TABLE_FUNCTIONS:
             return None
         return f"the table {name} is not supported" if fold(name).startswith(_REFUSED_TABLES) else None

@@ -9,6 +9,7 @@ from dbops.model.needs import Attempt, Refresh, Shared, Steps
 from dbops.model.schema import Schema
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.permits import Permit, Permits
+from dbops.syntax.pragmas import OF_SCHEMA
 from dbops.syntax.statement import Parsed
 
 _Result = TypeVar("_Result")
@@ -34,10 +35,17 @@ def analyse(attempt: Attempt, sql: Parsed | str) -> Statement:
 def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
     """As `analyse`, on a catalog that is new enough."""
     statement = yield from with_refresh(lambda: analyse(attempt, sql))
-    if statement.reads_schema or statement.reads_pragma:  # No fragment would tell it that its schema is old.
-        yield Refresh()
+    pragma = statement.parsed.pragma
+    if pragma.name in OF_SCHEMA if pragma else statement.reads_schema or statement.reads_pragma:
+        yield Refresh()  # No fragment would tell it that its schema is old.
         return analyse(attempt, sql)
     return statement
+
+
+def visible_schema(attempt: Attempt) -> Schema:
+    """A restricted client sees only what it was granted."""
+    schema = attempt.catalog.schema
+    return permit_of(attempt.client, schema, attempt.shared).own_schema if attempt.client else schema
 
 
 def permit_of(client: str, schema: Schema, shared: Shared) -> Permit:

@@ -19,6 +19,7 @@ from dbops.syntax import mirrors
 from elements.state.sqlite import ERRORS
 
 SAMPLE_ROWS = 500
+RESAMPLE = "_p2_resample"  # To inspect this, followed by the ids of tables or by none, has every node forget samples.
 _MAX_AGE_S = 300  # Updates can change a table without changing its size.
 _MAX_TABLES = 128
 _BUDGET = 100_000  # In instructions, for a condition on all of a sample.
@@ -70,6 +71,11 @@ def _has_drifted(then: int, now: int) -> bool:
 class Statistics:
     def __init__(self) -> None:
         self._samples: OrderedDict[Table, Sample] = OrderedDict()
+
+    def forget(self, table_ids: Sequence[int]) -> None:
+        """Without ids, all."""
+        for table, sample in self._samples.items():
+            sample.is_stale |= not table_ids or table.id in table_ids
 
     def of(self, attempt: Attempt, table: Table) -> Steps[Sample]:
         sample = self._samples.pop(table, None)

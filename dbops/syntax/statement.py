@@ -24,6 +24,7 @@ class Kind(Enum):
     PRAGMA = auto()
     EXPLAIN = auto()
     DEFINITION = auto()  # It changes the schema, or its grants.
+    MAINTENANCE = auto()
     BEGIN = auto()
     COMMIT = auto()
     ROLLBACK = auto()
@@ -33,6 +34,7 @@ class Kind(Enum):
 
 
 CONTROL = Kind.BEGIN, Kind.COMMIT, Kind.ROLLBACK, Kind.SAVEPOINT
+IN_HEADER = "user_version", "application_id"  # The PRAGMAs whose values are part of the schema.
 
 _KINDS = {
     **{"": Kind.EMPTY, "PRAGMA": Kind.PRAGMA, "EXPLAIN": Kind.EXPLAIN},
@@ -41,12 +43,12 @@ _KINDS = {
     **dict.fromkeys(("INSERT", "UPDATE", "DELETE", "REPLACE"), Kind.WRITE),
     **dict.fromkeys(("CREATE", "DROP", "ALTER", "GRANT", "REVOKE"), Kind.DEFINITION),
     **dict.fromkeys(("SAVEPOINT", "RELEASE"), Kind.SAVEPOINT),
-    **dict.fromkeys(("ATTACH", "DETACH", "VACUUM", "ANALYZE", "REINDEX"), Kind.UNSUPPORTED),
+    **dict.fromkeys(("VACUUM", "ANALYZE", "REINDEX"), Kind.MAINTENANCE),
+    **dict.fromkeys(("ATTACH", "DETACH"), Kind.UNSUPPORTED),
 }
 # These patterns are compiled on first use, which a client seldom comes to.
 _CONTROL = r"begin( deferred| immediate| exclusive)?( transaction)?( read only)?|(commit|end|rollback)( transaction)?"
 _CLOCK = r"(?i)'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)"
-_SETTING = r"pragma (foreign_keys = (off|0|false|no)|defer_foreign_keys = \w+)"
 _BOOKKEEPING = (
     r"(delete from|insert into|create table if not exists) sqlite_(sequence|stat[14])( |$)"
     r"|(analyze sqlite_(master|schema)|pragma writable_schema = (on|off))$"
@@ -56,6 +58,12 @@ _BOOKKEEPING = (
 class Explanation(NamedTuple):
     mode: str  # ANALYZE, WATCH, or nothing for the plan.
     subject: "Parsed"
+
+
+class Pragma(NamedTuple):
+    database: str | None
+    name: str  # Folded.
+    argument: str | None
 
 
 class TableCopy(NamedTuple):
@@ -78,6 +86,8 @@ class Parsed:
             return Kind.WRITE
         if self.verb == "ROLLBACK" and self.has("to"):
             return Kind.SAVEPOINT
+        if (pragma := self.pragma) and pragma.name in IN_HEADER and pragma.argument is not None:
+            return Kind.DEFINITION
         return _KINDS.get(self.verb, Kind.UNKNOWN)
 
     @cached_property
@@ -102,11 +112,31 @@ class Parsed:
         """False only if running it twice is sure to be harmless."""
         if explanation := self.explanation:
             return explanation.mode == "ANALYZE" and explanation.subject.kind is Kind.WRITE
-        return self.kind not in (Kind.QUERY, Kind.PRAGMA)
+        return self.kind not in (Kind.QUERY, Kind.PRAGMA, Kind.MAINTENANCE)
 
     @cached_property
     def reads_clock(self) -> bool:
         return re.search(_CLOCK, self.sql) is not None
+
+    def calls(self, function: str) -> bool:
+        """Whether it may call the function with this folded name."""
+        if function not in self.mentions:
+            return False
+        tables_follow = "into", "table", "exists", "view", "references", *["on"] * self.creates.endswith("index")
+        return function == "regexp" or any(
+            fold(word.name) == function and after.key == "(" and before.key not in tables_follow
+            for before, word, after in zip(self.words, self.words[1:], self.words[2:], strict=False)
+        )
+
+    @cached_property
+    def pragma(self) -> Pragma | None:
+        words = self.words[1:] if self.verb == "PRAGMA" else []
+        is_qualified = len(words) > 2 and words[1].key == "."
+        if not words:
+            return None
+        name, *rest = words[2 * is_qualified :]
+        value = "".join(word.name for word in rest[1:] if word.key not in ("+", ")")) if rest else None
+        return Pragma(words[0].name if is_qualified else None, fold(name.name), value)
 
     @cached_property
     def explanation(self) -> Explanation | None:
@@ -209,8 +239,7 @@ class Parsed:
 
     @property
     def is_harmless_setting(self) -> bool:
-        """It asks for what is so anyway: foreign keys are not enforced."""
-        return self.kind is Kind.PRAGMA and re.fullmatch(_SETTING, self._plain()) is not None
+        return False
 
     @cached_property
     def is_bookkeeping(self) -> bool:

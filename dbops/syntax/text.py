@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.model.errors import SqlError
-from dbops.model.schema import Schema, fold
+from dbops.model.schema import Schema
+from dbops.syntax.parts import involved
+from dbops.syntax.pragmas import is_setting
 from dbops.syntax.statement import Kind, Parsed, parse
 from dbops.syntax.words import markers_in
 from elements.state import sqlite
@@ -75,7 +77,9 @@ def read(sql: Parsed | str) -> Parsed:
 
 
 def refuse_unless_rows(sql: Parsed | str, place: str) -> None:
-    if (parsed := read(sql)).kind not in (Kind.QUERY, Kind.WRITE, Kind.PRAGMA, Kind.UNKNOWN):
+    if (parsed := read(sql)).pragma and is_setting(parsed.pragma):
+        raise SqlError(f"setting PRAGMA {parsed.pragma.name} is not supported in {place}", "NotSupportedError")
+    if parsed.kind not in (Kind.QUERY, Kind.WRITE, Kind.PRAGMA, Kind.UNKNOWN):
         raise SqlError(f"{parsed.verb or 'an empty statement'} is not supported in {place}", "NotSupportedError")
 
 
@@ -121,11 +125,5 @@ class Query(NamedTuple):
 def with_views(schema: Schema, sql: Parsed | str) -> tuple[list[str], Counter[str]]:
     """The text and those of the views that it may use, and how often each name occurs in them."""
     parsed = read(sql)
-    texts, mentions = [parsed.sql], parsed.mentions
-    unused = list(schema.views)
-    while used := [view for view in unused if fold(view.name) in mentions]:
-        for view in used:
-            unused.remove(view)
-            texts.append(view.sql)
-            mentions = mentions + parse(view.sql).mentions
-    return texts, mentions
+    views = [view.sql for view in involved(schema, parsed.mentions).views]
+    return [parsed.sql, *views], sum([parse(sql).mentions for sql in views], parsed.mentions)

@@ -30,6 +30,7 @@ _ERROR_CLASSES: dict[str, tuple[type[BaseException], ...]] = {
 class Prepared(NamedTuple):
     sql: str  # Without what follows its semicolon, which APSW would take for work that is left to do.
     names: list[str]  # Of its result's columns.
+    types: list[str | None]  # As they were declared.
 
 
 class _Heap:
@@ -83,7 +84,8 @@ def prepare(connection: apsw.Connection, sql: str, bindings: Bindings = ()) -> P
     found: list[Prepared] = []
 
     def note(cursor: apsw.Cursor, text: str, _: object) -> bool:
-        found.append(Prepared(text, [name for name, _ in cursor.get_description()]))
+        columns = cursor.get_description()
+        found.append(Prepared(text, [name for name, _ in columns], [kind for _, kind in columns]))
         return False
 
     cursor = connection.cursor()

@@ -259,17 +259,14 @@ def test_errors_are_sqlites_own(hashed, sql, parameters):
     ("sql", "name"),
     [
         ("ATTACH ':memory:' AS other", "ATTACH"),
-        ("VACUUM", "VACUUM"),
         ("PRAGMA writable_schema = ON", "writable_schema"),
-        ("SELECT * FROM pragma_database_list", "pragma_database_list"),
+        ("SELECT * FROM pragma_page_count", "pragma_page_count"),
         ("SELECT count(*) FROM dbstat", "dbstat"),
-        ("SELECT * FROM sqlite_temp_master", "sqlite_temp_master"),
         ("SELECT load_extension('none')", "load_extension"),
         ("SELECT last_insert_rowid()", "last_insert_rowid"),
         ("SELECT rowid FROM t", "rowid"),
         ("SELECT * FROM u ORDER BY oid", "rowid"),
         ("DELETE FROM p2_nodes", "p2_nodes"),
-        ("SELECT * FROM t, pragma_table_info('t')", "pragma"),
     ],
 )
 def test_refusals_name_their_cause(hashed, sql, name):
