@@ -83,7 +83,7 @@ def rows(attempt: Attempt, schema: Schema, pragma: Pragma) -> Rows:
     """For one that is no setting. `schema` is what the attempt's client may see."""
     database, name, argument = pragma
     if database is not None and fold(database) not in ("main", "temp"):
-        raise apsw.SQLError(f"unknown database {database}")
+        raise apsw.SQLError(f"unknown database {apsw.format_sql_value(database)}")
     is_temp = fold(database or "") == "temp"
     if name == "table_list":
         return tuple([row for row in listing.table_list(schema, argument) if row[0] == fold(database or row[0])])

@@ -166,7 +166,7 @@ def test_analyze_has_every_node_sample_again(twin, monkeypatch):
 
     def plan():
         sampled.clear()
-        twin.cluster.sql("SELECT count(*) FROM wanted JOIN t ON name = v", at="n2", strategy="repartition")
+        twin.cluster.sql("SELECT count(*) FROM wanted JOIN t ON name = v", at="n2", strategy="rehash")
         return sorted(sampled)
 
     assert (plan(), plan()) == (["t", "wanted"], [])
