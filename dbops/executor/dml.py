@@ -1,10 +1,12 @@
 """Runs any statement that leaves the schema as it is."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
 
 from dbops.executor import maintenance, pragmas, selects, writes
 from dbops.model.errors import NOT_DML, SqlError
-from dbops.model.needs import Attempt, Done, Steps
+from dbops.model.needs import Attempt, Columns, Done, Need, Steps, intercepted
 from dbops.planner.preparing import prepare
 from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import Bindings, Parameters, read
@@ -19,7 +21,19 @@ def run(attempt: Attempt, sql: Parsed | str, parameter_sets: Sequence[Bindings],
         return (yield from (pragmas.run if parsed.kind is Kind.PRAGMA else maintenance.run)(attempt, parsed))
     statement = yield from prepare(attempt, parsed)
     if statement.target:
-        return (yield from writes.run(attempt, statement, parameter_sets, many))
-    if many:
+        steps = writes.run(attempt, statement, parameter_sets, many)
+    elif many:
         raise SqlError(NOT_DML)
-    return (yield from selects.run(attempt, statement, parameter_sets[0]))
+    else:
+        steps = selects.run(attempt, statement, parameter_sets[0])
+    return (yield from _with_types(steps, statement.result_types) if attempt.options.declared_types else steps)
+
+
+def _with_types(steps: Steps[Done], types: Sequence[str | None]) -> Steps[Done]:
+    def meet(need: Need) -> Steps[Any]:
+        if isinstance(need, Columns):
+            columns: list[Any] = list(zip_longest(need.names, types))
+            need = Columns(columns)
+        return (yield need)
+
+    return intercepted(steps, meet)
