@@ -5,7 +5,8 @@ import re
 from elements.errors import Error
 from elements.values import Value, brief
 
-DEFAULT_ADDRESS = "127.0.0.1:10000"
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 10000
+DEFAULT_ADDRESS = f"{DEFAULT_HOST}:{DEFAULT_PORT}"
 _HOST_AND_PORT = re.compile(
     r"(?:\[([0-9A-Fa-f:.]{2,45}(?:%\w{1,16})?)\]|((?:[\w-]{1,63}\.){0,16}[\w-]{1,63}\.?)):(\d{1,5})", re.ASCII
 )
