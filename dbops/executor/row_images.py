@@ -85,6 +85,8 @@ class Outcome(NamedTuple):
     rows: Sequence[Any] = ()  # Of RETURNING.
     edits: Sequence[Edit] = ()
     at_leaders: Sequence[Part] = ()  # In place of edits, if its rows never came to the gateway.
+    debt: Any = None  # What the transaction owes to deferred foreign keys after it, if that has changed.
+    failure: SqlError | None = None  # Of RAISE(FAIL), to be raised once the edits are made.
 
 
 class Workbench:

@@ -6,12 +6,13 @@ the planner finds are checked too.
 """
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
 from dbops.model.errors import SqlError
-from dbops.model.schema import Schema, Table, View, fold, quote
+from dbops.model.schema import Schema, Table, View, fold
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
-from dbops.syntax.definitions import describe
+from dbops.planner.view_writes import analysed, stand_in
 from dbops.syntax.statement import Parsed, parse
 
 _MAX_CLIENTS = 64
@@ -33,10 +34,9 @@ class Permit:
 
     def _stand_in(self, view: View, table_id: int) -> Table | None:
         try:
-            columns = self._analyst.analyse(self.schema, f"SELECT * FROM {quote(view.name)}").result_names
+            return stand_in(self._analyst, self.schema, view, table_id)
         except SqlError:  # Its table has been dropped.
             return None
-        return describe(table_id, view.name, f"CREATE TABLE {quote(view.name)} ({', '.join(map(quote, columns))})")
 
     def analyse(self, sql: Parsed | str) -> Statement:
         """The statement to run. Raises SqlError unless the client may."""
@@ -55,7 +55,7 @@ class Permit:
             return own
         for name, privilege in own.derived(_wanted):
             self._require(name, privilege)
-        statement = self._analyst.analyse(self.schema, sql)
+        statement = analysed(self._analyst, self.schema, sql)
         for name in _named(statement):
             self._require(name, "SELECT")
         return statement
@@ -64,6 +64,11 @@ class Permit:
         """A plan shows what is behind a view."""
         for table in [*statement.tables, *statement.derived(bind).tables]:
             self._require(table.name, "SELECT")
+
+    def check_replacing(self, names: Iterable[str]) -> None:
+        """A statement's OR REPLACE passes on to the statements of its triggers, whose author did not ask for it."""
+        for name in names:
+            self._require(name, "DELETE")
 
     def _require(self, name: str, privilege: str) -> None:
         if privilege not in self._held.get(fold(name), ()):

@@ -1,0 +1,90 @@
+"""Foreign keys outside a write: at a commit, at DROP TABLE, and for PRAGMA foreign_key_check."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dbops.executor import reads, selects, writes
+from dbops.executor.debts import debt_of, orphan_query
+from dbops.executor.linked_writes import rules_of
+from dbops.model import positions
+from dbops.model.errors import SqlError
+from dbops.model.needs import Attempt, Fetch, Refresh, Steps, diverted
+from dbops.model.packing import length
+from dbops.model.schema import Table, quote
+from dbops.planner.accesses import Access
+from dbops.planner.preparing import analyse
+from dbops.storage.changes import Row
+from dbops.storage.scans import Scan
+from dbops.syntax.definitions import rowid_name
+from dbops.syntax.foreign_keys import VIOLATION, ForeignKey, keys_from, keys_to
+from dbops.syntax.statement import parse
+
+
+def before_commit(attempt: Attempt) -> Steps[None]:
+    debt, schema = debt_of(attempt), attempt.catalog.schema
+    owed = {key for key, _ in debt.violations}
+    for table in filter(None, map(schema.by_id.get, sorted({key[0] for key in owed} | debt.unchecked))):
+        for key in keys_from(schema, table):
+            if key.id in owed or (table.id in debt.unchecked and (yield from _orphans(attempt, key, "1", " LIMIT 1"))):
+                raise SqlError(VIOLATION, "IntegrityError")
+
+
+def before_drop(attempt: Attempt, table: Table) -> Steps[None]:
+    """Its rows are deleted first, with all that this does to their children, but its own triggers do not fire."""
+    rules = rules_of(attempt)._replace(drops_target=True)
+    children = [
+        key.child for key in keys_to(attempt.catalog.schema, table) if key.parent_places and not key.is_to_itself
+    ]
+    if rules.enforces_keys and children and (yield from _with_rows(attempt, children)):
+        yield from writes.run(attempt, analyse(attempt, f"DELETE FROM {quote(table.name)}"), [()], False, rules)
+
+
+def foreign_key_check(attempt: Attempt, name: str | None) -> Steps[list[Row]]:
+    """A row for each orphan: its table, its rowid, the parent table and the number of the key."""
+    yield Refresh()
+    schema = attempt.catalog.schema
+    if name is not None and not (schema.table(name) or schema.view(name)):
+        raise SqlError(f"no such table: {name}", "OperationalError")
+    tables = schema.published if name is None else filter(None, [schema.table(name)])
+    keys = [key for table in tables for key in keys_from(schema, table)]
+    for key in keys:
+        if attempt.client:  # Even that it finds nothing tells of both tables.
+            analyse(attempt, orphan_query(key, "1"))
+        if key.parent and not key.parent_places:
+            names = [each.replace('"', '""') for each in (key.child.name, key.declared.parent)]
+            raise SqlError('foreign key mismatch - "{}" referencing "{}"'.format(*names), "OperationalError")
+    filled, found = (yield from _with_rows(attempt, [key.child for key in keys])), dict[int, list[Any]]()
+    for key in keys:
+        if (child := key.child).id in filled:
+            rowid = "NULL" if parse(child.sql).has("without rowid") else f"c.{rowid_name(child)}"
+            rows = yield from _orphans(
+                attempt, key, f"c.{quote(child.columns[child.key[0]].name)}" if child.has_integer_key else rowid
+            )
+            found.setdefault(child.id, []).extend(
+                (child.name, row[0], key.declared.parent, key.declared.number) for row in rows
+            )
+    return [row for rows in found.values() for row in sorted(rows, key=lambda row: row[1] or 0)]
+
+
+def _orphans(attempt: Attempt, key: ForeignKey, results: str, ending: str = "") -> Steps[list[Row]]:
+    rows: list[Row] = []
+    yield from diverted(selects.run(attempt, analyse(attempt, orphan_query(key, results) + ending), ()), rows.extend)
+    return rows
+
+
+def _with_rows(attempt: Attempt, tables: Sequence[Table]) -> Steps[set[int]]:
+    """The ids of those that may have any, in one round."""
+    found, wanted = {table.id for table in tables if reads.is_written(attempt, table)}, []
+    for table in {table.id: table for table in tables if table.id not in found}.values():
+        access = Access(table, [0])
+        scan = Scan([access.shape], f"{access.unfiltered.sql} LIMIT 1")
+
+        def note(_: object, batch: bytes, table_id: int = table.id) -> None:
+            if length(batch):
+                found.add(table_id)
+
+        groups = positions.groups_of(attempt.catalog, table)
+        wanted += [read._replace(is_small=True) for read in reads.whole_table(table, groups, scan, note)]
+    if wanted:
+        yield Fetch(wanted, is_last=not attempt.written)
+    return found

@@ -1,0 +1,307 @@
+"""A write that fires triggers, or that foreign keys bear on.
+
+SQLite runs it whole, with its triggers, actions and checks, in a scratch database with every table that it can reach.
+A run notes the rows that it lacks, and is undone. Those are locked and fetched together, and it runs again, until one
+run has lacked nothing. That one is what a single SQLite would have done. So rounds grow with the depth of the
+consequences, and not with the number of rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache, partial
+from random import Random
+from typing import Any
+
+import apsw
+
+from dbops.executor import inputs
+from dbops.executor.debts import Debt, debt_of, orphans_in
+from dbops.executor.demands import Demands
+from dbops.executor.fresh_keys import FreshKeys
+from dbops.executor.row_images import Fetched, Outcome, Workbench, target_of
+from dbops.executor.scratch import Blueprint, Scratch
+from dbops.model import positions
+from dbops.model.brief import budget_for
+from dbops.model.errors import SqlError, as_sql_error
+from dbops.model.needs import Attempt, Refresh, Restart, Steps
+from dbops.model.packing import pack
+from dbops.model.schema import LOCAL, Schema, Table, View, fold, quote
+from dbops.model.system_tables import COLUMNS
+from dbops.planner.analysis import Analyst, Statement
+from dbops.planner.consequences import HAS, Consequences, Gates, Rules
+from dbops.planner.preparing import permit_of
+from dbops.storage.changes import Row
+from dbops.syntax import mirrors
+from dbops.syntax.ambient import Ambient
+from dbops.syntax.foreign_keys import VIOLATION, parents_of
+from dbops.syntax.statement import parse
+from dbops.syntax.text import Bindings, with_views
+from dbops.txn.edits import Edit
+from dbops.txn.index_entries import edits_for
+
+_MAX_SMALL_SETS = 100
+_MANY_CHILDREN = 200  # From here on, SQLite is better off with an index to find them by.
+
+
+class LinkedPlan:
+    def __init__(self, consequences: Consequences, analyst: Analyst) -> None:
+        self.consequences, self.statement, schema = consequences, consequences.statement, consequences.schema
+        self.gates, self.written = Gates(consequences, analyst), consequences.written
+        self.keys = list((consequences.as_child | consequences.as_parent).values())
+        names = {*self.gates.mentions, *(change.name for change in consequences.changes)}
+        self.views = [view for view in schema.views if fold(view.name) in names]
+        for view in self.views:
+            names.update(with_views(schema, view.sql)[1])
+        tables = [*filter(None, map(schema.table, sorted(names))), *(key.child for key in self.keys)]
+        if consequences.rules.enforces_keys:
+            tables += [parent for table in self.written for parent in parents_of(schema, table)]
+        self.tables = {table.id: table for table in tables}
+        # Every node's rows of a LOCAL table are read, unless it is written.
+        probed = {probe.table.id: probe.table for each in (self.gates.first, *self.gates.probes) for probe in each}
+        self.surveyed = [each for each in probed.values() if each.placement == LOCAL and each not in self.written]
+        self.names_node = mirrors.NODE in names
+        others = [name for name in (*COLUMNS, "sqlite_master", "sqlite_schema") if name in names]
+        self.inputs = [f"SELECT *{', _node' * self.names_node} FROM {quote(each.name)}" for each in self.surveyed]
+        self.inputs += [f"SELECT * FROM {name}" for name in others]
+        self._views = tuple([view._replace(triggers=()) for view in schema.views if fold(view.name) in names])
+        self._blueprint: Blueprint | None = None
+
+    @cached_property
+    def runs_row_by_row(self) -> bool:
+        """Whether an INSERT comes to the same if each of its rows is a statement."""
+        return (
+            not self.consequences.fired
+            and not self.consequences.as_parent
+            and not any(key.is_to_itself for key in self.keys)
+        )
+
+    def blueprint(self, address: str) -> Blueprint:
+        if self._blueprint is None:
+            schema, consequences = self.consequences.schema, self.consequences
+            texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._views)]
+            texts += [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
+            inserted = [target_of(schema, table.name) for table in self.written if consequences.of(table, "INSERT")]
+            setup = [sql for target in inserted for sql in target.counting_keys(self.names_node, address)]
+            self._blueprint = Blueprint(
+                _schema_of(
+                    tuple([table._replace(triggers=()) for _, table in sorted(self.tables.items())]), self._views
+                ),
+                (*setup, *self.gates.triggers),
+                frozenset(self.tables.keys() - {table.id for table in self.surveyed}),
+                self.names_node,
+                reads_clock=any(parse(text).reads_clock for text in texts),
+                budget=min(map(budget_for, texts)),
+            )
+        return self._blueprint
+
+
+@lru_cache(maxsize=256)
+def _schema_of(tables: tuple[Table, ...], views: tuple[View, ...]) -> Schema:
+    """One object, so that scratch databases are used again."""
+    return Schema(tables=tables, views=views)
+
+
+class _Plans(dict[tuple[Schema, Rules], LinkedPlan | None]):
+    """One statement's latest. They go by the whole schema, since a table does not know its children."""
+
+    def __init__(self, _: Statement) -> None:
+        super().__init__()
+
+
+def plan_for(analyst: Analyst, schema: Schema, statement: Statement, rules: Rules) -> LinkedPlan | None:
+    """None if nothing follows from the write."""
+    assert statement.target
+    plans = statement.derived(_Plans)
+    if (schema, rules) not in plans:
+        consequences = Consequences(schema, statement, rules)
+        if len(plans) > 3:
+            plans.clear()
+        is_linked = consequences.exist or not schema.table(statement.target.name)
+        plans[schema, rules] = LinkedPlan(consequences, analyst) if is_linked else None
+    return plans[schema, rules]
+
+
+def rules_of(attempt: Attempt) -> Rules:
+    """A restricted client cannot switch the keys off."""
+    owed = frozenset([key for key, _ in debt_of(attempt).violations])
+    return Rules(attempt.options.foreign_keys or bool(attempt.client), owed)
+
+
+def switch(scratch: apsw.Connection, *, triggers: bool, keys: bool) -> None:
+    """Both are off while stored rows go in. Unlike the PRAGMA, this works within a transaction."""
+    scratch.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, int(triggers))
+    scratch.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, int(keys))
+
+
+class LinkedWrite:
+    def __init__(self, attempt: Attempt, plan: LinkedPlan, parameter_sets: Sequence[Bindings], many: bool) -> None:
+        self._attempt, self._plan, self._parameter_sets, self._many = attempt, plan, parameter_sets, many
+        self._demands = Demands(self._take, {table.id for table in plan.written})
+        self._demands.complete.update(table.id for table in plan.surveyed)
+        self._batches: list[tuple[Table, bytes]] = []
+        self._row_count = 0
+        self._seed = attempt.random.getrandbits(64)
+
+    def run(self) -> Steps[Outcome]:
+        attempt, plan = self._attempt, self._plan
+        if attempt.client and plan.statement.parsed.on_conflict == "replace":
+            written = [each.name for each in plan.consequences.changes if each.is_replacement]
+            permit_of(attempt.client, attempt.catalog.schema, attempt.shared).check_replacing(written)
+        try:
+            return (yield from self._run())
+        except SqlError:
+            if not (self._demands.has_fetched or attempt.is_cancelled):  # No fragment has told it if its schema is old.
+                version = attempt.catalog.schema.version
+                yield Refresh()
+                if attempt.catalog.schema.version != version:
+                    yield Restart("stale")
+            raise
+
+    def _run(self) -> Steps[Outcome]:
+        attempt, plan, fresh_keys = self._attempt, self._plan, self._attempt.shared(FreshKeys)
+        for bindings in self._parameter_sets if plan.gates.first else ():
+            self._demands.has(plan.gates.first, plan.statement.parameters.values(bindings))
+        self._first_key = attempt.first_key or fresh_keys.reserve(attempt, 2**20).start
+        if attempt.written and attempt.written.is_shown:
+            attempt.first_key = self._first_key
+        while True:  # A ROLLBACK in a run takes the stored rows with it.
+            with Scratch.borrow(attempt, plan.blueprint(attempt.address)) as scratch:
+                yield from self._fill(scratch)
+                while scratch.connection.in_transaction:
+                    yield from self._demands.fetch(attempt)
+                    is_small = len(self._parameter_sets) <= _MAX_SMALL_SETS
+                    if outcome := (yield from scratch.evaluate(self._try, is_small=is_small)):
+                        return outcome
+
+    def _fill(self, scratch: Scratch) -> Steps[None]:
+        attempt, plan, catalog = self._attempt, self._plan, self._attempt.catalog
+        self._scratch, self._connection = scratch, scratch.connection
+        self._ambient = Ambient(scratch.connection, plan.blueprint(attempt.address).reads_clock)
+        has, gates = self._demands.has, plan.gates.probes
+        scratch.connection.create_scalar_function(HAS, lambda gate, *values: has(gates[gate], values))
+        switch(scratch.connection, triggers=False, keys=False)
+        self._benches = {
+            table.id: Workbench(
+                target_of(catalog.schema, table.name), scratch, len(positions.groups_of(catalog, table))
+            )
+            for table in plan.tables.values()
+        }
+        for table, batch in self._batches:
+            self._benches[table.id].load(batch)
+        for sql in plan.inputs:
+            yield from inputs.fill(attempt, attempt.shared(Analyst).analyse(catalog.schema, sql), [()], scratch)
+
+    def _take(self, table: Table, rows: Sequence[Row]) -> None:
+        self._batches.append((table, batch := pack(rows)))
+        self._benches[table.id].load(batch)
+        self._row_count += len(rows)
+
+    def _try(self) -> Outcome | None:
+        """None if it has lacked rows."""
+        connection, demands = self._connection, self._demands
+        demands.lacking = {}
+        if self._row_count > _MANY_CHILDREN:
+            self._index_children()
+        connection.execute("SAVEPOINT run")
+        with self._running():
+            outcome, error = self._execute()
+        if demands.lacking:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK TO run")
+            return None
+        failure = error and self._failure(error)
+        if failure and not failure.keeps_changes:
+            raise failure
+        return outcome._replace(edits=list(self._edits()), debt=self._debt(), failure=failure)
+
+    def _index_children(self) -> None:
+        for key in self._plan.consequences.as_parent.values():
+            assert key.parent
+            pairs = zip(key.places, key.parent_places, strict=False)
+            columns = [
+                f"{quote(key.child.columns[own].name)} COLLATE {key.parent.columns[at].collation}" for own, at in pairs
+            ]
+            if columns:
+                name = f"_p2_children_{key.child.id}_{key.declared.number}"
+                self._connection.execute(
+                    f"CREATE INDEX IF NOT EXISTS {name} ON {quote(key.child.name)} ({', '.join(columns)})"
+                )
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Each run starts from the same state, or it might never ask for the same rows twice."""
+        connection, options = self._connection, self._attempt.options
+        self._ambient.reset(self._attempt.now, partial(Random, self._seed))
+        for table in self._plan.written:
+            self._benches[table.id].first_key = self._first_key
+            if table.has_integer_key and self._plan.consequences.of(table, "INSERT"):
+                connection.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+                connection.execute("INSERT INTO sqlite_sequence VALUES (?, ? - 1)", (table.name, self._first_key))
+        connection.set_last_insert_rowid(options.last_insert_rowid)
+        connection.pragma("recursive_triggers", options.recursive_triggers)
+        connection.pragma("defer_foreign_keys", options.defer_foreign_keys)
+        switch(connection, triggers=True, keys=self._plan.consequences.rules.enforces_keys)
+        try:
+            yield
+        finally:
+            switch(connection, triggers=False, keys=False)
+
+    def _execute(self) -> tuple[Outcome, apsw.Error | None]:
+        """While rows are lacking, an error means nothing, and later sets of parameters still tell what they need."""
+        connection, statement = self._connection, self._plan.statement
+        assert statement.target
+        sql, changed, rows, first_error = statement.sql, 0, list[Any](), None
+        if self._plan.consequences.rules.drops_target:
+            sql = f"DROP TABLE {quote(statement.target.name)}; {statement.target.sql}"
+        for bindings in self._parameter_sets:
+            try:
+                rows = connection.execute(sql, bindings).fetchall()
+                changed += connection.changes()
+            except (apsw.BindingsError, KeyError, OverflowError, TypeError):
+                statement.parameters.values(bindings)
+                raise
+            except (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError) as error:
+                is_of_budget = str(error).startswith("LIKE or GLOB")
+                if is_of_budget or not (self._demands.lacking or isinstance(error, apsw.ConstraintError)):
+                    raise
+                first_error = first_error or error
+                if not (self._demands.lacking and connection.in_transaction):
+                    break
+        has_key = statement.kind == "INSERT" and statement.target.has_integer_key and changed and not self._many
+        return Outcome(changed, connection.last_insert_rowid() if has_key else None, rows), first_error
+
+    def _failure(self, error: apsw.Error) -> SqlError:
+        failure = as_sql_error(error)
+        failure.ends_transaction = not self._connection.in_transaction
+        # After RAISE(ABORT), SQLite has left nothing to keep.
+        is_raised = getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER
+        may_fail = any(parse(sql).has("raise ( fail") for sql in self._plan.consequences.fired)
+        failure.keeps_changes = is_raised and may_fail and not (failure.ends_transaction or self._many)
+        return failure
+
+    def _edits(self) -> Iterator[Edit]:
+        catalog, plan = self._attempt.catalog, self._plan
+        for table in plan.written:
+            if not (plan.consequences.rules.drops_target and table == plan.statement.target):
+                bench = self._benches[table.id]
+                images = bench.checked_images()
+                yield from bench.edits(catalog, images, Fetched(target_groups=set(positions.groups_of(catalog, table))))
+                yield from edits_for(catalog, table, *images)
+
+    def _debt(self) -> Debt | None:
+        """It undoes the run."""
+        attempt, connection, debt = self._attempt, self._connection, debt_of(self._attempt)
+        is_violated = connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]
+        if is_violated and not attempt.written:
+            raise SqlError(VIOLATION, "IntegrityError")
+        owed, defers_all = self._plan.consequences.rules.owed, attempt.options.defer_foreign_keys
+        keys = [
+            key
+            for key in self._plan.keys
+            if key.id in owed or (is_violated and (defers_all or key.declared.is_deferred))
+        ]
+        if not keys:
+            return None
+        after = orphans_in(connection, keys)
+        connection.execute("ROLLBACK TO run")
+        return debt.after(orphans_in(connection, keys), after)
