@@ -1,7 +1,9 @@
 """Runs a PRAGMA."""
 
+from dbops.executor.key_checks import foreign_key_check
 from dbops.model.errors import as_sql_errors
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps
+from dbops.model.schema import fold
 from dbops.planner.preparing import prepare, visible_schema
 from dbops.storage.batches import Batcher
 from dbops.syntax import pragmas
@@ -10,9 +12,15 @@ from dbops.syntax.statement import Parsed
 
 def run(attempt: Attempt, parsed: Parsed) -> Steps[Done]:
     yield from prepare(attempt, parsed)
-    assert parsed.pragma
-    with as_sql_errors():
-        names, rows, state = pragmas.answer(attempt, visible_schema(attempt), parsed.pragma)
+    pragma = parsed.pragma
+    assert pragma
+    if pragma.name == "foreign_key_check":
+        is_temp = fold(pragma.database or "") == "temp"
+        found = [] if is_temp else (yield from foreign_key_check(attempt, pragma.argument))
+        names, rows, state = pragmas.Answer(pragmas.columns(pragma.name), tuple(found))
+    else:
+        with as_sql_errors():
+            names, rows, state = pragmas.answer(attempt, visible_schema(attempt), pragma)
     if names:
         yield Columns(names)
         batcher = Batcher(iter(rows))

@@ -10,11 +10,11 @@ from weakref import ReferenceType, ref
 
 import apsw
 
-from dbops.model.errors import SqlError, as_sql_error, as_sql_errors
+from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import NEVER, Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.guard import NO_ROWID, SCHEMA_TABLE, Guard, is_rowid
-from dbops.syntax import mirrors, pragma_functions, pragmas
+from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.parts import involved
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed, parse
 from dbops.syntax.text import Bindings, Parameters, check_text, numbered, read, with_views
@@ -80,7 +80,7 @@ class _Copy:
     def __init__(self, statements: list[str]) -> None:
         self.connection = apsw.Connection(":memory:", statementcachesize=0)
         for statement in statements:
-            self.connection.execute(statement)
+            listing.declare(self.connection, statement)
         self.roots = dict(self.connection.execute("SELECT rootpage, tbl_name FROM sqlite_master"))
 
     def columns_read(self, sql: str, bindings: Bindings) -> dict[str, set[int]]:
@@ -199,8 +199,7 @@ class Analyst:
             return _pragma(schema, parsed)
         texts, mentions = with_views(schema, parsed)
         names_node = mirrors.NODE in mentions
-        with as_sql_errors():  # A table may need a function that this node lacks.
-            copies = self._copies_of(schema, names_node)
+        copies = self._copies_of(schema, names_node)
         parameters = numbered(parsed.markers, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
         nulls = parameters.nulls()
         with _within_limit(texts) if self._is_in_step else nullcontext():

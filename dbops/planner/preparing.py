@@ -6,18 +6,21 @@ from typing import TypeVar
 
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Refresh, Shared, Steps
-from dbops.model.schema import Schema
+from dbops.model.schema import LOCAL, Schema
 from dbops.planner.analysis import Analyst, Statement
+from dbops.planner.function_checks import require_functions, uneven
 from dbops.planner.permits import Permit, Permits
+from dbops.planner.view_writes import analysed
 from dbops.syntax.pragmas import OF_SCHEMA
 from dbops.syntax.statement import Parsed
+from dbops.syntax.text import read
 
 _Result = TypeVar("_Result")
 
 # The faults that a newer schema may mend.
 _UNKNOWN_NAME = re.compile(
     r"permission denied|no such (table|column|index)|cannot join using|table .* has (no column named|\d+ columns but)"
-    r"|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
+    r"|cannot modify|ON CONFLICT clause does not match|\S+ (ORDER|GROUP) BY term out of range"
 )
 
 
@@ -26,7 +29,7 @@ def analyse(attempt: Attempt, sql: Parsed | str) -> Statement:
     if attempt.client:
         return permit_of(attempt.client, attempt.catalog.schema, attempt.shared).analyse(sql)
     analyst: Analyst = attempt.shared(Analyst)
-    statement = analyst.analyse(attempt.catalog.schema, sql)
+    statement = analysed(analyst, attempt.catalog.schema, sql)
     if not attempt.is_trusted:
         statement.refuse_private_tables()
     return statement
@@ -34,7 +37,13 @@ def analyse(attempt: Attempt, sql: Parsed | str) -> Statement:
 
 def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
     """As `analyse`, on a catalog that is new enough."""
+    if is_uneven := bool(uneven(attempt.catalog)):
+        yield from require_functions(attempt, [read(sql).sql])  # This node may be one that lacks them.
     statement = yield from with_refresh(lambda: analyse(attempt, sql))
+    if is_uneven:
+        triggers = [text for _, text in statement.target.triggers] if statement.target else []
+        is_local = any(table.placement == LOCAL for table in statement.tables)
+        yield from require_functions(attempt, [*statement.texts, *triggers], is_local=is_local)
     pragma = statement.parsed.pragma
     if pragma.name in OF_SCHEMA if pragma else statement.reads_schema or statement.reads_pragma:
         yield Refresh()  # No fragment would tell it that its schema is old.

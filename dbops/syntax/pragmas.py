@@ -114,8 +114,9 @@ def answer(attempt: Attempt, schema: Schema, pragma: Pragma) -> Answer:
     names, value = _tried(name, pragma.argument)
     state: Pairs = ()
     if name in _HONOURED:
-        is_too_late = name == "foreign_keys" and attempt.written is not None  # As in SQLite's transactions.
-        state = () if is_too_late else ((name, bool(value)),)
+        # As in SQLite, this one does nothing in a transaction. Nor may a restricted client make orphans.
+        is_ignored = name == "foreign_keys" and (attempt.written is not None or attempt.client)
+        state = () if is_ignored else ((name, bool(value)),)
     elif name in _REMEMBERED:
         state = (("pragmas", tuple((dict(attempt.options.pragmas) | {name: value}).items())),)
     elif name in _OF_STORES:
