@@ -62,6 +62,8 @@ class _Run:
 
     def _end(self, name: str, *fields: Value) -> None:
         self.outputs.append(Fact(name, (self._attempt.address, self._txn[:3], *fields)))
+        if self._attempt.ledger:  # What is left in it did not commit.
+            self._attempt.ledger.rolled_back()
         self.stop()
 
     def handle(self, name: str, fields: Row) -> None:
@@ -217,6 +219,10 @@ class _Run:
             case needs.Commit(parts):
                 planned = [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts]
                 self._emit("commitAll", [part.group for part in parts], planned)
+                if parts and self._attempt.ledger:
+                    self._finish = self._committed
+            case needs.TakeKeys(group):
+                self._emit("askKeys", self._attempt.next_execution(), group, Fact("db::takeKeys", need[1:]))
             case needs.Amend(change):
                 self._emit("alter", change)
                 self._finish = self._adopt
@@ -237,6 +243,11 @@ class _Run:
             case needs.Inquire(question):
                 self._emit("inquiry", question)
         return False
+
+    def _committed(self, value: Value) -> Callable[[], Value]:
+        for news in self._attempt.ledger.committed():
+            self._emit("keyStored", *news)
+        return _as_it_is(value)
 
     def _left_s(self) -> float:
         return max(self._attempt.started + self._attempt.timeout_s - self._context.now, 0)
@@ -304,7 +315,7 @@ class _Run:
 
     def _adopt(self, catalog: bytes | None) -> Callable[[], bool]:
         if catalog:
-            self._attempt.catalog = read_catalog(catalog)
+            self._attempt.catalog = self._attempt.committed = read_catalog(catalog)
         return lambda: catalog is not None
 
     def _define(self, define: needs.Define) -> None:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 Pairs: TypeAlias = tuple[tuple[str, Any], ...]
 
+COUNTS = "last_insert_rowid", "changes", "total_changes"  # Each is also an SQL function.
+
 
 def updated(state: Mapping[str, Any], news: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """`total_changes` comes as an increase, since a connection's statements may run side by side."""

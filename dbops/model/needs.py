@@ -157,6 +157,16 @@ class Commit(NamedTuple):
     parts: Sequence[Part]
 
 
+class TakeKeys(NamedTuple):
+    """From a table's counter (executor/counters.olg). Resumes with the key before them, which is at least `floor`."""
+
+    group: Group
+    counter: tuple[int, int]
+    floor: int
+    number: int
+    spare: tuple[int, int] | None
+
+
 class Refresh(NamedTuple):
     """Bring `Attempt.catalog` up to date with the catalog's leader. Resumes with whether that could be done."""
 
@@ -225,7 +235,7 @@ class Done(NamedTuple):
 Need: TypeAlias = (
     Fetch | Survey | Enlist | Suspects | Perform | Dismiss | Nested | Build | Revisit | Await
     | Answer | Restart | Stage | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire
-    | Columns | Rows
+    | TakeKeys | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
 
@@ -257,6 +267,31 @@ class Options(NamedTuple):
         return self._replace(missed="error")
 
 
+class Grant(NamedTuple):
+    """The keys above `floor`, up to `top`."""
+
+    counter: tuple[int, int]
+    floor: int
+    top: int
+
+
+class Grants:
+    """The keys that a statement has taken. They outlast an attempt, so that it gets the same when it runs again."""
+
+    def __init__(self) -> None:
+        self.made: list[Grant] = []
+        self._unclaimed: list[Grant] = []
+
+    def again(self) -> "Grants":
+        self._unclaimed = list(self.made)
+        return self
+
+    def claim(self, counter: tuple[int, int]) -> Grant | None:
+        if grant := next((each for each in self._unclaimed if each.counter == counter), None):
+            self._unclaimed.remove(grant)
+        return grant
+
+
 class Shared(Protocol):
     def __call__(self, kind: Callable[[], _Result], /) -> _Result: ...
 
@@ -281,14 +316,18 @@ class Attempt:
     is_query: bool = False  # It will write nothing, and read only for one statement.
     snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
     first_key: int | None = None  # Where the generated keys of a transaction's statement start.
+    grants: Grants | None = None  # Of the statement that is running.
+    ledger: Any = None  # Its dealings with the counters of keys, once it has any.
+    orphans: Sequence[Any] = ()  # What pragma_foreign_key_check shows to its statement.
     is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
     started: float = field(init=False)  # By `clock`.
+    committed: Catalog = field(init=False)  # `catalog`, without its transaction's own changes of the schema.
     is_cancelled: bool = field(default=False, init=False)
     interrupt: Callable[[], None] | None = field(default=None, init=False)  # Of its Work, from another thread.
     _executions: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
-        self.started = self.clock()
+        self.started, self.committed = self.clock(), self.catalog
 
     def next_execution(self) -> int:
         self._executions += 1

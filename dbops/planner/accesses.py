@@ -17,7 +17,7 @@ from dbops.planner.statistics import Statistics
 from dbops.planner.tree import Select, Source
 from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
 from dbops.storage.scans import table_name
-from dbops.syntax import mirrors
+from dbops.syntax import mirrors, rowids
 from dbops.syntax.text import Query
 
 _FEW_ROWS = 200
@@ -51,6 +51,7 @@ class Access:
     leader: Leader | None = None
     search: Search | None = None
     width: int = 0  # If not all the columns are for the statement: how many are.
+    has_rowids: bool = False  # In scratch, its rows must have their true rowids. `columns` has what that takes.
 
     @cached_property
     def with_keys(self) -> "Access":
@@ -67,7 +68,7 @@ class Access:
         tested = [
             at
             for reach in self.reaches
-            for at, each in enumerate(reach.source.variables)
+            for each, at in reach.source.places.items()
             if each in variables_in(*reach.conditions)
         ]
         return shape_of(self.table, list(dict.fromkeys([*self.columns, *tested, *(self.table.key or [HIDDEN])])))
@@ -79,6 +80,8 @@ class Access:
 
     @cached_property
     def insert(self) -> str:
+        if self.has_rowids:
+            return rowids.insert_with_rowid(self.table, self.columns)
         return mirrors.insert_into(self.table.name, self.names)
 
     @cached_property
@@ -90,7 +93,7 @@ class Access:
         if not self.reaches or not all(reach.conditions for reach in self.reaches):
             return self.unfiltered
         names: dict[Any, str] = {
-            each: column_name(at) for reach in self.reaches for at, each in enumerate(reach.source.variables)
+            each: column_name(at) for reach in self.reaches for each, at in reach.source.places.items()
         }
         condition = joined("OR", [joined("AND", reach.conditions) for reach in self.reaches])
         return Query.of(f"{self.unfiltered.sql} WHERE {written(condition, names.__getitem__)}")
@@ -127,6 +130,8 @@ def accesses(statement: Statement) -> list[Access]:
     for table in statement.tables:
         columns = sorted(statement.reads[table.name]) or [table.key[0] if table.key else 0]
         access = whole_rows(table) if table is statement.target else Access(table, columns)
+        if table is not statement.target and _uses_rowid(statement, table):
+            access = Access(table, list(dict.fromkeys([*columns, *(table.key or [HIDDEN])])), has_rowids=True)
         if table is not statement.target or statement.kind != "INSERT":
             access.reaches = [
                 Reach(source, filters_of(select, source)) for select, source in uses if source.table is table
@@ -142,6 +147,14 @@ def accesses(statement: Statement) -> list[Access]:
                 access.leader = _leader(select, source, access.reaches[0], leading)
                 ordered += [access] if access.leader else []
     return [*ordered, *(access for access in found if access not in ordered)]
+
+
+def _uses_rowid(statement: Statement, table: Table) -> bool:
+    """Only of a query does the binder read every expression."""
+    selects = statement.derived(bind).selects
+    if statement.target or not selects:
+        return rowids.may_name_rowid(table, statement.mentions)
+    return any(source.uses_rowid for select in selects for source in select.sources if source.table is table)
 
 
 def _search(reach: Reach) -> Search | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dbops.model.connection_state import COUNTS
 from dbops.model.schema import fold
 from dbops.planner.analysis import Statement
 from dbops.planner.expressions import (
@@ -58,7 +59,8 @@ class _Binder:
         self._depth = 0
 
     def statement(self) -> Bound:
-        scope = Scope(self._statement.parameters, self._query)
+        counts = {"SELECT": COUNTS, "INSERT": ()}.get(self._statement.kind, ("last_insert_rowid",))
+        scope = Scope(self._statement.parameters, counts, self._query)
         phrase = self._sources.define(nested(self._statement.parsed.words), scope)
         if self._statement.kind == "INSERT":
             phrase = phrase[next(at for at, item in enumerate(phrase) if item.key in ("select", "with", "values")) :]
@@ -154,7 +156,7 @@ class _Binder:
         if phrase[-1].key == "*":
             table = name_of(phrase[0]) if len(phrase) > 1 else None
             for source in scope.sources:
-                for name, variable in zip(source.names, source.variables, strict=True):
+                for name, variable in zip(source.names, source.variables, strict=False):
                     if source.alias == table or (not table and name not in source.merged):
                         yield name, (variable,), False
             return
@@ -162,7 +164,9 @@ class _Binder:
         if len(rest) > 1 + (key_at(rest, 0) == "as"):
             raise Unplannable("its syntax")
         column = as_variable(_without_collate(item))
-        yield name_of(rest[-1]) if rest else fold(column.label) if column else "", item, bool(rest)
+        is_rowid = len(item) == 1 and any(source.rowid.get(phrase[-1].key) == item[0] for source in scope.sources)
+        name = name_of(phrase[-1]) if rest or is_rowid else fold(column.label) if column else ""
+        yield name, item, bool(rest)
 
     def _with_outputs(self, select: Select) -> Select:
         for name, item in zip(select.names, select.items, strict=True):

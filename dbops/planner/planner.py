@@ -223,7 +223,7 @@ class Planner:
 def _keys(reach: Reach) -> Keys:
     table, variables = reach.table, reach.source.variables
     if table.placement == LOCAL:
-        return tuple([frozenset([node]) for node in variables[len(table.columns) :]])
+        return tuple([frozenset([node]) for node in variables[len(table.columns) : len(reach.source.names)]])
     pinned = {at: constants for at, constants in reach.pinned.items() if len(constants) == 1}
     return tuple([frozenset([variables[at], *pinned.get(at, ())]) for at in table.partition])
 

@@ -4,6 +4,7 @@ A plan is a tree of sections, and an ending that the gateway runs on what they s
 has no sections: its ending is the statement as it was written, run on rows that are looked up or gathered for it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import apsw
 
 from dbops.cluster.placer import hosts
 from dbops.model.catalog import Catalog
+from dbops.model.connection_state import COUNTS
 from dbops.model.needs import Attempt, Steps
 from dbops.model.schema import LOCAL, Table
 from dbops.planner.accesses import are_few
@@ -46,6 +48,8 @@ from dbops.storage.scans import Input, Scan, loaded, sql_of
 from dbops.syntax.ambient import as_text
 from dbops.syntax.text import Bindings
 from elements.state.sqlite import prepare
+
+_CALLS_COUNT = re.compile(r"""(?:last_insert_rowid|changes)["`\]]?\s*(?:\(|/\*|--)""", re.IGNORECASE)
 
 
 class Gather(NamedTuple):
@@ -136,11 +140,16 @@ class Plan:
 
 
 def values_of(attempt: Attempt, statement: Statement, bindings: Bindings) -> Sequence[Any]:
-    """The parameters by number, and after them the time, if the statement reads the clock."""
+    """The parameters by number, and after them the time and the connection's counts, if the statement reads any."""
     values = statement.parameters.values(bindings)
-    if not statement.reads_clock:
+    if not (statement.reads_clock or statement.derived(reads_counts)):
         return values
-    return [*values, as_text(attempt.now)]
+    return [*values, as_text(attempt.now), *(getattr(attempt.options, name) for name in COUNTS)]
+
+
+def reads_counts(statement: Statement) -> bool:
+    """Whether it, a view or a default may call last_insert_rowid(), changes() or total_changes()."""
+    return any(_CALLS_COUNT.search(text) for text in statement.texts)
 
 
 class _Plans:

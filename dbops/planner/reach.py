@@ -13,6 +13,7 @@ from dbops.model.needs import MAX_KEY_LOCKS
 from dbops.model.schema import RANGE, Table
 from dbops.planner.expressions import Constant, Expression, Nest, Variable, split, unwrapped
 from dbops.planner.tree import Source
+from dbops.storage.layout import HIDDEN
 
 _MAX_COMBINATIONS = 10_000  # Of the IN lists on the columns of one key.
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -46,13 +47,13 @@ class Reach:
         assert source.table
         self.table, self.source, self.conditions = source.table, source, conditions
         pins = sorted(filter(None, map(_pin, conditions)), key=lambda pin: -len(pin[1]))
-        self.pinned = {source.variables.index(variable): constants for variable, constants in pins}
+        self.pinned = {source.places[variable]: constants for variable, constants in pins}
         self.bounds = [
-            (source.variables.index(variable), operator, Value.of(constant))
+            (source.places[variable], operator, Value.of(constant))
             for condition in conditions
             for variable, operator, constant in _bounds(condition)
         ]
-        self._partition, self._key = self._choices(self.table.partition), self._choices(self.table.key)
+        self._partition, self._key = self._choices(self.table.partition), self._choices(self.table.key or [HIDDEN])
 
     def _choices(self, places: Sequence[int]) -> list[list[Value]]:
         """For as many of these columns as are pinned, from the first."""
@@ -66,7 +67,7 @@ class Reach:
 
     @property
     def is_point(self) -> bool:
-        return self.is_keyed and len(self._key) == len(self.table.key)
+        return self.is_keyed and len(self._key) >= len(self.table.key)
 
     @property
     def key_length(self) -> int:

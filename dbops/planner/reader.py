@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
+from dbops.model.connection_state import COUNTS
 from dbops.model.keys import calculate
 from dbops.planner.expressions import (
     Call,
@@ -23,6 +24,7 @@ from dbops.planner.tree import Select, Term
 from dbops.syntax.ambient import CURRENT, DATE_FUNCTIONS, SUBSECOND, places_of_time
 from dbops.syntax.definitions import affinity_named
 from dbops.syntax.words import Word
+from elements.state.sql_functions import SQL_FUNCTIONS
 
 _BINARY = ("and", "or", "is", "in", "like", "glob", "match", "regexp", "between", "escape")
 _FRAMES = ("rows", "range", "groups")
@@ -37,7 +39,12 @@ def _aggregate_names() -> frozenset[str]:
 
 def is_stable(*expressions: Expression) -> bool:
     """Whether they give the same on any node, and each time."""
-    return not any(call.name.startswith(("random", "sqlite_")) or _reads_clock(call) for call in calls_in(*expressions))
+    return not any(_varies(call.name) or _reads_clock(call) for call in calls_in(*expressions))
+
+
+def _varies(function: str) -> bool:
+    own = SQL_FUNCTIONS.get(function)
+    return not own.is_deterministic if own else function in COUNTS or function.startswith(("random", "sqlite_"))
 
 
 def _reads_clock(call: Call) -> bool:
@@ -148,6 +155,9 @@ class _Reader:
             return self._case()
         if item.key in CURRENT:
             return Call(CURRENT[item.key], (self._now(),))
+        if self._key() == "(" and name_of(item) in self._scope.counts:  # Parameters too, after the time.
+            self.at += 1
+            return Constant(f"?{len(self._scope.parameters.names) + 2 + COUNTS.index(name_of(item))}")
         if self._key() == "(":
             return self._call(name_of(item))
         table = None
@@ -187,7 +197,8 @@ class _Reader:
         if self._key() == "over" and self._key(1):
             window = self._window(self._phrase[self.at + 1 : self.at + 2])
             self.at += 2
-        is_aggregate = name in _aggregate_names() and not (name in ("min", "max") and "," in arguments)
+        is_aggregate = SQL_FUNCTIONS[name].is_aggregate if name in SQL_FUNCTIONS else name in _aggregate_names()
+        is_aggregate &= not (name in ("min", "max") and "," in arguments)
         return Call(name, arguments, condition, window, is_aggregate and window is None)
 
     def _arguments(self, name: str, inner: Phrase) -> Expression:

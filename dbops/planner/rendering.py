@@ -37,7 +37,7 @@ class Rendering:
         self.inputs = [self._input(section, list(indexes)) for section, indexes in self._indexes.items()]
 
     def _shape(self, stored: Stored) -> Shape:
-        used = {at: variable.name for at, variable in enumerate(stored.variables) if variable in self._used}
+        used = {at: variable.name for variable, at in stored.reach.source.places.items() if variable in self._used}
         return shape_of(stored.reach.table, list(used) or [0], list(used.values()) or [stored.variables[0].name])
 
     def _input(self, section: Section, indexes: list[tuple[Variable, ...]]) -> Input:

@@ -1,6 +1,6 @@
 """What a name means at one place in a statement, by SQLite's rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from dbops.model.schema import fold
@@ -26,6 +26,7 @@ class Definition:
 @dataclass(eq=False)
 class Scope:
     parameters: Parameters
+    counts: Collection[str]  # The functions for a connection's counts whose values the statement cannot change.
     bind: Callable[[Phrase, "Scope"], Query]
     definitions: dict[str, Definition] = field(default_factory=dict)
     outer: "Scope | None" = None
@@ -36,7 +37,7 @@ class Scope:
     is_cut_off: bool = False  # A common table expression is bound without the queries around its use.
 
     def inner(self) -> "Scope":
-        return Scope(self.parameters, self.bind, dict(self.definitions), self)
+        return Scope(self.parameters, self.counts, self.bind, dict(self.definitions), self)
 
     def column(self, table: str | None, word: Word) -> Piece:
         name, scope, has_derived = fold(word.name), self, False
@@ -45,6 +46,10 @@ class Scope:
                 if name in source.names and (source.alias == table or (not table and name not in source.merged)):
                     return source.variables[source.names.index(name)]
                 has_derived |= source.table is None
+            for source in scope.sources:  # SQLite has accepted the name, so only one can have it.
+                if name in source.rowid and table in (None, source.alias):
+                    source.uses_rowid = True
+                    return source.rowid[name]
             if not table and name in scope.aliases:
                 if scope is not self and any(call.is_aggregate for call in calls_in(scope.aliases[name])):
                     raise Unplannable("an aggregate of an outer query")

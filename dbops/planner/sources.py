@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from dbops.model.schema import fold
+from dbops.model.schema import Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Statement
-from dbops.planner.expressions import Unplannable
+from dbops.planner.expressions import Call, Unplannable
 from dbops.planner.phrases import Item, Parentheses, Phrase, clauses, inside, key_at, listed, name_of, nested
 from dbops.planner.reader import read
 from dbops.planner.scopes import Definition, Scope
 from dbops.planner.tree import Bound, Query, Select, Source
-from dbops.syntax import barriers, mirrors
+from dbops.storage.layout import HIDDEN
+from dbops.syntax import barriers, mirrors, rowids
 from dbops.syntax.statement import parse
 
 _JOIN_WORDS = ("natural", "left", "right", "full", "outer", "inner", "cross")
@@ -69,7 +70,7 @@ class Sources:
         if isinstance(first, Parentheses):
             if not first.is_query:
                 raise Unplannable("a join in parentheses")
-            outside = Scope(scope.parameters, scope.bind, scope.definitions, scope.outer)
+            outside = Scope(scope.parameters, scope.counts, scope.bind, scope.definitions, scope.outer)
             return self._derived(name_of(rest[-1]) if rest else "", scope.bind(first.inner, outside), None)
         name = name_of(first)
         alias = name_of(rest[-1]) if rest and rest[-1].key != "(" else name
@@ -79,7 +80,7 @@ class Sources:
             self._note(name)
             columns = mirrors.visible_columns(table, self._statement.names_node)
             variables = [self._bound.variable(each.name, each.affinity, each.collation) for each in columns]
-            return Source(alias, [fold(column.name) for column in columns], variables, table)
+            return self._with_rowid(Source(alias, [fold(column.name) for column in columns], variables, table), table)
         for view in self._statement.schema.views:
             if fold(view.name) == name:
                 self._note(name)
@@ -94,6 +95,17 @@ class Sources:
             return self._opaque(alias, [column.split()[0] for column in COLUMNS[name]], "a system table")
         raise Unplannable(f"the table {name}")
 
+    def _with_rowid(self, source: Source, table: Table) -> Source:
+        if not rowids.may_name_rowid(table, self._statement.mentions):
+            return source
+        if not table.key:
+            source.variables.append(self._bound.variable("rowid", "INTEGER", "BINARY"))
+        key = [source.variables[at] for at in table.key or [HIDDEN]]
+        hashed = Call(rowids.HASH, tuple([piece for each in key for piece in (",", each)][1:]))
+        rowid = key[0] if rowids.is_counted(table) else Call("cast", (hashed, "AS", "INTEGER"))
+        source.rowid = dict.fromkeys(rowids.rowid_names(table), rowid)
+        return source
+
     def _note(self, name: str) -> None:
         if not any(view.is_being_bound for view in self._views.values()):
             self._bound.named.append(name)
@@ -102,7 +114,7 @@ class Sources:
         if name not in self._views:
             phrase = nested(parse(sql).words)
             at = [item.key for item in phrase].index("as")
-            outside = Scope(scope.parameters, scope.bind)
+            outside = Scope(scope.parameters, scope.counts, scope.bind)
             self._views[name] = Definition(phrase[at + 1 :], _column_names(phrase[at - 1]), outside)
         return self._views[name]
 
@@ -114,7 +126,7 @@ class Sources:
         if query := definition.shared:
             self._count += definition.size
         else:
-            outside = Scope(scope.parameters, scope.bind, definition.scope.definitions, is_cut_off=True)
+            outside = Scope(scope.parameters, scope.counts, scope.bind, definition.scope.definitions, is_cut_off=True)
             definition.is_being_bound, before = True, self._count
             query = scope.bind(definition.body, outside)
             definition.is_being_bound, definition.size = False, self._count - before

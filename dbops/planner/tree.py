@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from dbops.model.schema import Table
-from dbops.planner.expressions import Expression, Variable, calls_in, variables_in
+from dbops.planner.expressions import Expression, Piece, Variable, calls_in, variables_in
+from dbops.storage.layout import HIDDEN
 
 
 class Term(NamedTuple):
@@ -26,13 +27,25 @@ class Source:
     """An item of FROM. With neither `table` nor `query`, its rows are made on the node that was asked."""
 
     alias: str
-    names: list[str]  # Folded, one for each variable.
-    variables: list[Variable]
+    names: list[str]  # Folded, one for each variable that `*` shows.
+    variables: list[Variable]  # A table's hidden key, if the statement may name it, is the last.
     table: Table | None = None
     query: "Query | None" = None
     join: str = "INNER"  # Or LEFT, RIGHT or FULL.
     on: list[Expression] = field(default_factory=list)
     merged: set[str] = field(default_factory=set)  # Columns that USING has made one with a column to their left.
+    rowid: dict[str, Piece] = field(default_factory=dict)  # By each of its names that the statement mentions.
+    uses_rowid: bool = False
+
+    @cached_property
+    def places(self) -> dict[Variable, int]:
+        """Of a table's variables: positions among its visible columns, or HIDDEN."""
+        places = {variable: at for at, variable in enumerate(self.variables)}
+        return places | {self.variables[HIDDEN]: HIDDEN} if self.has_hidden_key else places
+
+    @property
+    def has_hidden_key(self) -> bool:
+        return len(self.variables) > len(self.names)
 
     @cached_property
     def own(self) -> frozenset[Variable]:

@@ -40,7 +40,7 @@ class Wording:
         self._qualified = {
             variable: f"{source.alias}.{variable.label}"
             for source in sources
-            for name, variable in zip(source.names, source.variables, strict=True)
+            for name, variable in zip(source.names, source.variables, strict=False)
             if source.alias and len(owners[name]) > 1
         }
 

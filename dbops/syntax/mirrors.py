@@ -5,7 +5,7 @@ takes any part of any rows.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import closing
 
 import apsw
@@ -15,7 +15,11 @@ from dbops.model.system_tables import COLUMNS
 from dbops.syntax.barriers import definition
 
 NODE = "_node"  # In a statement that names it, the last column of a LOCAL table.
-SYSTEM_TABLES = [f"CREATE TABLE {name} ({', '.join(columns)})" for name, columns in COLUMNS.items()]
+SEQUENCES = "sqlite_sequence"
+_SYSTEM_TABLES = {name: f"CREATE TABLE {name} ({', '.join(columns)})" for name, columns in COLUMNS.items()}
+SYSTEM_TABLES = list(_SYSTEM_TABLES.values())
+# Only SQLite itself may make this one.
+_SYSTEM_TABLES[SEQUENCES] = "CREATE TABLE _p2_once (k INTEGER PRIMARY KEY AUTOINCREMENT); DROP TABLE _p2_once"
 
 
 def database(statements: Iterable[str]) -> closing[apsw.Connection]:
@@ -67,5 +71,7 @@ def named_indexes(table: Table) -> list[str]:
     return [re.sub(r"^CREATE UNIQUE ", "CREATE ", sql) for _, sql in table.indexes]
 
 
-def views_and_system_tables(schema: Schema) -> list[str]:
-    return [*(definition(schema, view) for view in schema.views), *SYSTEM_TABLES]
+def views_and_system_tables(schema: Schema, names: Container[str] = _SYSTEM_TABLES) -> list[str]:
+    """`names` picks the system tables."""
+    views = [definition(schema, view) for view in schema.views]
+    return views + [sql for name, sql in _SYSTEM_TABLES.items() if name in names]

@@ -22,6 +22,7 @@ p2Cancel(Node, Client, T)  ends the whole transaction, as a broken connection do
 Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT, END or ROLLBACK ends T. The first step
 of a retry has the option ["again", PreviousT], so that the transaction keeps its age. A step with the option
 ["download", true] has its timeout anew whenever rows move, and gets p2Busy(Client, Id, null) while they are gathered.
+No RELEASE ends T, so a client sends COMMIT in place of one that releases the savepoint with which T began.
 
 p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null, TimeoutSeconds)
     has one set of parameters, and belongs to no transaction.
@@ -324,8 +325,8 @@ class Session:
                 statement.is_done = True
             elif statement.is_ending:
                 raise OperationalError(f"cannot {verb.lower()} - no transaction is active")
-            elif verb == "BEGIN" or (verb == "WRITE" and not self.autocommit and not statement.is_scripted):
-                transaction = self.transaction = Transaction()
+            elif statement.begins or (verb == "WRITE" and not self.autocommit and not statement.is_scripted):
+                transaction = self.transaction = Transaction(is_savepoint=verb == "SAVEPOINT")
         elif verb == "BEGIN" and not transaction.error:
             raise OperationalError("cannot start a transaction within a transaction")
         elif verb == "PROGRAM" and not transaction.error:
@@ -344,10 +345,12 @@ class Session:
             return
         is_rollback = statement.verb == "ROLLBACK"
         if statement.error and not transaction.error:
-            has_begun = transaction.id and statement.verb != "BEGIN"
+            is_opening = statement.verb == "BEGIN" or (transaction.is_savepoint and not transaction.savepoints)
+            has_begun = transaction.id and not is_opening
             if not has_begun or (is_rollback and statement.is_method):
                 self._cancel(transaction, statement.error)
                 transaction.is_reported = True
+        transaction.follow_savepoints(statement)
         if is_rollback and transaction.is_reported:  # It got what it asked for.
             statement.error = None
         if transaction is self.transaction and transaction.is_over:

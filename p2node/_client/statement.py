@@ -42,7 +42,7 @@ class Statement:
         self.sql, self.packed, self.is_many = sql, pack_parameters(sql, parameter_sets), is_many
         parsed = parse(sql)
         self.may_write = parsed.may_write
-        self.verb = parsed.kind.name if parsed.kind in _OPENS_OR_ENDS and not parsed.is_to_savepoint else ""
+        self.verb = parsed.kind.name if parsed.kind in _OPENS_OR_ENDS else ""
         self.is_streamed = not self.may_write  # Else all rows are taken at once, since the outcome comes after them.
         self.batches: deque[bytes] = deque()
 
@@ -55,6 +55,11 @@ class Statement:
     @property
     def is_ending(self) -> bool:
         return self.verb in ("COMMIT", "ROLLBACK")
+
+    @property
+    def begins(self) -> bool:
+        """Whether it opens a transaction if none is open, whatever the connection's mode."""
+        return self.verb == "BEGIN" or (self.verb == "SAVEPOINT" and parse(str(self.sql)).verb == "SAVEPOINT")
 
     def is_answered(self) -> bool:
         """Whether `execute` can return. It looks one batch ahead, so that a short result is complete by then."""

@@ -1,5 +1,7 @@
 """A transaction, as far as its client knows."""
 
+from dbops.model.names import fold
+from dbops.syntax.statement import Parsed, parse
 from elements.errors import Error
 from p2node._client.statement import Statement
 from p2node._errors import OutcomeUnknown, Unavailable
@@ -13,8 +15,10 @@ class Transaction:
     error: Error | None = None  # Why it ended, if not because the client said so.
     is_reported = False  # A caller has been given the error.
 
-    def __init__(self, *, is_managed: bool = False, previous_id: int = 0) -> None:
+    def __init__(self, *, is_managed: bool = False, previous_id: int = 0, is_savepoint: bool = False) -> None:
         self.is_managed, self.previous_id = is_managed, previous_id  # Both are for `transact`.
+        self.is_savepoint = is_savepoint  # SAVEPOINT began it. Only then does it keep their names.
+        self.savepoints: list[str] = []
 
     @property
     def ending(self) -> str:
@@ -33,7 +37,24 @@ class Transaction:
     def add(self, step: Statement) -> None:
         self.step, step.transaction, step.is_first = step, self, not self.id
         step.is_streamed = False
+        if self.savepoints and step.verb == "SAVEPOINT" and self._releases_all(parse(str(step.sql))):
+            step.sql = step.verb = "COMMIT"
         step.may_write = step.verb == "COMMIT"  # No other step has a lasting effect.
+
+    def _releases_all(self, parsed: Parsed) -> bool:
+        is_release = [word.key for word in parsed.words[:-1]] in (["release"], ["release", "savepoint"])
+        return is_release and not self._depth_of(fold(parsed.savepoint))
+
+    def _depth_of(self, name: str) -> int:
+        return max((at for at, each in enumerate(self.savepoints) if each == name), default=-1)
+
+    def follow_savepoints(self, step: Statement) -> None:
+        if self.is_savepoint and step.verb == "SAVEPOINT" and not step.error:
+            name = fold((parsed := parse(str(step.sql))).savepoint)
+            if parsed.verb == "SAVEPOINT":
+                self.savepoints.append(name)
+            else:
+                del self.savepoints[self._depth_of(name) + (parsed.verb == "ROLLBACK") :]
 
     def answer_unsent(self, step: Statement) -> None:
         """Finish the step here, if the node has nothing to say about it."""

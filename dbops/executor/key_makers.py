@@ -1,0 +1,123 @@
+"""Makes SQLite generate a table's keys from a chosen number on, in scratch, and tells which it generated.
+
+SQLite gives a new row the largest rowid plus one. So just before it does, a trigger puts a placeholder at the number
+before the wanted one, and another takes that out again. The placeholder goes in through a second name for the same
+b-tree, which has neither constraints nor indexes. A table with AUTOINCREMENT needs only its row in sqlite_sequence.
+"""
+
+from typing import Any
+
+import apsw
+
+from dbops.executor.counts import counts_of
+from dbops.model.schema import Table, quote
+from dbops.syntax.rowids import has_autoincrement, rowid_column
+
+
+def setup_for(table: Table) -> tuple[str, ...]:
+    """For a blueprint in which the table is exact, ahead of any user's triggers.
+
+    SQLite fires temporary triggers first, and then the newest. So no user's trigger runs between these two. A key that
+    is left out reads as -1.
+    """
+    name, rowid, state = quote(table.name), rowid_column(table), f"_p2_placed_{table.id}"
+    twin, is_placed = f"_p2_twin_{table.id}", f"EXISTS (SELECT 1 FROM {state})"
+    before = f"CREATE TRIGGER _p2_before_{table.id} BEFORE INSERT ON {name} WHEN new.{rowid} = -1"
+    if has_autoincrement(table):
+        return (f"{before} BEGIN SELECT _p2_keys({table.id}, 'generating'); END",)
+    return (
+        f"CREATE TABLE {state} (key)",
+        "PRAGMA writable_schema = ON",
+        f"INSERT INTO sqlite_master SELECT type, '{twin}', '{twin}', rootpage, 'CREATE TABLE {twin} (unused)' "
+        f"FROM sqlite_master WHERE type = 'table' AND name = CAST(x'{table.name.encode().hex()}' AS TEXT)",
+        "PRAGMA writable_schema = RESET",
+        f"{before} OR {is_placed} BEGIN SELECT _p2_keys({table.id}, iif(new.{rowid} = -1, 'generating', 'given')); END",
+        f"CREATE TEMP TRIGGER _p2_after_{table.id} AFTER INSERT ON {name} WHEN {is_placed} "
+        f"BEGIN SELECT _p2_keys({table.id}, 'inserted'); END",
+    )
+
+
+class KeyMaker:
+    """For one table and one statement. Call `begin` and `end` around each run of it."""
+
+    def __init__(self, table: Table, floor: int, *, is_read: bool = False) -> None:
+        """`is_read`: the statement or a trigger may read the table, or delete from it, between two of its new rows."""
+        self.table, self.floor, self._is_read = table, floor, is_read
+        self.limit: int | None = None  # The keys up to this one are the statement's own.
+        self.first: int | None = None  # Of the keys that the latest run generated.
+        self.top = 0  # The largest key that it met or made.
+        self.count = 0  # Of the rows that left their key out, be they ignored or not.
+        self.is_spoilt = False  # The run may have seen a placeholder. The next one will not.
+        self._is_sequence = has_autoincrement(table)
+        self._ignored: set[int] = set()  # By `count`: rows that are known to need no key.
+        self._is_placed = self._is_visible = self._is_above = False
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the latest run generated only keys that are its own."""
+        return self.first is None or (self.limit is not None and self.top <= self.limit)
+
+    def is_tentative(self, key: Any) -> bool:
+        return self.first is not None and key >= self.first and (self.limit is None or key > self.limit)
+
+    def begin(self, connection: apsw.Connection) -> None:
+        self._connection, self._counts, self.first = connection, counts_of(connection), None
+        self.top = self.count = 0
+        self._is_placed = self._is_above = self.is_spoilt = False
+        self._counts.listeners[self.table.id] = self._on
+        if self._is_sequence:
+            self._counts.run_uncounted("DELETE FROM sqlite_sequence WHERE name = ?", self.table.name)
+            self._counts.run_uncounted("INSERT INTO sqlite_sequence VALUES (?, ?)", self.table.name, self.floor)
+
+    def end(self) -> None:
+        del self._counts.listeners[self.table.id]
+        self._leave_ignored()
+        self.top = max(self.top, self._largest() or 0)
+        if self._is_sequence and self.count:
+            query = "SELECT seq FROM sqlite_sequence WHERE name = ?"
+            self.top = max(self.top, self._connection.execute(query, (self.table.name,)).get)
+        if self.first is not None and self.top < self.first:  # No row took it.
+            self.first = None
+
+    def _on(self, event: str) -> None:
+        if event == "inserted":
+            self._remove()
+            self._is_above = not self._is_read
+            self.top = max(self.top, self._largest() or 0)
+            return
+        self._leave_ignored()
+        self.count += event == "generating"
+        if event != "generating" or self._is_above or self.count in self._ignored:
+            return
+        largest = self._largest() or 0
+        below = max(largest, self.floor, self.top)
+        self.first = self.first or below + 1
+        if self._is_sequence:
+            self._is_above = True
+        elif largest < below or self._is_read:
+            self._place(below, is_taken=largest == below)
+        else:
+            self._is_above = True
+
+    def _place(self, key: int, *, is_taken: bool) -> None:
+        self._counts.run_uncounted(f"INSERT INTO _p2_placed_{self.table.id} VALUES (?)", None if is_taken else key)
+        if not is_taken:
+            self._counts.run_uncounted(f"INSERT INTO _p2_twin_{self.table.id} (rowid) VALUES (?)", key)
+        self._is_placed, self._is_visible = True, self._is_read and not is_taken
+
+    def _leave_ignored(self) -> None:
+        if self._is_placed:
+            self._remove()
+            if self._is_visible:
+                self.is_spoilt = True
+                self._ignored.add(self.count)
+
+    def _remove(self) -> None:
+        number, self._is_placed = self.table.id, False
+        self._counts.run_uncounted(f"DELETE FROM _p2_twin_{number} WHERE rowid = (SELECT key FROM _p2_placed_{number})")
+        self._counts.run_uncounted(f"DELETE FROM _p2_placed_{number} WHERE 1")
+
+    def _largest(self) -> int | None:
+        query = f"SELECT max({rowid_column(self.table)}) FROM {quote(self.table.name)}"
+        largest: int | None = self._connection.execute(query).get
+        return largest
