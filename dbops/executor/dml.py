@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 from dbops.executor import maintenance, pragmas, selects, writes
+from dbops.executor.key_checks import foreign_key_check
 from dbops.model.errors import NOT_DML, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Need, Steps, intercepted
 from dbops.planner.preparing import prepare
@@ -20,6 +21,8 @@ def run(attempt: Attempt, sql: Parsed | str, parameter_sets: Sequence[Bindings],
         Parameters((), {}).values(parameter_sets[0])
         return (yield from (pragmas.run if parsed.kind is Kind.PRAGMA else maintenance.run)(attempt, parsed))
     statement = yield from prepare(attempt, parsed)
+    if "pragma_foreign_key_check" in statement.mentions:
+        attempt.orphans = yield from foreign_key_check(attempt, None)
     if statement.target:
         steps = writes.run(attempt, statement, parameter_sets, many)
     elif many:

@@ -3,7 +3,6 @@
 from dbops.executor.key_checks import foreign_key_check
 from dbops.model.errors import as_sql_errors
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps
-from dbops.model.schema import fold
 from dbops.planner.preparing import prepare, visible_schema
 from dbops.storage.batches import Batcher
 from dbops.syntax import pragmas
@@ -15,12 +14,9 @@ def run(attempt: Attempt, parsed: Parsed) -> Steps[Done]:
     pragma = parsed.pragma
     assert pragma
     if pragma.name == "foreign_key_check":
-        is_temp = fold(pragma.database or "") == "temp"
-        found = [] if is_temp else (yield from foreign_key_check(attempt, pragma.argument))
-        names, rows, state = pragmas.Answer(pragmas.columns(pragma.name), tuple(found))
-    else:
-        with as_sql_errors():
-            names, rows, state = pragmas.answer(attempt, visible_schema(attempt), pragma)
+        attempt.orphans = yield from foreign_key_check(attempt, pragma.argument)
+    with as_sql_errors():
+        names, rows, state = pragmas.answer(attempt, visible_schema(attempt), pragma)
     if names:
         yield Columns(names)
         batcher = Batcher(iter(rows))

@@ -17,6 +17,7 @@ from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.model.needs import Attempt, Columns, Rows, Sink, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.schema import Schema
+from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Statement
 from dbops.planner.preparing import visible_schema
 from dbops.storage.batches import Batcher
@@ -24,7 +25,7 @@ from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.statement import Pragma
 from dbops.syntax.text import Bindings
-from elements.state.sql_functions import IS_IN_HASTE
+from elements.state.sql_functions import stop_if_asked, stopping
 from elements.state.sqlite import ERRORS, rollback
 
 _Result = TypeVar("_Result")
@@ -48,6 +49,7 @@ class Blueprint(NamedTuple):
     reads_clock: bool = False
     budget: Budget = TIGHTEST  # For a try within the step.
     pragma_functions: tuple[str, ...] = ()
+    system_tables: tuple[str, ...] = ()
 
     def statements(self, address: str) -> list[str]:
         statements = []
@@ -57,7 +59,7 @@ class Blueprint(NamedTuple):
             else:
                 statements += mirrors.loose(table, self.names_node) + mirrors.key_index(table)
                 statements += mirrors.named_indexes(table) if self.names_indexes else []
-        return [*statements, *mirrors.views_and_system_tables(self.schema), *self.setup]
+        return [*statements, *mirrors.views_and_system_tables(self.schema, self.system_tables), *self.setup]
 
 
 def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprint:
@@ -73,6 +75,7 @@ def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprin
         statement.reads_clock,
         min(map(budget_for, statement.texts)),
         tuple(sorted(name for name in pragma_functions.NAMES if name in statement.mentions)),
+        tuple([name for name in COLUMNS if name in statement.mentions]),
     )
 
 
@@ -172,8 +175,7 @@ class Scratch:
 
     def _pragma_rows(self, pragma: Pragma) -> listing.Rows:
         """Describing a table takes about as long as a whole try may."""
-        if IS_IN_HASTE.get():
-            raise apsw.InterruptError("interrupted")
+        stop_if_asked()
         return pragmas.rows(self._attempt, self._visible, pragma)
 
     def evaluate(self, call: Callable[[], _Result], *, is_small: bool = True) -> Steps[_Result]:
@@ -201,7 +203,8 @@ class Scratch:
         self.connection.set_progress_handler(self._must_stop, _CHECK_EVERY)
         self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
         try:
-            return self._call(call)
+            with stopping(lambda: self._attempt.is_cancelled):
+                return self._call(call)
         except apsw.InterruptError:
             timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s"
             raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import apsw
 
-from elements.state.sql_functions import IS_IN_HASTE, SQL_FUNCTIONS
+from elements.state.sql_functions import MUST_STOP, SQL_FUNCTIONS
 
 
 class Budget(NamedTuple):
@@ -56,11 +56,11 @@ def briefly(connection: apsw.Connection, budget: Budget) -> Iterator[None]:
     connection.set_progress_handler(lambda: next(checks, None) is None, budget.instructions // _CHECKS)
     value_bytes = connection.limit(apsw.SQLITE_LIMIT_LENGTH, budget.value_bytes or TIGHTEST.value_bytes)
     pattern_bytes = connection.limit(apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, _PATTERN_BYTES)
-    before = IS_IN_HASTE.set(True)
+    before = MUST_STOP.set(lambda: True)
     try:
         yield
     finally:
-        IS_IN_HASTE.reset(before)
+        MUST_STOP.reset(before)
         connection.set_progress_handler(None)
         connection.limit(apsw.SQLITE_LIMIT_LENGTH, value_bytes)
         connection.limit(apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, pattern_bytes)

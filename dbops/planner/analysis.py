@@ -101,8 +101,8 @@ class _Copy:
 
 
 class _Copies:
-    def __init__(self, schema: Schema, names_node: bool) -> None:
-        self.schema, self.names_node = schema, names_node
+    def __init__(self, schema: Schema, names_node: bool, system_tables: tuple[str, ...]) -> None:
+        self.schema, self.names_node, self._system_tables = schema, names_node, system_tables
         self.exact = self._copy(mirrors.exact)
         self.guard = Guard(schema, self.exact.connection)
 
@@ -121,7 +121,7 @@ class _Copies:
 
     def _copy(self, create: Callable[[Table, bool], list[str]]) -> _Copy:
         tables = [sql for table in self.schema.declared for sql in create(table, self.names_node)]
-        return _Copy([*tables, *mirrors.views_and_system_tables(self.schema)])
+        return _Copy([*tables, *mirrors.views_and_system_tables(self.schema, self._system_tables)])
 
     def reads(self, sql: str, bindings: Bindings) -> dict[str, set[int]]:
         """Column -1 stands for all."""
@@ -164,7 +164,7 @@ class Analyst:
 
     def __init__(self, *, is_in_step: bool = True) -> None:
         self._is_in_step = is_in_step
-        self._copies: OrderedDict[tuple[Schema, bool], _Copies] = OrderedDict()
+        self._copies: OrderedDict[tuple[Any, ...], _Copies] = OrderedDict()
         # Each is with the last schema that it was found to fit.
         self._statements: OrderedDict[str, tuple[Statement, ReferenceType[Schema]]] = OrderedDict()
         self._long = ""  # The last of those that are too long to keep many of.
@@ -187,9 +187,9 @@ class Analyst:
             self._statements.popitem(last=False)
         return statement
 
-    def _copies_of(self, schema: Schema, names_node: bool) -> _Copies:
-        copies = self._copies.pop((schema, names_node), None) or _Copies(schema, names_node)
-        self._copies[schema, names_node] = copies
+    def _copies_of(self, schema: Schema, mentions: Counter[str]) -> _Copies:
+        key = schema, mirrors.NODE in mentions, tuple([name for name in COLUMNS if name in mentions])
+        copies = self._copies[key] = self._copies.pop(key, None) or _Copies(*key)
         if len(self._copies) > _MAX_COPIES:
             self._copies.popitem(last=False)
         return copies
@@ -199,7 +199,7 @@ class Analyst:
             return _pragma(schema, parsed)
         texts, mentions = with_views(schema, parsed)
         names_node = mirrors.NODE in mentions
-        copies = self._copies_of(schema, names_node)
+        copies = self._copies_of(schema, mentions)
         parameters = numbered(parsed.markers, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
         nulls = parameters.nulls()
         with _within_limit(texts) if self._is_in_step else nullcontext():

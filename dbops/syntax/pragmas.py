@@ -47,7 +47,7 @@ _CHORES: dict[str, Rows] = {
     "wal_checkpoint": ((0, 0, 0),),
 }
 _SETTINGS = frozenset([*_HONOURED, *_REMEMBERED, *_OF_STORES, *_FIXED, *IN_HEADER, "schema_version"])
-ANSWERED = frozenset([*OF_SCHEMA, *_OF_LIBRARY, *_SETTINGS, *_CHORES, "pragma_list"])
+ANSWERED = frozenset([*OF_SCHEMA, *_OF_LIBRARY, *_SETTINGS, *_CHORES, "foreign_key_check", "pragma_list"])
 _ADVICE = dict.fromkeys(("integrity_check", "quick_check"), "; p2node verify compares the copies of each fragment")
 
 
@@ -64,7 +64,7 @@ def checked(parsed: Parsed) -> Pragma:
         prepare(connection, parsed.sql)
     pragma = parsed.pragma
     assert pragma
-    if pragma.name not in (*ANSWERED, "foreign_key_check"):
+    if pragma.name not in ANSWERED:
         raise SqlError(f"PRAGMA {pragma.name} is not supported{_ADVICE.get(pragma.name, '')}", "NotSupportedError")
     return pragma
 
@@ -85,6 +85,10 @@ def rows(attempt: Attempt, schema: Schema, pragma: Pragma) -> Rows:
     if database is not None and fold(database) not in ("main", "temp"):
         raise apsw.SQLError(f"unknown database {apsw.format_sql_value(database)}")
     is_temp = fold(database or "") == "temp"
+    if name == "foreign_key_check":
+        if argument is not None and not (schema.table(argument) or schema.view(argument)):
+            raise apsw.SQLError(f"no such table: {argument}")
+        return tuple([row for row in attempt.orphans if not is_temp and fold(row[0]) == fold(argument or row[0])])
     if name == "table_list":
         return tuple([row for row in listing.table_list(schema, argument) if row[0] == fold(database or row[0])])
     if name in IN_HEADER or name == "schema_version":
@@ -98,7 +102,7 @@ def rows(attempt: Attempt, schema: Schema, pragma: Pragma) -> Rows:
     if name in _CHORES:
         return _CHORES[name]
     if name == "pragma_list":
-        return tuple([(each,) for each in sorted([*ANSWERED, "foreign_key_check"])])
+        return tuple([(each,) for each in sorted(ANSWERED)])
     remembered = {"busy_timeout": int(attempt.timeout_s * 1000), **dict(attempt.options.pragmas)}
     if name in remembered:
         return ((remembered[name],),)

@@ -2,8 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar, overload
@@ -15,8 +15,9 @@ from elements.state.regexp import regexp
 
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
 
-# Nothing can stop such a function, so none is called while this is set. Each thread has its own.
-IS_IN_HASTE = ContextVar("IS_IN_HASTE", default=False)
+# A call cannot be interrupted, and SQLite's progress handler counts it as one instruction. So this is asked before
+# each call. Every thread has its own.
+MUST_STOP: ContextVar[Callable[[], bool]] = ContextVar("MUST_STOP", default=lambda: False)
 
 _ANY_NUMBER = -1
 _MOST_ARGUMENTS = 1000
@@ -26,6 +27,22 @@ _REPLACEABLE = re.compile(
     r"|concat|concat_ws|lower|upper|regexp|soundex|median|percentile(_cont|_disc)?"
 )
 _SUPPLIED_LATER = ("cast", "random", "randomblob")
+
+
+@contextmanager
+def stopping(must_stop: Callable[[], bool]) -> Iterator[None]:
+    """Within this block, a statement is interrupted if it would call a function when that is true."""
+    outer = MUST_STOP.get()
+    MUST_STOP.set(lambda: must_stop() or outer())
+    try:
+        yield
+    finally:
+        MUST_STOP.set(outer)
+
+
+def stop_if_asked() -> None:
+    if MUST_STOP.get()():
+        raise apsw.InterruptError("interrupted")
 
 
 class SqlFunction(NamedTuple):
@@ -39,8 +56,7 @@ class SqlFunction(NamedTuple):
         return inspect.isclass(self.call) and hasattr(self.call, "step")
 
     def run(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        if IS_IN_HASTE.get():
-            raise apsw.InterruptError("interrupted")
+        stop_if_asked()
         try:
             return call(*arguments)
         except (Exception, SystemExit) as error:

@@ -81,6 +81,18 @@ def test_questions_get_sqlites_answers(twin):
             twin.check(sql, at="n1")
 
 
+def test_orphans_are_found_by_the_pragma_and_by_its_function(twin, db):
+    for each in db, twin.oracle:
+        each.executescript("""
+            PRAGMA foreign_keys = OFF; CREATE TABLE child (id INTEGER PRIMARY KEY, k REFERENCES t);
+            INSERT INTO child VALUES (1, 5), (2, NULL); INSERT INTO "a b" VALUES (1, 'nobody')
+        """)
+    twin.check("PRAGMA foreign_key_check")
+    twin.check("PRAGMA foreign_key_check(CHILD)")
+    twin.check("SELECT k, parent FROM pragma_foreign_key_check('child') c JOIN child ON id = c.rowid")
+    twin.check("SELECT count(*) FROM pragma_foreign_key_check")
+
+
 def test_a_write_can_select_from_the_schema(twin):
     twin.both("CREATE TABLE columns (owner, name)")
     for _ in range(2):
