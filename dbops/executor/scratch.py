@@ -49,7 +49,7 @@ class Blueprint(NamedTuple):
     reads_clock: bool = False
     budget: Budget = TIGHTEST  # For a try within the step.
     pragma_functions: tuple[str, ...] = ()
-    system_tables: tuple[str, ...] = ()
+    system_tables: tuple[str, ...] = tuple(COLUMNS)
 
     def statements(self, address: str) -> list[str]:
         statements = []
@@ -74,7 +74,7 @@ def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprin
         "indexed" in statement.mentions,
         statement.reads_clock,
         min(map(budget_for, statement.texts)),
-        tuple(sorted(name for name in pragma_functions.NAMES if name in statement.mentions)),
+        pragma_functions.among(statement.mentions),
         tuple([name for name in COLUMNS if name in statement.mentions]),
     )
 

@@ -222,7 +222,7 @@ class Analyst:
             *(schema, parsed, sql, kind, parameters, target, assigned, reads),
             system_tables=tuple([name for name in COLUMNS if name in found]),
             reads_schema=SCHEMA_TABLE in found,
-            reads_pragma=any(name in mentions for name in pragma_functions.NAMES),
+            reads_pragma=bool(pragma_functions.among(mentions)),
             mentions=mentions,
             texts=tuple(texts),
             names_node=names_node,

@@ -1,6 +1,6 @@
 """Functions such as pragma_table_info, in place of SQLite's own, which would describe a scratch database."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from functools import cache
 from typing import Any
@@ -13,6 +13,10 @@ from dbops.syntax.pragmas import ANSWERED, columns
 from dbops.syntax.statement import Pragma
 
 NAMES = frozenset([f"pragma_{name}" for name in ANSWERED])
+
+
+def among(names: Container[str]) -> tuple[str, ...]:
+    return tuple(sorted(name for name in NAMES if name in names))
 
 
 def install(connection: apsw.Connection, function: str, answer: Callable[[Pragma], Rows]) -> None:
