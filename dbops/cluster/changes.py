@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from dbops.cluster.placer import DEFAULT_FRAGMENTS, families, hosts
+from dbops.cluster.placer import DEFAULT_FRAGMENTS, families, hosts, place
 from dbops.model.catalog import CATALOG, Catalog, Fragment, Member, SpanChange, read_schema
 from dbops.model.errors import SqlError
 from dbops.model.schema import HASH, Table
@@ -12,7 +13,23 @@ from elements.values import ID
 MAX_CATALOG_BYTES = 16 * 2**20
 _FRAGMENT_BYTES = 150
 _VERSION_BYTES = 2
-_REMEMBERED_CHANGES = 256
+
+
+class Draft(NamedTuple):
+    """The fragments that a transaction wants for a new family."""
+
+    family: int  # Negative, and its drafter's own.
+    fragments: int
+    replicas: int
+    max_nodes: int | None
+
+
+class Adoption(NamedTuple):
+    """What a draft becomes."""
+
+    fragment: int
+    family: int
+    start: bytes | None
 
 
 def first_catalog(node_id: ID, member: Member) -> Catalog:
@@ -58,29 +75,56 @@ def _with_new(catalog: Catalog, new: Sequence[Fragment]) -> Catalog:
     return replace(catalog, fragments=fragments, next_fragment=catalog.next_fragment + len(new))
 
 
-def define(catalog: Catalog, tag: int, base_version: int, packed_schema: bytes) -> Catalog:
+def define(catalog: Catalog, base_version: int, packed_schema: bytes, adopted: Sequence[Adoption] = ()) -> Catalog:
+    """A new family gets new fragments, unless it has drafts. One of those that was forgotten by force starts empty."""
     if catalog.schema.version != base_version or read_schema(packed_schema).version != base_version + 1:
         return catalog
-    recent = (*catalog.recent_changes[-_REMEMBERED_CHANGES:], tag)
-    catalog = replace(catalog, packed_schema=packed_schema, recent_changes=recent)
-    tables, host_count = families(catalog), len(hosts(catalog))
-    kept = {n: each for n, each in catalog.fragments.items() if n == CATALOG or each.family in tables}
-    added = sorted(tables.keys() - {each.family for each in kept.values()})
-    new = [Fragment(family, start, (), ()) for family in added for start in first_starts(tables[family], host_count)]
+    catalog = replace(catalog, packed_schema=packed_schema)
+    tables, host_count, fragments, new = families(catalog), len(hosts(catalog)), dict(catalog.fragments), []
+    for number, family, start in [each for each in adopted if each.family in tables]:
+        if number in fragments:
+            fragments[number] = fragments[number]._replace(family=family, start=start, drafter=())
+        else:
+            new.append(Fragment(family, start, (), ()))
+    kept = {n: each for n, each in fragments.items() if each.family <= 0 or each.family in tables}
+    added = sorted(tables.keys() - {each.family for each in [*kept.values(), *new]})
+    new += [Fragment(family, start, (), ()) for family in added for start in first_starts(tables[family], host_count)]
     return _with_new(replace(catalog, fragments=kept), new)
+
+
+def add_drafts(catalog: Catalog, drafter: tuple[int, ...], drafts: Sequence[Draft], absent: Collection[ID]) -> Catalog:
+    present = {each.family for each in catalog.fragments.values() if each.drafter == drafter}
+    drafts = [draft for draft in drafts if draft.family not in present]
+    new = [Fragment(draft.family, None, (), (), drafter=drafter) for draft in drafts for _ in range(draft.fragments)]
+    tables = {
+        each.family: Table(0, "", "", (), (), replicas=each.replicas, max_nodes=each.max_nodes) for each in drafts
+    }
+    return place(_with_new(catalog, new), absent, moves_leaders=False, drafted=tables)
+
+
+def drop_drafts(catalog: Catalog, drafters: Collection[tuple[int, ...]]) -> Catalog:
+    return replace(
+        catalog, fragments={n: each for n, each in catalog.fragments.items() if each.drafter not in drafters}
+    )
 
 
 def check_growth(catalog: Catalog, packed_schema: bytes) -> None:
     """Before a new schema is logged. The catalog travels whole, so it must stay well within a frame."""
-    before, after = (
-        len(each.packed_schema) + _FRAGMENT_BYTES * len(each.fragments)
-        for each in (catalog, define(catalog, 0, catalog.schema.version, packed_schema))
-    )
-    if after > max(MAX_CATALOG_BYTES, before + _VERSION_BYTES):
+    count = sum(not each.drafter for each in define(catalog, catalog.schema.version, packed_schema).fragments.values())
+    if _size(packed_schema, count) > _size(catalog.packed_schema, len(catalog.fragments)) + _VERSION_BYTES:
+        check_size(packed_schema, count)
+
+
+def check_size(packed_schema: bytes, fragment_count: int) -> None:
+    if _size(packed_schema, fragment_count) > MAX_CATALOG_BYTES:
         limit = f"the limit of {MAX_CATALOG_BYTES >> 20} MiB"
         raise SqlError(
             f"the schema, with {_FRAGMENT_BYTES} bytes for each fragment, would be over {limit}", "DataError"
         )
+
+
+def _size(packed_schema: bytes, fragment_count: int) -> int:
+    return len(packed_schema) + _FRAGMENT_BYTES * fragment_count
 
 
 def add_spare(catalog: Catalog, family: int, leader: ID | None) -> Catalog:
@@ -129,7 +173,8 @@ def forget(catalog: Catalog, node_id: ID, is_forced: bool, absent: Collection[ID
     members = {other: member for other, member in catalog.members.items() if other != node_id}
     heirs = []
     for number in lost:
-        old = catalog.fragments[number]
+        if (old := catalog.fragments[number]).drafter:
+            continue
         survivors = tuple(sorted(members.keys() & set(old.placed), key=lambda n: (n in absent, old.placed.index(n))))
         heirs.append(Fragment(old.family, old.start, survivors[:1], survivors[:1], heir_of=number))
     kept = {number: fragment for number, fragment in catalog.fragments.items() if number not in lost}

@@ -7,6 +7,7 @@ from dbops.cluster import changes
 from dbops.cluster.placer import place
 from dbops.model.catalog import CATALOG, Fragment, Group, Member, SpanChange, read_catalog
 from elements.registry import function
+from elements.state.sql_functions import plugged_in
 from elements.values import ID, Fact, Row
 
 _NEIGHBOURS = 8
@@ -16,10 +17,20 @@ def _fragment(data: bytes, group: Group) -> Fragment | None:
     return read_catalog(data).fragments.get(group) if isinstance(group, int) else None
 
 
+def _member(address: str, holds_replicas: bool, is_durable: bool, functions: Row = ()) -> Member:
+    """An entry in an older log has no functions."""
+    return Member(address, holds_replicas, is_durable, functions=tuple(functions))
+
+
+@function
+def f_sqlFunctions(_node: str) -> Row:
+    return plugged_in()
+
+
 @function
 def f_firstCatalog(entry: Row) -> bytes:
     node_id, *member = entry
-    return changes.first_catalog(node_id, Member(*member)).to_bytes()
+    return changes.first_catalog(node_id, _member(*member)).to_bytes()
 
 
 @function
@@ -28,13 +39,20 @@ def f_amend(data: bytes, change: Fact, absent: tuple[ID, ...]) -> bytes:
     old = new = read_catalog(data)
     match change.name.rpartition("::")[2], change.fields:
         case "enrol", [[node_id, *member]]:
-            new = place(changes.enrol(old, node_id, Member(*member)), absent)
+            new = place(changes.enrol(old, node_id, _member(*member)), absent)
         case "dead", [node_id]:
             new = place(changes.bury(old, node_id), absent)
         case "placed", [number, epoch, voters, learners]:
             new = changes.record_placement(old, number, epoch, voters, learners)
-        case "schema", [tag, base_version, packed_schema, *_]:
-            new = place(changes.define(old, tag, base_version, packed_schema), absent, moves_leaders=False)
+        case "schema", [_, base_version, packed_schema, *_]:  # In a log of format 1.
+            new = place(changes.define(old, base_version, packed_schema), absent, moves_leaders=False)
+        case "define", [base_version, packed_schema, adopted]:
+            adopted = [changes.Adoption(*each) for each in adopted]
+            new = place(changes.define(old, base_version, packed_schema, adopted), absent, moves_leaders=False)
+        case "reserving", [drafter, drafts]:
+            new = changes.add_drafts(old, drafter, [changes.Draft(*each) for each in drafts], absent)
+        case "deserted", [drafters]:
+            new = changes.drop_drafts(old, drafters)
         case "spare", [family, leader]:
             new = place(changes.add_spare(old, family, leader), absent, moves_leaders=False)
         case "spans", [spans]:
@@ -50,8 +68,8 @@ def f_amend(data: bytes, change: Fact, absent: tuple[ID, ...]) -> bytes:
 
 
 @function
-def f_hasApplied(data: bytes, change: Fact) -> bool:
-    return change.fields[0] in read_catalog(data).recent_changes
+def f_drafters(data: bytes) -> list[Row]:
+    return sorted({each.drafter for each in read_catalog(data).fragments.values() if each.drafter})
 
 
 @function
@@ -75,10 +93,11 @@ def f_installed(data: bytes) -> Row:
 
 
 @function
-def f_hasLapsedDraft(data: bytes, now: float) -> bool:
+def f_drafts(data: bytes) -> list[str]:
+    """The names of those in the schema. Only a store of format 1 can have a table that is one."""
     tables = read_catalog(data).schema.tables
-    times = [*(table.lapses_at for table in tables), *(index.lapses_at for table in tables for index in table.lookups)]
-    return any(time and time < now for time in times)
+    indexes = [index.draft for table in tables for index in table.lookups if index.draft]
+    return indexes + [table.name for table in tables if table.lapses_at]
 
 
 @function
@@ -104,7 +123,7 @@ def f_neighbours(data: bytes, node_id: ID) -> list[str]:
 @function
 def f_isEnrolled(data: bytes, entry: Row) -> bool:
     node_id, *member = entry
-    return read_catalog(data).members.get(node_id) == Member(*member)
+    return read_catalog(data).members.get(node_id) == _member(*member)
 
 
 @function
@@ -168,6 +187,6 @@ def f_describe(data: bytes, group: Group) -> str:
     fragment = _fragment(data, group)
     if fragment is None:
         return f"fragment {group}"
-    tables = catalog.schema.contents([fragment.family])
+    tables = catalog.schema.contents([fragment.family]) or "a new table"
     nodes = ", ".join(catalog.members[n].address if n in catalog.members else "a lost node" for n in fragment.placed)
     return f"{'the catalog' if group == CATALOG else f'fragment {group} of {tables}'} (on {nodes})"

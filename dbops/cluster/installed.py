@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from dbops.cluster.commits import define
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Define, Done, Refresh, Steps
+from dbops.model.needs import Attempt, Done, Refresh, Steps
 from dbops.model.requests import Asker, request
 from elements.values import Value
 
@@ -22,5 +23,5 @@ def run(attempt: Attempt, name: Value, packed: Value) -> Steps[Done]:
         raise SqlError(f"the files installed on all nodes would be over the limit of {MAX_INSTALLED_BYTES >> 20} MiB")
     if files == dict(schema.installed):
         return Done(changed=0)
-    yield Define(replace(schema, installed=tuple(files.items())))
+    yield from define(attempt, replace(schema, installed=tuple(files.items())))
     return Done(changed=1)

@@ -104,13 +104,19 @@ def _with_wanted(catalog: Catalog, fragment: Fragment, wanted: list[ID], copies:
     return fragment._replace(wanted=ids, placed=fragment.placed or ids)
 
 
-def place(catalog: Catalog, absent: Collection[ID], *, moves_leaders: bool = True) -> Catalog:
-    """Without `moves_leaders`, only new fragments get theirs chosen: the balancer may have placed the others."""
-    tables, candidates, fragments = families(catalog), hosts(catalog), dict(catalog.fragments)
+def place(
+    catalog: Catalog, absent: Collection[ID], *, moves_leaders: bool = True, drafted: dict[int, Table] | None = None
+) -> Catalog:
+    """Without `moves_leaders`, only new fragments get theirs chosen: the balancer may have placed the others.
+
+    Drafts are placed only once, by the options in `drafted`.
+    """
+    tables, candidates, fragments = families(catalog) | (drafted or {}), hosts(catalog), dict(catalog.fragments)
     overall = Counter(node_id for fragment in fragments.values() for node_id in fragment.wanted)
     by_family: dict[int, dict[int, list[ID]]] = {}
     for number, fragment in fragments.items():
-        by_family.setdefault(fragment.family, {})[number] = list(fragment.wanted)
+        if not (fragment.drafter and fragment.wanted):
+            by_family.setdefault(fragment.family, {})[number] = list(fragment.wanted)
     for family_id, wanted in by_family.items():
         movable = [number for number, ids in wanted.items() if moves_leaders or not ids]
         family = _Family(tables.get(family_id), wanted, candidates, frozenset(absent), overall)

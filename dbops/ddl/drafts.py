@@ -1,47 +1,48 @@
-"""Runs the phases of builds.olg. Each kind of draft is a module with `declare`, `fill`, `verify` and `publish`."""
+"""Runs the phases of builds.olg."""
 
 from dataclasses import replace
 from typing import Any
 
-from dbops.ddl import index_builds, table_copies
-from dbops.model.needs import Attempt, Define, Refresh, Steps
+from dbops.cluster.commits import define
+from dbops.ddl import index_builds
+from dbops.model.needs import Attempt, Refresh, Steps
 from dbops.model.requests import request
-from dbops.model.schema import Index, Table
 from dbops.syntax.definitions import without_indexes
 from elements.registry import function
 from elements.values import Fact, Value
 
-_KINDS = {index_builds.NEW_INDEX: index_builds, table_copies.NEW_TABLE: table_copies}
 _PART = "part of a change of the schema: "
 _DISCARDING = "removing what was left unfinished"
+_DOING = {
+    "fill": "entering rows in a new index",
+    "verify": "checking a new index for duplicates",
+    "discard": _DISCARDING,
+}
 
 
-def _summary(phase: str, _: str, definition: Fact, __: Value) -> str:
-    return _PART + str({"discard": _DISCARDING, **_KINDS[definition.name].DOING}.get(phase, "recording it"))
-
-
-@request("db::advance", _summary)
+@request("db::advance", lambda phase, *_: _PART + _DOING.get(phase, "recording it"))
 def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact, progress: Value) -> Steps[Any]:
-    if phase == "discard":
-        return _drop(attempt, draft, is_on_its_way=False)
-    run = getattr(_KINDS[definition.name], phase)
-    steps: Steps[Any] = run(attempt, draft, *definition.fields, *[progress] * (phase == "fill"))
-    return steps
+    match phase:
+        case "declare":
+            return index_builds.declare(attempt, draft, *definition.fields)
+        case "fill":
+            return index_builds.fill(attempt, draft, progress)
+        case "verify":
+            return index_builds.verify(attempt, draft)
+        case "publish":
+            return index_builds.publish(attempt, draft)
+    return _drop(attempt, draft, is_on_its_way=False)
 
 
 @request("db::dropDraft", _PART + _DISCARDING)
-def _drop(attempt: Attempt, draft: str | None, is_on_its_way: bool) -> Steps[None]:
-    """That draft, and any that have lapsed. A new version makes the catalog refuse one that is still on its way."""
-
-    def is_gone(name: str, each: Table | Index) -> bool:
-        return bool(each.lapses_at and (name == draft or each.lapses_at < attempt.now))
-
+def _drop(attempt: Attempt, draft: str, is_on_its_way: bool) -> Steps[None]:
+    """A new version makes the catalog refuse one that is still on its way."""
     yield Refresh()
     old = attempt.catalog.schema
-    new = without_indexes(old, lambda index: is_gone(index.draft, index))
-    tables = tuple([table for table in new.tables if not is_gone(table.name, table)])
+    new = without_indexes(old, lambda index: index.draft == draft)
+    tables = tuple([table for table in new.tables if table.name != draft])
     if tables != old.tables or is_on_its_way:
-        yield Define(replace(new, tables=tables))
+        yield from define(attempt, replace(new, tables=tables))
 
 
 @function

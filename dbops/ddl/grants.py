@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Define, Done, Inspect, Refresh, Steps
+from dbops.model.needs import Attempt, Define, Done, Inspect, Steps
 from dbops.model.schema import PRIVILEGES, Schema, Table, View, fold
 from dbops.syntax.words import Word, find_phrase
 
@@ -18,7 +18,6 @@ _FORMS = (
 
 
 def run(attempt: Attempt, words: list[Word]) -> Steps[Done]:
-    yield Refresh()
     if find_phrase(words, "revoke", "certificate") == 0:
         return (yield from _revoke_certificates(attempt, [fold(name) for name in _names(words[2:])]))
     is_grant = words[0].key == "grant"
@@ -29,9 +28,10 @@ def run(attempt: Attempt, words: list[Word]) -> Steps[Done]:
     schema, warnings = attempt.catalog.schema, []
     for name in _names(words[on + 1 + (words[on + 1].key == "table") : to]):
         old = _find(schema, name)
-        if isinstance(old, View) and privileges not in (None, ["SELECT"]):
-            raise SqlError(f"{old.name} is a view, so it has only SELECT")
-        listed = privileges or (["SELECT"] if isinstance(old, View) else PRIVILEGES)
+        is_read_only = isinstance(old, View) and not old.triggers and is_grant
+        if is_read_only and privileges not in (None, ["SELECT"]):
+            raise SqlError(f"{old.name} is a view without triggers, so it has only SELECT")
+        listed = privileges or (["SELECT"] if is_read_only else PRIVILEGES)
         pairs = {(client, privilege) for client in clients for privilege in listed}
         grants = tuple(sorted(pairs | set(old.grants) if is_grant else set(old.grants) - pairs))
         if not is_grant and grants == old.grants:

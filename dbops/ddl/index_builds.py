@@ -1,4 +1,4 @@
-"""CREATE INDEX, while the table is being written.
+"""CREATE INDEX outside a transaction, while the table is being written.
 
 The index is first declared as a draft, and from then on every write keeps it. The older rows are entered a chunk at a
 time, each in a transaction of its own. Only then may queries use it. A draft is named by its build, because the
@@ -9,26 +9,24 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
+from dbops.cluster.commits import define
 from dbops.ddl import changes
 from dbops.executor import reads, selects
 from dbops.executor.row_images import Workbench, target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Build, Commit, Define, Done, Fetch, Options, Read, Refresh, Steps, diverted
+from dbops.model.needs import Attempt, Build, Commit, Fetch, Read, Refresh, Steps, diverted
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
 from dbops.storage.layout import HIDDEN, column_name
 from dbops.storage.scans import Scan
-from dbops.syntax.statement import parse
+from dbops.syntax.statement import Parsed, parse
 from dbops.txn import index_entries as entries
 from dbops.txn.edits import Edit, key_places, parts_of
 from elements.values import Fact
-
-NEW_INDEX = "db::newIndex"  # With its text.
-DOING = {"fill": "entering rows in a new index", "verify": "checking a new index for duplicates"}
 
 _DROPPED = "the index was dropped before it was complete"
 _CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
@@ -38,18 +36,24 @@ def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
     return next(((table, index) for table in schema.tables for index in table.lookups if index.draft == name), None)
 
 
-def run(attempt: Attempt, sql: str, table: Table, index: Index) -> Steps[Done]:
+def run(attempt: Attempt, parsed: Parsed) -> Steps[bool]:
+    """Returns whether the statement needed a build."""
+    yield Refresh()
+    name = f"_p2_draft_{attempt.random.getrandbits(60):x}"
+    if not (found := find_draft((yield from changes.planned(attempt, parsed, name)), name)):
+        return False
+    table, index = found
     if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
         yield from refuse_duplicates(attempt, table, index)
-    yield Build(index.draft, Fact(NEW_INDEX, (sql,)))
-    return Done()
+    yield Build(name, Fact("db::newIndex", (parsed.sql,)))
+    return True
 
 
 def declare(attempt: Attempt, name: str, sql: str) -> Steps[bool]:
     """Returns whether the index still has to be built."""
     yield Refresh()
     new = yield from changes.planned(attempt, parse(sql), name)
-    yield Define(new)
+    yield from define(attempt, new)
     return find_draft(new, name) is not None
 
 
@@ -61,7 +65,7 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
     raise SqlError(_DROPPED, "Unavailable")
 
 
-def fill(attempt: Attempt, name: str, _: str, after: bytes | None) -> Steps[bytes | None]:
+def fill(attempt: Attempt, name: str, after: bytes | None) -> Steps[bytes | None]:
     """Enters the next rows in key order, whichever fragments have them now. Returns the last key, if there are more."""
     table, index = yield from _draft(attempt, name)
     if not index.entries:
@@ -98,21 +102,26 @@ def fill(attempt: Attempt, name: str, _: str, after: bytes | None) -> Steps[byte
     return pack([last[at] for at in places]) if last else None
 
 
-def verify(attempt: Attempt, name: str, _: str) -> Steps[None]:
+def verify(attempt: Attempt, name: str) -> Steps[None]:
     """Raises SQLite's error if two rows clash."""
     table, index = yield from _draft(attempt, name)
     if not index.is_unique:
         return
     if index.opaque:
-        schema = attempt.catalog.schema
-        with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]), reads_clock=True)) as scratch:
-            bench = Workbench(target_of(schema, table.name), scratch)
-            yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
-            yield from scratch.evaluate(lambda: None)  # That puts the rows in.
+        yield from refuse_clashes(attempt, table)
     elif not index.entries:
         yield from refuse_duplicates(attempt, table, index)
     elif (yield from _has_equal_entries(attempt, index)):
         raise SqlError(table.clash(index), "IntegrityError")
+
+
+def refuse_clashes(attempt: Attempt, table: Table) -> Steps[None]:
+    """By putting all its rows into a copy with its indexes."""
+    schema = Schema(tables=(table._replace(triggers=()),))
+    with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]), reads_clock=True)) as scratch:
+        bench = Workbench(target_of(schema, table.name), scratch)
+        yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
+        yield from scratch.evaluate(lambda: None)  # That puts the rows in.
 
 
 def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
@@ -147,16 +156,16 @@ def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[Non
         f"GROUP BY {'_node, ' * (table.placement == LOCAL)}{', '.join(terms)} HAVING count(*) > 1 LIMIT 1"
     )
     clashes: list[Any] = []
-    attempt.options = Options(missed="error")
+    attempt.options = attempt.options.without_misses()
     yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)
     if clashes:
         raise SqlError(table.clash(index), "IntegrityError")
 
 
-def publish(attempt: Attempt, name: str, _: str) -> Steps[None]:
+def publish(attempt: Attempt, name: str) -> Steps[None]:
     yield Refresh()
     if not (found := find_draft(attempt.catalog.schema, name)):
         raise SqlError(_DROPPED, "Unavailable")
     table, draft = found
-    lookups = [index._replace(draft="", lapses_at=0) if index is draft else index for index in table.lookups]
-    yield Define(attempt.catalog.schema.with_table(table._replace(lookups=tuple(lookups))))
+    lookups = [index._replace(draft="") if index is draft else index for index in table.lookups]
+    yield from define(attempt, attempt.catalog.schema.with_table(table._replace(lookups=tuple(lookups))))

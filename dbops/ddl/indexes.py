@@ -15,8 +15,8 @@ def _stays_inside(table: Table, index: Index) -> bool:
     return bool(table.partition) and set(leading) == {(at, table.columns[at].collation) for at in table.partition}
 
 
-def reconciled(old: Schema, new: Schema, draft: str = "", lapses_at: float = 0) -> Schema:
-    """An index that is new on a table that is not, is a draft if rows must be entered or checked for it."""
+def reconciled(old: Schema, new: Schema, draft: str = "") -> Schema:
+    """An index that is new on a table that is not, is that draft if rows must be entered or checked for it."""
     tables, next_id = [], new.next_table_id
     for table in new.declared:
         before = old.by_id.get(table.id)
@@ -27,8 +27,10 @@ def reconciled(old: Schema, new: Schema, draft: str = "", lapses_at: float = 0) 
                     if not _stays_inside(table, index):
                         index, next_id = index._replace(entries=next_id), next_id + 1
                     needs_rows = before is not None and (index.entries or index.is_unique)
-                    kept[index.meaning] = index._replace(draft=draft, lapses_at=lapses_at) if needs_rows else index
+                    kept[index.meaning] = index._replace(draft=draft) if needs_rows else index
                 indexes[index.meaning] = kept[index.meaning]
             table = table._replace(lookups=tuple(indexes.values()))
-        tables += [table, *(table_for(table, index) for index in table.global_indexes)]
+        tables.append(table)
+        for index in table.global_indexes:
+            tables.append(old.by_id[index.entries] if table is before else table_for(table, index))
     return replace(new, tables=tuple(tables), next_table_id=next_id)

@@ -1,15 +1,20 @@
-"""What makes several statements one transaction: their locks stay, and their edits wait for one commit."""
+"""What makes several statements one transaction: their locks stay, and their edits and schema wait for one commit."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from dbops.cluster.private import PrivateSchema
+from dbops.executor import key_checks
 from dbops.executor.executions import Pin
-from dbops.model.catalog import CATALOG, Group
+from dbops.executor.interim import WriteSet
+from dbops.model.catalog import CATALOG, Catalog, Group, is_imaginary
+from dbops.model.errors import SqlError
 from dbops.model.needs import (
     GLANCE,
     WHOLE,
     Attempt,
     Commit,
+    Define,
     Enlist,
     Fetch,
     Found,
@@ -20,18 +25,45 @@ from dbops.model.needs import (
     Restart,
     Revisit,
     Steps,
+    Survey,
+    intercepted,
 )
-from dbops.txn.write_set import WriteSet
+from dbops.model.schema import Schema, Table
+from dbops.storage.scans import Scan
+from dbops.syntax.statement import Parsed
+from dbops.syntax.text import with_views
+
+_Result = TypeVar("_Result")
 
 _MAX_LOCKS = 256  # In one group. Beyond that, it locks the tables there.
+_MAX_UNPLACED_BYTES = 2**20  # Of rows in imaginary fragments.
+_NOTHING = Scan((), "SELECT 1 WHERE 0")
+
+
+class Mark(NamedTuple):
+    written: int
+    schema: Schema | None  # None: the shared one.
 
 
 class Scope:
     def __init__(self, attempt: Attempt, *, is_shown: bool) -> None:
         self._attempt = attempt
         self.written = attempt.written = WriteSet(is_shown=is_shown)
+        self.rests_on_schema = False  # Its client has seen something that depends on the schema.
         self._held: dict[Group, set[Lock]] = {}
         self._pinned: dict[Group, Found] | None = None
+        self._private: PrivateSchema | None = None
+
+    @property
+    def has_own_schema(self) -> bool:
+        return bool(self._private and self._private.must_commit)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.written.table_ids) or self.has_own_schema
+
+    def is_new(self, table: Table) -> bool:
+        return bool(self._private and table.id >= self._private.shared.next_table_id)
 
     @property
     def is_frozen(self) -> bool:
@@ -53,19 +85,43 @@ class Scope:
     def meet(self, need: Need) -> Steps[Any]:
         """For `intercepted`."""
         if isinstance(need, Fetch):
-            return (yield from self._revisit(need.reads) if self.is_frozen else self._lock(need.reads))
-        if not isinstance(need, Refresh):
-            return (yield need)
-        before = self._attempt.catalog
-        is_fresh = yield need
-        if self._attempt.catalog.version != before.version and (self._held or self.written.table_ids or self.is_frozen):
-            yield Restart("stale")  # What it has done so far was planned on the older one.
+            reads = need.reads
+            return (yield from self._revisit(reads) if self.is_frozen else self.written.fetch(reads, self._lock))
+        if isinstance(need, Define):
+            return (yield from self._define(need.schema))
+        if isinstance(need, Refresh):
+            return (yield from self._refresh())
+        answer = yield need
+        if self._private and isinstance(need, Survey):  # Another's new LOCAL table may have the id of one of its own.
+            yield from self._refresh()
+        return answer
+
+    def _refresh(self) -> Steps[bool]:
+        attempt, before = self._attempt, self._attempt.catalog
+        is_fresh: bool = yield Refresh()
+        if attempt.catalog.version != before.version and self._is_overtaken(before, attempt.catalog):
+            yield Restart("stale")
+        if self._private and is_fresh:
+            self._private.rebase(attempt.catalog)
         return is_fresh
 
+    def _is_overtaken(self, old: Catalog, new: Catalog) -> bool:
+        """Whether what it has done so far was planned on anything that has changed."""
+        if new.schema.version != old.schema.version:
+            return bool(self._held or self.written.table_ids or self.is_frozen or self._private or self.rests_on_schema)
+        written = [group for at in self.written.table_ids for group in old.fragments_of(old.schema.by_id[at])]
+        used = [
+            group for group in [*self._held, *(self._pinned or ()), *written] if isinstance(group, int) and group > 0
+        ]
+        return any(group not in new.fragments or new.span_epoch(group) != old.span_epoch(group) for group in used)
+
     def _lock(self, reads: Sequence[Read]) -> Steps[Any]:
-        if not reads:
-            return {}
-        return (yield Fetch([read._replace(locks=self._missing(read)) for read in reads], is_last=False))
+        found = {}
+        if self._private:  # An imaginary fragment is empty.
+            found = {at: Found(self._attempt.address, 0, 0) for at, *_ in reads if is_imaginary(at)}
+        if real := [read._replace(locks=self._missing(read)) for read in reads if read.group not in found]:
+            found |= yield Fetch(real, is_last=False)
+        return found
 
     def _missing(self, read: Read) -> list[Lock]:
         held = self._held.setdefault(read.group, set())
@@ -82,10 +138,70 @@ class Scope:
             yield Revisit(self._attempt.snapshot, [(found[read.group].address, read) for read in wanted])
         return found
 
-    def commit(self) -> Steps[None]:
-        if self._held or self.written.table_ids:
-            yield from self.written.commit()
+    def _define(self, schema: Schema) -> Steps[None]:
+        old, self._private = self._attempt.catalog.schema, self._private or PrivateSchema(self._attempt)
+        self._private.define(schema)
+        before, after = old.by_id, schema.by_id
+        altered = [
+            at for at in before | after if before.get(at) is not after.get(at) and before.get(at) != after.get(at)
+        ]
+        yield from self.written.redefine({at: after.get(at) for at in altered})
 
-    def confirm(self) -> Steps[None]:
-        """Let go, once it is known that all that was read was current."""
-        yield Commit(())
+    def make_room(self, statement: Parsed | None = None) -> Steps[None]:
+        """Gives new tables their groups: those that have many rows, and those that a statement uses with old ones."""
+        if not self._private:
+            return
+        catalog, unplaced = self._attempt.catalog, self.written.unplaced()
+        families = {catalog.fragments[at].family for at in unplaced if sum(unplaced.values()) > _MAX_UNPLACED_BYTES}
+        if statement and "select" in statement.mentions:
+            named = list(filter(None, map(catalog.schema.table, with_views(catalog.schema, statement)[1])))
+            if not all(map(catalog.is_imaginary, named)):
+                entries = [catalog.schema.by_id[index.entries] for table in named for index in table.global_indexes]
+                families |= {table.family for table in named + entries if catalog.is_imaginary(table)}
+        yield from self._found(families)
+
+    def _found(self, families: set[int]) -> Steps[None]:
+        if self._private and families:
+            if CATALOG not in self._held:
+                yield from self._lock([Read(CATALOG, (), _NOTHING, lambda _: None, is_small=True)])
+            self.written.regroup((yield from self._private.found(families)))
+
+    def mark(self) -> Mark:
+        return Mark(self.written.mark(), self._private.schema if self._private and self.has_own_schema else None)
+
+    def roll_back(self, mark: Mark) -> Steps[None]:
+        """Its locks stay."""
+        yield from self.written.roll_back(mark.written)
+        if self._private:
+            self._private.roll_back(mark.schema or self._private.shared)
+
+    def run(self, steps: Steps[_Result]) -> Steps[_Result]:
+        """These are all of the transaction."""
+        try:
+            result = yield from intercepted(steps, self.meet)
+            yield from self.check_keys()
+        except SqlError:
+            if self._held and not self._attempt.is_cancelled:
+                yield Commit(())  # An error shows what was read, so that must be validated first.
+            raise
+        yield from self.commit()
+        return result
+
+    def check_keys(self) -> Steps[None]:
+        """Before `commit`. After an error here, the transaction can go on."""
+        return intercepted(key_checks.before_commit(self._attempt), self.meet)
+
+    def commit(self) -> Steps[None]:
+        private = self._private
+        if not (private and private.must_commit):
+            if self._held or self.written.table_ids:
+                yield from self.written.commit()
+            return
+        if self.written.table_ids:  # It may have taken long, and the fragments to fence may have changed.
+            yield from self._refresh()
+        yield from self._found({self._attempt.catalog.fragments[at].family for at in self.written.unplaced()})
+
+        def meet(need: Need) -> Steps[Any]:
+            return (yield from private.commit(need.parts)) if isinstance(need, Commit) else (yield need)
+
+        yield from intercepted(self.written.commit(), meet)

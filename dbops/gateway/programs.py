@@ -1,7 +1,9 @@
 """A transaction program: statements that arrive together. Those that do not depend on each other run side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from dbops.executor.scope import Scope
@@ -9,10 +11,14 @@ from dbops.gateway import statements
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
 from dbops.model.packing import pack
+from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
+from dbops.planner.consequences import may_have_consequences
 from dbops.planner.preparing import analyse, with_refresh
+from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import read, refuse_unless_rows
 
+_ANY_TABLE = "_p2_any"  # Every statement uses it, and one that can set off triggers or foreign keys writes it.
 _MAX_STATEMENTS = 1000
 _MAX_TOGETHER = 64  # Each has a scratch database, and all run within one step.
 
@@ -26,26 +32,40 @@ def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> St
         raise SqlError("a program needs texts, and parameters for each")
     parsed = [read(text) for text in texts]
     for each in parsed:
-        refuse_unless_rows(each, "a program")
-    analysed = yield from with_refresh(lambda: [analyse(attempt, each) for each in parsed])
-    if any(statement.target for statement in analysed):
+        if each.kind is not Kind.DEFINITION:
+            refuse_unless_rows(each, "a program")
+    if any(each.kind in (Kind.WRITE, Kind.DEFINITION) for each in parsed):
         attempt.options = attempt.options.without_misses()
     scope, total = Scope(attempt, is_shown=False), _Size()
     results = [_Result(total) for _ in texts]
-    try:
-        for wave in _waves(analysed):
-            for start in range(0, len(wave), _MAX_TOGETHER):
-                some = wave[start : start + _MAX_TOGETHER]
-                runs = [results[at].of(statements.run(attempt, parsed[at], *parameters[at])) for at in some]
-                yield from intercepted(runs[0] if len(runs) == 1 else _together(runs), scope.meet)
-    except SqlError:
-        if not attempt.is_cancelled:
-            yield from scope.confirm()
-        raise
-    yield from scope.commit()
+
+    def start(at: int) -> Steps[None]:
+        sets, is_many = parameters[at]
+        return results[at].of(statements.run(attempt, parsed[at], sets, is_many, scope))
+
+    yield from scope.run(_in_order(attempt, scope, parsed, start))
     yield Columns(["names", "rows", "changed", "last_key"])
     yield Rows([(each.names, each.rows, each.done.changed, each.done.last_key) for each in results])
     return Done(missed=list(dict.fromkeys(address for each in results for address in each.done.missed)))
+
+
+def _in_order(attempt: Attempt, scope: Scope, parsed: list[Parsed], start: Callable[[int], Steps[None]]) -> Steps[None]:
+    """From the first change of the schema on, each statement runs alone."""
+    for is_definition, found in groupby(range(len(parsed)), lambda at: parsed[at].kind is Kind.DEFINITION):
+        places = list(found)
+        if is_definition or scope.has_own_schema:
+            waves = [[at] for at in places]
+        else:
+            analysed = yield from with_refresh(partial(_analysed, attempt, [parsed[at] for at in places]))
+            waves = [[places[at] for at in wave] for wave in _waves(attempt.catalog.schema, analysed)]
+        for wave in waves:
+            for first in range(0, len(wave), _MAX_TOGETHER):
+                runs = [start(at) for at in wave[first : first + _MAX_TOGETHER]]
+                yield from runs[0] if len(runs) == 1 else _together(runs)
+
+
+def _analysed(attempt: Attempt, parsed: Sequence[Parsed]) -> list[Statement]:
+    return [analyse(attempt, each) for each in parsed]
 
 
 class _Size:
@@ -80,14 +100,16 @@ class _Result:
         return None
 
 
-def _waves(analysed: Sequence[Statement]) -> list[list[int]]:
+def _waves(schema: Schema, analysed: Sequence[Statement]) -> list[list[int]]:
     """Each statement comes after the earlier ones that write a table it uses, or use the table it writes."""
     waves: list[list[int]] = []
     after_write: dict[str, int] = {}
     after_use: dict[str, int] = {}
     for at, statement in enumerate(analysed):
         target = [statement.target.name] if statement.target else []
-        used = [*(table.name for table in statement.mentioned), *target]
+        if statement.target and may_have_consequences(schema, statement.target):
+            target.append(_ANY_TABLE)
+        used = [*(table.name for table in statement.mentioned), *target, _ANY_TABLE]
         wave = max([0, *(after_write.get(name, 0) for name in used), *(after_use.get(name, 0) for name in target)])
         waves += [[]] if wave == len(waves) else []
         waves[wave].append(at)

@@ -7,20 +7,23 @@ again. It goes on only if each gives what the client has already seen.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from dbops.executor.scope import Scope
 from dbops.gateway import statements
-from dbops.model.clients import require_admin
+from dbops.gateway.history import MAX_HISTORY_BYTES, History, Performed, RolledBack, Savepoint, Sent
+from dbops.model.catalog import is_imaginary
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
     Answer,
     Attempt,
     Await,
     Columns,
+    Define,
     Dismiss,
     Done,
     Fetch,
+    Inspect,
     Need,
     Nested,
     Options,
@@ -28,44 +31,23 @@ from dbops.model.needs import (
     Restart,
     Rows,
     Steps,
+    Survey,
     intercepted,
 )
 from dbops.model.packing import pack, unpack
 from dbops.model.requests import Asker, request
-from dbops.model.schema import fold
-from dbops.syntax.statement import Kind, Parsed, parse
-from dbops.syntax.text import Bindings, read
-from dbops.txn.edits import MAX_TRANSACTION_BYTES
+from dbops.planner.consequences import may_have_consequences
+from dbops.planner.preparing import analyse
+from dbops.syntax.statement import Kind, Parsed
+from dbops.syntax.text import read
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value
 
 _FORMS = "syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK"
-_OUTSIDE = "the schema was changed outside the transaction, and a rollback will not undo that"
 _SKIPPED = "a statement for SQLite's own bookkeeping was skipped"
 _ADVICE = " (use BEGIN READ ONLY for a transaction that only reads, or transact to try again)"
-_ENTRY_BYTES = 500  # What an entry of the log takes beyond its text and parameters.
-
-
-class Sent(NamedTuple):
-    id: Any
-    parsed: Parsed
-    parameter_sets: Sequence[Bindings]
-    is_many: bool
-    options: Options
-    size_bytes: int
-
-
-@dataclass
-class _Entry:
-    """With all that could differ when it runs again."""
-
-    sent: Sent
-    now: float
-    seed: int
-    first_key: int | None = None
-    outcome: object = None
-    has_read: bool = False  # Stored rows, as opposed to the schema or a system table.
+_UNREPEATABLE = {Inspect, Nested, Survey}  # Reads of system tables and of LOCAL ones are not checked.
 
 
 @dataclass
@@ -74,11 +56,11 @@ class Transaction:
 
     waiting: Sent | SqlError | None = None
     latest: Value = None  # The text of its latest statement.
-    log: list[_Entry] = field(default_factory=list)
-    size_bytes: int = 0
+    history: History = field(default_factory=History)
     has_begun: bool = False
     is_read_only: bool = False
     has_written: bool = False
+    has_defined: bool = False
     missed: Sequence[str] = ()  # Members without whose LOCAL rows it has shown a result. It may then write nothing.
     is_confirmed: bool = True  # All that it has read is known to be one consistent cut, and it has written nothing.
 
@@ -137,21 +119,15 @@ def _transaction(attempt: Attempt, *_: Value) -> Steps[None]:
     return Session(attempt).run()
 
 
-@request("db::definition", "part of a change of the schema: running it for a transaction")
-def _definition(attempt: Attempt, sql: str, packed: bytes, is_many: bool) -> Steps[None]:
-    yield from statements.run(attempt, sql, unpack(packed), is_many)
-
-
 class Session:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._transaction = attempt, attempt.shared(Transactions)[attempt.txn[:3]]
         self._scope, self._random = Scope(attempt, is_shown=True), attempt.random
-        self._replayed = 0
+        self._history, self._replayed = self._transaction.history, 0
 
     def run(self) -> Steps[None]:
         transaction, scope = self._transaction, self._scope
-        if self._attempt.setback == "conflict" and transaction.log and not transaction.is_read_only:
-            raise self._conflict("an older transaction needed its locks, or they were lost with a leader")
+        self._refuse_to_go_on()
         while True:
             while transaction.waiting is None:
                 is_contested = yield Await()
@@ -174,6 +150,17 @@ class Session:
             if transaction.waiting is sent:
                 transaction.waiting = None
 
+    def _refuse_to_go_on(self) -> None:
+        """After an earlier attempt. Any two changes of the schema conflict as they commit, so one replays."""
+        transaction, sent, is_whole = self._transaction, self._transaction.waiting, self._history.is_whole
+        is_migrating = transaction.has_defined and isinstance(sent, Sent) and sent.parsed.kind is Kind.COMMIT
+        may_replay = is_whole and (transaction.is_read_only or is_migrating or not self._history.has_statements)
+        if self._attempt.setback == "conflict" and not may_replay:
+            raise self._conflict("an older transaction needed its locks, or they were lost with a leader")
+        if not is_whole:
+            size = f"its statements, which are over {MAX_HISTORY_BYTES >> 20} MiB"
+            raise self._conflict(f"the schema, a fragment or a leader has changed, and it cannot repeat {size}")
+
     def _conflict(self, cause: str) -> SqlError:
         transaction, sent = self._transaction, self._transaction.waiting
         is_writer = transaction.has_written or (isinstance(sent, Sent) and sent.parsed.kind is Kind.WRITE)
@@ -183,8 +170,6 @@ class Session:
         """Returns whether the transaction is over."""
         parsed, done = sent.parsed, Done()
         if parsed.kind in (Kind.COMMIT, Kind.ROLLBACK):
-            if parsed.is_to_savepoint:
-                raise SqlError("savepoints are not supported", "NotSupportedError")
             if not parsed.is_plain_control:
                 raise SqlError(_FORMS, "OperationalError")
             if parsed.kind is Kind.COMMIT:
@@ -200,8 +185,8 @@ class Session:
         elif parsed.is_bookkeeping:
             self._refuse_if_read_only()
             done = Done(warnings=[_SKIPPED])
-        elif parsed.kind is Kind.DEFINITION:
-            done = yield from self._define(sent)
+        elif parsed.kind is Kind.SAVEPOINT:
+            yield from self._savepoint(parsed)
         else:
             done = yield from self._statement(sent)
         yield Answer(sent.id, done)
@@ -210,105 +195,118 @@ class Session:
     def _commit(self) -> Steps[None]:
         if not self._transaction.is_confirmed:
             yield from self._replay()
+        yield from self._scope.check_keys()
         try:
             yield from self._scope.commit()
         except SqlError as error:
             raise _Over(error) from None
 
-    def _define(self, sent: Sent) -> Steps[Done]:
-        require_admin(self._attempt.client, "changing the schema")
-        self._refuse_if_read_only()
-        declared = self._attempt.catalog.schema.declared
-        tables = {fold(each.name): each.name for each in declared if fold(each.name) in sent.parsed.mentions}
-        earlier = map(parse, dict.fromkeys(entry.sent.parsed.sql for entry in self._transaction.log))
-        for write in (each for each in earlier if each.kind is Kind.WRITE):
-            involved = [tables[name] for name in write.mentions if name in tables]
-            if involved and not _may_precede(sent.parsed, write):
-                cause = f"the transaction has uncommitted changes that involve {involved[0]}"
-                raise SqlError(f"commit first: {cause}", "OperationalError")
-        if self._scope.holds_locks and not self._transaction.has_written:
-            yield from self._scope.confirm()  # What it has read may be about to go.
-            self._transaction.is_confirmed = True
-        if self._scope.holds_locks or self._scope.is_frozen:  # Locks could block the change, and a snapshot hide it.
-            yield Restart("stale")
-        yield Nested(Fact("db::definition", (sent.parsed.sql, pack(sent.parameter_sets), sent.is_many)))
-        return Done(warnings=[_OUTSIDE])
+    def _savepoint(self, parsed: Parsed) -> Steps[None]:
+        history, name = self._history, statements.savepoint_in(parsed)
+        if parsed.verb == "RELEASE":  # A client sends COMMIT in place of one that would end its transaction.
+            history.release(name)
+            self._replayed = min(self._replayed, len(history.entries))
+            return
+        yield from self._replay()
+        if parsed.verb == "SAVEPOINT":
+            history.open(Savepoint(name, self._scope.mark()))
+        else:
+            yield from self._scope.roll_back(history.roll_back(name).mark)
+        self._replayed = len(history.entries)
 
     def _refuse_if_read_only(self) -> None:
         if self._transaction.is_read_only:
             raise SqlError("attempt to write in a read-only transaction", "OperationalError")
 
+    def _prepare_to_write(self) -> Steps[None]:
+        self._refuse_if_read_only()
+        if missed := self._transaction.missed:
+            cause = f"{', '.join(missed)} did not answer for a LOCAL table earlier in this transaction"
+            raise SqlError(f"{cause}, so it cannot write; roll it back", "Unavailable")
+        if self._scope.is_frozen:
+            yield Restart("stale")
+
     def _statement(self, sent: Sent) -> Steps[Done]:
         transaction = self._transaction
-        if may_write := sent.parsed.kind is Kind.WRITE:
-            self._refuse_if_read_only()
-            if transaction.missed:
-                cause = f"{', '.join(transaction.missed)} did not answer for a LOCAL table earlier in this transaction"
-                raise SqlError(f"{cause}, so it cannot write; roll it back", "Unavailable")
-            if self._scope.is_frozen:
-                yield Restart("stale")
+        if may_write := sent.parsed.kind in (Kind.WRITE, Kind.DEFINITION):
+            yield from self._prepare_to_write()
         if transaction.has_written:
             sent = sent._replace(options=sent.options.without_misses())
-        if transaction.size_bytes + sent.size_bytes > MAX_TRANSACTION_BYTES:
-            limit = f"the limit of {MAX_TRANSACTION_BYTES >> 20} MiB of statements and parameters"
-            raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
         if transaction.is_read_only and not self._scope.is_frozen:
             yield from self._scope.freeze()
             yield from self._scope.meet(Refresh())  # The snapshot must not lack a table that is older than it.
         yield from self._replay()
-        entry = _Entry(sent, self._attempt.system_clock(), self._random.getrandbits(62))
+        entry = Performed(sent, self._attempt.system_clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
-        if entry.has_read or (may_write and isinstance(outcome, Done)):
+        has_effect = may_write and (isinstance(outcome, Done) or outcome.keeps_changes)
+        if entry.has_read or entry.has_defined or has_effect or sent.parsed.kind is Kind.DEFINITION:
             entry.sent = sent._replace(parsed=Parsed(sent.parsed.sql))  # Without its names, which take much room.
-            transaction.log.append(entry)
-            transaction.size_bytes += sent.size_bytes + _ENTRY_BYTES
-            transaction.has_written = bool(self._scope.written.table_ids)
+            self._history.add(entry)
+            transaction.has_written |= self._scope.has_changes
+            transaction.has_defined |= entry.has_defined
             transaction.is_confirmed = self._scope.is_frozen
-            self._replayed += 1
+            self._replayed, self._scope.rests_on_schema = len(self._history.entries), True
         if isinstance(outcome, Done):
             transaction.missed = transaction.missed or outcome.missed
             return outcome
-        is_fatal = outcome.kind == "IntegrityError" and sent.parsed.on_conflict == "rollback"
-        raise _Over(outcome) if is_fatal else outcome
+        raise _Over(outcome) if outcome.ends_transaction or self._is_fatal(sent.parsed, outcome) else outcome
+
+    def _is_fatal(self, parsed: Parsed, error: SqlError) -> bool:
+        """By OR ROLLBACK. With triggers or foreign keys, the error itself tells."""
+        if error.kind != "IntegrityError" or parsed.kind is not Kind.WRITE or parsed.on_conflict != "rollback":
+            return False
+        target = analyse(self._attempt, parsed).target
+        return bool(target and not may_have_consequences(self._attempt.catalog.schema, target))
 
     def _replay(self) -> Steps[None]:
-        for entry in self._transaction.log[self._replayed :]:
-            before = entry.outcome
-            outcome = yield from self._perform(entry, is_quiet=True)
-            if entry.outcome != before:
-                now_fails = f", and a statement now fails with: {outcome}" if isinstance(outcome, SqlError) else ""
-                changed = "rows that it had read, or the schema," if now_fails else "rows that it had read"
-                raise _Over(self._conflict(f"{changed} have changed since{now_fails}"))
+        for entry in self._history.entries[self._replayed :]:
+            if isinstance(entry, Savepoint):
+                entry.mark = self._scope.mark()
+            elif isinstance(entry, RolledBack):
+                yield from self._scope.roll_back(entry.to.mark)
+            else:
+                before = entry.outcome
+                outcome = yield from self._perform(entry, is_quiet=True)
+                self._scope.rests_on_schema = True
+                if entry.outcome != before:
+                    now_fails = f", and a statement now fails with: {outcome}" * isinstance(outcome, SqlError)
+                    raise _Over(self._conflict(f"rows that it had read, or the schema, have changed since{now_fails}"))
             self._replayed += 1
 
-    def _perform(self, entry: _Entry, *, is_quiet: bool) -> Steps[Done | SqlError]:
-        attempt, sent = self._attempt, entry.sent
+    def _perform(self, entry: Performed, *, is_quiet: bool) -> Steps[Done | SqlError]:
+        attempt, scope, sent = self._attempt, self._scope, entry.sent
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
         attempt.first_key = None if attempt.collisions else entry.first_key
-        digest, first_execution = 0, attempt.next_execution()
+        digest, first_execution, mark, needs = 0, attempt.next_execution(), scope.mark(), set[type]()
         factor = 31 if "order" in sent.parsed.mentions else 1  # Otherwise the rows may come in any order.
 
         def meet(need: Need) -> Steps[Any]:
             nonlocal digest
-            entry.has_read |= isinstance(need, Fetch) and bool(need.reads)
+            needs.add(type(need))
+            entry.has_read |= isinstance(need, Fetch) and not all(is_imaginary(read.group) for read in need.reads)
             for row in need.rows if isinstance(need, Rows) else ():
                 digest = (digest * factor + hash(pack(row))) % 2**64
             if is_quiet and isinstance(need, Rows | Columns):
                 return None
             if isinstance(need, Refresh) and self._transaction.is_read_only:
                 return True  # The schema is part of its snapshot.
-            return (yield from self._scope.meet(need))
+            if isinstance(need, Define):
+                yield from self._prepare_to_write()
+            return (yield from scope.meet(need))
 
         outcome: Done | SqlError
         try:
-            outcome = yield from intercepted(
-                statements.run(attempt, sent.parsed, sent.parameter_sets, sent.is_many), meet
-            )
+            steps = statements.run(attempt, sent.parsed, sent.parameter_sets, sent.is_many, scope)
+            outcome = yield from intercepted(steps, meet)
             entry.outcome = digest, outcome.changed, outcome.last_key
+            entry.has_read |= {Refresh, Columns} <= needs and not needs & _UNREPEATABLE
+            entry.has_defined = Define in needs
         except SqlError as error:
             outcome, entry.outcome = error, str(error)
             for execution in range(first_execution + 1, attempt.next_execution()):
                 yield Dismiss(execution)
+            if not error.keeps_changes:
+                yield from scope.roll_back(mark)
         entry.first_key = attempt.first_key
         return outcome
 
@@ -318,10 +316,3 @@ class _Over(Exception):
 
     def __init__(self, error: SqlError) -> None:
         self.error = error
-
-
-def _may_precede(definition: Parsed, write: Parsed) -> bool:
-    """Whether all comes out the same if the schema is changed before the write, and not after it."""
-    if definition.creates == "unique index":
-        return write.only_inserts
-    return definition.creates in ("index", "view", "table") and not definition.table_copy

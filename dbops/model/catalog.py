@@ -15,17 +15,23 @@ CATALOG = 0  # The group that replicates the catalog.
 OWN_ROWS = "local"  # On each node, the group of one that holds its rows of all LOCAL tables.
 
 
+def is_imaginary(group: Group) -> bool:
+    """Whether it is a fragment of a table so new that it has no Raft groups. Its rows are all at the gateway."""
+    return isinstance(group, int) and group < 0
+
+
 class Member(NamedTuple):
     address: str  # Where it was last seen.
     holds_replicas: bool
     is_durable: bool
     is_dead: bool = False  # Silent for longer than the grace period, so its copies are made again elsewhere.
+    functions: tuple[str, ...] = ()  # The SQL functions that it has from plugins.
 
 
 class Fragment(NamedTuple):
     """A span of one family of tables. It ends where the family's next fragment starts."""
 
-    family: int  # 0 for the catalog itself.
+    family: int  # 0 for the catalog itself, and negative for a draft.
     start: bytes | None  # The least position that it holds. None for a spare, which holds nothing.
     wanted: tuple[ID, ...]  # Where its copies should be, the preferred leader first.
     placed: tuple[ID, ...]  # Where they are, as its leader last reported.
@@ -33,6 +39,7 @@ class Fragment(NamedTuple):
     learners: int = 0  # How many of `placed`, at its end, do not vote yet.
     span_epoch: int = 0  # How often its span has changed. Its own log has the last word on that.
     heir_of: int = 0  # A fragment that lost its majority for good, whose rows its founder brings along.
+    drafter: tuple[int, ...] = ()  # Of a draft: names the attempt that is filling it for a new table.
 
     @property
     def voters(self) -> tuple[ID, ...]:
@@ -52,7 +59,6 @@ class Catalog:
     members: dict[ID, Member] = field(default_factory=dict)
     fragments: dict[int, Fragment] = field(default_factory=dict)
     next_fragment: int = 1
-    recent_changes: tuple[int, ...] = ()  # Tags of the last schema changes, so that one sent twice applies once.
     packed_schema: bytes = pack(Schema().to_plain())
 
     @property
@@ -82,6 +88,9 @@ class Catalog:
         starts, numbers = self._families[table.family]
         return numbers[bisect_right(starts, low) - 1 : bisect_left(starts, high)] if low < high else []
 
+    def is_imaginary(self, table: Table) -> bool:
+        return False
+
     def span_epoch(self, group: Group) -> int:
         return self.fragments[group].span_epoch if isinstance(group, int) else 0
 
@@ -91,7 +100,21 @@ class Catalog:
             (number, family, start, _joined(wanted), _joined(placed), *rest)
             for number, (family, start, wanted, placed, *rest) in self.fragments.items()
         ]
-        return pack((self.version, members, fragments, self.next_fragment, self.recent_changes, self.packed_schema))
+        return pack((self.version, members, fragments, self.next_fragment, self.packed_schema))
+
+
+@dataclass(frozen=True, eq=False)
+class PrivateCatalog(Catalog):
+    """As a transaction that has changed the schema sees it. Its schema keeps the version of the shared one."""
+
+    own_schema: Schema = field(default_factory=Schema)
+
+    @property
+    def schema(self) -> Schema:
+        return self.own_schema
+
+    def is_imaginary(self, table: Table) -> bool:
+        return any(map(is_imaginary, self.fragments_of(table)))
 
 
 def _joined(ids: tuple[ID, ...]) -> bytes:
@@ -110,7 +133,7 @@ def read_schema(data: bytes) -> Schema:
 
 @lru_cache(maxsize=16)
 def read_catalog(data: bytes) -> Catalog:
-    version, members, fragments, *rest = unpack(data)
+    version, members, fragments, next_fragment, *_, packed_schema = unpack(data)  # Format 1 has one more.
     return Catalog(
         version,
         {ID(int.from_bytes(node_id)): Member(*member) for node_id, *member in members},
@@ -118,5 +141,6 @@ def read_catalog(data: bytes) -> Catalog:
             number: Fragment(family, start, _split(wanted), _split(placed), *epochs)
             for number, family, start, wanted, placed, *epochs in fragments
         },
-        *rest,
+        next_fragment,
+        packed_schema,
     )

@@ -1,0 +1,100 @@
+"""What a change of the schema does with the rows that a table has, within its transaction.
+
+It reads them under locks, so what it has checked still holds at the commit. What it makes of them joins the write set.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from dbops.ddl import index_builds
+from dbops.ddl.columns import addition
+from dbops.executor import dml, reads
+from dbops.executor.row_images import Target, Workbench
+from dbops.executor.scope import Scope
+from dbops.executor.scratch import Blueprint, Scratch
+from dbops.model import positions
+from dbops.model.errors import SqlError
+from dbops.model.needs import Attempt, Fetch, Steps, Work, diverted
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import LOCAL, Index, Schema, Table, quote
+from dbops.planner.accesses import whole_rows
+from dbops.storage.changes import Row
+from dbops.storage.spool import Spool
+from dbops.syntax.statement import Parsed
+from dbops.txn import index_entries as entries
+from dbops.txn.edits import Edit
+
+
+def follow(attempt: Attempt, scope: Scope, parsed: Parsed, old: Schema) -> Steps[None]:
+    """Once the statement's schema is the attempt's."""
+    for table in attempt.catalog.schema.declared:
+        if (before := old.by_id.get(table.id, table)) is table:
+            continue
+        if table.next_column_id > before.next_column_id:
+            yield from _add_column(attempt, scope, parsed, before, table)
+        known = {index.meaning for index in before.lookups}
+        for index in table.lookups:
+            if index.meaning not in known and parsed.creates and (index.is_unique or index.entries):
+                yield from _add_index(attempt, scope, table, index)
+
+
+def _require_locks(attempt: Attempt, scope: Scope, table: Table, what: str, advice: str) -> None:
+    if table.placement == LOCAL and len(attempt.catalog.members) > 1 and not scope.is_new(table):
+        cause = f"other nodes' rows of the LOCAL table {table.name} cannot be locked"
+        raise SqlError(f"{what} is not supported, since {cause}; {advice}", "NotSupportedError")
+
+
+def _batches(attempt: Attempt, table: Table) -> Steps[Iterator[bytes]]:
+    spool = Spool()
+    yield Fetch(reads.scans(attempt, whole_rows(table), (), spool.add), is_last=False)
+    return spool.batches()
+
+
+def _add_index(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[None]:
+    _require_locks(attempt, scope, table, "this index in a transaction", "create it outside one")
+    if index.opaque:
+        yield from index_builds.refuse_clashes(attempt, table)
+    if index.entries:
+        for batch in (yield from _batches(attempt, table)):
+            target = attempt.catalog.schema.by_id[index.entries]
+            made = yield Work(partial(entries.entries_of, table, index, unpack(batch)))
+            by_group = entries.by_group(attempt.catalog, target, made)
+            yield from scope.written.add([Edit(target, group, (), some) for group, some in by_group.items()])
+            yield from scope.make_room()
+    if index.is_unique and not index.opaque:
+        yield from index_builds.refuse_duplicates(attempt, table, index)
+
+
+def _add_column(attempt: Attempt, scope: Scope, parsed: Parsed, before: Table, table: Table) -> Steps[None]:
+    _, objection, has_expression = addition(before, parsed, attempt.options.foreign_keys)
+    if objection or has_expression:
+        advice = "add a column with a constant default, and without an expression"
+        _require_locks(attempt, scope, table, "a new column that depends on the rows", advice)
+    if objection:
+        found: list[Row] = []
+        yield from diverted(dml.run(attempt, f"SELECT 1 FROM {quote(table.name)} LIMIT 1", [()]), found.extend)
+        if found:
+            raise SqlError(objection, "OperationalError")
+    elif has_expression:
+        bare = before._replace(indexes=(), lookups=(), triggers=())
+        blueprint, target = (
+            Blueprint(Schema(tables=(bare,)), exact=frozenset([bare.id]), reads_clock=True),
+            Target(bare),
+        )
+        at = len(before.columns)
+        for batch in (yield from _batches(attempt, table)):
+            rows = unpack(batch)
+            with Scratch.borrow(attempt, blueprint) as scratch:
+                Workbench(target, scratch).load(pack([(*row[:at], *row[at + 1 :]) for row in rows]))
+                new_rows = yield from scratch.evaluate(partial(_altered, scratch, parsed, table, rows), is_small=False)
+            if table.columns[-1].generated:  # It is stored, even if SQLite would not store it.
+                old, new = (positions.rows_by_group(attempt.catalog, table, each) for each in (rows, new_rows))
+                yield from scope.written.add([Edit(table, group, old[group], new[group]) for group in old])
+                yield from scope.make_room()
+
+
+def _altered(scratch: Scratch, parsed: Parsed, table: Table, rows: Sequence[Row]) -> list[Row]:
+    """The rows of a table without a key come back in the order in which they were loaded."""
+    scratch.connection.execute(parsed.sql[: parsed.words[-1].end])
+    found = scratch.connection.execute(f"SELECT * FROM {quote(table.name)}").fetchall()
+    return found if table.key else [(*new, old[-1]) for new, old in zip(found, rows, strict=True)]
