@@ -81,6 +81,8 @@ class _Cluster:
 
     def __init__(self, catalog: Catalog, reports: Sequence[Row]) -> None:
         self.catalog, self.schema = catalog, catalog.schema
+        # Those of an open transaction's new tables are its own affair.
+        self.fragments = {n: each for n, each in catalog.fragments.items() if n >= 0 and not each.drafter}
         self.reports = sorted(map(_Report._make, reports), key=lambda report: report.address)
         self.live = {report.node_id: report for report in self.reports}
         # A table that is still being filled has no name that a user knows.
@@ -112,7 +114,7 @@ def _is_settled(cluster: _Cluster, number: int, fragment: Fragment) -> bool:
 
 
 def _cluster(cluster: _Cluster) -> Iterator[Row]:
-    members, fragments = cluster.catalog.members, cluster.catalog.fragments
+    members, fragments = cluster.catalog.members, cluster.fragments
     is_balancing = any(report.to_balance or report.moves for report in cluster.reports)
     is_settled = not is_balancing and all(_is_settled(cluster, *each) for each in fragments.items())
     yield len(members), len(cluster.live.keys() & members.keys()), int(is_settled)
@@ -153,7 +155,7 @@ def _installed(cluster: _Cluster) -> Iterator[Row]:
 
 def _fragments(cluster: _Cluster) -> Iterator[Row]:
     about = {n: (cluster.schema.contents([n]), table.replicas) for n, table in families(cluster.catalog).items()}
-    for number, each in cluster.catalog.fragments.items():
+    for number, each in cluster.fragments.items():
         voters = cluster.addresses(each.voters), len(each.voters), len(cluster.live.keys() & each.voters)
         yield number, *about.get(each.family, ("p2_catalog", None)), *voters
 
@@ -161,7 +163,7 @@ def _fragments(cluster: _Cluster) -> Iterator[Row]:
 def _replicas(cluster: _Cluster) -> Iterator[Row]:
     for report in cluster.reports:
         for group, heat, counts in report.details:
-            fragment, number = cluster.catalog.fragments.get(group), None if group == OWN_ROWS else group
+            fragment, number = cluster.fragments.get(group), None if group == OWN_ROWS else group
             if group == OWN_ROWS:
                 tables, role = [table for table in cluster.shown if table.placement == LOCAL], "leader"
             elif fragment and report.node_id in fragment.placed + fragment.wanted:
@@ -177,7 +179,7 @@ def _replicas(cluster: _Cluster) -> Iterator[Row]:
 
 
 def _moves(cluster: _Cluster) -> Iterator[Row]:
-    fragments, names = cluster.catalog.fragments, {table.family: table.name for table in reversed(cluster.shown)}
+    fragments, names = cluster.fragments, {table.family: table.name for table in reversed(cluster.shown)}
     drafts = {table.family for table in cluster.schema.tables} - names.keys()
     for family, move in (move for report in cluster.reports for move in report.moves):
         ends = [fragments.get(number) for number in move.fields[:3:2]] if move.name == "db::shift" else [None]

@@ -12,7 +12,7 @@ from dbops.syntax.statement import parse
 @lru_cache(maxsize=4)
 def uneven(catalog: Catalog) -> frozenset[str]:
     """The functions that only some members have. There are usually none."""
-    offers = {frozenset(getattr(member, "functions", ())) for member in catalog.members.values() if not member.is_dead}
+    offers = {frozenset(member.functions) for member in catalog.members.values() if not member.is_dead}
     return frozenset().union(*offers) - frozenset.intersection(*offers) if offers else frozenset()
 
 

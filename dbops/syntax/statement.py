@@ -195,10 +195,6 @@ class Parsed:
         action = self.words[find_phrase(self.words, "conflict", "do", "update") :]
         return any(word.key == "from" or (word.key == "in" and after.key != "(") for word, after in pairwise(action))
 
-    @property
-    def only_inserts(self) -> bool:
-        return self.verb == "INSERT" and not self.on_conflict and not self.resolves_conflicts
-
     # Definitions.
 
     @cached_property
@@ -236,10 +232,6 @@ class Parsed:
         return self.kind is Kind.SAVEPOINT and self.verb == "ROLLBACK"
 
     # The statements in SQLite's dumps that have nothing to act on here.
-
-    @property
-    def is_harmless_setting(self) -> bool:
-        return False
 
     @cached_property
     def is_bookkeeping(self) -> bool:

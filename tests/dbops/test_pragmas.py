@@ -116,6 +116,22 @@ def test_a_setting_reads_back_on_its_connection_alone(twin, db, setting):
     assert twin.cluster.sql(question, at="n1").rows == before
 
 
+@pytest.mark.parametrize("name", ["user_version", "application_id"])
+def test_a_header_value_is_part_of_the_schema(twin, db, name):
+    def read():
+        return db.execute(f"PRAGMA {name}").fetchone()[0], twin.cluster.sql(f"PRAGMA main.{name}", at="n2").rows[0][0]
+
+    before = db.execute("PRAGMA schema_version").fetchone()
+    db.execute(f"PRAGMA {name} = -7")
+    assert read() == (-7, -7) and db.execute("PRAGMA schema_version").fetchone() > before
+    db.executescript(f"BEGIN; PRAGMA {name} = '8'; SAVEPOINT s; PRAGMA {name} = 9; ROLLBACK TO s")
+    assert read() == (8, -7)
+    db.execute("ROLLBACK")
+    assert read() == (-7, -7)
+    db.executescript(f"BEGIN; PRAGMA {name}(0x10); CREATE TABLE {name} (k); COMMIT; DROP TABLE {name}")
+    assert read() == (16, 16)
+
+
 def test_settings_of_the_stores_stay_as_they_are(db):
     assert db.execute("PRAGMA journal_mode = OFF").fetchall() == [("wal",)]
     assert db.execute("PRAGMA synchronous = OFF").description is None

@@ -35,7 +35,7 @@ def test_what_a_write_does_about_conflicts(sql, on_conflict, resolves):
 
 def test_a_long_plain_insert_is_not_cut_into_words():
     parsed = parse("INSERT INTO t VALUES " + "(1, 'a'), " * 5000 + "(2, 'b')")
-    assert parsed.only_inserts and not (parsed.is_upsert or parsed.is_bookkeeping or parsed.markers)
+    assert not (parsed.resolves_conflicts or parsed.is_upsert or parsed.is_bookkeeping or parsed.markers)
     assert not {"words", "_outline"} & vars(parsed).keys()
 
 
