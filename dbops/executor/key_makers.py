@@ -5,17 +5,24 @@ before the wanted one, and another takes that out again. The placeholder goes in
 b-tree, which has neither constraints nor indexes. A table with AUTOINCREMENT needs only its row in sqlite_sequence.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import apsw
 
 from dbops.executor.counts import counts_of
 from dbops.model.schema import Table, quote
+from dbops.syntax import mirrors
+from dbops.syntax.definitions import with_autoincrement
 from dbops.syntax.rowids import has_autoincrement, rowid_column
 
 
-def setup_for(table: Table) -> tuple[str, ...]:
+def setup_for(table: Table, names_node: bool = False, address: str = "", *, is_exposed: bool = False) -> list[str]:
     """For a blueprint in which the table is exact, ahead of any user's triggers.
+
+    `is_exposed`: a key to itself, or what follows from a REPLACE, would meet the placeholder. The table then gets an
+    AUTOINCREMENT instead, whose one drawback is that an ignored row leaves a gap among those of its statement.
 
     SQLite fires temporary triggers first, and then the newest. So no user's trigger runs between these two. A key that
     is left out reads as -1.
@@ -23,9 +30,10 @@ def setup_for(table: Table) -> tuple[str, ...]:
     name, rowid, state = quote(table.name), rowid_column(table), f"_p2_placed_{table.id}"
     twin, is_placed = f"_p2_twin_{table.id}", f"EXISTS (SELECT 1 FROM {state})"
     before = f"CREATE TRIGGER _p2_before_{table.id} BEFORE INSERT ON {name} WHEN new.{rowid} = -1"
-    if has_autoincrement(table):
-        return (f"{before} BEGIN SELECT _p2_keys({table.id}, 'generating'); END",)
-    return (
+    if has_autoincrement(table) or (is_exposed and table.key):
+        counting = mirrors.exact(table._replace(sql=with_autoincrement(table)), names_node, address)
+        return [f"DROP TABLE {name}", *counting, f"{before} BEGIN SELECT _p2_keys({table.id}, 'generating'); END"]
+    return [
         f"CREATE TABLE {state} (key)",
         "PRAGMA writable_schema = ON",
         f"INSERT INTO sqlite_master SELECT type, '{twin}', '{twin}', rootpage, 'CREATE TABLE {twin} (unused)' "
@@ -34,13 +42,13 @@ def setup_for(table: Table) -> tuple[str, ...]:
         f"{before} OR {is_placed} BEGIN SELECT _p2_keys({table.id}, iif(new.{rowid} = -1, 'generating', 'given')); END",
         f"CREATE TEMP TRIGGER _p2_after_{table.id} AFTER INSERT ON {name} WHEN {is_placed} "
         f"BEGIN SELECT _p2_keys({table.id}, 'inserted'); END",
-    )
+    ]
 
 
 class KeyMaker:
-    """For one table and one statement. Call `begin` and `end` around each run of it."""
+    """For one table and one statement."""
 
-    def __init__(self, table: Table, floor: int, *, is_read: bool = False) -> None:
+    def __init__(self, table: Table, floor: int, *, is_read: bool = False, is_exposed: bool = False) -> None:
         """`is_read`: the statement or a trigger may read the table, or delete from it, between two of its new rows."""
         self.table, self.floor, self._is_read = table, floor, is_read
         self.limit: int | None = None  # The keys up to this one are the statement's own.
@@ -48,7 +56,7 @@ class KeyMaker:
         self.top = 0  # The largest key that it met or made.
         self.count = 0  # Of the rows that left their key out, be they ignored or not.
         self.is_spoilt = False  # The run may have seen a placeholder. The next one will not.
-        self._is_sequence = has_autoincrement(table)
+        self._is_sequence = has_autoincrement(table) or (is_exposed and bool(table.key))
         self._ignored: set[int] = set()  # By `count`: rows that are known to need no key.
         self._is_placed = self._is_visible = self._is_above = False
 
@@ -60,7 +68,9 @@ class KeyMaker:
     def is_tentative(self, key: Any) -> bool:
         return self.first is not None and key >= self.first and (self.limit is None or key > self.limit)
 
-    def begin(self, connection: apsw.Connection) -> None:
+    @contextmanager
+    def making(self, connection: apsw.Connection) -> Iterator[None]:
+        """Around each run."""
         self._connection, self._counts, self.first = connection, counts_of(connection), None
         self.top = self.count = 0
         self._is_placed = self._is_above = self.is_spoilt = False
@@ -68,12 +78,17 @@ class KeyMaker:
         if self._is_sequence:
             self._counts.run_uncounted("DELETE FROM sqlite_sequence WHERE name = ?", self.table.name)
             self._counts.run_uncounted("INSERT INTO sqlite_sequence VALUES (?, ?)", self.table.name, self.floor)
+        try:
+            yield
+        finally:
+            del self._counts.listeners[self.table.id]
+        if connection.in_transaction:
+            self._end()
 
-    def end(self) -> None:
-        del self._counts.listeners[self.table.id]
+    def _end(self) -> None:
         self._leave_ignored()
         self.top = max(self.top, self._largest() or 0)
-        if self._is_sequence and self.count:
+        if self.count and self._is_sequence and (self._is_read or has_autoincrement(self.table)):
             query = "SELECT seq FROM sqlite_sequence WHERE name = ?"
             self.top = max(self.top, self._connection.execute(query, (self.table.name,)).get)
         if self.first is not None and self.top < self.first:  # No row took it.

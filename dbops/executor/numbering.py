@@ -58,11 +58,11 @@ def _survey(attempt: Attempt, table: Table, *, again: bool = False) -> Steps[Non
     ledger = Ledger.of(attempt)
     if not ledger.is_private(table):
         yield from ledger.survey(table, again=again)
-    elif again or counter_of(table) not in ledger.surveyed:  # By a query, which sees what the transaction has deleted.
+    elif again or ledger.is_unsure(table):  # By a query, which sees what the transaction has deleted.
         query, rows = f"SELECT max({rowid_column(table)}) FROM {quote(table.name)}", list[Any]()
         yield from diverted(selects.run(attempt, analyse(attempt, query), ()), rows.extend)
         ledger.note(table, rows[0][0] or 0)
-        ledger.surveyed.add(counter_of(table))
+        ledger.unsure[counter_of(table)] = False
 
 
 class Numbering:
@@ -74,10 +74,11 @@ class Numbering:
         self._held: dict[int, Grant] = {}  # By table id, as the makers are.
         self._asked: set[int] = set()
 
-    def maker(self, table: Table, *, is_read: bool = False) -> KeyMaker:
+    def maker(self, table: Table, *, is_read: bool = False, is_exposed: bool = False) -> KeyMaker:
         """For a table whose rowids are counted. It has the keys of an earlier attempt, if there was one."""
         if table.id not in self._makers:
-            attempt, maker = self._attempt, KeyMaker(table, self._ledger.floor(table), is_read=is_read)
+            attempt = self._attempt
+            maker = KeyMaker(table, self._ledger.floor(table), is_read=is_read, is_exposed=is_exposed)
             grant = _grants_of(attempt, must_last=False).claim(counter_of(table))
             if grant and attempt.collisions < 2:
                 maker.floor, maker.limit, self._held[table.id] = grant.floor, grant.top, grant
@@ -98,10 +99,13 @@ class Numbering:
                         self._give_back(maker.table)
                     raise
             else:
-                if not (yield from self._any(self.settle)):
+                if not (yield from self.settle_all()):
                     for maker in self._makers.values():
                         self._ledger.note(maker.table, maker.top)
                     return result
+
+    def settle_all(self) -> Steps[bool]:
+        return self._any(self.settle)
 
     def _any(self, ask: Callable[[KeyMaker], Steps[bool]]) -> Steps[bool]:
         answers = []
@@ -128,7 +132,7 @@ class Numbering:
         count = maker.top - expected
         if count > maker.count and (yield from self._correct(maker)):  # Given keys are among them, and stay put.
             return True
-        is_behind = maker.limit is not None
+        is_behind = maker.limit is not None and expected > maker.floor
         self._give_back(table)
         maker.floor = yield from take(attempt, table, expected, count, is_behind=is_behind)
         maker.limit = maker.floor + count

@@ -6,12 +6,9 @@ Out: a need (see model/needs.py), replies to the client, and retry, giveUp or fi
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dbops.cluster.changes import check_growth
-from dbops.cluster.placer import hosts
 from dbops.executor.executions import Pin
 from dbops.executor.inflow import Inflow, StreamBroken
 from dbops.gateway import system_tables
@@ -22,8 +19,6 @@ from dbops.model import needs
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.clients import admin_in, name_in
 from dbops.model.errors import SqlError, described
-from dbops.model.packing import pack
-from dbops.model.schema import LOCAL
 from dbops.storage.scans import pack_request
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -231,8 +226,6 @@ class _Run:
             case needs.Refresh():
                 self._emit("refresh")
                 self._finish = self._adopt
-            case needs.Define():
-                self._define(need)
             case needs.Inspect(table):
                 self._emit("inspect", table)
                 self._finish = lambda reports: partial(system_tables.rows, table, self._attempt.catalog, reports or ())
@@ -317,20 +310,6 @@ class _Run:
         if catalog:
             self._attempt.catalog = self._attempt.committed = read_catalog(catalog)
         return lambda: catalog is not None
-
-    def _define(self, define: needs.Define) -> None:
-        catalog = self._attempt.catalog
-        old, new = catalog.schema, replace(define.schema, version=catalog.schema.version + 1)
-        if not hosts(catalog) and any(t.placement != LOCAL and t.id >= old.next_table_id for t in new.tables):
-            raise SqlError("no member holds replicas: start a node without --no-replicas, or make the table LOCAL")
-        kept = {table.family for table in new.tables}
-        changed = [table for table in set(old.tables) ^ set(new.tables) if table.family in kept]
-        fenced = sorted({group for table in changed for group in catalog.fragments_of(table)})
-        dropped = [each.voters for each in catalog.fragments.values() if each.family and each.family not in kept]
-        tag, packed = self._context.random.getrandbits(63), pack(new.to_plain())
-        check_growth(catalog, packed)
-        self._emit("define", Fact("db::schema", (tag, old.version, packed, fenced, dropped)))
-        self._finish = self._adopt
 
     def _start_work(self, call: Callable[[Any], Any]) -> None:
         self.is_working = True

@@ -172,9 +172,7 @@ class Refresh(NamedTuple):
 
 
 class Define(NamedTuple):
-    """Replace `Attempt.catalog`'s schema, and make and drop fragments to match. If another change came first, the
-    attempt ends. Afterwards, `Attempt.catalog` is the new one.
-    """
+    """Make this the transaction's own schema, which `Attempt.catalog` has from then on. Only a Scope meets it."""
 
     schema: Schema
 

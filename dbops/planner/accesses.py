@@ -137,7 +137,7 @@ def accesses(statement: Statement) -> list[Access]:
                 Reach(source, filters_of(select, source)) for select, source in uses if source.table is table
             ]
         if len(access.reaches) == 1 and not access.is_keyed:
-            access.search = _search(access.reaches[0])
+            access.search = search_for(access.reaches[0])
         found.append(access)
     ordered = [access for access in found if (access.is_keyed or access.search) and access.table.placement != LOCAL]
     for leading in ordered:  # It grows meanwhile.
@@ -157,7 +157,7 @@ def _uses_rowid(statement: Statement, table: Table) -> bool:
     return any(source.uses_rowid for select in selects for source in select.sources if source.table is table)
 
 
-def _search(reach: Reach) -> Search | None:
+def search_for(reach: Reach) -> Search | None:
     """Through the global index that its conditions narrow most."""
     table, best, most = reach.table, None, (False, reach.narrows(reach.table.partition))
     for index in table.global_indexes:
@@ -166,6 +166,9 @@ def _search(reach: Reach) -> Search | None:
         if is_usable and (rank := (search.finds_one, reach.narrows(places))) > most:
             best, most = search, rank
     return best
+
+
+_search = search_for
 
 
 def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Leader | None:

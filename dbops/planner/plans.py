@@ -113,7 +113,7 @@ class Plan:
 
     def delivered_to(self, catalog: Catalog, table: Table, least_rows: int) -> "Plan":
         """With its result going to the table's fragments, if so many rows are made away from the gateway, unsorted."""
-        section = self.passed_on
+        section = None if catalog.is_imaginary(table) else self.passed_on
         if not section or self.result.order or section.home.kind == HERE or section.rows < least_rows:
             return self
         last = Section(section.result, section.variables, home_of(catalog, table), ROUTE, "new rows to their fragments")
@@ -190,6 +190,8 @@ def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> S
         return _CENTRAL
     if attempt.written and any(table.id in attempt.written.table_ids for table in statement.tables):
         return _CHANGED
+    if any(map(attempt.catalog.is_imaginary, statement.tables)):
+        return Plan(Gather("a table is new in its transaction"))
     if strategy in ("auto", "lookup") and (yield from are_few(attempt, statement, values)):
         return _LOOKUP
     plans = statement.derived(_Plans)

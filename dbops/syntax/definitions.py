@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
-
-import apsw
 
 from dbops.model.errors import SqlError
-from dbops.model.schema import HIDDEN_KEY, Column, Index, Schema, Table, fold, quote
+from dbops.model.schema import Column, Index, Schema, Table, fold, quote
 from dbops.syntax import mirrors
 from dbops.syntax.statement import parse
 from dbops.syntax.words import find_phrase
@@ -96,26 +93,6 @@ def affinity_named(declared_type: str, is_strict: bool = False) -> str:
 def _is_strict(sql: str) -> bool:
     outside = [word.key for word in parse(sql).words if not word.depth]
     return "strict" in outside[outside.index(")") :]
-
-
-def added_default(table: Table, definition: str) -> Any:
-    """What the table's rows hold in a column that is added to it. Refuses one for which they would have to be read."""
-    added = parse(definition)
-    if added.has("check"):
-        raise SqlError("ADD COLUMN with a CHECK constraint is not supported", "NotSupportedError")
-    if added.has("as ("):
-        raise SqlError("ADD COLUMN of a generated column is not supported", "NotSupportedError")
-    name = quote(table.name)
-    create = f"CREATE TABLE {name} ({HIDDEN_KEY} INT){' STRICT' * _is_strict(table.sql)}"
-    insert = f"INSERT INTO {name} DEFAULT VALUES"
-    with mirrors.database([create, insert]) as connection:  # SQLite objects only if there is a row.
-        try:
-            connection.execute(f"ALTER TABLE {name} ADD COLUMN {definition}")
-        except apsw.SQLError as error:
-            raise SqlError(str(error), "NotSupportedError") from None
-        connection.execute(insert)  # A STRICT table checks the default's type here.
-        connection.execute(f"UPDATE {name} SET {HIDDEN_KEY} = 0")  # Only this gives TRUE the column's affinity.
-        return connection.execute(f"SELECT * FROM {name}").fetchall()[0][1]
 
 
 def with_autoincrement(table: Table) -> str:

@@ -9,12 +9,14 @@ WITHOUT ROWID                 nothing
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import takewhile
 from typing import Any
 
 import apsw
 
+from dbops.model.errors import SqlError
 from dbops.model.keys import encode_value
-from dbops.model.schema import Table, fold, quote
+from dbops.model.schema import Table, View, fold, quote
 from dbops.syntax import mirrors
 from dbops.syntax.statement import parse
 from dbops.syntax.words import Word, find_phrase
@@ -111,3 +113,69 @@ def _outside_subqueries(words: Sequence[Word], start: int) -> Iterator[int]:
             inner = words[at].depth
         if inner is None:
             yield at
+
+
+def leaves_out_key(words: Sequence[Word], table: Table) -> bool:
+    """Whether this INSERT ... SELECT lists columns, and the INTEGER PRIMARY KEY is not among them."""
+    head = list(takewhile(lambda word: word.key not in ("select", "with"), words[find_phrase(words, "into") :]))
+    listed = {fold(word.name) for word in head if word.depth}
+    key = [fold(table.columns[at].name) for at in table.key]
+    return table.has_integer_key and bool(listed) and listed.isdisjoint([*key, *rowid_names(table)])
+
+
+def sets_hidden_keys(sql: str, table: Table, assigned: Collection[str]) -> bool:
+    """`assigned`: the columns that it updates, folded. Refuses to set a rowid that is a hash."""
+    if table.has_integer_key or not (any(name in assigned for name in rowid_names(table)) or _lists_rowid(sql, table)):
+        return False
+    if table.key:
+        raise SqlError(f"the rowid of {table.name} follows from its key, and cannot be set", "NotSupportedError")
+    return True
+
+
+def _lists_rowid(sql: str, table: Table) -> bool:
+    """Whether this statement or trigger has an INSERT into the table with the rowid among its columns."""
+    if not may_name_rowid(table, parse(sql).mentions):
+        return False
+    words = parse(sql).words
+    for at in (at for at, word in enumerate(words) if word.key == "into"):
+        at += 3 if words[at + 2].key == "." else 1
+        start = at + (3 if words[at + 1].key == "as" else 1)
+        if fold(words[at].name) == fold(table.name) and words[start].key == "(":
+            listed = takewhile(lambda word: word.key != ")", words[start:])
+            if any(fold(word.name) in rowid_names(table) for word in listed):
+                return True
+    return False
+
+
+def in_trigger(sql: str, table: Table | View) -> str:
+    """A trigger on the table, in which `new.rowid` is the true one, and `rowid = new.rowid` compares the keys."""
+    if not (isinstance(table, Table) and is_hashed(table) and may_name_rowid(table, parse(sql).mentions)):
+        return sql
+    words, names = parse(sql).words, rowid_names(table)
+    for at in reversed(range(len(words) - 2)):
+        row = fold(words[at].name)
+        if row in ("new", "old") and words[at + 1].key == "." and fold(words[at + 2].name) in names:
+            first, last, text = at, at + 2, hash_of(key_names(table, f"{row}."))
+            for start, end in (at - 2, at + 2), (at - 4, at + 2), (at, at + 4), (at, at + 6):
+                other = words[start : at - 1] if start < at else words[at + 4 : end + 1]
+                if _is_own_rowid(words, start, end, other, table):
+                    own = key_names(table, "".join(word.text for word in other[:-1]))
+                    pairs = zip(own, key_names(table, f"{row}."), strict=True)
+                    first, last, text = start, end, " AND ".join(map(" = ".join, pairs))
+            sql = sql[: words[first].start] + text + sql[words[last].end :]
+    return sql
+
+
+def _is_own_rowid(words: Sequence[Word], start: int, end: int, other: Sequence[Word], table: Table) -> bool:
+    """Whether these words are a whole equality that opens a WHERE on the table alone, and `other` is its rowid."""
+    if start < 1 or end + 1 >= len(words) or words[start - 1].key != "where":
+        return False
+    keys = [fold(word.name) for word in other]
+    is_rowid = keys[-1] in rowid_names(table) and keys[:-1] in ([], [fold(table.name), "."])
+    is_equality = {"=", "=="} & {word.key for word in words[start : end + 1]}
+    if not (is_rowid and is_equality and words[end + 1].key in ("and", "or", ")", ";")):
+        return False
+    depth = words[start].depth
+    at = next(at for at in range(start, 0, -1) if words[at].depth == depth and words[at].key in ("update", "from"))
+    at += 3 if words[at + 1].key == "or" else 1
+    return fold(words[at].name) == fold(table.name) and (at == start - 2 or words[at + 1].key == "set")

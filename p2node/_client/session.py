@@ -244,6 +244,8 @@ class Session:
             statement.is_done = True
         elif name != "p2Busy":
             statement.fail(self._error(*fields))
+            if statement.verb == "WRITE" and fields[0] == "IntegrityError":
+                self.state["changes"] = 0
 
     def _note(self, statement: Statement, news: Pairs) -> None:
         if news:
