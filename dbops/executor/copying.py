@@ -10,13 +10,13 @@ from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys
-from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Lock, Steps, diverted
+from dbops.model.needs import EXCLUSIVE, Attempt, Lock, Steps, diverted
 from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.planner.phrases import key_at, nested
 from dbops.planner.plans import Plan, plan_for, values_of
 from dbops.syntax.text import Bindings
-from dbops.txn.requests import HeldChanges, part_for
+from dbops.txn.write_set import Spooled
 
 _MANY_ROWS = 1000
 
@@ -52,9 +52,9 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
     yield from driver.pin(is_last=False, more={group: [Lock(key, EXCLUSIVE)] for group in fragments})
     first_key = attempt.shared(FreshKeys).reserve(attempt, KEYS_PER_SITE * plan.last_inputs[0].home.size).start
     write = RemoteWrite.of(attempt, statement, _one_row(statement, plan))
-    groups, count = yield from driver.deliver(Insertion(write, first_key, attempt.random.getrandbits(62)))
-    parts = [part_for(group, [Lock(key, WRITING)], HeldChanges(driver.number)) for group in groups]
-    return Outcome(count, at_leaders=parts)
+    counts, count = yield from driver.deliver(Insertion(write, first_key, attempt.random.getrandbits(62)))
+    spooled = Spooled(statement.target, driver.number, counts, has_guesses=True)
+    return Outcome(count, at_leaders=[spooled] if counts else ())
 
 
 def _one_row(statement: Statement, plan: Plan) -> str:

@@ -121,15 +121,17 @@ class Driver:
         self._read |= {section: (spools[section], None, seconds) for section in self._needed}
         return spools
 
-    def deliver(self, insertion: Insertion) -> Steps[tuple[list[Group], int]]:
-        """For a plan that is `delivered_to` a table. Each leader makes a change of the rows that it receives, and the
-        execution holds that. Returns the groups that have one, and the number of rows.
+    def deliver(self, insertion: Insertion) -> Steps[tuple[dict[Group, int], int]]:
+        """For a plan that is `delivered_to` a table. Each leader makes slices of the rows that it receives, and the
+        execution holds those. Returns how many each group has, and the number of rows.
         """
         last = self.plan.sections[-1]
         yield from self._run({last: insertion})
         sites = [each for each in self._receivers(last) if self._counts[last].get((each[0], each[1].index))]
-        yield from self._perform([self._work(sites, Task(0, None, [self._feeds[last]], insertion=insertion), [last])])
-        return [site.group for _, site in sites if site.group is not None], self._reported[last].rows
+        task = Task(0, None, [self._feeds[last]], insertion=insertion)
+        (reports,) = yield from self._perform([self._work(sites, task, [last])])
+        counts = dict(pair for each in reports for pair in zip(each.counts[::2], each.counts[1::2], strict=True))
+        return {site.group: counts[site.index] for _, site in sites}, self._reported[last].rows
 
     def tally(self, section: Section) -> Tally:
         if section in self._reported:
@@ -249,7 +251,7 @@ class Driver:
         slot, table = self.plan.slots[section], section.home.table
         self._feeds[section] = Feed(slot, is_routed=section.how != COPY)
         is_copy = section.how == COPY and section.to.kind in (FRAGMENTS, HASHED) and not self.plan.inputs[section]
-        if not (table and table.placement == REPLICATED and is_copy):
+        if not (table and table.placement == REPLICATED and is_copy) or reads.is_written(self._attempt, table):
             return frozenset()
         (group,) = self._needed[section]
         scan = self.plan.scan_of(section, self._values)

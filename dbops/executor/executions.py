@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from dbops.executor.tasks import EVERY_SITE, Assignment, Task
 from dbops.model.catalog import Group
+from dbops.storage.layout import Overlaid
 from dbops.storage.scans import Visit, request_kind
 from dbops.storage.spool import Spool
-from dbops.txn.requests import RowImages
 from elements.runtime.stages import Snapshot
 from elements.values import Fact, Row
 
@@ -23,7 +23,8 @@ class Execution:
     snapshot: Snapshot | None = None
     spools: dict[tuple[int, int], Spool] = field(default_factory=dict)  # By slot and site.
     waiting: list[tuple[Task, Assignment]] = field(default_factory=list)
-    changes: dict[Group | None, RowImages | None] = field(default_factory=dict)  # To be committed.
+    seen: dict[Group | None, Group | Overlaid] = field(default_factory=dict)  # What the snapshot is to show of each.
+    slices: dict[Group | None, Spool] = field(default_factory=dict)  # Of changes that wait to be staged.
     failure: Any = None  # Why a batch could not be kept. Every task fails with it.
     gateway: str | None = None
 
@@ -84,5 +85,5 @@ class Pin(NamedTuple):
         context, execution = visit.context, held(visit, self.execution)
         if execution.snapshot:  # The groups that it was pinned for are still locked, so the later one serves all.
             context.release(execution.snapshot)
-        execution.snapshot = context.pin()
+        execution.snapshot, execution.seen[visit.group] = context.pin(), visit.seen
         return []

@@ -1,4 +1,4 @@
-"""INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader a change."""
+"""INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader slices."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Target
 from dbops.model.catalog import read_schema
-from dbops.model.needs import MAX_CHANGE_BYTES
 from dbops.model.packing import unpack
 from dbops.model.schema import quote
-from dbops.txn.edits import Edit, TooLarge, images_of
-from dbops.txn.requests import RowImages
+from dbops.storage.spool import Spool
+from dbops.txn import slices
+from dbops.txn.edits import Edit, guesses_of
 
 KEYS_PER_SITE = 2**24
 _AT_ONCE = 2000
@@ -37,15 +37,35 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
             bench.first_key += len(some)
 
 
-def assemble(insertion: Insertion, batches: Iterable[bytes]) -> RowImages | None:
-    """The change that one fragment's stored rows make. None if two of them have one key."""
+def assemble(insertion: Insertion, batches: Iterable[bytes]) -> Spool:
+    """The slices that one fragment's stored rows make. Each guesses that its keys are free."""
     target = Target(*read_schema(RemoteWrite(*insertion.write).schema).tables)
-    rows: list[Sequence[Any]] = []
-    size_bytes = 0
+
+    def pieces() -> Iterator[slices.Packed]:
+        for rows in _joined(batches):
+            # If a key is there twice, the rows before the second go ahead, so that its guess is found wrong.
+            for run in _until_repeat(rows, target.lock_keys(rows)):
+                edit = Edit(target.table, 0, (), run, list(map(target.key_of, run)))
+                yield from slices.cut(guesses_of([edit]), [(0, edit)])
+
+    return slices.spooled(pieces())
+
+
+def _until_repeat(rows: list[Any], keys: Sequence[bytes]) -> list[list[Any]]:
+    if len(set(keys)) == len(keys):
+        return [rows]
+    firsts: dict[bytes, int] = {}
+    repeat = next(at for at, key in enumerate(keys) if firsts.setdefault(key, at) != at)
+    return [rows[:repeat], rows[repeat:]]
+
+
+def _joined(batches: Iterable[bytes]) -> Iterator[list[Any]]:
+    rows, size_bytes = list[Any](), 0
     for batch in batches:
-        if (size_bytes := size_bytes + len(batch)) > MAX_CHANGE_BYTES:
-            raise TooLarge
+        if rows and size_bytes + len(batch) > slices.SLICE_BYTES * 3 // 4:
+            yield rows
+            rows, size_bytes = [], 0
         rows += unpack(batch)
-    if len(set(target.lock_keys(rows))) < len(rows):
-        return None
-    return images_of([Edit(target.table, 0, (), rows, list(map(target.key_of, rows)))])
+        size_bytes += len(batch)
+    if rows:
+        yield rows

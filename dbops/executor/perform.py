@@ -87,6 +87,10 @@ class Perform:
         reads_store, pinning = bool(task.scan and task.scan.shapes), self._executions.get((*txn, task.snapshot))
         snapshot = pinning.snapshot if pinning and reads_store else None
 
+        if pinning and reads_store:
+            sites = [site._replace(group=pinning.seen.get(site.group, site.group)) for site in assignment.sites]
+            assignment = assignment._replace(sites=sites)
+
         def performed(report: Report | None, error: Row | None) -> Fact:
             return lost if is_ended() else Fact("performed", (execution.gateway, txn, task.number, report, error))
 
@@ -130,12 +134,13 @@ def _carry_out(
         return execution.spool(wanted.slot, site).batches(origins[wanted.slot])
 
     if task.scan is None:
-        if task.insertion:
+        counts = []
+        for index, group, _ in assignment.sites if task.insertion else ():
             (feed,) = task.feeds
-            for index, group, _ in assignment.sites:
-                rows = execution.spool(feed.slot, index).batches(feed.origins)
-                execution.changes[group] = assemble(task.insertion, rows)
-        yield Report(0, 0, 0, 0, ())
+            assert task.insertion
+            execution.slices[group] = assemble(task.insertion, execution.spool(feed.slot, index).batches(feed.origins))
+            counts += [index, execution.slices[group].count(None)]
+        yield Report(0, 0, 0, 0, counts)
         return
     with closing(temporary()) as private, stoppable(connection := snapshot or private, is_ended):
         yield from tasks.perform(connection, task, assignment.sites, batches, assignment.address)

@@ -5,16 +5,16 @@ from functools import partial
 from typing import Any
 
 from dbops.model import keys, positions
-from dbops.model.catalog import OWN_ROWS, Catalog, Group
+from dbops.model.catalog import Catalog, Group, is_imaginary
 from dbops.model.errors import SqlError
 from dbops.model.needs import SHARED, Attempt, Lock, Read, Refresh, Restart, Sink, Steps, Survey
-from dbops.model.packing import pack, unpack
 from dbops.model.schema import Table
 from dbops.planner.accesses import Access
 from dbops.planner.reach import Place, is_few, lock_keys
 from dbops.storage.batches import packed_batches
-from dbops.storage.layout import HIDDEN
+from dbops.storage.changes import Row
 from dbops.storage.scans import Scan
+from dbops.txn.write_set import KeyedRead
 
 
 def is_written(attempt: Attempt, table: Table) -> bool:
@@ -28,16 +28,19 @@ def scan_of(access: Access, value_sets: Sequence[Sequence[Any]]) -> Scan:
 
 def lookups(attempt: Attempt, access: Access, places: dict[Group, Place], sink: Sink, mode: int = SHARED) -> list[Read]:
     """Of rows by their primary or hidden keys, or by the starts of those."""
-    reads, table = [], access.table
-    access = access.with_keys if is_written(attempt, table) else access
+    reads, table = list[Read](), access.table
     for group, place in places.items():
         assert place.prefixes
-        prefixes = list(place.prefixes.values())
-        scan = Scan([access.shape], access.by_prefix(len(prefixes[0])), prefixes)
-        are_whole = len(prefixes[0]) >= len(table.key)
-        own = overlaid(attempt, access, group, list(place.prefixes), sink, are_whole=are_whole)
-        locks = [Lock(key, mode) for key in lock_keys(table, place)]
-        reads.append(Read(group, locks, scan, own, is_few(place), position=place.position))
+        prefixes, length = place.prefixes, len(next(iter(place.prefixes.values())))
+        is_whole = length >= len(table.key)
+        if is_whole and attempt.written and (known := attempt.written.unshown(group, table)):
+            _give(attempt, access, filter(None, map(known.new.get, prefixes)), sink)
+            prefixes = {key: values for key, values in prefixes.items() if key not in known.new}
+        else:
+            give_imaginary(attempt, access, group, list(prefixes), sink)
+        scan = Scan([access.shape], access.by_prefix(length), list(prefixes.values()))
+        locks, kind = [Lock(key, mode) for key in lock_keys(table, place)], KeyedRead if is_whole else Read
+        reads.append(kind(group, locks, scan, sink, is_few(place), position=place.position))
     return reads
 
 
@@ -45,25 +48,25 @@ def scans(
     attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink, mode: int = SHARED
 ) -> list[Read]:
     """Of each group that may hold rows for these parameters."""
-    access = access.with_keys if is_written(attempt, access.table) else access
     scan, reads = scan_of(access, value_sets), []
     for group, places in places_named(attempt.catalog, access, value_sets).items():
         starts = [key for place in places for key in lock_keys(access.table, place)]
-        own = overlaid(attempt, access, group, starts, sink)
+        give_imaginary(attempt, access, group, starts, sink)
         locks = [Lock(key, mode) for key in starts]
-        reads.append(Read(group, locks, scan, own, all(map(is_few, places)), position=places[0].position))
+        reads.append(Read(group, locks, scan, sink, all(map(is_few, places)), position=places[0].position))
     return reads
 
 
 def survey(attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink) -> Survey:
-    access = access.with_keys if is_written(attempt, access.table) else access
     named = [reach.members(values) for reach in access.reaches for values in value_sets]
     members = set[str]().union(*filter(None, named)) if named and all(named) else None
-    return Survey(scan_of(access, value_sets), overlaid(attempt, access, OWN_ROWS, None, sink), members=members)
+    return Survey(scan_of(access, value_sets), sink, members=members)
 
 
 def ask(attempt: Attempt, request: Survey) -> Steps[Sequence[str]]:
     """Returns the members that did not answer, if the statement can do without them."""
+    if attempt.written:
+        yield from attempt.written.show_own_rows()
     missed: Sequence[str] = yield request
     if attempt.options.missed != "error":
         return missed
@@ -94,39 +97,16 @@ def places_named(catalog: Catalog, access: Access, value_sets: Sequence[Sequence
     return found
 
 
-def overlaid(
-    attempt: Attempt,
-    access: Access,
-    group: Group,
-    starts: Sequence[bytes] | None,
-    sink: Sink,
-    *,
-    are_whole: bool = False,
-) -> Sink:
-    """Gives the sink the transaction's own rows at these keys now. Returns one that drops the rows they replace."""
-    table, columns = access.table, list(access.columns)
-    if attempt.written is None or table.id not in attempt.written.table_ids:
-        return sink
-    width, prefix, written = (
-        access.width or len(columns),
-        keys.lock_prefix(table),
-        attempt.written.keys_in(group, table),
-    )
-    own = attempt.written.rows_in(group, table, starts or [prefix], are_whole=are_whole) if written else []
-    address = len(table.columns)
+def give_imaginary(attempt: Attempt, access: Access, group: Group, starts: Sequence[bytes], sink: Sink) -> None:
+    """An imaginary group has only the transaction's own rows. The sink gets those whose keys start so."""
+    if is_imaginary(group) and (known := attempt.written.unshown(group, access.table)):
+        beginnings = tuple(starts)
+        _give(attempt, access, [row for key, row in known.new.items() if row and key.startswith(beginnings)], sink)
+
+
+def _give(attempt: Attempt, access: Access, rows: Iterable[Row], sink: Sink) -> None:
+    address = len(access.table.columns)
     for batch in packed_batches(
-        [attempt.address if at == address else row[at] for at in columns[:width]] for row in own
+        [attempt.address if at == address else row[at] for at in access.columns] for row in rows
     ):
         sink(batch)
-    places = [columns.index(at) for at in table.key or [HIDDEN]]
-    collations = [table.columns[at].collation for at in table.key] or ["BINARY"]
-
-    def is_elsewhere(row: Sequence[Any]) -> bool:
-        return address in columns and row[columns.index(address)] != attempt.address
-
-    def take(batch: bytes) -> None:
-        rows = unpack(batch)
-        keyed = zip(keys.encode_columns(rows, places, collations), rows, strict=True)
-        sink(pack([row[:width] for key, row in keyed if prefix + key not in written or is_elsewhere(row)]))
-
-    return take

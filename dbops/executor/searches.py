@@ -1,13 +1,12 @@
 """Finding rows through an index: for a query's conditions, and for values that a write wants to be unique."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from dbops.executor import reads
 from dbops.model import keys, positions
 from dbops.model.catalog import Group
-from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Sink, Steps
+from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Steps
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Index, Table
 from dbops.planner.accesses import Search, whole_rows
@@ -46,7 +45,7 @@ def _entries(
 ) -> Steps[list[Locator] | None]:
     """A range is some first values, all ranges having equally many, and the least and greatest next one.
 
-    None if the limit was reached. That goes by the stored entries, of which its transaction may have removed some.
+    None if the limit was reached.
     """
     table = attempt.catalog.schema.by_id[index.entries]
     access, by_group = whole_rows(table), dict[Group, list[Any]]()
@@ -55,16 +54,13 @@ def _entries(
         for group in attempt.catalog.fragments_between(table, start, end + positions.BEYOND):
             by_group.setdefault(group, []).append((*prefix, low, high))
     found: dict[bytes, Locator] = {}
-    stored = 0
+    count = 0
 
     def take(batch: bytes) -> None:
-        found.update({entry[-1]: entries.locator_in(entry) for entry in unpack(batch)})
-
-    def count(sink: Sink, batch: bytes) -> None:
-        nonlocal stored
-        stored += len(unpack(batch))
-        if not 0 < limit <= stored:
-            sink(batch)
+        nonlocal count
+        count += len(some := unpack(batch))
+        if not 0 < limit <= count:
+            found.update({entry[-1]: entries.locator_in(entry) for entry in some})
 
     wanted = []
     for holder, own in by_group.items():
@@ -74,12 +70,11 @@ def _entries(
         starts = [keys.lock_key(table, each[:length]) if length else keys.lock_prefix(table) for each in own]
         is_few = len(own) <= MAX_KEY_LOCKS
         locks = [Lock(key, mode) for key in (starts if is_few else [keys.lock_prefix(table)])]
-        are_whole = length == len(index.columns)
-        sink = partial(count, reads.overlaid(attempt, access, holder, starts, take, are_whole=are_whole))
-        wanted.append(Read(holder, locks, scan, sink, is_few, position=positions.position(table, own[0][:-1])))
+        reads.give_imaginary(attempt, access, holder, starts, take)
+        wanted.append(Read(holder, locks, scan, take, is_few, position=positions.position(table, own[0][:-1])))
     if wanted:
         yield Fetch(wanted, is_last=False)
-    return None if 0 < limit <= stored else list(found.values())
+    return None if 0 < limit <= count else list(found.values())
 
 
 def holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
@@ -97,12 +92,16 @@ def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) 
     access, places, found = whole_rows(table), table.places(index), list[Any]()
     tests = [f"{column_name(at)} = ? COLLATE {each}" for at, each in zip(places, index.collations, strict=True)]
     lookups = []
+
+    def sink(batch: bytes) -> None:
+        found.extend(unpack(batch))
+
     for group, own in positions.rows_by_group(attempt.catalog, table, list(wanted.values())).items():
         is_few = len(own) <= MAX_KEY_LOCKS
         marks = [pack((index.columns, entries.values_of(table, index, row))) for row in own] if is_few else [b""]
         query = f"{access.unfiltered.sql} WHERE {' AND '.join(tests)}"
         scan = Scan([access.shape], query, [[row[at] for at in places] for row in own])
-        sink = reads.overlaid(attempt, access, group, None, lambda batch: found.extend(unpack(batch)))
+        reads.give_imaginary(attempt, access, group, [keys.lock_prefix(table)], sink)
         lookups.append(
             Read(group, [Lock(keys.lock_prefix(table) + mark, EXCLUSIVE) for mark in marks], scan, sink, is_few)
         )

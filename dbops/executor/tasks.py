@@ -10,7 +10,7 @@ from mmh3 import hash as hash32
 
 from dbops.executor.insertions import Insertion, stored_rows
 from dbops.model import keys, positions
-from dbops.model.catalog import Group, read_schema
+from dbops.model.catalog import read_schema
 from dbops.model.packing import pack
 from dbops.planner.relations import FAN_IN, MERGE, ROUTE
 from dbops.storage.batches import BATCH_BYTES, Batcher, packed_batches
@@ -60,7 +60,7 @@ class Task(NamedTuple):
         task, node, sites = (
             self.read(self),
             visit.context.address,
-            [Site(0, visit.group, visit.context.random.getrandbits(32))],
+            [Site(0, visit.seen, visit.context.random.getrandbits(32))],
         )
         visit.is_streamed = False
 
@@ -76,7 +76,7 @@ class Task(NamedTuple):
 
 class Site(NamedTuple):
     index: int  # type: ignore[assignment]  # Among all the sites of its home.
-    group: Group | None
+    group: Any  # Or None. Where it runs, the group as its transaction sees it.
     origin: int  # Among those that run the section.
 
 
@@ -102,7 +102,7 @@ class Report(NamedTuple):
     rows: int
     messages: int
     size_bytes: int
-    counts: Sequence[int]  # Of the batches to each of the route's sites.
+    counts: Sequence[int]  # Of the batches to each of the route's sites. Or else, each site's index and its slices.
 
 
 def perform(

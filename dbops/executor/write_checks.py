@@ -1,19 +1,26 @@
 """CheckWrite: a participant's last look at a write, under its locks. What passes cannot fail when it is applied."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from dbops.executor.executions import Executions
 from dbops.executor.updates import Update
 from dbops.model.catalog import Group
 from dbops.model.packing import unpack
-from dbops.storage import changes
+from dbops.storage import changes, staging
+from dbops.storage.changes import Change, pack_changes
+from dbops.storage.overlays import Overlays
+from dbops.storage.staging import Slice
 from dbops.storage.usage import Usage
 from dbops.txn.requests import (
-    HeldChanges,
     KeyedUpdate,
     NewSpan,
     Replacements,
     RowImages,
+    SentSlice,
+    Slicing,
+    SpooledSlice,
+    TrimmedSlice,
     WithCommand,
     Write,
     read_write,
@@ -24,29 +31,61 @@ from elements.values import Fact, Row
 
 
 @element
-def CheckWrite(context: Context, event: Fact) -> Iterator[Row]:
-    """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides."""
+def CheckWrite(context: Context, event: Fact) -> Iterator[Fact]:
+    """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides.
+
+    A slice that passes gives sliceChecked(@N, G, Txn, Number, Slice, Tag) instead, and overlay(@N, G, Txn).
+    """
     node, group, txn, fact, tag = event.fields
     context.shared(Usage)[group].writes.add(1, context.now)
     write = read_write(fact)
+    if isinstance(write, Slicing) and (piece := _to_stage(context, group, txn, write)):
+        yield Fact("overlay", (node, group, txn))
+        yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag))
+        return
     data = _to_log(context, group, txn, write)
     beside = write.span if isinstance(write, NewSpan) else write.command if isinstance(write, WithCommand) else None
-    yield node, group, txn, data and (data, beside), tag
+    yield Fact("writeChecked", (node, group, txn, data and (data, beside), tag))
 
 
 def _to_log(context: Context, group: Group, txn: Row, write: Write | None) -> bytes | None:
     match write:
         case RowImages(data, guesses):
-            return None if guesses and changes.any_present(context.read(), group, guesses) else data
+            return None if guesses and _collides(context, group, txn, guesses) else data
         case Replacements(data):
             return changes.with_old_rows(context.read(), group, data)
         case NewSpan(data):
             return data
         case WithCommand(inner):
-            return _to_log(context, group, txn, read_write(inner)) if inner else changes.pack_changes([])
+            return _to_log(context, group, txn, read_write(inner)) if inner else pack_changes([])
         case KeyedUpdate(packed):
             return _to_log(context, group, txn, Update(*unpack(packed)).at_once(context, group))
-        case HeldChanges(execution):
-            held = context.shared(Executions).get((*txn, execution))
-            return _to_log(context, group, txn, held.changes.get(group) if held else None)
+    return None
+
+
+def _collides(context: Context, group: Group, txn: Row, guesses: bytes) -> bool:
+    return changes.any_present(context.read(), context.shared(Overlays).seen_by(group, txn), guesses)
+
+
+def _to_stage(context: Context, group: Group, txn: Row, write: Slicing) -> Slice | None:
+    """It brings the overlay up to date too."""
+    overlays = context.shared(Overlays)
+    match write:
+        case SentSlice(_, statements, data, guesses, is_overlaid):
+            if guesses and _collides(context, group, txn, guesses):
+                return None
+            if is_overlaid:
+                overlays.put(context.write(deferred=True), group, txn, unpack(data))
+            return Slice(statements, data)
+        case SpooledSlice(number, statement, execution, place, is_overlaid):
+            if held := context.shared(Executions).get((*txn, execution)):
+                ((statements, data, guesses),) = map(unpack, held.slices[group].batches([place]))
+                sent = SentSlice(number, [statement] * len(statements), data, guesses, is_overlaid)
+                return _to_stage(context, group, txn, sent)
+        case TrimmedSlice(number, mark, is_replayed):
+            if piece := staging.read(context.read(), group, txn, number):
+                count, listed = bisect_right(piece.statements, mark), unpack(piece.changes)
+                undoing = [Change(layout, new, old) for layout, old, new in reversed(listed[count:])]
+                overlays.put(context.write(deferred=True), group, txn, listed[:count] if is_replayed else undoing)
+                return Slice(piece.statements[:count], pack_changes(listed[:count]))
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from dbops.model.catalog import Group
 from dbops.model.errors import MAX_ROW_BYTES
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import all_equal
-from dbops.storage.layout import Shape, Stored, ensure, find, read_layout, source
+from dbops.storage.layout import Overlaid, Shape, Stored, ensure, find, read_layout, source, unchanged_in
 
 Row: TypeAlias = Sequence[Any]
 
@@ -60,13 +60,16 @@ def put_rows(
     connection: apsw.Connection, group: Group, layout: bytes, rows: Sequence[Row], old_rows: Sequence[Row] = ()
 ) -> None:
     delete, replace = _statements(ensure(connection, group, layout), layout)
-    if old_rows:
-        key = read_layout(layout).key
-        key_of = itemgetter(*key)
-        replaced = set(map(key_of, rows))
-        if gone := [[row[position] for position in key] for row in old_rows if key_of(row) not in replaced]:
-            connection.executemany(delete, gone)
+    if old_rows and (gone := deleted_keys(layout, old_rows, rows)):
+        connection.executemany(delete, gone)
     connection.executemany(replace, rows)
+
+
+def deleted_keys(layout: bytes, old_rows: Sequence[Row], new_rows: Sequence[Row]) -> list[Row]:
+    key = read_layout(layout).key
+    key_of = itemgetter(*key)
+    gone = list(filterfalse(set(map(key_of, new_rows)).__contains__, map(key_of, old_rows)))
+    return gone if len(key) > 1 else list(zip(gone))
 
 
 @lru_cache(maxsize=4096)
@@ -99,12 +102,14 @@ def _by_key(rows: str, layout: bytes) -> str:
     return f"SELECT * FROM ({rows}) WHERE {all_equal(read_layout(layout).key_names)}"
 
 
-def any_present(connection: apsw.Connection, group: Group, guesses: bytes) -> bool:
+def any_present(connection: apsw.Connection, seen: Group | Overlaid, guesses: bytes) -> bool:
+    group, owner, changed = seen if isinstance(seen, Overlaid) else (seen, "", frozenset[int]())
     for table_id, keys in unpack(guesses):
-        if stored := find(connection, group, table_id):
-            count = 1 if len(keys) < 8 else min(_PROBE_KEYS, _MAX_PARAMETERS // len(keys[0]))
-            probe = _probe(stored, count, len(keys[0]))
-            keys += keys[:1] * (-len(keys) % count)
+        count = 1 if len(keys) < 8 else min(_PROBE_KEYS, _MAX_PARAMETERS // len(keys[0]))
+        keys += keys[:1] * (-len(keys) % count)
+        overlay = find(connection, owner, table_id) if table_id in changed else None
+        for stored in filter(None, [find(connection, group, table_id), overlay]):
+            probe = _probe(stored, overlay, count, len(keys[0]))
             for start in range(0, len(keys), count):
                 if connection.execute(probe, tuple(chain.from_iterable(keys[start : start + count]))).fetchall():
                     return True
@@ -112,8 +117,10 @@ def any_present(connection: apsw.Connection, group: Group, guesses: bytes) -> bo
 
 
 @lru_cache(maxsize=4096)
-def _probe(stored: Stored, count: int, length: int) -> str:
+def _probe(stored: Stored, overlay: Stored | None, count: int, length: int) -> str:
     names = read_layout(stored.layout).key_names[:length]
     keys = ", ".join([f"({', '.join('?' * len(names))})"] * count)
     matches = f"({', '.join(names)}) = ({', '.join(f'column{number + 1}' for number in range(len(names)))})"
+    if overlay:
+        matches += f" AND {'gone IS NULL' if stored == overlay else unchanged_in(stored, overlay)}"
     return f"SELECT 1 FROM (VALUES {keys}) CROSS JOIN {stored.name} ON {matches} LIMIT 1"

@@ -13,7 +13,7 @@ import apsw
 from dbops.model.catalog import Group
 from dbops.model.packing import pack, unpack
 from dbops.storage.changes import put_rows
-from dbops.storage.layout import Stored, drop_group, move_group, read_layout, tables_of
+from dbops.storage.layout import SLICES, Stored, drop_group, move_group, read_layout, tables_of
 
 CHUNK_BYTES = 256 * 2**10
 
@@ -22,7 +22,7 @@ def read_chunk(
     connection: apsw.Connection, group: Group, position: bytes | None, size_bytes: int = 0
 ) -> tuple[bytes, bytes | None]:
     """The rows after `position`, or from the start, and the position after them, or None if they are the last."""
-    first_table_id, last_key = unpack(position) if position else (0, ())
+    first_table_id, last_key = unpack(position) if position else (SLICES, ())
     pieces, room = list[tuple[bytes, list[Any]]](), size_bytes or CHUNK_BYTES
     for table_id, stored in tables_of(connection, group).items():
         if table_id >= first_table_id:

@@ -20,6 +20,9 @@ from dbops.storage.times import seconds_of
 Shape: TypeAlias = bytes  # What a scan carries about a table: its id, the columns that it reads, and their names.
 
 HIDDEN = -1  # In place of a column's id or position: the hidden key.
+GONE = -3  # In place of an id: the column that marks a deleted row in an overlay.
+SLICES = -1  # In place of a table's id: the group's provisional changes.
+OVERLAY = "overlay"  # With a number, the owner of one.
 BY_TIME = -1  # In place of an index's collation: the time in the column.
 _TRASH = "trash"  # The owner of tables that are being emptied. In place of its id, each has its negated number.
 _FEW_PAGES = 256
@@ -39,7 +42,7 @@ class StoredColumn(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "hidden" if self.id == HIDDEN else f"c{self.id:d}"
+        return "hidden" if self.id == HIDDEN else "gone" if self.id == GONE else f"c{self.id:d}"
 
 
 class Layout(NamedTuple):
@@ -63,6 +66,14 @@ class Stored(NamedTuple):
     @property
     def number(self) -> int:
         return int(self.name.removeprefix("rows_"))
+
+
+class Overlaid(NamedTuple):
+    """A group as a transaction sees it that has changed these tables there: see `overlays`."""
+
+    group: Group
+    owner: str
+    table_ids: frozenset[int]
 
 
 def layout_of(table: Table) -> bytes:
@@ -101,9 +112,26 @@ def shape_of(table: Table, positions: Sequence[int] | None = None, names: Sequen
     return pack((table.id, picked, names or list(map(column_name, positions))))
 
 
-def source(connection: apsw.Connection, group: Group, shape: Shape, address: str = "") -> str:
+def source(connection: apsw.Connection, group: Group | Overlaid, shape: Shape, address: str = "") -> str:
     """A SELECT of the group's rows."""
-    return _source(find(connection, group, table_id_of(shape)), shape, address)
+    table_id = table_id_of(shape)
+    if not isinstance(group, Overlaid):
+        return _source(find(connection, group, table_id), shape, address)
+    stored = find(connection, group.group, table_id)
+    if table_id not in group.table_ids or (overlay := find(connection, group.owner, table_id)) is None:
+        return _source(stored, shape, address)
+    changed = f"{_source(overlay, shape, address)} WHERE gone IS NULL"
+    if stored is None:
+        return changed
+    # SQLite takes a query's conditions and order into both halves, so each can use its indexes.
+    return f"{_source(stored, shape, address)} WHERE {unchanged_in(stored, overlay)} UNION ALL {changed}"
+
+
+@lru_cache(maxsize=1024)
+def unchanged_in(stored: Stored, overlay: Stored) -> str:
+    """The condition that a stored row is neither replaced nor deleted."""
+    is_same = " AND ".join(f"{name} = {stored.name}.{name}" for name in read_layout(stored.layout).key_names)
+    return f"NOT EXISTS (SELECT 1 FROM {overlay.name} WHERE {is_same})"
 
 
 @lru_cache(maxsize=1024)
@@ -170,8 +198,15 @@ def tables_of(connection: apsw.Connection, group: Group) -> dict[int, Stored]:
 
 
 def tables_in_use(connection: apsw.Connection) -> list[Stored]:
-    query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner NOT LIKE 'twin %' AND table_id >= 0"
+    is_used = f"owner NOT LIKE 'twin %' AND owner NOT LIKE '{OVERLAY} %' AND table_id >= 0"
+    query = f"SELECT 'rows_' || number, layout FROM stored_tables WHERE {is_used}"
     return [Stored(*row) for row in _directory(connection, query, ())]
+
+
+def overlays(connection: apsw.Connection) -> list[tuple[str, Stored]]:
+    """Each with its owner."""
+    query = f"SELECT owner, 'rows_' || number, layout FROM stored_tables WHERE owner LIKE '{OVERLAY} %'"
+    return [(owner, Stored(*stored)) for owner, *stored in _directory(connection, query, ())]
 
 
 def twin_of(stored: Stored) -> Group:
@@ -252,6 +287,7 @@ def count_rows(connection: apsw.Connection, group: Group) -> dict[int, int]:
     return {
         table_id: connection.execute(f"SELECT count(*) FROM {stored.name}").get
         for table_id, stored in tables_of(connection, group).items()
+        if table_id != SLICES
     }
 
 
@@ -263,17 +299,17 @@ def move_group(connection: apsw.Connection, old: Group, new: Group) -> None:
 
 def drop_group(connection: apsw.Connection, group: Group) -> None:
     for stored in tables_of(connection, group).values():
-        _drop(connection, stored)
+        drop(connection, stored)
 
 
 def drop_tables_except(connection: apsw.Connection, table_ids: Collection[int], below: int) -> None:
     """Ids from `below` on are spared: they belong to a schema that the caller has not heard of yet."""
     for stored in tables_in_use(connection):
         if (table_id := read_layout(stored.layout).table_id) < below and table_id not in table_ids:
-            _drop(connection, stored)
+            drop(connection, stored)
 
 
-def _drop(connection: apsw.Connection, stored: Stored) -> None:
+def drop(connection: apsw.Connection, stored: Stored) -> None:
     drop_group(connection, twin_of(stored))
     _drop_triggers(connection, stored)
     _discard(connection, stored)

@@ -18,9 +18,11 @@ from dbops.model.catalog import Group
 from dbops.model.errors import as_sql_error
 from dbops.model.packing import pack, unpack
 from dbops.storage.batches import packed_batches
-from dbops.storage.layout import Shape, source
+from dbops.storage.layout import Overlaid, Shape, source
+from dbops.storage.overlays import Overlays
 from elements.codec import MAX_FRAME_BYTES
 from elements.runtime.stages import Context
+from elements.state.sql_functions import stopping
 from elements.state.sqlite import ERRORS, is_damage
 from elements.values import Fact, Row
 
@@ -43,6 +45,11 @@ class Visit:
     is_streamed: bool = True  # Or else, in a survey, its batches go up the tree with the answer.
     notices: list[Fact] = field(default_factory=list)  # For the rules, in this step.
     through: Callable[[Iterator[Fact]], Iterator[Fact]] = iter  # What its stream of batches passes through.
+
+    @property
+    def seen(self) -> Group | Overlaid:
+        """The group with the transaction's own changes."""
+        return self.context.shared(Overlays).seen_by(self.group, self.txn)
 
 
 class Request(Protocol):
@@ -90,9 +97,9 @@ class Scan(NamedTuple):
     inputs: Sequence[Input] = ()
 
     def open(self, visit: Visit) -> Reader:
-        return partial(self.batches, group=visit.group, address=visit.context.address)
+        return partial(self.batches, group=visit.seen, address=visit.context.address)
 
-    def batches(self, connection: apsw.Connection, group: Group, address: str) -> Iterator[bytes]:
+    def batches(self, connection: apsw.Connection, group: Group | Overlaid, address: str) -> Iterator[bytes]:
         with guarded(connection), loaded(connection, self.inputs), closing(connection.cursor()) as cursor:
             yield from packed_batches(rows_of(cursor, group, self, address))
 
@@ -112,12 +119,14 @@ def table_name(number: int) -> str:
     return f"_p2_table_{number}"
 
 
-def rows_of(cursor: apsw.Cursor, group: Group, scan: Scan, address: str) -> Iterator[Any]:
+def rows_of(cursor: apsw.Cursor, group: Group | Overlaid, scan: Scan, address: str) -> Iterator[Any]:
     sql = sql_of(cursor.connection, group, scan.shapes, scan.query, address)
     return chain.from_iterable(cursor.execute(sql, values) for values in scan.value_sets)
 
 
-def sql_of(connection: apsw.Connection, group: Group, shapes: Sequence[Shape], query: str, address: str) -> str:
+def sql_of(
+    connection: apsw.Connection, group: Group | Overlaid, shapes: Sequence[Shape], query: str, address: str
+) -> str:
     return _over(tuple([source(connection, group, shape, address) for shape in shapes]), query)
 
 
@@ -145,7 +154,8 @@ def stoppable(connection: apsw.Connection, must_stop: Callable[[], bool]) -> Ite
     """A query may work for long between two rows. It asks seldom, since each time it takes the GIL."""
     connection.set_progress_handler(must_stop, 1_000_000)
     try:
-        yield
+        with stopping(must_stop):
+            yield
     finally:
         connection.set_progress_handler(None)
 

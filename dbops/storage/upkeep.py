@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from dbops.model.catalog import read_catalog
+from dbops.model.catalog import Group, read_catalog
 from dbops.model.schema import NEVER, Schema
-from dbops.storage import changes, indexing, layout, slices
+from dbops.storage import changes, indexing, layout, slices, staging
+from dbops.storage.overlays import Overlays
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -19,8 +20,24 @@ def Durability(context: Context, event: Fact) -> Iterator[Row]:
 
 @element
 def ApplyChanges(context: Context, event: Fact) -> None:
-    """store(@N, G, [Changes, Span])"""
-    _, group, (data, span) = event.fields
+    """store(@N, G, [Changes, Beside])
+    saveSlice(@N, G, Txn, Number, Slice), settleSlice(@N, G, Txn, Number, IsCommitted), closeOverlay(@N, G, Txn)
+    """
+    store, group = context.write(deferred=True), event.fields[1]
+    match event.name, event.fields[2:]:
+        case "store", [[data, beside]]:
+            _apply(context, group, data, beside)
+        case "saveSlice", [txn, number, piece]:
+            staging.save(store, group, txn, number, staging.Slice(*piece))
+        case "settleSlice", [txn, number, is_committed]:
+            if is_committed and (piece := staging.read(store, group, txn, number)):  # A snapshot may be ahead of it.
+                _apply(context, group, piece.changes, None)
+            staging.delete(store, group, txn, number)
+        case "closeOverlay", [txn]:
+            context.shared(Overlays).close(store, group, txn)
+
+
+def _apply(context: Context, group: Group, data: bytes, beside: object) -> None:
     usage = context.shared(Usage)
     old_count, new_count = changes.apply(context.write(deferred=True), group, data, usage.weightless)
     used = usage[group]
@@ -28,7 +45,7 @@ def ApplyChanges(context: Context, event: Fact) -> None:
         used.tap.add(data)
     if used.rows is not None:
         used.rows += new_count - old_count
-    if span is None:
+    if beside is None:
         used.rows_written.add(max(old_count, new_count), context.now)
     else:
         used.places_read.clear()
@@ -39,6 +56,7 @@ def InheritRows(context: Context, event: Fact) -> None:
     """inheritRows(@N, Lost, Heir, Catalog). A survivor that missed a move has rows that others now hold."""
     _, lost, heir, data = event.fields
     layout.move_group(context.write(), lost, heir)
+    staging.settle_all(context.write(), heir)
     slices.drop_strays(context.write(), heir, read_catalog(data))
 
 
@@ -56,6 +74,7 @@ class TidyTables:
         context, schema = self._context, read_catalog(event.fields[1]).schema
         looked_at, self._looked_at = self._looked_at, None  # If this call fails, the next starts afresh.
         if schema is not self._schema:
+            context.shared(Overlays).drop_unused(context.write(deferred=True))
             usage = context.shared(Usage)
             usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
             for used in usage.values():

@@ -13,7 +13,6 @@ from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
 from dbops.storage.layout import layout_of
 from dbops.txn.requests import Replacements, RowImages, part_for
 
-MAX_TRANSACTION_BYTES = 64 * 2**20
 _MANY_ROWS = 500
 
 _layout_of = lru_cache(maxsize=256)(layout_of)
@@ -44,31 +43,38 @@ def are_many(edits: Sequence[Edit]) -> bool:
     return sum(len(edit.old_rows) + len(edit.new_rows) for edit in edits) > _MANY_ROWS
 
 
-def parts_of(edits: Sequence[Edit]) -> list[Part]:
+def parts_of(edits: Sequence[Edit], most_bytes: int = 0) -> list[Part]:
     by_group: dict[Group, list[Edit]] = {}
     for edit in edits:
         by_group.setdefault(edit.group, []).append(edit)
     parts = []
     # The first part's group is the home, which the others must be able to call.
     for group, own in sorted(by_group.items(), key=lambda item: item[0] == OWN_ROWS):
-        locked = dict.fromkeys(key for edit in own for key in _written_keys(edit))
-        images = images_of(own)
+        locked = dict.fromkeys(key for edit in own for key in written_keys(edit))
+        images = images_of(own, most_bytes)
         write = Replacements(images.changes) if own[0].is_blind else images
         parts.append(part_for(group, [Lock(key, WRITING) for key in locked], write))
     return parts
 
 
-def images_of(edits: Sequence[Edit]) -> RowImages:
-    """The edits of one group, packed."""
-    guessed = [Guess(edit.table.id, edit.absent) for edit in edits if edit.absent and not edit.is_blind]
-    guesses = pack_guesses(guessed) if guessed else None
-    changes = pack_changes([Change(_layout_of(edit.table), edit.old_rows, edit.new_rows) for edit in edits])
-    if len(changes) + len(guesses or b"") > MAX_CHANGE_BYTES:
+def images_of(edits: Sequence[Edit], most_bytes: int = 0) -> RowImages:
+    """The edits of one group, packed. They must fit in one entry of its log, or in `most_bytes`."""
+    guesses = pack_guesses(guessed) if (guessed := guesses_of(edits)) else None
+    changes = pack_changes(list(map(change_of, edits)))
+    if len(changes) + len(guesses or b"") > (most_bytes or MAX_CHANGE_BYTES):
         raise TooLarge
     return RowImages(changes, guesses)
 
 
-def _written_keys(edit: Edit) -> list[bytes]:
+def change_of(edit: Edit) -> Change:
+    return Change(_layout_of(edit.table), edit.old_rows, edit.new_rows)
+
+
+def guesses_of(edits: Sequence[Edit]) -> list[Guess]:
+    return [Guess(edit.table.id, edit.absent) for edit in edits if edit.absent and not edit.is_blind]
+
+
+def written_keys(edit: Edit) -> list[bytes]:
     table = edit.table
     if edit.lock:
         return [edit.lock]
@@ -79,9 +85,8 @@ def _written_keys(edit: Edit) -> list[bytes]:
 
 
 class TooLarge(SqlError):
+    """For those who hold all their changes in memory. A write set has no such limit."""
+
     def __init__(self) -> None:
-        super().__init__(
-            f"the old and new rows pass the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for one fragment; "
-            "change fewer rows at a time, or give the table more fragments",
-            "OperationalError",
-        )
+        limit = f"the limit of {MAX_CHANGE_BYTES / 2**20:g} MiB for such a write"
+        super().__init__(f"the old and new rows pass {limit}; change fewer rows at a time", "OperationalError")

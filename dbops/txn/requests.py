@@ -1,4 +1,4 @@
-"""What a commit asks of one group's leader. The leader makes row images of each kind, and logs only those."""
+"""What a transaction asks of one group's leader. The leader makes row images of each kind, and logs only those."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, get_args
@@ -22,10 +22,6 @@ class KeyedUpdate(NamedTuple):
     update: bytes  # An UPDATE or DELETE of one row, for the leader to run.
 
 
-class HeldChanges(NamedTuple):
-    execution: int  # The leader has made the row images already, and holds them for this execution.
-
-
 class NewSpan(NamedTuple):
     changes: bytes
     span: tuple[int, Sequence[SpanChange]]  # The group's new span epoch, and what the catalog must hear.
@@ -37,7 +33,36 @@ class WithCommand(NamedTuple):
     is_last: bool  # The group goes when this commits.
 
 
-Write: TypeAlias = RowImages | Replacements | KeyedUpdate | HeldChanges | NewSpan | WithCommand
+class SentSlice(NamedTuple):
+    """It and the next two are provisional changes, for Stage."""
+
+    number: int
+    statements: Sequence[int]  # One for each change.
+    changes: bytes
+    guesses: bytes | None
+    is_overlaid: bool  # A scan or a guess may follow that has to see it.
+
+
+class SpooledSlice(NamedTuple):
+    """One that the leader has made itself, in an execution."""
+
+    number: int
+    statement: int
+    execution: int
+    place: int  # Among those of the execution.
+    is_overlaid: bool
+
+
+class TrimmedSlice(NamedTuple):
+    """One that is in the log already, without the changes of the statements after a mark."""
+
+    number: int
+    mark: int
+    is_replayed: bool  # The overlay is being filled anew, and gets what stays. Otherwise it gives up what goes.
+
+
+Slicing: TypeAlias = SentSlice | SpooledSlice | TrimmedSlice
+Write: TypeAlias = RowImages | Replacements | KeyedUpdate | NewSpan | WithCommand | Slicing
 
 _NAMES = {kind: f"db::{kind.__name__[0].lower()}{kind.__name__[1:]}" for kind in get_args(Write)}
 _KINDS = {name: kind for kind, name in _NAMES.items()}

@@ -1,23 +1,50 @@
 """A transaction's write set: what its statements have changed, until it commits.
 
-It stays at the gateway, where reads lay it over the stored rows, and travels with the commit. Only the last statement
-can leave its changes at the leaders, since no read would see them there.
+A group's share is kept at the gateway while it is small, and travels with the commit. A read by whole keys finds it
+here. Any other read takes it along, to show to the leader. A share that grows is staged instead: it goes through the
+group's log in slices, as provisional changes. Every change has its statement's number, and a mark is such a number.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from dbops.model import keys
-from dbops.model.catalog import Group
-from dbops.model.errors import SqlError
-from dbops.model.needs import Commit, Part, Read, Restart, Steps, Work
+from dbops.model.catalog import OWN_ROWS, Group, is_imaginary
+from dbops.model.needs import WRITING, Commit, Dismiss, Fetch, Lock, Need, Part, Read, Restart, Stage, Steps, Work
 from dbops.model.packing import pack
 from dbops.model.schema import Table
-from dbops.storage.changes import Row
-from dbops.txn.edits import MAX_TRANSACTION_BYTES, Edit, are_many, lock_keys_of, parts_of
+from dbops.storage.changes import pack_changes
+from dbops.txn import slices
+from dbops.txn.edits import Edit, TooLarge, are_many, parts_of
+from dbops.txn.net_changes import NetChanges
+from dbops.txn.requests import RowImages, SpooledSlice, part_for
+from dbops.txn.shares import Kept, Share
 
 _Result = TypeVar("_Result")
+
+_SHARE_SLICES = 2  # How much one share may keep,
+_ALL_SLICES = 16  # and all of them.
+
+
+class KeyedRead(Read):
+    """Of whole keys, and without those whose rows the write set has given already."""
+
+    __slots__ = ()
+
+
+class Spooled(NamedTuple):
+    """A statement's changes, which the leaders have cut into slices and hold in an execution."""
+
+    table: Table
+    execution: int
+    counts: Mapping[Group, int]
+    has_guesses: bool = False
+
+
+def send_reads(reads: Sequence[Read]) -> Steps[Any]:
+    return (yield Fetch(reads, is_last=False))
 
 
 class WriteSet:
@@ -25,70 +52,230 @@ class WriteSet:
         """`is_shown`: a client sees each statement's outcome, so none may rest on a guess."""
         self.is_shown = is_shown
         self.table_ids: set[int] = set()
-        self._rows: dict[tuple[Group, int], _Rows] = {}
-        self.debt: Any = None
-        self._size_bytes = 0
-        self._added: list[Sequence[Edit]] = []
+        self._shares: dict[Group, Share] = {}
+        self._statement = self._kept_bytes = 0
+        self._first_writes: dict[int, int] = {}  # By table id. These three have the statements of their changes.
+        self._debts: list[tuple[int, Any]] = [(0, None)]
+        self._redefinitions: list[tuple[int, Mapping[int, Table | None]]] = []
+        self._definitions: dict[int, Table | None] = {}
+
+    @property
+    def debt(self) -> Any:
+        """An immutable value that must be settled before the commit. A rollback restores it."""
+        return self._debts[-1][1]
+
+    @debt.setter
+    def debt(self, value: Any) -> None:
+        if value is not self.debt:
+            self._debts.append((self._begin(), value))
 
     def mark(self) -> int:
         """Where it stands now. Marks nest, and one stays good until a rollback to an earlier one."""
-        return len(self._added)
+        return self._statement
+
+    def _begin(self, tables: Iterable[Table] = ()) -> int:
+        self._statement += 1
+        for table in tables:
+            self._first_writes.setdefault(table.id, self._statement)
+            self.table_ids.add(table.id)
+        return self._statement
+
+    def _share(self, group: Group) -> Share:
+        return self._shares.get(group) or self._shares.setdefault(group, Share(group, self._definitions))
+
+    def add(self, edits: Sequence[Edit], at_leaders: Sequence[Part | Spooled] = ()) -> Steps[None]:
+        """The edits of a statement, or of a part of one. Their guesses are about the rows before any of them."""
+        for each in at_leaders:
+            assert isinstance(each, Spooled)
+            yield from self._add_spooled(each, is_last=False)
+        if not edits:
+            return
+        statement = self._begin(edit.table for edit in edits)
+        large = yield from _sized(edits, partial(self._keep, statement, edits))
+        if large is None:
+            yield Restart("collision")
+        yield from _stage([self._sliced(group, statement, own) for group, own in (large or {}).items()])
+        yield from self._spill(self._overfull({edit.group for edit in edits}))
+
+    def _keep(self, statement: int, edits: Sequence[Edit]) -> dict[Group, list[Edit]] | None:
+        """Returns the edits that are too large for that. None if a guess contradicts an earlier edit."""
+        by_group: dict[Group, list[Kept]] = {}
+        for edit in edits:
+            if edit.absent and (known := self.unshown(edit.group, edit.table)) and known.contradicts(edit.absent):
+                return None
+            size_bytes = len(pack((edit.old_rows, edit.new_rows))) + 16 * len(edit.table.columns)  # With its layout.
+            by_group.setdefault(edit.group, []).append(Kept(statement, edit, size_bytes))
+        large = {}
+        for group, own in by_group.items():
+            share, size_bytes = self._share(group), sum(each.size_bytes for each in own)
+            if size_bytes > slices.SLICE_BYTES // 2 and not is_imaginary(group):
+                large[group] = [each.edit for each in own]
+                continue
+            self._kept_bytes += size_bytes
+            for each in own:
+                share.keep(each)
+        return large
+
+    def _sliced(self, group: Group, statement: int, edits: Sequence[Edit], is_overlaid: bool = True) -> Iterator[Part]:
+        share = self._share(group)
+        yield from self._spilled(share)
+        yield from share.sliced(edits, [(statement, edit) for edit in edits], is_overlaid)
+
+    def _overfull(self, groups: Iterable[Group]) -> list[Share]:
+        if self._kept_bytes <= _SHARE_SLICES * slices.SLICE_BYTES:
+            return []
+        if self._kept_bytes > _ALL_SLICES * slices.SLICE_BYTES:
+            return list(self._shares.values())
+        return [
+            self._shares[each] for each in groups if self._shares[each].kept_bytes > _SHARE_SLICES * slices.SLICE_BYTES
+        ]
+
+    def _spilled(self, share: Share, is_overlaid: bool = True) -> Iterator[Part]:
+        self._kept_bytes -= share.kept_bytes
+        return share.spill(is_overlaid=is_overlaid)
+
+    def _spill(self, shares: Iterable[Share], is_overlaid: bool = True) -> Steps[None]:
+        placed = [share for share in shares if share.kept and not is_imaginary(share.group)]
+        yield from _stage([self._spilled(share, is_overlaid) for share in placed])
+
+    def _add_spooled(self, spooled: Spooled, *, is_last: bool) -> Steps[None]:
+        """`is_last`: the commit comes next."""
+        table, execution, counts, has_guesses = spooled
+        statement = self._begin([table])
+        yield from self._spill([self._share(group) for group in counts])
+
+        def parts(share: Share) -> Iterator[Part]:
+            share.staged_tables[table.id] = table
+            is_overlaid = not is_last or (has_guesses and counts[share.group] > 1)
+            for place in range(counts[share.group]):
+                yield share.stage(SpooledSlice(len(share.staged), statement, execution, place, is_overlaid), statement)
+
+        yield from _stage([parts(self._shares[group]) for group in counts], are_ready=True)
+        yield Dismiss(execution)
+
+    def unshown(self, group: Group, table: Table) -> NetChanges | None:
+        """The changes that the group's leader does not know of."""
+        share = self._shares.get(group)
+        return share.unshown.get(table.id) if share else None
+
+    def fetch(self, reads: Sequence[Read], send: Callable[[Sequence[Read]], Steps[_Result]]) -> Steps[_Result]:
+        """Has `send` do these reads, so that they see the changes. Only guesses cost a further round."""
+        collisions: list[bytes] = []
+        shows = []
+        for read in reads if self._shares else ():
+            share = self._shares.get(read.group)
+            if share and not (isinstance(read, KeyedRead) or is_imaginary(read.group)) and share.hides_from(read.locks):
+                shows.append(share.show(collisions.append))
+        if any(show.scan.guesses for show in shows):  # After the error of another read, no answer would be heard.
+            yield from send(shows)
+            if collisions:
+                yield Restart("collision")
+            shows = []
+        return (yield from send([*shows, *reads]))
+
+    def meet(self, need: Need) -> Steps[Any]:
+        """For `intercepted`, where one statement is all the transaction and reads what it has written."""
+        return (yield from self.fetch(need.reads, send_reads)) if isinstance(need, Fetch) else (yield need)
+
+    def show_own_rows(self) -> Steps[None]:
+        """For a survey, which goes to no leader."""
+        if (share := self._shares.get(OWN_ROWS)) and share.unshown:
+            collisions: list[bytes] = []
+            yield from send_reads([share.show(collisions.append)])
+            if collisions:
+                yield Restart("collision")
 
     def roll_back(self, mark: int) -> Steps[None]:
         """Drop all that was added since the mark. Locks stay."""
-        if mark < len(self._added):
-            kept = self._added[:mark]
-            self.table_ids, self._rows, self._size_bytes, self._added = set(), {}, 0, []
-            for edits in kept:
-                yield from self.add(edits)
+        if mark >= self._statement:
+            return
+        while self._debts[-1][0] > mark:
+            self._debts.pop()
+        crosses_schema = bool(self._redefinitions) and self._redefinitions[-1][0] > mark
+        self._first_writes = {table_id: first for table_id, first in self._first_writes.items() if first <= mark}
+        self._redefinitions = [each for each in self._redefinitions if each[0] <= mark]
+        self._define(recounts=crosses_schema)
+        undoing = {group: share.roll_back(mark, starts_anew=crosses_schema) for group, share in self._shares.items()}
+        self._kept_bytes = sum(share.kept_bytes for share in self._shares.values())
+        if shows := [Read(group, (), show, _ignore, is_small=True) for group, (show, _) in undoing.items() if show]:
+            yield from send_reads(shows)
+        yield from _stage([iter(parts) for _, parts in undoing.values()], are_ready=True)
 
-    def add(self, edits: Sequence[Edit]) -> Steps[None]:
-        """All of one statement's edits, or none."""
-        if not (yield from _sized(edits, lambda: self._merge(edits))):
-            yield Restart("collision")
+    def redefine(self, tables: Mapping[int, Table | None]) -> Steps[None]:
+        """These tables are new, altered, or with None dropped. Rows follow by the ids of their columns."""
+        self._redefinitions.append((self._begin(), dict(tables)))
+        self._define(recounts=False)
+        for share in self._shares.values():
+            if share.unshown.keys() & tables.keys():
+                yield from _sized([each.edit for each in share.kept], share.recount)
 
-    def fetch(self, reads: Sequence[Read], send: Callable[[Sequence[Read]], Steps[_Result]]) -> Steps[_Result]:
-        """Has `send` do these reads, so that they see the changes."""
-        return (yield from send(reads))
+    def _define(self, *, recounts: bool) -> None:
+        self._definitions.clear()
+        for _, tables in self._redefinitions:
+            self._definitions.update(tables)
+        self.table_ids = {each for each in self._first_writes if self._definitions.get(each, True)}
+        for share in self._shares.values() if recounts else ():
+            share.recount()
 
-    def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Part] = ()) -> Steps[None]:
+    def unplaced(self) -> dict[int, int]:
+        """About how many bytes of rows each imaginary group has."""
+        shares = [share for share in self._shares.values() if share.unshown and is_imaginary(share.group)]
+        return {int(share.group): share.kept_bytes for share in shares}
+
+    def regroup(self, numbers: Mapping[int, int]) -> None:
+        """The rows of these imaginary groups are in those real ones from now on, whatever is rolled back."""
+        for old, new in numbers.items():
+            if share := self._shares.pop(old, None):
+                share.group, self._shares[new] = new, share
+
+    def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Part | Spooled] = ()) -> Steps[None]:
         """With the changes of a last statement, which nothing will read. If there are none, it validates the reads."""
-        edits = [*self.edits(), *last]
-        parts = yield from _sized(edits, lambda: parts_of(edits))
-        yield Commit([*parts, *at_leaders])
+        for each in at_leaders:
+            if isinstance(each, Spooled):
+                yield from self._add_spooled(each, is_last=True)
+        if self._shares:
+            yield from self.add(last)
+            overfull = self._overfull(self._shares)
+            yield from self._spill([each for each in self._shares.values() if each.staged or each in overfull], False)
+            last = [edit for share in self._shares.values() for edit in share.net_edits()]
+            parts = yield from _sized(last, partial(parts_of, last))
+        else:
+            parts, large = yield from _sized(last, partial(_divided, last))
+            if large:
+                statement = self._begin(edit.table for own in large.values() for edit in own)
+                yield from _stage([self._sliced(group, statement, own, False) for group, own in large.items()])
+        for share in self._shares.values():
+            tables = [table for table_id, table in share.staged_tables.items() if table_id in self.table_ids]
+            if locks := [Lock(keys.lock_prefix(table), WRITING) for table in tables]:
+                parts.append(part_for(share.group, locks, RowImages(pack_changes(()))))
+        parts += [each for each in at_leaders if isinstance(each, Part)]
+        # The first part's group is the home, which the others must be able to call.
+        yield Commit(sorted(parts, key=lambda part: part.group == OWN_ROWS))
 
-    def edits(self) -> list[Edit]:
-        return [rows.as_edit(group) for (group, _), rows in self._rows.items()]
 
-    def keys_in(self, group: Group, table: Table) -> dict[bytes, Row | None]:
-        known = self._rows.get((group, table.id))
-        return known.new if known else {}
+def _divided(edits: Sequence[Edit]) -> tuple[list[Part], dict[Group, list[Edit]]]:
+    """Into the parts of a commit, and by group the edits that are too large for one."""
+    parts, large = list[Part](), dict[Group, list[Edit]]()
+    for edit in edits:
+        large.setdefault(edit.group, []).append(edit)
+    for group, own in list(large.items()):
+        if own[0].is_blind:  # Its request bounds it.
+            parts += parts_of(large.pop(group))
+            continue
+        with suppress(TooLarge):
+            parts += parts_of(own, _SHARE_SLICES * slices.SLICE_BYTES)
+            del large[group]
+    return parts, large
 
-    def rows_in(self, group: Group, table: Table, starts: Sequence[bytes], *, are_whole: bool) -> list[Row]:
-        """The new rows at these keys, or starts of keys."""
-        known = self._rows[group, table.id]
-        if are_whole:
-            return [row for start in dict.fromkeys(starts) for row in known.rows_at(start)]
-        beginnings = tuple(starts)
-        return [row for key, row in known.new.items() if row and key.startswith(beginnings)]
 
-    def _merge(self, edits: Sequence[Edit]) -> bool:
-        """False, with nothing added, if a guess contradicts an earlier edit."""
-        size_bytes = sum(len(pack((edit.old_rows, edit.new_rows))) for edit in edits)
-        if self._size_bytes + size_bytes > MAX_TRANSACTION_BYTES:
-            limit = f"the limit of {MAX_TRANSACTION_BYTES >> 20} MiB of old and new rows"
-            raise SqlError(f"the transaction is over {limit}; commit more often", "OperationalError")
-        guessed = [{keys.lock_key(edit.table, values): values for values in edit.absent} for edit in edits]
-        for edit, absent in zip(edits, guessed, strict=True):
-            known = self._rows.get((edit.group, edit.table.id))
-            if known and any(map(known.rows_at, absent)):
-                return False
-        self._size_bytes += size_bytes
-        self._added.append(edits)
-        for edit, absent in zip(edits, guessed, strict=True):
-            self.table_ids.add(edit.table.id)
-            self._rows.setdefault((edit.group, edit.table.id), _Rows(edit.table)).merge(edit, absent)
-        return True
+def _stage(streams: Sequence[Iterator[Part]], *, are_ready: bool = False) -> Steps[None]:
+    """Each stream is one group's. Unless the slices `are_ready`, they are cut outside the step."""
+
+    def take() -> list[Part]:
+        return [part for stream in streams if (part := next(stream, None))]
+
+    while streams and (parts := take() if are_ready else (yield Work(take))):
+        yield Stage(parts)
 
 
 def _sized(edits: Sequence[Edit], call: Callable[[], _Result]) -> Steps[_Result]:
@@ -96,40 +283,5 @@ def _sized(edits: Sequence[Edit], call: Callable[[], _Result]) -> Steps[_Result]
     return (yield Work(call)) if are_many(edits) else call()
 
 
-@dataclass
-class _Rows:
-    """Of one table in one group."""
-
-    table: Table
-    old: dict[bytes, Row] = field(default_factory=dict)  # By lock key, as they are stored.
-    new: dict[bytes, Row | None] = field(default_factory=dict)  # For every key that was written.
-    absent: dict[bytes, Row] = field(default_factory=dict)
-    # Of an index: the keys of `new`, by the lock key of their values.
-    by_values: dict[bytes, dict[bytes, None]] = field(default_factory=dict)
-
-    def keys_at(self, start: bytes) -> Sequence[bytes]:
-        """`start` is a whole key, or all the values of an index."""
-        return [start] if start in self.new else list(self.by_values.get(start, ()))
-
-    def rows_at(self, start: bytes) -> list[Row]:
-        return [row for key in self.keys_at(start) if (row := self.new[key])]
-
-    def merge(self, edit: Edit, absent: dict[bytes, Row]) -> None:
-        table = self.table
-        for start, values in absent.items():  # One that an earlier edit has emptied needs no check.
-            if not any(key in self.old for key in self.keys_at(start)):
-                self.absent[start] = values
-        old_keys, new_keys = lock_keys_of(table, edit.old_rows), lock_keys_of(table, edit.new_rows)
-        for key, row in zip(old_keys, edit.old_rows, strict=True):
-            if key not in self.new:
-                self.old[key] = row
-            self.new[key] = None
-        self.new.update(zip(new_keys, edit.new_rows, strict=True))
-        if table.owner:
-            starts = keys.encode_rows(table, table.key[:-1], [*edit.old_rows, *edit.new_rows])
-            for start, key in zip(starts, old_keys + new_keys, strict=True):
-                self.by_values.setdefault(keys.lock_prefix(table) + start, {})[key] = None
-
-    def as_edit(self, group: Group) -> Edit:
-        new_rows = list(filter(None, self.new.values()))
-        return Edit(self.table, group, list(self.old.values()), new_rows, list(self.absent.values()))
+def _ignore(_: bytes) -> None:
+    pass

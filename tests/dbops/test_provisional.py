@@ -1,0 +1,137 @@
+"""Write sets that are shown to their leaders, or staged there. Slices are tiny here, so that small tables need many."""
+
+import sqlite3
+from random import Random
+
+import pytest
+
+import p2node
+from dbops.storage import batches, layout
+from dbops.txn import slices
+from tests.dbops.twin import Twin, canonical
+
+SPLIT = "WITH (fragments = 2)"
+
+
+@pytest.fixture(autouse=True)
+def tiny_slices(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", 400)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 200)
+
+
+def leftovers(sim, addresses):
+    """Rows of slices and overlays, and memos of them."""
+    found = []
+    for address in addresses:
+        found += [memo for memo in sim.table(address, "db::memo") if memo[2] in ("staged", "settling")]
+        store = sim._host(address).node.store.read()
+        query = "SELECT number FROM stored_tables WHERE owner LIKE 'overlay %' OR owner != 'trash' AND table_id < 0"
+        for (number,) in layout._directory(store, query, ()):
+            found += store.execute(f"SELECT * FROM rows_{number}").fetchall()
+    return found
+
+
+def shop(nodes=3, seed=1, rows=60):
+    twin = Twin(nodes, seed)
+    twin.create("a (k INTEGER PRIMARY KEY, n INT, s TEXT)", SPLIT, [(k, k % 7, f"s{k}") for k in range(rows)])
+    twin.create("b (k TEXT COLLATE NOCASE, j INT, u INT UNIQUE, n REAL, PRIMARY KEY (k, j))", SPLIT)
+    twin.create("c (n INT, s TEXT)", SPLIT)
+    twin.create("r (k INTEGER PRIMARY KEY, n INT)", "REPLICATED", [(k, k) for k in range(7)])
+    twin.create("l (k INTEGER PRIMARY KEY, n INT)", "LOCAL")
+    twin.both("CREATE INDEX by_n ON b (n)")
+    return twin
+
+
+WRITES = [
+    "INSERT INTO a VALUES ({x}, {d}, 'new')",
+    "REPLACE INTO a VALUES ({x}, {d}, 'again')",
+    "INSERT INTO a SELECT k + {x}, n, s FROM a WHERE n < {d} AND k < 100",
+    "INSERT OR IGNORE INTO a SELECT k + {d}, n + 1, s FROM a WHERE k < 100",
+    "INSERT INTO a SELECT 500 + k / 2, n, s FROM a WHERE k < 60",
+    "UPDATE a SET n = (n + {d}) % 7",
+    "UPDATE a SET s = s || '{d}' WHERE n = {d}",
+    "UPDATE a SET n = {d} WHERE k = {x}",
+    "UPDATE a SET k = k + 1000 WHERE n = {d} AND k < 1000",
+    "UPDATE a SET s = (SELECT count(*) FROM c WHERE c.n = a.n)",
+    "UPDATE a SET n = abs(-9223372036854775807 - (k = {x})) % 7",
+    "DELETE FROM a WHERE n = {d} AND k % 2",
+    "DELETE FROM a WHERE k = {x}",
+    "INSERT INTO b SELECT 'K' || n, k, k, n FROM a WHERE n != {d}",
+    "INSERT OR REPLACE INTO b SELECT 'k' || n, k, k + {d}, {d} FROM a WHERE k < {x} ORDER BY k",
+    "INSERT INTO b VALUES ('k{d}', {x}, {x}, 1)",
+    "UPDATE b SET n = n + 1",
+    "UPDATE b SET u = -u - 1 WHERE u >= 0 AND n <= {d}",
+    "DELETE FROM b WHERE n > {d}",
+    "DELETE FROM b WHERE k = 'k{d}'",
+    "INSERT INTO c SELECT n, s FROM a WHERE n <= {d}",
+    "INSERT INTO c VALUES ({d}, 'one')",
+    "WITH i (v) AS (SELECT 1 UNION ALL SELECT v + 1 FROM i WHERE v < {x}) INSERT INTO c SELECT v % 7, v FROM i",
+    "UPDATE c SET n = (n + 1) % 7",
+    "DELETE FROM c WHERE n >= {d}",
+    "UPDATE r SET n = n + 1 WHERE k <= {d}",
+    "REPLACE INTO l SELECT k, n FROM a WHERE n = {d}",
+    "DELETE FROM l WHERE n = {d}",
+]
+QUERIES = [
+    "SELECT * FROM a WHERE k = {x}",
+    "SELECT * FROM a ORDER BY n, k LIMIT 5",
+    "SELECT n, count(*), sum(k) FROM a GROUP BY n",
+    "SELECT * FROM b WHERE k = 'K{d}'",
+    "SELECT * FROM b WHERE u = '{x}'",
+    "SELECT * FROM b WHERE n = {d}",
+    "SELECT a.k, b.u FROM a JOIN b ON b.j = a.k WHERE a.n = {d}",
+    "SELECT r.n, count(*) FROM c JOIN r ON r.k = c.n GROUP BY 1",
+    "SELECT count(*), sum(l.n) FROM l JOIN a USING (k)",
+    "SELECT count(*), max(k) FROM l",
+]
+EVERYTHING = [f"SELECT * FROM {name}" for name in "abcrl"]
+
+
+def outcome(db, sql):
+    try:
+        cursor = db.execute(sql)
+        return canonical(cursor.fetchall()), None if sql.startswith("WITH") else cursor.rowcount
+    except (p2node.Error, sqlite3.Error) as error:
+        return type(error).__name__
+
+
+def compare(seed, strategy, steps):
+    twin, random = shop(seed=seed), Random(seed)
+    sim, oracle, savepoints = twin.cluster.sim, twin.oracle, 0
+    db, other = sim.connect("n0", autocommit=True, strategy=strategy), sim.connect("n1", autocommit=True)
+    for _ in range(steps):
+        if not oracle.in_transaction:
+            committed, savepoints = canonical(oracle.execute(EVERYTHING[0])), 0
+        if (chance := random.random()) < 0.75:
+            sql = random.choice(WRITES if chance < 0.45 else QUERIES + EVERYTHING)
+        elif not oracle.in_transaction:
+            sql = "BEGIN"
+        elif chance < 0.84:
+            sql, savepoints = f"SAVEPOINT s{savepoints}", savepoints + 1
+        elif chance < 0.93 and savepoints:
+            savepoints = random.randrange(savepoints) + 1
+            sql = f"ROLLBACK TO s{savepoints - 1}"
+        else:
+            assert canonical(other.execute(EVERYTHING[0])) == committed
+            sql = random.choice(["COMMIT", "COMMIT", "ROLLBACK"])
+        sql = sql.format(x=random.randrange(90), d=random.randrange(7))
+        assert outcome(db, sql) == outcome(oracle, sql), sql
+    for each in db, oracle:
+        each.commit()
+    for sql in EVERYTHING:
+        twin.check(sql)
+    sim.run(2)
+    assert leftovers(sim, twin.cluster.addresses) == []
+
+
+@pytest.mark.parametrize(("seed", "strategy"), [(1, "auto"), (2, "rehash")])
+def test_random_transactions_give_what_one_sqlite_does(seed, strategy):
+    compare(seed, strategy, 120)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("slice_bytes", [400, 4000, slices.SLICE_BYTES])
+@pytest.mark.parametrize("seed", range(3, 7))
+def test_many_random_transactions(seed, slice_bytes, monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", slice_bytes)
+    compare(seed, ["auto", "rehash", "distributed", "central"][seed % 4], 250)
