@@ -36,6 +36,7 @@ _REUSABLE_BYTES = 2**20  # A database that held more would keep its pages.
 _CHECK_EVERY = 500_000  # Each check takes the interpreter's lock.
 _INSTRUCTIONS_PER_S = 100_000_000
 _NO_TABLES = Schema()
+_SCHEMA_READERS = pragma_functions.NAMES | {"sqlite_master", "sqlite_schema"}
 
 
 class Blueprint(NamedTuple):
@@ -50,6 +51,7 @@ class Blueprint(NamedTuple):
     budget: Budget = TIGHTEST  # For a try within the step.
     pragma_functions: tuple[str, ...] = ()
     system_tables: tuple[str, ...] = tuple(COLUMNS)
+    shows_all: bool = False  # Even to a restricted client, since only a view that it was granted reads the schema.
 
     def statements(self, address: str) -> list[str]:
         statements = []
@@ -76,6 +78,7 @@ def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprin
         min(map(budget_for, statement.texts)),
         pragma_functions.among(statement.mentions),
         tuple([name for name in COLUMNS if name in statement.mentions]),
+        (statement.reads_schema or statement.reads_pragma) and _SCHEMA_READERS.isdisjoint(statement.parsed.mentions),
     )
 
 
@@ -123,7 +126,7 @@ class Scratch:
         self.loaded = 0, 0, 0  # Rows, batches and bytes.
         self._ambient.reset(self._attempt.now, partial(Random, self._attempt.random.getrandbits(64)))
         if self._blueprint.pragma_functions:
-            self._visible = visible_schema(self._attempt)
+            self._visible = self._schema_to_show()
         self.connection.execute("BEGIN")
         return self
 
@@ -168,10 +171,13 @@ class Scratch:
     def show_schema(self) -> None:
         """Make sqlite_master list the user's tables as declared. SQLite goes by the schema that it has in memory."""
         self._is_reusable &= not self._blueprint.exact  # A write may lead SQLite to read its schema again.
-        rows = listing.master_rows(visible_schema(self._attempt))
+        rows = listing.master_rows(self._schema_to_show())
         self.connection.execute("PRAGMA writable_schema = ON")
         self.load("DELETE FROM sqlite_master", [()])
         self.load("INSERT INTO sqlite_master VALUES (?, ?, ?, ?, ?)", rows)
+
+    def _schema_to_show(self) -> Schema:
+        return self._attempt.catalog.schema if self._blueprint.shows_all else visible_schema(self._attempt)
 
     def _pragma_rows(self, pragma: Pragma) -> listing.Rows:
         """Describing a table takes about as long as a whole try may."""

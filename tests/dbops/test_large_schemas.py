@@ -1,8 +1,12 @@
 """A statement costs the same whatever else the schema holds."""
 
+import random
+import sqlite3
+
 import apsw
 import pytest
 
+import p2node
 from dbops.planner.analysis import Analyst
 from tests.dbops.twin import Twin
 
@@ -58,3 +62,30 @@ def test_a_statement_is_prepared_again_only_if_its_own_objects_change(twin, monk
         assert prepared == ["SELECT * FROM v"] * is_related, change
         twin.check("SELECT type, name, sql FROM sqlite_master")
         twin.check("SELECT name FROM pragma_table_info('u')")
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 20))])
+def test_cached_statements_follow_random_changes_of_the_schema(seed):
+    twin, rng = Twin(nodes=1), random.Random(seed)
+    questions = [f"SELECT * FROM {name}" for name in "abc"] + [f"PRAGMA table_xinfo({name})" for name in "abc"]
+    questions += ["SELECT type, name, sql FROM sqlite_master", "SELECT * FROM pragma_index_info('i')"]
+    db = twin.cluster.sim.connect("n0", autocommit=True)
+
+    def outcome(connection, sql):
+        try:
+            return sorted(connection.execute(sql).fetchall(), key=repr)
+        except (sqlite3.Error, p2node.Error):
+            return "fails"
+
+    for n in range(60):
+        one, other = rng.sample("abc", 2)
+        change = rng.choice(
+            [
+                *(f"CREATE TABLE {one} (x DEFAULT {n})", f"CREATE VIEW {one} AS SELECT *, {n} FROM {other}"),
+                *(f"DROP TABLE {one}", f"DROP VIEW {one}", f"ALTER TABLE {one} ADD COLUMN c{n} DEFAULT {n}"),
+                *(f"CREATE INDEX i ON {one} (x)", "DROP INDEX i", f"INSERT INTO {one} DEFAULT VALUES"),
+                *(f"ALTER TABLE {one} RENAME TO {other}", "BEGIN", "ROLLBACK", "COMMIT"),
+            ]
+        )
+        for sql in change, *questions:
+            assert outcome(db, sql) == outcome(twin.oracle, sql), (change, sql)

@@ -178,6 +178,22 @@ def test_errors_are_sqlites(db, sql):
     assert str(raised.value) == str(expected.value)
 
 
+def test_a_restricted_client_sees_other_tables_only_through_a_granted_view(twin, db):
+    db.executescript("""
+        CREATE VIEW names AS SELECT name FROM sqlite_master JOIN pragma_table_list USING (name);
+        GRANT SELECT ON wanted, names TO guest
+    """)
+    with twin.cluster.sim.connect("n1", autocommit=True, client="guest") as guest:
+        for _ in range(2):
+            assert ("t",) in guest.execute("SELECT * FROM names").fetchall()
+            listed = guest.execute("SELECT name FROM sqlite_master JOIN pragma_table_list USING (name)")
+            assert sorted(listed) == [("names",), ("wanted",)]
+        assert guest.execute("SELECT * FROM pragma_index_info('by_x')").fetchall() == []
+        with pytest.raises(p2node.ProgrammingError, match="permission denied"):
+            guest.execute("ANALYZE")
+    db.execute("DROP VIEW names")
+
+
 def test_maintenance_succeeds(db):
     db.executescript("""
         ANALYZE; ANALYZE main; ANALYZE main."a b"; ANALYZE by_x; REINDEX; REINDEX nocase; REINDEX t; REINDEX main.some;

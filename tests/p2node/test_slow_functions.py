@@ -24,14 +24,15 @@ def twice(k):
 """
 
 
-def test_a_stuck_function_holds_up_nothing_and_is_not_called_after_its_statement(nodes):
+@pytest.mark.parametrize("strategy", ["central", "distributed"])
+def test_a_stuck_function_holds_up_nothing_and_is_not_called_after_its_statement(nodes, strategy):
     node = nodes.start("--plugin", nodes.file("slow.py", PLUGIN))
     db, calls = nodes.enter_context(p2node.connect(node.address, autocommit=True)), nodes.folder / "calls"
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY)")
     db.executemany("INSERT INTO t VALUES (?)", [(k,) for k in range(100)])
 
     def stuck():
-        with p2node.connect(node.address, timeout=1) as other:
+        with p2node.connect(node.address, timeout=1, strategy=strategy) as other:
             other.execute("SELECT sum(wait(?, k)) FROM t", (str(nodes.folder),)).fetchall()
 
     with ThreadPoolExecutor() as pool:
