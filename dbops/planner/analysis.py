@@ -189,10 +189,12 @@ class Analyst:
 
     def _copies_of(self, schema: Schema, mentions: Counter[str]) -> _Copies:
         key = schema, mirrors.NODE in mentions, tuple([name for name in COLUMNS if name in mentions])
-        copies = self._copies[key] = self._copies.pop(key, None) or _Copies(*key)
+        if key not in self._copies:
+            self._copies[key] = _Copies(*key)
+        self._copies.move_to_end(key)
         if len(self._copies) > _MAX_COPIES:
             self._copies.popitem(last=False)
-        return copies
+        return self._copies[key]
 
     def _prepare(self, schema: Schema, parsed: Parsed) -> Statement:
         if parsed.verb == "PRAGMA":
