@@ -56,7 +56,7 @@ class Ledger:
         self._attempt = attempt
         self._tops: dict[Counter, tuple[Table, int]] = {}  # The largest key that it has written.
         self._taken: dict[Counter, tuple[Table, int, int]] = {}  # Its latest run of keys.
-        self.unsure: dict[Counter, bool] = {}  # Whether a private table may hold keys above its top.
+        self.surveyed: set[Counter] = set()  # Of the private ones.
 
     @classmethod
     def of(cls, attempt: Attempt) -> "Ledger":
@@ -76,9 +76,6 @@ class Ledger:
         """Whether its transaction has made the table or set its sequence. Then nobody else counts there."""
         shared = self._attempt.committed.schema.by_id.get(table.id)
         return shared is None or shared.sequence != table.sequence
-
-    def is_unsure(self, table: Table) -> bool:
-        return self.unsure.get(counter_of(table), table.sequence[0] > 0)
 
     def floor(self, table: Table) -> int:
         """The next key is above this, and is the very next unless another gateway has taken some."""
@@ -136,13 +133,6 @@ class Ledger:
         """It has written this key."""
         if key > self._tops.get(counter := counter_of(table), (table, 0))[1]:
             self._tops[counter] = table, key
-
-    def doubt(self, table: Table) -> None:
-        """It has written keys that it has not seen."""
-        if self.is_private(table):
-            self.unsure[counter_of(table)] = True
-        else:
-            self._known(table).is_surveyed = False
 
     def rolled_back(self) -> None:
         for table, floor, top in list(self._taken.values()):

@@ -58,11 +58,12 @@ def _survey(attempt: Attempt, table: Table, *, again: bool = False) -> Steps[Non
     ledger = Ledger.of(attempt)
     if not ledger.is_private(table):
         yield from ledger.survey(table, again=again)
-    elif again or ledger.is_unsure(table):  # By a query, which sees what the transaction has deleted.
+    elif again or (table.sequence[0] and counter_of(table) not in ledger.surveyed):
+        # Its sequence was set. A query sees what the transaction has deleted since.
         query, rows = f"SELECT max({rowid_column(table)}) FROM {quote(table.name)}", list[Any]()
         yield from diverted(selects.run(attempt, analyse(attempt, query), ()), rows.extend)
         ledger.note(table, rows[0][0] or 0)
-        ledger.unsure[counter_of(table)] = False
+        ledger.surveyed.add(counter_of(table))
 
 
 class Numbering:

@@ -1,7 +1,7 @@
 """For a statement that runs on the node that was asked: which rows and columns of each table it must fetch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,15 +50,7 @@ class Access:
     reaches: list[Reach] = field(default_factory=list)  # One for each use. Empty if those are not known.
     leader: Leader | None = None
     search: Search | None = None
-    width: int = 0  # If not all the columns are for the statement: how many are.
     has_rowids: bool = False  # In scratch, its rows must have their true rowids. `columns` has what that takes.
-
-    @cached_property
-    def with_keys(self) -> "Access":
-        """With what tells whether a row is one that the transaction has written."""
-        address = [len(self.table.columns)] if self.table.placement == LOCAL else []
-        columns = list(dict.fromkeys([*self.columns, *(self.table.key or [HIDDEN]), *address]))
-        return replace(self, columns=columns, width=len(self.columns))
 
     def query_for(self, value_sets: Sequence[Sequence[Any]]) -> Query:
         return self.filtered if len(value_sets) == 1 or not self.filtered.numbers else self.unfiltered

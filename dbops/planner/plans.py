@@ -179,7 +179,6 @@ def _gathering(obstacle: str) -> Plan:
 
 
 _CENTRAL = Plan(Gather("the strategy is central"))
-_CHANGED = Plan(Gather("its transaction has changed them"))
 _LOOKUP = Plan(Gather("they are few, or at hand", is_lookup=True))
 
 
@@ -188,8 +187,6 @@ def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> S
     strategy = attempt.options.strategy
     if strategy == "central":
         return _CENTRAL
-    if attempt.written and any(table.id in attempt.written.table_ids for table in statement.tables):
-        return _CHANGED
     if any(map(attempt.catalog.is_imaginary, statement.tables)):
         return Plan(Gather("a table is new in its transaction"))
     if strategy in ("auto", "lookup") and (yield from are_few(attempt, statement, values)):
