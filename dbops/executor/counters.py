@@ -12,6 +12,7 @@ from dbops.model.packing import unpack
 from dbops.model.schema import LOCAL, Table
 from dbops.storage.layout import HIDDEN, column_name, shape_of
 from dbops.storage.scans import Scan, table_name
+from dbops.syntax.rowids import has_autoincrement
 from elements.registry import function
 
 Counter: TypeAlias = tuple[int, int]  # A table's id, and the epoch of its sequence.
@@ -115,6 +116,17 @@ class Ledger:
             known.last = answer + count
         self.hold(table, answer, answer + count)
         return answer
+
+    def sequences(self) -> Steps[list[tuple[str, int]]]:
+        """The rows of sqlite_sequence."""
+        rows = []
+        for table in filter(has_autoincrement, self._attempt.catalog.schema.published):
+            if not self.is_private(table):
+                yield from self.survey(table)
+                yield from self.take(table, 0, 0)
+            if (last := self.floor(table)) or (table.sequence[0] and not table.sequence[1]):
+                rows.append((table.name, last))
+        return rows
 
     def hold(self, table: Table, floor: int, top: int) -> None:
         _, start, end = self._taken.get(counter := counter_of(table), (table, floor, floor))

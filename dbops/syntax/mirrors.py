@@ -20,6 +20,7 @@ _SYSTEM_TABLES = {name: f"CREATE TABLE {name} ({', '.join(columns)})" for name, 
 SYSTEM_TABLES = list(_SYSTEM_TABLES.values())
 # Only SQLite itself may make this one.
 _SYSTEM_TABLES[SEQUENCES] = "CREATE TABLE _p2_once (k INTEGER PRIMARY KEY AUTOINCREMENT); DROP TABLE _p2_once"
+SYSTEM_NAMES = tuple(_SYSTEM_TABLES)
 
 
 def database(statements: Iterable[str]) -> closing[apsw.Connection]:
