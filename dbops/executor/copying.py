@@ -1,5 +1,6 @@
 """INSERT ... SELECT by a distributed plan. Many rows go from where they are made straight to their fragments."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from dbops.executor import selects
@@ -11,17 +12,24 @@ from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys
 from dbops.model.needs import EXCLUSIVE, Attempt, Lock, Steps, diverted
+from dbops.model.packing import pack
 from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.planner.phrases import key_at, nested
 from dbops.planner.plans import Plan, plan_for, values_of
+from dbops.storage.batches import joined
+from dbops.storage.spool import Spool
 from dbops.syntax.text import Bindings
+from dbops.txn import slices
 from dbops.txn.write_set import Spooled
 
 _MANY_ROWS = 1000
+_CHUNK_SLICES = 4
 
 
-def choose(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Plan | None]:
+def choose(
+    attempt: Attempt, statement: Statement, bindings: Bindings, *, is_linked: bool = False
+) -> Steps[Plan | None]:
     """The plan's last section may send to the target. None if the statement is to run on rows that are gathered."""
     write, target = statement.derived(WritePlan), statement.target
     assert target
@@ -32,7 +40,14 @@ def choose(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[
     plan = yield from plan_for(attempt, statement, values_of(attempt, statement, bindings))
     if plan.gathers:
         return None
-    if write.resolves or write.indexes or attempt.written or attempt.collisions or target.placement == LOCAL:
+    if (
+        is_linked
+        or write.resolves
+        or write.indexes
+        or attempt.written
+        or attempt.collisions
+        or target.placement == LOCAL
+    ):
         return plan  # It must look at the target, from the gateway.
     return plan.delivered_to(attempt.catalog, target, _MANY_ROWS if attempt.options.strategy == "auto" else 0)
 
@@ -42,6 +57,15 @@ def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: 
     rows: list[Any] = []
     yield from diverted(selects.run(attempt, statement, bindings), rows.extend)
     return _one_row(statement, plan), rows
+
+
+def in_chunks(
+    attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan
+) -> Steps[tuple[str, Iterator[list[Any]], bool]]:
+    """Runs the query, and keeps its locks. Returns an INSERT of one row, chunks of rows, and if those are several."""
+    spool, most_bytes = Spool(), _CHUNK_SLICES * slices.SLICE_BYTES
+    yield from diverted(selects.run(attempt, statement, bindings), lambda rows: spool.add(pack(rows)))
+    return _one_row(statement, plan), joined(spool.batches(), most_bytes), spool.size_bytes > most_bytes
 
 
 def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Outcome]:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Target
 from dbops.model.catalog import read_schema
-from dbops.model.packing import unpack
 from dbops.model.schema import quote
+from dbops.storage.batches import joined
 from dbops.storage.spool import Spool
 from dbops.txn import slices
 from dbops.txn.edits import Edit, guesses_of
@@ -42,7 +42,7 @@ def assemble(insertion: Insertion, batches: Iterable[bytes]) -> Spool:
     target = Target(*read_schema(RemoteWrite(*insertion.write).schema).tables)
 
     def pieces() -> Iterator[slices.Packed]:
-        for rows in _joined(batches):
+        for rows in joined(batches, slices.SLICE_BYTES * 3 // 4):
             # If a key is there twice, the rows before the second go ahead, so that its guess is found wrong.
             for run in _until_repeat(rows, target.lock_keys(rows)):
                 edit = Edit(target.table, 0, (), run, list(map(target.key_of, run)))
@@ -57,15 +57,3 @@ def _until_repeat(rows: list[Any], keys: Sequence[bytes]) -> list[list[Any]]:
     firsts: dict[bytes, int] = {}
     repeat = next(at for at, key in enumerate(keys) if firsts.setdefault(key, at) != at)
     return [rows[:repeat], rows[repeat:]]
-
-
-def _joined(batches: Iterable[bytes]) -> Iterator[list[Any]]:
-    rows, size_bytes = list[Any](), 0
-    for batch in batches:
-        if rows and size_bytes + len(batch) > slices.SLICE_BYTES * 3 // 4:
-            yield rows
-            rows, size_bytes = [], 0
-        rows += unpack(batch)
-        size_bytes += len(batch)
-    if rows:
-        yield rows

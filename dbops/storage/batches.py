@@ -7,6 +7,7 @@ from typing import Any
 import msgpack
 
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
+from dbops.model.packing import unpack
 
 BATCH_BYTES = 256 * 2**10
 
@@ -49,3 +50,16 @@ class Batcher:
 
 def packed_batches(rows: Iterable[Any]) -> Iterator[bytes]:
     return Batcher(rows).packed()
+
+
+def joined(batches: Iterable[bytes], most_bytes: int) -> Iterator[list[Any]]:
+    """Their rows, as many batches at a time as fit."""
+    rows, size_bytes = list[Any](), 0
+    for batch in batches:
+        if rows and size_bytes + len(batch) > most_bytes:
+            yield rows
+            rows, size_bytes = [], 0
+        rows += unpack(batch)
+        size_bytes += len(batch)
+    if rows:
+        yield rows

@@ -7,8 +7,7 @@ import apsw
 
 from dbops.model.errors import as_sql_error
 from dbops.model.needs import Columns, Rows, Steps
-from dbops.model.packing import unpack
-from dbops.storage.batches import BATCH_BYTES
+from dbops.storage.batches import BATCH_BYTES, joined
 from elements.state.sqlite import temporary
 
 _MEMORY_BYTES = 4 * BATCH_BYTES
@@ -60,13 +59,5 @@ class Spool:
 
     def stream(self, names: Sequence[str]) -> Steps[None]:
         yield Columns(names)
-        rows: list[Sequence[object]] = []
-        size_bytes = 0
-        for batch in self.batches():
-            if rows and size_bytes + len(batch) > BATCH_BYTES:
-                yield Rows(rows)
-                rows, size_bytes = [], 0
-            rows += unpack(batch)
-            size_bytes += len(batch)
-        if rows:
+        for rows in joined(self.batches(), BATCH_BYTES):
             yield Rows(rows)

@@ -97,6 +97,12 @@ class WriteSet:
         yield from _stage([self._sliced(group, statement, own) for group, own in (large or {}).items()])
         yield from self._spill(self._overfull({edit.group for edit in edits}))
 
+    def add_all(self, runs: Iterable[Sequence[Edit]]) -> Steps[None]:
+        """Each run of edits is made outside the step, and only when the last has been added."""
+        rest = iter(runs)
+        while runs and (edits := (yield Work(partial(next, rest, None)))) is not None:
+            yield from self.add(edits)
+
     def _keep(self, statement: int, edits: Sequence[Edit]) -> dict[Group, list[Edit]] | None:
         """Returns the edits that are too large for that. None if a guess contradicts an earlier edit."""
         by_group: dict[Group, list[Kept]] = {}
