@@ -1,4 +1,4 @@
-"""What a backup holds beside the user's tables, indexes and views. This is a stored format.
+"""What a backup holds beside the user's tables, indexes, views and triggers. This is a stored format.
 
     p2_backup(name, value)                        `format`, `taken` (UTC), and a `gap` for each thing that it may lack
     p2_schema(type, name, tbl_name, sql, clause)  each object as the cluster declared it, and each table's placement
@@ -6,19 +6,23 @@
     p2_installed(name, file, text, includes, defines)  the rule files of all members, in order, if there are any; the
                                                   last two are JSON objects
 
+The user's version, the application's id and the AUTOINCREMENT counters are where SQLite keeps them.
+
 A LOCAL table has a last column `_node` and no constraints, since its keys are unique only on each node.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from dbops.syntax.schema_clock import without_clock
+from dbops.syntax.statement import parse
 from elements.errors import Error
 
 FORMAT_VERSION = 1
 OWN_TABLES = ABOUT, SCHEMA, GRANTS, REVOKED = "p2_backup", "p2_schema", "p2_grants", "p2_revoked"
 INSTALLED = "p2_installed"
+HEADER_PRAGMAS = "user_version", "application_id"
 CLASHES = "p2_clashes_"  # Before a table's name: salvaged rows whose unique values other rows have too.
 
 
@@ -39,6 +43,24 @@ class Declaration(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.clause.startswith("LOCAL")
+
+    @property
+    def is_unique_index(self) -> bool:
+        return parse(self.sql).creates == "unique index"
+
+
+class Header(NamedTuple):
+    user_version: int = 0
+    application_id: int = 0
+    sequences: Mapping[str, int] = {}  # The AUTOINCREMENT counters, by table.
+
+    @classmethod
+    def read(cls, query: Callable[[str], Iterable[Any]], declarations: Iterable[Declaration]) -> Self:
+        """From a cluster or from a file."""
+        version, application = (number for pragma in HEADER_PRAGMAS for (number,) in query(f"PRAGMA {pragma}"))
+        counting = {each.name for each in declarations if each.type == "table" and parse(each.sql).has("autoincrement")}
+        rows = query("SELECT name, seq FROM sqlite_sequence") if counting else ()
+        return cls(version, application, {name: last for name, last in rows if name in counting and type(last) is int})
 
 
 class Access(NamedTuple):

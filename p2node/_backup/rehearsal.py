@@ -12,7 +12,7 @@ import apsw
 from dbops.ddl import changes as ddl
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.packing import pack
-from dbops.model.schema import LOCAL, Schema, Table, quote
+from dbops.model.schema import LOCAL, Schema, Table, View, fold, quote
 from dbops.planner.analysis import Analyst
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
@@ -26,7 +26,7 @@ from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
 from p2node._loading.records import counted
 
-_ORDER = ("table", "index", "view")
+_ORDER = ("table", "index", "view", "trigger")
 _SHADOWS = ("config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat")
 _PROGRESS_ROWS = 10_000
 
@@ -72,7 +72,6 @@ class Rehearsal:
                 self._declare(each)
         if not source.is_backup:  # A cluster may have a view that cannot be read, and gets it back.
             self._try_views()
-            self._note_differences()
 
     def _declare(self, declaration: Declaration) -> None:
         sql, before = statement_of(declaration), _names(self.schema)
@@ -105,18 +104,7 @@ class Rehearsal:
                 analyst.analyse(self.schema, f"SELECT * FROM {quote(view.name)}")
             except SqlError as error:
                 self.obstacles.append(f"{view}: {error}")
-                self.declarations.remove(view)
-
-    def _note_differences(self) -> None:
-        for keyword, difference in (
-            ("references", "foreign keys are kept, but not enforced"),
-            ("autoincrement", "new keys will follow the clock, not the AUTOINCREMENT counter"),
-        ):
-            tables = self.schema.declared
-            if names := [each.name for each in tables if parse(each.sql).has(keyword)]:
-                self.notes.append(f"{difference}, in {', '.join(names)}")
-        if self._source.user_version:
-            self.notes.append(f"PRAGMA user_version, which is {self._source.user_version}, is not kept")
+                self.declarations = [each for each in self.declarations if fold(each.table) != fold(view.name)]
 
     def origins(self) -> dict[str, list[str]]:
         """For each node that had rows of LOCAL tables, those tables."""
@@ -160,10 +148,18 @@ class Rehearsal:
                     progress(f"checking {table.name}", number)
         return faults
 
-    def is_built_last(self, index: Declaration) -> bool:
-        """Any other index is filled with the rows, since a build must end within one timeout."""
-        table = self.schema.table(index.table)
-        return table is not None and any(each.opaque and each.opaque == index.name for each in table.lookups)
+    def is_made_last(self, each: Declaration) -> bool:
+        """After the rows. With an index that only the whole table can check, each batch would read it all."""
+        if each.type != "index":
+            return each.type != "table"
+        table = self.schema.table(each.table)
+        return table is not None and any(index.opaque == each.name for index in table.lookups)
+
+    def renamed(self, declaration: Declaration, name: str) -> str:
+        """The statement that makes this table under another name."""
+        alone = ddl.rehearsed(Schema(), statement_of(declaration))
+        table = ddl.rehearsed(alone, f"ALTER TABLE {quote(declaration.name)} RENAME TO {quote(name)}").tables[0]
+        return statement_of(declaration._replace(sql=table.sql))
 
 
 def _fault(
@@ -191,4 +187,6 @@ def statement_of(declaration: Declaration) -> str:
 def _names(schema: Schema) -> set[tuple[str, str]]:
     tables = {("table", table.name) for table in schema.declared}
     indexes = {("index", name) for table in schema.declared for name, _ in table.indexes}
-    return tables | indexes | {("view", view.name) for view in schema.views}
+    owners: list[Table | View] = [*schema.declared, *schema.views]
+    triggers = {("trigger", name) for each in owners for name, _ in each.triggers}
+    return tables | indexes | triggers | {("view", view.name) for view in schema.views}

@@ -11,7 +11,7 @@ from random import Random
 
 import apsw
 
-from dbops.model.catalog import CATALOG, Group
+from dbops.model.catalog import Group
 from dbops.storage import copies
 from elements.codec import Encoder
 from elements.errors import StoreError
@@ -33,7 +33,8 @@ class Replica:
         self.recency = log[-1][1], log[-1][0]  # As in an election.
         self.voters: Sequence[ID] = [entry for _, _, entry in log if entry.name == "db::members"][-1].fields[1]
         self._applied, self._log, self._memos = applied, list(log), memos
-        self._noted = applied  # The index at which the next three were read from the memos.
+        self._noted = applied  # The index at which the next four were read from the memos.
+        self.memos: dict[tuple[str, Value], Value] = {}
         self.outcomes: dict[Value, str] = {}
         self.homes: dict[Value, Group] = {}  # Of the transactions that are prepared.
         self.spans: dict[int, Row] = {}  # The changes of each span epoch that it has been through.
@@ -42,6 +43,7 @@ class Replica:
     def _note(self, seen: Sequence[Row], last: Sequence[Row]) -> None:
         self.outcomes |= {txn: outcome for kind, txn, outcome in seen if kind == "outcome"}
         self.spans |= dict(span for kind, _, span in seen if kind == "span")
+        self.memos = {(kind, key): value for kind, key, value in last}
         self.homes = {txn: part[0] for kind, txn, part in last if kind == "prepared"}
 
     def catch_up(self, decided: Mapping[Value, str] | None = None) -> None:
@@ -49,7 +51,7 @@ class Replica:
         for txn, outcome in (decided or {}).items():
             index, term, _ = self._log[-1]
             self._log.append((index + 1, term, Fact("db::entry", (None, None, Fact("db::finish", (txn, outcome))))))
-        if self._noted < self._log[-1][0] and self.group != CATALOG:
+        if self._noted < self._log[-1][0]:
             with closing(temporary()) as private:  # No memo depends on a row, so it need not copy any.
                 stand_in = self._replay(private)
                 seen = [each.fields[2:] for each in stand_in.effects.observations if self._is_own(each.fields)]

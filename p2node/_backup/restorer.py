@@ -1,23 +1,26 @@
-"""A restore, through ordinary connections. It checks everything first, and takes back what it made if it fails."""
+"""A restore, through ordinary connections. It checks everything first, and then makes one transaction."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from dbops.cluster.installed import MAX_INSTALLED_BYTES
 from dbops.model.packing import pack
 from dbops.model.schema import fold, quote
-from dbops.syntax.mirrors import insert_into
+from dbops.syntax.statement import parse
 from elements.errors import Error
 from p2node._backup import rules
-from p2node._backup.contents import BackupError, Declaration
+from p2node._backup.contents import HEADER_PRAGMAS, BackupError, Declaration
 from p2node._backup.rehearsal import Load, Rehearsal, statement_of
 from p2node._backup.source import Source
+from p2node._backup.writer import strict_insert
 from p2node._client.connection import Connection
-from p2node._errors import DatabaseError, OutcomeUnknown
+from p2node._errors import Conflict, DatabaseError, OutcomeUnknown
 
 _BATCH_ROWS, _BATCH_BYTES = 5000, 2**20
+_TRIES = 3
+_STAGED = " (being restored)"
 
 
 class Choices(NamedTuple):
@@ -43,34 +46,39 @@ class Restorer:
         self._source, self._connect, self._choices = source, connect, choices
         self._note, self._progress = note, progress
         self.counts: Counter[str] = Counter()
-        self.made: list[Declaration] = []  # With any that may have been.
-        self._dropped: list[Declaration] = []  # Likewise.
+        self.made: list[Declaration] = []
         self.installed = {} if choices.skips_rules else source.installed
-        self._replaced: dict[str, bytes | None] = {}  # What was installed under each name that it may have changed.
+        self._staged: list[str] = []  # The tables that it may have made outside its transaction.
+        self._state = "nothing was changed"
 
     def run(self) -> None:
         try:
             with closing(self._connect(None)) as db:
-                rehearsal, existing = self._check(db)
+                rehearsal = self._check(db)
                 earlier = self._check_rules()
-                self._fill(db, rehearsal, existing)
+                db.execute("PRAGMA foreign_keys = OFF")  # Orphans are kept, and tables come in any order.
+                db.execute("PRAGMA legacy_alter_table = ON")  # A rename then looks at no view.
+                self._stage(db, rehearsal)
+                self._commit(db, rehearsal)
                 self._install(earlier)
-                if not self._choices.skips_grants:
-                    self._restore_access(db)
         except (Error, KeyboardInterrupt) as error:
             cause = str(error).removesuffix("; nothing changed") or "interrupted"
-            raise BackupError(f"{cause}\n{self._take_back()}") from None
+            raise BackupError(f"{cause}\n{self._state}{self._unstage()}") from None
 
     # Before any change.
 
-    def _check(self, db: Connection) -> tuple[Rehearsal, list[Declaration]]:
-        rehearsal = Rehearsal(self._source)
-        names = {fold(each.name) for each in rehearsal.declarations}
+    def _in_the_way(self, db: Connection, rehearsal: Rehearsal) -> list[Declaration]:
+        names = {(each.type == "trigger", fold(each.name)) for each in rehearsal.declarations}
         listed = db.execute("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL")
-        existing = [Declaration(*row) for row in listed if fold(row[1]) in names]
+        existing = [Declaration(*row) for row in listed if (row[0] == "trigger", fold(row[1])) in names]
         if existing and not self._choices.replaces:
             listing = ", ".join(map(str, existing))
             raise BackupError(f"the cluster already has {listing}; drop or rename what is in the way, or say --replace")
+        return existing
+
+    def _check(self, db: Connection) -> Rehearsal:
+        rehearsal = Rehearsal(self._source)
+        self._in_the_way(db, rehearsal)
         rehearsal.try_rows(self._homes(db, rehearsal.origins()), self._progress)
         if rehearsal.obstacles and not self._choices.skips_unsupported:
             listing = "".join(f"\n  {obstacle}" for obstacle in rehearsal.obstacles)
@@ -81,7 +89,7 @@ class Restorer:
             *rehearsal.notes,
         ):
             self._note(text)
-        return rehearsal, existing
+        return rehearsal
 
     def _check_rules(self) -> dict[str, bytes]:
         """Returns those that the cluster has."""
@@ -120,45 +128,97 @@ class Restorer:
 
     # Changing the cluster.
 
-    def _fill(self, db: Connection, rehearsal: Rehearsal, existing: Sequence[Declaration]) -> None:
-        for each in existing:
-            _change(db, _drop(each), each, self._dropped)
-        last = [each for each in rehearsal.declarations if each.type == "view" or rehearsal.is_built_last(each)]
-        for each in rehearsal.declarations:
-            if each not in last:
-                _change(db, statement_of(each), each, self.made)
-        for load in rehearsal.loads:
-            if load.node is None:
-                self._load(db, load)
-            else:
+    def _stage(self, db: Connection, rehearsal: Rehearsal) -> None:
+        """No transaction can write other nodes' LOCAL rows. So those tables are filled first, under another name."""
+        remote = {load.table.name for load in rehearsal.loads if load.node not in (None, db.node)}
+        for each in [each for each in rehearsal.declarations if each.type == "table" and each.name in remote]:
+            self._staged.append(each.name)
+            db.execute(f"DROP TABLE IF EXISTS {quote(each.name + _STAGED)}")
+            _change(db, rehearsal.renamed(each, each.name + _STAGED), each)
+            for load in [load for load in rehearsal.loads if load.table.name == each.name]:
                 with closing(self._connect(load.node)) as member:
-                    self._load(member, load)
-        for each in last:
-            _change(db, statement_of(each), each, self.made)
+                    member.execute("PRAGMA foreign_keys = OFF")
+                    self._load(member, load, each.name + _STAGED)
 
-    def _load(self, db: Connection, load: Load) -> None:
+    def _unstage(self) -> str:
+        """Returns what is left."""
+        with suppress(Error):
+            while self._staged:
+                with closing(self._connect(None)) as db:
+                    db.execute(f"DROP TABLE IF EXISTS {quote(self._staged[-1] + _STAGED)}")
+                self._staged.pop()
+        return "".join(f"; drop the table {quote(name + _STAGED)}, or repeat the restore" for name in self._staged)
+
+    def _commit(self, db: Connection, rehearsal: Rehearsal) -> None:
+        # Other nodes' rows cannot be locked for a check either.
+        online = [each for each in rehearsal.declarations if each.table in self._staged and each.is_unique_index]
+        for left in reversed(range(_TRIES)):
+            try:
+                db.execute("BEGIN")
+                self._fill(db, rehearsal, [each for each in rehearsal.declarations if each not in online])
+                self._state = "the cluster has either its old tables or all the new ones; repeat it with --replace"
+                db.execute("COMMIT")
+                break
+            except DatabaseError as error:
+                if not isinstance(error, OutcomeUnknown):
+                    self._state = "nothing was changed"
+                if not (left and isinstance(error, Conflict)):
+                    raise
+                self._note("the schema or a leader has changed meanwhile; starting again")
+        self._state = "the rows are restored, but not all indexes and rules; repeat the restore with --replace"
+        self.made, self._staged = rehearsal.declarations, []
+        for each in online:
+            _change(db, statement_of(each), each)
+
+    def _fill(self, db: Connection, rehearsal: Rehearsal, declarations: Sequence[Declaration]) -> None:
+        """Triggers come after the rows, so none fires."""
+        for each in self._in_the_way(db, rehearsal):
+            _change(db, f"DROP {each.type.upper()} IF EXISTS {quote(each.name)}", each)
+        for each in declarations:
+            if each.type == "table" and each.name in self._staged:
+                _change(db, f"ALTER TABLE {quote(each.name + _STAGED)} RENAME TO {quote(each.name)}", each)
+            elif not rehearsal.is_made_last(each):
+                _change(db, statement_of(each), each)
+        for load in rehearsal.loads:
+            if load.table.name not in self._staged:
+                self.counts[load.table.name] = 0
+                self._load(db, load, load.table.name)
+        for each in filter(rehearsal.is_made_last, declarations):
+            _change(db, statement_of(each), each)
+        self._restore_header(db, rehearsal)
+        if not self._choices.skips_grants:
+            self._restore_access(db, {each.name for each in declarations if each.type in ("table", "view")})
+
+    def _load(self, db: Connection, load: Load, into: str) -> None:
         name = load.table.name
         for rows in _batches(load.rows(self._source)):
             try:
-                stored = db.executemany(insert_into(name, load.columns), rows).rowcount
+                db.executemany(strict_insert(into, load.columns), rows)
             except DatabaseError as error:
-                raise BackupError(f"cannot fill {name}: {error}") from None
-            if stored != len(rows):  # An ON CONFLICT IGNORE met another client's row.
-                raise BackupError(f"cannot fill {name}: something else is writing to it")
-            self.counts[name] += stored
+                raise type(error)(f"cannot fill {name}: {error}") from None
+            self.counts[name] += len(rows)
             self._progress(name, self.counts[name])
+
+    def _restore_header(self, db: Connection, rehearsal: Rehearsal) -> None:
+        """A number that the file lacks stays as it is in the cluster, which may have other tables."""
+        header = self._source.header
+        for pragma in HEADER_PRAGMAS:
+            if number := getattr(header, pragma):
+                db.execute(f"PRAGMA {pragma} = {number:d}")
+        for name, last in header.sequences.items():
+            if (table := rehearsal.schema.table(name)) and parse(table.sql).has("autoincrement"):
+                db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+                db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table.name, last))
 
     def _install(self, earlier: Mapping[str, bytes]) -> None:
         """After the rows, since rules act on what they find."""
         for name, packed in self.installed.items():
             if earlier.get(name) != packed:
                 self._note(f"installing the rules {name} on all members, as the backup does")
-                self._replaced[name] = earlier.get(name)
                 with closing(self._connect(None)) as db:
                     rules.install(db, name, packed)
 
-    def _restore_access(self, db: Connection) -> None:
-        """Last, so that no client sees a table half filled, and since a revocation cannot be taken back."""
+    def _restore_access(self, db: Connection, made: Collection[str]) -> None:
         grants, revoked = self._source.access
         if revoked:
             nodes = db.execute("SELECT certificate FROM p2_nodes")
@@ -168,7 +228,6 @@ class Restorer:
             if names := [name for name in revoked if name not in spared]:
                 self._note(f"revoking the certificates named {', '.join(names)}, as the backup does")
                 db.execute(f"REVOKE CERTIFICATE {', '.join(map(quote, names))}")
-        made = {each.name for each in self.made}
         clients: dict[tuple[str, str], list[str]] = {}
         for name, client, privilege in grants:
             if name in made:
@@ -176,40 +235,12 @@ class Restorer:
         for (name, privilege), holders in clients.items():
             db.execute(f"GRANT {privilege} ON TABLE {quote(name)} TO {', '.join(map(quote, holders))}")
 
-    def _take_back(self) -> str:
-        """Returns the state that the cluster is left in."""
-        if not (self.made or self._dropped or self._replaced):
-            return "nothing was changed"
-        left = [each for each in self.made if each.type != "index"]  # Indexes go with their tables.
-        replaced = f"--replace has dropped the earlier {', '.join(map(str, self._dropped))}; " if self._dropped else ""
-        self._note("the restore has failed; dropping what it made")
-        try:
-            with closing(self._connect(None)) as db:
-                for name, packed in reversed(list(self._replaced.items())):
-                    rules.install(db, name, packed)
-                    del self._replaced[name]
-                while left:
-                    db.execute(_drop(left[-1]))
-                    left.pop()
-        except Error:
-            if names := [*map(str, left), *(f"rules {name}" for name in self._replaced)]:
-                state = f"these are left, and may be incomplete: {', '.join(names)}"
-                return f"{replaced}{state}; repeat the restore with --replace"
-        return f"{replaced}all that the restore made was dropped again, so it can be repeated"
 
-
-def _drop(declaration: Declaration) -> str:
-    return f"DROP {declaration.type.upper()} IF EXISTS {quote(declaration.name)}"
-
-
-def _change(db: Connection, sql: str, declaration: Declaration, done: list[Declaration]) -> None:
-    done.append(declaration)
+def _change(db: Connection, sql: str, declaration: Declaration) -> None:
     try:
         db.execute(sql)
     except DatabaseError as error:
-        if not isinstance(error, OutcomeUnknown):  # A table of that name is then someone else's.
-            done.pop()
-        raise BackupError(f"cannot {sql.split()[0].lower()} {declaration}: {error}") from None
+        raise type(error)(f"cannot {sql.split()[0].lower()} {declaration}: {error}") from None
 
 
 def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:

@@ -7,17 +7,19 @@ from pathlib import Path
 import apsw
 
 from dbops.cluster.changes import record_spans
+from dbops.executor.counters import counter_of
 from dbops.model import positions
-from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChange
+from dbops.model.catalog import CATALOG, OWN_ROWS, Catalog, Group, SpanChange, read_catalog
 from dbops.model.schema import LOCAL, Schema, Table, View
 from dbops.storage import layout
 from dbops.storage.batches import Batcher
 from dbops.syntax.definitions import finished
 from dbops.syntax.mirrors import NODE
+from dbops.syntax.statement import parse
 from dbops.syntax.table_options import clause_of
 from elements.errors import Halt, StoreError
 from elements.values import Value
-from p2node._backup.contents import CLASHES, Access, BackupError, Declaration
+from p2node._backup.contents import CLASHES, Access, BackupError, Declaration, Header
 from p2node._backup.replicas import Replica, replicas_of
 from p2node._backup.spans import describe_span
 from p2node._backup.stores import StoppedNode, open_stopped
@@ -44,7 +46,7 @@ def salvage(folders: Sequence[Path], path: Path, progress: Callable[[str, int], 
             for table, count in writer.clashes.items():
                 clash = "whose unique values other rows have too, as copies differ in age"
                 writer.gaps.append(f"{table} lacks {counted(count, 'row')} {clash}; see {CLASHES}{table} in the file")
-            writer.finish(_access(remains.schema), dict(remains.schema.installed))
+            writer.finish(_access(remains.schema), dict(remains.schema.installed), remains.header())
     return writer
 
 
@@ -53,6 +55,8 @@ def _declarations(schema: Schema) -> Iterator[Declaration]:
         yield Declaration("table", table.name, table.name, table.sql, clause_of(schema, table))
         yield from (Declaration("index", name, table.name, sql) for name, sql in table.indexes)
     yield from (Declaration("view", view.name, view.name, view.sql) for view in schema.views)
+    owners: list[Table | View] = [*schema.published, *schema.views]
+    yield from (Declaration("trigger", name, each.name, sql) for each in owners for name, sql in each.triggers)
 
 
 def _access(schema: Schema) -> Access:
@@ -70,7 +74,12 @@ class _Remains:
             with _reading(node):
                 for replica in replicas_of(node):
                     self._copies.setdefault(replica.group, []).append(replica)
-        catalog = max((node.catalog for node in nodes), key=lambda catalog: catalog.version)
+        catalogs = [node.catalog for node in nodes]
+        if logged := max(self._copies.get(CATALOG, ()), key=lambda replica: replica.recency, default=None):
+            with _reading(logged.node):
+                logged.catch_up()  # A new schema commits there, together with its rows.
+            catalogs.append(read_catalog(logged.memos["catalog", 0]))
+        catalog = max(catalogs, key=lambda catalog: catalog.version)
         self.schema = finished(catalog.schema)
         self._best: dict[Group, Replica] = {}
         for number, fragment in catalog.fragments.items():
@@ -111,6 +120,12 @@ class _Remains:
     def _is_current(self, replica: Replica) -> bool:
         """Whether every majority, and so every acknowledged write, includes one of the copies at hand."""
         return 2 * self._present(replica) >= len(replica.voters)
+
+    def header(self) -> Header:
+        schema, memos = self.schema, self._best[CATALOG].memos if CATALOG in self._best else {}
+        counting = [table for table in schema.published if parse(table.sql).has("autoincrement")]
+        lasts = {table.name: max(table.sequence[1], memos.get(("keys", counter_of(table)), 0)) for table in counting}
+        return Header(schema.user_version, schema.application_id, {name: last for name, last in lasts.items() if last})
 
     def sources(self) -> Iterator[tuple[Replica, list[Table]]]:
         for number, fragment in self._catalog.fragments.items():

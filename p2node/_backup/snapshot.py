@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dbops.model.schema import quote
-from p2node._backup.contents import Access, BackupError, Declaration
+from p2node._backup.contents import Access, BackupError, Declaration, Header
 from p2node._backup.rules import installed_on
 from p2node._backup.writer import Row, Writer
 from p2node._client.connection import Connection
@@ -51,10 +51,10 @@ def _copy(db: Connection, path: Path, allows_missing: bool, progress: Callable[[
         for table in writer.tables:
             if not table.is_local:
                 _download(db, table.name, writer, progress)
-        access = Access.read(db.execute)
+        access, header = Access.read(db.execute), Header.read(db.execute, schema)
         _confirm(db, schema)  # A node that loses its snapshot takes another, and checks the rows but not the schema.
         db.commit()
-        writer.finish(access, installed)
+        writer.finish(access, installed, header)
     return writer
 
 
@@ -66,7 +66,7 @@ def _schema(db: Connection) -> dict[Declaration, int]:
         raise Conflict(_CHANGED)
     schema = {}
     for kind, name, table, sql in objects:
-        clause, number = tables.get(name, ("", 0))
+        clause, number = tables[name] if kind == "table" else ("", 0)
         schema[Declaration(kind, name, table, sql, clause)] = number
     return schema
 

@@ -22,6 +22,7 @@ from p2node._backup.contents import (
     Access,
     BackupError,
     Declaration,
+    Header,
 )
 from p2node._disk import APPLICATION_ID
 
@@ -35,13 +36,13 @@ class Source:
         self.access = Access()
         self.installed: dict[str, bytes] = {}
         file.execute("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON; BEGIN")
-        if self._read("PRAGMA application_id") == [(APPLICATION_ID,)]:
-            raise BackupError(f"{path} is a node's own store; make a backup of it with p2node backup --from-data")
-        self.user_version: int = self._read("PRAGMA user_version")[0][0]
         listed = self._read("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql != '' ORDER BY rowid")
         self.declarations = [each for each in map(self._declaration, listed) if fold(each.name)[:7] != "sqlite_"]
         tables = {each.name for each in self.declarations if each.type == "table" and not is_virtual(each)}
         self.is_backup = ABOUT in tables
+        if not self.is_backup and self._read("PRAGMA application_id") == [(APPLICATION_ID,)]:
+            raise BackupError(f"{path} is a node's own store; make a backup of it with p2node backup --from-data")
+        self.header = Header.read(self._read, self.declarations)
         if self.is_backup:
             self._read_backup(is_whole=tables >= set(OWN_TABLES))
             if INSTALLED in tables:

@@ -12,17 +12,20 @@ import apsw
 from dbops.model.schema import Column, quote
 from dbops.syntax import mirrors
 from dbops.syntax.definitions import describe
+from dbops.syntax.statement import parse
 from p2node._backup import rules
 from p2node._backup.contents import (
     ABOUT,
     CLASHES,
     FORMAT_VERSION,
     GRANTS,
+    HEADER_PRAGMAS,
     INSTALLED,
     REVOKED,
     SCHEMA,
     Access,
     Declaration,
+    Header,
     timeless,
 )
 
@@ -40,7 +43,7 @@ class Writer:
         self.notes: list[str] = []
         self._declarations = declarations = list(timeless(declarations, self.notes))
         self._columns: dict[str, list[Column]] = {}
-        self._later: list[str] = []  # An index is built faster once the rows are there.
+        self._later: list[str] = []  # An index is built faster once the rows are there, and no trigger may fire.
         self._file = apsw.Connection(str(path))
         self._file.pragma("journal_mode", "OFF")
         self._file.execute("PRAGMA synchronous = OFF; PRAGMA ignore_check_constraints = ON; BEGIN")
@@ -87,9 +90,15 @@ class Writer:
                 self._file.execute(strict_insert(CLASHES + table, self.columns(table)), row)
                 self.clashes[table] += 1
 
-    def finish(self, access: Access, installed: Mapping[str, bytes]) -> None:
-        for sql in self._later:
+    def finish(self, access: Access, installed: Mapping[str, bytes], header: Header) -> None:
+        for sql in sorted(self._later, key=lambda sql: parse(sql).creates == "trigger"):
             self._file.execute(sql)
+        for pragma in HEADER_PRAGMAS:
+            self._file.pragma(pragma, getattr(header, pragma))
+        for name in [each.name for each in self.tables if each.name in header.sequences and not each.is_local]:
+            stored = self._file.execute("DELETE FROM sqlite_sequence WHERE name = ? RETURNING seq", (name,)).get
+            last = max(stored or 0, header.sequences[name])
+            self._file.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (name, last))
         files = {name: rules.as_row(name, packed) for name, packed in installed.items()}
         self.gaps += [f"the installed rules {name} are left out: they are no text" for name in files if not files[name]]
         if rows := [row for row in files.values() if row]:

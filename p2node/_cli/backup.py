@@ -7,8 +7,8 @@ from elements.errors import Error
 from p2node._backup.contents import BackupError
 from p2node._backup.new_file import new_file
 from p2node._backup.snapshot import back_up
-from p2node._cli.copying import note, progress_display
-from p2node._cli.options import client_options
+from p2node._cli.copying import load_any, note, progress_display
+from p2node._cli.options import client_options, plugin_option
 from p2node._cli.signals import interrupt_once
 from p2node._client.permission import require_admin
 from p2node._client.sockets import connect
@@ -23,6 +23,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 @click.option("--replace", is_flag=True, help="Replace FILE if it exists, once the new one is whole.")
 @click.option("--allow-missing", is_flag=True, help="Go on without the LOCAL rows of members that do not answer.")
 @click.option("--from-data", is_flag=True, help="Ask no node: salvage what the data directories DIR... hold.")
+@plugin_option
 @client_options
 def backup(
     file: Path,
@@ -30,6 +31,7 @@ def backup(
     replace: bool,
     allow_missing: bool,
     from_data: bool,
+    plugins: tuple[str, ...],
     node: str,
     timeout_s: float,
     tls: str | None,
@@ -43,6 +45,7 @@ def backup(
         raise click.UsageError("write backup FILE, or backup FILE --from-data DIR...")
     if any(file.resolve().parent == folder.resolve() for folder in folders):
         raise click.UsageError("put FILE outside the data directories")
+    load_any(plugins)
     interrupt_once()
     try:
         with new_file(file, may_replace=replace) as partial, progress_display() as progress:

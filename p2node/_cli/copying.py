@@ -22,3 +22,11 @@ def progress_display() -> Iterator[Callable[[str, int], None]]:
 
     with Console(stderr=True).status("starting", refresh_per_second=4) as status:
         yield lambda label, rows: status.update(Text(printable(f"{label}: {counted(rows, 'row')}")))
+
+
+def load_any(plugins: tuple[str, ...]) -> None:
+    """For the functions that a table's expressions call."""
+    if plugins:
+        from p2node._programs import load_plugins  # It needs the compiler, which is slow to import.
+
+        load_plugins(plugins)

@@ -92,17 +92,17 @@ define_option = click.option(
     "-D", "defines", metavar="NAME=VALUE", multiple=True, callback=_parse_defines, help="Define a macro. May repeat."
 )
 
-# defines: dict[str, str], plugins: tuple[str, ...]
-compile_options = combined(
-    define_option,
-    click.option(
-        "--plugin",
-        "plugins",
-        metavar="MODULE_OR_FILE",
-        multiple=True,
-        help="Python code that adds functions and elements. May repeat.",
-    ),
+# plugins: tuple[str, ...]
+plugin_option = click.option(
+    "--plugin",
+    "plugins",
+    metavar="MODULE_OR_FILE",
+    multiple=True,
+    help="Python code that adds functions and elements. May repeat.",
 )
+
+# defines: dict[str, str], plugins: tuple[str, ...]
+compile_options = combined(define_option, plugin_option)
 
 # watches: tuple[str, ...]
 watch_option = click.option(

@@ -8,9 +8,9 @@ import click
 from elements.errors import Error
 from p2node._backup.restorer import Choices, Restorer
 from p2node._backup.source import open_source
-from p2node._cli.copying import note, progress_display
+from p2node._cli.copying import load_any, note, progress_display
 from p2node._cli.installing import await_nodes
-from p2node._cli.options import client_options
+from p2node._cli.options import client_options, plugin_option
 from p2node._cli.signals import interrupt_once
 from p2node._client.connection import Connection
 from p2node._client.permission import require_admin
@@ -56,6 +56,7 @@ def _name_on(keys: str | None) -> str | None:
 @click.option("--skip-node", metavar="OLD", multiple=True, help="Leave out the LOCAL rows of an address. May repeat.")
 @click.option("--skip-grants", is_flag=True, help="Leave out a backup's grants and revoked certificates.")
 @click.option("--skip-rules", is_flag=True, help="Leave out the rule files that a backup would install.")
+@plugin_option
 @client_options
 def restore(
     file: Path,
@@ -65,13 +66,14 @@ def restore(
     skip_node: tuple[str, ...],
     skip_grants: bool,
     skip_rules: bool,
+    plugins: tuple[str, ...],
     node: str,
     timeout_s: float,
     tls: str | None,
 ) -> None:
-    """Import a backup, or any SQLite FILE, with its indexes, views and installed rules.
+    """Import a backup, or any SQLite FILE, with its indexes, views, triggers and installed rules.
 
-    All of it is checked before anything is changed. A restore that fails drops what it made, and can be repeated.
+    All of it is checked first, and then imported in one transaction. So a restore that fails leaves the old tables.
     """
     if both := moves.keys() & skip_node:
         raise click.UsageError(f"{min(both)!r} cannot be both moved and skipped")
@@ -83,6 +85,7 @@ def restore(
             stack.pop_all()
         return db
 
+    load_any(plugins)
     interrupt_once()
     with open_source(file) as source, progress_display() as progress:
         own_key = _name_on(tls or os.environ.get("P2NODE_TLS")) if source.access.revoked else None
