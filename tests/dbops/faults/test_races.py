@@ -129,3 +129,17 @@ def test_a_member_that_holds_no_copies_leaves_for_good(scene):
     sim.run(3)
     assert [each.fields[2].name for each in calls if each.node == "g"] == ["db::departing"]
     assert len(sim.connect("n0").execute("SELECT * FROM p2_nodes").fetchall()) == len(HOSTS)
+
+
+def test_a_commit_outlives_the_table_that_was_its_home(scene):
+    sim, home, other = scene
+    sim.cut(home.leader, other.leader)
+    pending = write_both(sim, 1)
+    assert sim.run(1, until=lambda: pending.done)
+    assert pending.error is None
+    dropping = sim.submit("g", f"DROP TABLE {home.table}")
+    sim.run(8)
+    sim.heal()
+    assert sim.run(15, until=lambda: dropping.done and not locks(sim))
+    assert dropping.error is None
+    assert sim.connect("g").execute(f"SELECT k FROM {other.table} ORDER BY k").fetchall() == [(0,), (1,)]
