@@ -90,13 +90,11 @@ def test_placement(cluster, rest, expected):
         ("CREATE TEMP TABLE t (a)", "TEMP"),
         ("CREATE TABLE temp.t (a)", "TEMP"),
         ("CREATE VIEW temp.v AS SELECT 1", "TEMP"),
-        ("CREATE TRIGGER g AFTER INSERT ON base BEGIN SELECT 1; END", "triggers"),
+        ("CREATE TRIGGER temp.g AFTER INSERT ON base BEGIN SELECT 1; END", "TEMP"),
         ("CREATE VIRTUAL TABLE t USING fts5(a)", "virtual"),
         ("CREATE TABLE base (a)", "already exists"),
-        ("ALTER TABLE base ADD x CHECK (x > 0)", "CHECK"),
-        ("ALTER TABLE base ADD x AS (v + 1)", "generated"),
-        ("ALTER TABLE base ADD x NOT NULL", "NOT NULL"),
-        ("ALTER TABLE base ADD x DEFAULT CURRENT_TIME", "non-constant"),
+        ("ALTER TABLE base ADD x CHECK (x < date('now'))", "non-deterministic"),
+        ("ALTER TABLE here ADD x CHECK (x > 0)", "LOCAL table here cannot be locked"),
         ("ALTER TABLE base ADD x UNIQUE", "UNIQUE"),
         ("ALTER TABLE base DROP k", "PRIMARY KEY"),
         ("ALTER TABLE heap DROP b", "partitioned by it"),
@@ -141,11 +139,6 @@ def test_colocated_tables_change_together_and_outlive_each_other(cluster):
     assert cluster.sql("SELECT count(*) FROM child").rows == [(10,)]
 
 
-def test_a_foreign_key_is_accepted_with_a_warning(cluster):
-    assert "not enforced" in cluster.sql("CREATE TABLE t (a REFERENCES base (k))").warnings[0]
-    assert cluster.sql("INSERT INTO t VALUES (1)").changed == 1
-
-
 def test_a_view_that_names_node_follows_a_rename(cluster):
     cluster.sql("INSERT INTO here VALUES (1)")
     cluster.sql("CREATE VIEW v AS SELECT _node, a FROM here")
@@ -175,7 +168,7 @@ def test_random_schema_changes_match_sqlite(seed):
     twin, rng = Twin(), random.Random(seed)
     added = ["", "TEXT DEFAULT 5", "REAL NOT NULL DEFAULT -1", "INT DEFAULT '7'", "COLLATE NOCASE DEFAULT 'it''s'"]
     templates = [
-        "CREATE TABLE IF NOT EXISTS {t} (a, b TEXT, k INTEGER PRIMARY KEY AUTOINCREMENT, c REFERENCES t1 (a))",
+        "CREATE TABLE IF NOT EXISTS {t} (a, b TEXT, k INTEGER PRIMARY KEY AUTOINCREMENT, c)",
         "CREATE TABLE {t} (a INT, b, c, k UNIQUE)",
         *["INSERT INTO {t} (k, {c}) VALUES ({n}, {n})"] * 6,
         *["ALTER TABLE {t} ADD COLUMN {c} {added}", "UPDATE {t} SET {c} = {n} WHERE k % 2"] * 2,

@@ -1,7 +1,8 @@
-"""Clients that append to lists and read them, in statements, programs and transactions, while indexes come and go.
+"""Clients that append to lists and read them, in statements, programs and transactions, while the schema changes.
 
 A list's shade is its length modulo SHADES, so every append moves its entry in an index. Badges have few names, so a
-unique index on them is sometimes impossible, and sometimes in the way.
+unique index on them is sometimes impossible, and sometimes in the way. A migration is part of a transaction that
+appends: it makes a table, or rebuilds that of the lists. Owners are deleted just as pets are given to them.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from tests.dbops.faults.transactions import VANISH, Transaction
 KEYS, SHADES, BADGES, NAMES = 8, 3, 4, 12
 INDEXES = {"by_shade": ("list", "shade"), "by_tag": ("mark", "tag"), "by_name": ("badge", "name")}
 UNIQUE = "by_name"
+UNDONE = "undone"  # The tag of what is rolled back to a savepoint.
+_OWNERS = 100
 _IDLE_S = 12  # Longer than a node lets a quiet client keep others waiting.
 
 
@@ -22,7 +25,8 @@ class Step(NamedTuple):
     inserts: tuple = ()
     shows: tuple | None = ()  # The lists in its result, or None for those of its shade.
     shade: int | None = None
-    may_collide: bool = False  # With the unique index.
+    may_collide: bool = False  # With the unique index, or a foreign key.
+    creates: tuple = ()  # Tables.
 
 
 class Operation(NamedTuple):
@@ -60,7 +64,11 @@ class Clients:
 
     def create(self, db, by_range):
         placement = "PARTITION BY RANGE (k)" if by_range else "WITH (fragments = 4)"
-        db.execute(f"CREATE TABLE list (k INTEGER PRIMARY KEY, tags TEXT, shade INTEGER) {placement}")
+        self._list = f"(k INTEGER PRIMARY KEY, tags TEXT, shade INTEGER) {placement}"
+        db.execute(f"CREATE TABLE list {self._list}")
+        db.execute("CREATE TABLE owner (k INTEGER PRIMARY KEY) REPLICATED")
+        db.execute("CREATE TABLE pet (k PRIMARY KEY, owner REFERENCES owner ON DELETE CASCADE) WITH (fragments = 2)")
+        db.executemany("INSERT INTO owner VALUES (?)", [(k,) for k in range(_OWNERS)])
         db.execute(f"CREATE TABLE mark (k TEXT PRIMARY KEY, tag TEXT) {placement}")
         db.execute("CREATE TABLE badge (k INTEGER PRIMARY KEY, name INTEGER) WITH (fragments = 2)")
         db.executemany("INSERT INTO list VALUES (?, '', 0)", [(k,) for k in range(KEYS)])
@@ -77,6 +85,9 @@ class Clients:
             pending = self._sim.submit(node, [step.sql for step in steps])
         else:
             steps = self._writing(tag) if kind == "transaction" else [self._query() for _ in range(3)]
+            if kind == "transaction" and self._rng.random() < 0.3:
+                at = self._rng.randint(0, len(steps))
+                steps[at:at] = self._detour()
             pending = Transaction(self._sim, node, self._script(kind, steps))
         self.operations.append(Operation(tag, kind, steps, pending))
 
@@ -96,11 +107,33 @@ class Clients:
         name, key = self._rng.randrange(NAMES), self._rng.randrange(BADGES)
         return Step(f"UPDATE badge SET name = {name} WHERE k = {key}", may_collide=True)
 
+    def _adoption(self, tag):
+        """No owner comes back, so an orphan would stay one."""
+        owner = (len(self.operations) // 16 + self._rng.randrange(2)) % _OWNERS
+        adopt = Step(f"INSERT INTO pet VALUES ('{tag}', {owner})", may_collide=True)
+        return self._rng.choice([adopt, adopt, Step(f"DELETE FROM owner WHERE k = {owner}")])
+
+    def _detour(self):
+        spoil = f"UPDATE list SET tags = tags || ' {UNDONE}' WHERE k = {self._rng.randrange(KEYS)}"
+        wreck = self._rng.choice(
+            [f"CREATE TABLE {UNDONE} AS SELECT * FROM badge", "DROP TABLE mark", "DELETE FROM mark"]
+        )
+        return [Step(sql) for sql in ("SAVEPOINT s", spoil, wreck, "ROLLBACK TO s", "RELEASE s")]
+
+    def _migration(self, tag):
+        new_table = [
+            Step(f"CREATE TABLE {tag} (k PRIMARY KEY) WITH (fragments = 1)", creates=(tag,)),
+            Step(f"INSERT INTO {tag} VALUES ('{tag}m')", inserts=(f"{tag}m",)),
+        ]
+        rebuild = [f"CREATE TABLE new_list {self._list}", "INSERT INTO new_list SELECT * FROM list"]
+        rebuild += ["DROP TABLE list", "ALTER TABLE new_list RENAME TO list"]
+        return self._rng.choice([new_table, [Step(sql) for sql in rebuild], [self._definition(f"{tag}e")]])
+
     def _definition(self, tag):
         index = self._rng.choice(list(INDEXES))
         (table, column), unique = INDEXES[index], "UNIQUE" * (index == UNIQUE)
         create = Step(f"CREATE {unique} INDEX IF NOT EXISTS {index} ON {table} ({column})", may_collide=bool(unique))
-        new_table = Step(f"CREATE TABLE {tag} (k PRIMARY KEY) WITH (fragments = 1)")
+        new_table = Step(f"CREATE TABLE {tag} (k PRIMARY KEY) WITH (fragments = 1)", creates=(tag,))
         return self._rng.choices([create, Step(f"DROP INDEX IF EXISTS {index}"), new_table], [6, 2, 1])[0]
 
     def _statement(self, tag):
@@ -120,6 +153,7 @@ class Clients:
                 _mark(tag, "a", "b"),
                 Step(copy, inserts=(f"{tag}a",), shows=(a,)),
                 self._rename(),
+                self._adoption(tag),
                 *(self._query() for _ in range(3)),
             ]
         )
@@ -128,8 +162,12 @@ class Clients:
         """It appends to a list at most once, so that its tag has one place there."""
         a, b, c = self._rng.sample(range(KEYS), 3)
         extras = [_append(tag, b), _read(a), _read(c), self._query(), _mark(tag, "a"), self._rename()]
+        extras.append(self._adoption(tag))
         steps = [_append(tag, a), *self._rng.sample(extras, self._rng.randint(1, 3))]
         self._rng.shuffle(steps)
+        if self._rng.random() < 0.25:
+            at = self._rng.randint(0, len(steps))
+            steps[at:at] = self._migration(tag)
         return steps
 
     def _script(self, kind, steps):

@@ -9,7 +9,7 @@ from collections import Counter
 import networkx
 
 import p2node
-from tests.dbops.faults.clients import INDEXES, KEYS, NAMES, SHADES, UNIQUE
+from tests.dbops.faults.clients import INDEXES, KEYS, NAMES, SHADES, UNDONE, UNIQUE
 from tests.dbops.faults.invariants import Violation, require
 from tests.dbops.faults.transactions import Transaction, Undone
 
@@ -29,8 +29,13 @@ def needs_a_fault(operation):
 
 def check_history(operations, db):
     lists = {k: tags.split() for k, tags in db.execute("SELECT k, tags FROM list").fetchall()}
-    marks = {k for (k,) in db.execute("SELECT k FROM mark").fetchall()}
+    tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()}
+    made = sorted(name for each in operations for step in each.steps for name in step.creates if name in tables)
+    marks = {k for table in ["mark", *made] for (k,) in db.execute(f"SELECT k FROM {table}").fetchall()} | tables
     counts = Counter(tag for tags in lists.values() for tag in tags)
+    require(UNDONE not in {*counts, *tables}, "what was rolled back to a savepoint leaves nothing", lists)
+    orphans = db.execute("SELECT * FROM pet WHERE owner NOT IN (SELECT k FROM owner)").fetchall()
+    require(not orphans, "every child has its parent", orphans)
     graph = networkx.DiGraph()
     for tags in lists.values():
         networkx.add_path(graph, tags, why="write-write")
@@ -39,8 +44,8 @@ def check_history(operations, db):
         require(pending.done, "every operation ends", tag)
         is_explained = isinstance(pending.error, FAULTS) or not needs_a_fault(operation)
         require(is_explained, "only faults cause errors", (tag, steps, pending.error))
-        effects = counts[tag] + sum(len(marks.intersection(step.inserts)) for step in steps)
-        all_effects = sum(len(step.appends_to + step.inserts) for step in steps)
+        effects = counts[tag] + sum(len(marks.intersection(step.inserts + step.creates)) for step in steps)
+        all_effects = sum(len(step.appends_to + step.inserts + step.creates) for step in steps)
         unknown = isinstance(pending.error, p2node.OutcomeUnknown)
         allowed = {all_effects} if pending.error is None else {0, all_effects} if unknown else {0}
         evidence = f"{tag} ended in {pending.error!r}, and has {effects} of {all_effects} effects"

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from dbops.model.catalog import read_catalog
 from overlog import Source, bundle
 from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
@@ -24,7 +25,8 @@ def _is_idle(sim, names):
     applied = {
         (group, index) for name in names for _, group, index in sim.table(name, "db::applied") if group != "local"
     }
-    return len(applied) == len(dict(applied)) and not any(sim.table(name, "db::statement") for name in names)
+    is_busy = any(sim.table(name, table) for name in names for table in ("db::statement", "db::moving"))
+    return len(applied) == len(dict(applied)) and not is_busy
 
 
 def _check_nodes(sim, checker):
@@ -85,6 +87,8 @@ def run(seed, rules="chord.olg", strikes=12):
     _check_nodes(sim, checker)
     left = [(name, table) for name in nemesis.names for table in TRANSIENT.split() if sim.table(name, f"db::{table}")]
     require(not left, "an idle cluster keeps nothing of its statements", left)
+    catalog = read_catalog(sim.table("n0", "db::catalog")[0][2])
+    require(not any(each.drafter for each in catalog.fragments.values()), "no draft outlives its maker", catalog)
     return clients.operations
 
 
@@ -131,6 +135,11 @@ BUGS = {
         "// Doubt.",
         """letGoEarly release(@A, G, Txn), delete visited(@N, Txn, G, A) :- between(@N, Txn), visited(@N, Txn, G, A).
         // Doubt.""",
+        "a transaction takes effect once and whole, or not at all",
+    ),
+    "the catalog votes for a schema that was planned on an old one": (
+        "Plan.Schema >= f_schemaVersion(Catalog))",
+        "Plan.Schema <= f_schemaVersion(Catalog))",
         "a transaction takes effect once and whole, or not at all",
     ),
     "a stamp is shown before it is synced": (

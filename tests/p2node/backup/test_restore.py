@@ -7,7 +7,7 @@ import pytest
 
 from p2node._backup.contents import BackupError
 from tests.dbops.clusters import cluster
-from tests.p2node.backup.copies import exactly, names, read, restore, write
+from tests.p2node.backup.copies import backup, exactly, names, read, restore, write
 
 ORDINARY = """
 PRAGMA encoding = 'UTF-16le'; PRAGMA journal_mode = WAL; PRAGMA user_version = 7;
@@ -42,11 +42,14 @@ CREATE INDEX by_function ON t (mine(n));
 def test_an_ordinary_file_comes_in_whole_and_stays_as_it_was(tmp_path):
     sim, db = cluster(1)
     before = write(file := tmp_path / "odd ?#%.db", ORDINARY).read_bytes()
-    notes = restore(sim, file)
+    assert not restore(sim, file)
     assert file.read_bytes() == before
-    assert all(word in notes for word in ("foreign keys", "AUTOINCREMENT", "user_version"))
     schema = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'"
-    for query in schema, *(f"SELECT * FROM {name}" for name in ('"odd ""name""; --"', "local", "twins", "top")):
+    for query in (
+        schema,
+        "PRAGMA user_version",
+        *(f"SELECT * FROM {name}" for name in ('"odd ""name""; --"', "local", "twins", "top")),
+    ):
         assert exactly(db.execute(query)) == exactly(read(file, query))
 
 
@@ -62,11 +65,11 @@ def test_what_cannot_be_imported_is_named_before_any_change(tmp_path):
     notes = restore(sim, file, skips_unsupported=True)
     for named in (
         *("2 rows of t: NULL in the primary key", "1 row of t: CHECK", "1 row of t: text that is not valid UTF-8"),
-        *("trigger fire:", "table search:", "table search_data:", "view found:", "view numbered: rowid"),
+        *("table search:", "table search_data:", "view found:", "view numbered: rowid"),
         *("table p2_mine:", "index on_mine:", "table sorted: no such collation", "index by_function: no such function"),
     ):
         assert named in str(refusal.value) and named in notes
-    assert names(db) == ["t"] and sorted(db.execute("SELECT * FROM t")) == [("fine", 1), ("too", 2)]
+    assert names(db) == ["fire", "t"] and sorted(db.execute("SELECT * FROM t")) == [("fine", 1), ("too", 2)]
 
 
 def two_tables(tmp_path):
@@ -86,23 +89,73 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     assert names(db) == ["a", "b", "i", "other", "v"] and db.execute("SELECT * FROM v, b").fetchall() == [(1, 2)]
 
 
-def test_a_restore_that_stops_says_what_it_left_and_can_be_repeated(tmp_path):
-    sim, db = cluster(1)
-    file = two_tables(tmp_path)
+def test_a_restore_shows_nothing_until_it_ends_and_one_that_stops_leaves_the_old_tables(tmp_path):
+    sim, db = cluster(2)
+    db.executescript("CREATE TABLE a (old); INSERT INTO a VALUES (9)")
+    file, reader = two_tables(tmp_path), sim.connect("n1", autocommit=True)
+
+    def is_old(*_):
+        assert names(reader) == ["a"] and reader.execute("SELECT old FROM a").fetchall() == [(9,)]
 
     def interrupt(label, rows):
-        if label == "a":
+        if label == "b":
             raise KeyboardInterrupt
 
-    with pytest.raises(BackupError, match=r"interrupted\nall that the restore made was dropped"):
-        restore(sim, file, interrupt)
-    assert names(db) == []
-    with pytest.raises(BackupError, match="may be incomplete: table a, table b; repeat the restore with --replace"):
-        restore(sim, file, lambda label, rows: label == "a" and sim.crash("n0"))
-    sim.restart("n0")
-    sim.run(5)
+    for stop in interrupt, lambda label, rows: label == "a" and sim.restart("n0"):
+        with pytest.raises(BackupError, match=r"\nnothing was changed"):
+            restore(sim, file, stop, replaces=True)
+        sim.run(5)
+        is_old()
+    restore(sim, file, is_old, replaces=True)
+    assert reader.execute("SELECT * FROM v, b").fetchall() == [(1, 2)]
+
+
+LINKED = """
+PRAGMA user_version = 12; PRAGMA application_id = 34;
+CREATE TABLE child (id INTEGER PRIMARY KEY AUTOINCREMENT, parent REFERENCES parent ON DELETE CASCADE);
+CREATE TABLE parent (id INTEGER PRIMARY KEY);
+CREATE TABLE audit (id);
+CREATE VIEW family AS SELECT * FROM child;
+INSERT INTO parent VALUES (1); INSERT INTO child VALUES (1, 1), (2, 404), (50, 1); DELETE FROM child WHERE id = 50;
+CREATE TRIGGER audit AFTER INSERT ON child BEGIN INSERT INTO audit VALUES (new.id); END;
+CREATE TRIGGER keep INSTEAD OF DELETE ON family BEGIN SELECT RAISE(ABORT, 'no'); END;
+"""
+
+
+def test_triggers_versions_counters_and_orphans_go_round(tmp_path):
+    sim, db = cluster(2)
+    restore(sim, file := write(tmp_path / "linked.db", LINKED))
+    backup(sim, copy := tmp_path / "copy.db")
+    restore(sim, copy, replaces=True)
+    for query in (
+        *("PRAGMA user_version", "PRAGMA application_id", "PRAGMA foreign_key_check"),
+        *(f"SELECT * FROM {name}" for name in ("child", "audit", "sqlite_sequence")),
+        "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'",
+    ):
+        assert exactly(db.execute(query)) == exactly(read(copy, query)) == exactly(read(file, query))
+    db.execute("INSERT INTO child (parent) VALUES (1)")
+    assert db.execute("SELECT * FROM audit").fetchall() == [(51,)]
+
+
+def test_other_nodes_local_rows_are_replaced_with_the_rest(tmp_path):
+    sim, db = cluster(2)
+    db.executescript(
+        "CREATE TABLE own (k CHECK (own.k > 0)) LOCAL; CREATE UNIQUE INDEX i ON own (k); CREATE TABLE z (k)"
+    )
+    other = sim.connect("n1", autocommit=True)
+    other.executescript("INSERT INTO own VALUES (1); INSERT INTO z VALUES (1)")
+    backup(sim, file := tmp_path / "own.db")
+    other.execute("UPDATE own SET k = 2")
+
+    def interrupt(label, rows):
+        if label == "z":
+            raise KeyboardInterrupt
+
+    with pytest.raises(BackupError, match=r"\nnothing was changed$"):
+        restore(sim, file, interrupt, replaces=True)
+    assert names(db) == ["i", "own", "z"] and db.execute("SELECT k FROM own").fetchall() == [(2,)]
     restore(sim, file, replaces=True)
-    assert sim.connect("n0").execute("SELECT * FROM v, b").fetchall() == [(1, 2)]
+    assert names(db) == ["i", "own", "z"] and db.execute("SELECT _node, k FROM own").fetchall() == [("n1", 1)]
 
 
 def test_a_file_that_is_not_a_sound_database_changes_nothing(tmp_path):

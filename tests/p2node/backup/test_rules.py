@@ -51,7 +51,7 @@ def test_other_rules_of_the_same_name_are_kept_unless_a_replacement_succeeds(fil
     install(db, "a", own := packed("// Its own."))
     with pytest.raises(BackupError, match=r"other rules installed as a; .*\nnothing was changed"):
         restore(sim, file)
-    with monkeypatch.context() as patch, pytest.raises(BackupError, match="dropped again"):
+    with monkeypatch.context() as patch, pytest.raises(BackupError, match="nothing was changed"):
         patch.setattr(Restorer, "_restore_access", fail)
         restore(sim, file, replaces=True)
     assert installed_on(db) == {"a": own} and names(db) == []
