@@ -30,7 +30,7 @@ def run(attempt: Attempt, parsed: Parsed, bindings: Bindings = (), scope: Scope 
 def _change(attempt: Attempt, parsed: Parsed, bindings: Bindings, scope: Scope) -> Steps[Done]:
     is_fresh = scope.has_own_schema or (yield Refresh())  # Its commit checks the one that its own rests on.
     if parsed.table_copy:
-        return (yield from table_copies.run(attempt, parsed.table_copy, bindings, scope))
+        return (yield from table_copies.run(attempt, parsed, bindings, scope))
     if parsed.verb in ("GRANT", "REVOKE"):
         return (yield from grants.run(attempt, parsed.words))
     old = attempt.catalog.schema

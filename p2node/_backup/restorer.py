@@ -57,7 +57,6 @@ class Restorer:
                 rehearsal = self._check(db)
                 earlier = self._check_rules()
                 db.execute("PRAGMA foreign_keys = OFF")  # Orphans are kept, and tables come in any order.
-                db.execute("PRAGMA legacy_alter_table = ON")  # A rename then looks at no view.
                 self._stage(db, rehearsal)
                 self._commit(db, rehearsal)
                 self._install(earlier)
@@ -176,6 +175,8 @@ class Restorer:
             _change(db, f"DROP {each.type.upper()} IF EXISTS {quote(each.name)}", each)
         for each in declarations:
             if each.type == "table" and each.name in self._staged:
+                # A legacy rename looks at no view, but neither does it mend a table's references to itself.
+                db.execute(f"PRAGMA legacy_alter_table = {rehearsal.renamed(each, _STAGED).count(_STAGED) == 1:d}")
                 _change(db, f"ALTER TABLE {quote(each.name + _STAGED)} RENAME TO {quote(each.name)}", each)
             elif not rehearsal.is_made_last(each):
                 _change(db, statement_of(each), each)

@@ -42,6 +42,12 @@ TEMPLATES = {
 }
 
 
+def go_on(db, script):
+    """`executescript` would commit first."""
+    for sql in script.split(";"):
+        db.execute(sql)
+
+
 def outcome(db, sql):
     try:
         return canonical(db.execute(sql).fetchall())
@@ -107,7 +113,7 @@ def test_work_that_read_nothing_is_not_kept_after_a_rollback(pair, monkeypatch):
     monkeypatch.setattr(history, "MAX_HISTORY_BYTES", 5000)
     db.executescript("BEGIN; INSERT INTO t VALUES (2, 2)")
     for _ in range(10):
-        db.executescript("SAVEPOINT a; CREATE TABLE u (k); INSERT INTO u VALUES (1); ROLLBACK TO a; RELEASE a")
+        go_on(db, "SAVEPOINT a; CREATE TABLE u (k); INSERT INTO u VALUES (1); ROLLBACK TO a; RELEASE a")
     other.execute("CREATE TABLE u (k)")
     db.execute("COMMIT")
     assert other.execute("SELECT count(*) FROM t").fetchall() == [(2,)]

@@ -8,7 +8,7 @@ from dbops.ddl import copies
 from dbops.model.catalog import read_catalog
 from tests.dbops.clusters import cluster
 from tests.dbops.faults.transactions import Transaction
-from tests.dbops.test_savepoints import outcome
+from tests.dbops.test_savepoints import go_on, outcome
 from tests.support import one_sqlite
 
 
@@ -34,10 +34,8 @@ def test_many_new_tables_are_one_change_of_the_catalog_and_each_costs_the_same(t
     before, requests = catalog_of(sim), sim.watch("db::request")
     db.execute("BEGIN")
     for n in range(20):
-        db.executescript(
-            f"CREATE TABLE n{n} (k, v) REPLICATED; CREATE INDEX i{n} ON n{n} (v); INSERT INTO n{n} VALUES (1, 1)"
-        )
-        db.executescript(f"ALTER TABLE n{n} RENAME v TO w; DELETE FROM n{n} WHERE w = 1")
+        go_on(db, f"CREATE TABLE n{n} (k, v) REPLICATED; CREATE INDEX i{n} ON n{n} (v); INSERT INTO n{n} VALUES (1, 1)")
+        go_on(db, f"ALTER TABLE n{n} RENAME v TO w; DELETE FROM n{n} WHERE w = 1")
     assert len(declared) == 20 * 3 and len([each for each in requests if "locking" in str(each.fields)]) == 0
     assert names(other) == ["t"]
     db.execute("COMMIT")
