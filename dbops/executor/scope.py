@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeVar
 from dbops.cluster.private import PrivateSchema
 from dbops.executor import key_checks
 from dbops.executor.executions import Pin
-from dbops.executor.interim import WriteSet
 from dbops.model.catalog import CATALOG, Catalog, Group, is_imaginary
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
@@ -32,6 +31,7 @@ from dbops.model.schema import Schema, Table
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import with_views
+from dbops.txn.write_set import WriteSet
 
 _Result = TypeVar("_Result")
 
