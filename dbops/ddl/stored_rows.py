@@ -83,7 +83,7 @@ def _add_column(attempt: Attempt, scope: Scope, parsed: Parsed, before: Table, t
         )
         at = len(before.columns)
         for batch in (yield from _batches(attempt, table)):
-            rows = unpack(batch)
+            rows = unpack(batch) if table.key else sorted(unpack(batch), key=lambda row: row[-1])
             with Scratch.borrow(attempt, blueprint) as scratch:
                 Workbench(target, scratch).load(pack([(*row[:at], *row[at + 1 :]) for row in rows]))
                 new_rows = yield from scratch.evaluate(partial(_altered, scratch, parsed, table, rows), is_small=False)
@@ -94,7 +94,7 @@ def _add_column(attempt: Attempt, scope: Scope, parsed: Parsed, before: Table, t
 
 
 def _altered(scratch: Scratch, parsed: Parsed, table: Table, rows: Sequence[Row]) -> list[Row]:
-    """The rows of a table without a key come back in the order in which they were loaded."""
+    """The rows of a table without a key come back in the order of their hidden keys."""
     scratch.connection.execute(parsed.sql[: parsed.words[-1].end])
     found = scratch.connection.execute(f"SELECT * FROM {quote(table.name)}").fetchall()
     return found if table.key else [(*new, old[-1]) for new, old in zip(found, rows, strict=True)]

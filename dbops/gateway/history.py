@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dbops.executor.scope import Mark
 from dbops.model.errors import SqlError
-from dbops.model.needs import Options
+from dbops.model.needs import Grants, Options
 from dbops.model.schema import fold
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import Bindings
@@ -22,6 +22,7 @@ class Sent(NamedTuple):
     is_many: bool
     options: Options
     size_bytes: int
+    grants: Grants
 
 
 @dataclass
@@ -31,7 +32,6 @@ class Performed:
     sent: Sent
     now: float
     seed: int
-    first_key: int | None = None
     outcome: object = None
     has_read: bool = False  # Stored rows, or the schema for a query. Its client may have acted on what it saw.
     has_defined: bool = False

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 from typing import Any
 
 from dbops.executor.scope import Scope
 from dbops.gateway import statements
+from dbops.model.connection_state import updated
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Fetch, Need, Rows, Steps, intercepted
 from dbops.model.packing import pack
 from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.consequences import may_have_consequences
+from dbops.planner.plans import reads_counts
 from dbops.planner.preparing import analyse, with_refresh
 from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import read, refuse_unless_rows
@@ -41,12 +43,15 @@ def run(attempt: Attempt, texts: Sequence[Any], parameters: Sequence[Any]) -> St
 
     def start(at: int) -> Steps[None]:
         sets, is_many = parameters[at]
-        return results[at].of(statements.run(attempt, parsed[at], sets, is_many, scope))
+        yield from results[at].of(statements.run(attempt, parsed[at], sets, is_many, scope))
+        attempt.options = attempt.options.after(results[at].done)
 
     yield from scope.run(_in_order(attempt, scope, parsed, start))
     yield Columns(["names", "rows", "changed", "last_key"])
     yield Rows([(each.names, each.rows, each.done.changed, each.done.last_key) for each in results])
-    return Done(missed=list(dict.fromkeys(address for each in results for address in each.done.missed)))
+    state = reduce(updated, [each.done.state for each in results], dict[str, Any]())
+    missed = dict.fromkeys(address for each in results for address in each.done.missed)
+    return Done(missed=list(missed), state=tuple(state.items()))
 
 
 def _in_order(attempt: Attempt, scope: Scope, parsed: list[Parsed], start: Callable[[int], Steps[None]]) -> Steps[None]:
@@ -102,6 +107,8 @@ class _Result:
 
 def _waves(schema: Schema, analysed: Sequence[Statement]) -> list[list[int]]:
     """Each statement comes after the earlier ones that write a table it uses, or use the table it writes."""
+    if any(statement.derived(reads_counts) for statement in analysed):  # Those go by the order of all the writes.
+        return [[at] for at in range(len(analysed))]
     waves: list[list[int]] = []
     after_write: dict[str, int] = {}
     after_use: dict[str, int] = {}

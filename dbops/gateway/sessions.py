@@ -23,6 +23,7 @@ from dbops.model.needs import (
     Dismiss,
     Done,
     Fetch,
+    Grants,
     Inspect,
     Need,
     Nested,
@@ -108,7 +109,7 @@ def Sessions(context: Context, event: Fact) -> None:
         if transaction.waiting:
             raise SqlError("a transaction takes one statement at a time")
         sets, options = read_parameters(text, packed), read_options(options)
-        transaction.waiting = Sent(sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed))
+        transaction.waiting = Sent(sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Grants())
     except SqlError as error:
         transaction.waiting = error
 
@@ -276,7 +277,7 @@ class Session:
     def _perform(self, entry: Performed, *, is_quiet: bool) -> Steps[Done | SqlError]:
         attempt, scope, sent = self._attempt, self._scope, entry.sent
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
-        attempt.first_key = None if attempt.collisions else entry.first_key
+        attempt.grants = sent.grants.again()
         digest, first_execution, mark, needs = 0, attempt.next_execution(), scope.mark(), set[type]()
         factor = 31 if "order" in sent.parsed.mentions else 1  # Otherwise the rows may come in any order.
 
@@ -307,7 +308,6 @@ class Session:
                 yield Dismiss(execution)
             if not error.keeps_changes:
                 yield from scope.roll_back(mark)
-        entry.first_key = attempt.first_key
         return outcome
 
 
