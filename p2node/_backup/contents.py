@@ -22,6 +22,7 @@ from elements.errors import Error
 FORMAT_VERSION = 1
 OWN_TABLES = ABOUT, SCHEMA, GRANTS, REVOKED = "p2_backup", "p2_schema", "p2_grants", "p2_revoked"
 INSTALLED = "p2_installed"
+DECLARED = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL AND name != 'sqlite_sequence'"
 HEADER_PRAGMAS = "user_version", "application_id"
 CLASHES = "p2_clashes_"  # Before a table's name: salvaged rows whose unique values other rows have too.
 
@@ -59,7 +60,8 @@ class Header(NamedTuple):
         """From a cluster or from a file."""
         version, application = (number for pragma in HEADER_PRAGMAS for (number,) in query(f"PRAGMA {pragma}"))
         counting = {each.name for each in declarations if each.type == "table" and parse(each.sql).has("autoincrement")}
-        rows = query("SELECT name, seq FROM sqlite_sequence") if counting else ()
+        is_listed = list(query("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'"))
+        rows = query("SELECT name, seq FROM sqlite_sequence") if is_listed else ()
         return cls(version, application, {name: last for name, last in rows if name in counting and type(last) is int})
 
 

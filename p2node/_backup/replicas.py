@@ -33,8 +33,7 @@ class Replica:
         self.recency = log[-1][1], log[-1][0]  # As in an election.
         self.voters: Sequence[ID] = [entry for _, _, entry in log if entry.name == "db::members"][-1].fields[1]
         self._applied, self._log, self._memos = applied, list(log), memos
-        self._noted = applied  # The index at which the next four were read from the memos.
-        self.memos: dict[tuple[str, Value], Value] = {}
+        self._noted = applied  # The index at which the next ones were read from the memos.
         self.outcomes: dict[Value, str] = {}
         self.homes: dict[Value, Group] = {}  # Of the transactions that are prepared.
         self.spans: dict[int, Row] = {}  # The changes of each span epoch that it has been through.
@@ -45,18 +44,26 @@ class Replica:
         self.spans |= dict(span for kind, _, span in seen if kind == "span")
         self.memos = {(kind, key): value for kind, key, value in last}
         self.homes = {txn: part[0] for kind, txn, part in last if kind == "prepared"}
+        committed = {txn for kind, txn, _ in last if kind == "settling"}
+        staged = [(txn, range(*counts)) for kind, txn, counts in last if kind == "staged" and txn in committed]
+        self._unsettled = [Fact("db::settle", (txn, number)) for txn, numbers in staged for number in numbers]
 
     def catch_up(self, decided: Mapping[Value, str] | None = None) -> None:
         """Learn the memos at the end of the log, after logging these outcomes as the group's leader would."""
-        for txn, outcome in (decided or {}).items():
-            index, term, _ = self._log[-1]
-            self._log.append((index + 1, term, Fact("db::entry", (None, None, Fact("db::finish", (txn, outcome))))))
+        self._append([Fact("db::finish", each) for each in (decided or {}).items()])
         if self._noted < self._log[-1][0]:
             with closing(temporary()) as private:  # No memo depends on a row, so it need not copy any.
                 stand_in = self._replay(private)
                 seen = [each.fields[2:] for each in stand_in.effects.observations if self._is_own(each.fields)]
                 self._note(seen, [memo[2:] for memo in stand_in.table("db::memo") if self._is_own(memo)])
             self._noted = self._log[-1][0]
+        if unsettled := self._unsettled:  # The slices of a large commit, which its leader had yet to have applied.
+            self._append(unsettled)
+            self.catch_up()
+
+    def _append(self, commands: Sequence[Fact]) -> None:
+        index, term, _ = self._log[-1]
+        self._log += [(at, term, Fact("db::entry", (None, None, each))) for at, each in enumerate(commands, index + 1)]
 
     def _is_own(self, row: Row) -> bool:
         return bool(row[1] == self.group)

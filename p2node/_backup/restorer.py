@@ -11,7 +11,7 @@ from dbops.model.schema import fold, quote
 from dbops.syntax.statement import parse
 from elements.errors import Error
 from p2node._backup import rules
-from p2node._backup.contents import HEADER_PRAGMAS, BackupError, Declaration
+from p2node._backup.contents import DECLARED, HEADER_PRAGMAS, BackupError, Declaration
 from p2node._backup.rehearsal import Load, Rehearsal, statement_of
 from p2node._backup.source import Source
 from p2node._backup.writer import strict_insert
@@ -68,8 +68,7 @@ class Restorer:
 
     def _in_the_way(self, db: Connection, rehearsal: Rehearsal) -> list[Declaration]:
         names = {(each.type == "trigger", fold(each.name)) for each in rehearsal.declarations}
-        listed = db.execute("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL")
-        existing = [Declaration(*row) for row in listed if (row[0] == "trigger", fold(row[1])) in names]
+        existing = [Declaration(*row) for row in db.execute(DECLARED) if (row[0] == "trigger", fold(row[1])) in names]
         if existing and not self._choices.replaces:
             listing = ", ".join(map(str, existing))
             raise BackupError(f"the cluster already has {listing}; drop or rename what is in the way, or say --replace")

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dbops.model.schema import quote
-from p2node._backup.contents import Access, BackupError, Declaration, Header
+from p2node._backup.contents import DECLARED, Access, BackupError, Declaration, Header
 from p2node._backup.rules import installed_on
 from p2node._backup.writer import Row, Writer
 from p2node._client.connection import Connection
@@ -60,7 +60,7 @@ def _copy(db: Connection, path: Path, allows_missing: bool, progress: Callable[[
 
 def _schema(db: Connection) -> dict[Declaration, int]:
     """With each table's id, which tells it from an earlier one of the same text."""
-    objects = db.execute("SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql NOT NULL").fetchall()
+    objects = db.execute(DECLARED).fetchall()
     tables = {name: (clause, number) for name, clause, number in db.execute("SELECT name, clause, id FROM p2_tables")}
     if tables.keys() != {name for kind, name, _, _ in objects if kind == "table"}:
         raise Conflict(_CHANGED)

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+from p2node._backup.contents import DECLARED
 from p2node._backup.restorer import Choices, Restorer
 from p2node._backup.snapshot import back_up
 from p2node._backup.source import open_source
@@ -47,4 +48,4 @@ def exactly(rows):
 
 
 def names(db):
-    return sorted(name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE sql NOT NULL"))
+    return sorted(name for _, name, *_ in db.execute(DECLARED))

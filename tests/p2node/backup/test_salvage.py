@@ -55,6 +55,20 @@ def test_a_majority_of_copies_has_every_acknowledged_write_and_no_half_of_one(tm
         assert acknowledged <= sizes.keys() and set(sizes.values()) == {6}
 
 
+@pytest.mark.parametrize("settled", [0, 3])
+def test_a_large_commit_that_was_partly_applied_comes_whole(tmp_path, monkeypatch, settled):
+    monkeypatch.setattr("dbops.txn.slices.SLICE_BYTES", 100)
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY) WITH (fragments = 2)")
+    sim.connect("n1").executemany("INSERT INTO t VALUES (?)", [(k,) for k in range(400, 500)])
+    db.execute("CREATE TABLE u (k INTEGER PRIMARY KEY) WITH (fragments = 2)")
+    db.executemany("INSERT INTO u VALUES (?)", [(k,) for k in range(400)])
+    sim.run(until=lambda: any(memo[2] == "staged" and memo[4][0] >= settled for memo in sim.table("n0", "db::memo")))
+    file = tmp_path / "saved.db"
+    assert salvaged(stop(sim, tmp_path, 3)[:2], file) == []
+    assert read(file, "SELECT (SELECT count(*) FROM t), count(*) FROM u") == [(0, 400)]
+
+
 @pytest.mark.parametrize(
     "after_s", [pytest.param(step / 50, marks=pytest.mark.soak if step != 5 else ()) for step in range(16)]
 )
