@@ -1,7 +1,7 @@
 """CREATE, DROP and ALTER. SQLite runs the statement on an empty copy of the schema, and the result is read back."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from dbops.ddl.columns import addition
 from dbops.ddl.copies import NODE_COLUMN, EmptyCopy
@@ -13,7 +13,7 @@ from dbops.syntax.definitions import describe, finished, rowid_name
 from dbops.syntax.foreign_keys import refuse_local
 from dbops.syntax.schema_clock import refuse_clock
 from dbops.syntax.statement import Parsed, parse
-from dbops.syntax.table_options import cut_placement, place, read_settings, with_settings
+from dbops.syntax.table_options import FORMERLY, cut_placement, place, read_settings, with_settings
 from dbops.syntax.words import Word
 
 _REFUSED = {
@@ -97,9 +97,20 @@ def _create_table(schema: Schema, parsed: Parsed) -> Schema:
         created = copy.new_table()
     if created is None:
         return schema
+    if FORMERLY in placement.options:
+        return schema.with_table(_respelt(schema.table(str(placement.options[FORMERLY])), *created))
     table = place(schema, describe(schema.next_table_id, *created), placement)
     _check_column_names(table)
     return replace(schema, tables=(*schema.tables, table), next_table_id=table.id + 1)
+
+
+def _respelt(table: Table | None, name: str, sql: str) -> Table:
+    if table and table.lapses_at is None and not (table.indexes or table.triggers):
+        pairs = zip_longest(parse(table.sql).words, parse(sql).words)
+        differing = [(old, new) for old, new in pairs if not (old and new and old.text == new.text)]
+        if all(old and new and (old.name, fold(new.name)) == (table.name, fold(name)) for old, new in differing):
+            return table._replace(name=name, sql=sql)
+    raise SqlError(f"{FORMERLY} must name a table without indexes or triggers, whose text differs only in its name")
 
 
 def _check_column_names(table: Table) -> None:

@@ -9,6 +9,7 @@ from dbops.syntax.words import Word
 Options: TypeAlias = dict[str, int | str | None]
 
 MAX_FRAGMENTS = 1024
+FORMERLY = "formerly"  # It names the table that a new one is to be: a rename that keeps the spelling of the text.
 _MAX_COUNT = 2**31 - 1
 _ALLOWED = {
     HASH: ("replicas", "fragments", "max_nodes", "colocate"),
@@ -98,7 +99,7 @@ def _read_options(reader: _Reader) -> Options:
     reader.expect("(")
     while not options or reader.accept(","):
         name = fold(reader.take().name)
-        if name not in _ALLOWED[HASH] + _EXPIRY:
+        if name not in (*_ALLOWED[HASH], *_EXPIRY, FORMERLY):
             raise SqlError(f"unknown table option {name}; the options are {', '.join(_ALLOWED[HASH] + _EXPIRY)}")
         if name in options:
             raise SqlError(f"the option {name} is given twice")
@@ -111,7 +112,7 @@ def _read_options(reader: _Reader) -> Options:
 def _read_value(reader: _Reader, name: str) -> int | str | None:
     if name in ("max_nodes", *_EXPIRY) and reader.accept("null"):
         return None
-    if name in ("colocate", "ttl_column"):
+    if name in ("colocate", "ttl_column", FORMERLY):
         return reader.take().name
     text, most = reader.take().text, MAX_FRAGMENTS if name == "fragments" else _MAX_COUNT
     count = int(text) if text.isascii() and text.isdigit() and len(text) < 20 else -1

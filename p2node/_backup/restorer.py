@@ -174,9 +174,8 @@ class Restorer:
             _change(db, f"DROP {each.type.upper()} IF EXISTS {quote(each.name)}", each)
         for each in declarations:
             if each.type == "table" and each.name in self._staged:
-                # A legacy rename looks at no view, but neither does it mend a table's references to itself.
-                db.execute(f"PRAGMA legacy_alter_table = {rehearsal.renamed(each, _STAGED).count(_STAGED) == 1:d}")
-                _change(db, f"ALTER TABLE {quote(each.name + _STAGED)} RENAME TO {quote(each.name)}", each)
+                clause = f"WITH (formerly = {quote(each.name + _STAGED)})"
+                _change(db, statement_of(each._replace(clause=clause)), each)
             elif not rehearsal.is_made_last(each):
                 _change(db, statement_of(each), each)
         for load in rehearsal.loads:

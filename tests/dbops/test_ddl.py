@@ -93,6 +93,8 @@ def test_placement(cluster, rest, expected):
         ("CREATE TRIGGER temp.g AFTER INSERT ON base BEGIN SELECT 1; END", "TEMP"),
         ("CREATE VIRTUAL TABLE t USING fts5(a)", "virtual"),
         ("CREATE TABLE base (a)", "already exists"),
+        ("CREATE TABLE t (a NOT NULL) WITH (formerly = here)", "differs only in its name"),
+        ("CREATE TABLE t (a) WITH (formerly = nope)", "must name a table"),
         ("ALTER TABLE base ADD x CHECK (x < date('now'))", "non-deterministic"),
         ("ALTER TABLE here ADD x CHECK (x > 0)", "LOCAL table here cannot be locked"),
         ("ALTER TABLE base ADD x UNIQUE", "UNIQUE"),
