@@ -1,7 +1,7 @@
 """CREATE, DROP and ALTER. SQLite runs the statement on an empty copy of the schema, and the result is read back."""
 
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 from dbops.ddl.columns import addition
 from dbops.ddl.copies import NODE_COLUMN, EmptyCopy
@@ -106,11 +106,19 @@ def _create_table(schema: Schema, parsed: Parsed) -> Schema:
 
 def _respelt(table: Table | None, name: str, sql: str) -> Table:
     if table and table.lapses_at is None and not (table.indexes or table.triggers):
-        pairs = zip_longest(parse(table.sql).words, parse(sql).words)
-        differing = [(old, new) for old, new in pairs if not (old and new and old.text == new.text)]
-        if all(old and new and (old.name, fold(new.name)) == (table.name, fold(name)) for old, new in differing):
+        if _without_name(table.sql, table.name) == _without_name(sql, name):
             return table._replace(name=name, sql=sql)
     raise SqlError(f"{FORMERLY} must name a table without indexes or triggers, whose text differs only in its name")
+
+
+def _without_name(sql: str, name: str) -> list[str]:
+    """The words after a CREATE TABLE's name, but for those by which the table refers to itself."""
+    words = parse(sql).words[2:]
+    return [
+        word.text
+        for before, word, after in zip(words, words[1:], [*words[2:], words[0]], strict=False)
+        if fold(word.name) != fold(name) or not (before.key == "references" or after.key == ".")
+    ]
 
 
 def _check_column_names(table: Table) -> None:
