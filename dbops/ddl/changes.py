@@ -105,9 +105,9 @@ def _create_table(schema: Schema, parsed: Parsed) -> Schema:
 
 
 def _respelt(table: Table | None, name: str, sql: str) -> Table:
-    if table and table.lapses_at is None and not (table.indexes or table.triggers):
-        if _without_name(table.sql, table.name) == _without_name(sql, name):
-            return table._replace(name=name, sql=sql)
+    is_bare = table and table.lapses_at is None and not (table.indexes or table.triggers)
+    if table and is_bare and _without_name(table.sql, table.name) == _without_name(sql, name):
+        return table._replace(name=name, sql=sql)
     raise SqlError(f"{FORMERLY} must name a table without indexes or triggers, whose text differs only in its name")
 
 

@@ -110,10 +110,12 @@ class Scope:
         if new.schema.version != old.schema.version:
             return bool(self._held or self.written.table_ids or self.is_frozen or self._private or self.rests_on_schema)
         written = [group for at in self.written.table_ids for group in old.fragments_of(old.schema.by_id[at])]
-        used = [
-            group for group in [*self._held, *(self._pinned or ()), *written] if isinstance(group, int) and group > 0
-        ]
-        return any(group not in new.fragments or new.span_epoch(group) != old.span_epoch(group) for group in used)
+        used = {*self._held, *(self._pinned or ()), *written}
+        return any(  # The drafts of a table that it has dropped again are not in `old`.
+            number not in new.fragments or new.span_epoch(number) != fragment.span_epoch
+            for number, fragment in old.fragments.items()
+            if number in used and not is_imaginary(number)
+        )
 
     def _lock(self, reads: Sequence[Read]) -> Steps[Any]:
         found = {}

@@ -112,6 +112,13 @@ def test_a_column_that_was_rolled_back_leaves_no_default_behind(trio):
     assert db.execute("SELECT * FROM t ORDER BY k").fetchall() == [(1, 1, "6"), (2, 2, "6")]
 
 
+def test_a_table_is_rebuilt_twice_in_one_transaction(trio):
+    _, db, other = trio
+    rebuild = "CREATE TABLE n (k, v); INSERT INTO n SELECT k, v + 1 FROM t; DROP TABLE t; ALTER TABLE n RENAME TO t"
+    db.executescript(f"BEGIN; {rebuild}; {rebuild}; PRAGMA foreign_key_check; COMMIT")
+    assert other.execute("SELECT * FROM t ORDER BY k").fetchall() == [(1, 3), (2, 4)]
+
+
 def test_a_program_changes_the_schema_and_grants_whole_or_not_at_all(trio):
     _, db, other = trio
     program = ["CREATE TABLE u (k UNIQUE)", "GRANT SELECT ON u TO ann", "INSERT INTO u SELECT k FROM t", "DROP TABLE t"]
