@@ -150,10 +150,13 @@ class Ledger:
         for table, floor, top in list(self._taken.values()):
             self.give_back(table, floor, top)
 
-    def committed(self) -> Iterator[tuple[Group, Counter, int, float]]:
-        """What to tell which counter, and after how long. A load of explicit keys makes few such requests."""
+    def committed(self, has_rows: bool) -> Iterator[tuple[Group, Counter, int, float]]:
+        """What to tell which counter, and after how long. A load of explicit keys makes few such requests.
+
+        Even a commit without rows uses up what it took, as an ignored row does with AUTOINCREMENT.
+        """
         now, tops, self._tops, self._taken = self._attempt.clock(), self._tops, {}, {}
-        for counter, (table, top) in tops.items():
+        for counter, (table, top) in tops.items() if has_rows else ():
             known = self._known(table)
             if (key := min(top, END)) > known.floor:
                 known.last, known.spare = max(known.last, key), None

@@ -57,7 +57,7 @@ class KeyMaker:
         self.count = 0  # Of the rows that left their key out, be they ignored or not.
         self.is_spoilt = False  # The run may have seen a placeholder. The next one will not.
         self._is_sequence = has_autoincrement(table) or (is_exposed and bool(table.key))
-        self._ignored: set[int] = set()  # By `count`: rows that are known to need no key.
+        self._needs_key: dict[int, bool] = {}  # By `count`, for rows that an earlier run has found to be ignored.
         self._is_placed = self._is_visible = self._is_above = False
 
     @property
@@ -97,12 +97,17 @@ class KeyMaker:
     def _on(self, event: str) -> None:
         if event == "inserted":
             self._remove()
+            if self._needs_key.get(self.count) is False:  # Not this time, with other rows in scratch.
+                self._needs_key[self.count] = self.is_spoilt = True
             self._is_above = not self._is_read
             self.top = max(self.top, self._largest() or 0)
             return
         self._leave_ignored()
         self.count += event == "generating"
-        if event != "generating" or self._is_above or self.count in self._ignored:
+        if event != "generating" or self._is_above:
+            return
+        if self._needs_key.get(self.count) is False:
+            self._place(0, is_taken=True)
             return
         largest = self._largest() or 0
         below = max(largest, self.floor, self.top)
@@ -115,6 +120,7 @@ class KeyMaker:
             self._is_above = True
 
     def _place(self, key: int, *, is_taken: bool) -> None:
+        """Even with no placeholder, it hears whether the row is inserted."""
         self._counts.run_uncounted(f"INSERT INTO _p2_placed_{self.table.id} VALUES (?)", None if is_taken else key)
         if not is_taken:
             self._counts.run_uncounted(f"INSERT INTO _p2_twin_{self.table.id} (rowid) VALUES (?)", key)
@@ -123,9 +129,8 @@ class KeyMaker:
     def _leave_ignored(self) -> None:
         if self._is_placed:
             self._remove()
-            if self._is_visible:
-                self.is_spoilt = True
-                self._ignored.add(self.count)
+            if self._is_visible and self.count not in self._needs_key:
+                self._needs_key[self.count], self.is_spoilt = False, True
 
     def _remove(self) -> None:
         number, self._is_placed = self.table.id, False

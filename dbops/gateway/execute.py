@@ -214,8 +214,8 @@ class _Run:
             case needs.Commit(parts):
                 planned = [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts]
                 self._emit("commitAll", [part.group for part in parts], planned)
-                if parts and self._attempt.ledger:
-                    self._finish = self._committed
+                if self._attempt.ledger:
+                    self._finish = partial(self._committed, bool(parts))
             case needs.TakeKeys(group):
                 self._emit("askKeys", self._attempt.next_execution(), group, Fact("db::takeKeys", need[1:]))
             case needs.Amend(change):
@@ -237,8 +237,8 @@ class _Run:
                 self._emit("inquiry", question)
         return False
 
-    def _committed(self, value: Value) -> Callable[[], Value]:
-        for news in self._attempt.ledger.committed():
+    def _committed(self, has_rows: bool, value: Value) -> Callable[[], Value]:
+        for news in self._attempt.ledger.committed(has_rows):
             self._emit("keyStored", *news)
         return _as_it_is(value)
 
