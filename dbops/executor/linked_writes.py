@@ -28,7 +28,7 @@ from dbops.model.packing import pack
 from dbops.model.schema import LOCAL, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Analyst, Statement
-from dbops.planner.consequences import HAS, Consequences, Gates, Rules
+from dbops.planner.consequences import HAS, Consequences, Gates, Rules, changes_of
 from dbops.planner.preparing import permit_of
 from dbops.storage.changes import Row
 from dbops.syntax import mirrors
@@ -44,20 +44,22 @@ _MANY_CHILDREN = 200  # From here on, SQLite is better off with an index to find
 
 
 class LinkedPlan:
-    def __init__(self, consequences: Consequences, analyst: Analyst) -> None:
-        self.consequences, self.statement, schema = consequences, consequences.statement, consequences.schema
+    def __init__(self, statement: Statement, consequences: Consequences, analyst: Analyst) -> None:
+        self.consequences, self.statement, schema = consequences, statement, consequences.schema
         self.gates, self.written = Gates(consequences, analyst), consequences.written
+        self.first = self.gates.before(statement)
         self.keys = list((consequences.as_child | consequences.as_parent).values())
         names = {*self.gates.mentions, *(change.name for change in consequences.changes)}
-        self.views = [view for view in schema.views if fold(view.name) in names]
-        for view in self.views:
+        for view in [view for view in schema.views if fold(view.name) in names]:
             names.update(with_views(schema, view.sql)[1])
         tables = [*filter(None, map(schema.table, sorted(names))), *(key.child for key in self.keys)]
         if consequences.rules.enforces_keys:
             tables += [parent for table in self.written for parent in parents_of(schema, table)]
         self.tables = {table.id: table for table in tables}
         # Every node's rows of a LOCAL table are read, unless it is written.
-        probed = {probe.table.id: probe.table for each in (self.gates.first, *self.gates.probes) for probe in each}
+        self.probed = probed = {
+            probe.table.id: probe.table for each in (self.first, *self.gates.probes) for probe in each
+        }
         self.surveyed = [each for each in probed.values() if each.placement == LOCAL and each not in self.written]
         self.names_node = mirrors.NODE in names
         others = [name for name in (*COLUMNS, "sqlite_master", "sqlite_schema") if name in names]
@@ -113,11 +115,11 @@ def plan_for(analyst: Analyst, schema: Schema, statement: Statement, rules: Rule
     assert statement.target
     plans = statement.derived(_Plans)
     if (schema, rules) not in plans:
-        consequences = Consequences(schema, statement, rules)
+        consequences = Consequences(schema, changes_of(statement), rules)
         if len(plans) > 3:
             plans.clear()
         is_linked = consequences.exist or not schema.table(statement.target.name)
-        plans[schema, rules] = LinkedPlan(consequences, analyst) if is_linked else None
+        plans[schema, rules] = LinkedPlan(statement, consequences, analyst) if is_linked else None
     return plans[schema, rules]
 
 
@@ -140,6 +142,7 @@ class LinkedWrite:
         self._demands.complete.update(table.id for table in plan.surveyed)
         self._batches: list[tuple[Table, bytes]] = []
         self._row_count = 0
+        self._skipped: set[int] = set()  # The places of sets of parameters.
         self._seed = attempt.random.getrandbits(64)
 
     def run(self) -> Steps[Outcome]:
@@ -159,8 +162,8 @@ class LinkedWrite:
 
     def _run(self) -> Steps[Outcome]:
         attempt, plan, fresh_keys = self._attempt, self._plan, self._attempt.shared(FreshKeys)
-        for bindings in self._parameter_sets if plan.gates.first else ():
-            self._demands.has(plan.gates.first, plan.statement.parameters.values(bindings))
+        for bindings in self._parameter_sets if plan.first else ():
+            self._demands.has(plan.first, plan.statement.parameters.values(bindings))
         self._first_key = attempt.first_key or fresh_keys.reserve(attempt, 2**20).start
         if attempt.written and attempt.written.is_shown:
             attempt.first_key = self._first_key
@@ -205,7 +208,7 @@ class LinkedWrite:
         connection.execute("SAVEPOINT run")
         with self._running():
             outcome, error = self._execute()
-        if demands.lacking:
+        if demands.lacking or (self._skipped and not (error or connection.in_transaction)):
             if connection.in_transaction:
                 connection.execute("ROLLBACK TO run")
             return None
@@ -253,8 +256,11 @@ class LinkedWrite:
         sql, changed, rows, first_error = statement.sql, 0, list[Any](), None
         if self._plan.consequences.rules.drops_target:
             sql = f"DROP TABLE {quote(statement.target.name)}; {statement.target.sql}"
-        for bindings in self._parameter_sets:
+        for at, bindings in enumerate(self._parameter_sets):
             try:
+                if self._plan.consequences.rules.skips_failures:
+                    self._execute_or_skip(at)
+                    continue
                 rows = connection.execute(sql, bindings).fetchall()
                 changed += connection.changes()
             except (apsw.BindingsError, KeyError, OverflowError, TypeError):
@@ -269,6 +275,21 @@ class LinkedWrite:
                     break
         has_key = statement.kind == "INSERT" and statement.target.has_integer_key and changed and not self._many
         return Outcome(changed, connection.last_insert_rowid() if has_key else None, rows), first_error
+
+    def _execute_or_skip(self, at: int) -> None:
+        connection = self._connection
+        if at in self._skipped or not connection.in_transaction:
+            return
+        connection.execute("SAVEPOINT one")
+        try:
+            connection.execute(self._plan.statement.sql, self._parameter_sets[at])
+            has_failed = bool(connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0])
+        except apsw.ConstraintError:
+            has_failed = True
+        if has_failed and not self._demands.lacking:
+            self._skipped.add(at)
+        if connection.in_transaction:
+            connection.execute("ROLLBACK TO one; " * has_failed + "RELEASE one")
 
     def _failure(self, error: apsw.Error) -> SqlError:
         failure = as_sql_error(error)

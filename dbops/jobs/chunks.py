@@ -14,6 +14,7 @@ import apsw
 from dbops.executor import inputs, reads, searches
 from dbops.executor.cached_tables import CachedTables
 from dbops.executor.fresh_keys import FreshKeys
+from dbops.executor.linked_writes import switch
 from dbops.executor.row_images import target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.jobs import holdings, inboxes
@@ -21,6 +22,7 @@ from dbops.jobs.calls import Calls
 from dbops.jobs.code import JOBS, Code, Order
 from dbops.jobs.confinement import Statements
 from dbops.jobs.holdings import Broken, Holding
+from dbops.jobs.links import Outside, links_of
 from dbops.jobs.transaction import LacksTable, Setting, Transaction
 from dbops.model import keys
 from dbops.model.catalog import Group
@@ -116,22 +118,30 @@ class _Chunk:
         self._limit, self._taken_count = self._habit.limit, 0
         self._rivals: dict[int, dict[bytes, Row]] = {}  # Rows of other keys that hold a unique value which it wants.
         self._edits: list[Edit] = []  # Of the user's tables.
+        links = links_of(schema, self._inbox.family)
+        self._outside = links and Outside(schema, self._inbox.family, links)
 
     def run(self) -> Steps[None]:
-        attempt, habit = self._attempt, self._habit
-        setup = [sql for target in self._targets for sql in holdings.triggers(target)]
+        attempt, habit, outside = self._attempt, self._habit, self._outside
+        setup = [sql for target in self._targets for sql in holdings.triggers(target, bool(outside))]
         exact = frozenset([target.table.id for target in self._targets])
+        if outside:  # The guards come last, so they fire first.
+            setup, exact = [*outside.links.gates.triggers, *setup], exact | outside.links.exact
         blueprint = Blueprint(
             attempt.catalog.schema, ("PRAGMA recursive_triggers = ON", *setup), exact, reads_clock=True
         )
         while True:
             with Scratch(attempt, blueprint, is_reusable=False) as scratch:
+                switch(scratch.connection, triggers=False, keys=False)
                 replicated = sorted(habit.replicated & attempt.catalog.schema.by_id.keys())
                 if not (yield from self._lock(scratch, replicated)):
                     return
                 started = attempt.clock()
                 parts = yield from self._evaluate(scratch, replicated)
-            if parts is not None and not (attempt.collisions and (yield from self._find_rivals())):
+            if outside and outside.demands.lacking:
+                self._limit = max(1, self._taken_count)  # Or records that keep coming would keep it from ending.
+                yield from outside.demands.fetch(attempt)
+            elif parts is not None and not (attempt.collisions and (yield from self._find_rivals())):
                 break
         habit.learn(self._limit, self._taken_count, attempt.clock() - started)
         yield Commit(parts)
@@ -145,7 +155,8 @@ class _Chunk:
             [],
         )
         for table in map(catalog.schema.by_id.__getitem__, replicated):
-            access = Access(table, range(len(table.columns)))
+            is_exact = self._outside and table.id in self._outside.links.exact
+            access = Access(table, [at for at, each in enumerate(table.columns) if not (is_exact and each.generated)])
             if visit := attempt.shared(CachedTables).visit(catalog, access, scratch):
                 visits.append(visit)
             wanted += [visit.read] if visit else reads.scans(attempt, access, (), scratch.sink(access.insert))
@@ -191,21 +202,35 @@ class _Chunk:
         if not taken.items:
             return []
         chunk_keys = {item.key: item.values for item in taken.items}
-        held = {each.table.id: Holding(each, scratch, snapshot, self._group, chunk_keys) for each in self._targets}
-        setting = Setting(attempt, self._inbox.family, scratch, held, replicated, self._statements, code.make_error)
+        if outside := self._outside:
+            outside.furnish(scratch, chunk_keys)
+        switch(scratch, triggers=True, keys=bool(outside))
+        held = {
+            each.table.id: Holding(each, scratch, snapshot, self._group, chunk_keys, bool(outside))
+            for each in self._targets
+        }
+        setting = Setting(
+            attempt, self._inbox.family, scratch, held, replicated, self._statements, code.make_error, outside
+        )
         calls = Calls(Transaction(setting), code, number, self._order.rejects)
         scratch.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
         try:
-            for table_id, rivals in self._rivals.items():
-                held[table_id].load_strangers(rivals.values())
+            for table_id, holding in held.items():
+                fetched = outside.rows.get(table_id, {}) if outside else {}
+                holding.load_strangers((self._rivals.get(table_id, {}) | fetched).values())
             calls.run(taken.items, lambda: attempt.is_cancelled)
         except LacksTable as lacking:
             self._habit.replicated |= {*lacking.args}
             return None
+        except SqlError:
+            if not (outside and outside.demands.lacking):
+                raise
         except Broken as error:
             raise SqlError(
                 f"a chunk of the step {code.steps[number].name} failed: {error}", "OperationalError"
             ) from None
+        if outside and outside.demands.lacking:
+            return None
         edits = [each.edit(hidden_keys) for each in held.values() if each.is_written]
         self._edits = [edit for edit in edits if edit.old_rows or edit.new_rows]
         entries = [each for edit in self._edits for each in edits_for(attempt.catalog, edit.table, *edit[2:4])]

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
+from dbops.executor.linked_writes import LinkedPlan, plan_for
 from dbops.model.errors import SqlError
 from dbops.model.schema import REPLICATED, Schema, Table
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
+from dbops.planner.consequences import Rules
 from dbops.planner.expressions import Constant, as_link
 from dbops.planner.reach import Reach, Value, locates
 from dbops.planner.rewrites import filters_of
@@ -34,6 +36,7 @@ class Confined(NamedTuple):
     statement: Statement
     uses: list[Use]
     replicated: list[Table]
+    linked: LinkedPlan | None = None  # If it has consequences.
 
 
 def combinations(choices: Sequence[Sequence[Value]], values: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
@@ -50,7 +53,10 @@ class Statements(dict[tuple[int, int, str], Confined]):
             refuse_unless_rows(sql, "a step")
             if len(self) >= _MAX_KEPT:
                 self.clear()
-            found = self[schema.version, family, sql] = _confined(analyst.analyse(schema, sql), family)
+            found = _confined(statement := analyst.analyse(schema, sql), family)
+            if statement.target and (plan := plan_for(analyst, schema, statement, Rules(enforces_keys=True))):
+                found = _with_consequences(found, plan, family)
+            self[schema.version, family, sql] = found
         return found
 
 
@@ -59,12 +65,7 @@ def _confined(statement: Statement, family: int) -> Confined:
     if statement.system_tables or statement.reads_schema or statement.reads_pragma:
         raise SqlError("a step cannot read system tables or the schema", "NotSupportedError")
     if target := statement.target:
-        if target.placement == REPLICATED:
-            raise SqlError(f"a step can read the REPLICATED table {target.name}, but not change it")
-        if any("rollback" in parse(text).mentions for text in statement.texts):
-            raise SqlError("ROLLBACK on a conflict is not supported in a step", "NotSupportedError")
-        if opaque := next((index.opaque for index in target.lookups if index.opaque), None):
-            raise SqlError(f"a step cannot check the unique index {opaque}, which needs all of {target.name}")
+        _check_written(target, statement.texts)
     spread = [table for table in statement.tables if table.placement != REPLICATED]
     for table in [*spread, *([target] if target else [])]:
         if table.family != family:
@@ -72,6 +73,33 @@ def _confined(statement: Statement, family: int) -> Confined:
     pins = _pins(statement.derived(bind)) if spread else {}
     uses = [use for table in spread for use in _uses(table, [own for each, own in pins.items() if each.table is table])]
     return Confined(statement, uses, [table for table in statement.tables if table.placement == REPLICATED])
+
+
+def _check_written(table: Table, texts: Iterable[str]) -> None:
+    if table.placement == REPLICATED:
+        raise SqlError(f"a step can read the REPLICATED table {table.name}, but not change it")
+    if any("rollback" in parse(text).mentions for text in texts):
+        raise SqlError("ROLLBACK on a conflict or by RAISE is not supported in a step", "NotSupportedError")
+    if opaque := next((index.opaque for index in table.lookups if index.opaque), None):
+        raise SqlError(f"a step cannot check the unique index {opaque}, which needs all of {table.name}")
+
+
+def _with_consequences(confined: Confined, plan: LinkedPlan, family: int) -> Confined:
+    consequences = plan.consequences
+    if plan.inputs:
+        raise SqlError("a trigger in a step cannot read LOCAL tables, system tables or the schema", "NotSupportedError")
+    for table in plan.written:
+        _check_written(table, [table.sql, *consequences.fired])
+        if table.family != family:
+            cause = f"a trigger or a foreign key changes {table.name}, which is not colocated with the step's table"
+            raise SqlError(f"{cause}, so each of its rows is {OUTSIDE}")
+        # Only recursive triggers could guard the rows that it removes, and the user's are not to be recursive.
+        is_replaced = any(change.is_replacement for change in consequences.of(table, "DELETE"))
+        if is_replaced and consequences.fired and any(index.is_unique for index in table.lookups):
+            problem = f"a step that fires triggers cannot REPLACE in {table.name}, which has a unique index"
+            raise SqlError(problem, "NotSupportedError")
+    replicated = [table for table in plan.probed.values() if table.placement == REPLICATED]
+    return confined._replace(replicated=[*confined.replicated, *replicated], linked=plan)
 
 
 def _pins(bound: Bound) -> dict[Source, _Pinned]:

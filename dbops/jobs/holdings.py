@@ -7,6 +7,7 @@ from typing import Any
 
 import apsw
 
+from dbops.executor.linked_writes import switch
 from dbops.executor.row_images import Target, put_stored
 from dbops.model import keys
 from dbops.model.catalog import Group
@@ -33,7 +34,10 @@ class Holding:
         snapshot: apsw.Connection,
         group: Group,
         chunk_keys: Mapping[bytes, Sequence[Any]],
+        is_linked: bool = False,
     ) -> None:
+        """`is_linked`: scratch has the user's triggers and foreign keys, which stored rows must not set off."""
+        self._is_linked = is_linked
         self.table = table = target.table
         self._target, self._scratch, self._snapshot, self._group = target, scratch, snapshot, group
         self._chunk_keys = chunk_keys
@@ -99,13 +103,20 @@ class Holding:
         self._put(new)
 
     def _put(self, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
         self.is_loading = True
+        if self._is_linked:
+            were_keys_on = self._scratch.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, -1)
+            switch(self._scratch, triggers=False, keys=False)
         try:
             put_stored(self._scratch, self._insert, rows)
         except apsw.Error as error:
             raise Broken(f"cannot copy the rows of {self.table.name}: {error}") from error
         finally:
             self.is_loading = False
+            if self._is_linked:
+                switch(self._scratch, triggers=True, keys=bool(were_keys_on))
 
     def keep(self) -> None:
         self._recent = []
@@ -129,12 +140,14 @@ class Holding:
         return Edit(table, self._group, [*old_rows, *left.values()], new_rows, absent)
 
 
-def triggers(target: Target) -> list[str]:
+def triggers(target: Target, has_strangers: bool = False) -> list[str]:
     """They ask `_p2_admits` about each row that would be written at a new key, or be displaced by one."""
     table, found = target.table, []
     names = [quote(table.columns[at].name) for at in (*table.partition, *table.key)]
     events = [("BEFORE INSERT", "NEW"), (f"BEFORE UPDATE OF {', '.join(names)}", "NEW")]
-    events += [("BEFORE UPDATE", "OLD"), ("BEFORE DELETE", "OLD")] * any(index.is_unique for index in table.lookups)
+    events += [("BEFORE UPDATE", "OLD"), ("BEFORE DELETE", "OLD")] * (
+        has_strangers or any(index.is_unique for index in table.lookups)
+    )
     events += [("AFTER INSERT", "NEW")] * table.has_integer_key  # Until then, a key that was left out reads as -1.
     for number, (event, row) in enumerate(events):
         test = f"_p2_admits({table.id}, {', '.join(f'{row}.{name}' for name in names)})"

@@ -6,20 +6,24 @@ It runs on a background thread at the fragment's leader, which holds the locks, 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
 
+from dbops.executor.linked_writes import switch
 from dbops.jobs.confinement import OUTSIDE, Confined, Statements, combinations
 from dbops.jobs.holdings import Broken, Holding
 from dbops.jobs.inboxes import Item
+from dbops.jobs.links import Outside
 from dbops.model import keys
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import Attempt
 from dbops.model.schema import Table
 from dbops.planner.analysis import Analyst
 from dbops.planner.plans import values_of
+from dbops.syntax.foreign_keys import VIOLATION
 from dbops.syntax.text import Bindings
 from elements.state.dbapi import adapt
 from elements.state.sqlite import ERRORS, is_disk_fault
@@ -43,6 +47,7 @@ class Setting(NamedTuple):
     replicated: Collection[int]  # The ids of those that are in scratch.
     statements: Statements
     make_error: Callable[[str, str], Exception]
+    outside: Outside | None = None  # If its tables have triggers or foreign keys.
 
 
 class Result:
@@ -79,6 +84,7 @@ class Transaction:
         self._values: set[tuple[Any, ...]] = set()  # The same keys, for a quicker test.
         self._obstacle: BaseException | tuple[Holding, Sequence[Any]] | None = None  # Why a trigger has refused a row.
         self._fatal: BaseException | None = None
+        self._is_recursive = True
         self._scratch.create_scalar_function("_p2_admits", self._admits)
 
     def execute(self, sql: str, parameters: Bindings = ()) -> Result:
@@ -98,7 +104,8 @@ class Transaction:
                 raise SqlError("executemany() can only execute DML statements.")
             if statement.target is None:
                 return Result(self._scratch.execute(sql, parameter_sets[0]).fetchall(), statement.result_names)
-            rows, changed = self._write(sql, parameter_sets, is_many)
+            write = partial(self._write_linked, confined) if self._setting.outside else self._write
+            rows, changed = write(sql, parameter_sets, is_many)
             return Result(rows, statement.result_names, changed if statement.parsed.counts_rows else -1)
         except (Broken, LacksTable) as error:
             self._fatal = error
@@ -119,6 +126,10 @@ class Transaction:
             self._holdings[target.id].is_written = True
             if any(index.is_unique for index in target.lookups) or len(target.key) == len(target.partition):
                 self._holdings[target.id].load_all()
+        for table in confined.linked.tables.values() if confined.linked else ():
+            if holding := self._holdings.get(table.id):
+                holding.is_written |= bool(confined.linked and table in confined.linked.written)
+                holding.load_all()
         self._ready[sql] = confined
         return confined
 
@@ -142,15 +153,39 @@ class Transaction:
             advice = "; a step cannot leave that key to be generated" * (table.has_integer_key and key[0] == -1)
             raise SqlError(f"the statement touches {OUTSIDE}: one of {table.name} with {named}{advice}")
 
+    def _write_linked(
+        self, confined: Confined, sql: str, parameter_sets: Sequence[Bindings], is_many: bool
+    ) -> tuple[list[Any], int]:
+        outside, scratch = self._setting.outside, self._scratch
+        assert outside
+        outside.is_asking = bool(confined.linked or self.owes)
+        if (is_recursive := not (confined.linked and confined.linked.consequences.fired)) != self._is_recursive:
+            scratch.pragma("recursive_triggers", is_recursive)
+            self._is_recursive = is_recursive
+        try:
+            return self._write(sql, parameter_sets, is_many)
+        except apsw.ConstraintError:
+            if not outside.demands.lacking:
+                raise
+        switch(scratch, triggers=True, keys=False)  # This try is lost, but it can still find what else it lacks.
+        try:
+            return self._write(sql, parameter_sets, is_many)
+        finally:
+            switch(scratch, triggers=True, keys=True)
+
+    @property
+    def owes(self) -> bool:
+        """Whether a deferred foreign key is violated."""
+        return bool(self._scratch.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0])
+
     def _write(self, sql: str, parameter_sets: Sequence[Bindings], is_many: bool) -> tuple[list[Any], int]:
         """Its rows and its count. If a new row lands on a stored one, that is loaded, and the statement runs again."""
         tries = 0
         while True:
             self._obstacle, tries = None, tries + 1
-            before = self._scratch.total_changes()
             try:
                 run = self._all_or_none if is_many else self._once
-                return run(sql, parameter_sets), self._scratch.total_changes() - before
+                return run(sql, parameter_sets)
             except apsw.ConstraintError:
                 if self._obstacle is None:
                     raise
@@ -159,14 +194,17 @@ class Transaction:
             holding, key = self._obstacle
             holding.load_prefix(key) if tries <= _SINGLE_LOADS else holding.load_all()
 
-    def _once(self, sql: str, parameter_sets: Sequence[Bindings]) -> list[Any]:
-        return self._scratch.execute(sql, parameter_sets[0]).fetchall()
+    def _once(self, sql: str, parameter_sets: Sequence[Bindings]) -> tuple[list[Any], int]:
+        return self._scratch.execute(sql, parameter_sets[0]).fetchall(), self._scratch.changes()
 
-    def _all_or_none(self, sql: str, parameter_sets: Sequence[Bindings]) -> list[Any]:
-        self._scratch.execute("SAVEPOINT many")
+    def _all_or_none(self, sql: str, parameter_sets: Sequence[Bindings]) -> tuple[list[Any], int]:
+        scratch, before = self._scratch, self._scratch.total_changes()
+        scratch.execute("SAVEPOINT many")
         try:
-            deque(self._scratch.executemany(sql, parameter_sets), 0)
-            return []
+            if self._setting.outside:  # The total would include what triggers and actions change.
+                return [], sum(self._once(sql, [each])[1] for each in parameter_sets)
+            deque(scratch.executemany(sql, parameter_sets), 0)
+            return [], scratch.total_changes() - before
         except BaseException:
             self._scratch.execute("ROLLBACK TO many")
             raise
@@ -203,6 +241,8 @@ def one_call(transaction: Transaction, items: Sequence[Item]) -> Iterator[None]:
         finally:
             if transaction._fatal:  # Whatever the step has made of it.
                 raise transaction._fatal
+        if (outside := transaction._setting.outside) and transaction.owes and not outside.demands.lacking:
+            raise transaction._setting.make_error("IntegrityError", VIOLATION)
         scratch.execute("RELEASE call")
     except (Broken, LacksTable):
         raise

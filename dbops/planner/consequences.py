@@ -5,7 +5,7 @@ SQLite itself runs it all, in a scratch database that holds only some rows. So e
 user's triggers gain that call in their WHEN. Triggers of our own make it for keys, unique values, parents and children.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ class Rules(NamedTuple):
     enforces_keys: bool
     owed: frozenset[KeyId] = frozenset()  # The keys with violations that the transaction has yet to mend.
     drops_target: bool = False  # The write is DROP TABLE's own DELETE.
+    skips_failures: bool = False  # A set of parameters that breaks a constraint does nothing, and the others go on.
 
 
 def may_have_consequences(schema: Schema, table: Table) -> bool:
@@ -44,18 +45,14 @@ def may_have_consequences(schema: Schema, table: Table) -> bool:
 
 
 class Consequences:
-    def __init__(self, schema: Schema, statement: Statement, rules: Rules) -> None:
-        assert statement.target
-        self.schema, self.statement, self.rules = schema, statement, rules
+    def __init__(self, schema: Schema, first: Iterable[Change], rules: Rules) -> None:
+        self.schema, self.rules = schema, rules
         self.changes: dict[Change, None] = {}
         self.fired: dict[str, str] = {}  # By the text of each trigger, the name of its table or view.
         self.as_child: dict[tuple[int, int], ForeignKey] = {}  # The keys for which it must look at parents.
         self.as_parent: dict[tuple[int, int], ForeignKey] = {}
         self.exist = False
-        parsed = statement.parsed
-        todo = list(
-            _changes(statement.target.name, statement.kind, statement.assigned, parsed.on_conflict == "replace")
-        )
+        todo = list(first)
         while todo:
             if (change := todo.pop()) not in self.changes:
                 self.changes[change] = None
@@ -109,6 +106,13 @@ class Consequences:
                 yield Change(fold(key.child.name), "DELETE" if is_delete else "UPDATE", assigned)
 
 
+def changes_of(statement: Statement) -> Iterator[Change]:
+    assert statement.target
+    return _changes(
+        statement.target.name, statement.kind, statement.assigned, statement.parsed.on_conflict == "replace"
+    )
+
+
 def _changes(name: str, kind: str, assigned: frozenset[str], replaces: bool) -> Iterator[Change]:
     yield Change(fold(name), kind, assigned if kind == "UPDATE" else frozenset(), replaces)
     if assigned and kind == "INSERT":
@@ -134,10 +138,11 @@ def _named_in_parent(key: ForeignKey) -> Sequence[int]:
 class Gates:
     """The triggers for a scratch database, and the probes that they ask by."""
 
-    def __init__(self, consequences: Consequences, analyst: Analyst) -> None:
+    def __init__(self, consequences: Consequences, analyst: Analyst, *, looks_for_rivals: bool = True) -> None:
+        """A rival is a row that holds a key or a unique value which a write wants."""
+        self._looks_for_rivals = looks_for_rivals
         self._consequences, self._prober = consequences, Prober(analyst, consequences.schema)
         self.probes: list[Sequence[Probe]] = []  # By the number of the gate.
-        self.first = self._of_statement(consequences.statement)  # They take the statement's own parameters.
         schema = consequences.schema
         subjects = [schema.table(name) or schema.view(name) for name in dict.fromkeys(consequences.fired.values())]
         self.triggers = [
@@ -153,7 +158,8 @@ class Gates:
     def mentions(self) -> set[str]:
         return self._prober.mentions
 
-    def _of_statement(self, statement: Statement) -> list[Probe]:
+    def before(self, statement: Statement) -> list[Probe]:
+        """For what the statement itself reads. They take its parameters."""
         if statement.kind == "INSERT" and not {"select", "in"} & statement.mentions.keys():
             return []
         places = statement.parameters.places
@@ -213,6 +219,7 @@ class Gates:
             for each in parents + children
         ]
 
+        rivals *= self._looks_for_rivals
         bodies: dict[str, list[str]] = {}
         if consequences.of(table, "INSERT"):
             bodies["AFTER INSERT"] = [self._ask(table, each, "new") for each in rivals + parents + owed]

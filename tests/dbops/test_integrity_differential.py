@@ -1,0 +1,175 @@
+"""Random foreign keys, triggers and statements, on a cluster and on one SQLite."""
+
+import random
+import re
+
+import pytest
+
+import p2node
+from tests.dbops.clusters import cluster
+from tests.dbops.twin import canonical
+from tests.support import one_sqlite
+
+ACTIONS = "NO ACTION", "RESTRICT", "CASCADE", "CASCADE", "SET NULL", "SET DEFAULT"
+TYPES = "INTEGER", "INTEGER", "", "TEXT", "TEXT COLLATE NOCASE", "REAL"
+KEYS = {  # Each has an order of rows that does not depend on where they are stored.
+    "id INTEGER PRIMARY KEY": "",
+    "id INT PRIMARY KEY": "WITHOUT ROWID",
+    "id TEXT COLLATE NOCASE PRIMARY KEY": "WITHOUT ROWID",
+}
+PLACEMENTS = "", "", "/*PARTITION BY RANGE (id)*/", "/*REPLICATED*/"
+
+
+class Generator:
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.tables = [f"t{number}" for number in range(self.rng.randint(2, 4))]
+        self.triggers = 0
+
+    def pick(self, *choices):
+        return self.rng.choice(choices)
+
+    def table(self):
+        return self.rng.choice(self.tables)
+
+    def value(self):
+        number = self.rng.randint(1, 6)
+        return self.pick(*[str(number)] * 12, "NULL", "NULL", "NULL", f"'{number}'", f"{number}.0", "'a'", "'A'")
+
+    def actions(self):
+        deferral = self.pick("", "", "DEFERRABLE INITIALLY DEFERRED")
+        return f"ON DELETE {self.pick(*ACTIONS)} ON UPDATE {self.pick(*ACTIONS)} {deferral}"
+
+    def schema(self):
+        for name in self.tables:
+            key = self.pick(*KEYS, "id INTEGER PRIMARY KEY")
+            parts = [key, f"u {self.pick(*TYPES)} UNIQUE {self.pick('', '', '', 'ON CONFLICT REPLACE')}"]
+            for column in "ab":
+                target = f"{self.table()} {self.pick('', '(id)', '(u)')}"
+                reference = self.pick("", *[f"REFERENCES {target} {self.actions()}"] * (3 if column == "a" else 1))
+                parts.append(f"{column} {self.pick(*TYPES)} DEFAULT {self.pick(1, 'NULL')} {reference}")
+            parts += ["n INTEGER DEFAULT 0 CHECK (n < 40)", "UNIQUE (id, n)"]
+            parts += [f"FOREIGN KEY (b, n) REFERENCES {self.table()} (id, n) {self.actions()}"] * (
+                self.rng.random() < 0.15
+            )
+            yield f"CREATE TABLE {name} ({', '.join(parts)}) {KEYS[key]} {self.pick(*PLACEMENTS)}"
+            if self.rng.random() < 0.5:
+                yield f"CREATE INDEX {name}_a ON {name} (a)"
+        yield "CREATE TABLE log (what, x, y)"
+        yield f"CREATE VIEW v AS SELECT id, u, a, b, n FROM {self.table()}"
+        yield "PRAGMA foreign_keys = OFF"  # So that there are stored orphans too.
+        for name in self.tables:
+            for key in self.rng.sample(range(1, 7), 5):
+                yield f"INSERT OR IGNORE INTO {name} VALUES ({key}, {key}, {self.value()}, {self.value()}, 0)"
+        yield "PRAGMA foreign_keys = ON"
+        for _ in range(self.pick(0, 2, 4, 6)):
+            yield self.trigger()
+
+    def trigger(self):
+        self.triggers += 1
+        event = self.pick("INSERT", "DELETE", "UPDATE", f"UPDATE OF {self.pick('a', 'n', 'id, u')}")
+        rows = {"INSERT": ["new"], "DELETE": ["old"]}.get(event, ["old", "new"])
+
+        def operand():
+            return f"{self.pick(*rows)}.{self.pick('id', 'id', 'u', 'a', 'b')}"
+
+        def step():
+            return self.pick(
+                f"INSERT INTO log VALUES ('g{self.triggers}', {operand()}, (SELECT count(*) FROM log))",
+                f"INSERT INTO log SELECT 's', id, n FROM {self.table()} WHERE {self.condition(operand)} ORDER BY id",
+                f"SELECT RAISE({self.pick('IGNORE', *(f'''{each}, 'no {self.triggers}' ''' for each in ('ABORT', 'FAIL', 'ROLLBACK')))}) WHERE {operand()} = {self.value()}",
+                *[self.write(self.table(), operand)] * 3,
+            )
+
+        exists = f"WHEN {self.pick('', 'NOT')} EXISTS (SELECT 1 FROM {self.table()} WHERE {self.condition(operand)})"
+        when = self.pick("", "", f"WHEN {operand()} > 2", exists)
+        place = self.pick(
+            *(f"{time} {event} ON {self.table()}" for time in ("BEFORE", "AFTER", "AFTER")), f"INSTEAD OF {event} ON v"
+        )
+        body = "".join(f"{step()}; " for _ in range(self.rng.randint(1, 2)))
+        return f"CREATE TRIGGER g{self.triggers} {place} {when} BEGIN {body}END"
+
+    def condition(self, operand):
+        column = self.pick("id", "id", "u", "a", "b")
+        return self.pick(
+            *[f"{column} = {operand()}"] * 3,
+            f"{operand()} = {column}",
+            f"{column} IN ({operand()}, {operand()})",
+            f"id > {operand()}",
+            f"id = {operand()} AND a IS NOT {operand()}",
+            f"id IN (SELECT a FROM {self.table()} WHERE id = {operand()})",
+        )
+
+    def write(self, table, operand):
+        conflict = self.pick("", "", "", "", "OR IGNORE", "OR REPLACE")
+
+        def row():
+            return f"(coalesce({operand()}, 7), {operand()}, {self.pick(operand(), 'NULL')}, {self.pick(operand(), 'NULL')})"
+
+        rows = ", ".join(row() for _ in range(self.pick(1, 1, 3)))
+        change = self.pick(
+            "n = n + 1",
+            f"a = {operand()}",
+            f"u = {operand()}",
+            f"id = coalesce({operand()}, 8)",
+            "id = id + 1",
+            f"(a, b) = ({operand()}, a)",
+        )
+        insert = f"INSERT {conflict} INTO {table} (id, u, a, b)"
+        return self.pick(
+            f"{insert} VALUES {rows}",
+            f"{insert} VALUES {rows}"
+            + f" ON CONFLICT ({self.pick('id', 'u')}) DO UPDATE SET {change}" * (table != "v"),
+            f"{insert} SELECT id + 1, NULL, a, b FROM {self.table()} WHERE {self.condition(operand)} ORDER BY id",
+            *[f"UPDATE {conflict} {table} SET {change} WHERE {self.condition(operand)}"] * 2,
+            f"DELETE FROM {table} WHERE {self.condition(operand)}",
+        )
+
+    def statement(self):
+        if self.rng.random() < 0.75:
+            table = self.pick(*self.tables * 3, "v")
+            return self.write(table, self.value) + self.pick("", "", "", " RETURNING id, a" * (table != "v"))
+        return self.pick(
+            *("BEGIN", "BEGIN", "COMMIT", "COMMIT", "ROLLBACK", "SAVEPOINT s", "ROLLBACK TO s", "RELEASE s"),
+            f"PRAGMA recursive_triggers = {self.pick('ON', 'OFF')}",
+            "PRAGMA foreign_key_check",
+        )
+
+
+def outcome(db, sql):
+    try:
+        cursor = db.execute(sql)
+        return canonical(cursor.fetchall()), cursor.rowcount, db.in_transaction
+    except Exception as error:
+        if not isinstance(error, p2node.Error) and "Error" not in type(error).__name__:
+            raise
+        return type(error).__name__.replace("Constraint", "Integrity"), str(error), db.in_transaction
+
+
+@pytest.fixture(scope="module")
+def db():
+    return cluster(3, defines={"BALANCE": False})[1]
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 300))])
+def test_as_on_one_sqlite(db, seed):
+    generator, oracle, script = Generator(seed), one_sqlite(), []
+
+    def both(sql):
+        script.append(sql)
+        expected = outcome(oracle, re.sub(r"/\*.*?\*/", "", sql))
+        assert outcome(db, sql.replace("/*", "").replace("*/", "")) == expected, ";\n".join(script)
+
+    try:
+        for sql in generator.schema():
+            both(sql)
+        for number in range(60):
+            both(generator.statement())
+            for table in [*generator.tables, "log"] * (number % 10 == 9):
+                both(f"SELECT * FROM {table}")
+    finally:
+        db.rollback()
+        drops = [f"DROP TABLE IF EXISTS {table}" for table in [*generator.tables, "log"]]
+        db.executescript(
+            ";".join(["PRAGMA foreign_keys = OFF; PRAGMA recursive_triggers = OFF", "DROP VIEW IF EXISTS v", *drops])
+        )
