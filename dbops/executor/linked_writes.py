@@ -28,18 +28,19 @@ from dbops.model.packing import pack
 from dbops.model.schema import LOCAL, Schema, Table, View, fold, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Analyst, Statement
-from dbops.planner.consequences import HAS, Consequences, Gates, Rules, changes_of
+from dbops.planner.consequences import HAS, Consequences, Gates, Rules, changes_of, may_have_consequences
 from dbops.planner.preparing import permit_of
 from dbops.storage.changes import Row
-from dbops.syntax import mirrors
+from dbops.syntax import mirrors, pragma_functions
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.foreign_keys import VIOLATION, parents_of
-from dbops.syntax.statement import parse
+from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, parse
 from dbops.syntax.text import Bindings, with_views
 from dbops.txn.edits import Edit
 from dbops.txn.index_entries import edits_for
 
 _MAX_SMALL_SETS = 100
+_MAX_SCHEMAS = 4
 _MANY_CHILDREN = 200  # From here on, SQLite is better off with an index to find them by.
 
 
@@ -49,7 +50,7 @@ class LinkedPlan:
         self.gates, self.written = Gates(consequences, analyst), consequences.written
         self.first = self.gates.before(statement)
         self.keys = list((consequences.as_child | consequences.as_parent).values())
-        names = {*self.gates.mentions, *(change.name for change in consequences.changes)}
+        names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
         for view in [view for view in schema.views if fold(view.name) in names]:
             names.update(with_views(schema, view.sql)[1])
         tables = [*filter(None, map(schema.table, sorted(names))), *(key.child for key in self.keys)]
@@ -66,6 +67,7 @@ class LinkedPlan:
         self.inputs = [f"SELECT *{', _node' * self.names_node} FROM {quote(each.name)}" for each in self.surveyed]
         self.inputs += [f"SELECT * FROM {name}" for name in others]
         self._views = tuple([view._replace(triggers=()) for view in schema.views if fold(view.name) in names])
+        self._names = names
         self._blueprint: Blueprint | None = None
 
     @cached_property
@@ -93,6 +95,8 @@ class LinkedPlan:
                 self.names_node,
                 reads_clock=any(parse(text).reads_clock for text in texts),
                 budget=min(map(budget_for, texts)),
+                pragma_functions=pragma_functions.among(self._names),
+                system_tables=tuple([name for name in COLUMNS if name in self._names]),
             )
         return self._blueprint
 
@@ -103,24 +107,35 @@ def _schema_of(tables: tuple[Table, ...], views: tuple[View, ...]) -> Schema:
     return Schema(tables=tables, views=views)
 
 
-class _Plans(dict[tuple[Schema, Rules], LinkedPlan | None]):
-    """One statement's latest. They go by the whole schema, since a table does not know its children."""
-
-    def __init__(self, _: Statement) -> None:
-        super().__init__()
-
-
 def plan_for(analyst: Analyst, schema: Schema, statement: Statement, rules: Rules) -> LinkedPlan | None:
     """None if nothing follows from the write."""
     assert statement.target
-    plans = statement.derived(_Plans)
-    if (schema, rules) not in plans:
-        consequences = Consequences(schema, changes_of(statement), rules)
-        if len(plans) > 3:
-            plans.clear()
-        is_linked = consequences.exist or not schema.table(statement.target.name)
-        plans[schema, rules] = LinkedPlan(statement, consequences, analyst) if is_linked else None
-    return plans[schema, rules]
+    consequences = Consequences(schema, changes_of(statement), rules)
+    is_linked = consequences.exist or not schema.table(statement.target.name)
+    return LinkedPlan(statement, consequences, analyst) if is_linked else None
+
+
+class _Plans(dict[Schema, dict[tuple[Statement, Rules], LinkedPlan | None]]):
+    """A node's, for its latest schemas. They go by the whole schema, since a table does not know its children."""
+
+
+def planned(attempt: Attempt, statement: Statement, rules: Rules | None = None) -> LinkedPlan | None:
+    """As `plan_for`, by the connection's settings unless there are `rules`."""
+    schema = attempt.catalog.schema
+    if not (statement.target and may_have_consequences(schema, statement.target)):
+        return None
+    by_schema, rules = attempt.shared(_Plans), rules or rules_of(attempt)
+    plans = by_schema.setdefault(schema, {})
+    if (statement, rules) in plans:
+        return plans[statement, rules]
+    plan = plan_for(attempt.shared(Analyst), schema, statement, rules)
+    if len(statement.sql) <= MAX_CACHED_CHARACTERS:
+        plans[statement, rules] = plan
+    if len(plans) > MAX_CACHED:
+        del plans[next(iter(plans))]
+    if len(by_schema) > _MAX_SCHEMAS:
+        del by_schema[next(iter(by_schema))]
+    return plan
 
 
 def rules_of(attempt: Attempt) -> Rules:

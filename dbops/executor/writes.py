@@ -14,15 +14,15 @@ from collections.abc import Sequence
 
 from dbops.executor import copying, updates
 from dbops.executor.gathered_writes import GatheredWrite
-from dbops.executor.linked_writes import LinkedPlan, LinkedWrite, plan_for, rules_of
+from dbops.executor.linked_writes import LinkedWrite, planned
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Restart, Rows, Steps
 from dbops.model.schema import NOT_UNIQUE, Schema
 from dbops.planner import plans
-from dbops.planner.analysis import Analyst, Statement
-from dbops.planner.consequences import Rules, may_have_consequences
+from dbops.planner.analysis import Statement
+from dbops.planner.consequences import Rules
 from dbops.planner.preparing import analyse
 from dbops.storage.batches import Batcher
 from dbops.syntax.text import Bindings
@@ -61,7 +61,7 @@ def _change(
     attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bindings], many: bool, rules: Rules | None
 ) -> Steps[Outcome]:
     """Chooses the place. A write set that is to be read, or a collision to be explained, needs the rows here."""
-    if linked := _linked(attempt, statement, rules):
+    if linked := planned(attempt, statement, rules):
         if (
             linked.runs_row_by_row
             and statement.reads
@@ -72,7 +72,7 @@ def _change(
                 attempt, statement, plans.values_of(attempt, statement, parameter_sets[0])
             )
             insert, parameter_sets = yield from copying.as_values(attempt, statement, parameter_sets[0], ending_here)
-            linked, many = _linked(attempt, analyse(attempt, insert), rules) or linked, True
+            linked, many = planned(attempt, analyse(attempt, insert), rules) or linked, True
         return (yield from LinkedWrite(attempt, linked, parameter_sets, many).run())
     may_leave = not (attempt.written or attempt.collisions)
     if may_leave and statement.derived(WritePlan).runs_at_data and len(parameter_sets) == 1:
@@ -83,13 +83,6 @@ def _change(
         insert, parameter_sets = yield from copying.as_values(attempt, statement, parameter_sets[0], query)
         statement, many = analyse(attempt, insert), True
     return (yield from GatheredWrite(attempt, statement.derived(WritePlan), parameter_sets, many).run())
-
-
-def _linked(attempt: Attempt, statement: Statement, rules: Rules | None) -> LinkedPlan | None:
-    schema = attempt.catalog.schema
-    if not (statement.target and may_have_consequences(schema, statement.target)):
-        return None
-    return plan_for(attempt.shared(Analyst), schema, statement, rules or rules_of(attempt))
 
 
 def _may_be_from_draft(schema: Schema, message: str) -> bool:

@@ -45,7 +45,7 @@ from dbops.model.requests import request
 from dbops.model.schema import Table
 from dbops.planner.accesses import Access, whole_rows
 from dbops.storage.changes import Row
-from dbops.storage.scans import Scan
+from dbops.storage.scans import Scan, stoppable
 from dbops.txn.edits import Edit, TooLarge, parts_of
 from dbops.txn.index_entries import edits_for
 
@@ -213,12 +213,12 @@ class _Chunk:
             attempt, self._inbox.family, scratch, held, replicated, self._statements, code.make_error, outside
         )
         calls = Calls(Transaction(setting), code, number, self._order.rejects)
-        scratch.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
         try:
             for table_id, holding in held.items():
                 fetched = outside.rows.get(table_id, {}) if outside else {}
                 holding.load_strangers((self._rivals.get(table_id, {}) | fetched).values())
-            calls.run(taken.items, lambda: attempt.is_cancelled)
+            with stoppable(scratch, lambda: attempt.is_cancelled):
+                calls.run(taken.items, lambda: attempt.is_cancelled)
         except LacksTable as lacking:
             self._habit.replicated |= {*lacking.args}
             return None

@@ -15,7 +15,7 @@ from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.planner.plans import values_of
 from dbops.planner.preparing import analyse, prepare
-from dbops.storage.scans import Scan
+from dbops.storage.scans import Scan, stoppable
 from dbops.storage.spool import Spool
 from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
@@ -208,10 +208,10 @@ class _Cut:
         def compare() -> Spool:
             if mirror:
                 self._apply(gone)
-                mirror.database.set_progress_handler(lambda: attempt.is_cancelled, 500_000)
-                rows = mirror.rows(self.bindings, attempt.now, seed)
-                while some := list(islice(rows, 2000)):
-                    add(some)
+                with stoppable(mirror.database, lambda: attempt.is_cancelled):
+                    rows = mirror.rows(self.bindings, attempt.now, seed)
+                    while some := list(islice(rows, 2000)):
+                        add(some)
             return difference(old, result)
 
         seed = attempt.random.getrandbits(62)
