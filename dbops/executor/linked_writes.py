@@ -8,7 +8,7 @@ consequences, and not with the number of rows.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from random import Random
 from typing import Any
 
@@ -25,7 +25,7 @@ from dbops.model.brief import budget_for
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import Attempt, Refresh, Restart, Steps
 from dbops.model.packing import pack
-from dbops.model.schema import LOCAL, Schema, Table, View, fold, quote
+from dbops.model.schema import LOCAL, Schema, Table, quote
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.consequences import HAS, Consequences, Gates, Rules, changes_of, may_have_consequences
@@ -33,9 +33,10 @@ from dbops.planner.preparing import permit_of
 from dbops.storage.changes import Row
 from dbops.syntax import mirrors, pragma_functions
 from dbops.syntax.ambient import Ambient
-from dbops.syntax.foreign_keys import VIOLATION, parents_of
+from dbops.syntax.foreign_keys import VIOLATION, keys_from, parents_of
+from dbops.syntax.parts import involved
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, parse
-from dbops.syntax.text import Bindings, with_views
+from dbops.syntax.text import Bindings
 from dbops.txn.edits import Edit
 from dbops.txn.index_entries import edits_for
 
@@ -50,13 +51,12 @@ class LinkedPlan:
         self.gates, self.written = Gates(consequences, analyst), consequences.written
         self.first = self.gates.before(statement)
         self.keys = list((consequences.as_child | consequences.as_parent).values())
-        names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
-        for view in [view for view in schema.views if fold(view.name) in names]:
-            names.update(with_views(schema, view.sql)[1])
-        tables = [*filter(None, map(schema.table, sorted(names))), *(key.child for key in self.keys)]
+        tables = [key.child for key in self.keys]
         if consequences.rules.enforces_keys:
             tables += [parent for table in self.written for parent in parents_of(schema, table)]
-        self.tables = {table.id: table for table in tables}
+        names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
+        self._part = involved(schema, [*names, *(table.name for table in tables)])
+        self.tables = self._part.by_id
         # Every node's rows of a LOCAL table are read, unless it is written.
         self.probed = probed = {
             probe.table.id: probe.table for each in (self.first, *self.gates.probes) for probe in each
@@ -66,7 +66,6 @@ class LinkedPlan:
         others = [name for name in (*COLUMNS, "sqlite_master", "sqlite_schema") if name in names]
         self.inputs = [f"SELECT *{', _node' * self.names_node} FROM {quote(each.name)}" for each in self.surveyed]
         self.inputs += [f"SELECT * FROM {name}" for name in others]
-        self._views = tuple([view._replace(triggers=()) for view in schema.views if fold(view.name) in names])
         self._names = names
         self._blueprint: Blueprint | None = None
 
@@ -82,14 +81,12 @@ class LinkedPlan:
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
             schema, consequences = self.consequences.schema, self.consequences
-            texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._views)]
+            texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._part.views)]
             texts += [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
             inserted = [target_of(schema, table.name) for table in self.written if consequences.of(table, "INSERT")]
             setup = [sql for target in inserted for sql in target.counting_keys(self.names_node, address)]
             self._blueprint = Blueprint(
-                _schema_of(
-                    tuple([table._replace(triggers=()) for _, table in sorted(self.tables.items())]), self._views
-                ),
+                self._part,
                 (*setup, *self.gates.triggers),
                 frozenset(self.tables.keys() - {table.id for table in self.surveyed}),
                 self.names_node,
@@ -99,12 +96,6 @@ class LinkedPlan:
                 system_tables=tuple([name for name in COLUMNS if name in self._names]),
             )
         return self._blueprint
-
-
-@lru_cache(maxsize=256)
-def _schema_of(tables: tuple[Table, ...], views: tuple[View, ...]) -> Schema:
-    """One object, so that scratch databases are used again."""
-    return Schema(tables=tables, views=views)
 
 
 def plan_for(analyst: Analyst, schema: Schema, statement: Statement, rules: Rules) -> LinkedPlan | None:
@@ -124,6 +115,10 @@ def planned(attempt: Attempt, statement: Statement, rules: Rules | None = None) 
     schema = attempt.catalog.schema
     if not (statement.target and may_have_consequences(schema, statement.target)):
         return None
+    if _is_of_dump(attempt, statement):
+        debt = debt_of(attempt)
+        attempt.written.debt = debt._replace(unchecked=debt.unchecked | {statement.target.id})
+        return None
     by_schema, rules = attempt.shared(_Plans), rules or rules_of(attempt)
     plans = by_schema.setdefault(schema, {})
     if (statement, rules) in plans:
@@ -136,6 +131,27 @@ def planned(attempt: Attempt, statement: Statement, rules: Rules | None = None) 
     if len(by_schema) > _MAX_SCHEMAS:
         del by_schema[next(iter(by_schema))]
     return plan
+
+
+def _is_of_dump(attempt: Attempt, statement: Statement) -> bool:
+    """`iterdump` leaves the keys on, though rows, tables and unique indexes may come after those that refer to them.
+
+    So its rows, which go into tables that their own transaction has made, are checked together at the commit.
+    """
+    table, schema = statement.target, attempt.catalog.schema
+    if not (table and attempt.written and attempt.options.foreign_keys) or table.id in attempt.committed.schema.by_id:
+        return False
+    is_plain = not (
+        table.triggers
+        or debt_of(attempt).violations
+        or statement.parsed.resolves_conflicts
+        or parse(table.sql).resolves_conflicts
+    )
+    return (
+        is_plain
+        and bool(keys_from(schema, table))
+        and statement.sql.startswith(f"INSERT INTO {quote(table.name)} VALUES(")
+    )
 
 
 def rules_of(attempt: Attempt) -> Rules:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from dbops.cluster.commits import define
 from dbops.executor import dml, reads
 from dbops.executor.scope import Scope
 from dbops.jobs import inboxes
@@ -20,7 +21,6 @@ from dbops.model.errors import SqlError
 from dbops.model.needs import (
     Attempt,
     Columns,
-    Define,
     Done,
     Fetch,
     Inquire,
@@ -112,7 +112,7 @@ def _found(attempt: Attempt) -> Steps[None]:
     if not (schema := attempt.catalog.schema).table(_RUNS):
         table = describe(schema.next_table_id, _RUNS, f"CREATE TABLE {_RUNS} ({COLUMNS})")
         table = table._replace(partition=table.key, family=table.id, fragments=1, lapses_at=NEVER)
-        yield Define(replace(schema, tables=(*schema.tables, table), next_table_id=table.id + 1))
+        yield from define(attempt, replace(schema, tables=(*schema.tables, table), next_table_id=table.id + 1))
 
 
 def _open(attempt: Attempt, job: str, run: str, tag: str, *about: Any) -> Steps[Any]:
@@ -128,7 +128,7 @@ def _furnish(attempt: Attempt, tag: str, steps: Sequence[Any]) -> Steps[None]:
     if not inboxes.of_run(schema := attempt.catalog.schema, tag):
         for number, step in enumerate(steps):
             schema = inboxes.with_inbox(schema, inboxes.name_of(tag, number), Step(*step))
-        yield Define(schema)
+        yield from define(attempt, schema)
 
 
 def _inboxes(attempt: Attempt, tag: str) -> Steps[list[Table]]:
@@ -218,7 +218,7 @@ def _tidy(attempt: Attempt) -> Steps[None]:
     needed = {table.id for tag in tags for table in inboxes.of_run(schema, tag)}
     kept = [table for table in schema.tables if table.id in needed or not table.name.startswith(inboxes.PREFIX)]
     if len(kept) < len(schema.tables):
-        yield Define(replace(schema, tables=tuple(kept)))
+        yield from define(attempt, replace(schema, tables=tuple(kept)))
 
 
 @requests.request("db::listRuns", "listing the runs of jobs")

@@ -10,16 +10,18 @@ from dbops.planner.analysis import Analyst, Statement
 from dbops.syntax.definitions import describe
 from dbops.syntax.statement import Parsed
 
-_IS_VIEW = re.compile(r"cannot modify (.*) because it is a view", re.DOTALL)
+_IS_VIEW = re.compile(r"cannot modify (.*) because it is a view|table (.*) may not be modified", re.DOTALL)
 
 
 def analysed(analyst: Analyst, schema: Schema, sql: Parsed | str) -> Statement:
     try:
         return analyst.analyse(schema, sql)
     except SqlError as error:
-        view = (match := _IS_VIEW.fullmatch(str(error))) and schema.view(match[1])
-        if not (view and view.triggers):
+        view = (match := _IS_VIEW.fullmatch(str(error))) and schema.view(match[1] or match[2])
+        if not view:
             raise
+    if not view.triggers:
+        raise SqlError(f"cannot modify {view.name} because it is a view", "OperationalError")
     return analyst.analyse(
         _with_table(schema, stand_in(analyst, schema, view, 0)._replace(triggers=view.triggers)), sql
     )
