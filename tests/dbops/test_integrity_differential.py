@@ -74,10 +74,11 @@ class Generator:
             return f"{self.pick(*rows)}.{self.pick('id', 'id', 'u', 'a', 'b')}"
 
         def step():
+            raised = self.pick("IGNORE", *(f"{each}, 'no {self.triggers}'" for each in ("ABORT", "FAIL", "ROLLBACK")))
             return self.pick(
                 f"INSERT INTO log VALUES ('g{self.triggers}', {operand()}, (SELECT count(*) FROM log))",
                 f"INSERT INTO log SELECT 's', id, n FROM {self.table()} WHERE {self.condition(operand)} ORDER BY id",
-                f"SELECT RAISE({self.pick('IGNORE', *(f'''{each}, 'no {self.triggers}' ''' for each in ('ABORT', 'FAIL', 'ROLLBACK')))}) WHERE {operand()} = {self.value()}",
+                f"SELECT RAISE({raised}) WHERE {operand()} = {self.value()}",
                 *[self.write(self.table(), operand)] * 3,
             )
 
@@ -104,7 +105,8 @@ class Generator:
         conflict = self.pick("", "", "", "", "OR IGNORE", "OR REPLACE")
 
         def row():
-            return f"(coalesce({operand()}, 7), {operand()}, {self.pick(operand(), 'NULL')}, {self.pick(operand(), 'NULL')})"
+            a, b = (self.pick(operand(), "NULL") for _ in "ab")
+            return f"(coalesce({operand()}, 7), {operand()}, {a}, {b})"
 
         rows = ", ".join(row() for _ in range(self.pick(1, 1, 3)))
         change = self.pick(
