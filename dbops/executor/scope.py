@@ -154,7 +154,8 @@ class Scope:
         if not self._private:
             return
         catalog, unplaced = self._attempt.catalog, self.written.unplaced()
-        families = {catalog.fragments[at].family for at in unplaced if sum(unplaced.values()) > _MAX_UNPLACED_BYTES}
+        are_many = sum(unplaced.values()) > _MAX_UNPLACED_BYTES
+        families = {catalog.fragments[at].family for at in unplaced} if are_many else set()
         if statement and "select" in statement.mentions:
             named = list(filter(None, map(catalog.schema.table, with_views(catalog.schema, statement)[1])))
             if not all(map(catalog.is_imaginary, named)):
