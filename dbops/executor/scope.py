@@ -179,15 +179,19 @@ class Scope:
             self._private.roll_back(mark.schema or self._private.shared)
 
     def run(self, steps: Steps[_Result]) -> Steps[_Result]:
-        """These are all of the transaction."""
+        """These are all of the transaction. Whatever the attempt does afterwards commits by itself."""
+        attempt = self._attempt
         try:
             result = yield from intercepted(steps, self.meet)
             yield from self.check_keys()
         except SqlError:
-            if self._held and not self._attempt.is_cancelled:
+            if self._held and not attempt.is_cancelled:
                 yield Commit(())  # An error shows what was read, so that must be validated first.
             raise
-        yield from self.commit()
+        else:
+            yield from self.commit()
+        finally:
+            attempt.written, attempt.catalog = None, attempt.committed
         return result
 
     def check_keys(self) -> Steps[None]:

@@ -184,8 +184,10 @@ def test_drop_does_not_return_while_the_old_table_can_still_be_written():
     holder = leader(db)
     assert holder not in copies(db, "p2_catalog")[0]
     sim.partition([holder])
-    with pytest.raises(p2node.OutcomeUnknown):
+    with pytest.raises(p2node.Unavailable, match="has no leader within reach"):
         sim.connect("n0", timeout=10).execute("DROP TABLE t")
+    sim.heal()
+    assert count(db) == 1
 
 
 def test_a_leader_that_is_back_at_once_on_another_address_leads_again():
@@ -245,7 +247,7 @@ def test_an_unread_cursor_keeps_no_outcomes():
     for k in range(2000, 2030):
         db.execute("INSERT INTO t VALUES (?, 0)", (k,))
         sim.run(0.001)
-    assert len(sim.table("n0", "db::memo")) < 10 and len(cursor.fetchall()) == 1500
+    assert sum(memo[2] == "outcome" for memo in sim.table("n0", "db::memo")) < 4 and len(cursor.fetchall()) == 1500
 
 
 def test_a_leader_without_a_majority_steps_down_and_says_so():
