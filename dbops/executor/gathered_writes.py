@@ -11,7 +11,8 @@ from typing import Any
 import apsw
 
 from dbops.executor import inputs, reads, searches
-from dbops.executor.fresh_keys import FreshKeys
+from dbops.executor.key_makers import KeyMaker
+from dbops.executor.numbering import Numbering
 from dbops.executor.row_images import Fetched, Images, Outcome, Workbench
 from dbops.executor.scratch import Scratch
 from dbops.executor.write_plans import WritePlan
@@ -37,9 +38,17 @@ class GatheredWrite:
         self._is_small = len(parameter_sets) <= _MAX_SMALL_SETS
         self._is_shown = bool(attempt.written and attempt.written.is_shown)
         self._group_count = len(positions.groups_of(attempt.catalog, self._table))
-        self._fetched = Fetched()
+        self._maker: KeyMaker | None = None
 
     def run(self) -> Steps[Outcome]:
+        if not self._plan.counts_keys:
+            return (yield from self._run())
+        self._numbering = Numbering(self._attempt)
+        self._maker = self._numbering.maker(self._table, is_read=self._table.name in self._plan.statement.reads)
+        return (yield from self._numbering.run(self._run))
+
+    def _run(self) -> Steps[Outcome]:
+        self._fetched = Fetched()
         sees_whole_table = self._plan.needs_whole_table(len(self._parameter_sets), self._attempt.collisions)
         try:
             return (yield from self._try(sees_whole_table))
@@ -47,21 +56,16 @@ class GatheredWrite:
             return (yield from self._try(sees_whole_table=True))
 
     def _try(self, sees_whole_table: bool) -> Steps[Outcome]:
-        attempt, plan, fresh_keys = self._attempt, self._plan, self._attempt.shared(FreshKeys)
+        attempt, plan = self._attempt, self._plan
         may_guess = not (attempt.collisions or self._is_shown)
         is_blind = plan.may_write_blind and self._is_small and may_guess and not (attempt.written or sees_whole_table)
         with Scratch.borrow(attempt, plan.blueprint(attempt.address)) as scratch:
-            self._bench = Workbench(self._target, scratch, self._group_count)
+            self._bench = Workbench(self._target, scratch, self._group_count, names_rowid=plan.names_rowid)
+            self._bench.maker = self._maker
             yield from self._fill(sees_whole_table)
-            reserved, used = self._reserve_keys(fresh_keys) if plan.needs_fresh_keys else None, 0
-            try:
-                if plan.needs_dry_run(len(self._parameter_sets), may_guess) and not (sees_whole_table or is_blind):
-                    yield from self._fetch_written_keys()
-                outcome, used = yield from scratch.evaluate(partial(self._change, is_blind), is_small=self._is_small)
-            finally:
-                if reserved is not None:
-                    fresh_keys.settle(reserved, used)
-        return outcome
+            if plan.needs_dry_run(len(self._parameter_sets), may_guess) and not (sees_whole_table or is_blind):
+                yield from self._fetch_written_keys(may_guess)
+            return (yield from scratch.evaluate(partial(self._change, is_blind), is_small=self._is_small))
 
     def _fill(self, sees_whole_table: bool) -> Steps[None]:
         attempt, bench = self._attempt, self._bench
@@ -73,42 +77,34 @@ class GatheredWrite:
             yield Fetch(scans, is_last=False)
             self._fetched = Fetched(target_groups={read.group for read in scans})
 
-    def _reserve_keys(self, fresh_keys: FreshKeys) -> range:
-        attempt = self._attempt
-        reserved = fresh_keys.reserve(attempt, min(self._plan.rows_per_set * len(self._parameter_sets), 2**24))
-        is_spread = not self._table.key and self._group_count > 1
-        first_key = reserved.start + (fresh_keys.scatter(attempt) if is_spread else 0)
-        self._bench.first_key = attempt.first_key or first_key
-        if self._is_shown:
-            attempt.first_key = self._bench.first_key
-        return reserved
-
-    def _change(self, is_blind: bool) -> tuple[Outcome, int]:
-        """Constraints, then index upkeep. It also returns the number of new rows."""
+    def _change(self, is_blind: bool) -> Outcome:
+        """Constraints, then index upkeep."""
         outcome, catalog = self._execute(), self._attempt.catalog
         images = self._bench.checked_images(lists_rows=self._plan.lists_rows)
         edits = self._bench.edits(catalog, images, self._fetched)
-        # A key that may have been generated must not replace anything, so it stays a guess.
-        first_key, key = self._bench.first_key, self._target.key[0]
-        if is_blind and not (first_key and any(row[key] >= first_key for row in images.new_rows)):
+        if is_blind and not (self._maker and self._maker.first):  # A generated key must not replace anything.
             edits = [edit._replace(is_blind=True) for edit in edits]
         if self._plan.indexes:
             edits += edits_for(catalog, self._table, *images)
-        return outcome._replace(edits=edits), len(images.new_rows)
+        return outcome._replace(edits=edits)
 
     def _execute(self) -> Outcome:
         statement = self._plan.statement
         try:
-            return self._bench.execute(statement.sql, self._parameter_sets, many=self._many)
+            return self._bench.execute(self._plan.sql, self._parameter_sets, self._attempt.options, many=self._many)
         except (apsw.BindingsError, KeyError, OverflowError, TypeError):
             for bindings in self._parameter_sets:  # Only now, since it would slow every row of a load.
                 statement.parameters.values(bindings)
             raise
 
-    def _fetch_written_keys(self) -> Steps[None]:
-        """The rows that it finds may change what the statement writes, so it looks until there is nothing new."""
+    def _fetch_written_keys(self, may_guess: bool) -> Steps[None]:
+        """The rows that it finds may change what the statement writes, so it looks until there is nothing new.
+
+        It looks at a generated key only once that is its own, since another transaction may hold the expected one.
+        """
         checked: set[bytes] = set()
-        for number in range(_MAX_DRY_RUNS):
+        number, maker = 0, self._maker
+        while number < _MAX_DRY_RUNS:
             try:
                 dry_run = partial(self._dry_run, is_first=not number)
                 rows, unseen = yield from self._bench.scratch.evaluate(dry_run, is_small=self._is_small)
@@ -116,10 +112,17 @@ class GatheredWrite:
                 if self._attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
                     raise
                 raise _NeedsWholeTable from None
+            if maker and not (maker.is_settled or self._plan.resolves):
+                yield from self._numbering.settle(maker)
+                continue
             has_found = yield from self._fetch_rivals([row for row in rows if pack(row) not in checked], unseen)
-            if not (has_found and self._plan.adapts):
-                return
             checked.update(map(pack, rows))
+            if has_found and self._plan.adapts:
+                number += 1
+            elif maker and not (maker.is_settled or may_guess):
+                yield from self._numbering.settle(maker)
+            else:
+                return
         raise _NeedsWholeTable
 
     def _fetch_rivals(self, rows: Sequence[Any], unseen: Sequence[Any]) -> Steps[bool]:
@@ -149,4 +152,5 @@ class GatheredWrite:
             for group, rows in new.items()
             for row in self._bench.unseen(group, Images(old.get(group, ()), rows), self._fetched)
             if self._table.key and None not in self._target.key_of(row)
+            if not (self._maker and self._maker.is_tentative(row[self._target.key[0]]))
         ]

@@ -5,6 +5,8 @@ from typing import Any
 
 from dbops.executor import reads, searches
 from dbops.executor.cached_tables import CachedTables, Visit
+from dbops.executor.counters import Ledger
+from dbops.executor.counts import counts_of
 from dbops.executor.row_images import Fetched
 from dbops.executor.scratch import Scratch
 from dbops.model import keys, positions
@@ -14,8 +16,9 @@ from dbops.model.schema import LOCAL, REPLICATED, Table
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement
-from dbops.planner.plans import values_of
+from dbops.planner.plans import reads_counts, values_of
 from dbops.planner.reach import Place, places_of
+from dbops.syntax.mirrors import SEQUENCES
 from dbops.syntax.text import Bindings
 from dbops.txn.index_entries import Locator
 from elements.values import Fact
@@ -45,8 +48,13 @@ def fill(
         else:
             yield from gathering.add(access, scratch.sink(access.insert), SHARED)
     for name in statement.system_tables:
+        if name == SEQUENCES:
+            scratch.load(f"INSERT INTO {name} VALUES (?, ?)", (yield from Ledger.of(attempt).sequences()))
+            continue
         rows = yield Nested(Fact("db::listRuns", ())) if name == "p2_jobs" else Inspect(name)
         scratch.load(f"INSERT INTO {name} VALUES ({', '.join('?' * len(COLUMNS[name]))})", rows)
+    if statement.derived(reads_counts):
+        counts_of(scratch.connection).show(attempt.options)
     if statement.reads_schema:
         scratch.show_schema()
     yield from gathering.finish(is_last=statement.target is None)

@@ -7,7 +7,7 @@ consequences, and not with the number of rows.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from random import Random
 from typing import Any
@@ -15,9 +15,11 @@ from typing import Any
 import apsw
 
 from dbops.executor import inputs
+from dbops.executor.counts import counts_of
 from dbops.executor.debts import Debt, debt_of, orphans_in
 from dbops.executor.demands import Demands
-from dbops.executor.fresh_keys import FreshKeys
+from dbops.executor.key_makers import setup_for
+from dbops.executor.numbering import Numbering
 from dbops.executor.row_images import Fetched, Outcome, Workbench, target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
@@ -31,7 +33,7 @@ from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.consequences import HAS, Consequences, Gates, Rules, changes_of, may_have_consequences
 from dbops.planner.preparing import permit_of
 from dbops.storage.changes import Row
-from dbops.syntax import mirrors, pragma_functions
+from dbops.syntax import mirrors, pragma_functions, rowids
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.foreign_keys import VIOLATION, keys_from, parents_of
 from dbops.syntax.parts import involved
@@ -63,11 +65,24 @@ class LinkedPlan:
         }
         self.surveyed = [each for each in probed.values() if each.placement == LOCAL and each not in self.written]
         self.names_node = mirrors.NODE in names
-        others = [name for name in (*COLUMNS, "sqlite_master", "sqlite_schema") if name in names]
+        others = [name for name in (*mirrors.SYSTEM_NAMES, "sqlite_master", "sqlite_schema") if name in names]
         self.inputs = [f"SELECT *{', _node' * self.names_node} FROM {quote(each.name)}" for each in self.surveyed]
         self.inputs += [f"SELECT * FROM {name}" for name in others]
         self._names = names
         self._blueprint: Blueprint | None = None
+        self.names_rowid = any(name in names or name in self.statement.mentions for name in rowids.NAMES)
+        self.sql, target = self.statement.sql, self.statement.target
+        if target and target in self.written and rowids.is_hashed(target) and self.names_rowid:
+            self.sql = rowids.with_hashes_returned(self.sql, target)
+        texts = [self.statement.sql, *consequences.fired, *(table.sql for table in self.written)]
+        self.resolves = any(parse(text).resolves_conflicts for text in texts)
+        self.counted = [table for table in self.written if rowids.is_counted(table)]
+
+    def is_exposed(self, table: Table) -> bool:
+        """See key_makers.setup_for."""
+        replaces = any(change.is_replacement for change in self.consequences.of(table, "DELETE"))
+        is_exposed = replaces or any(key.is_to_itself and key.child.id == table.id for key in self.keys)
+        return is_exposed and bool(self.consequences.of(table, "INSERT"))
 
     @cached_property
     def runs_row_by_row(self) -> bool:
@@ -80,11 +95,15 @@ class LinkedPlan:
 
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
-            schema, consequences = self.consequences.schema, self.consequences
+            consequences = self.consequences
             texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._part.views)]
             texts += [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
-            inserted = [target_of(schema, table.name) for table in self.written if consequences.of(table, "INSERT")]
-            setup = [sql for target in inserted for sql in target.counting_keys(self.names_node, address)]
+            setup = [
+                sql
+                for table in self.counted
+                if consequences.of(table, "INSERT")
+                for sql in setup_for(table, self.names_node, address, is_exposed=self.is_exposed(table))
+            ]
             self._blueprint = Blueprint(
                 self._part,
                 (*setup, *self.gates.triggers),
@@ -174,6 +193,10 @@ class LinkedWrite:
         self._batches: list[tuple[Table, bytes]] = []
         self._row_count = 0
         self._skipped: set[int] = set()  # The places of sets of parameters.
+        self._numbering, is_read = Numbering(attempt), bool(plan.consequences.fired or plan.statement.reads)
+        self._makers = [
+            self._numbering.maker(table, is_read=is_read, is_exposed=plan.is_exposed(table)) for table in plan.counted
+        ]
         self._seed = attempt.random.getrandbits(64)
 
     def run(self) -> Steps[Outcome]:
@@ -182,7 +205,7 @@ class LinkedWrite:
             written = [each.name for each in plan.consequences.changes if each.is_replacement]
             permit_of(attempt.client, attempt.catalog.schema, attempt.shared).check_replacing(written)
         try:
-            return (yield from self._run())
+            return (yield from self._numbering.run(self._run))
         except SqlError:
             if not (self._demands.has_fetched or attempt.is_cancelled):  # No fragment has told it if its schema is old.
                 version = attempt.catalog.schema.version
@@ -192,12 +215,9 @@ class LinkedWrite:
             raise
 
     def _run(self) -> Steps[Outcome]:
-        attempt, plan, fresh_keys = self._attempt, self._plan, self._attempt.shared(FreshKeys)
+        attempt, plan = self._attempt, self._plan
         for bindings in self._parameter_sets if plan.first else ():
             self._demands.has(plan.first, plan.statement.parameters.values(bindings))
-        self._first_key = attempt.first_key or fresh_keys.reserve(attempt, 2**20).start
-        if attempt.written and attempt.written.is_shown:
-            attempt.first_key = self._first_key
         while True:  # A ROLLBACK in a run takes the stored rows with it.
             with Scratch.borrow(attempt, plan.blueprint(attempt.address)) as scratch:
                 yield from self._fill(scratch)
@@ -206,6 +226,9 @@ class LinkedWrite:
                     is_small = len(self._parameter_sets) <= _MAX_SMALL_SETS
                     if outcome := (yield from scratch.evaluate(self._try, is_small=is_small)):
                         return outcome
+                    # Another transaction may hold the keys that it only expects, so it takes its own before it looks.
+                    if not plan.resolves and (yield from self._numbering.settle_all()):
+                        self._demands.lacking = {}
 
     def _fill(self, scratch: Scratch) -> Steps[None]:
         attempt, plan, catalog = self._attempt, self._plan, self._attempt.catalog
@@ -216,7 +239,10 @@ class LinkedWrite:
         switch(scratch.connection, triggers=False, keys=False)
         self._benches = {
             table.id: Workbench(
-                target_of(catalog.schema, table.name), scratch, len(positions.groups_of(catalog, table))
+                target_of(catalog.schema, table.name),
+                scratch,
+                len(positions.groups_of(catalog, table)),
+                names_rowid=plan.names_rowid,
             )
             for table in plan.tables.values()
         }
@@ -266,17 +292,15 @@ class LinkedWrite:
         """Each run starts from the same state, or it might never ask for the same rows twice."""
         connection, options = self._connection, self._attempt.options
         self._ambient.reset(self._attempt.now, partial(Random, self._seed))
-        for table in self._plan.written:
-            self._benches[table.id].first_key = self._first_key
-            if table.has_integer_key and self._plan.consequences.of(table, "INSERT"):
-                connection.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
-                connection.execute("INSERT INTO sqlite_sequence VALUES (?, ? - 1)", (table.name, self._first_key))
-        connection.set_last_insert_rowid(options.last_insert_rowid)
+        counts_of(connection).begin(options)
         connection.pragma("recursive_triggers", options.recursive_triggers)
         connection.pragma("defer_foreign_keys", options.defer_foreign_keys)
         switch(connection, triggers=True, keys=self._plan.consequences.rules.enforces_keys)
         try:
-            yield
+            with ExitStack() as stack:
+                for maker in self._makers:
+                    stack.enter_context(maker.making(connection))
+                yield
         finally:
             switch(connection, triggers=False, keys=False)
 
@@ -284,7 +308,7 @@ class LinkedWrite:
         """While rows are lacking, an error means nothing, and later sets of parameters still tell what they need."""
         connection, statement = self._connection, self._plan.statement
         assert statement.target
-        sql, changed, rows, first_error = statement.sql, 0, list[Any](), None
+        sql, changed, last_changed, rows, first_error = self._plan.sql, 0, 0, list[Any](), None
         if self._plan.consequences.rules.drops_target:
             sql = f"DROP TABLE {quote(statement.target.name)}; {statement.target.sql}"
         for at, bindings in enumerate(self._parameter_sets):
@@ -293,7 +317,7 @@ class LinkedWrite:
                     self._execute_or_skip(at)
                     continue
                 rows = connection.execute(sql, bindings).fetchall()
-                changed += connection.changes()
+                changed += (last_changed := connection.changes())
             except (apsw.BindingsError, KeyError, OverflowError, TypeError):
                 statement.parameters.values(bindings)
                 raise
@@ -304,8 +328,9 @@ class LinkedWrite:
                 first_error = first_error or error
                 if not (self._demands.lacking and connection.in_transaction):
                     break
-        has_key = statement.kind == "INSERT" and statement.target.has_integer_key and changed and not self._many
-        return Outcome(changed, connection.last_insert_rowid() if has_key else None, rows), first_error
+        bench = self._benches.get(statement.target.id) if connection.in_transaction else None
+        last_key, total = bench and bench.last_rowid(), counts_of(connection).changed
+        return Outcome(changed, last_key, rows, last_changed=last_changed, total=total), first_error
 
     def _execute_or_skip(self, at: int) -> None:
         connection = self._connection

@@ -4,6 +4,7 @@ from functools import cache, lru_cache
 from random import Random
 from typing import Any, NamedTuple
 
+from dbops.executor.key_makers import setup_for
 from dbops.executor.row_images import Target, Workbench
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model.brief import Budget, budget_for
@@ -11,6 +12,7 @@ from dbops.model.catalog import Catalog, read_schema
 from dbops.model.needs import Attempt
 from dbops.model.schema import alone
 from dbops.planner.analysis import Statement
+from dbops.syntax.rowids import is_counted, may_name_rowid
 
 _NO_CATALOG = Catalog()
 
@@ -22,11 +24,13 @@ class RemoteWrite(NamedTuple):
     reads_clock: bool
     now: float
     timeout_s: float
+    names_rowid: bool
 
     @classmethod
     def of(cls, attempt: Attempt, statement: Statement, sql: str) -> "RemoteWrite":
         about = statement.kind == "INSERT", statement.reads_clock, attempt.now, attempt.timeout_s
-        return cls(statement.derived(_packed_target), sql, *about)
+        assert statement.target
+        return cls(statement.derived(_packed_target), sql, *about, may_name_rowid(statement.target, statement.mentions))
 
     def workbench(self, random: Random, shared: Any = None) -> Workbench:
         """A background job must not use the node's pools, so it passes no `shared`."""
@@ -37,7 +41,7 @@ class RemoteWrite(NamedTuple):
         blueprint, target = _blueprint(self.schema, self.is_insert, self.reads_clock, budget_for(self.sql))
         shared = shared or cache(lambda kind: kind())
         attempt = Attempt((), _NO_CATALOG, "", self.now, clock, clock, self.timeout_s, random, shared)
-        return Workbench(target, Scratch.borrow(attempt, blueprint))
+        return Workbench(target, Scratch.borrow(attempt, blueprint), names_rowid=self.names_rowid)
 
 
 def _packed_target(statement: Statement) -> bytes:
@@ -50,5 +54,5 @@ def _packed_target(statement: Statement) -> bytes:
 def _blueprint(schema: bytes, is_insert: bool, reads_clock: bool, budget: Budget) -> tuple[Blueprint, Target]:
     (table,) = (known := read_schema(schema)).tables
     target, budget = Target(table), min(budget, budget_for(table.sql))
-    setup = target.counting_keys() if is_insert else ()
+    setup = tuple(setup_for(table)) if is_insert and is_counted(table) else ()
     return Blueprint(known, setup, frozenset([table.id]), reads_clock=reads_clock, budget=budget), target

@@ -4,32 +4,33 @@ The target is in scratch, with its constraints. Its rows go in, the statement ru
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from itertools import count
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import apsw
 
+from dbops.executor.counts import counts_of
+from dbops.executor.key_makers import KeyMaker
 from dbops.executor.scratch import Scratch
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import SqlError
-from dbops.model.needs import MAX_CHANGE_BYTES, Part
+from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.storage.changes import Row
-from dbops.syntax import mirrors
-from dbops.syntax.definitions import rowid_name, with_autoincrement
+from dbops.storage.layout import HIDDEN
+from dbops.syntax import mirrors, rowids
 from dbops.syntax.schema_clock import refuse_now
 from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
 from dbops.txn.edits import Edit, TooLarge, key_places, lock_keys_of
 
-_NO_ROWID = -(2**63) + 2  # SQLite's last rowid until the statement inserts a row.
+_NEW = Options()  # The state of a connection that has run nothing.
 
 
 @dataclass
@@ -48,21 +49,18 @@ class Target:
         self.key = key_places(table)
         self.given = [position for position, column in enumerate(table.columns) if not column.generated]
         self.insert = mirrors.insert_into(table.name, [table.columns[position].name for position in self.given])
-        names = [quote(column.name) for column in table.columns] + ([] if table.key else [f"{rowid_name(table)} + ?"])
+        names = [quote(column.name) for column in table.columns] + ([] if table.key else [rowids.rowid_column(table)])
         self.select = f"SELECT {', '.join(names)} FROM {quote(table.name)}"
+
+    @cached_property
+    def insert_with_rowid(self) -> str:
+        return rowids.insert_with_rowid(self.table, [*self.given, *([] if self.table.key else [HIDDEN])])
 
     def key_of(self, row: Row) -> Row:
         return [row[position] for position in self.key]
 
     def lock_keys(self, rows: Sequence[Row]) -> list[bytes]:
         return lock_keys_of(self.table, rows)
-
-    def counting_keys(self, names_node: bool = False, address: str = "") -> tuple[str, ...]:
-        """A blueprint's setup, after which generated keys count up from a workbench's `first_key`."""
-        if not self.table.has_integer_key:
-            return ()
-        counting = self.table._replace(sql=with_autoincrement(self.table))
-        return f"DROP TABLE {quote(self.table.name)}", *mirrors.exact(counting, names_node, address)
 
 
 @lru_cache(maxsize=256)
@@ -86,15 +84,20 @@ class Outcome(NamedTuple):
     edits: Sequence[Edit] = ()
     at_leaders: Sequence[Part] = ()  # In place of edits, if its rows never came to the gateway.
     debt: Any = None  # What the transaction owes to deferred foreign keys after it, if that has changed.
+    last_changed: int | None = None  # By the last set of parameters, if there were several.
+    total: int | None = None  # With what triggers and foreign keys have changed, if any ran.
     failure: SqlError | None = None  # Of RAISE(FAIL), to be raised once the edits are made.
 
 
 class Workbench:
     """The target of one statement, with the rows that were loaded into it."""
 
-    def __init__(self, target: Target, scratch: Scratch, groups: int = 1) -> None:
-        self.target, self.scratch = target, scratch
-        self.first_key: int | None = None  # Of those that it generates. With one, no changed row keeps its hidden key.
+    def __init__(self, target: Target, scratch: Scratch, groups: int = 1, *, names_rowid: bool = False) -> None:
+        self.target, self.scratch, self.counts = target, scratch, counts_of(scratch.connection)
+        self.maker: KeyMaker | None = None  # If the statement may write new rowids that are counted.
+        self._has_rowids = not target.table.key or (names_rowid and rowids.is_hashed(target.table))
+        self._seen: set[int] = set()
+        self._stand_ins: dict[int, int] = {}  # Hidden keys, by the rowids that their rows have in scratch.
         self._batches: list[bytes] = []
         self._max_bytes = MAX_CHANGE_BYTES * groups
 
@@ -104,28 +107,47 @@ class Workbench:
 
     def load(self, batch: bytes) -> None:
         self._batches.append(batch)
+        if self.target.table.partition and not self.target.table.key:
+            batch = pack([(*row[:-1], self._rowid_for(row[-1])) for row in unpack(batch)])
         self.scratch.load_later(partial(self._put, batch), length(batch), len(batch))
 
+    def _rowid_for(self, key: int) -> int:
+        """In format 1, rows in different fragments could get the same hidden key."""
+        if key in self._seen:
+            self._stand_ins[rowid := -(2**62) - len(self._stand_ins)] = key
+            return rowid
+        self._seen.add(key)
+        return key
+
     def _put(self, batch: bytes) -> None:
-        rows, given = unpack(batch), self.target.given
+        target, rows = self.target, unpack(batch)
+        given = target.given if target.table.key else [*target.given, HIDDEN]
         if rows and len(given) < len(rows[0]):
             rows = [[row[position] for position in given] for row in rows]
-        put_stored(self.scratch.connection, self.target.insert, rows)
+        put_stored(self.scratch.connection, target.insert_with_rowid if self._has_rowids else target.insert, rows)
 
-    def execute(self, sql: str, parameter_sets: Sequence[Bindings], *, many: bool) -> Outcome:
+    def execute(self, sql: str, parameter_sets: Sequence[Bindings], state: Options = _NEW, *, many: bool) -> Outcome:
         """After an error, the transaction may be gone, so nothing more may run in this scratch."""
-        connection, table = self.scratch.connection, self.target.table
-        if generates_keys := table.has_integer_key and self.first_key:
-            connection.execute("DELETE FROM sqlite_sequence")
-            seed = "INSERT INTO sqlite_sequence (rowid, name, seq) VALUES (?, ?, ? - 1)"
-            connection.execute(seed, (_NO_ROWID, table.name, self.first_key))
-        before = connection.total_changes()
-        if many:  # As in sqlite3, its rows are dropped.
-            deque(connection.executemany(sql, parameter_sets), 0)
-            return Outcome(connection.total_changes() - before)
-        rows = connection.execute(sql, parameter_sets[0]).fetchall()
-        last_key = connection.last_insert_rowid() if generates_keys else _NO_ROWID
-        return Outcome(connection.total_changes() - before, None if last_key == _NO_ROWID else last_key, rows)
+        connection, rows = self.scratch.connection, []
+        self.counts.begin(state)
+        with self.maker.making(connection) if self.maker else nullcontext():
+            if many:  # As in sqlite3, its rows are dropped.
+                deque(connection.executemany(sql, parameter_sets), 0)
+            else:
+                rows = connection.execute(sql, parameter_sets[0]).fetchall()
+            last_changed = connection.changes() if parameter_sets else 0
+        return Outcome(self.counts.changed, self.last_rowid(), rows, last_changed=last_changed)
+
+    def last_rowid(self) -> int | None:
+        """Of the statement that has just run, if it has inserted a row."""
+        rowid, table = self.counts.last_rowid, self.target.table
+        if rowid is None or rowids.is_counted(table):
+            return rowid
+        if not (names := rowids.rowid_names(table)):
+            return None
+        query = f"SELECT {', '.join(rowids.key_names(table))} FROM {quote(table.name)} WHERE {names[0]} = ?"
+        keys = self.scratch.connection.execute(query, (rowid,)).fetchall()
+        return rowids.hashed(*keys[0]) if keys else None
 
     def checked_images(self, *, lists_rows: bool = False) -> Images:
         """Once they have passed the constraints that SQLite does not know of."""
@@ -140,22 +162,18 @@ class Workbench:
     def images(self, *, lists_rows: bool) -> Images:
         """How the table differs from what was loaded. `lists_rows`: the request did, so they fit in memory."""
         if lists_rows and not self._batches:
-            return Images((), self._select((self.first_key or 0) - 1).fetchall())
-        is_keyless = not self.target.table.key
-        loaded: dict[bytes, None] = {}  # Packed, because 1 and 1.0 are equal to Python.
-        hidden_keys = []
-        for batch in self._batches:
-            rows = unpack(batch)
-            loaded.update(dict.fromkeys(map(pack, rows)))
-            hidden_keys += [row[-1] for row in rows] if is_keyless else []
-        fresh_keys = count(self.first_key) if is_keyless and self.first_key else None
+            return Images((), self._select().fetchall())
+        # Packed, because 1 and 1.0 are equal to Python.
+        loaded = dict.fromkeys(pack(row) for batch in self._batches for row in unpack(batch))
         new_rows, size_bytes = [], 0
-        with closing(self._select(0)) as cursor:
-            for row in _with_hidden_keys(cursor, hidden_keys) if is_keyless else cursor:
+        with closing(self._select()) as cursor:
+            for row in cursor:
+                if self._stand_ins and row[-1] in self._stand_ins:
+                    row = *row[:-1], self._stand_ins[row[-1]]
                 if (packed := pack(row)) in loaded:
                     del loaded[packed]
                     continue
-                new_rows.append((*row[:-1], next(fresh_keys)) if fresh_keys else row)
+                new_rows.append(row)
                 size_bytes += len(packed)
                 if size_bytes > self._max_bytes:
                     raise TooLarge
@@ -163,8 +181,8 @@ class Workbench:
             raise TooLarge
         return Images(list(map(unpack, loaded)), new_rows)
 
-    def _select(self, rowid_offset: int) -> apsw.Cursor:
-        return self.scratch.connection.execute(self.target.select, () if self.target.table.key else (rowid_offset,))
+    def _select(self) -> apsw.Cursor:
+        return self.scratch.connection.execute(self.target.select)
 
     def loaded_rows(self) -> list[Row]:
         return [row for batch in self._batches for row in unpack(batch)]
@@ -202,9 +220,3 @@ def put_stored(connection: apsw.Connection, insert: str, rows: Sequence[Row]) ->
             connection.executemany(insert, rows[connection.total_changes() - before :])
         finally:
             connection.pragma("ignore_check_constraints", False)
-
-
-def _with_hidden_keys(cursor: apsw.Cursor, hidden_keys: list[int]) -> Iterator[Row]:
-    """In place of rowids, which count the rows as they were loaded."""
-    for *values, rowid in cursor:
-        yield *values, hidden_keys[rowid - 1] if rowid <= len(hidden_keys) else None

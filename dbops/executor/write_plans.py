@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+from dbops.executor.key_makers import setup_for
 from dbops.executor.row_images import target_of
 from dbops.executor.scratch import Blueprint, blueprint_for
 from dbops.model.errors import SqlError
@@ -11,9 +12,8 @@ from dbops.model.system_tables import COLUMNS
 from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
-from dbops.syntax import mirrors
-
-_MANY_ROWS = 2**20
+from dbops.planner.plans import reads_counts
+from dbops.syntax import mirrors, rowids
 
 
 class WritePlan:
@@ -24,7 +24,10 @@ class WritePlan:
         self._blueprint: Blueprint | None = None
         self.is_insert = statement.kind == "INSERT"
         self.lists_rows = self.is_insert and "select" not in mentions
-        self.rows_per_set = statement.sql.count("(") + 1 if self.lists_rows else _MANY_ROWS  # A generous estimate.
+        self.names_rowid = rowids.may_name_rowid(table, mentions)
+        returns_hashes = self.names_rowid and rowids.is_hashed(table)
+        self.sql = rowids.with_hashes_returned(statement.sql, table) if returns_hashes else statement.sql
+        self.sets_hidden_keys = rowids.sets_hidden_keys(statement.sql, table, statement.assigned)
 
         # Whether a key that is taken may lead to anything but an error.
         self.resolves = self.target.resolves_conflicts or parsed.resolves_conflicts
@@ -40,7 +43,7 @@ class WritePlan:
         changed = _changed_positions(table, statement.assigned)
         self._moves_keys = not changed.isdisjoint(table.key)
         self._makes_keys = bool(table.key) and (self.is_insert or self._moves_keys)
-        moves_rows = self._moves_keys or not changed.isdisjoint(table.partition)
+        moves_rows = self._moves_keys or self.sets_hidden_keys or not changed.isdisjoint(table.partition)
         is_total = statement.kind != "UPDATE" or moves_rows
         touched = [each for each in table.lookups if is_total or each.opaque or changed & set(table.places(each))]
         self.unique = [index for index in touched if index.is_unique and statement.kind != "DELETE"]
@@ -50,15 +53,15 @@ class WritePlan:
         self.adapts = self.resolves and bool(self.unique) and (parsed.is_upsert or not is_replace)
         self.may_write_blind &= not self.indexes
         self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
-        # A hidden key is unique only in its fragment, so a row that may land in another gets a new one.
-        self.renews_hidden_keys = not table.key and (self.is_insert or not changed.isdisjoint(table.partition))
-        self.needs_fresh_keys = self.renews_hidden_keys or (self.is_insert and table.has_integer_key)
+        self.runs_at_data &= not statement.derived(reads_counts)
+        self.counts_keys = rowids.is_counted(table) and (self.is_insert or self._moves_keys or self.sets_hidden_keys)
 
     def needs_whole_table(self, set_count: int, collisions: int) -> bool:
         # A key that a row holds only for a while would be missed by a look at the outcome.
         passes_keys = self._moves_keys and (self.is_insert or self.resolves or set_count > 1)
         is_opaque = any(index.opaque for index in self.unique)
-        return is_opaque or passes_keys or ((self._makes_keys or bool(self.unique)) and collisions > 1)
+        keeps_colliding = (self._makes_keys or bool(self.unique)) and collisions > 1
+        return is_opaque or passes_keys or keeps_colliding or self.sets_hidden_keys
 
     def needs_dry_run(self, set_count: int, may_guess: bool) -> bool:
         """Whether to look up the keys and unique values that it writes, rather than guess that they are free."""
@@ -89,8 +92,9 @@ class WritePlan:
 
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
-            setup = self.target.counting_keys(self.statement.names_node, address) if self.is_insert else ()
-            self._blueprint = blueprint_for(self.statement, setup)
+            table, names_node = self.target.table, self.statement.names_node
+            setup = setup_for(table, names_node, address) if self.is_insert and self.counts_keys else ()
+            self._blueprint = blueprint_for(self.statement, tuple(setup))
         return self._blueprint
 
 

@@ -17,6 +17,7 @@ from dbops.executor.gathered_writes import GatheredWrite
 from dbops.executor.linked_writes import LinkedWrite, planned
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
+from dbops.model.connection_state import counts
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Restart, Rows, Steps
 from dbops.model.schema import NOT_UNIQUE, Schema
@@ -54,7 +55,9 @@ def run(
         batcher = Batcher(outcome.rows)
         while rows := batcher.take():
             yield Rows(rows)
-    return Done(outcome.changed if statement.parsed.counts_rows else -1, outcome.last_key)
+    changes = outcome.last_changed if many and outcome.last_changed is not None else outcome.changed
+    state = counts(outcome.last_key, changes, outcome.changed if outcome.total is None else outcome.total)
+    return Done(outcome.changed if statement.parsed.counts_rows else -1, outcome.last_key, state=() if rules else state)
 
 
 def _change(

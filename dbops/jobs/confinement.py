@@ -11,9 +11,11 @@ from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
 from dbops.planner.consequences import Rules
 from dbops.planner.expressions import Constant, as_link
+from dbops.planner.plans import reads_counts
 from dbops.planner.reach import Reach, Value, locates
 from dbops.planner.rewrites import filters_of
 from dbops.planner.tree import Bound, Source
+from dbops.syntax.rowids import may_name_rowid
 from dbops.syntax.statement import parse
 from dbops.syntax.text import refuse_unless_rows
 
@@ -64,6 +66,11 @@ def _confined(statement: Statement, family: int) -> Confined:
     statement.refuse_private_tables()
     if statement.system_tables or statement.reads_schema or statement.reads_pragma:
         raise SqlError("a step cannot read system tables or the schema", "NotSupportedError")
+    if statement.derived(reads_counts):
+        raise SqlError("a step cannot call last_insert_rowid(), changes() or total_changes()", "NotSupportedError")
+    for table in statement.mentioned:
+        if may_name_rowid(table, statement.mentions) and (table.placement == REPLICATED or not table.has_integer_key):
+            raise SqlError(f"a step cannot use the rowid of {table.name}", "NotSupportedError")
     if target := statement.target:
         _check_written(target, statement.texts)
     spread = [table for table in statement.tables if table.placement != REPLICATED]

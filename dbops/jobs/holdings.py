@@ -16,8 +16,6 @@ from dbops.model.schema import all_equal, quote
 from dbops.storage import scans
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
-from dbops.syntax import mirrors
-from dbops.syntax.definitions import rowid_name
 from dbops.syntax.schema_clock import refuse_now
 from dbops.txn.edits import Edit
 
@@ -48,8 +46,7 @@ class Holding:
         self._prefixes: set[bytes] = set()
         self._queries: dict[tuple[int, ...], str] = {}
         self._recent: list[Row] = []  # What has been put into scratch since `keep`.
-        names = [table.columns[at].name for at in target.given]
-        self._insert = target.insert if table.key else mirrors.insert_into(table.name, [*names, str(rowid_name(table))])
+        self._insert = target.insert if table.key else target.insert_with_rowid
 
     def _stored(self, places: tuple[int, ...], value_sets: Iterable[Sequence[Any]]) -> Iterator[Row]:
         try:
@@ -128,7 +125,7 @@ class Holding:
     def edit(self, hidden_keys: Iterator[int]) -> Edit:
         table, left = self.table, dict(self._originals)
         old_rows, new_rows, absent = [], [], []
-        for row in self._scratch.execute(self._target.select, () if table.key else (0,)):
+        for row in self._scratch.execute(self._target.select):
             old = left.pop(self._key_of(row), None)
             if not table.key:
                 row = *row[:-1], old[-1] if old else next(hidden_keys)

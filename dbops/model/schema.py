@@ -66,6 +66,7 @@ class Table(NamedTuple):
     ttl_column: int | None = None  # which is in the column with this id.
     grants: tuple[tuple[str, str], ...] = ()  # Each is a client's name and a privilege.
     triggers: tuple[tuple[str, str], ...] = ()  # The name and the CREATE TRIGGER of each, the oldest first.
+    sequence: tuple[int, int] = (0, 0)  # How often its row in sqlite_sequence has been set, and to what.
 
     @property
     def global_indexes(self) -> list[Index]:

@@ -13,6 +13,7 @@ from dbops.model.schema import Schema, Table, fold, quote
 from dbops.planner import probes
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.probes import Probe, Prober
+from dbops.syntax import rowids
 from dbops.syntax.foreign_keys import ForeignKey, KeyId, keys_from, keys_to
 from dbops.syntax.statement import parse
 from dbops.syntax.triggers import Outline, Trigger, Words, outline, read_trigger, text_of, without_raise
@@ -146,7 +147,7 @@ class Gates:
         schema = consequences.schema
         subjects = [schema.table(name) or schema.view(name) for name in dict.fromkeys(consequences.fired.values())]
         self.triggers = [
-            self._gated(read_trigger(sql), subject.name)
+            self._gated(read_trigger(rowids.in_trigger(sql, subject)), subject.name)
             for subject in filter(None, subjects)
             for _, sql in subject.triggers
             if sql in consequences.fired
@@ -207,7 +208,10 @@ class Gates:
         keys = [key for key in consequences.as_parent.values() if key.parent is table and key.parent_places]
         children = [(key.parent_places, _children(key)) for key in keys]
         owed = [each for key, each in zip(keys, children, strict=True) if key.id in consequences.rules.owed]
-        opaque = [probes.whole_table(table)] * any(index.opaque for index in table.lookups)
+        assigned = {name for each in consequences.of(table, "UPDATE") for name in each.assigned}
+        texts = [consequences.statement.sql, *consequences.fired]
+        sets_hidden_keys = any(rowids.sets_hidden_keys(sql, table, assigned) for sql in texts)
+        opaque = [probes.whole_table(table)] * (sets_hidden_keys or any(index.opaque for index in table.lookups))
         replaces = any(each.is_replacement for each in deletes)
         if opaque and replaces:
             opaque += [probes.whole_table(probe.table) for _, probe in parents + children]

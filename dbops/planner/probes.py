@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from dbops.model.errors import SqlError
 from dbops.model.schema import Index, Schema, Table, fold, quote
-from dbops.planner.accesses import Access, whole_rows
-from dbops.planner.accesses import _search as search_for
+from dbops.planner.accesses import Access, search_for, whole_rows
 from dbops.planner.analysis import Analyst
 from dbops.planner.binder import bind
 from dbops.planner.expressions import Call, Collate, Constant, Expression, Nest, Variable, joined, variables_in, walk
 from dbops.planner.reach import Reach
 from dbops.planner.rewrites import filters_of
 from dbops.planner.tree import Source
+from dbops.storage.layout import HIDDEN
 from dbops.syntax.text import with_views
 from dbops.syntax.triggers import Outline, Words, has_subquery, text_of
 
@@ -29,6 +29,7 @@ class Operand(NamedTuple):
 
     collation: str
     is_numeric: bool  # It gives the other side numeric affinity.
+    rowid_of: int | None = None  # The id of the table whose changed row it is the hidden key of.
 
 
 class Sieve(NamedTuple):
@@ -116,7 +117,12 @@ class Prober:
         if bound.query is None:
             return mentioned
         uses = [(select, source) for select in bound.selects for source in select.sources if source.table]
-        return [_narrowed(source, filters_of(select, source), operands, width) for select, source in uses]
+        filters = {source: filters_of(select, source) for select, source in uses}
+        return [
+            _narrowed(source, own, operands, width)
+            for source, own in filters.items()
+            if not any(_is_changed_row(source, each, operands) for each in own)
+        ]
 
     def _all_mentioned(self, sql: str) -> list[Probe]:
         self.mentions.update(names := with_views(self._schema, sql)[1])
@@ -128,11 +134,13 @@ class Prober:
         `numbers` gains the text of each, with its number.
         """
         kept, operands = list(words), {}
-        if any(fold(word.name) in ("new", "old") and _key_at(words, at + 1) != "." for at, word in enumerate(words)):
+        named = [at for at, word in enumerate(words) if word.text[0] != "'" or _key_at(words, at - 1) == "as"]
+        if any(fold(words[at].name) in ("new", "old") and _key_at(words, at + 1) != "." for at in named):
             return words, {}  # It may be the alias of a table.
         for at in reversed(range(len(words) - 2)):
             row, column = fold(words[at].name), fold(words[at + 2].name)
-            if row in ("new", "old") and words[at + 2].kind != "sign" and _key_at(words, at - 1) != ".":
+            is_column = words[at + 1].key == "." and words[at + 2].kind != "sign"
+            if row in ("new", "old") and is_column and _key_at(words, at - 1) != ".":
                 number = numbers.setdefault(f"{row}.{quote(column)}", len(numbers) + 1)
                 operands[number] = self._operand(name, column)
                 kept[at : at + 3] = [words[at]._replace(text=f"?{number}", key="?", kind="parameter")]
@@ -144,7 +152,7 @@ class Prober:
             for at, each in enumerate(table.columns):
                 if fold(each.name) == column:
                     return Operand(each.collation, table.has_integer_key and table.key == (at,))
-            return Operand("BINARY", True)
+            return Operand("BINARY", True, None if table.key else table.id)
         try:
             query = self._analyst.analyse(self._schema, f"SELECT * FROM {quote(name)}").derived(bind).query
         except SqlError:
@@ -167,6 +175,16 @@ def _narrowed(source: Source, conditions: Sequence[Expression], operands: Mappin
         access.search = search_for(access.reaches[0])
     numbers = {number for each in kept for number in _numbers(each)} | {sieve.number for sieve in sieves}
     return Probe(access, tuple(sorted(number for number in numbers if number <= width)), sieves, width)
+
+
+def _is_changed_row(source: Source, condition: Expression, operands: Mapping[int, Operand]) -> bool:
+    """For `rowid = new.rowid` on a table without a key. That row is present, wherever it lies."""
+    match condition:
+        case (Variable() as variable, "=", Constant(text)) | (Constant(text), "=", Variable() as variable):
+            operand = operands.get(int(text[1:])) if text[0] == "?" else None
+            assert source.table
+            return bool(operand and operand.rowid_of == source.table.id and source.places.get(variable) == HIDDEN)
+    return False
 
 
 def _numbers(condition: Expression) -> list[int]:
@@ -203,7 +221,7 @@ def _sieve(source: Source, condition: Expression, operands: Mapping[int, Operand
             assert source.table
             place = source.variables.index(variable)
             if text[0] == "?" and (number := int(text[1:])) <= width and place < len(source.table.columns):
-                collation, is_numeric = operands.get(number, Operand("BINARY", False))
+                collation, is_numeric, _ = operands.get(number, Operand("BINARY", False))
                 others = [collation] if collation in _COLLATIONS else _COLLATIONS
                 others = [each for each in others if each not in ("BINARY", variable.collation)]
                 yield Sieve(place, number, tuple(others), is_numeric and variable.affinity not in _NUMERIC)

@@ -47,7 +47,7 @@ class Use(NamedTuple):
 
     def feed(self, values: Sequence[Any]) -> Feed:
         tested = (
-            [at for at, each in enumerate(self.reach.source.variables) if each in variables_in(*self.reach.conditions)]
+            [at for each, at in self.reach.source.places.items() if each in variables_in(*self.reach.conditions)]
             if self.reach
             else []
         )
@@ -82,14 +82,14 @@ def shape_of_watch(statement: Statement) -> Shape:
     for source, own in filters.items():
         assert source.table
         variables = ordered(needed & source.own)
-        uses.append(_use(source.table, list(map(source.variables.index, variables)), variables, Reach(source, own)))
+        uses.append(_use(source.table, [source.places[each] for each in variables], variables, Reach(source, own)))
     return Shape("", select, uses, conditions)
 
 
 def _use(table: Table, columns: Sequence[int], variables: Sequence[Variable], reach: Reach | None) -> Use:
     sql = f"SELECT {', '.join(map(column_name, [*(table.key or [HIDDEN]), *columns]))} FROM {table_name(0)}"
     if reach and reach.conditions:
-        names: dict[Any, str] = {each: column_name(at) for at, each in enumerate(reach.source.variables)}
+        names: dict[Any, str] = {each: column_name(at) for each, at in reach.source.places.items()}
         sql += f" WHERE {written(joined('AND', reach.conditions), names.__getitem__)}"
     return Use(table, columns, variables, reach, Query.of(sql))
 
