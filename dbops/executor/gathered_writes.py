@@ -21,6 +21,7 @@ from dbops.model.errors import SqlError
 from dbops.model.needs import EXCLUSIVE, Attempt, Fetch, Steps
 from dbops.model.packing import pack
 from dbops.syntax.text import Bindings
+from dbops.txn.edits import Edit, TooLarge
 from dbops.txn.index_entries import edits_for, locators_of
 
 _MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
@@ -37,7 +38,6 @@ class GatheredWrite:
         self._target, self._table = plan.target, plan.target.table
         self._is_small = len(parameter_sets) <= _MAX_SMALL_SETS
         self._is_shown = bool(attempt.written and attempt.written.is_shown)
-        self._group_count = len(positions.groups_of(attempt.catalog, self._table))
         self._maker: KeyMaker | None = None
 
     def run(self) -> Steps[Outcome]:
@@ -60,7 +60,7 @@ class GatheredWrite:
         may_guess = not (attempt.collisions or self._is_shown)
         is_blind = plan.may_write_blind and self._is_small and may_guess and not (attempt.written or sees_whole_table)
         with Scratch.borrow(attempt, plan.blueprint(attempt.address)) as scratch:
-            self._bench = Workbench(self._target, scratch, self._group_count, names_rowid=plan.names_rowid)
+            self._bench = Workbench(self._target, scratch, names_rowid=plan.names_rowid)
             self._bench.maker = self._maker
             yield from self._fill(sees_whole_table)
             if plan.needs_dry_run(len(self._parameter_sets), may_guess) and not (sees_whole_table or is_blind):
@@ -79,14 +79,18 @@ class GatheredWrite:
 
     def _change(self, is_blind: bool) -> Outcome:
         """Constraints, then index upkeep."""
-        outcome, catalog = self._execute(), self._attempt.catalog
-        images = self._bench.checked_images(lists_rows=self._plan.lists_rows)
-        edits = self._bench.edits(catalog, images, self._fetched)
+        outcome, images = self._execute(), self._bench.checked_runs(lists_rows=self._plan.lists_rows)
+        if not isinstance(images, Images):
+            return outcome._replace(more_edits=map(self._edits, images))
+        edits = self._edits(images)
         if is_blind and not (self._maker and self._maker.first):  # A generated key must not replace anything.
             edits = [edit._replace(is_blind=True) for edit in edits]
-        if self._plan.indexes:
-            edits += edits_for(catalog, self._table, *images)
         return outcome._replace(edits=edits)
+
+    def _edits(self, images: Images) -> list[Edit]:
+        catalog = self._attempt.catalog
+        edits = self._bench.edits(catalog, images, self._fetched)
+        return edits + edits_for(catalog, self._table, *images) if self._plan.indexes else edits
 
     def _execute(self) -> Outcome:
         statement = self._plan.statement
@@ -108,6 +112,8 @@ class GatheredWrite:
             try:
                 dry_run = partial(self._dry_run, is_first=not number)
                 rows, unseen = yield from self._bench.scratch.evaluate(dry_run, is_small=self._is_small)
+            except TooLarge:
+                raise _NeedsWholeTable from None
             except SqlError as error:
                 if self._attempt.is_cancelled or self._plan.is_certain(error, len(self._parameter_sets)):
                     raise
@@ -132,7 +138,7 @@ class GatheredWrite:
         for index in self._plan.unique:
             locators += yield from searches.holders(attempt, table, index, rows)
         if self._plan.unique:
-            loaded = {pack(locator) for locator in locators_of(table, bench.loaded_rows())}
+            loaded = {pack(locator) for locator in locators_of(table, list(bench.loaded_rows()))}
             locators = [locator for locator in locators if pack(locator) not in loaded]
         if places := inputs.located(attempt.catalog, table, locators):
             yield Fetch(reads.lookups(attempt, self._target.access, places, bench.load, EXCLUSIVE), is_last=False)

@@ -6,9 +6,10 @@ run has lacked nothing. That one is what a single SQLite would have done. So rou
 consequences, and not with the number of rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
+from itertools import chain
 from random import Random
 from typing import Any
 
@@ -20,7 +21,7 @@ from dbops.executor.debts import Debt, debt_of, orphans_in
 from dbops.executor.demands import Demands
 from dbops.executor.key_makers import setup_for
 from dbops.executor.numbering import Numbering
-from dbops.executor.row_images import Fetched, Outcome, Workbench, target_of
+from dbops.executor.row_images import Fetched, Images, Outcome, Workbench, target_of
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
 from dbops.model.brief import budget_for
@@ -28,7 +29,6 @@ from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import Attempt, Refresh, Restart, Steps
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL, Schema, Table, quote
-from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.consequences import HAS, Consequences, Gates, Rules, changes_of, may_have_consequences
 from dbops.planner.preparing import permit_of
@@ -112,7 +112,7 @@ class LinkedPlan:
                 reads_clock=any(parse(text).reads_clock for text in texts),
                 budget=min(map(budget_for, texts)),
                 pragma_functions=pragma_functions.among(self._names),
-                system_tables=tuple([name for name in COLUMNS if name in self._names]),
+                system_tables=tuple([name for name in mirrors.SYSTEM_NAMES if name in self._names]),
             )
         return self._blueprint
 
@@ -241,7 +241,6 @@ class LinkedWrite:
             table.id: Workbench(
                 target_of(catalog.schema, table.name),
                 scratch,
-                len(positions.groups_of(catalog, table)),
                 names_rowid=plan.names_rowid,
             )
             for table in plan.tables.values()
@@ -272,7 +271,8 @@ class LinkedWrite:
         failure = error and self._failure(error)
         if failure and not failure.keeps_changes:
             raise failure
-        return outcome._replace(edits=list(self._edits()), debt=self._debt(), failure=failure)
+        edits, more_edits = self._edits()
+        return outcome._replace(edits=edits, more_edits=more_edits, debt=self._debt(), failure=failure)
 
     def _index_children(self) -> None:
         for key in self._plan.consequences.as_parent.values():
@@ -356,14 +356,21 @@ class LinkedWrite:
         failure.keeps_changes = is_raised and may_fail and not (failure.ends_transaction or self._many)
         return failure
 
-    def _edits(self) -> Iterator[Edit]:
-        catalog, plan = self._attempt.catalog, self._plan
+    def _edits(self) -> tuple[list[Edit], Iterable[list[Edit]]]:
+        """And those that are too many for memory."""
+        plan, edits, runs = self._plan, list[Edit](), []
         for table in plan.written:
             if not (plan.consequences.rules.drops_target and table == plan.statement.target):
-                bench = self._benches[table.id]
-                images = bench.checked_images()
-                yield from bench.edits(catalog, images, Fetched(target_groups=set(positions.groups_of(catalog, table))))
-                yield from edits_for(catalog, table, *images)
+                if isinstance(images := self._benches[table.id].checked_runs(), Images):
+                    edits += self._edits_of(table, images)
+                else:
+                    runs.append(map(partial(self._edits_of, table), images))
+        return edits, chain.from_iterable(runs) if runs else ()
+
+    def _edits_of(self, table: Table, images: Images) -> list[Edit]:
+        catalog = self._attempt.catalog
+        fetched = Fetched(target_groups=set(positions.groups_of(catalog, table)))
+        return self._benches[table.id].edits(catalog, images, fetched) + edits_for(catalog, table, *images)
 
     def _debt(self) -> Debt | None:
         """It undoes the run."""

@@ -45,9 +45,10 @@ class RemoteWrite(NamedTuple):
 
 
 def _packed_target(statement: Statement) -> bytes:
-    """Without its indexes: a write runs at the data only if none of them could refuse it."""
+    """Without its indexes, but for the layout: a write runs at the data only if none of them could refuse it."""
     assert statement.target
-    return alone(statement.target._replace(indexes=(), lookups=()))
+    inside = tuple([index for index in statement.target.lookups if not index.entries])
+    return alone(statement.target._replace(indexes=(), lookups=inside))
 
 
 @lru_cache(maxsize=256)

@@ -3,16 +3,19 @@
 The target is in scratch, with its constraints. Its rows go in, the statement runs, and what differs comes out.
 """
 
+from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import apsw
 
 from dbops.executor.counts import counts_of
+from dbops.executor.differences import differences
 from dbops.executor.key_makers import KeyMaker
 from dbops.executor.scratch import Scratch
 from dbops.model import positions
@@ -24,12 +27,16 @@ from dbops.model.schema import Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN
+from dbops.storage.spool import Spool
 from dbops.syntax import mirrors, rowids
 from dbops.syntax.schema_clock import refuse_now
 from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
+from dbops.txn import slices
 from dbops.txn.edits import Edit, TooLarge, key_places, lock_keys_of
+from dbops.txn.write_set import Spooled
 
+_MEMORY_SLICES = 8  # Rows beyond so many slices are compared on disk.
 _NEW = Options()  # The state of a connection that has run nothing.
 
 
@@ -82,7 +89,8 @@ class Outcome(NamedTuple):
     last_key: int | None = None
     rows: Sequence[Any] = ()  # Of RETURNING.
     edits: Sequence[Edit] = ()
-    at_leaders: Sequence[Part] = ()  # In place of edits, if its rows never came to the gateway.
+    more_edits: Iterable[Sequence[Edit]] = ()  # Those that are too many for memory, in runs.
+    at_leaders: Sequence[Part | Spooled] = ()  # In place of edits, if its rows never came to the gateway.
     debt: Any = None  # What the transaction owes to deferred foreign keys after it, if that has changed.
     last_changed: int | None = None  # By the last set of parameters, if there were several.
     total: int | None = None  # With what triggers and foreign keys have changed, if any ran.
@@ -92,24 +100,22 @@ class Outcome(NamedTuple):
 class Workbench:
     """The target of one statement, with the rows that were loaded into it."""
 
-    def __init__(self, target: Target, scratch: Scratch, groups: int = 1, *, names_rowid: bool = False) -> None:
+    def __init__(self, target: Target, scratch: Scratch, *, names_rowid: bool = False) -> None:
         self.target, self.scratch, self.counts = target, scratch, counts_of(scratch.connection)
         self.maker: KeyMaker | None = None  # If the statement may write new rowids that are counted.
         self._has_rowids = not target.table.key or (names_rowid and rowids.is_hashed(target.table))
         self._seen: set[int] = set()
         self._stand_ins: dict[int, int] = {}  # Hidden keys, by the rowids that their rows have in scratch.
-        self._batches: list[bytes] = []
-        self._max_bytes = MAX_CHANGE_BYTES * groups
-
-    @property
-    def batch_count(self) -> int:
-        return len(self._batches)
+        self._rowids: dict[int, Sequence[int]] = {}  # For each batch, if any may be a stand-in.
+        self._loaded = Spool()  # Each batch is an origin.
+        self.batch_count = 0
 
     def load(self, batch: bytes) -> None:
-        self._batches.append(batch)
+        self._loaded.add(batch, self.batch_count)
+        self.scratch.load_later(partial(self._put, self.batch_count), length(batch), len(batch))
         if self.target.table.partition and not self.target.table.key:
-            batch = pack([(*row[:-1], self._rowid_for(row[-1])) for row in unpack(batch)])
-        self.scratch.load_later(partial(self._put, batch), length(batch), len(batch))
+            self._rowids[self.batch_count] = array("q", [self._rowid_for(row[-1]) for row in unpack(batch)])
+        self.batch_count += 1
 
     def _rowid_for(self, key: int) -> int:
         """In format 1, rows in different fragments could get the same hidden key."""
@@ -119,8 +125,10 @@ class Workbench:
         self._seen.add(key)
         return key
 
-    def _put(self, batch: bytes) -> None:
-        target, rows = self.target, unpack(batch)
+    def _put(self, number: int) -> None:
+        target, (rows,) = self.target, map(unpack, self._loaded.batches([number]))
+        if self._stand_ins:
+            rows = [(*row[:-1], rowid) for row, rowid in zip(rows, self._rowids[number], strict=True)]
         given = target.given if target.table.key else [*target.given, HIDDEN]
         if rows and len(given) < len(rows[0]):
             rows = [[row[position] for position in given] for row in rows]
@@ -151,7 +159,18 @@ class Workbench:
 
     def checked_images(self, *, lists_rows: bool = False) -> Images:
         """Once they have passed the constraints that SQLite does not know of."""
-        images, table = self.images(lists_rows=lists_rows), self.target.table
+        return self._checked(self.images(lists_rows=lists_rows))
+
+    def checked_runs(self, *, lists_rows: bool = False) -> Images | Iterator[Images]:
+        """The same, of any size. Many come in runs, all old rows before any new, which can outlast the scratch."""
+        try:
+            return self._checked(self.images(lists_rows=lists_rows, most_bytes=_MEMORY_SLICES * slices.SLICE_BYTES))
+        except TooLarge:
+            with closing(self._present()) as present:
+                return (self._checked(Images(*each)) for each in differences(self.loaded_rows(), present))
+
+    def _checked(self, images: Images) -> Images:
+        table = self.target.table
         for position in () if table.has_integer_key else table.key:
             if any(row[position] is None for row in images.new_rows):
                 name = f"{table.name}.{table.columns[position].name}"
@@ -159,33 +178,33 @@ class Workbench:
         refuse_now(table, images.new_rows)
         return images
 
-    def images(self, *, lists_rows: bool) -> Images:
+    def images(self, *, lists_rows: bool, most_bytes: int = MAX_CHANGE_BYTES) -> Images:
         """How the table differs from what was loaded. `lists_rows`: the request did, so they fit in memory."""
-        if lists_rows and not self._batches:
-            return Images((), self._select().fetchall())
-        # Packed, because 1 and 1.0 are equal to Python.
-        loaded = dict.fromkeys(pack(row) for batch in self._batches for row in unpack(batch))
+        if lists_rows and not self.batch_count:
+            return Images((), self.scratch.connection.execute(self.target.select).fetchall())
+        if self._loaded.size_bytes > most_bytes:
+            raise TooLarge
+        loaded = dict.fromkeys(map(pack, self.loaded_rows()))  # Packed, because 1 and 1.0 are equal to Python.
         new_rows, size_bytes = [], 0
-        with closing(self._select()) as cursor:
-            for row in cursor:
-                if self._stand_ins and row[-1] in self._stand_ins:
-                    row = *row[:-1], self._stand_ins[row[-1]]
+        with closing(self._present()) as present:
+            for row in present:
                 if (packed := pack(row)) in loaded:
                     del loaded[packed]
                     continue
                 new_rows.append(row)
-                size_bytes += len(packed)
-                if size_bytes > self._max_bytes:
+                if (size_bytes := size_bytes + len(packed)) > most_bytes:
                     raise TooLarge
-        if sum(map(len, loaded)) > self._max_bytes:
-            raise TooLarge
         return Images(list(map(unpack, loaded)), new_rows)
 
-    def _select(self) -> apsw.Cursor:
-        return self.scratch.connection.execute(self.target.select)
+    def _present(self) -> Generator[Row, None, None]:
+        with closing(self.scratch.connection.execute(self.target.select)) as cursor:
+            if self._stand_ins:
+                yield from ((*row[:-1], self._stand_ins.get(row[-1], row[-1])) for row in cursor)
+            else:
+                yield from cursor
 
-    def loaded_rows(self) -> list[Row]:
-        return [row for batch in self._batches for row in unpack(batch)]
+    def loaded_rows(self) -> Iterator[Row]:
+        return chain.from_iterable(map(unpack, self._loaded.batches()))
 
     def edits(self, catalog: Catalog, images: Images, fetched: Fetched) -> list[Edit]:
         target, table = self.target, self.target.table

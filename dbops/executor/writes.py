@@ -10,22 +10,25 @@ transaction's write set, which commits. Only the place of the workbench differs 
 A write that fires triggers, or that foreign keys bear on, has a workbench for each table (linked_writes.py).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from dbops.executor import copying, updates
+from dbops.executor.debts import debt_of
 from dbops.executor.gathered_writes import GatheredWrite
 from dbops.executor.linked_writes import LinkedWrite, planned
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model.connection_state import counts
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Columns, Done, Restart, Rows, Steps
+from dbops.model.needs import Attempt, Columns, Commit, Done, Restart, Rows, Steps, Work, intercepted
 from dbops.model.schema import NOT_UNIQUE, Schema
-from dbops.planner import plans
 from dbops.planner.analysis import Statement
 from dbops.planner.consequences import Rules
 from dbops.planner.preparing import analyse
 from dbops.storage.batches import Batcher
+from dbops.syntax.foreign_keys import VIOLATION
 from dbops.syntax.text import Bindings
 from dbops.txn.write_set import WriteSet
 
@@ -35,16 +38,19 @@ def run(
 ) -> Steps[Done]:
     attempt.options = attempt.options.without_misses()
     write_set = attempt.written or WriteSet()
+    mark = write_set.mark()
     try:
-        outcome = yield from _change(attempt, statement, parameter_sets, many, rules)
+        outcome = yield from _change(attempt, write_set, statement, parameter_sets, many, rules)
         if attempt.written:
-            yield from write_set.add(outcome.edits)
-            write_set.debt = outcome.debt or write_set.debt
+            yield from _add(write_set, outcome)
         else:
+            yield from write_set.add_all(outcome.more_edits)
             yield from write_set.commit(outcome.edits, outcome.at_leaders)
     except SqlError as error:
-        if not (attempt.is_cancelled or attempt.written):
-            yield from write_set.commit()  # An error shows what was read, so that must be validated first.
+        if attempt.written and not attempt.is_cancelled:
+            yield from write_set.roll_back(mark)
+        elif not attempt.is_cancelled:
+            yield Commit(())  # An error shows what was read, so that must be validated first.
         if _may_be_from_draft(attempt.catalog.schema, str(error)):
             yield Restart("stale")  # It waits to see whether there will be such an index.
         raise
@@ -60,32 +66,55 @@ def run(
     return Done(outcome.changed if statement.parsed.counts_rows else -1, outcome.last_key, state=() if rules else state)
 
 
+def _add(write_set: WriteSet, outcome: Outcome) -> Steps[None]:
+    yield from write_set.add(outcome.edits, outcome.at_leaders)
+    yield from write_set.add_all(outcome.more_edits)
+    write_set.debt = outcome.debt or write_set.debt
+
+
 def _change(
-    attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bindings], many: bool, rules: Rules | None
+    attempt: Attempt,
+    write_set: WriteSet,
+    statement: Statement,
+    parameter_sets: Sequence[Bindings],
+    many: bool,
+    rules: Rules | None,
 ) -> Steps[Outcome]:
-    """Chooses the place. A write set that is to be read, or a collision to be explained, needs the rows here."""
-    if linked := planned(attempt, statement, rules):
-        if (
-            linked.runs_row_by_row
-            and statement.reads
-            and not many
-            and (yield from copying.choose(attempt, statement, parameter_sets[0]))
-        ):
-            ending_here = yield from plans.plan_for(
-                attempt, statement, plans.values_of(attempt, statement, parameter_sets[0])
-            )
-            insert, parameter_sets = yield from copying.as_values(attempt, statement, parameter_sets[0], ending_here)
-            linked, many = planned(attempt, analyse(attempt, insert), rules) or linked, True
-        return (yield from LinkedWrite(attempt, linked, parameter_sets, many).run())
-    may_leave = not (attempt.written or attempt.collisions)
-    if may_leave and statement.derived(WritePlan).runs_at_data and len(parameter_sets) == 1:
+    """Chooses the place."""
+    linked = planned(attempt, statement, rules)
+    runs_at_data = not linked and len(parameter_sets) == 1 and statement.derived(WritePlan).runs_at_data
+    if runs_at_data and updates.may_run(attempt, statement):
         return (yield from updates.at_leaders(attempt, statement, parameter_sets[0]))
-    if statement.reads and not many and (query := (yield from copying.choose(attempt, statement, parameter_sets[0]))):
+    may_copy = statement.reads and not many and (not linked or linked.runs_row_by_row)
+    if may_copy and (
+        query := (yield from copying.choose(attempt, statement, parameter_sets[0], is_linked=bool(linked)))
+    ):
         if not query.ends_here:
             return (yield from copying.at_sites(attempt, statement, parameter_sets[0], query))
-        insert, parameter_sets = yield from copying.as_values(attempt, statement, parameter_sets[0], query)
-        statement, many = analyse(attempt, insert), True
+        sql, chunks, are_several = yield from copying.in_chunks(attempt, statement, parameter_sets[0], query)
+        insert = partial(_change, attempt, write_set, analyse(attempt, sql), many=True, rules=rules)
+        return (yield from _by_chunks(attempt, write_set, insert, chunks) if are_several else insert(next(chunks, [])))
+    if linked:
+        return (yield from LinkedWrite(attempt, linked, parameter_sets, many).run())
     return (yield from GatheredWrite(attempt, statement.derived(WritePlan), parameter_sets, many).run())
+
+
+def _by_chunks(
+    attempt: Attempt, write_set: WriteSet, insert: Callable[[list[Any]], Steps[Outcome]], chunks: Iterator[list[Any]]
+) -> Steps[Outcome]:
+    """Each chunk sees those before it, as if they were statements of one transaction."""
+    outer, attempt.written = attempt.written, write_set
+    changed, last_key = 0, None
+    try:
+        while rows := (yield Work(partial(next, chunks, None))):
+            outcome = yield from insert(rows) if outer else intercepted(insert(rows), write_set.meet)
+            yield from _add(write_set, outcome)
+            changed, last_key = changed + outcome.changed, last_key if outcome.last_key is None else outcome.last_key
+        if not outer and debt_of(attempt).violations:
+            raise SqlError(VIOLATION, "IntegrityError")
+    finally:
+        attempt.written = outer
+    return Outcome(changed, last_key)
 
 
 def _may_be_from_draft(schema: Schema, message: str) -> bool:
