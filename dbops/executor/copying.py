@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dbops.executor import selects
+from dbops.executor import numbering, selects
+from dbops.executor.counters import Ledger
 from dbops.executor.driver import Driver
-from dbops.executor.fresh_keys import FreshKeys
-from dbops.executor.insertions import KEYS_PER_SITE, Insertion
+from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Insertion
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys
-from dbops.model.needs import EXCLUSIVE, Attempt, Lock, Steps, diverted
+from dbops.model.errors import SqlError
+from dbops.model.needs import EXCLUSIVE, Attempt, Lock, Restart, Steps, diverted
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
@@ -19,6 +20,7 @@ from dbops.planner.phrases import key_at, nested
 from dbops.planner.plans import Plan, plan_for, values_of
 from dbops.storage.batches import joined
 from dbops.storage.spool import Spool
+from dbops.syntax import rowids
 from dbops.syntax.text import Bindings
 from dbops.txn import slices
 from dbops.txn.write_set import Spooled
@@ -49,6 +51,8 @@ def choose(
         or target.placement == LOCAL
     ):
         return plan  # It must look at the target, from the gateway.
+    if write.sets_hidden_keys or rowids.leaves_out_key(statement.parsed.words, target):
+        return plan  # Only there do its keys come one after another.
     return plan.delivered_to(attempt.catalog, target, _MANY_ROWS if attempt.options.strategy == "auto" else 0)
 
 
@@ -74,9 +78,17 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
     key, driver = keys.lock_prefix(statement.target), Driver(attempt, plan, values_of(attempt, statement, bindings))
     fragments = attempt.catalog.fragments_of(statement.target)
     yield from driver.pin(is_last=False, more={group: [Lock(key, EXCLUSIVE)] for group in fragments})
-    first_key = attempt.shared(FreshKeys).reserve(attempt, KEYS_PER_SITE * plan.last_inputs[0].home.size).start
-    write = RemoteWrite.of(attempt, statement, _one_row(statement, plan))
-    counts, count = yield from driver.deliver(Insertion(write, first_key, attempt.random.getrandbits(62)))
+    write, floor = RemoteWrite.of(attempt, statement, _one_row(statement, plan)), 0
+    if not statement.target.key:
+        count = KEYS_PER_SITE * plan.last_inputs[0].home.size
+        floor = yield from numbering.take(attempt, statement.target, 0, count)
+    try:
+        counts, count, largest = yield from driver.deliver(Insertion(write, floor, attempt.random.getrandbits(62)))
+    except SqlError as error:
+        if str(error) == NO_KEY:
+            yield Restart("collision")
+        raise
+    Ledger.of(attempt).note(statement.target, largest)
     spooled = Spooled(statement.target, driver.number, counts, has_guesses=True)
     return Outcome(count, at_leaders=[spooled] if counts else ())
 

@@ -121,9 +121,9 @@ class Driver:
         self._read |= {section: (spools[section], None, seconds) for section in self._needed}
         return spools
 
-    def deliver(self, insertion: Insertion) -> Steps[tuple[dict[Group, int], int]]:
+    def deliver(self, insertion: Insertion) -> Steps[tuple[dict[Group, int], int, int]]:
         """For a plan that is `delivered_to` a table. Each leader makes slices of the rows that it receives, and the
-        execution holds those. Returns how many each group has, and the number of rows.
+        execution holds those. Returns how many each group has, the number of rows, and their largest counted key.
         """
         last = self.plan.sections[-1]
         yield from self._run({last: insertion})
@@ -131,7 +131,8 @@ class Driver:
         task = Task(0, None, [self._feeds[last]], insertion=insertion)
         (reports,) = yield from self._perform([self._work(sites, task, [last])])
         counts = dict(pair for each in reports for pair in zip(each.counts[::2], each.counts[1::2], strict=True))
-        return {site.group: counts[site.index] for _, site in sites}, self._reported[last].rows
+        largest = max((each.largest_key for each in reports), default=0)
+        return {site.group: counts[site.index] for _, site in sites}, self._reported[last].rows, largest
 
     def tally(self, section: Section) -> Tally:
         if section in self._reported:

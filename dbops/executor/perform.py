@@ -134,13 +134,15 @@ def _carry_out(
         return execution.spool(wanted.slot, site).batches(origins[wanted.slot])
 
     if task.scan is None:
-        counts = []
+        counts, largest = [], 0
         for index, group, _ in assignment.sites if task.insertion else ():
             (feed,) = task.feeds
             assert task.insertion
-            execution.slices[group] = assemble(task.insertion, execution.spool(feed.slot, index).batches(feed.origins))
+            received = execution.spool(feed.slot, index).batches(feed.origins)
+            execution.slices[group], key = assemble(task.insertion, received)
+            largest = max(largest, key)
             counts += [index, execution.slices[group].count(None)]
-        yield Report(0, 0, 0, 0, counts)
+        yield Report(0, 0, 0, 0, counts, largest)
         return
     with closing(temporary()) as private, stoppable(connection := snapshot or private, is_ended):
         yield from tasks.perform(connection, task, assignment.sites, batches, assignment.address)

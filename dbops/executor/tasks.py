@@ -103,6 +103,7 @@ class Report(NamedTuple):
     messages: int
     size_bytes: int
     counts: Sequence[int]  # Of the batches to each of the route's sites. Or else, each site's index and its slices.
+    largest_key: int = 0  # In those slices.
 
 
 def perform(
