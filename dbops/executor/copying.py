@@ -56,13 +56,6 @@ def choose(
     return plan.delivered_to(attempt.catalog, target, _MANY_ROWS if attempt.options.strategy == "auto" else 0)
 
 
-def as_values(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[tuple[str, list[Any]]]:
-    """Runs the query, and keeps its locks. Returns an INSERT of one row, and the rows."""
-    rows: list[Any] = []
-    yield from diverted(selects.run(attempt, statement, bindings), rows.extend)
-    return _one_row(statement, plan), rows
-
-
 def in_chunks(
     attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan
 ) -> Steps[tuple[str, Iterator[list[Any]], bool]]:

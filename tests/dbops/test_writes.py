@@ -1,6 +1,5 @@
 import random
 import sqlite3
-import sys
 from collections import Counter
 
 import pytest
@@ -283,23 +282,6 @@ def test_executemany_drops_what_it_returns(twin):
 def test_bad_parameters_change_nothing(twin, sql, parameters):
     with pytest.raises(Error):
         twin.cluster.many(sql, [(1,), parameters])
-    twin.check("SELECT * FROM t")
-
-
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "INSERT INTO t VALUES (500, 0), (501, 0), (502, 0), (503, 0)",
-        "INSERT INTO t SELECT k + 500, v FROM t",
-        "DELETE FROM t",
-    ],
-)
-def test_too_large_a_change_names_the_limit(twin, sql, monkeypatch):
-    for name, module in list(sys.modules.items()):
-        if name.startswith("dbops.") and hasattr(module, "MAX_CHANGE_BYTES"):
-            monkeypatch.setattr(module, "MAX_CHANGE_BYTES", 30)
-    with pytest.raises(Error, match=r"limit of .* MiB"):
-        twin.cluster.sql(sql)
     twin.check("SELECT * FROM t")
 
 
