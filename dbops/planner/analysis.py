@@ -13,7 +13,7 @@ import apsw
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import NEVER, Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
-from dbops.planner.guard import NO_ROWID, SCHEMA_TABLE, Guard, is_rowid
+from dbops.planner.guard import SCHEMA_TABLE, Guard
 from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.parts import involved
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed, parse
@@ -109,15 +109,7 @@ class _Copies:
     @cached_property
     def bare(self) -> _Copy:
         """Without keys or indexes, a program reads every column that it needs from the table, by position."""
-        copy = self._copy(mirrors.loose)
-        copy.connection.set_authorizer(self._spot_rowid)
-        return copy
-
-    def _spot_rowid(self, action: int, table: str | None, column: str | None, *_: str | None) -> int:
-        """In the exact copy, a rowid passes for the INTEGER PRIMARY KEY."""
-        if (known := self.schema.table(table or "")) and is_rowid(known, column or ""):
-            return apsw.SQLITE_DENY
-        return apsw.SQLITE_OK
+        return self._copy(mirrors.loose)
 
     def _copy(self, create: Callable[[Table, bool], list[str]]) -> _Copy:
         tables = [sql for table in self.schema.declared for sql in create(table, self.names_node)]
@@ -127,8 +119,6 @@ class _Copies:
         """Column -1 stands for all."""
         try:
             return self.bare.columns_read(sql, bindings)
-        except apsw.AuthError:
-            raise SqlError(NO_ROWID, "NotSupportedError") from None
         except apsw.Error:  # It names a key or an index.
             return {name: {-1} for name in self.exact.columns_read(sql, bindings)}
 

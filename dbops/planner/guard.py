@@ -11,12 +11,12 @@ from dbops.model.schema import Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax import pragma_functions
 from dbops.syntax.pragmas import REFUSED_FUNCTIONS
+from dbops.syntax.rowids import rowid_names
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import Bindings
 from elements.state.sqlite import ERRORS, Prepared, prepare
 
 SCHEMA_TABLE = "sqlite_master"
-NO_ROWID = "rowid is not supported: use the primary key"
 
 _TABLE_FUNCTIONS = frozenset(["json_each", "json_tree", "jsonb_each", "jsonb_tree", *pragma_functions.NAMES])
 _SCHEMA_TABLES = SCHEMA_TABLE, "sqlite_schema", "sqlite_temp_master", "sqlite_temp_schema"
@@ -83,15 +83,19 @@ class Guard:
             return "this kind of statement is not supported"
         if table := self._schema.table(first):
             self._writes.append((_WRITES[action], table))
-            if second:
+            if is_rowid(table, second):
+                self._assigned.add(
+                    fold(table.columns[table.key[0]].name) if table.has_integer_key else rowid_names(table)[0]
+                )
+            elif second:
                 self._assigned.add(fold(second))
-            return self._objection_to_column(first, second)
+            return None
         return _VIRTUAL_TABLE if first == SCHEMA_TABLE else f"table {first} may not be modified"
 
     def _objection_to_column(self, name: str, column: str) -> str | None:
         table = self._schema.table(name)
-        if is_rowid(table, column):
-            return NO_ROWID
+        if name in COLUMNS and is_rowid(table, column):
+            return f"the system table {name} has no rowid"
         if table or name in COLUMNS or fold(name) in _SCHEMA_TABLES or fold(name) in _TABLE_FUNCTIONS:
             return None
         return f"the table {name} is not supported" if fold(name).startswith(_REFUSED_TABLES) else None

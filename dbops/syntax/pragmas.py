@@ -16,10 +16,7 @@ from dbops.syntax.listing import Rows
 from dbops.syntax.statement import IN_HEADER, Parsed, Pragma
 from elements.state.sqlite import prepare
 
-REFUSED_FUNCTIONS = {
-    *("last_insert_rowid", "changes", "total_changes", "load_extension"),
-    *("fts3_tokenizer", "fts5", "rtreecheck", "sqlite_log"),
-}
+REFUSED_FUNCTIONS = {"load_extension", "fts3_tokenizer", "fts5", "rtreecheck", "sqlite_log"}
 
 OF_SCHEMA = (*listing.OF_TABLES, *listing.OF_INDEXES, "table_list", "schema_version", *IN_HEADER)
 _OF_LIBRARY = ("collation_list", "compile_options", "database_list", "function_list")

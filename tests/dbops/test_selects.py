@@ -263,9 +263,7 @@ def test_errors_are_sqlites_own(hashed, sql, parameters):
         ("SELECT * FROM pragma_page_count", "pragma_page_count"),
         ("SELECT count(*) FROM dbstat", "dbstat"),
         ("SELECT load_extension('none')", "load_extension"),
-        ("SELECT last_insert_rowid()", "last_insert_rowid"),
-        ("SELECT rowid FROM t", "rowid"),
-        ("SELECT * FROM u ORDER BY oid", "rowid"),
+        ("SELECT * FROM p2_nodes ORDER BY oid", "rowid"),
         ("DELETE FROM p2_nodes", "p2_nodes"),
     ],
 )
