@@ -17,7 +17,6 @@ from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.model.needs import Attempt, Columns, Rows, Sink, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.schema import Schema
-from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Statement
 from dbops.planner.preparing import visible_schema
 from dbops.storage.batches import Batcher
@@ -50,7 +49,7 @@ class Blueprint(NamedTuple):
     reads_clock: bool = False
     budget: Budget = TIGHTEST  # For a try within the step.
     pragma_functions: tuple[str, ...] = ()
-    system_tables: tuple[str, ...] = tuple(COLUMNS)
+    system_tables: tuple[str, ...] = mirrors.SYSTEM_NAMES
     shows_all: bool = False  # Even to a restricted client, since only a view that it was granted reads the schema.
 
     def statements(self, address: str) -> list[str]:
@@ -77,7 +76,7 @@ def blueprint_for(statement: Statement, setup: tuple[str, ...] = ()) -> Blueprin
         statement.reads_clock,
         min(map(budget_for, statement.texts)),
         pragma_functions.among(statement.mentions),
-        tuple([name for name in COLUMNS if name in statement.mentions]),
+        tuple([name for name in mirrors.SYSTEM_NAMES if name in statement.mentions]),
         (statement.reads_schema or statement.reads_pragma) and _SCHEMA_READERS.isdisjoint(statement.parsed.mentions),
     )
 

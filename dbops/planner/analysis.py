@@ -12,7 +12,6 @@ import apsw
 
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import NEVER, Schema, Table, fold
-from dbops.model.system_tables import COLUMNS
 from dbops.planner.guard import SCHEMA_TABLE, Guard
 from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.parts import involved
@@ -178,7 +177,7 @@ class Analyst:
         return statement
 
     def _copies_of(self, schema: Schema, mentions: Counter[str]) -> _Copies:
-        key = schema, mirrors.NODE in mentions, tuple([name for name in COLUMNS if name in mentions])
+        key = schema, mirrors.NODE in mentions, tuple([name for name in mirrors.SYSTEM_NAMES if name in mentions])
         if key not in self._copies:
             self._copies[key] = _Copies(*key)
         self._copies.move_to_end(key)
@@ -201,6 +200,8 @@ class Analyst:
             found = {} if only_writes else copies.reads(sql, nulls)
         except apsw.Error as error:
             raise as_sql_error(error) from None
+        if parsed.sets_sequence:
+            found[mirrors.SEQUENCES] = {-1}
         if target and kind != "INSERT":
             found[target.name] = {-1}
         reads = {
@@ -212,7 +213,7 @@ class Analyst:
             texts += [target.sql, *(sql for _, sql in target.indexes)]
         return Statement(
             *(schema, parsed, sql, kind, parameters, target, assigned, reads),
-            system_tables=tuple([name for name in COLUMNS if name in found]),
+            system_tables=tuple([name for name in mirrors.SYSTEM_NAMES if name in found]),
             reads_schema=SCHEMA_TABLE in found,
             reads_pragma=bool(pragma_functions.among(mentions)),
             mentions=mentions,

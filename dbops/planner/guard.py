@@ -10,6 +10,7 @@ from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import Schema, Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax import pragma_functions
+from dbops.syntax.mirrors import SEQUENCES
 from dbops.syntax.pragmas import REFUSED_FUNCTIONS
 from dbops.syntax.rowids import rowid_names
 from dbops.syntax.statement import Parsed
@@ -37,6 +38,7 @@ class Guard:
         self._refusal = ""
         self._writes: list[tuple[str, Table]] = []
         self._assigned: set[str] = set()
+        self._may_set_sequence = False
 
     def _connect(self, functions: Iterable[str]) -> None:
         """The first use of each looks to an authorizer like a write to the schema."""
@@ -51,6 +53,7 @@ class Guard:
     ) -> tuple[Prepared, str, Table | None, frozenset[str]]:
         """Prepare the statement. Also returns its kind, the table that it writes, and the columns that it sets."""
         self._refusal, self._writes, self._assigned = "", [], set()
+        self._may_set_sequence = parsed.sets_sequence
         self._connect(name for name in _TABLE_FUNCTIONS if name in mentions)
         try:
             prepared = prepare(self._connection, parsed.sql, bindings)
@@ -90,12 +93,14 @@ class Guard:
             elif second:
                 self._assigned.add(fold(second))
             return None
+        if first == SEQUENCES and self._may_set_sequence:
+            return None
         return _VIRTUAL_TABLE if first == SCHEMA_TABLE else f"table {first} may not be modified"
 
     def _objection_to_column(self, name: str, column: str) -> str | None:
         table = self._schema.table(name)
         if name in COLUMNS and is_rowid(table, column):
             return f"the system table {name} has no rowid"
-        if table or name in COLUMNS or fold(name) in _SCHEMA_TABLES or fold(name) in _TABLE_FUNCTIONS:
+        if table or name in (*COLUMNS, SEQUENCES) or fold(name) in _SCHEMA_TABLES or fold(name) in _TABLE_FUNCTIONS:
             return None
         return f"the table {name} is not supported" if fold(name).startswith(_REFUSED_TABLES) else None

@@ -49,8 +49,9 @@ _KINDS = {
 # These patterns are compiled on first use, which a client seldom comes to.
 _CONTROL = r"begin( deferred| immediate| exclusive)?( transaction)?( read only)?|(commit|end|rollback)( transaction)?"
 _CLOCK = r"(?i)'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)"
+_SEQUENCE_WRITE = r"""(?i)\w+(\s+or\s+\w+)?(\s+(into|from))?\s*(["`[]?main["`\]]?\.)?["'`[]?sqlite_sequence\b"""
 _BOOKKEEPING = (
-    r"(delete from|insert into|create table if not exists) sqlite_(sequence|stat[14])( |$)"
+    r"((delete from|insert into) sqlite_stat[14]|create table if not exists sqlite_(sequence|stat[14]))( |$)"
     r"|(analyze sqlite_(master|schema)|pragma writable_schema = (on|off))$"
 )
 
@@ -88,7 +89,12 @@ class Parsed:
             return Kind.SAVEPOINT
         if (pragma := self.pragma) and pragma.name in IN_HEADER and pragma.argument is not None:
             return Kind.DEFINITION
-        return _KINDS.get(self.verb, Kind.UNKNOWN)
+        return Kind.DEFINITION if self.sets_sequence else _KINDS.get(self.verb, Kind.UNKNOWN)
+
+    @cached_property
+    def sets_sequence(self) -> bool:
+        """It writes to sqlite_sequence."""
+        return _KINDS.get(self.verb) is Kind.WRITE and re.match(_SEQUENCE_WRITE, self.sql) is not None
 
     @cached_property
     def words(self) -> list[Word]:
@@ -235,7 +241,7 @@ class Parsed:
 
     @cached_property
     def is_bookkeeping(self) -> bool:
-        """It restores SQLite's counters of keys or its statistics, or makes way for that."""
+        """It restores SQLite's statistics, or makes way for those or its counters of keys."""
         return bool(re.search("(?i)sqlite_|writable_schema", self.sql) and re.match(_BOOKKEEPING, self._plain()))
 
     def _plain(self) -> str:
