@@ -13,7 +13,9 @@ import apsw
 from dbops.model.schema import Schema, Table, View, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax.definitions import finished
+from dbops.syntax.mirrors import SEQUENCES
 from dbops.syntax.parts import involved, table_of_index
+from dbops.syntax.statement import parse
 
 Rows = tuple[tuple[Any, ...], ...]
 
@@ -28,9 +30,9 @@ def master_rows(schema: Schema) -> Rows:
     schema = finished(schema)
     rows: list[tuple[Any, ...]] = []
     for table in schema.published:
-        rows += [row for row in _ask((table.sql,), _OBJECTS) if row[1] != "sqlite_sequence"]
+        rows += _ask((table.sql,), _OBJECTS)
         rows += [("index", name, table.name, sql) for name, sql in table.indexes]
-    stored = [(*row[:3], page, row[3]) for page, row in enumerate(rows, 2)]
+    stored = [(*row[:3], page, row[3]) for page, row in enumerate(dict.fromkeys(rows), 2)]  # One sqlite_sequence.
     objects: list[Table | View] = [*schema.published, *schema.views]
     views = [("view", view.name, view.name, 0, view.sql) for view in schema.views]
     return *stored, *views, *(("trigger", name, each.name, 0, sql) for each in objects for name, sql in each.triggers)
@@ -45,14 +47,19 @@ def described(schema: Schema, pragma: str, name: str, database: str | None) -> R
 
 
 def table_list(schema: Schema, name: str | None) -> Rows:
-    objects: list[Table | View] = [*schema.published, *schema.views]
-    names = [*(each.name for each in reversed(objects)), "sqlite_master", "sqlite_temp_master"]
+    names = [
+        *(row[1] for row in master_rows(schema) if row[0] in ("table", "view")),
+        "sqlite_master",
+        "sqlite_temp_master",
+    ]
     return tuple(
         [row for each in (names if name is None else [name]) for row in described(schema, "table_list", each, None)]
     )
 
 
 def _declarations(schema: Schema, name: str) -> tuple[str, ...]:
+    if fold(name) == SEQUENCES:  # It comes with any table that has AUTOINCREMENT.
+        return tuple([each.sql for each in schema.published if parse(each.sql).has("autoincrement")][:1])
     part = involved(schema, [name])
     texts = [sql for table in part.published for sql in (table.sql, *(sql for _, sql in table.indexes))]
     views = [view.sql for view in part.views]

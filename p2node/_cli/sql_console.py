@@ -98,7 +98,8 @@ class Console:
     def _command(self, line: str) -> None:
         match line.strip().rstrip(";").split(maxsplit=1):
             case [".tables"]:
-                self._print("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name")
+                tables = "type IN ('table', 'view') AND name != 'sqlite_sequence'"
+                self._print(f"SELECT name FROM sqlite_master WHERE {tables} ORDER BY name")
             case [".schema"]:
                 self._print("SELECT sql || ';' FROM sqlite_master WHERE sql IS NOT NULL")
             case [".schema", name]:
