@@ -50,7 +50,7 @@ _MANY_CHILDREN = 200  # From here on, SQLite is better off with an index to find
 class LinkedPlan:
     def __init__(self, statement: Statement, consequences: Consequences, analyst: Analyst) -> None:
         self.consequences, self.statement, schema = consequences, statement, consequences.schema
-        self.gates, self.written = Gates(consequences, analyst), consequences.written
+        self.gates, self.written = Gates(consequences, analyst, statement.sql), consequences.written
         self.first = self.gates.before(statement)
         self.keys = list((consequences.as_child | consequences.as_parent).values())
         tables = [key.child for key in self.keys]
@@ -169,7 +169,7 @@ def _is_of_dump(attempt: Attempt, statement: Statement) -> bool:
     return (
         is_plain
         and bool(keys_from(schema, table))
-        and statement.sql.startswith(f"INSERT INTO {quote(table.name)} VALUES(")
+        and statement.sql.startswith('INSERT INTO "{}" VALUES('.format(table.name.replace('"', '""')))
     )
 
 

@@ -35,7 +35,7 @@ class Index(NamedTuple):
     opaque: str = ""  # The name of a unique one on expressions or some rows, which only the whole table can check.
     entries: int = 0  # The id of the table that holds a global one. Any other is kept inside each fragment.
     draft: str = ""  # Names its build, until that is over. Writes keep it then, but no query uses it.
-    lapses_at: float = 0
+    lapses_at: float = 0  # Only in format 1.
 
     @property
     def meaning(self) -> tuple[Any, ...]:
@@ -61,7 +61,7 @@ class Table(NamedTuple):
     has_integer_key: bool = False  # Its key is an INTEGER PRIMARY KEY: always an integer, and generated if left out.
     lookups: tuple[Index, ...] = ()  # What those and its UNIQUE constraints come to.
     owner: int = 0  # If it holds the entries of an index: the id of the indexed table.
-    lapses_at: float | None = None  # Of a draft: when its maker will have given up.
+    lapses_at: float | None = None  # NEVER for a private table. A time only for a draft that format 1 has stored.
     ttl: int | None = None  # A row is deleted so many seconds after its time,
     ttl_column: int | None = None  # which is in the column with this id.
     grants: tuple[tuple[str, str], ...] = ()  # Each is a client's name and a privilege.

@@ -139,9 +139,11 @@ def _named_in_parent(key: ForeignKey) -> Sequence[int]:
 class Gates:
     """The triggers for a scratch database, and the probes that they ask by."""
 
-    def __init__(self, consequences: Consequences, analyst: Analyst, *, looks_for_rivals: bool = True) -> None:
-        """A rival is a row that holds a key or a unique value which a write wants."""
-        self._looks_for_rivals = looks_for_rivals
+    def __init__(
+        self, consequences: Consequences, analyst: Analyst, sql: str = "", *, looks_for_rivals: bool = True
+    ) -> None:
+        """`sql` is the write, if there is only one. A rival is a row that holds a key or unique value that it wants."""
+        self._sql, self._looks_for_rivals = sql, looks_for_rivals
         self._consequences, self._prober = consequences, Prober(analyst, consequences.schema)
         self.probes: list[Sequence[Probe]] = []  # By the number of the gate.
         schema = consequences.schema
@@ -209,7 +211,7 @@ class Gates:
         children = [(key.parent_places, _children(key)) for key in keys]
         owed = [each for key, each in zip(keys, children, strict=True) if key.id in consequences.rules.owed]
         assigned = {name for each in consequences.of(table, "UPDATE") for name in each.assigned}
-        texts = [consequences.statement.sql, *consequences.fired]
+        texts = [self._sql, *consequences.fired]
         sets_hidden_keys = any(rowids.sets_hidden_keys(sql, table, assigned) for sql in texts)
         opaque = [probes.whole_table(table)] * (sets_hidden_keys or any(index.opaque for index in table.lookups))
         replaces = any(each.is_replacement for each in deletes)
