@@ -29,6 +29,7 @@ def needs_a_fault(operation):
 
 def check_history(operations, db):
     lists = {k: tags.split() for k, tags in db.execute("SELECT k, tags FROM list").fetchall()}
+    require(len(lists) == KEYS, "a transaction takes effect once and whole, or not at all", f"a rebuild left {lists}")
     tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()}
     made = sorted(name for each in operations for step in each.steps for name in step.creates if name in tables)
     marks = {k for table in ["mark", *made] for (k,) in db.execute(f"SELECT k FROM {table}").fetchall()} | tables

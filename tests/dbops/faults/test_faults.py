@@ -137,9 +137,12 @@ BUGS = {
         // Doubt.""",
         "a transaction takes effect once and whole, or not at all",
     ),
-    "the catalog votes for a schema that was planned on an old one": (
-        "Plan.Schema >= f_schemaVersion(Catalog))",
-        "Plan.Schema <= f_schemaVersion(Catalog))",
+    "new tables with rows appear when the catalog votes for them": (
+        "applyBeside apply(",
+        """tooEarly apply(@N, CATALOG, null, Command, Command) :-
+            apply{@N, Group: CATALOG, Command: prepare{Promise: promise{Changes: groupChanges{Beside: Command}}}},
+            amend(define(_, _, Drafts), _) := Command, Drafts != [].
+        applyBeside apply(""",
         "a transaction takes effect once and whole, or not at all",
     ),
     "a stamp is shown before it is synced": (
