@@ -21,7 +21,6 @@ _REFUSED = {
     ("create", "temporary"): "CREATE TEMPORARY is not supported",
     ("create", "virtual"): "virtual tables are not supported",
 }
-_COUNTS = ("last_insert_rowid", "changes", "total_changes")  # A trigger has a connection to ask.
 _MAX_STORED_COLUMNS = 2000  # SQLite's limit. A stored table keeps dropped columns, and may have a hidden key.
 
 
@@ -72,11 +71,10 @@ def refuse_by_name(words: list[Word]) -> None:
     if outside[:1] not in (["create"], ["drop"], ["alter"]):
         raise SqlError("only CREATE, DROP and ALTER change the schema", "NotSupportedError")
     refuse_clock(words)
-    refused = ("load_extension", *(() if outside[1:2] == ["trigger"] else _COUNTS))
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         is_call = after.key == "(" and word.depth and before.key != "references"
-        if is_call and fold(word.name) in refused:
-            raise SqlError(f"{fold(word.name)}() is not supported", "NotSupportedError")
+        if is_call and fold(word.name) == "load_extension":
+            raise SqlError("load_extension() is not supported", "NotSupportedError")
 
 
 def _changed(schema: Schema, parsed: Parsed, options: Options) -> Schema:

@@ -1,6 +1,6 @@
 """Runs a statement that changes the schema, as part of a transaction or as one of its own."""
 
-from dbops.ddl import changes, grants, index_builds, stored_rows, table_copies
+from dbops.ddl import changes, grants, index_builds, sequences, stored_rows, table_copies
 from dbops.executor import key_checks
 from dbops.executor.scope import Scope
 from dbops.model.clients import require_admin
@@ -13,7 +13,7 @@ from dbops.syntax.text import Bindings, Parameters, check_text
 
 def run(attempt: Attempt, parsed: Parsed, bindings: Bindings = (), scope: Scope | None = None) -> Steps[Done]:
     check_text(parsed.sql)
-    if not parsed.table_copy:
+    if not (parsed.table_copy or parsed.sets_sequence):
         Parameters((), {}).values(bindings)
     require_admin(attempt.client, "changing the schema or its grants")
     if parsed.verb in ("CREATE", "DROP", "ALTER") and not parsed.table_copy:
@@ -31,6 +31,8 @@ def _change(attempt: Attempt, parsed: Parsed, bindings: Bindings, scope: Scope) 
     is_fresh = scope.has_own_schema or (yield Refresh())  # Its commit checks the one that its own rests on.
     if parsed.table_copy:
         return (yield from table_copies.run(attempt, parsed, bindings, scope))
+    if parsed.sets_sequence:
+        return (yield from sequences.write(attempt, parsed, bindings))
     if parsed.verb in ("GRANT", "REVOKE"):
         return (yield from grants.run(attempt, parsed.words))
     old = attempt.catalog.schema
@@ -45,4 +47,6 @@ def _change(attempt: Attempt, parsed: Parsed, bindings: Bindings, scope: Scope) 
                 yield from key_checks.before_drop(attempt, table)
         yield Define(new)
         yield from stored_rows.follow(attempt, scope, parsed, old)
+        if parsed.verb == "ALTER":
+            yield from sequences.inherit(attempt, old)
     return Done()

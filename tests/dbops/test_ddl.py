@@ -74,7 +74,7 @@ def test_placement(cluster, rest, expected):
         ("CREATE TABLE t (a TEXT PRIMARY KEY) WITH (colocate = base)", r"\(number\).*\(text\)"),
         ("CREATE TABLE t (a INT PRIMARY KEY) WITH (colocate = base, replicas = 3)", "takes replicas from base"),
         ("CREATE TABLE t (a, PRIMARY KEY (a COLLATE NOCASE))", "COLLATE inside"),
-        ("CREATE TABLE t (a DEFAULT (last_insert_rowid()))", "last_insert_rowid"),
+        ("CREATE TABLE t (a DEFAULT (load_extension(1)))", "load_extension"),
         ("CREATE TABLE t (a); DROP TABLE base", "one statement"),
         ("CREATE TABLE t (a) LOCAL; DROP TABLE base", "one statement"),
         ("CREATE TABLE t (a\0)", "null character"),

@@ -129,10 +129,12 @@ def test_triggers_versions_counters_and_orphans_go_round(tmp_path):
     restore(sim, copy, replaces=True)
     for query in (
         *("PRAGMA user_version", "PRAGMA application_id", "PRAGMA foreign_key_check"),
-        *(f"SELECT * FROM {name}" for name in ("child", "audit")),
+        *(f"SELECT * FROM {name}" for name in ("child", "audit", "sqlite_sequence")),
         "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'",
     ):
         assert exactly(db.execute(query)) == exactly(read(copy, query)) == exactly(read(file, query))
+    db.execute("INSERT INTO child (parent) VALUES (1)")
+    assert db.execute("SELECT * FROM audit").fetchall() == [(51,)]
 
 
 def test_other_nodes_local_rows_are_replaced_with_the_rest(tmp_path):
