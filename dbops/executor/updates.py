@@ -121,7 +121,8 @@ class Update(NamedTuple):
     def _steps(self, bench: Workbench, batches: Iterable[bytes]) -> Steps[_Changed]:
         def change() -> _Changed:
             count = bench.execute(RemoteWrite(*self.write).sql, [self.bindings], many=False).changed
-            return count, [bench.checked_images()]
+            images = bench.checked_runs()
+            return count, [images] if isinstance(images, Images) else images
 
         for batch in batches:
             bench.load(batch)

@@ -39,6 +39,11 @@ def shop(nodes=3, seed=1, rows=60):
     twin.create("r (k INTEGER PRIMARY KEY, n INT)", "REPLICATED", [(k, k) for k in range(7)])
     twin.create("l (k INTEGER PRIMARY KEY, n INT)", "LOCAL")
     twin.both("CREATE INDEX by_n ON b (n)")
+    twin.create("d (k INTEGER PRIMARY KEY, n INT, x DEFAULT 'x')", SPLIT, [(k, k % 7, k) for k in range(30)])
+    twin.create("child (k INTEGER PRIMARY KEY, up REFERENCES parent ON DELETE CASCADE)", SPLIT)
+    twin.create("parent (k INTEGER PRIMARY KEY)", SPLIT, [(k,) for k in range(40)])
+    twin.both("CREATE TRIGGER noted AFTER DELETE ON child BEGIN INSERT INTO c VALUES (old.k % 7, 'gone'); END")
+    twin.oracle.execute("PRAGMA foreign_keys = ON")
     return twin
 
 
@@ -71,6 +76,19 @@ WRITES = [
     "UPDATE r SET n = n + 1 WHERE k <= {d}",
     "REPLACE INTO l SELECT k, n FROM a WHERE n = {d}",
     "DELETE FROM l WHERE n = {d}",
+    "INSERT OR IGNORE INTO child SELECT k, k % (37 + {d}) FROM a",
+    "DELETE FROM parent WHERE k % 7 = {d}",
+    "INSERT OR IGNORE INTO parent SELECT k FROM a WHERE k < 45",
+    "UPDATE d SET n = n + 1 WHERE k % 7 <= {d}",
+    "UPDATE d SET n = 0 WHERE k = {d}",
+    "UPDATE d SET x = k + {x}",
+    "REPLACE INTO d (k, n) VALUES ({x}, {d})",
+    "ALTER TABLE d ADD COLUMN x INT DEFAULT {d}",
+    "ALTER TABLE d ADD COLUMN x TEXT DEFAULT {x}",
+    "ALTER TABLE d DROP COLUMN x",
+    "CREATE TABLE e AS SELECT * FROM d",
+    "INSERT INTO e (k) SELECT k FROM a WHERE n < {d}",
+    "DROP TABLE e",
 ]
 QUERIES = [
     "SELECT * FROM a WHERE k = {x}",
@@ -83,14 +101,17 @@ QUERIES = [
     "SELECT r.n, count(*) FROM c JOIN r ON r.k = c.n GROUP BY 1",
     "SELECT count(*), sum(l.n) FROM l JOIN a USING (k)",
     "SELECT count(*), max(k) FROM l",
+    "SELECT * FROM d WHERE k = {d}",
+    "SELECT * FROM d",
+    "SELECT * FROM e",
 ]
-EVERYTHING = [f"SELECT * FROM {name}" for name in "abcrl"]
+EVERYTHING = [f"SELECT * FROM {name}" for name in [*"abcdrl", "parent", "child"]]
 
 
 def outcome(db, sql):
     try:
         cursor = db.execute(sql)
-        return canonical(cursor.fetchall()), None if sql.startswith("WITH") else cursor.rowcount
+        return canonical(cursor.fetchall()), None if sql.startswith(("WITH", "CREATE")) else cursor.rowcount
     except (p2node.Error, sqlite3.Error) as error:
         return type(error).__name__
 
@@ -135,3 +156,57 @@ def test_random_transactions_give_what_one_sqlite_does(seed, strategy):
 def test_many_random_transactions(seed, slice_bytes, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", slice_bytes)
     compare(seed, ["auto", "rehash", "distributed", "central"][seed % 4], 250)
+
+
+def test_a_query_after_a_write_keeps_its_plan_and_its_rounds(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", 2**19)
+    sim, query = shop(rows=2000).cluster.sim, "SELECT n, count(*) FROM a GROUP BY n"
+
+    def cost(db):
+        began, sent = sim.now, sim.bytes
+        return dict(db.execute(query)), round(sim.now - began, 4), sim.bytes - sent
+
+    with sim.connect("n2") as db:
+        plan = db.execute(f"EXPLAIN {query}").fetchall()
+        db.execute("BEGIN")
+        before, seconds, _ = cost(db)
+        db.execute("INSERT INTO a VALUES (5000, 3, 'new')")
+        after, later_seconds, size_bytes = cost(db)
+        assert db.execute(f"EXPLAIN {query}").fetchall() == plan
+    assert after == before | {3: before[3] + 1}
+    assert later_seconds <= seconds and size_bytes < 3000
+
+
+@pytest.mark.parametrize("column", ["k", "u"])
+def test_a_wrong_guess_is_found_when_it_is_shown(column):
+    twin = shop(rows=0)
+    twin.both("INSERT INTO b VALUES ('k', 1, 1, 0)")
+    row = "'K', 1, 2" if column == "k" else "'other', 1, 1"
+    program = twin.cluster.sim.submit("n0", [f"INSERT INTO b VALUES ({row}, 5)", "SELECT sum(n) FROM b"])
+    twin.cluster.sim.run(until=lambda: program.done)
+    assert isinstance(program.error, p2node.IntegrityError)
+    twin.check("SELECT * FROM b")
+
+
+def test_the_rows_of_a_whole_table_write_stay_at_their_leaders(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", 20_000)
+    twin = Twin(3)
+    rows = [(k, "x" * 300) for k in range(200)]
+    twin.create("t (k INTEGER PRIMARY KEY, s)", "WITH (fragments = 3, replicas = 1)", rows)
+    sim = twin.cluster.sim
+    sim.run(1)
+    sent = sim.bytes
+    with sim.connect("n0") as db:
+        assert db.execute("UPDATE t SET s = upper(s) || s").rowcount == 200
+        assert db.execute("SELECT DISTINCT s FROM t").fetchall() == [("X" * 300 + "x" * 300,)]
+    assert sim.bytes - sent < 200 * 100
+
+
+def test_a_watch_gets_a_large_commit_whole():
+    twin = shop()
+    sim = twin.cluster.sim
+    query = "SELECT count(*), sum(n) FROM a"
+    watch = sim.connect("n1", autocommit=True).watch(query)
+    ((_, before),) = next(watch)
+    twin.both("UPDATE a SET n = n + 100")
+    assert sorted(next(watch)) == [(-1, before), (1, twin.oracle.execute(query).fetchone())]
