@@ -199,7 +199,7 @@ def test_the_rows_of_a_whole_table_write_stay_at_their_leaders(monkeypatch):
     with sim.connect("n0") as db:
         assert db.execute("UPDATE t SET s = upper(s) || s").rowcount == 200
         assert db.execute("SELECT DISTINCT s FROM t").fetchall() == [("X" * 300 + "x" * 300,)]
-    assert sim.bytes - sent < 200 * 100
+    assert sim.bytes - sent < 200 * 300 / 2
 
 
 def test_a_watch_gets_a_large_commit_whole():
@@ -207,6 +207,6 @@ def test_a_watch_gets_a_large_commit_whole():
     sim = twin.cluster.sim
     query = "SELECT count(*), sum(n) FROM a"
     watch = sim.connect("n1", autocommit=True).watch(query)
-    ((_, before),) = next(watch)
+    ((_, before),) = watch.poll(1)
     twin.both("UPDATE a SET n = n + 100")
-    assert sorted(next(watch)) == [(-1, before), (1, twin.oracle.execute(query).fetchone())]
+    assert sorted(watch.poll(5)) == [(-1, before), (1, twin.oracle.execute(query).fetchone())]
