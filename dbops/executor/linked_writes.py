@@ -93,20 +93,26 @@ class LinkedPlan:
             and not any(key.is_to_itself for key in self.keys)
         )
 
+    def _setup(self, address: str) -> Iterator[str]:
+        """SQLite runs the actions of the newest child first. So once a table is made anew, later children are too."""
+        children, is_disturbed = {key.child.id for key in self.keys}, False
+        for table in self.tables.values():
+            is_counting = table in self.counted and self.consequences.of(table, "INSERT")
+            own = setup_for(table, self.names_node, address, is_exposed=self.is_exposed(table)) if is_counting else []
+            if (drop := f"DROP TABLE {quote(table.name)}") in own:
+                is_disturbed = True
+            elif is_disturbed and table.id in children:
+                yield from [drop, *mirrors.exact(table, self.names_node, address)]
+            yield from own
+
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
             consequences = self.consequences
             texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._part.views)]
             texts += [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
-            setup = [
-                sql
-                for table in self.counted
-                if consequences.of(table, "INSERT")
-                for sql in setup_for(table, self.names_node, address, is_exposed=self.is_exposed(table))
-            ]
             self._blueprint = Blueprint(
                 self._part,
-                (*setup, *self.gates.triggers),
+                (*self._setup(address), *self.gates.triggers),
                 frozenset(self.tables.keys() - {table.id for table in self.surveyed}),
                 self.names_node,
                 reads_clock=any(parse(text).reads_clock for text in texts),

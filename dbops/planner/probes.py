@@ -30,19 +30,20 @@ class Operand(NamedTuple):
     collation: str
     is_numeric: bool  # It gives the other side numeric affinity.
     rowid_of: int | None = None  # The id of the table whose changed row it is the hidden key of.
+    is_text: bool = False  # It gives text affinity to a side that has none.
 
 
 class Sieve(NamedTuple):
-    """A column must equal a parameter, under one of these collations, and perhaps only once it is made a number."""
+    """A column must equal a parameter, under one of these collations, and perhaps only after a CAST."""
 
     place: int
     number: int
     collations: tuple[str, ...] = ()  # Other than the column's own.
-    is_cast: bool = False
+    cast: str = ""
 
     @property
     def is_loose(self) -> bool:
-        return bool(self.collations) or self.is_cast
+        return bool(self.collations or self.cast)
 
 
 @dataclass(eq=False)
@@ -78,8 +79,8 @@ def sifted(table: Table, sieve: Sieve, count: int) -> Access:
     """The rows that pass for any of so many parameters, in one scan."""
     source = _source(table)
     column, values = source.variables[sieve.place], Nest(joined(",", [(Constant(f"?{n + 1}"),) for n in range(count)]))
-    forms: list[Expression] = [(column,), *((column, Collate(each)) for each in sieve.collations)]
-    forms += [(Call("cast", (column, "AS", "NUMERIC")),)] * sieve.is_cast
+    forms: list[Expression] = [(column,), *[(Call("cast", (column, "AS", sieve.cast)),)] * bool(sieve.cast)]
+    forms += [(*form, Collate(each)) for form in forms for each in sieve.collations]
     condition = joined("OR", [(*form, "IN", values) for form in forms]) if forms[1:] else (column, "IN", values)
     return replace(whole_rows(table), reaches=[Reach(source, [condition])])
 
@@ -91,7 +92,8 @@ def _source(table: Table) -> Source:
 
 def operand_of(table: Table, place: int) -> Operand:
     """As a foreign key compares its parent's column with the child's."""
-    return Operand(table.columns[place].collation, table.columns[place].affinity in _NUMERIC)
+    column = table.columns[place]
+    return Operand(column.collation, column.affinity in _NUMERIC, is_text=column.affinity == "TEXT")
 
 
 class Prober:
@@ -196,6 +198,8 @@ def _is_safe(condition: Expression, operands: Mapping[int, Operand], width: int)
     if max(numbers, default=0) > width + 1:  # One of a connection's counts, which a trigger changes as it runs.
         return False
     own = [operands[number] for number in numbers if number in operands]
+    if any(operand.is_text for operand in own) and any(each.affinity == "BLOB" for each in variables):
+        return False
     if any(operand.is_numeric for operand in own):
         pieces = list(walk(condition))
         are_numbers = all(each.affinity in _NUMERIC for each in variables) and all(each.is_numeric for each in own)
@@ -221,7 +225,8 @@ def _sieve(source: Source, condition: Expression, operands: Mapping[int, Operand
             assert source.table
             place = source.variables.index(variable)
             if text[0] == "?" and (number := int(text[1:])) <= width and place < len(source.table.columns):
-                collation, is_numeric, _ = operands.get(number, Operand("BINARY", False))
+                collation, is_numeric, _, is_text = operands.get(number, Operand("BINARY", False))
                 others = [collation] if collation in _COLLATIONS else _COLLATIONS
                 others = [each for each in others if each not in ("BINARY", variable.collation)]
-                yield Sieve(place, number, tuple(others), is_numeric and variable.affinity not in _NUMERIC)
+                cast = "NUMERIC" * (is_numeric and variable.affinity not in _NUMERIC)
+                yield Sieve(place, number, tuple(others), cast or "TEXT" * (is_text and variable.affinity == "BLOB"))

@@ -41,26 +41,31 @@ class Generator:
         return f"ON DELETE {self.pick(*ACTIONS)} ON UPDATE {self.pick(*ACTIONS)} {deferral}"
 
     def schema(self):
+        mending = []
         for name in self.tables:
             key = self.pick(*KEYS, "id INTEGER PRIMARY KEY")
             parts = [key, f"u {self.pick(*TYPES)} UNIQUE {self.pick('', '', '', 'ON CONFLICT REPLACE')}"]
             for column in "ab":
-                target = f"{self.table()} {self.pick('', '(id)', '(u)')}"
+                parent, named = self.table(), self.pick("", "(id)", "(u)")
+                target, orphans = f"{parent} {named}", f"+{column} NOT IN (SELECT {named or 'id'} FROM {parent})"
+                mending.append(f"UPDATE {name} SET {column} = NULL WHERE {orphans}")
                 reference = self.pick("", *[f"REFERENCES {target} {self.actions()}"] * (3 if column == "a" else 1))
                 parts.append(f"{column} {self.pick(*TYPES)} DEFAULT {self.pick(1, 'NULL')} {reference}")
             parts += ["n INTEGER DEFAULT 0 CHECK (n < 40)", "UNIQUE (id, n)"]
-            parts += [f"FOREIGN KEY (b, n) REFERENCES {self.table()} (id, n) {self.actions()}"] * (
-                self.rng.random() < 0.15
-            )
+            if self.rng.random() < 0.15:
+                parts.append(f"FOREIGN KEY (b, n) REFERENCES {(parent := self.table())} (id, n) {self.actions()}")
+                mending.append(f"UPDATE {name} SET b = NULL WHERE +b NOT IN (SELECT id FROM {parent})")
             yield f"CREATE TABLE {name} ({', '.join(parts)}) {KEYS[key]} {self.pick(*PLACEMENTS)}"
             if self.rng.random() < 0.5:
                 yield f"CREATE INDEX {name}_a ON {name} (a)"
         yield "CREATE TABLE log (what, x, y)"
         yield f"CREATE VIEW v AS SELECT id, u, a, b, n FROM {self.table()}"
-        yield "PRAGMA foreign_keys = OFF"  # So that there are stored orphans too.
+        yield "PRAGMA foreign_keys = OFF"
         for name in self.tables:
             for key in self.rng.sample(range(1, 7), 5):
                 yield f"INSERT OR IGNORE INTO {name} VALUES ({key}, {key}, {self.value()}, {self.value()}, 0)"
+        yield "PRAGMA foreign_key_check"
+        yield from mending  # With stored orphans, SQLite lets a new violation pass if an old one is mended.
         yield "PRAGMA foreign_keys = ON"
         for _ in range(self.pick(0, 2, 4, 6)):
             yield self.trigger()
@@ -129,7 +134,7 @@ class Generator:
 
     def statement(self):
         if self.rng.random() < 0.75:
-            table = self.pick(*self.tables * 3, "v")
+            table = self.pick(*self.tables * 4, "v")
             return self.write(table, self.value) + self.pick("", "", "", " RETURNING id, a" * (table != "v"))
         return self.pick(
             *("BEGIN", "BEGIN", "COMMIT", "COMMIT", "ROLLBACK", "SAVEPOINT s", "ROLLBACK TO s", "RELEASE s"),
