@@ -13,7 +13,6 @@ import apsw
 
 from dbops.executor import inputs, reads, searches
 from dbops.executor.cached_tables import CachedTables
-from dbops.executor.fresh_keys import FreshKeys
 from dbops.executor.linked_writes import switch
 from dbops.executor.row_images import target_of
 from dbops.executor.scratch import Blueprint, Scratch
@@ -21,6 +20,7 @@ from dbops.jobs import holdings, inboxes
 from dbops.jobs.calls import Calls
 from dbops.jobs.code import JOBS, Code, Order
 from dbops.jobs.confinement import Statements
+from dbops.jobs.fresh_keys import FreshKeys
 from dbops.jobs.holdings import Broken, Holding
 from dbops.jobs.links import Outside, links_of
 from dbops.jobs.transaction import LacksTable, Setting, Transaction

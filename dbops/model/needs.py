@@ -313,7 +313,6 @@ class Attempt:
     written: Any = None  # Its write set, in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.
     snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
-    first_key: int | None = None  # Where the generated keys of a transaction's statement start.
     grants: Grants | None = None  # Of the statement that is running.
     ledger: Any = None  # Its dealings with the counters of keys, once it has any.
     orphans: Sequence[Any] = ()  # What pragma_foreign_key_check shows to its statement.

@@ -160,9 +160,6 @@ def search_for(reach: Reach) -> Search | None:
     return best
 
 
-_search = search_for
-
-
 def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Leader | None:
     table, conditions = reach.table, select.where if source.join == "INNER" else source.on
     if select.is_rigid or table.placement in (LOCAL, REPLICATED):

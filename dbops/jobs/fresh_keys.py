@@ -1,4 +1,4 @@
-"""Hidden keys, and values for an INTEGER PRIMARY KEY that was left out.
+"""Hidden keys for the rows that a batch step inserts. A chunk runs at its fragment, and asks no counter.
 
 Nodes do not agree on them. Each counts up from its clock, so keys ascend with time and seldom meet. One that does
 meet another is a wrong guess like any other, and the next attempt starts further off.
