@@ -22,6 +22,12 @@ def twin():
     return shop()
 
 
+@pytest.fixture
+def twin_to_copy(twin):
+    yield twin
+    twin.both("DROP TABLE copy")
+
+
 @pytest.mark.parametrize(
     ("sql", "said", "most"),
     [
@@ -123,12 +129,12 @@ def test_partial_aggregates_are_combined_on_the_way_in_a_large_cluster():
     "definition",
     [
         "(a INTEGER PRIMARY KEY, b TEXT, c DEFAULT 7)",
-        "(id INTEGER PRIMARY KEY, a, b, twice AS (b * 2))",
+        "(a INT PRIMARY KEY, b, twice AS (b * 2))",
         "(a, b CHECK (b <= 0))",
     ],
 )
-def test_insert_select_passes_through_no_node(definition):
-    twin, sql = shop(), "INSERT INTO copy (a, b) SELECT id, code FROM sale"
+def test_insert_select_passes_through_no_node(twin_to_copy, definition):
+    twin, sql = twin_to_copy, "INSERT INTO copy (a, b) SELECT id, code FROM sale"
     twin.create(f"copy {definition}")
     plan, result = twin.cluster.explain(sql), twin.cluster.sql(sql)
     twin.oracle.execute(sql)
@@ -137,12 +143,20 @@ def test_insert_select_passes_through_no_node(definition):
     twin.check("SELECT b FROM copy WHERE a = 77")
 
 
+def test_insert_select_that_generates_keys_numbers_them_at_the_gateway(twin_to_copy):
+    twin, sql = twin_to_copy, "INSERT INTO copy (a) SELECT id FROM sale"
+    twin.create("copy (id INTEGER PRIMARY KEY, a)")
+    assert "sends to this node" in twin.cluster.explain(sql)
+    twin.both(sql)
+    twin.check("SELECT min(id), max(id), count(DISTINCT a) FROM copy")
+
+
 @pytest.mark.parametrize(
     ("query", "cause"),
     [("item, code FROM sale", "UNIQUE"), ("id + 1, -code FROM sale", "CHECK"), ("id, code FROM sale", "UNIQUE")],
 )
-def test_insert_select_keeps_constraints(query, cause):
-    twin = shop()
+def test_insert_select_keeps_constraints(twin_to_copy, query, cause):
+    twin = twin_to_copy
     twin.create("copy (a INTEGER PRIMARY KEY, b CHECK (b <= 0))", rows=[(7999, 0)] if query[:3] == "id," else [])
     with pytest.raises(Error, match=cause):
         twin.cluster.sql(f"INSERT INTO copy SELECT {query}")
