@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import URL, Pool, QueuePool, exc
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
@@ -101,7 +101,7 @@ def _sparing_children(db: p2node.Connection, context: Any) -> Iterator[None]:
     if context is not None and context.isddl:
         change, notes = context.compiled.statement, context.root_connection.info
         if isinstance(change, CreateTable):
-            notes[_ALEMBICS_COPY] = cast(str, change.element.name)
+            notes[_ALEMBICS_COPY] = change.element.name
         elif isinstance(change, DropTable):
             copy = notes.pop(_ALEMBICS_COPY, "")  # Alembic cuts a long name short.
             is_replaced = copy.startswith(_ALEMBICS_COPY) and (_ALEMBICS_COPY + change.element.name).startswith(copy)

@@ -96,5 +96,5 @@ def _add_column(attempt: Attempt, scope: Scope, parsed: Parsed, before: Table, t
 def _altered(scratch: Scratch, parsed: Parsed, table: Table, rows: Sequence[Row]) -> list[Row]:
     """The rows of a table without a key come back in the order of their hidden keys."""
     scratch.connection.execute(parsed.sql[: parsed.words[-1].end])
-    found = scratch.connection.execute(f"SELECT * FROM {quote(table.name)}").fetchall()
+    found: list[Row] = list(scratch.connection.execute(f"SELECT * FROM {quote(table.name)}"))
     return found if table.key else [(*new, old[-1]) for new, old in zip(found, rows, strict=True)]

@@ -1,6 +1,7 @@
 """last_insert_rowid(), changes() and total_changes() in scratch, where they go on from a connection's state."""
 
 from collections.abc import Callable
+from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 import apsw
@@ -15,12 +16,17 @@ class Counts:
 
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection: apsw.Connection = proxy(connection)
-        self._before, self._start = Options(), None
+        self._before = Options()
+        self._start: int | None = None
         self.listeners: dict[int, Callable[[str], None]] = {}  # For the triggers of key_makers.py, by table id.
-        connection.create_scalar_function("_p2_keys", self._tell, 2)
-        connection.create_scalar_function("last_insert_rowid", self._last_insert_rowid, 0)
-        connection.create_scalar_function("changes", self._changes, 0)
-        connection.create_scalar_function("total_changes", lambda: self._before.total_changes + self.changed, 0)
+        functions: list[tuple[str, Callable[..., Any], int]] = [
+            ("_p2_keys", self._tell, 2),
+            ("last_insert_rowid", self._last_insert_rowid, 0),
+            ("changes", self._changes, 0),
+            ("total_changes", lambda: self._before.total_changes + self.changed, 0),
+        ]
+        for function in functions:
+            connection.create_scalar_function(*function)
 
     def show(self, options: Options) -> None:
         """To a query."""

@@ -274,7 +274,7 @@ class LinkedWrite:
             if connection.in_transaction:
                 connection.execute("ROLLBACK TO run")
             return None
-        failure = error and self._failure(error)
+        failure = self._failure(error) if error else None
         if failure and not failure.keeps_changes:
             raise failure
         edits, more_edits = self._edits()
@@ -335,7 +335,7 @@ class LinkedWrite:
                 if not (self._demands.lacking and connection.in_transaction):
                     break
         bench = self._benches.get(statement.target.id) if connection.in_transaction else None
-        last_key, total = bench and bench.last_rowid(), counts_of(connection).changed
+        last_key, total = bench.last_rowid() if bench else None, counts_of(connection).changed
         return Outcome(changed, last_key, rows, last_changed=last_changed, total=total), first_error
 
     def _execute_or_skip(self, at: int) -> None:

@@ -119,7 +119,7 @@ class _Chunk:
         self._rivals: dict[int, dict[bytes, Row]] = {}  # Rows of other keys that hold a unique value which it wants.
         self._edits: list[Edit] = []  # Of the user's tables.
         links = links_of(schema, self._inbox.family)
-        self._outside = links and Outside(schema, self._inbox.family, links)
+        self._outside = Outside(schema, self._inbox.family, links) if links else None
 
     def run(self) -> Steps[None]:
         attempt, habit, outside = self._attempt, self._habit, self._outside

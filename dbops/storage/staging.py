@@ -6,7 +6,7 @@ first. So a slice that it misses had been settled, with all those before it, by 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import apsw
 
@@ -34,7 +34,8 @@ def save(store: apsw.Connection, group: Group, txn: Row, number: int, piece: Sli
 def read(store: apsw.Connection, group: Group, txn: Row, number: int) -> Slice | None:
     if stored := layout.find(store, group, SLICES):
         query = f"SELECT c2, c3 FROM {stored.name} WHERE c0 = ? AND c1 = ?"
-        for statements, data in store.execute(query, (encode(txn), -number)).fetchall():
+        found: list[Any] = store.execute(query, (encode(txn), -number)).fetchall()
+        for statements, data in found:
             return Slice(unpack(statements), data)
     return None
 

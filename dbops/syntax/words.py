@@ -1,6 +1,7 @@
 """The one lexer: it cuts a text as SQLite does. Where only some words matter, it skips the rest quickly."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dbops.model.names import fold, unquote
@@ -80,7 +81,7 @@ def markers_in(sql: str) -> list[tuple[int, str]]:
     return [(match.start(), match[1]) for match in re.finditer(_MARKERS, sql) if match[1]]
 
 
-def find_phrase(words: list[Word], *keys: str) -> int | None:
+def find_phrase(words: Sequence[Word], *keys: str) -> int | None:
     """Where these keywords first stand in a row."""
     for position, word in enumerate(words):
         if word.key == keys[0] and tuple([word.key for word in words[position : position + len(keys)]]) == keys:

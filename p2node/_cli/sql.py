@@ -46,7 +46,7 @@ def sql(script: str | None, format_name: str, node: str, timeout_s: float, tls: 
     p2node sql 'SELECT * FROM p2_nodes'
     p2node sql --format csv < report.sql
     """
-    with connect(node, timeout_s, autocommit=True, tls=tls, **options) as db:
+    with connect(node, timeout_s, autocommit=True, tls=tls, detect_types=0, **options) as db:
         console = Console(db, format_name)
         if script is not None and script != "-":
             _run(console, io.StringIO(script, newline="\n"), names_lines="\n" in script.strip())
