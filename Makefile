@@ -8,8 +8,10 @@ FAULT_SEEDS ?= 30
 demo: .venv/product
 	$(BIN)/p2node demo
 
+# Tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the sources again.
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q elements overlog chord dbops p2node
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/tools
 	$(BIN)/ruff check .

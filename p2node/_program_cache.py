@@ -1,4 +1,4 @@
-"""Compiled programs, kept so that the stock node's 800 rules are not compiled at every start.
+"""Compiled programs, kept so that the stock node's rules are not compiled at every start.
 
 The files are pickles, so they are read only from a folder that nobody but this user can write to.
 """
@@ -23,9 +23,9 @@ from elements.program import Program
 from elements.registry import ELEMENTS, FUNCTIONS, Function, is_bundled
 from overlog.sources import Source
 from p2node._garbage import rare_collections
+from p2node._programs import MANY_RULES
 
 _KEPT_FILES = 16
-_LEAST_RULES = 100  # A smaller program compiles about as fast as it loads.
 
 
 class _Pickler(pickle.Pickler):
@@ -69,7 +69,7 @@ def load(sources: Sequence[Source], defines: Mapping[str, object]) -> Program | 
 
 def save(sources: Sequence[Source], defines: Mapping[str, object], program: Program) -> None:
     with suppress(OSError, RuntimeError, pickle.PicklingError):
-        if len(program.rules) >= _LEAST_RULES and (place := _place(sources, defines)):
+        if len(program.rules) >= MANY_RULES and (place := _place(sources, defines)):
             file: IO[bytes]
             with tempfile.NamedTemporaryFile(dir=place.parent, delete=False) as file:
                 _Pickler(file).dump(program)

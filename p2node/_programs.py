@@ -16,6 +16,7 @@ import overlog
 from dbops.jobs.code import JOBS
 from elements.errors import Error
 from elements.program import Program
+from elements.registry import ELEMENTS, FUNCTIONS
 from overlog import Source
 from p2node._garbage import rare_collections
 
@@ -25,8 +26,10 @@ Plugin: TypeAlias = str | os.PathLike[str] | ModuleType
 STOCK_RULES = "chord.olg"
 BUNDLED_FOLDERS = tuple(Path(file).parent for file in (__file__, chord.__file__, dbops.__file__))
 
+MANY_RULES = 100  # A smaller program compiles too fast to be worth keeping.
+
 _MAX_KEPT = 16
-_bundled_programs: dict[object, Program] = {}
+_latest_programs: dict[object, Program] = {}  # In order of use.
 
 
 def compile_rules(
@@ -36,14 +39,24 @@ def compile_rules(
 
     `sql_tables`, where the schema is known, are names that the bodies of a user's rules cannot match.
     """
-    # Bundled files do not change, so one process compiles them once, however many simulations it runs.
-    key = (*files, repr(defines or {})) if all(isinstance(f, str) and not os.path.exists(f) for f in files) else None
-    if key in _bundled_programs:
-        return _bundled_programs[key]
     with rare_collections():
-        program = overlog.compile_sources(files, defines or {}, BUNDLED_FOLDERS, sql_tables)
-    if key and len(_bundled_programs) < _MAX_KEPT:
-        _bundled_programs[key] = program
+        return overlog.compile_sources(files, defines or {}, BUNDLED_FOLDERS, sql_tables)
+
+
+def shared_program(files: Sequence[RuleFile], defines: Mapping[str, object] | None = None) -> Program:
+    """As `compile_rules`, but a process that runs many simulations compiles a large program once.
+
+    That holds for texts and bundled files, which cannot change. A text may call plugins, which can.
+    """
+    if not all(isinstance(file, Source) or (isinstance(file, str) and not os.path.exists(file)) for file in files):
+        return compile_rules(files, defines)
+    has_text = any(isinstance(file, Source) for file in files)
+    key = *files, repr(defines or {}), (*FUNCTIONS.values(), *ELEMENTS.values()) if has_text else ()
+    program = _latest_programs.pop(key, None) or compile_rules(files, defines)
+    if len(program.rules) >= MANY_RULES:
+        _latest_programs[key] = program
+        if len(_latest_programs) > _MAX_KEPT:
+            del _latest_programs[next(iter(_latest_programs))]
     return program
 
 

@@ -21,7 +21,7 @@ from elements.state.sqlite import temporary
 from elements.state.store import Store
 from elements.values import ID, Fact, Row, Value
 from p2node._backup.stores import StoppedNode
-from p2node._programs import STOCK_RULES, compile_rules
+from p2node._programs import STOCK_RULES, shared_program
 
 _STAND_IN = Identity("stand-in", ID(0), landmark="nowhere")
 
@@ -96,7 +96,7 @@ class Replica:
         private.execute("COMMIT")  # The node begins its own transactions.
         stand_in = Node(_STAND_IN, Random(0), Store(lambda: private, is_durable=True))
         stand_in.watch("db::memo")
-        stand_in.load(0, compile_rules([STOCK_RULES]))
+        stand_in.load(0, shared_program([STOCK_RULES]))
         for index in range(self._applied, self._log[-1][0]):  # One at a time, since a step is bounded.
             stand_in.receive(0, "db::commitTo", (*here, index + 1), None)
         stand_in.store.sync()

@@ -22,7 +22,7 @@ from p2node._client.program import Part
 from p2node._client.session import DEFAULT_TIMEOUT_S, Session
 from p2node._errors import ProgrammingError, Unavailable
 from p2node._garbage import rare_collections
-from p2node._programs import STOCK_RULES, Plugin, RuleFile, compile_rules, load_plugins
+from p2node._programs import STOCK_RULES, Plugin, RuleFile, load_plugins, shared_program
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.clock import Clock
 from p2node._simulation.counters import ElementCounters, Totals
@@ -83,7 +83,7 @@ class Simulation:
         files, landmark = _rule_files(rules), _landmark(join)
         key = files, tuple(map(_version, files)), repr(defines or {})
         if key not in self._programs:
-            self._programs[key] = compile_rules(files, defines)
+            self._programs[key] = shared_program(files, defines)
         self._start(address, self._programs[key], landmark)
 
     def _start(self, address: str, program: Program, join: str | None) -> None:

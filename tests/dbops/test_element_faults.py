@@ -8,13 +8,13 @@ import pytest
 import p2node
 from elements.runtime.stages import Context, Stages
 from elements.strand.stage import Stage
-from p2node._programs import compile_rules
+from p2node._programs import shared_program
 from tests.dbops.clusters import cluster, request, settle
 
 RULES = "chord.olg"
 STAGES = {
     each.definition.element.__name__: each.definition
-    for strand in compile_rules([RULES]).strands
+    for strand in shared_program([RULES]).strands
     for each in strand.elements
     if isinstance(each, Stage) and each.definition.rule.strict
 }

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from p2node._programs import compile_rules
+from p2node._programs import shared_program
 
 ROOT = Path(__file__).parents[2]
 TOUR = (ROOT / "docs/architecture.md").read_text()
@@ -16,6 +16,6 @@ def test_every_file_that_it_names_exists():
 
 
 def test_every_arrow_of_its_diagrams_is_a_relation():
-    relations = {name.removeprefix("db::") for name in compile_rules(["chord.olg"]).relations}
+    relations = {name.removeprefix("db::") for name in shared_program(["chord.olg"]).relations}
     arrows = set(re.findall(r"->>\w: (\w+)", TOUR))
     assert arrows and arrows <= relations

@@ -5,7 +5,7 @@ import pytest
 from elements import registry
 from overlog import Source
 from p2node import _program_cache
-from p2node._programs import compile_rules
+from p2node._programs import compile_rules, shared_program
 
 SOURCES = [Source("mine.olg", '#include "ring.olg"')]
 
@@ -36,3 +36,10 @@ def test_a_plugin_turns_it_off(folder, monkeypatch):
     monkeypatch.setattr(_program_cache, "is_bundled", registry.is_bundled)
     monkeypatch.setitem(registry.ELEMENTS, "Mine", lambda context, event: None)
     assert _program_cache.load(SOURCES, {}) is None
+
+
+def test_simulations_share_a_text_until_a_plugin_changes(monkeypatch):
+    program = shared_program(SOURCES)
+    assert shared_program(SOURCES) is program is not shared_program(SOURCES, {"SUCCESSORS": 3})
+    monkeypatch.setitem(registry.ELEMENTS, "Mine", lambda context, event: None)
+    assert shared_program(SOURCES) is not program

@@ -19,7 +19,7 @@ from elements.codec import MAX_FRAME_BYTES, Encoder, decode
 from elements.strand.sinks import Send
 from elements.values import Fact
 from p2node._disk import FORMAT_VERSION, STORE_FILE
-from p2node._programs import compile_rules
+from p2node._programs import shared_program
 from tests.p2node.processes import Nodes, cli, eventually
 
 HERE = Path(__file__).parent
@@ -99,7 +99,7 @@ def test_stores_that_a_statement_had_blocked_open_and_are_backed_up(nodes):
 )
 def test_a_change_of_the_messages_comes_with_a_new_revision(module, revisions, pinned):
     """Raise REVISIONS[0] with any change, and REVISIONS[1] too unless the old nodes still understand the new."""
-    strands = [strand for strand in compile_rules(["chord.olg"]).strands if strand.rule.module == module]
+    strands = [strand for strand in shared_program(["chord.olg"]).strands if strand.rule.module == module]
     sent = {each.relation for strand in strands for each in strand.walk() if isinstance(each, Send)}
     shapes = sorted((relation.name, relation.arity) for relation in sent if "~" not in relation.name)
     assert f"{revisions[0]} {hashlib.sha256(repr(shapes).encode()).hexdigest()[:12]}" == pinned
