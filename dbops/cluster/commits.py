@@ -5,19 +5,32 @@ from dataclasses import replace
 
 from dbops.cluster.changes import Adoption, check_growth
 from dbops.cluster.placer import hosts
-from dbops.model import keys, positions
+from dbops.model import positions
 from dbops.model.catalog import CATALOG, Catalog, Group
 from dbops.model.errors import SqlError
-from dbops.model.needs import WHOLE, WRITING, Attempt, Commit, Inquire, Lock, Part, Refresh, Steps
+from dbops.model.needs import SHARED, WHOLE, Attempt, Commit, Fetch, Inquire, Lock, Part, Read, Refresh, Steps
 from dbops.model.packing import pack
 from dbops.model.schema import LOCAL, Schema, Table
+from dbops.storage.scans import Scan
 from dbops.syntax.statement import parse
 from dbops.syntax.text import with_views
 from dbops.txn.locks import FENCING
 from dbops.txn.requests import WithCommand, part_for
 from elements.values import Fact
 
-_SCHEMA = Lock(b"schema", WRITING)
+_FENCE = Lock(WHOLE, FENCING)
+_NOTHING = Scan((), "SELECT 1 WHERE 0")
+
+
+def claim(*locks: Lock) -> Read:
+    """In the catalog's group. It is refused if the schema is no longer the attempt's."""
+    return Read(CATALOG, locks, _NOTHING, lambda _: None, is_small=True)
+
+
+def hold_schema(attempt: Attempt) -> Steps[None]:
+    """If it has queried the schema, that is validated together with its other reads."""
+    if attempt.has_read_schema:
+        yield Fetch([claim(Lock(WHOLE, SHARED))], is_last=False)
 
 
 def define(attempt: Attempt, schema: Schema) -> Steps[None]:
@@ -38,25 +51,24 @@ def commit(base: Catalog, schema: Schema, adopted: Sequence[Adoption] = (), writ
     packed = pack(replace(schema, version=version).to_plain())
     check_growth(base, packed)
     parts = {part.group: part for part in writes}
-    for group, locked in _fenced(base, schema).items():
+    for group, is_last in _fenced(base, schema).items():
         _, locks, write = parts.get(group, (group, (), None))
-        fenced = WithCommand(write, Fact("db::fence", (version,)), is_last=WHOLE in locked)
-        parts[group] = part_for(group, [*locks, *(Lock(key, FENCING) for key in locked)], fenced)
-    yield Commit([Part(CATALOG, [_SCHEMA], Fact("db::define", (version - 1, packed, adopted))), *parts.values()])
+        fenced = WithCommand(write, Fact("db::fence", (version,)), is_last)
+        parts[group] = part_for(group, [*locks, _FENCE], fenced)
+    yield Commit([Part(CATALOG, [_FENCE], Fact("db::define", (version - 1, packed, adopted))), *parts.values()])
     yield Refresh()
     yield Inquire(Fact("db::announcing", ()))
 
 
-def _fenced(base: Catalog, new: Schema) -> dict[Group, list[bytes]]:
-    """What to lock in each group. Of one that goes, all."""
+def _fenced(base: Catalog, new: Schema) -> dict[Group, bool]:
+    """For each group, whether it goes."""
     kept = {table.family for table in new.tables}
-    fenced: dict[Group, list[bytes]] = {
-        number: [WHOLE] for number, each in base.fragments.items() if each.family > 0 and each.family not in kept
+    fenced: dict[Group, bool] = {
+        number: True for number, each in base.fragments.items() if each.family > 0 and each.family not in kept
     }
     for table in {table.id: table for table in _affected(base.schema, new)}.values():
         if table.family in kept and (table.placement != LOCAL or table.id in base.schema.by_id):
-            for group in positions.groups_of(base, table):
-                fenced.setdefault(group, []).append(keys.lock_prefix(table))
+            fenced |= dict.fromkeys(positions.groups_of(base, table), False)
     return fenced
 
 

@@ -14,7 +14,7 @@ from dbops.cluster import commits
 from dbops.cluster.changes import Adoption, Draft, check_size, first_starts
 from dbops.cluster.placer import families, hosts
 from dbops.model.catalog import Catalog, Fragment, PrivateCatalog
-from dbops.model.needs import Amend, Attempt, Part, Steps
+from dbops.model.needs import Amend, Attempt, Part, Restart, Steps
 from dbops.model.schema import LOCAL, Schema
 from elements.values import Fact
 
@@ -74,6 +74,8 @@ class PrivateSchema:
         ]
         self._has_drafts = True
         yield Amend(Fact("db::reserving", (drafter, drafts)))
+        if attempt.catalog.schema.version != self.shared.version:
+            yield Restart("stale")
         founded: dict[int, list[int]] = {}
         for number, each in attempt.catalog.fragments.items():
             if each.drafter == drafter:

@@ -1,7 +1,7 @@
 """A gateway's side of the counters of generated keys (counters.olg): what it knows of each, and asking them."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from dbops.syntax.rowids import has_autoincrement
 from elements.registry import function
 
 Counter: TypeAlias = tuple[int, int]  # A table's id, and the epoch of its sequence.
+Tops: TypeAlias = Mapping[Counter, tuple[Table, int]]
 
 END = 2**63 - 2**40  # No counter goes on from here, which leaves room for the requests that are under way.
 _MAX_KNOWN = 4096  # What is forgotten is found out again.
@@ -55,7 +56,7 @@ class Ledger:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._tops: dict[Counter, tuple[Table, int]] = {}  # The largest key that it has written.
+        self.tops: Tops = {}  # The largest keys that it has written. Never changed in place, since marks keep it.
         self._taken: dict[Counter, tuple[Table, int, int]] = {}  # Its latest run of keys.
         self.surveyed: set[Counter] = set()  # Of the private ones.
 
@@ -80,7 +81,7 @@ class Ledger:
 
     def floor(self, table: Table) -> int:
         """The next key is above this, and is the very next unless another gateway has taken some."""
-        own = max(self._tops.get(counter_of(table), (table, 0))[1], table.sequence[1])
+        own = max(self.tops.get(counter_of(table), (table, 0))[1], table.sequence[1])
         return min(own if self.is_private(table) else max(own, self._known(table).floor), END)
 
     def survey(self, table: Table, *, again: bool = False) -> Steps[None]:
@@ -143,10 +144,14 @@ class Ledger:
 
     def note(self, table: Table, key: int) -> None:
         """It has written this key."""
-        if key > self._tops.get(counter := counter_of(table), (table, 0))[1]:
-            self._tops[counter] = table, key
+        if key > self.tops.get(counter := counter_of(table), (table, 0))[1]:
+            self.tops = {**self.tops, counter: (table, key)}
 
-    def rolled_back(self) -> None:
+    def roll_back(self, tops: Tops) -> None:
+        """To a mark. The id of a table that was made since may be given to another."""
+        self.tops, self.surveyed = tops, set()
+
+    def aborted(self) -> None:
         for table, floor, top in list(self._taken.values()):
             self.give_back(table, floor, top)
 
@@ -155,7 +160,7 @@ class Ledger:
 
         Even a commit without rows uses up what it took, as an ignored row does with AUTOINCREMENT.
         """
-        now, tops, self._tops, self._taken = self._attempt.clock(), self._tops, {}, {}
+        now, tops, self.tops, self._taken = self._attempt.clock(), self.tops, {}, {}
         for counter, (table, top) in tops.items() if has_rows else ():
             known = self._known(table)
             if (key := min(top, END)) > known.floor:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from dbops.cluster import commits
 from dbops.cluster.private import PrivateSchema
 from dbops.executor import key_checks
+from dbops.executor.counters import Ledger, Tops
 from dbops.executor.executions import Pin
 from dbops.model.catalog import CATALOG, Catalog, Group, is_imaginary
 from dbops.model.errors import SqlError
@@ -28,7 +30,6 @@ from dbops.model.needs import (
     intercepted,
 )
 from dbops.model.schema import Schema, Table
-from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import with_views
 from dbops.txn.write_set import WriteSet
@@ -37,12 +38,12 @@ _Result = TypeVar("_Result")
 
 _MAX_LOCKS = 256  # In one group. Beyond that, it locks the tables there.
 _MAX_UNPLACED_BYTES = 2**20  # Of rows in imaginary fragments.
-_NOTHING = Scan((), "SELECT 1 WHERE 0")
 
 
 class Mark(NamedTuple):
     written: int
     schema: Schema | None  # None: the shared one.
+    tops: Tops
 
 
 class Scope:
@@ -81,6 +82,12 @@ class Scope:
         pinned: dict[Group, Found] = yield Fetch(pins, is_last=True)
         yield Enlist(number, [each.address for each in pinned.values()])
         self._pinned, self._held, attempt.snapshot = pinned, {}, number
+
+    def make_way(self) -> Steps[None]:
+        """Moves to a snapshot that agrees with all it has read."""
+        yield from commits.hold_schema(self._attempt)
+        yield Refresh()  # On an old catalog, it would lose its locks before it had the snapshot.
+        yield from self.freeze()
 
     def meet(self, need: Need) -> Steps[Any]:
         """For `intercepted`."""
@@ -166,15 +173,17 @@ class Scope:
     def _found(self, families: set[int]) -> Steps[None]:
         if self._private and families:
             if CATALOG not in self._held:
-                yield from self._lock([Read(CATALOG, (), _NOTHING, lambda _: None, is_small=True)])
+                yield from self._lock([commits.claim()])
             self.written.regroup((yield from self._private.found(families)))
 
     def mark(self) -> Mark:
-        return Mark(self.written.mark(), self._private.schema if self._private and self.has_own_schema else None)
+        schema = self._private.schema if self._private and self.has_own_schema else None
+        return Mark(self.written.mark(), schema, Ledger.of(self._attempt).tops)
 
     def roll_back(self, mark: Mark) -> Steps[None]:
         """Its locks stay."""
         yield from self.written.roll_back(mark.written)
+        Ledger.of(self._attempt).roll_back(mark.tops)
         if self._private:
             self._private.roll_back(mark.schema or self._private.shared)
 
@@ -202,6 +211,7 @@ class Scope:
         private = self._private
         if not (private and private.must_commit):
             if self._held or self.written.table_ids:
+                yield from commits.hold_schema(self._attempt)
                 yield from self.written.commit()
             return
         if self.written.table_ids:  # It may have taken long, and the fragments to fence may have changed.

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from dbops.cluster.commits import hold_schema
 from dbops.executor import copying, updates
 from dbops.executor.debts import debt_of
 from dbops.executor.gathered_writes import GatheredWrite
@@ -45,6 +46,7 @@ def run(
             yield from _add(write_set, outcome)
         else:
             yield from write_set.add_all(outcome.more_edits)
+            yield from hold_schema(attempt)
             yield from write_set.commit(outcome.edits, outcome.at_leaders)
     except SqlError as error:
         if attempt.written and not attempt.is_cancelled:

@@ -58,7 +58,7 @@ class _Run:
     def _end(self, name: str, *fields: Value) -> None:
         self.outputs.append(Fact(name, (self._attempt.address, self._txn[:3], *fields)))
         if self._attempt.ledger:  # What is left in it did not commit.
-            self._attempt.ledger.rolled_back()
+            self._attempt.ledger.aborted()
         self.stop()
 
     def handle(self, name: str, fields: Row) -> None:

@@ -133,8 +133,7 @@ class Session:
             while transaction.waiting is None:
                 is_contested = yield Await()
                 if is_contested and scope.holds_locks and not transaction.has_written:
-                    yield Refresh()  # On an old catalog, it would lose its locks before it had the snapshot.
-                    yield from scope.freeze()
+                    yield from scope.make_way()
                     transaction.is_confirmed = True
             sent = transaction.waiting
             if isinstance(sent, SqlError):

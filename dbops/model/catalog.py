@@ -116,6 +116,10 @@ class PrivateCatalog(Catalog):
     def is_imaginary(self, table: Table) -> bool:
         return any(map(is_imaginary, self.fragments_of(table)))
 
+    def span_epoch(self, group: Group) -> int:
+        """The drafts of a table that is gone again are not listed, but still have changes to undo. No draft moves."""
+        return super().span_epoch(group) if group in self.fragments else 0
+
 
 def _joined(ids: tuple[ID, ...]) -> bytes:
     return b"".join(node_id.to_bytes(20) for node_id in ids)

@@ -312,6 +312,7 @@ class Attempt:
     options: Options = field(default_factory=Options)
     written: Any = None  # Its write set, in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.
+    has_read_schema: bool = False  # For a query, whose result no fragment's fence protects.
     snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
     grants: Grants | None = None  # Of the statement that is running.
     ledger: Any = None  # Its dealings with the counters of keys, once it has any.

@@ -46,7 +46,7 @@ def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
         yield from require_functions(attempt, [*statement.texts, *triggers], is_local=is_local)
     pragma = statement.parsed.pragma
     if pragma.name in OF_SCHEMA if pragma else statement.reads_schema or statement.reads_pragma:
-        yield Refresh()  # No fragment would tell it that its schema is old.
+        attempt.has_read_schema |= bool((yield Refresh()))  # No fragment would tell it that its schema is old.
         return analyse(attempt, sql)
     return statement
 

@@ -6,7 +6,7 @@ from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WRITING
 from elements.registry import function
 
 # The mode of a new schema as it commits. It keeps every newcomer out, but waits only for commits under way: any other
-# holder meets the fence at its next request.
+# holder is overtaken (schema_changes.olg).
 FENCING = WRITING + 1
 
 _CLASHING = {  # By the mode that is wanted.

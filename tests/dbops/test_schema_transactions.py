@@ -95,6 +95,39 @@ def test_what_was_checked_still_holds_at_the_commit(trio, change, write):
     assert isinstance(rival.error, p2node.IntegrityError)
 
 
+@pytest.mark.parametrize("gateway", ["n0", "n1", "n2"])
+def test_a_write_that_read_the_old_schema_does_not_slip_in_behind_a_migration(trio, gateway):
+    """It gets its lock just when the migration, which only reads that table, lets go."""
+    sim, db, _ = trio
+    db.executescript("BEGIN; CREATE TABLE u AS SELECT * FROM t; PRAGMA user_version = 1")
+    alone = sim.submit(gateway, "INSERT INTO t SELECT 3, user_version FROM pragma_user_version")
+    stepwise = Transaction(sim, gateway, ["BEGIN", "PRAGMA user_version", "INSERT INTO t VALUES (4, 0)", "COMMIT"])
+    sim.run(0.5)
+    db.execute("COMMIT")
+    assert sim.run(5, until=lambda: alone.done and stepwise.done)
+    assert isinstance(stepwise.error, p2node.Conflict)
+    assert db.execute("SELECT * FROM t WHERE k > 2").fetchall() == [(3, 1)]
+
+
+@pytest.mark.parametrize("gateway", ["n0", "n1", "n2"])
+def test_a_child_cannot_rest_on_a_parent_table_that_is_being_dropped(trio, gateway):
+    sim, db, _ = trio
+    db.executescript("CREATE TABLE child (k INTEGER PRIMARY KEY, up REFERENCES t); BEGIN; DROP TABLE t")
+    rival = sim.submit(gateway, "INSERT INTO child VALUES (1, 1)")
+    sim.run(0.5)
+    db.execute("COMMIT")
+    assert sim.run(5, until=lambda: rival.done)
+    assert "no such table" in str(rival.error) and not db.execute("SELECT * FROM child").fetchall()
+
+
+def test_a_reader_that_makes_way_does_not_see_two_schemas(trio):
+    _, db, other = trio
+    db.executescript("BEGIN; PRAGMA user_version; SELECT * FROM t")
+    other.executescript("PRAGMA user_version = 1; UPDATE t SET v = 0")
+    with pytest.raises(p2node.Conflict):
+        db.execute("PRAGMA user_version")
+
+
 def test_a_change_does_not_wait_for_an_open_writer_which_then_obeys_it(trio):
     sim, db, other = trio
     db.executescript("BEGIN; INSERT INTO t (k, v) VALUES (3, 3)")

@@ -154,7 +154,7 @@ def test_an_increment_runs_at_the_data(bank):
 def test_a_stale_read_needs_no_majority():
     sim, db = cluster(3)
     db.execute("CREATE TABLE t AS SELECT 7 AS v")
-    settle(sim, "n0")
+    sim.run(1)  # Followers hear of a commit a little later.
     sim.partition(["n0", "n1"], ["n2"])
     sim.run(10)
     assert total(sim.connect("n2", reads="stale")) == 7
