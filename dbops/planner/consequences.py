@@ -14,7 +14,7 @@ from dbops.planner import probes
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.probes import Probe, Prober
 from dbops.syntax import rowids
-from dbops.syntax.foreign_keys import ForeignKey, KeyId, keys_from, keys_to
+from dbops.syntax.foreign_keys import ForeignKey, KeyId, keys_from, keys_to, parents_of
 from dbops.syntax.statement import parse
 from dbops.syntax.triggers import Outline, Trigger, Words, outline, read_trigger, text_of, without_raise
 
@@ -163,6 +163,11 @@ class Gates:
 
     def before(self, statement: Statement) -> list[Probe]:
         """For what the statement itself reads. They take its parameters."""
+        if self._consequences.rules.drops_target:  # It fires no trigger on its own table, not even a gate.
+            assert statement.target
+            schema, table = self._consequences.schema, statement.target
+            linked = [table, *parents_of(schema, table), *(key.child for key in keys_to(schema, table))]
+            return [probes.whole_table(each) for each in linked]
         if statement.kind == "INSERT" and not {"select", "in"} & statement.mentions.keys():
             return []
         places = statement.parameters.places

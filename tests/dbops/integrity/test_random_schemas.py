@@ -1,14 +1,8 @@
 """Random foreign keys, triggers and statements, on a cluster and on one SQLite."""
 
 import random
-import re
 
 import pytest
-
-import p2node
-from tests.dbops.clusters import cluster
-from tests.dbops.twin import canonical
-from tests.support import one_sqlite
 
 ACTIONS = "NO ACTION", "RESTRICT", "CASCADE", "CASCADE", "SET NULL", "SET DEFAULT"
 TYPES = "INTEGER", "INTEGER", "", "TEXT", "TEXT COLLATE NOCASE", "REAL"
@@ -143,40 +137,12 @@ class Generator:
         )
 
 
-def outcome(db, sql):
-    try:
-        cursor = db.execute(sql)
-        return canonical(cursor.fetchall()), cursor.rowcount, db.in_transaction
-    except Exception as error:
-        if not isinstance(error, p2node.Error) and "Error" not in type(error).__name__:
-            raise
-        return type(error).__name__.replace("Constraint", "Integrity"), str(error), db.in_transaction
-
-
-@pytest.fixture(scope="module")
-def db():
-    return cluster(3, defines={"BALANCE": False})[1]
-
-
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 300))])
-def test_as_on_one_sqlite(db, seed):
-    generator, oracle, script = Generator(seed), one_sqlite(), []
-
-    def both(sql):
-        script.append(sql)
-        expected = outcome(oracle, re.sub(r"/\*.*?\*/", "", sql))
-        assert outcome(db, sql.replace("/*", "").replace("*/", "")) == expected, ";\n".join(script)
-
-    try:
-        for sql in generator.schema():
-            both(sql)
-        for number in range(60):
-            both(generator.statement())
-            for table in [*generator.tables, "log"] * (number % 10 == 9):
-                both(f"SELECT * FROM {table}")
-    finally:
-        db.rollback()
-        drops = [f"DROP TABLE IF EXISTS {table}" for table in [*generator.tables, "log"]]
-        db.executescript(
-            ";".join(["PRAGMA foreign_keys = OFF; PRAGMA recursive_triggers = OFF", "DROP VIEW IF EXISTS v", *drops])
-        )
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(2, 300))])
+def test_as_on_one_sqlite(pair, seed):
+    generator = Generator(seed)
+    for sql in generator.schema():
+        pair.both(sql)
+    for number in range(60):
+        pair.both(generator.statement())
+        if number % 10 == 9:
+            pair.compare_tables()
