@@ -8,15 +8,15 @@ from dbops.executor.debts import debt_of, orphan_query
 from dbops.executor.linked_writes import rules_of
 from dbops.model import positions
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Fetch, Refresh, Steps, diverted
+from dbops.model.needs import Attempt, Fetch, Read, Refresh, Steps, diverted
 from dbops.model.packing import length
-from dbops.model.schema import Table, quote
+from dbops.model.schema import LOCAL, Table, quote
 from dbops.planner.accesses import Access
 from dbops.planner.preparing import analyse
 from dbops.storage.changes import Row
 from dbops.storage.scans import Scan
 from dbops.syntax.definitions import rowid_name
-from dbops.syntax.foreign_keys import VIOLATION, ForeignKey, keys_from, keys_to
+from dbops.syntax.foreign_keys import VIOLATION, ForeignKey, declared_by, keys_from, keys_to
 from dbops.syntax.statement import parse
 
 
@@ -46,7 +46,7 @@ def foreign_key_check(attempt: Attempt, name: str | None) -> Steps[list[Row]]:
     if name is not None and not (schema.table(name) or schema.view(name)):
         raise SqlError(f"no such table: {name}", "OperationalError")
     tables = schema.published if name is None else filter(None, [schema.table(name)])
-    keys = [key for table in tables for key in keys_from(schema, table)]
+    keys = [key for table in tables for key in declared_by(schema, table)]
     for key in keys:
         if attempt.client:  # Even that it finds nothing tells of both tables.
             analyse(attempt, orphan_query(key, "1"))
@@ -74,7 +74,8 @@ def _orphans(attempt: Attempt, key: ForeignKey, results: str, ending: str = "") 
 
 def _with_rows(attempt: Attempt, tables: Sequence[Table]) -> Steps[set[int]]:
     """The ids of those that may have any, in one round."""
-    found, wanted = {table.id for table in tables if reads.is_written(attempt, table)}, []
+    found = {table.id for table in tables if table.placement == LOCAL or reads.is_written(attempt, table)}
+    wanted: list[Read] = []
     for table in {table.id: table for table in tables if table.id not in found}.values():
         access = Access(table, [0])
         scan = Scan([access.shape], f"{access.unfiltered.sql} LIMIT 1")

@@ -58,14 +58,14 @@ def refuse_local(old: Schema, new: Schema) -> None:
     known = {key.id for key in _local_keys(old)}
     for key in _local_keys(new):
         if key.id not in known:
-            raise unenforceable(key)
+            raise _unenforceable(key)
 
 
-def is_local(key: ForeignKey) -> bool:
+def _is_local(key: ForeignKey) -> bool:
     return key.child.placement == LOCAL or bool(key.parent and key.parent.placement == LOCAL)
 
 
-def unenforceable(key: ForeignKey) -> SqlError:
+def _unenforceable(key: ForeignKey) -> SqlError:
     local = key.child if key.child.placement == LOCAL else key.parent
     assert local
     return SqlError(
@@ -76,24 +76,25 @@ def unenforceable(key: ForeignKey) -> SqlError:
 
 
 def _local_keys(schema: Schema) -> Iterator[ForeignKey]:
-    return (key for table in schema.published for key in _resolved(schema, table) if is_local(key))
+    return (key for table in schema.published for key in declared_by(schema, table) if _is_local(key))
 
 
 @lru_cache(maxsize=16)
 def _links(schema: Schema) -> tuple[dict[int, list[ForeignKey]], dict[int, list[ForeignKey]]]:
-    """By the ids of child and of parent. A key on a LOCAL table, which only an old schema can have, is left out."""
+    """By the ids of child and of parent. A key on a LOCAL table, as a restored schema may have, is left out."""
     by_child: dict[int, list[ForeignKey]] = {}
     by_parent: dict[int, list[ForeignKey]] = {}
     for table in schema.declared:
-        for key in _resolved(schema, table):
-            if not is_local(key):
+        for key in declared_by(schema, table):
+            if not _is_local(key):
                 by_child.setdefault(table.id, []).append(key)
                 if key.parent:
                     by_parent.setdefault(key.parent.id, []).append(key)
     return by_child, by_parent
 
 
-def _resolved(schema: Schema, table: Table) -> Iterator[ForeignKey]:
+def declared_by(schema: Schema, table: Table) -> Iterator[ForeignKey]:
+    """Also those that are not enforced."""
     for declared in _declared(table.name, table.sql) if "references" in table.sql.lower() else ():
         parent = schema.table(declared.parent)
         parent_places = _parent_key(parent, declared) if parent else ()
