@@ -5,7 +5,7 @@ from typing import Any
 
 from dbops.executor import reads, selects, writes
 from dbops.executor.debts import debt_of, orphan_query
-from dbops.executor.linked_writes import rules_of
+from dbops.executor.linked_plans import rules_of
 from dbops.model import positions
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Fetch, Read, Refresh, Steps, diverted

@@ -18,7 +18,8 @@ from dbops.cluster.commits import hold_schema
 from dbops.executor import copying, updates
 from dbops.executor.debts import debt_of
 from dbops.executor.gathered_writes import GatheredWrite
-from dbops.executor.linked_writes import LinkedWrite, planned
+from dbops.executor.linked_plans import planned
+from dbops.executor.linked_writes import LinkedWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
 from dbops.model.connection_state import counts

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
-from dbops.executor.linked_writes import LinkedPlan, plan_for
+from dbops.executor.linked_plans import LinkedPlan, plan_for
 from dbops.model.errors import SqlError
 from dbops.model.schema import REPLICATED, Schema, Table
 from dbops.planner.analysis import Analyst, Statement

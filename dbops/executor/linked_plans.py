@@ -1,0 +1,158 @@
+"""Whether triggers or foreign keys bear on a write, and if so, which tables and gates its scratch database needs."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from dbops.executor.debts import debt_of
+from dbops.executor.key_makers import setup_for
+from dbops.executor.scratch import Blueprint
+from dbops.model.brief import budget_for
+from dbops.model.needs import Attempt
+from dbops.model.schema import LOCAL, Schema, Table, quote
+from dbops.planner.analysis import Analyst, Statement
+from dbops.planner.consequences import Consequences, Gates, Rules, changes_of, may_have_consequences
+from dbops.syntax import mirrors, pragma_functions, rowids
+from dbops.syntax.foreign_keys import keys_from, parents_of
+from dbops.syntax.parts import involved
+from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, parse
+
+_MAX_SCHEMAS = 4
+
+
+class LinkedPlan:
+    def __init__(self, statement: Statement, consequences: Consequences, analyst: Analyst) -> None:
+        self.consequences, self.statement, schema = consequences, statement, consequences.schema
+        self.gates, self.written = Gates(consequences, analyst, statement.sql), consequences.written
+        self.first = self.gates.before(statement)
+        self.keys = list((consequences.as_child | consequences.as_parent).values())
+        tables = [key.child for key in self.keys]
+        if consequences.rules.enforces_keys:
+            tables += [parent for table in self.written for parent in parents_of(schema, table)]
+        names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
+        self._part = involved(schema, [*names, *(table.name for table in tables)])
+        self.tables = self._part.by_id
+        # Every node's rows of a LOCAL table are read, unless it is written.
+        self.probed = probed = {
+            probe.table.id: probe.table for each in (self.first, *self.gates.probes) for probe in each
+        }
+        self.surveyed = [each for each in probed.values() if each.placement == LOCAL and each not in self.written]
+        self.names_node = mirrors.NODE in names
+        others = [name for name in (*mirrors.SYSTEM_NAMES, "sqlite_master", "sqlite_schema") if name in names]
+        self.inputs = [f"SELECT *{', _node' * self.names_node} FROM {quote(each.name)}" for each in self.surveyed]
+        self.inputs += [f"SELECT * FROM {name}" for name in others]
+        self._names = names
+        self._blueprint: Blueprint | None = None
+        self.names_rowid = any(name in names or name in self.statement.mentions for name in rowids.NAMES)
+        self.sql, target = self.statement.sql, self.statement.target
+        if target and target in self.written and rowids.is_hashed(target) and self.names_rowid:
+            self.sql = rowids.with_hashes_returned(self.sql, target)
+        texts = [self.statement.sql, *consequences.fired, *(table.sql for table in self.written)]
+        self.resolves = any(parse(text).resolves_conflicts for text in texts)
+        self.counted = [table for table in self.written if rowids.is_counted(table)]
+
+    def is_exposed(self, table: Table) -> bool:
+        """See key_makers.setup_for."""
+        replaces = any(change.is_replacement for change in self.consequences.of(table, "DELETE"))
+        is_exposed = replaces or any(key.is_to_itself and key.child.id == table.id for key in self.keys)
+        return is_exposed and bool(self.consequences.of(table, "INSERT"))
+
+    @cached_property
+    def runs_row_by_row(self) -> bool:
+        """Whether an INSERT comes to the same if each of its rows is a statement."""
+        return (
+            self.statement.target in self.written
+            and not self.consequences.fired
+            and not self.consequences.as_parent
+            and not any(key.is_to_itself for key in self.keys)
+        )
+
+    def _setup(self, address: str) -> Iterator[str]:
+        """SQLite runs the actions of the newest child first. So once a table is made anew, later children are too."""
+        children, is_disturbed = {key.child.id for key in self.keys}, False
+        for table in self.tables.values():
+            is_counting = table in self.counted and self.consequences.of(table, "INSERT")
+            own = setup_for(table, self.names_node, address, is_exposed=self.is_exposed(table)) if is_counting else []
+            if (drop := f"DROP TABLE {quote(table.name)}") in own:
+                is_disturbed = True
+            elif is_disturbed and table.id in children:
+                yield from [drop, *mirrors.exact(table, self.names_node, address)]
+            yield from own
+
+    def blueprint(self, address: str) -> Blueprint:
+        if self._blueprint is None:
+            consequences = self.consequences
+            texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._part.views)]
+            texts += [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
+            self._blueprint = Blueprint(
+                self._part,
+                (*self._setup(address), *self.gates.triggers),
+                frozenset(self.tables.keys() - {table.id for table in self.surveyed}),
+                self.names_node,
+                reads_clock=any(parse(text).reads_clock for text in texts),
+                budget=min(map(budget_for, texts)),
+                pragma_functions=pragma_functions.among(self._names),
+                system_tables=tuple([name for name in mirrors.SYSTEM_NAMES if name in self._names]),
+            )
+        return self._blueprint
+
+
+def plan_for(analyst: Analyst, schema: Schema, statement: Statement, rules: Rules) -> LinkedPlan | None:
+    """None if nothing follows from the write."""
+    assert statement.target
+    consequences = Consequences(schema, changes_of(statement), rules)
+    is_linked = consequences.exist or not schema.table(statement.target.name)
+    return LinkedPlan(statement, consequences, analyst) if is_linked else None
+
+
+class _Plans(dict[Schema, dict[tuple[Statement, Rules], LinkedPlan | None]]):
+    """A node's, for its latest schemas. They go by the whole schema, since a table does not know its children."""
+
+
+def planned(attempt: Attempt, statement: Statement, rules: Rules | None = None) -> LinkedPlan | None:
+    """As `plan_for`, by the connection's settings unless there are `rules`."""
+    schema = attempt.catalog.schema
+    if not (statement.target and may_have_consequences(schema, statement.target)):
+        return None
+    if _is_of_dump(attempt, statement):
+        debt = debt_of(attempt)
+        attempt.written.debt = debt._replace(unchecked=debt.unchecked | {statement.target.id})
+        return None
+    by_schema, rules = attempt.shared(_Plans), rules or rules_of(attempt)
+    plans = by_schema.setdefault(schema, {})
+    if (statement, rules) in plans:
+        return plans[statement, rules]
+    plan = plan_for(attempt.shared(Analyst), schema, statement, rules)
+    if len(statement.sql) <= MAX_CACHED_CHARACTERS:
+        plans[statement, rules] = plan
+    if len(plans) > MAX_CACHED:
+        del plans[next(iter(plans))]
+    if len(by_schema) > _MAX_SCHEMAS:
+        del by_schema[next(iter(by_schema))]
+    return plan
+
+
+def _is_of_dump(attempt: Attempt, statement: Statement) -> bool:
+    """`iterdump` leaves the keys on, though rows, tables and unique indexes may come after those that refer to them.
+
+    So its rows, which go into tables that their own transaction has made, are checked together at the commit.
+    """
+    table, schema = statement.target, attempt.catalog.schema
+    if not (table and attempt.written and attempt.options.foreign_keys) or table.id in attempt.committed.schema.by_id:
+        return False
+    is_plain = not (
+        table.triggers
+        or debt_of(attempt).violations
+        or statement.parsed.resolves_conflicts
+        or parse(table.sql).resolves_conflicts
+    )
+    return (
+        is_plain
+        and bool(keys_from(schema, table))
+        and statement.sql.startswith('INSERT INTO "{}" VALUES('.format(table.name.replace('"', '""')))
+    )
+
+
+def rules_of(attempt: Attempt) -> Rules:
+    """A restricted client cannot switch the keys off."""
+    owed = frozenset([key for key, _ in debt_of(attempt).violations])
+    return Rules(attempt.options.foreign_keys or bool(attempt.client), owed)
