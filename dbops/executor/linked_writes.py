@@ -243,10 +243,9 @@ class LinkedWrite:
         if is_violated and not attempt.written:
             raise SqlError(VIOLATION, "IntegrityError")
         owed, defers_all = self._plan.consequences.rules.owed, attempt.options.defer_foreign_keys
+        may_owe = is_violated or owed  # SQLite's one count hides a new violation if an earlier one is mended.
         keys = [
-            key
-            for key in self._plan.keys
-            if key.id in owed or (is_violated and (defers_all or key.declared.is_deferred))
+            key for key in self._plan.keys if key.id in owed or (may_owe and (defers_all or key.declared.is_deferred))
         ]
         if not keys:
             return None

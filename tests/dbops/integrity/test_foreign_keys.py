@@ -85,6 +85,16 @@ def test_a_deferred_key_is_checked_at_the_commit_which_can_be_tried_again(pair):
         COMMIT""")
 
 
+def test_a_statement_that_mends_one_key_is_still_blamed_for_another(pair):
+    pair.run(f"""
+        CREATE TABLE p (id INTEGER PRIMARY KEY)
+        CREATE TABLE c (id INTEGER PRIMARY KEY, a REFERENCES p {DEFERRED}, b REFERENCES p {DEFERRED})
+        BEGIN
+        INSERT INTO c VALUES (1, NULL, NULL), (2, NULL, 404)
+        UPDATE c SET a = iif(id = 1, 404, NULL), b = NULL
+        ! COMMIT""")
+
+
 def test_the_pragmas_belong_to_one_connection(pair):
     pair.run(FAMILY.format("ON DELETE RESTRICT"))
     pair.run("""

@@ -144,5 +144,10 @@ def test_as_on_one_sqlite(pair, seed):
         pair.both(sql)
     for number in range(60):
         pair.both(generator.statement())
+        if pair.db.in_transaction and generator.rng.random() < 0.05:
+            pair.both("PRAGMA defer_foreign_keys = ON")
         if number % 10 == 9:
             pair.compare_tables()
+    for sql in f"DROP TABLE {generator.table()}", "COMMIT":
+        pair.both(sql)
+    pair.compare_tables()
