@@ -32,11 +32,15 @@ def before_commit(attempt: Attempt) -> Steps[None]:
 def before_drop(attempt: Attempt, table: Table) -> Steps[None]:
     """Its rows are deleted first, with all that this does to their children, but its own triggers do not fire."""
     rules = rules_of(attempt)._replace(drops_target=True)
-    children = [
-        key.child for key in keys_to(attempt.catalog.schema, table) if key.parent_places and not key.is_to_itself
-    ]
+    children = [key.child for key in keys_to(attempt.catalog.schema, table) if _bears_on_drop(key)]
     if rules.enforces_keys and children and (yield from _with_rows(attempt, children)):
         yield from writes.run(attempt, analyse(attempt, f"DELETE FROM {quote(table.name)}"), [()], False, rules)
+
+
+def _bears_on_drop(key: ForeignKey) -> bool:
+    """Rows that go with their parents anyway matter only if the action can fail, or fire a trigger."""
+    harmless = ("NO ACTION",) if key.child.triggers else ("NO ACTION", "CASCADE")
+    return bool(key.parent_places) and not (key.is_to_itself and key.declared.on_delete in harmless)
 
 
 def foreign_key_check(attempt: Attempt, name: str | None) -> Steps[list[Row]]:

@@ -72,8 +72,7 @@ class Consequences:
     def _following(self, change: Change) -> Iterator[Change]:
         table = self.schema.table(change.name)
         subject = table or self.schema.view(change.name)
-        is_dropped = self.rules.drops_target and len(self.changes) == 1
-        for _, sql in subject.triggers if subject and not is_dropped else ():
+        for _, sql in subject.triggers if subject else ():
             trigger = read_trigger(sql)
             if trigger.event == change.kind and (not trigger.columns or trigger.columns & change.assigned):
                 self.fired[sql], self.exist = change.name, True

@@ -155,6 +155,16 @@ def test_a_table_that_refers_to_itself(pair):
         DELETE FROM node WHERE id = 202""")
 
 
+@pytest.mark.parametrize("action", ["RESTRICT", "CASCADE"])
+def test_dropping_a_table_takes_the_actions_of_its_key_to_itself(pair, action):
+    pair.run(f"""
+        CREATE TABLE node (id INTEGER PRIMARY KEY, up REFERENCES node ON DELETE {action})
+        CREATE TABLE log (id)
+        CREATE TRIGGER gone AFTER DELETE ON node BEGIN INSERT INTO log VALUES (old.id); END
+        INSERT INTO node VALUES (1, NULL), (2, 1)
+        {"! " * (action == "RESTRICT")}DROP TABLE node""")
+
+
 def test_tables_that_refer_to_each_other(pair):
     pair.run(f"""
         CREATE TABLE team (id INTEGER PRIMARY KEY, boss NOT NULL REFERENCES person ON DELETE CASCADE {DEFERRED})
