@@ -217,7 +217,7 @@ class Parsed:
             return None
         may_exist = [word.key for word in words[2:5]] == ["if", "not", "exists"]
         at = 2 + 3 * may_exist
-        at += 2 * (words[at].key == "main" and words[at + 1].key == ".")
+        at += 2 * (at + 2 < end and words[at + 1].key == ".")
         placement, query = self.sql[words[at].end : words[end].start], self.sql[words[end].end : words[-1].end]
         return TableCopy(words[at].name, may_exist, placement, query)
 

@@ -171,10 +171,18 @@ def test_create_table_as():
     twin.check('SELECT * FROM "a b"')
     twin.check("SELECT name, type FROM pragma_table_info('a b')")
     twin.cluster.sql('CREATE TABLE IF NOT EXISTS "a b" AS SELECT 1')
-    for sql, cause in ("sale AS SELECT 1", "already exists"), ("bad AS SELECT json(id || 'x') FROM sale", "JSON"):
+    twin.both('CREATE TABLE "Main".c AS SELECT 1 AS one')
+    twin.check("SELECT one FROM c")
+    for sql, cause in [
+        ("sale AS SELECT 1", "already exists"),
+        ("bad AS SELECT json(id || 'x') FROM sale", "JSON"),
+        ("other.bad AS SELECT 1", "unknown database other"),
+        ("temp.bad AS SELECT 1", "TEMP tables"),
+        ("main. AS SELECT 1", "syntax error"),
+    ]:
         with pytest.raises(Error, match=cause):
             twin.cluster.sql(f"CREATE TABLE {sql}")
-    assert twin.cluster.sql("SELECT count(*) FROM p2_tables").rows == [(5,)]
+    assert twin.cluster.sql("SELECT count(*) FROM p2_tables").rows == [(6,)]
 
 
 @pytest.fixture(scope="module")
