@@ -39,6 +39,7 @@ from unittest.mock import patch
 import pytest
 
 from elements import functions, registry
+from elements.state.sql_functions import SQL_FUNCTIONS
 from overlog import Source
 from p2node._programs import compile_rules, load_plugins
 
@@ -62,9 +63,9 @@ def free_ports():
 
 def moved(text, old, new):
     def move(match):
-        return f"127.0.0.1:{int(match[1]) - old + new}" if 0 <= int(match[1]) - old < PORTS else match[0]
+        return f"{match[1]}{int(match[2]) - old + new}" if 0 <= int(match[2]) - old < PORTS else match[0]
 
-    return re.sub(r"127\.0\.0\.1:(\d+)", move, text)
+    return re.sub(r'(127\.0\.0\.1:|"PORT": )(\d+)', move, text)
 
 
 def matches(shown, output):
@@ -174,7 +175,9 @@ def test_the_examples_do_what_the_page_says(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     text = page.read_text()
     compile_rules([])  # The bundled functions register now, so that only the page's own are forgotten afterwards.
-    with chdir(tmp_path), patch.dict(registry.FUNCTIONS), patch.dict(registry.ELEMENTS), Reader() as reader:
+    with chdir(tmp_path), Reader() as reader:
+        for registered in registry.FUNCTIONS, registry.ELEMENTS, SQL_FUNCTIONS:
+            reader.enter_context(patch.dict(registered))
         for block in BLOCK.finditer(text):
             marks = dict(word.partition("=")[::2] for word in block[2].split())
             assert marks.keys() <= {"file", "append", "plugin", "fails", "retry", "skip"}, block[0]
