@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 FAULT_SEEDS ?= 30
 
-.PHONY: demo test lint faults soak
+.PHONY: demo test lint faults soak suites
 
 demo: .venv/product
 	$(BIN)/p2node demo
@@ -25,6 +25,10 @@ faults: .venv/tools
 soak: .venv/tools
 	$(BIN)/pip install -q -e '.[soak]' || echo 'atheris cannot be installed here, so the fuzzers will be skipped'
 	$(BIN)/pytest -q -n 2 -m soak
+
+suites: .venv/tools
+	$(BIN)/pip install -q Django==5.2.20 SQLAlchemy==2.1.10
+	$(BIN)/python -m tests.suites $(PARTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
