@@ -1,4 +1,4 @@
-"""Savepoints and changes of the schema, mixed with writes, against one SQLite."""
+"""Savepoints, changes of the schema and foreign keys, mixed with writes, against one SQLite."""
 
 import random
 
@@ -15,14 +15,20 @@ MASTER = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE name != 'sql
 ADDED = [
     *("", "TEXT DEFAULT 5", "NOT NULL", "DEFAULT (1 + 1)", "REAL NOT NULL DEFAULT -1", "CHECK (k < {n} - 40)"),
     *("DEFAULT 3 CHECK (k % 7 > 0)", "AS (k * 2)", "AS (nullif(k % 5, 0)) NOT NULL", "INT AS (k + 1) STORED"),
+    "REFERENCES {u} ON DELETE SET NULL",
 ]
+ACTIONS = ["", "ON DELETE CASCADE", "ON DELETE SET NULL", "DEFERRABLE INITIALLY DEFERRED"]
+BROKEN_KEY = "foreign key mismatch", "no such table: main."  # SQLite says so even of a key that no row touches.
 TEMPLATES = {
     "CREATE TABLE {t} (k INTEGER PRIMARY KEY, a, b TEXT)": 3,
     "CREATE TABLE {t} (k, a UNIQUE, c)": 2,
+    "CREATE TABLE {t} (k INTEGER PRIMARY KEY, a REFERENCES {u} {action}, b)": 4,
     "CREATE TABLE {t} AS SELECT k, k % 3 AS a FROM {u}": 2,
     "INSERT INTO {t} (k, {c}) VALUES ({n}, {n} % 4)": 10,
     "INSERT INTO {t} (k) VALUES ({n}), (1000 + {n})": 6,
     "INSERT INTO {t} (k) SELECT k + 2000 * {n} FROM {u} ORDER BY k LIMIT 3": 2,
+    "INSERT INTO {t} (k, a) SELECT 3 * {n} + k % 3, max(k) FROM {u} GROUP BY k % 3": 4,
+    "PRAGMA foreign_key_check": 0.5,
     "UPDATE {t} SET {c} = k WHERE k % 2": 4,
     "DELETE FROM {t} WHERE k % 3 = 0": 2,
     "SELECT k FROM {t} WHERE {c} = {n} % 4": 4,
@@ -61,12 +67,18 @@ def test_random_migrations_match_sqlite(seed, monkeypatch):
     monkeypatch.setattr(scope, "_MAX_UNPLACED_BYTES", [2**20, 0][seed % 2])
     (sim, db), oracle, rng = cluster(2, seed), one_sqlite(), random.Random(seed)
     oracle.isolation_level, other = None, sim.connect("n1", autocommit=True)
+    oracle.execute("PRAGMA foreign_keys = ON")
     other.execute("CREATE TABLE unrelated (k) LOCAL")
     for n in range(250):
         (t, u), (c, d) = rng.sample(["t1", "t2", "t3"], 2), rng.sample("abcd", 2)
         (template,) = rng.choices(list(TEMPLATES), list(TEMPLATES.values()))
-        sql = template.format(t=t, u=u, c=c, d=d, n=n, s=rng.choice("xXy"), added=rng.choice(ADDED).format(n=n))
-        assert outcome(db, sql) == outcome(oracle, sql), sql
+        added, action = rng.choice(ADDED).format(n=n, u=u), rng.choice(ACTIONS)
+        sql = template.format(t=t, u=u, c=c, d=d, n=n, s=rng.choice("xXy"), added=added, action=action)
+        expected = outcome(oracle, sql)
+        oracle.execute("PRAGMA writable_schema = RESET")  # It may otherwise remember a column that it has refused.
+        if sql.startswith(("INSERT", "PRAGMA")) and str(expected).startswith(BROKEN_KEY):
+            continue
+        assert outcome(db, sql) == expected, sql
         assert db.in_transaction == oracle.in_transaction, sql
         if rng.random() < 0.04:
             other.execute(f"GRANT SELECT ON unrelated TO client{n}")
@@ -98,6 +110,28 @@ def pair():
     sim, db = cluster(2)
     db.executescript("CREATE TABLE t (k INTEGER PRIMARY KEY, v); INSERT INTO t VALUES (1, 1)")
     return sim, db, sim.connect("n1", autocommit=True)
+
+
+COPY = "CREATE TABLE u AS SELECT * FROM t; SELECT * FROM u"
+KEYED = "CREATE TABLE u (k INTEGER PRIMARY KEY)"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{COPY}; SAVEPOINT s; DROP TABLE u; ROLLBACK TO s",
+        f"SAVEPOINT s; {COPY}; ROLLBACK TO s; {KEYED}; ROLLBACK TO s; {KEYED}",
+        f"SAVEPOINT s; {KEYED}; INSERT INTO u VALUES (9); ROLLBACK TO s; {KEYED}; INSERT INTO u VALUES (NULL)",
+        f"{KEYED}; SAVEPOINT s; INSERT INTO u VALUES (NULL); ROLLBACK TO s; INSERT INTO u VALUES (NULL)",
+    ],
+)
+def test_a_rollback_leaves_nothing_of_a_new_table(pair, script):
+    (_, db, other), oracle = pair, one_sqlite()
+    oracle.executescript(f"CREATE TABLE t (k, v); INSERT INTO t VALUES (1, 1); BEGIN; {script}; COMMIT")
+    db.executescript(f"BEGIN; {script}")
+    other.execute("GRANT SELECT ON t TO ann")
+    db.execute("COMMIT")
+    assert outcome(other, "SELECT * FROM u") == outcome(oracle, "SELECT * FROM u")
 
 
 def test_what_was_read_before_a_rollback_must_still_hold(pair):
