@@ -43,7 +43,8 @@ class PrivateSchema:
             if table.family == table.id
             for start in first_starts(table, len(hosts(self._base)))
         }
-        check_size(self._base.packed_schema, len(self._fragments) + len(fragments))
+        if fragments:
+            check_size(self._base.packed_schema, len(self._fragments) + len(fragments))
         self._fragments |= fragments
         self._show(schema)
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from dbops.model import keys
 from dbops.model.catalog import OWN_ROWS, Group
 from dbops.model.errors import SqlError
-from dbops.model.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, WRITING, Lock, Part
+from dbops.model.needs import MAX_CHANGE_BYTES, MAX_KEY_LOCKS, WHOLE, WRITING, Lock, Part
 from dbops.model.schema import Table
 from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
 from dbops.storage.layout import layout_of
+from dbops.txn.locks import VALIDATING
 from dbops.txn.requests import Replacements, RowImages, part_for
 
 _MANY_ROWS = 500
@@ -53,7 +54,7 @@ def parts_of(edits: Sequence[Edit], most_bytes: int = 0) -> list[Part]:
         locked = dict.fromkeys(key for edit in own for key in written_keys(edit))
         images = images_of(own, most_bytes)
         write = Replacements(images.changes) if own[0].is_blind else images
-        parts.append(part_for(group, [Lock(key, WRITING) for key in locked], write))
+        parts.append(part_for(group, [Lock(key, WRITING) for key in locked] or [Lock(WHOLE, VALIDATING)], write))
     return parts
 
 

@@ -6,8 +6,8 @@ from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WRITING
 from elements.registry import function
 
 # The mode of a new schema as it commits. It keeps every newcomer out, but waits only for commits under way: any other
-# holder is overtaken (schema_changes.olg).
-FENCING = WRITING + 1
+# holder meets it at its next request. One that needs no new lock for that asks for VALIDATING.
+FENCING, VALIDATING = WRITING + 1, WRITING + 2
 
 _CLASHING = {  # By the mode that is wanted.
     SHARED: (EXCLUSIVE, WRITING, FENCING),
@@ -15,6 +15,7 @@ _CLASHING = {  # By the mode that is wanted.
     GLANCE: (WRITING, FENCING),
     WRITING: (SHARED, EXCLUSIVE, GLANCE, WRITING, FENCING),
     FENCING: (WRITING, FENCING),
+    VALIDATING: (FENCING,),
 }
 
 
