@@ -24,7 +24,7 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
     size = text_size(sql)
     for parameters in parameter_sets:
         try:
-            part = packer.pack(plain := _plain_set(sql, parameters))
+            part = packer.pack(plain := plain_set(sql, parameters))
             if _UNSIGNED_64 in part and not isinstance(plain, dict):  # It may be an integer from 2**63.
                 part = packer.pack([_plain(value, number) for number, value in enumerate(plain, 1)])
         except OverflowError:
@@ -49,7 +49,7 @@ def check_size(size: int) -> None:
         )
 
 
-def _plain_set(sql: str, parameters: Any) -> Sequence[Any] | dict[str, Any]:
+def plain_set(sql: str, parameters: Any) -> Sequence[Any] | dict[str, Any]:
     if type(parameters) not in (tuple, list):
         if isinstance(parameters, Mapping):
             return _plain_mapping(sql, parameters)

@@ -7,16 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+import apsw
 from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.client import BaseDatabaseClient
-from django.db.backends.sqlite3 import base, features
+from django.db.backends.sqlite3 import base, features, operations
 from django.db.backends.utils import debug_transaction
 from django.utils.asyncio import async_unsafe
 
 import p2node
 from p2node._addresses import DEFAULT_HOST, DEFAULT_PORT, join_address
 from p2node._client.options import CHOICES
-from p2node._client.parameters import Parameters
+from p2node._client.parameters import Parameters, plain_set
 from p2node._client.sockets import addresses_in
 from p2node._local_cluster import P2NODE
 from p2node.django.creation import PLUGIN, TEST_NODES, DatabaseCreation
@@ -83,6 +84,13 @@ class DatabaseFeatures(features.DatabaseFeatures):
     test_db_allows_multiple_connections = True
 
 
+class DatabaseOperations(operations.DatabaseOperations):
+    def _quote_params_for_last_executed_query(self, params: Sequence[Any]) -> tuple[str, ...]:
+        """The parent asks the database, which costs a round trip, and after a Conflict hides that error by another."""
+        with self.connection.wrap_database_errors:
+            return tuple(map(apsw.format_sql_value, plain_set("", params)))
+
+
 class DatabaseClient(BaseDatabaseClient):
     executable_name = "p2node"
 
@@ -98,7 +106,8 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     display_name = "p2node"
     Database = p2node
-    client_class, creation_class, features_class = DatabaseClient, DatabaseCreation, DatabaseFeatures
+    client_class, creation_class = DatabaseClient, DatabaseCreation
+    features_class, ops_class = DatabaseFeatures, DatabaseOperations
 
     def get_connection_params(self) -> dict[str, Any]:
         return connection_arguments(self.settings_dict)

@@ -44,11 +44,12 @@ class Careless(unittest.TestCase):
 """
 CONFLICT = """
 import datetime, p2node
-from django.db import OperationalError, transaction
+from django.db import OperationalError, connection, transaction
 from app.models import Note
 
 day = datetime.date(2024, 3, 9)
 Note.objects.create(pk=1, day=day)
+assert "VALUES (1, '2024-03-09')" in connection.queries[-1]["sql"]
 try:
     with transaction.atomic():
         note = Note.objects.get()
@@ -71,7 +72,7 @@ def manage(folder, address, *arguments, status=0, **settings):
     databases["unnamed"] = {**database, "NAME": "unnamed"}
     (folder / "app").mkdir(exist_ok=True)
     files = {"manage.py": MANAGE, "app/__init__.py": "", "app/models.py": MODELS, "app/tests.py": TESTS}
-    files["settings.py"] = f"DATABASES = {databases}\nINSTALLED_APPS = ['app']\nSECRET_KEY = 'x'"
+    files["settings.py"] = f"DATABASES = {databases}\nINSTALLED_APPS = ['app']\nSECRET_KEY = 'x'\nDEBUG = True"
     for name, text in files.items():
         (folder / name).write_text(text)
     command = [sys.executable, "-B", "manage.py", *arguments, "--settings=settings"]
