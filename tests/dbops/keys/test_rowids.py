@@ -86,6 +86,46 @@ def test_a_hashed_rowid_identifies_its_row(db, table, strategy):
             db.execute(sql)
 
 
+@pytest.mark.parametrize("table", HASHED)
+def test_a_trigger_tells_its_row_from_the_others(db, table):
+    tests = [
+        "rowid = new.rowid",
+        "old.rowid = t.oid",
+        "v NOT NULL AND rowid = new.rowid",
+        "(new.rowid <> rowid)",
+        "rowid IS NOT old.rowid",
+        "rowid IN (0, new.rowid)",
+        "new.rowid = old.rowid",
+        "new.rowid IN (SELECT rowid FROM t WHERE g = 1)",
+        "id IN (SELECT x.id FROM t AS x WHERE x.rowid = new.rowid)",
+    ]
+    body = " ".join(f"UPDATE t SET v = v || ' {n}' WHERE {test};" for n, test in enumerate(tests))
+    play(
+        db,
+        f"""
+        CREATE TABLE t {table}
+        CREATE TRIGGER before_insert BEFORE INSERT ON t BEGIN DELETE FROM t WHERE rowid = new.rowid; END
+        CREATE TRIGGER after_insert AFTER INSERT ON t BEGIN {body.replace("old.", "new.")} END
+        CREATE TRIGGER before_move BEFORE UPDATE OF id ON t BEGIN {body} END
+        CREATE TRIGGER after_move AFTER UPDATE OF id ON t BEGIN {body} END
+        INSERT INTO t VALUES (1, 1, ''), (2, 2, '')
+        INSERT INTO t VALUES (3, 1, ''), (2, 2, '') ON CONFLICT DO NOTHING
+        UPDATE t SET id = 4 WHERE id = 1
+        SELECT * FROM t
+        """,
+    )
+
+
+def test_a_trigger_finds_rows_of_another_table_by_the_hash(db):
+    db.executescript("""
+        CREATE TABLE t (k TEXT PRIMARY KEY); CREATE TABLE shadow (id INTEGER PRIMARY KEY, v);
+        CREATE TRIGGER note AFTER INSERT ON t BEGIN
+            INSERT INTO shadow VALUES (new.rowid, 0); UPDATE shadow SET v = 1 WHERE v = 0 AND rowid = new.rowid;
+        END;
+        INSERT INTO t VALUES ('tea')""")
+    assert db.execute("SELECT k, v FROM t JOIN shadow ON id = t.rowid").fetchall() == [("tea", 1)]
+
+
 def test_the_hash_is_frozen(db):
     db.execute("CREATE TABLE t (k TEXT PRIMARY KEY)")
     assert db.execute("INSERT INTO t VALUES ('tea')").lastrowid == 627437238247503962
