@@ -42,7 +42,8 @@ def choose(
     plan = yield from plan_for(attempt, statement, values_of(attempt, statement, bindings))
     if plan.gathers:
         return None
-    if is_linked or write.resolves or write.indexes or attempt.collisions or target.placement == LOCAL:
+    is_careful = write.resolves or write.may_roll_back or attempt.collisions
+    if is_linked or is_careful or write.indexes or target.placement == LOCAL:
         return plan  # It must look at the target, from the gateway.
     if write.sets_hidden_keys or rowids.leaves_out_key(statement.parsed.words, target):
         return plan  # Only there do its keys come one after another.

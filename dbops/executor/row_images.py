@@ -20,7 +20,7 @@ from dbops.executor.key_makers import KeyMaker
 from dbops.executor.scratch import Scratch
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
-from dbops.model.errors import SqlError
+from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Schema, Table, quote
@@ -139,10 +139,15 @@ class Workbench:
         connection, rows = self.scratch.connection, []
         self.counts.begin(state)
         with self.maker.making(connection) if self.maker else nullcontext():
-            if many:  # As in sqlite3, its rows are dropped.
-                deque(connection.executemany(sql, parameter_sets), 0)
-            else:
-                rows = connection.execute(sql, parameter_sets[0]).fetchall()
+            try:
+                if many:  # As in sqlite3, its rows are dropped.
+                    deque(connection.executemany(sql, parameter_sets), 0)
+                else:
+                    rows = connection.execute(sql, parameter_sets[0]).fetchall()
+            except apsw.ConstraintError as error:
+                failure = as_sql_error(error)
+                failure.ends_transaction = not connection.in_transaction
+                raise failure from None
             last_changed = connection.changes() if parameter_sets else 0
         return Outcome(self.counts.changed, self.last_rowid(), rows, last_changed=last_changed)
 

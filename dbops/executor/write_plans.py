@@ -14,6 +14,7 @@ from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.plans import reads_counts
 from dbops.syntax import mirrors, rowids
+from dbops.syntax.statement import parse
 
 
 class WritePlan:
@@ -31,6 +32,8 @@ class WritePlan:
 
         # Whether a key that is taken may lead to anything but an error.
         self.resolves = self.target.resolves_conflicts or parsed.resolves_conflicts
+        # Only an error at the gateway can tell that it ends the transaction.
+        self.may_roll_back = parsed.on_conflict == "rollback" or parse(table.sql).has("on conflict rollback")
         if parsed.upsert_has_subquery:
             self.statement = _reading_all_that_it_mentions(statement)
 
@@ -53,7 +56,7 @@ class WritePlan:
         self.adapts = self.resolves and bool(self.unique) and (parsed.is_upsert or not is_replace)
         self.may_write_blind &= not self.indexes
         self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
-        self.runs_at_data &= not statement.derived(reads_counts)
+        self.runs_at_data &= not (statement.derived(reads_counts) or self.may_roll_back)
         self.counts_keys = rowids.is_counted(table) and (self.is_insert or self._moves_keys or self.sets_hidden_keys)
 
     def needs_whole_table(self, set_count: int, collisions: int) -> bool:
@@ -79,6 +82,8 @@ class WritePlan:
         """Whether the statement fails, given that a dry run without the rows at its keys did."""
         if not self.resolves:
             return True
+        if self.may_roll_back:  # Which constraint fails first decides the fate of the transaction.
+            return False
         # A new row's own constraints are checked before its key is, but it may have met an earlier new row.
         is_one_row = self.lists_rows and set_count == 1 and not self.statement.parsed.has(") , (")
         meets_new_rows = (self.statement.parsed.is_upsert or bool(self.unique)) and not is_one_row

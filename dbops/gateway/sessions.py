@@ -37,8 +37,6 @@ from dbops.model.needs import (
 )
 from dbops.model.packing import pack, unpack
 from dbops.model.requests import Asker, request
-from dbops.planner.consequences import may_have_consequences
-from dbops.planner.preparing import analyse
 from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import read
 from elements.registry import element, function
@@ -249,14 +247,7 @@ class Session:
         if isinstance(outcome, Done):
             transaction.missed = transaction.missed or outcome.missed
             return outcome
-        raise _Over(outcome) if outcome.ends_transaction or self._is_fatal(sent.parsed, outcome) else outcome
-
-    def _is_fatal(self, parsed: Parsed, error: SqlError) -> bool:
-        """By OR ROLLBACK. With triggers or foreign keys, the error itself tells."""
-        if error.kind != "IntegrityError" or parsed.kind is not Kind.WRITE or parsed.on_conflict != "rollback":
-            return False
-        target = analyse(self._attempt, parsed).target
-        return bool(target and not may_have_consequences(self._attempt.catalog.schema, target))
+        raise _Over(outcome) if outcome.ends_transaction else outcome
 
     def _replay(self) -> Steps[None]:
         for entry in self._history.entries[self._replayed :]:
