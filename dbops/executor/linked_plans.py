@@ -12,7 +12,7 @@ from dbops.model.schema import LOCAL, Schema, Table, quote
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.consequences import Consequences, Gates, Rules, changes_of, may_have_consequences
 from dbops.syntax import mirrors, pragma_functions, rowids
-from dbops.syntax.foreign_keys import keys_from, parents_of
+from dbops.syntax.foreign_keys import enforceable, keys_from, parents_of
 from dbops.syntax.parts import involved
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, parse
 
@@ -29,7 +29,7 @@ class LinkedPlan:
         if consequences.rules.enforces_keys:
             tables += [parent for table in self.written for parent in parents_of(schema, table)]
         names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
-        self._part = involved(schema, [*names, *(table.name for table in tables)])
+        self._part = involved(enforceable(schema), [*names, *(table.name for table in tables)])
         self.tables = self._part.by_id
         # Every node's rows of a LOCAL table are read, unless it is written.
         self.probed = probed = {
@@ -70,7 +70,7 @@ class LinkedPlan:
         """SQLite runs the actions of the newest child first. So once a table is made anew, later children are too."""
         children, is_disturbed = {key.child.id for key in self.keys}, False
         for table in self.tables.values():
-            is_counting = table in self.counted and self.consequences.of(table, "INSERT")
+            is_counting = rowids.is_counted(table) and self.consequences.of(table, "INSERT")
             own = setup_for(table, self.names_node, address, is_exposed=self.is_exposed(table)) if is_counting else []
             if (drop := f"DROP TABLE {quote(table.name)}") in own:
                 is_disturbed = True

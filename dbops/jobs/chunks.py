@@ -46,6 +46,7 @@ from dbops.model.schema import Table
 from dbops.planner.accesses import Access, whole_rows
 from dbops.storage.changes import Row
 from dbops.storage.scans import Scan, stoppable
+from dbops.syntax.foreign_keys import enforceable
 from dbops.txn.edits import Edit, TooLarge, parts_of
 from dbops.txn.index_entries import edits_for
 
@@ -127,9 +128,8 @@ class _Chunk:
         exact = frozenset([target.table.id for target in self._targets])
         if outside:  # The guards come last, so they fire first.
             setup, exact = [*outside.links.gates.triggers, *setup], exact | outside.links.exact
-        blueprint = Blueprint(
-            attempt.catalog.schema, ("PRAGMA recursive_triggers = ON", *setup), exact, reads_clock=True
-        )
+        schema = enforceable(attempt.catalog.schema)
+        blueprint = Blueprint(schema, ("PRAGMA recursive_triggers = ON", *setup), exact, reads_clock=True)
         while True:
             with Scratch(attempt, blueprint, is_reusable=False) as scratch:
                 switch(scratch.connection, triggers=False, keys=False)

@@ -1,6 +1,7 @@
 """A schema's foreign keys, as SQLite reads them from its tables' definitions."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -10,6 +11,12 @@ from dbops.syntax import mirrors
 from dbops.syntax.words import split_words
 
 VIOLATION = "FOREIGN KEY constraint failed"
+
+# In a definition's words, with one blank after each, and ? for any that is quoted.
+_CLAUSES = re.compile(
+    r"(?<![^ ])(?:(?:foreign key \( [^)]+\) )?(references) [^ ]+ (?:\( [^)]+\) )?"
+    r"(?:on (?:delete|update|insert) (?:set |no )?[^ ]+ |match [^ ]+ )*|(?:not )?deferrable (?:initially [^ ]+ )?)"
+)
 
 KeyId: TypeAlias = tuple[int, ...]  # The ids of a child table and of its columns, which no rename changes.
 
@@ -21,6 +28,13 @@ class _Declared(NamedTuple):
     parent_columns: tuple[str, ...]  # None are named if it means the primary key.
     on_update: str
     on_delete: str
+    is_deferred: bool
+
+
+class _Clause(NamedTuple):
+    number: int  # Of its key.
+    start: int
+    end: int
     is_deferred: bool
 
 
@@ -59,6 +73,23 @@ def refuse_local(old: Schema, new: Schema) -> None:
     for key in _local_keys(new):
         if key.id not in known:
             raise _unenforceable(key)
+
+
+@lru_cache(maxsize=4)
+def enforceable(schema: Schema) -> Schema:
+    """For a scratch database with the keys on, where SQLite would check those on LOCAL tables too."""
+    for child in dict.fromkeys(key.child for key in _local_keys(schema)):
+        numbers = [key.declared.number for key in declared_by(schema, child) if _is_local(key)]
+        schema = schema.with_table(child._replace(sql=_without(child.sql, numbers)))
+    return schema
+
+
+def _without(sql: str, numbers: Collection[int]) -> str:
+    """A constraint takes the place of each clause, since a name or a comma may stand before it."""
+    for clause in reversed(_clauses(sql)):
+        if clause.number in numbers:
+            sql = f"{sql[: clause.start]} CHECK (1) {sql[clause.end :]}"
+    return sql
 
 
 def _is_local(key: ForeignKey) -> bool:
@@ -123,7 +154,7 @@ def _declared(name: str, sql: str) -> list[_Declared]:
     with mirrors.database([sql]) as connection:
         rows = connection.execute(query, (name,)).fetchall()
     found = []
-    for number, is_deferred in enumerate(reversed(_deferrals(sql))):
+    for number, is_deferred in sorted({each.number: each.is_deferred for each in _clauses(sql)}.items()):
         _, columns, parents, targets, on_update, on_delete = zip(
             *[row for row in rows if row[0] == number], strict=True
         )
@@ -132,12 +163,17 @@ def _declared(name: str, sql: str) -> list[_Declared]:
     return found
 
 
-def _deferrals(sql: str) -> list[bool]:
-    """No PRAGMA tells. The clause belongs to the latest key before it, even to one of another column."""
-    keys, found = [word.key for word in split_words(sql)], []
-    for at, key in enumerate(keys):
-        if key == "references":
-            found.append(False)
-        elif key == "deferrable" and found:
-            found[-1] = keys[at - 1] != "not" and keys[at + 1 : at + 3] == ["initially", "deferred"]
+def _clauses(sql: str) -> list[_Clause]:
+    """No PRAGMA tells of DEFERRABLE. It is a clause by itself, of the latest key, even one of another column."""
+    words = split_words(sql)
+    outline = "".join([f"{word.key if word.kind in ('bare', 'sign') else '?'} " for word in words])
+    matches = list(_CLAUSES.finditer(outline))
+    number = count = sum(bool(match[1]) for match in matches)
+    found = []
+    for match in matches:
+        number -= bool(match[1])
+        first, after = (outline.count(" ", 0, at) for at in match.span())
+        if number < count:
+            is_deferred = match[0] == "deferrable initially deferred "
+            found.append(_Clause(number, words[first].start, words[after - 1].end, is_deferred))
     return found

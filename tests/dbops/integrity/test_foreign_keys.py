@@ -278,6 +278,27 @@ def test_a_key_from_or_to_a_local_table_is_refused_by_name(pair):
     assert db.execute("PRAGMA foreign_key_check(c)").fetchall() == [("c", 7, "shared", 0)]
 
 
+def test_a_stored_key_on_a_local_table_hinders_no_other_key_or_trigger(pair):
+    pair.run(f"""
+        PRAGMA foreign_keys = OFF
+        CREATE TABLE own (k PRIMARY KEY) /*LOCAL*/
+        CREATE TABLE p (id INTEGER PRIMARY KEY)
+        CREATE TABLE c (id INTEGER PRIMARY KEY, a REFERENCES p,
+            b CONSTRAINT "b)" REFERENCES "own" (k) ON DELETE SET NULL MATCH simple NOT NULL, d {DEFERRED},
+            CONSTRAINT last FOREIGN KEY (d) REFERENCES own ON UPDATE NO ACTION NOT DEFERRABLE)
+        CREATE TABLE mine (a REFERENCES p) /*LOCAL*/
+        CREATE TRIGGER copy AFTER INSERT ON mine BEGIN INSERT INTO c (a, b) VALUES (new.a, 1); END
+        PRAGMA foreign_keys = ON
+        INSERT INTO p VALUES (1)
+        INSERT INTO own VALUES (1)
+        INSERT INTO c VALUES (NULL, 1, 1, 1)
+        INSERT INTO mine VALUES (1)
+        BEGIN
+        ! INSERT INTO c VALUES (NULL, 2, 1, 1)
+        ! INSERT INTO c VALUES (NULL, 1, NULL, 1)
+        COMMIT""")
+
+
 def test_tuples_and_programs_are_checked_too(pair):
     pair.run(FAMILY.format(DEFERRED))
     assert "FOREIGN KEY" in request(pair.db, "insertData", "child", [[5, 9]])["failed"]
