@@ -233,10 +233,6 @@ class Parsed:
         """The name that a statement of that kind ends with, if SQLite finds nothing wrong with it."""
         return self.words[-1].name
 
-    @property
-    def is_to_savepoint(self) -> bool:
-        return self.kind is Kind.SAVEPOINT and self.verb == "ROLLBACK"
-
     # The statements in SQLite's dumps that have nothing to act on here.
 
     @cached_property

@@ -66,7 +66,7 @@ class WriteSet:
 
     @debt.setter
     def debt(self, value: Any) -> None:
-        if value is not self.debt:
+        if value != self.debt:
             self._debts.append((self._begin(), value))
 
     def mark(self) -> int:
