@@ -30,7 +30,7 @@ class Demands:
         self._keys: set[bytes] = set()  # The lock keys that were looked up, or came with a row.
         self._rows: set[bytes] = set()
         self._rounds = 0
-        self.has_fetched = False
+        self.visited: set[int] = set()  # The ids of the tables whose fragments it has asked.
 
     def has(self, wanted: Sequence[Probe], values: Sequence[Any]) -> bool:
         """Whether the rows of all these probes are present. Any that are not are lacking from now on."""
@@ -52,9 +52,10 @@ class Demands:
                 value_sets = [
                     [*[*values, *[None] * probe.width][: probe.width], now] for values in lacking[probe].values()
                 ]
-                wanted += yield from self._reads(attempt, probe, value_sets)
+                if own := (yield from self._reads(attempt, probe, value_sets)):
+                    wanted += own
+                    self.visited.add(probe.table.id)
         if wanted:
-            self.has_fetched = True
             yield Fetch(wanted, is_last=False)
 
     def _reads(self, attempt: Attempt, probe: Probe, value_sets: Sequence[Sequence[Any]]) -> Steps[list[Read]]:

@@ -7,6 +7,7 @@ from dbops.executor.debts import debt_of
 from dbops.executor.key_makers import setup_for
 from dbops.executor.scratch import Blueprint
 from dbops.model.brief import budget_for
+from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt
 from dbops.model.schema import LOCAL, Schema, Table, quote
 from dbops.planner.analysis import Analyst, Statement
@@ -23,6 +24,8 @@ class LinkedPlan:
     def __init__(self, statement: Statement, consequences: Consequences, analyst: Analyst) -> None:
         self.consequences, self.statement, schema = consequences, statement, consequences.schema
         self.gates, self.written = Gates(consequences, analyst, statement.sql), consequences.written
+        if "pragma_foreign_key_check" in self.gates.mentions:  # Its rows are found before the statement runs.
+            raise SqlError("pragma_foreign_key_check is not supported in a trigger", "NotSupportedError")
         self.first = self.gates.before(statement)
         self.keys = list((consequences.as_child | consequences.as_parent).values())
         tables = [key.child for key in self.keys]
@@ -31,24 +34,40 @@ class LinkedPlan:
         names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
         self._part = involved(enforceable(schema), [*names, *(table.name for table in tables)])
         self.tables = self._part.by_id
+        self.probed = {probe.table.id: probe.table for each in (self.first, *self.gates.probes) for probe in each}
         # Every node's rows of a LOCAL table are read, unless it is written.
-        self.probed = probed = {
-            probe.table.id: probe.table for each in (self.first, *self.gates.probes) for probe in each
-        }
-        self.surveyed = [each for each in probed.values() if each.placement == LOCAL and each not in self.written]
+        self.surveyed = [each for each in self.probed.values() if each.placement == LOCAL and each not in self.written]
         self.names_node = mirrors.NODE in names
         others = [name for name in (*mirrors.SYSTEM_NAMES, "sqlite_master", "sqlite_schema") if name in names]
         self.inputs = [f"SELECT *{', _node' * self.names_node} FROM {quote(each.name)}" for each in self.surveyed]
         self.inputs += [f"SELECT * FROM {name}" for name in others]
         self._names = names
         self._blueprint: Blueprint | None = None
-        self.names_rowid = any(name in names or name in self.statement.mentions for name in rowids.NAMES)
+        self.names_rowid = any(name in names for name in rowids.NAMES)
         self.sql, target = self.statement.sql, self.statement.target
         if target and target in self.written and rowids.is_hashed(target) and self.names_rowid:
             self.sql = rowids.with_hashes_returned(self.sql, target)
         texts = [self.statement.sql, *consequences.fired, *(table.sql for table in self.written)]
         self.resolves = any(parse(text).resolves_conflicts for text in texts)
+        self.may_fail = any(parse(sql).has("raise ( fail") for sql in consequences.fired)
         self.counted = [table for table in self.written if rowids.is_counted(table)]
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        """All the user's SQL that can run."""
+        texts = [*self.statement.texts, *self.consequences.fired, *(view.sql for view in self._part.views)]
+        return texts + [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
+
+    @cached_property
+    def witnesses(self) -> list[set[int]]:
+        """For each trigger that can keep a row from its own table, the tables that a change of that trigger fences."""
+        schema, found = self.consequences.schema, []
+        for sql, name in self.consequences.fired.items():
+            if not (table := schema.table(name)):
+                found.append({each.id for each in involved(schema, parse(sql).mentions).tables})
+            elif parse(sql).has("raise ("):
+                found.append({table.id})
+        return found
 
     def is_exposed(self, table: Table) -> bool:
         """See key_makers.setup_for."""
@@ -80,16 +99,13 @@ class LinkedPlan:
 
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
-            consequences = self.consequences
-            texts = [*self.statement.texts, *consequences.fired, *(view.sql for view in self._part.views)]
-            texts += [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
             self._blueprint = Blueprint(
                 self._part,
                 (*self._setup(address), *self.gates.triggers),
                 frozenset(self.tables.keys() - {table.id for table in self.surveyed}),
                 self.names_node,
-                reads_clock=any(parse(text).reads_clock for text in texts),
-                budget=min(map(budget_for, texts)),
+                reads_clock=any(parse(text).reads_clock for text in self._texts),
+                budget=min(map(budget_for, self._texts)),
                 pragma_functions=pragma_functions.among(self._names),
                 system_tables=tuple([name for name in mirrors.SYSTEM_NAMES if name in self._names]),
             )

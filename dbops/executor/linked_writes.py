@@ -30,11 +30,12 @@ from dbops.model.packing import pack
 from dbops.model.schema import Table, quote
 from dbops.planner.analysis import Analyst
 from dbops.planner.consequences import HAS
+from dbops.planner.function_checks import require_functions
 from dbops.planner.preparing import permit_of
 from dbops.storage.changes import Row
+from dbops.storage.spool import Spool
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.foreign_keys import VIOLATION
-from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
 from dbops.txn.edits import Edit
 from dbops.txn.index_entries import edits_for
@@ -49,12 +50,18 @@ def switch(scratch: apsw.Connection, *, triggers: bool, keys: bool) -> None:
     scratch.config(apsw.SQLITE_DBCONFIG_ENABLE_FKEY, int(keys))
 
 
+def _is_of_rows(error: apsw.Error) -> bool:
+    """Whether the values that a statement met have caused it, and not a limit, such as the budget of a brief try."""
+    kinds = apsw.ConstraintError, apsw.MismatchError, apsw.SQLError
+    return isinstance(error, kinds) and not str(error).startswith("LIKE or GLOB")
+
+
 class LinkedWrite:
     def __init__(self, attempt: Attempt, plan: LinkedPlan, parameter_sets: Sequence[Bindings], many: bool) -> None:
         self._attempt, self._plan, self._parameter_sets, self._many = attempt, plan, parameter_sets, many
         self._demands = Demands(self._take, {table.id for table in plan.written})
         self._demands.complete.update(table.id for table in plan.surveyed)
-        self._batches: list[tuple[Table, bytes]] = []
+        self._fetched = Spool()  # Each table is an origin.
         self._row_count = 0
         self._skipped: set[int] = set()  # The places of sets of parameters.
         self._numbering, is_read = Numbering(attempt), bool(plan.consequences.fired or plan.statement.reads)
@@ -68,15 +75,24 @@ class LinkedWrite:
         if attempt.client and plan.statement.parsed.on_conflict == "replace":
             written = [each.name for each in plan.consequences.changes if each.is_replacement]
             permit_of(attempt.client, attempt.catalog.schema, attempt.shared).check_replacing(written)
+        yield from require_functions(attempt, plan.consequences.fired, is_local=bool(plan.surveyed))
         try:
-            return (yield from self._numbering.run(self._run))
+            outcome = yield from self._numbering.run(self._run)
         except SqlError:
-            if not (self._demands.has_fetched or attempt.is_cancelled):  # No fragment has told it if its schema is old.
-                version = attempt.catalog.schema.version
-                yield Refresh()
-                if attempt.catalog.schema.version != version:
-                    yield Restart("stale")
+            if not attempt.is_cancelled:
+                yield from self._confirm_schema([set(plan.tables), *plan.witnesses])
             raise
+        yield from self._confirm_schema(plan.witnesses, outcome.edits)
+        return outcome
+
+    def _confirm_schema(self, witnesses: Sequence[set[int]], edits: Sequence[Edit] = ()) -> Steps[None]:
+        """A fragment's fence stops a write on an old schema. If it visits no table of some set, it asks the catalog."""
+        visited = self._demands.visited | {edit.table.id for edit in edits}
+        if any(map(visited.isdisjoint, witnesses)):
+            version = self._attempt.catalog.schema.version
+            yield Refresh()
+            if self._attempt.catalog.schema.version != version:
+                yield Restart("stale")
 
     def _run(self) -> Steps[Outcome]:
         attempt, plan = self._attempt, self._plan
@@ -102,20 +118,17 @@ class LinkedWrite:
         scratch.connection.create_scalar_function(HAS, lambda gate, *values: has(gates[gate], values))
         switch(scratch.connection, triggers=False, keys=False)
         self._benches = {
-            table.id: Workbench(
-                target_of(catalog.schema, table.name),
-                scratch,
-                names_rowid=plan.names_rowid,
-            )
+            table.id: Workbench(target_of(catalog.schema, table.name), scratch, names_rowid=plan.names_rowid)
             for table in plan.tables.values()
         }
-        for table, batch in self._batches:
-            self._benches[table.id].load(batch)
+        for table_id in self._fetched.origins:
+            for batch in self._fetched.batches([table_id]):
+                self._benches[table_id].load(batch)
         for sql in plan.inputs:
             yield from inputs.fill(attempt, attempt.shared(Analyst).analyse(catalog.schema, sql), [()], scratch)
 
     def _take(self, table: Table, rows: Sequence[Row]) -> None:
-        self._batches.append((table, batch := pack(rows)))
+        self._fetched.add(batch := pack(rows), table.id)
         self._benches[table.id].load(batch)
         self._row_count += len(rows)
 
@@ -185,9 +198,8 @@ class LinkedWrite:
             except (apsw.BindingsError, KeyError, OverflowError, TypeError):
                 statement.parameters.values(bindings)
                 raise
-            except (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError) as error:
-                is_of_budget = str(error).startswith("LIKE or GLOB")
-                if is_of_budget or not (self._demands.lacking or isinstance(error, apsw.ConstraintError)):
+            except apsw.Error as error:
+                if not (isinstance(error, apsw.ConstraintError) or (self._demands.lacking and _is_of_rows(error))):
                     raise
                 first_error = first_error or error
                 if not (self._demands.lacking and connection.in_transaction):
@@ -204,7 +216,9 @@ class LinkedWrite:
         try:
             connection.execute(self._plan.statement.sql, self._parameter_sets[at])
             has_failed = bool(connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0])
-        except apsw.ConstraintError:
+        except apsw.Error as error:
+            if not _is_of_rows(error):
+                raise
             has_failed = True
         if has_failed and not self._demands.lacking:
             self._skipped.add(at)
@@ -216,8 +230,7 @@ class LinkedWrite:
         failure.ends_transaction = not self._connection.in_transaction
         # After RAISE(ABORT), SQLite has left nothing to keep.
         is_raised = getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER
-        may_fail = any(parse(sql).has("raise ( fail") for sql in self._plan.consequences.fired)
-        failure.keeps_changes = is_raised and may_fail and not (failure.ends_transaction or self._many)
+        failure.keeps_changes = is_raised and self._plan.may_fail and not (failure.ends_transaction or self._many)
         return failure
 
     def _edits(self) -> tuple[list[Edit], Iterable[list[Edit]]]:

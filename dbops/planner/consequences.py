@@ -38,7 +38,7 @@ class Rules(NamedTuple):
     enforces_keys: bool
     owed: frozenset[KeyId] = frozenset()  # The keys with violations that the transaction has yet to mend.
     drops_target: bool = False  # The write is DROP TABLE's own DELETE.
-    skips_failures: bool = False  # A set of parameters that breaks a constraint does nothing, and the others go on.
+    skips_failures: bool = False  # A set of parameters that fails does nothing, and the others go on.
 
 
 def may_have_consequences(schema: Schema, table: Table) -> bool:

@@ -41,9 +41,8 @@ def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
         yield from require_functions(attempt, [read(sql).sql])  # This node may be one that lacks them.
     statement = yield from with_refresh(lambda: analyse(attempt, sql))
     if is_uneven:
-        triggers = [text for _, text in statement.target.triggers] if statement.target else []
         is_local = any(table.placement == LOCAL for table in statement.tables)
-        yield from require_functions(attempt, [*statement.texts, *triggers], is_local=is_local)
+        yield from require_functions(attempt, statement.texts, is_local=is_local)
     pragma = statement.parsed.pragma
     if pragma.name in OF_SCHEMA if pragma else statement.reads_schema or statement.reads_pragma:
         attempt.has_read_schema |= bool((yield Refresh()))  # No fragment would tell it that its schema is old.

@@ -222,14 +222,23 @@ def test_built_in_functions_can_be_replaced_unless_the_database_relies_on_them()
 
 def test_nodes_that_lack_one_are_named_before_anything_runs():
     sim, db = cluster(2)
-    db.execute("CREATE TABLE t (k PRIMARY KEY, flip)")
+    db.executescript("""
+        CREATE TABLE t (k PRIMARY KEY, flip); CREATE TABLE door (k); CREATE TABLE hall (k);
+        CREATE TRIGGER passing AFTER INSERT ON door BEGIN INSERT INTO hall VALUES (new.k); END;
+        CREATE TRIGGER calling AFTER INSERT ON hall BEGIN SELECT flip(new.k); END""")
     calls = []
     p2node.sql_function(lambda value: calls.append(value), name="flip")
     sim.restart("n0")
     settle(sim, "n0")
     db = sim.connect("n0", autocommit=True)
     db.execute("INSERT INTO t (k, flip) VALUES (1, 2)")
-    for sql in "SELECT flip(k) FROM t", "UPDATE t SET k = FLIP (k)", "CREATE TABLE u (k CHECK (flip(k)))":
+    db.execute("DELETE FROM hall")
+    for sql in [
+        "SELECT flip(k) FROM t",
+        "UPDATE t SET k = FLIP (k)",
+        "CREATE TABLE u (k CHECK (flip(k)))",
+        "INSERT INTO door VALUES (1)",
+    ]:
         with pytest.raises(p2node.OperationalError, match="no such function: flip on n1; start each with"):
             db.execute(sql)
     assert not calls

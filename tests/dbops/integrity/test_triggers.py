@@ -2,6 +2,7 @@
 
 import pytest
 
+import p2node
 from tests.dbops.clusters import cluster
 
 TABLES = """
@@ -167,6 +168,13 @@ def test_chance_and_the_clock_are_the_same_in_every_run(pair):
     assert pair.db.execute("SELECT * FROM die WHERE hits ORDER BY 1").fetchall() == thrown and len(thrown) > 5
 
 
+def test_a_trigger_cannot_look_for_orphans(pair):
+    pair.run(TABLES)
+    pair.both("CREATE TRIGGER g AFTER INSERT ON t BEGIN SELECT count(*) FROM pragma_foreign_key_check; END")
+    with pytest.raises(p2node.NotSupportedError, match="pragma_foreign_key_check is not supported in a trigger"):
+        pair.db.execute("INSERT INTO t DEFAULT VALUES")
+
+
 def test_a_local_table_has_triggers_on_each_node(pair):
     pair.db.executescript("""
         CREATE TABLE reading (v) LOCAL; CREATE TABLE peak (k PRIMARY KEY, v); INSERT INTO peak VALUES (0, 0);
@@ -194,3 +202,28 @@ def test_a_node_that_has_not_heard_of_a_new_trigger_or_child_obeys_it():
         sim.heal()
         late.execute("DELETE FROM t WHERE id = ?", (key,))
         assert db.execute(f"SELECT * FROM {table}").fetchall() == []
+
+
+def test_a_node_with_an_old_trigger_loses_no_row_to_it():
+    """None of these writes reaches a fragment of the table or view whose trigger has changed."""
+    sim, db = cluster(1)
+    sim.add("late", join="n0", defines={"HOLDS_REPLICAS": False})
+    db.executescript("""
+        CREATE TABLE t (x); CREATE TABLE door (x); CREATE TABLE known (x PRIMARY KEY); CREATE VIEW v AS SELECT 1 AS x;
+        CREATE TRIGGER passing AFTER INSERT ON door BEGIN INSERT INTO t VALUES (new.x); END""")
+    sim.run(5)
+    late = sim.connect("late", autocommit=True)
+    opened = "; CREATE TRIGGER g INSTEAD OF INSERT ON v BEGIN INSERT INTO t VALUES (new.x); END"
+    for key, old, new, target in [
+        (1, "BEFORE INSERT ON t BEGIN SELECT RAISE(IGNORE); END", "", "t"),
+        (2, "BEFORE INSERT ON t BEGIN SELECT RAISE(IGNORE); END", "", "door"),
+        (3, "BEFORE INSERT ON t WHEN new.x NOT IN known BEGIN SELECT RAISE(ABORT, 'no'); END", "", "t"),
+        (4, "INSTEAD OF INSERT ON v WHEN new.x > 9 BEGIN INSERT INTO t VALUES (new.x); END", opened, "v"),
+    ]:
+        db.execute(f"CREATE TRIGGER g {old}")
+        late.execute("SELECT * FROM sqlite_master").fetchall()
+        sim.partition(["late"])
+        db.executescript(f"DROP TRIGGER g{new}")
+        sim.heal()
+        late.execute(f"INSERT INTO {target} VALUES (?)", (key,))
+        assert db.execute("SELECT max(x) FROM t").fetchall() == [(key,)]

@@ -109,8 +109,9 @@ def test_expiry_cascades_fires_triggers_and_passes_over_rows_that_must_stay(pair
         CREATE TABLE ended (login);
         CREATE TRIGGER ending BEFORE DELETE ON login BEGIN
             INSERT INTO ended VALUES (old.id); SELECT RAISE(ROLLBACK, 'stays') WHERE old.id = 4;
+            SELECT json('{' || old.id) WHERE old.id = 6;
         END;
-        INSERT INTO login VALUES (1, 0), (2, 0), (3, 0), (4, 0), (5, 0);
+        INSERT INTO login VALUES (1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0);
         INSERT INTO page SELECT id FROM login; INSERT INTO hold VALUES (2); INSERT INTO soft_hold VALUES (3);
         ALTER TABLE login SET (ttl = 0, ttl_column = 'at')""")
 
@@ -119,6 +120,6 @@ def test_expiry_cascades_fires_triggers_and_passes_over_rows_that_must_stay(pair
         tables = "login", "page", "ended"
         return [sorted(row[0] for row in pair.db.execute(f"SELECT * FROM {table}")) for table in tables]
 
-    assert after_a_while() == [[2, 3, 4], [2, 3, 4], [1, 5]]
+    assert after_a_while() == [[2, 3, 4, 6], [2, 3, 4, 6], [1, 5]]
     pair.db.execute("DELETE FROM hold")
-    assert after_a_while() == [[3, 4], [3, 4], [1, 2, 5]]
+    assert after_a_while() == [[3, 4, 6], [3, 4, 6], [1, 2, 5]]
