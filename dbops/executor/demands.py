@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from dbops.executor import inputs, reads, searches
-from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Read, Restart, Sink, Steps
+from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Read, Restart, Sink, Steps, Work
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Table
 from dbops.planner import probes
@@ -15,6 +15,7 @@ from dbops.storage.changes import Row
 from dbops.syntax.ambient import as_text
 from dbops.txn.edits import lock_keys_of
 
+_MAX_IN_STEP = 500  # More keys than this are encoded and placed in the background.
 _MAX_SIFTED = 10_000  # Values in the condition of one scan.
 _MAX_SCANS = 8  # Of one table for one probe.
 _MAX_ROUNDS = 64  # After so many, it takes whole tables: a long chain would cost a round for each link.
@@ -63,8 +64,13 @@ class Demands:
         mode = EXCLUSIVE if table.id in self._written and not probe.is_shared else SHARED
         sink = partial(self._sift, table)
         if self._rounds <= _MAX_ROUNDS:
-            if (places := (yield from _places(attempt, probe, value_sets))) is not None:
-                return reads.lookups(attempt, probes.whole_table(table).access, self._unseen(table, places), sink, mode)
+            if locate := (yield from _locating(attempt, probe, value_sets)):
+                rows = probes.whole_table(table).access
+
+                def look_up() -> list[Read]:
+                    return reads.lookups(attempt, rows, self._unseen(table, locate()), sink, mode)
+
+                return (yield Work(look_up)) if len(value_sets) > _MAX_IN_STEP else look_up()
             if (narrowed := _scans(attempt, probe, value_sets, sink, mode)) is not None:
                 return narrowed
         self.complete.add(table.id)
@@ -91,8 +97,10 @@ class Demands:
             self._take(table, list(new.values()))
 
 
-def _places(attempt: Attempt, probe: Probe, value_sets: Sequence[Sequence[Any]]) -> Steps[dict[Any, Place] | None]:
-    """If its rows are to be looked up rather than scanned."""
+def _locating(
+    attempt: Attempt, probe: Probe, value_sets: Sequence[Sequence[Any]]
+) -> Steps[Callable[[], dict[Any, Place]] | None]:
+    """A call that gives the places of its rows, if they are to be looked up rather than scanned."""
     access, table = probe.access, probe.table
     if index := probe.index:
         places = table.places(index)
@@ -103,11 +111,11 @@ def _places(attempt: Attempt, probe: Probe, value_sets: Sequence[Sequence[Any]])
         holders = yield from searches.holders(attempt, table, index._replace(draft=""), rows)
         if holders and index.draft:
             yield Restart("stale")  # It waits to see whether there will be such an index.
-        return inputs.located(attempt.catalog, table, holders)
+        return partial(inputs.located, attempt.catalog, table, holders)
     if access.is_point or (access.is_keyed and len(value_sets) > 1):
-        return places_of(attempt.catalog, table, access.reaches[0].prefixes(value_sets))
+        return lambda: places_of(attempt.catalog, table, access.reaches[0].prefixes(value_sets))
     if access.search and (found := (yield from searches.find(attempt, access.search, value_sets))) is not None:
-        return inputs.located(attempt.catalog, table, found)
+        return partial(inputs.located, attempt.catalog, table, found)
     return None
 
 
