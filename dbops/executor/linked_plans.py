@@ -61,6 +61,8 @@ class LinkedPlan:
     @cached_property
     def witnesses(self) -> list[set[int]]:
         """For each trigger that can keep a row from its own table, the tables that a change of that trigger fences."""
+        if self.written and all(table.placement == LOCAL for table in self.written):
+            return []  # It must go on while this node is cut off.
         schema, found = self.consequences.schema, []
         for sql, name in self.consequences.fired.items():
             if not (table := schema.table(name)):
