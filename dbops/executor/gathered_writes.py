@@ -157,6 +157,6 @@ class GatheredWrite:
             row
             for group, rows in new.items()
             for row in self._bench.unseen(group, Images(old.get(group, ()), rows), self._fetched)
-            if self._table.key and None not in self._target.key_of(row)
+            if self._plan.gives_keys and None not in self._target.key_of(row)
             if not (self._maker and self._maker.is_tentative(row[self._target.key[0]]))
         ]

@@ -45,7 +45,9 @@ class WritePlan:
 
         changed = _changed_positions(table, statement.assigned)
         self._moves_keys = not changed.isdisjoint(table.key)
-        self._makes_keys = bool(table.key) and (self.is_insert or self._moves_keys)
+        # A hidden key that is given can be looked up like any other, if it says where its row lies.
+        self.gives_keys = bool(table.key) or (self.sets_hidden_keys and not (table.partition or statement.assigned))
+        self._makes_keys = self.gives_keys and (self.is_insert or self._moves_keys)
         moves_rows = self._moves_keys or self.sets_hidden_keys or not changed.isdisjoint(table.partition)
         is_total = statement.kind != "UPDATE" or moves_rows
         touched = [each for each in table.lookups if is_total or each.opaque or changed & set(table.places(each))]
@@ -64,7 +66,7 @@ class WritePlan:
         passes_keys = self._moves_keys and (self.is_insert or self.resolves or set_count > 1)
         is_opaque = any(index.opaque for index in self.unique)
         keeps_colliding = (self._makes_keys or bool(self.unique)) and collisions > 1
-        return is_opaque or passes_keys or keeps_colliding or self.sets_hidden_keys
+        return is_opaque or passes_keys or keeps_colliding or (self.sets_hidden_keys and not self.gives_keys)
 
     def needs_dry_run(self, set_count: int, may_guess: bool) -> bool:
         """Whether to look up the keys and unique values that it writes, rather than guess that they are free."""

@@ -17,6 +17,7 @@ from dbops.planner.analysis import Analyst
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.syntax.mirrors import NODE
+from dbops.syntax.rowids import rowid_column
 from dbops.syntax.statement import parse
 from dbops.syntax.text import check_text
 from dbops.syntax.words import split_words
@@ -42,7 +43,11 @@ class Load:
 
     @property
     def columns(self) -> list[str]:
-        return [column.name for column in self.table.columns if not column.generated]
+        """With a hidden key, if it places the row. Otherwise each batch would be compared with the whole table."""
+        table = self.table
+        keeps_rowid = not (table.key or table.partition or table.placement == LOCAL)
+        given = [column.name for column in table.columns if not column.generated]
+        return [*given, rowid_column(table)] if keeps_rowid else given
 
     def rows(self, source: Source) -> Iterator[Sequence[Any]]:
         refused = iter(self.refused)

@@ -142,6 +142,7 @@ class _Remains:
             for table in tables:
                 names = [column.name for column in table.columns]
                 places = [names.index(name) for name in writer.columns(table.name) if name in names]
+                places += [layout.HIDDEN] * (not table.key and table.placement != LOCAL)
                 node = [replica.node.address] if NODE not in names and table.placement == LOCAL else []
                 batcher = Batcher(store.execute(layout.source(store, replica.group, layout.shape_of(table))))
                 while rows := batcher.take():

@@ -12,6 +12,7 @@ import apsw
 from dbops.model.schema import Column, quote
 from dbops.syntax import mirrors
 from dbops.syntax.definitions import describe
+from dbops.syntax.rowids import rowid_column
 from dbops.syntax.statement import parse
 from p2node._backup import rules
 from p2node._backup.contents import (
@@ -43,6 +44,7 @@ class Writer:
         self.notes: list[str] = []
         self._declarations = declarations = list(timeless(declarations, self.notes))
         self._columns: dict[str, list[Column]] = {}
+        self._inserts: dict[str, str] = {}
         self._later: list[str] = []  # An index is built faster once the rows are there, and no trigger may fire.
         self._file = apsw.Connection(str(path))
         self._file.pragma("journal_mode", "OFF")
@@ -57,16 +59,21 @@ class Writer:
                 self._later.append(re.sub("^CREATE UNIQUE ", "CREATE ", each.sql))
 
     def _create(self, table: Declaration) -> None:
-        columns = describe(0, table.name, table.sql).columns
+        described = describe(0, table.name, table.sql)
+        columns = described.columns
         if table.is_local:
             self._columns[table.name] = [*columns, Column(-1, mirrors.NODE, "TEXT")]
             self._file.execute(mirrors.create_loose(table.name, self._columns[table.name]))
         else:
             self._columns[table.name] = [column for column in columns if not column.generated]
             self._file.execute(table.sql)
+        self._inserts[table.name] = strict_insert(table.name, self.columns(table.name))
+        if not (table.is_local or described.key):
+            self._columns[table.name].append(Column(-1, rowid_column(described), "INTEGER"))
+            self._inserts[table.name] = _insert_with_rowid(table.name, self.columns(table.name))
 
     def columns(self, table: str) -> list[str]:
-        """Those that a row must be given."""
+        """Those that a row must be given. The last is its rowid if that is a hidden key."""
         return [column.name for column in self._columns[table]]
 
     def clear(self, table: str) -> None:
@@ -74,15 +81,14 @@ class Writer:
         self.counts[table] = 0
 
     def add(self, table: str, rows: Sequence[Row]) -> None:
-        self._file.executemany(strict_insert(table, self.columns(table)), rows)
+        self._file.executemany(self._inserts[table], rows)
         self.counts[table] += len(rows)
 
     def add_or_set_aside(self, table: str, rows: Sequence[Row]) -> None:
         """For rows that are not of one instant, and so may clash."""
-        insert = strict_insert(table, self.columns(table))
         for row in rows:
             try:
-                self._file.execute(insert, row)
+                self._file.execute(self._inserts[table], row)
                 self.counts[table] += 1
             except (apsw.ConstraintError, apsw.MismatchError):
                 if not self.clashes[table]:
@@ -121,3 +127,10 @@ class Writer:
 def strict_insert(table: str, columns: Sequence[str]) -> str:
     """It overrules a table's ON CONFLICT clauses, which would drop rows in silence."""
     return mirrors.insert_into(table, columns).replace("INSERT", "INSERT OR ABORT", 1)
+
+
+def _insert_with_rowid(table: str, columns: Sequence[str]) -> str:
+    """A rowid that is taken gives way to a new one. Format 1 kept them apart only within a fragment."""
+    last = f"?{len(columns)}"
+    free = f"(SELECT {last} WHERE NOT EXISTS (SELECT 1 FROM {quote(table)} WHERE {columns[-1]} = {last}))"
+    return f"{strict_insert(table, columns).removesuffix('?)')}{free})"

@@ -7,6 +7,7 @@ from dbops.executor.counters import Ledger
 from dbops.executor.key_makers import KeyMaker
 from tests.dbops.keys.scripts import play
 from tests.dbops.twin import Cluster
+from tests.p2node.backup.copies import backup, read
 
 COUNTED = [
     "(id INTEGER PRIMARY KEY, g, v)",
@@ -174,7 +175,21 @@ def test_a_triggers_own_row_costs_a_keyed_write(table):
     assert cluster.sql("SELECT id + 0 FROM t WHERE v = 'new' ORDER BY 1").rows == [(700,), (701,)]
 
 
-def test_rows_that_share_a_hidden_key_can_be_written_together(db, monkeypatch):
+def test_a_hidden_key_that_is_given_is_looked_up_alone(three, db):
+    db.execute("CREATE TABLE t (v)")
+    db.execute("INSERT INTO t VALUES (1), (2)")
+    with three.sim.connect("n1") as other:  # A scan would wait for its lock.
+        other.execute("INSERT INTO t VALUES (3)")
+        for start in "SELECT 1", "BEGIN":
+            db.execute(start)
+            with pytest.raises(p2node.IntegrityError, match=r"UNIQUE constraint failed: t\.rowid"):
+                db.execute("INSERT INTO t (rowid, v) VALUES (9, 0), (1, 0)")
+            db.execute("REPLACE INTO t (rowid, v) VALUES (2, 'new'), (8, 8)")
+        db.commit()
+    assert sorted(db.execute("SELECT rowid, v FROM t")) == [(1, 1), (2, "new"), (3, 3), (8, 8)]
+
+
+def test_rows_that_share_a_hidden_key_can_be_written_together(three, db, monkeypatch, tmp_path):
     """Format 1 kept hidden keys apart only within a fragment."""
     db.execute("CREATE TABLE t (g, v) PARTITION BY HASH (g) WITH (fragments = 8)")
     with monkeypatch.context() as patch:
@@ -184,3 +199,5 @@ def test_rows_that_share_a_hidden_key_can_be_written_together(db, monkeypatch):
             assert db.execute("INSERT INTO t VALUES (?, 0)", (g,)).lastrowid == 1
     assert db.execute("UPDATE t SET v = v + (SELECT count(*) FROM t) RETURNING v").fetchall() == [(2,), (2,)]
     assert sorted(db.execute("SELECT rowid, * FROM t")) == [(1, "a", 2), (1, "b", 2)]
+    backup(three.sim, file := tmp_path / "copy.db")
+    assert read(file, "SELECT * FROM t ORDER BY g") == [("a", 2), ("b", 2)]

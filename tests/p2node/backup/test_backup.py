@@ -190,3 +190,17 @@ def test_a_backups_own_tables_are_not_trusted(tmp_path, edit, error):
     with pytest.raises(BackupError, match=error):
         restore(sim, write(file, edit))
     assert names(db) == ["mine"]
+
+
+def test_rows_keep_their_hidden_keys_or_at_least_their_order(tmp_path):
+    sim, db = cluster(2)
+    queries = ["SELECT _rowid_, * FROM kept ORDER BY 1", "SELECT * FROM ordered ORDER BY _rowid_"]
+    for name, placement in ("kept", ""), ("ordered", "PARTITION BY HASH (rowid)"):
+        db.execute(f"CREATE TABLE {name} (rowid) {placement}")
+        db.executemany(f"INSERT INTO {name} VALUES (?)", [(-n,) for n in range(20)])
+        db.execute(f"DELETE FROM {name} WHERE rowid % 3 = 0")
+    before = [db.execute(query).fetchall() for query in queries]
+    backup(sim, file := tmp_path / "copy.db")
+    restore(sim, file, replaces=True)
+    assert [read(file, query) for query in queries] == [db.execute(query).fetchall() for query in queries] == before
+    assert db.execute("INSERT INTO kept VALUES (0)").lastrowid == 21
