@@ -65,11 +65,11 @@ def test_what_cannot_be_imported_is_named_before_any_change(tmp_path):
     notes = restore(sim, file, skips_unsupported=True)
     for named in (
         *("2 rows of t: NULL in the primary key", "1 row of t: CHECK", "1 row of t: text that is not valid UTF-8"),
-        *("table search:", "table search_data:", "view found:", "view numbered: rowid"),
+        *("table search:", "table search_data:", "view found:"),
         *("table p2_mine:", "index on_mine:", "table sorted: no such collation", "index by_function: no such function"),
     ):
         assert named in str(refusal.value) and named in notes
-    assert names(db) == ["fire", "t"] and sorted(db.execute("SELECT * FROM t")) == [("fine", 1), ("too", 2)]
+    assert names(db) == ["fire", "numbered", "t"] and sorted(db.execute("SELECT * FROM t")) == [("fine", 1), ("too", 2)]
 
 
 def two_tables(tmp_path):
