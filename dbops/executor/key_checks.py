@@ -5,7 +5,7 @@ from typing import Any
 
 from dbops.executor import reads, selects, writes
 from dbops.executor.debts import debt_of, orphan_query
-from dbops.executor.linked_plans import rules_of
+from dbops.executor.linked_plans import policy_of
 from dbops.model import positions
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Fetch, Read, Refresh, Steps, diverted
@@ -31,10 +31,10 @@ def before_commit(attempt: Attempt) -> Steps[None]:
 
 def before_drop(attempt: Attempt, table: Table) -> Steps[None]:
     """Its rows are deleted first, with all that this does to their children, but its own triggers do not fire."""
-    rules = rules_of(attempt)._replace(drops_target=True)
+    policy = policy_of(attempt)._replace(drops_target=True)
     children = [key.child for key in keys_to(attempt.catalog.schema, table) if _bears_on_drop(key)]
-    if rules.enforces_keys and children and (yield from _with_rows(attempt, children)):
-        yield from writes.run(attempt, analyse(attempt, f"DELETE FROM {quote(table.name)}"), [()], False, rules)
+    if policy.enforces_keys and children and (yield from _with_rows(attempt, children)):
+        yield from writes.run(attempt, analyse(attempt, f"DELETE FROM {quote(table.name)}"), [()], False, policy)
 
 
 def _bears_on_drop(key: ForeignKey) -> bool:

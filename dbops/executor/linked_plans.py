@@ -11,7 +11,7 @@ from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt
 from dbops.model.schema import LOCAL, Schema, Table, quote
 from dbops.planner.analysis import Analyst, Statement
-from dbops.planner.consequences import Consequences, Gates, Rules, changes_of, may_have_consequences
+from dbops.planner.consequences import Consequences, Gates, Policy, changes_of, may_have_consequences
 from dbops.syntax import mirrors, pragma_functions, rowids
 from dbops.syntax.foreign_keys import enforceable, keys_from, parents_of
 from dbops.syntax.parts import involved
@@ -29,7 +29,7 @@ class LinkedPlan:
         self.first = self.gates.before(statement)
         self.keys = list((consequences.as_child | consequences.as_parent).values())
         tables = [key.child for key in self.keys]
-        if consequences.rules.enforces_keys:
+        if consequences.policy.enforces_keys:
             tables += [parent for table in self.written for parent in parents_of(schema, table)]
         names = {*self.gates.mentions, *statement.mentions, *(change.name for change in consequences.changes)}
         self._part = involved(enforceable(schema), [*names, *(table.name for table in tables)])
@@ -114,20 +114,20 @@ class LinkedPlan:
         return self._blueprint
 
 
-def plan_for(analyst: Analyst, schema: Schema, statement: Statement, rules: Rules) -> LinkedPlan | None:
+def plan_for(analyst: Analyst, schema: Schema, statement: Statement, policy: Policy) -> LinkedPlan | None:
     """None if nothing follows from the write."""
     assert statement.target
-    consequences = Consequences(schema, changes_of(statement), rules)
+    consequences = Consequences(schema, changes_of(statement), policy)
     is_linked = consequences.exist or not schema.table(statement.target.name)
     return LinkedPlan(statement, consequences, analyst) if is_linked else None
 
 
-class _Plans(dict[Schema, dict[tuple[Statement, Rules], LinkedPlan | None]]):
+class _Plans(dict[Schema, dict[tuple[Statement, Policy], LinkedPlan | None]]):
     """A node's, for its latest schemas. They go by the whole schema, since a table does not know its children."""
 
 
-def planned(attempt: Attempt, statement: Statement, rules: Rules | None = None) -> LinkedPlan | None:
-    """As `plan_for`, by the connection's settings unless there are `rules`."""
+def planned(attempt: Attempt, statement: Statement, policy: Policy | None = None) -> LinkedPlan | None:
+    """As `plan_for`, by the connection's settings unless there is a `policy`."""
     schema = attempt.catalog.schema
     if not (statement.target and may_have_consequences(schema, statement.target)):
         return None
@@ -135,13 +135,13 @@ def planned(attempt: Attempt, statement: Statement, rules: Rules | None = None) 
         debt = debt_of(attempt)
         attempt.written.debt = debt._replace(unchecked=debt.unchecked | {statement.target.id})
         return None
-    by_schema, rules = attempt.shared(_Plans), rules or rules_of(attempt)
+    by_schema, policy = attempt.shared(_Plans), policy or policy_of(attempt)
     plans = by_schema.setdefault(schema, {})
-    if (statement, rules) in plans:
-        return plans[statement, rules]
-    plan = plan_for(attempt.shared(Analyst), schema, statement, rules)
+    if (statement, policy) in plans:
+        return plans[statement, policy]
+    plan = plan_for(attempt.shared(Analyst), schema, statement, policy)
     if len(statement.sql) <= MAX_CACHED_CHARACTERS:
-        plans[statement, rules] = plan
+        plans[statement, policy] = plan
     if len(plans) > MAX_CACHED:
         del plans[next(iter(plans))]
     if len(by_schema) > _MAX_SCHEMAS:
@@ -170,7 +170,7 @@ def _is_of_dump(attempt: Attempt, statement: Statement) -> bool:
     )
 
 
-def rules_of(attempt: Attempt) -> Rules:
+def policy_of(attempt: Attempt) -> Policy:
     """A restricted client cannot switch the keys off."""
     owed = frozenset([key for key, _ in debt_of(attempt).violations])
-    return Rules(attempt.options.foreign_keys or bool(attempt.client), owed)
+    return Policy(attempt.options.foreign_keys or bool(attempt.client), owed)

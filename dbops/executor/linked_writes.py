@@ -172,7 +172,7 @@ class LinkedWrite:
         counts_of(connection).begin(options)
         connection.pragma("recursive_triggers", options.recursive_triggers)
         connection.pragma("defer_foreign_keys", options.defer_foreign_keys)
-        switch(connection, triggers=True, keys=self._plan.consequences.rules.enforces_keys)
+        switch(connection, triggers=True, keys=self._plan.consequences.policy.enforces_keys)
         try:
             with ExitStack() as stack:
                 for maker in self._makers:
@@ -186,11 +186,11 @@ class LinkedWrite:
         connection, statement = self._connection, self._plan.statement
         assert statement.target
         sql, changed, last_changed, rows, first_error = self._plan.sql, 0, 0, list[Any](), None
-        if self._plan.consequences.rules.drops_target:
+        if self._plan.consequences.policy.drops_target:
             sql = f"DROP TABLE {quote(statement.target.name)}; {statement.target.sql}"
         for at, bindings in enumerate(self._parameter_sets):
             try:
-                if self._plan.consequences.rules.skips_failures:
+                if self._plan.consequences.policy.skips_failures:
                     self._execute_or_skip(at)
                     continue
                 rows = connection.execute(sql, bindings).fetchall()
@@ -237,7 +237,7 @@ class LinkedWrite:
         """And those that are too many for memory."""
         plan, edits, runs = self._plan, list[Edit](), []
         for table in plan.written:
-            if not (plan.consequences.rules.drops_target and table == plan.statement.target):
+            if not (plan.consequences.policy.drops_target and table == plan.statement.target):
                 if isinstance(images := self._benches[table.id].checked_runs(), Images):
                     edits += self._edits_of(table, images)
                 else:
@@ -255,7 +255,7 @@ class LinkedWrite:
         is_violated = connection.status(apsw.SQLITE_DBSTATUS_DEFERRED_FKS)[0]
         if is_violated and not attempt.written:
             raise SqlError(VIOLATION, "IntegrityError")
-        owed, defers_all = self._plan.consequences.rules.owed, attempt.options.defer_foreign_keys
+        owed, defers_all = self._plan.consequences.policy.owed, attempt.options.defer_foreign_keys
         may_owe = is_violated or owed  # SQLite's one count hides a new violation if an earlier one is mended.
         keys = [
             key for key in self._plan.keys if key.id in owed or (may_owe and (defers_all or key.declared.is_deferred))

@@ -12,7 +12,7 @@ from dbops.executor import selects
 from dbops.executor.counters import END, Ledger, counter_of
 from dbops.executor.key_makers import KeyMaker
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Grant, Grants, Steps, diverted
+from dbops.model.needs import Allotment, Allotments, Attempt, Steps, diverted
 from dbops.model.schema import Table, quote
 from dbops.planner.preparing import analyse
 from dbops.syntax.rowids import has_autoincrement, rowid_column
@@ -23,19 +23,19 @@ _LARGEST = 2**63 - 1
 _MAX_RETRIED = 4096  # Statements. One that is forgotten leaves a gap.
 
 
-class _Retried(OrderedDict[Any, Grants]):
+class _Retried(OrderedDict[Any, Allotments]):
     """By statement, for its next attempt. A transaction's session keeps those of its statements itself."""
 
 
-def _grants_of(attempt: Attempt, *, must_last: bool) -> Grants:
+def _allotments_of(attempt: Attempt, *, must_last: bool) -> Allotments:
     retried: _Retried = attempt.shared(_Retried)
-    if attempt.grants is None:
+    if attempt.allotments is None:
         if not (must_last or attempt.setback):
-            return Grants()
-        attempt.grants = retried.setdefault(attempt.txn[:3], Grants()).again()
+            return Allotments()
+        attempt.allotments = retried.setdefault(attempt.txn[:3], Allotments()).again()
         if len(retried) > _MAX_RETRIED:
             retried.popitem(last=False)
-    return attempt.grants
+    return attempt.allotments
 
 
 def current_floor(attempt: Attempt, table: Table) -> Steps[int]:
@@ -72,7 +72,7 @@ class Numbering:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._ledger = attempt, Ledger.of(attempt)
         self._makers: dict[int, KeyMaker] = {}
-        self._held: dict[int, Grant] = {}  # By table id, as the makers are.
+        self._held: dict[int, Allotment] = {}  # By table id, as the makers are.
         self._asked: set[int] = set()
 
     def maker(self, table: Table, *, is_read: bool = False, is_exposed: bool = False) -> KeyMaker:
@@ -80,10 +80,10 @@ class Numbering:
         if table.id not in self._makers:
             attempt = self._attempt
             maker = KeyMaker(table, self._ledger.floor(table), is_read=is_read, is_exposed=is_exposed)
-            grant = _grants_of(attempt, must_last=False).claim(counter_of(table))
-            if grant and attempt.collisions < 2:
-                maker.floor, maker.limit, self._held[table.id] = grant.floor, grant.top, grant
-                self._ledger.hold(table, grant.floor, grant.top)
+            allotment = _allotments_of(attempt, must_last=False).claim(counter_of(table))
+            if allotment and attempt.collisions < 2:
+                maker.floor, maker.limit, self._held[table.id] = allotment.floor, allotment.top, allotment
+                self._ledger.hold(table, allotment.floor, allotment.top)
             self._makers[table.id] = maker
         return self._makers[table.id]
 
@@ -142,11 +142,11 @@ class Numbering:
                 raise SqlError(f"database or disk is full: {table.name} has used up its keys", "OperationalError")
             maker.floor, maker.limit = attempt.random.getrandbits(62), _LARGEST  # As SQLite then picks them.
         if not self._ledger.is_private(table):
-            self._held[table.id] = Grant(counter_of(table), maker.floor, maker.limit)
-            _grants_of(attempt, must_last=True).made.append(self._held[table.id])
+            self._held[table.id] = Allotment(counter_of(table), maker.floor, maker.limit)
+            _allotments_of(attempt, must_last=True).made.append(self._held[table.id])
         return maker.floor != expected
 
     def _give_back(self, table: Table) -> None:
-        if grant := self._held.pop(table.id, None):
-            _grants_of(self._attempt, must_last=True).made.remove(grant)
-            self._ledger.give_back(table, grant.floor, grant.top)
+        if allotment := self._held.pop(table.id, None):
+            _allotments_of(self._attempt, must_last=True).made.remove(allotment)
+            self._ledger.give_back(table, allotment.floor, allotment.top)

@@ -27,7 +27,7 @@ from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Commit, Done, Restart, Rows, Steps, Work, intercepted
 from dbops.model.schema import NOT_UNIQUE, Schema
 from dbops.planner.analysis import Statement
-from dbops.planner.consequences import Rules
+from dbops.planner.consequences import Policy
 from dbops.planner.preparing import analyse
 from dbops.storage.batches import Batcher
 from dbops.syntax.foreign_keys import VIOLATION
@@ -36,13 +36,13 @@ from dbops.txn.write_set import WriteSet
 
 
 def run(
-    attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bindings], many: bool, rules: Rules | None = None
+    attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bindings], many: bool, policy: Policy | None = None
 ) -> Steps[Done]:
     attempt.options = attempt.options.without_misses()
     write_set = attempt.written or WriteSet()
     mark = write_set.mark()
     try:
-        outcome = yield from _change(attempt, write_set, statement, parameter_sets, many, rules)
+        outcome = yield from _change(attempt, write_set, statement, parameter_sets, many, policy)
         if attempt.written:
             yield from _add(write_set, outcome)
         else:
@@ -66,7 +66,9 @@ def run(
             yield Rows(rows)
     changes = outcome.last_changed if many and outcome.last_changed is not None else outcome.changed
     state = counts(outcome.last_key, changes, outcome.changed if outcome.total is None else outcome.total)
-    return Done(outcome.changed if statement.parsed.counts_rows else -1, outcome.last_key, state=() if rules else state)
+    return Done(
+        outcome.changed if statement.parsed.counts_rows else -1, outcome.last_key, state=() if policy else state
+    )
 
 
 def _add(write_set: WriteSet, outcome: Outcome) -> Steps[None]:
@@ -81,10 +83,10 @@ def _change(
     statement: Statement,
     parameter_sets: Sequence[Bindings],
     many: bool,
-    rules: Rules | None,
+    policy: Policy | None,
 ) -> Steps[Outcome]:
     """Chooses the place."""
-    linked = planned(attempt, statement, rules)
+    linked = planned(attempt, statement, policy)
     runs_at_data = not linked and len(parameter_sets) == 1 and statement.derived(WritePlan).runs_at_data
     if runs_at_data and updates.may_run(attempt, statement):
         return (yield from updates.at_leaders(attempt, statement, parameter_sets[0]))
@@ -95,7 +97,7 @@ def _change(
         if not query.ends_here:
             return (yield from copying.at_sites(attempt, statement, parameter_sets[0], query))
         sql, chunks, are_several = yield from copying.in_chunks(attempt, statement, parameter_sets[0], query)
-        insert = partial(_change, attempt, write_set, analyse(attempt, sql), many=True, rules=rules)
+        insert = partial(_change, attempt, write_set, analyse(attempt, sql), many=True, policy=policy)
         return (yield from _by_chunks(attempt, write_set, insert, chunks) if are_several else insert(next(chunks, [])))
     if linked:
         return (yield from LinkedWrite(attempt, linked, parameter_sets, many).run())

@@ -9,7 +9,7 @@ from dbops.model.positions import groups_of
 from dbops.model.requests import request
 from dbops.model.schema import fold, quote
 from dbops.planner.accesses import whole_rows
-from dbops.planner.consequences import Change, Consequences, Rules
+from dbops.planner.consequences import Change, Consequences, Policy
 from dbops.planner.preparing import analyse
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN, column_name
@@ -37,12 +37,12 @@ def delete(attempt: Attempt, table_id: int, group: Group, packed_keys: bytes) ->
     rows: list[Row] = []
     yield Fetch([Read(group, locks, scan, lambda batch: rows.extend(unpack(batch)), is_few)], is_last=False)
 
-    rules = Rules(enforces_keys=True, skips_failures=True)
-    if rows and Consequences(catalog.schema, [Change(fold(table.name), "DELETE")], rules).exist:
+    policy = Policy(enforces_keys=True, skips_failures=True)
+    if rows and Consequences(catalog.schema, [Change(fold(table.name), "DELETE")], policy).exist:
         names = [quote(table.columns[at].name) for at in table.key] or [str(rowid_name(table))]
         sql = f"DELETE FROM {quote(table.name)} WHERE {' AND '.join(f'{name} = ?' for name in names)}"
         found = [[row[at] for at in key_places(table)] for row in rows]
-        yield from writes.run(attempt, analyse(attempt, sql), found, True, rules)
+        yield from writes.run(attempt, analyse(attempt, sql), found, True, policy)
         return
 
     def edits() -> list[Edit]:

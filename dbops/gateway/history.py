@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dbops.executor.scope import Mark
 from dbops.model.errors import SqlError
-from dbops.model.needs import Grants, Options
+from dbops.model.needs import Allotments, Options
 from dbops.model.schema import fold
 from dbops.syntax.statement import Parsed
 from dbops.syntax.text import Bindings
@@ -22,7 +22,7 @@ class Sent(NamedTuple):
     is_many: bool
     options: Options
     size_bytes: int
-    grants: Grants
+    allotments: Allotments
 
 
 @dataclass

@@ -15,6 +15,7 @@ from dbops.gateway.history import MAX_HISTORY_BYTES, History, Performed, RolledB
 from dbops.model.catalog import is_imaginary
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
+    Allotments,
     Answer,
     Attempt,
     Await,
@@ -23,7 +24,6 @@ from dbops.model.needs import (
     Dismiss,
     Done,
     Fetch,
-    Grants,
     Inspect,
     Need,
     Nested,
@@ -107,7 +107,9 @@ def Sessions(context: Context, event: Fact) -> None:
         if transaction.waiting:
             raise SqlError("a transaction takes one statement at a time")
         sets, options = read_parameters(text, packed), read_options(options)
-        transaction.waiting = Sent(sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Grants())
+        transaction.waiting = Sent(
+            sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Allotments()
+        )
     except SqlError as error:
         transaction.waiting = error
 
@@ -267,7 +269,7 @@ class Session:
     def _perform(self, entry: Performed, *, is_quiet: bool) -> Steps[Done | SqlError]:
         attempt, scope, sent = self._attempt, self._scope, entry.sent
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
-        attempt.grants = sent.grants.again()
+        attempt.allotments = sent.allotments.again()
         digest, first_execution, mark, needs = 0, attempt.next_execution(), scope.mark(), set[type]()
         factor = 31 if "order" in sent.parsed.mentions else 1  # Otherwise the rows may come in any order.
 

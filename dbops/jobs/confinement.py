@@ -9,7 +9,7 @@ from dbops.model.errors import SqlError
 from dbops.model.schema import REPLICATED, Schema, Table
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
-from dbops.planner.consequences import Rules
+from dbops.planner.consequences import Policy
 from dbops.planner.expressions import Constant, as_link
 from dbops.planner.plans import reads_counts
 from dbops.planner.reach import Reach, Value, locates
@@ -56,7 +56,7 @@ class Statements(dict[tuple[int, int, str], Confined]):
             if len(self) >= _MAX_KEPT:
                 self.clear()
             found = _confined(statement := analyst.analyse(schema, sql), family)
-            if statement.target and (plan := plan_for(analyst, schema, statement, Rules(enforces_keys=True))):
+            if statement.target and (plan := plan_for(analyst, schema, statement, Policy(enforces_keys=True))):
                 found = _with_consequences(found, plan, family)
             self[schema.version, family, sql] = found
         return found

@@ -16,7 +16,7 @@ from dbops.model import keys
 from dbops.model.packing import pack
 from dbops.model.schema import REPLICATED, Schema, Table, fold
 from dbops.planner.analysis import Analyst
-from dbops.planner.consequences import HAS, Change, Consequences, Gates, Rules, may_have_consequences
+from dbops.planner.consequences import HAS, Change, Consequences, Gates, Policy, may_have_consequences
 from dbops.planner.probes import Probe
 from dbops.storage.changes import Row
 from dbops.syntax.foreign_keys import parents_of
@@ -31,7 +31,7 @@ class FamilyLinks:
             for table in tables
             for kind in ("INSERT", "UPDATE", "DELETE")
         ]
-        consequences = Consequences(schema, changes, Rules(enforces_keys=True))
+        consequences = Consequences(schema, changes, Policy(enforces_keys=True))
         self.gates = Gates(consequences, Analyst(is_in_step=False), looks_for_rivals=False)
         probed = [probe.table for gate in self.gates.probes for probe in gate]
         ends = [key.child for key in consequences.as_parent.values()]

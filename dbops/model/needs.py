@@ -265,7 +265,7 @@ class Options(NamedTuple):
         return self._replace(missed="error")
 
 
-class Grant(NamedTuple):
+class Allotment(NamedTuple):
     """The keys above `floor`, up to `top`."""
 
     counter: tuple[int, int]
@@ -273,21 +273,21 @@ class Grant(NamedTuple):
     top: int
 
 
-class Grants:
+class Allotments:
     """The keys that a statement has taken. They outlast an attempt, so that it gets the same when it runs again."""
 
     def __init__(self) -> None:
-        self.made: list[Grant] = []
-        self._unclaimed: list[Grant] = []
+        self.made: list[Allotment] = []
+        self._unclaimed: list[Allotment] = []
 
-    def again(self) -> "Grants":
+    def again(self) -> "Allotments":
         self._unclaimed = list(self.made)
         return self
 
-    def claim(self, counter: tuple[int, int]) -> Grant | None:
-        if grant := next((each for each in self._unclaimed if each.counter == counter), None):
-            self._unclaimed.remove(grant)
-        return grant
+    def claim(self, counter: tuple[int, int]) -> Allotment | None:
+        if allotment := next((each for each in self._unclaimed if each.counter == counter), None):
+            self._unclaimed.remove(allotment)
+        return allotment
 
 
 class Shared(Protocol):
@@ -314,7 +314,7 @@ class Attempt:
     is_query: bool = False  # It will write nothing, and read only for one statement.
     has_read_schema: bool = False  # For a query, whose result no fragment's fence protects.
     snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
-    grants: Grants | None = None  # Of the statement that is running.
+    allotments: Allotments | None = None  # Of the statement that is running.
     ledger: Any = None  # Its dealings with the counters of keys, once it has any.
     orphans: Sequence[Any] = ()  # What pragma_foreign_key_check shows to its statement.
     is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.

@@ -32,7 +32,7 @@ class Change(NamedTuple):
     is_replacement: bool = False  # A DELETE that a conflict makes.
 
 
-class Rules(NamedTuple):
+class Policy(NamedTuple):
     """What decides the consequences, apart from the schema."""
 
     enforces_keys: bool
@@ -46,8 +46,8 @@ def may_have_consequences(schema: Schema, table: Table) -> bool:
 
 
 class Consequences:
-    def __init__(self, schema: Schema, first: Iterable[Change], rules: Rules) -> None:
-        self.schema, self.rules = schema, rules
+    def __init__(self, schema: Schema, first: Iterable[Change], policy: Policy) -> None:
+        self.schema, self.policy = schema, policy
         self.changes: dict[Change, None] = {}
         self.fired: dict[str, str] = {}  # By the text of each trigger, the name of its table or view.
         self.as_child: dict[tuple[int, int], ForeignKey] = {}  # The keys for which it must look at parents.
@@ -83,7 +83,7 @@ class Consequences:
             return
         if change.kind != "DELETE" and (change.replaces or parse(table.sql).has("conflict replace")):
             yield Change(change.name, "DELETE", replaces=True, is_replacement=True)
-        if self.rules.enforces_keys:
+        if self.policy.enforces_keys:
             yield from self._actions(table, change)
 
     def _actions(self, table: Table, change: Change) -> Iterator[Change]:
@@ -92,9 +92,9 @@ class Consequences:
             if key.is_to_itself or _touches(table, change, key.places):
                 self.as_child[table.id, key.declared.number] = key
             if _touches(table, change, key.places):
-                self.exist |= change.kind != "DELETE" or key.id in self.rules.owed or not key.parent_places
+                self.exist |= change.kind != "DELETE" or key.id in self.policy.owed or not key.parent_places
         for key in keys_to(self.schema, table):
-            if change.kind == "INSERT" and key.id not in self.rules.owed:
+            if change.kind == "INSERT" and key.id not in self.policy.owed:
                 continue
             if not _touches(table, change, key.parent_places or _named_in_parent(key)):
                 continue
@@ -162,7 +162,7 @@ class Gates:
 
     def before(self, statement: Statement) -> list[Probe]:
         """For what the statement itself reads. They take its parameters."""
-        if self._consequences.rules.drops_target:  # It fires no trigger on its own table, not even a gate.
+        if self._consequences.policy.drops_target:  # It fires no trigger on its own table, not even a gate.
             assert statement.target
             schema, table = self._consequences.schema, statement.target
             linked = [table, *parents_of(schema, table), *(key.child for key in keys_to(schema, table))]
@@ -213,7 +213,7 @@ class Gates:
         ]
         keys = [key for key in consequences.as_parent.values() if key.parent is table and key.parent_places]
         children = [(key.parent_places, _children(key)) for key in keys]
-        owed = [each for key, each in zip(keys, children, strict=True) if key.id in consequences.rules.owed]
+        owed = [each for key, each in zip(keys, children, strict=True) if key.id in consequences.policy.owed]
         assigned = {name for each in consequences.of(table, "UPDATE") for name in each.assigned}
         texts = [self._sql, *consequences.fired]
         sets_hidden_keys = any(rowids.sets_hidden_keys(sql, table, assigned) for sql in texts)
