@@ -148,7 +148,9 @@ class Gates:
         schema = consequences.schema
         subjects = [schema.table(name) or schema.view(name) for name in dict.fromkeys(consequences.fired.values())]
         self.triggers = [
-            self._gated(read_trigger(rowids.in_trigger(sql, subject)), subject.name)
+            rowids.with_last_hashes(
+                self._gated(read_trigger(rowids.in_trigger(sql, subject)), subject.name), subject, schema
+            )
             for subject in filter(None, subjects)
             for _, sql in subject.triggers
             if sql in consequences.fired

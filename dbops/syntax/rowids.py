@@ -16,10 +16,10 @@ import apsw
 
 from dbops.model.errors import SqlError
 from dbops.model.keys import encode_value
-from dbops.model.schema import Table, View, fold, quote
+from dbops.model.schema import Schema, Table, View, fold, quote
 from dbops.syntax import mirrors
 from dbops.syntax.statement import parse
-from dbops.syntax.triggers import read_trigger
+from dbops.syntax.triggers import outline, read_trigger
 from dbops.syntax.words import Word, find_phrase
 
 NAMES = "rowid", "_rowid_", "oid"
@@ -168,7 +168,7 @@ def in_trigger(sql: str, table: Table | View) -> str:
         row = fold(words[at].name)
         if row in ("new", "old") and words[at + 1].key == "." and fold(words[at + 2].name) in names:
             first, last, text = at, at + 2, hash_of(key_names(table, f"{row}."))
-            if any(_is_rowid_of(words, other, table) for other in _compared_with(words, at)):
+            if _meets_rowid(words, at, table):
                 text = sql[words[first].start : words[last].end]
             for start, end in (at - 2, at + 2), (at - 4, at + 2), (at, at + 4), (at, at + 6):
                 other = words[start : at - 1] if start < at else words[at + 4 : end + 1]
@@ -177,6 +177,30 @@ def in_trigger(sql: str, table: Table | View) -> str:
                     first, last, text = start, end, " AND ".join(map(" = ".join, zip(own, stored, strict=True)))
             sql = sql[: words[first].start] + text + sql[words[last].end :]
     return sql
+
+
+def with_last_hashes(sql: str, subject: Table | View, schema: Schema) -> str:
+    """Likewise for a trigger's last_insert_rowid(), where the latest insert was into a table with hashes."""
+    if "last_insert_rowid" not in parse(sql).mentions:
+        return sql
+    words, trigger = parse(sql).words, read_trigger(sql)
+    inserts = [(0, schema.table(subject.name))] * parse(trigger.head).has("after insert")
+    for statement in trigger.statements:
+        if (write := outline(statement)).kind == "INSERT":
+            inserts.append((statement[-1].end, schema.table(write.target)))
+    numbered = [(end, table) for end, table in inserts if table and rowid_names(table)]
+    for at in reversed(range(len(words) - 2)):
+        if words[at].key == "last_insert_rowid" and words[at + 1].key == "(":
+            table = next((table for end, table in reversed(numbered) if end < words[at].start), None)
+            if table and is_hashed(table) and not _meets_rowid(words, at, table):
+                row = f"{quote(table.name)} WHERE {rowid_names(table)[0]} = last_insert_rowid()"
+                text = f"ifnull((SELECT {hash_of(key_names(table))} FROM {row}), last_insert_rowid())"
+                sql = sql[: words[at].start] + text + sql[words[at + 2].end :]
+    return sql
+
+
+def _meets_rowid(words: Sequence[Word], at: int, table: Table) -> bool:
+    return any(_is_rowid_of(words, other, table) for other in _compared_with(words, at))
 
 
 def _compared_with(words: Sequence[Word], at: int) -> list[int]:

@@ -127,6 +127,27 @@ def test_a_trigger_finds_rows_of_another_table_by_the_hash(db):
     assert db.execute("SELECT k, v FROM t JOIN shadow ON id = t.rowid").fetchall() == [("tea", 1)]
 
 
+def test_a_trigger_can_store_the_last_rowid(db):
+    db.executescript("""
+        CREATE TABLE t (k TEXT PRIMARY KEY, v); CREATE TABLE link (id INTEGER PRIMARY KEY, what, target);
+        CREATE VIEW entry AS SELECT k FROM t;
+        CREATE TRIGGER note AFTER INSERT ON t BEGIN INSERT INTO link VALUES (NULL, 'own', last_insert_rowid()); END;
+        CREATE TRIGGER enter INSTEAD OF INSERT ON entry BEGIN
+            INSERT INTO t VALUES (new.k, 0);
+            UPDATE t SET v = 1 WHERE rowid = last_insert_rowid();
+            INSERT INTO link VALUES (NULL, 'hashed', last_insert_rowid());
+            INSERT INTO link VALUES (NULL, 'counted', last_insert_rowid());
+        END;
+        INSERT INTO entry VALUES ('tea');
+        DROP VIEW entry""")
+    ((rowid, v),) = db.execute("SELECT rowid, v FROM t")
+    assert v == 1 and sorted(db.execute("SELECT * FROM link")) == [
+        (1, "own", rowid),
+        (2, "hashed", rowid),
+        (3, "counted", 2),
+    ]
+
+
 def test_the_hash_is_frozen(db):
     db.execute("CREATE TABLE t (k TEXT PRIMARY KEY)")
     assert db.execute("INSERT INTO t VALUES ('tea')").lastrowid == 627437238247503962
