@@ -121,6 +121,10 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def create_cursor(self, name: str | None = None) -> Cursor:
         return Cursor(self.connection)
 
+    def is_usable(self) -> bool:
+        """One that has lost its node finds another by itself."""
+        return not self.connection._is_closed
+
     def is_in_memory_db(self) -> bool:
         return False
 

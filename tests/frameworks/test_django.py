@@ -62,6 +62,9 @@ try:
         Note.objects.create(pk=2, day=day)
 except transaction.TransactionManagementError:
     print(*Note.objects.values_list("pk", "day__year"))
+assert connection.is_usable()
+connection.connection.close()
+assert not connection.is_usable()
 """
 
 
