@@ -16,6 +16,7 @@ from dbops.syntax import mirrors, pragma_functions, rowids
 from dbops.syntax.foreign_keys import enforceable, keys_from, parents_of
 from dbops.syntax.parts import involved
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, parse
+from dbops.syntax.trigger_rowids import with_hashes_in_views
 
 _MAX_SCHEMAS = 4
 
@@ -102,7 +103,7 @@ class LinkedPlan:
     def blueprint(self, address: str) -> Blueprint:
         if self._blueprint is None:
             self._blueprint = Blueprint(
-                self._part,
+                with_hashes_in_views(self._part),
                 (*self._setup(address), *self.gates.triggers),
                 frozenset(self.tables.keys() - {table.id for table in self.surveyed}),
                 self.names_node,

@@ -16,6 +16,7 @@ from dbops.planner.probes import Probe, Prober
 from dbops.syntax import rowids
 from dbops.syntax.foreign_keys import ForeignKey, KeyId, keys_from, keys_to, parents_of
 from dbops.syntax.statement import parse
+from dbops.syntax.trigger_rowids import with_other_hashes, with_row_hashes
 from dbops.syntax.triggers import Outline, Trigger, Words, outline, read_trigger, text_of, without_raise
 
 HAS = "_p2_has"
@@ -148,9 +149,7 @@ class Gates:
         schema = consequences.schema
         subjects = [schema.table(name) or schema.view(name) for name in dict.fromkeys(consequences.fired.values())]
         self.triggers = [
-            rowids.with_last_hashes(
-                self._gated(read_trigger(rowids.in_trigger(sql, subject)), subject.name), subject, schema
-            )
+            with_other_hashes(self._gated(read_trigger(with_row_hashes(sql, subject)), subject.name), subject, schema)
             for subject in filter(None, subjects)
             for _, sql in subject.triggers
             if sql in consequences.fired

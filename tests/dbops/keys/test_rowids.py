@@ -127,6 +127,29 @@ def test_a_trigger_finds_rows_of_another_table_by_the_hash(db):
     assert db.execute("SELECT k, v FROM t JOIN shadow ON id = t.rowid").fetchall() == [("tea", 1)]
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT rowid, k FROM t WHERE rowid = new.rowid",
+        "SELECT x.oid + 0, k FROM t AS x WHERE k = new.k",
+        "SELECT rowid, k FROM (SELECT k, rowid FROM t) WHERE k = new.k",
+        "SELECT rowid, k FROM listed WHERE rowid = new.rowid",
+        "VALUES ((SELECT max(t.rowid) FROM t WHERE k = new.k), new.k)",
+    ],
+)
+def test_a_trigger_can_store_a_rowid_that_it_reads(db, query):
+    db.executescript(f"""
+        CREATE TABLE t (k TEXT PRIMARY KEY); CREATE TABLE link (target, k);
+        CREATE VIEW listed AS SELECT rowid, k FROM t ORDER BY rowid;
+        CREATE TRIGGER added AFTER INSERT ON t BEGIN INSERT INTO link {query}; END;
+        CREATE TRIGGER moved AFTER UPDATE ON t BEGIN INSERT INTO link {query}; END;
+        INSERT INTO t VALUES ('tea'), ('jam');
+        UPDATE t SET k = 'rye' WHERE k = 'jam';
+        DROP VIEW listed""")
+    found = db.execute("SELECT link.k FROM link JOIN t ON target = t.rowid AND link.k = t.k")
+    assert sorted(found) == [("rye",), ("tea",)]
+
+
 def test_a_trigger_can_store_the_last_rowid(db):
     db.executescript("""
         CREATE TABLE t (k TEXT PRIMARY KEY, v); CREATE TABLE link (id INTEGER PRIMARY KEY, what, target);
