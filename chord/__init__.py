@@ -3,7 +3,7 @@
 from elements.registry import function
 
 # Of the tuples that nodes exchange: this one, and the oldest that it works with. Nodes compare them as they connect.
-REVISIONS = 1, 1
+REVISIONS = 2, 2
 
 
 @function

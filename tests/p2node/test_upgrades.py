@@ -88,9 +88,9 @@ def test_installing_on_all_reaches_present_future_and_restarted_members(nodes):
 @pytest.mark.parametrize(
     ("modules", "cause"),
     [
-        ([["ring", 1, 1], ["db", 3, 2]], None),
-        ([["ring", 1, 1], ["db", 4, 3]], "revision 2 of the bundled module db, which does not work with revision 4"),
-        ([["ring", 1, 1]], "needs the same overlay and database.olg"),
+        ([["ring", 2, 2], ["db", 3, 2]], None),
+        ([["ring", 2, 2], ["db", 4, 3]], "revision 2 of the bundled module db, which does not work with revision 4"),
+        ([["ring", 2, 2]], "needs the same overlay and database.olg"),
     ],
 )
 def test_nodes_whose_bundled_rules_differ_agree_or_say_why_not(nodes, modules, cause):
@@ -103,7 +103,7 @@ def test_nodes_whose_bundled_rules_differ_agree_or_say_why_not(nodes, modules, c
 
 def test_nodes_whose_sqlite_differs_refuse_each_other_by_name(nodes):
     address = nodes.start().address
-    other = [*member("127.0.0.1:1", cluster_id="", modules=[["ring", 1, 1], ["db", 2, 2]])[:-1], "3.40"]
+    other = [*member("127.0.0.1:1", cluster_id="", modules=[["ring", 2, 2], ["db", 2, 2]])[:-1], "3.40"]
     with RawWire.dial(address, "probe", other, address) as wire:
         kind, (reason,) = wire.read()[2:]
     assert kind == "rejected" and f"{address} has SQLite {SERIES} and 127.0.0.1:1 has SQLite 3.40" in reason

@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["elements", "overlog", "p2node._wire", 
     from p2node._wire import Frames, Member, ProtocolError, Tunnel, frame, greeting, parse_greeting
 
 ROOT = Path(__file__).parents[2]
-ME = Member("127.0.0.1:1", ID(1), 1, "cluster", "0.1.0", (("db", 2, 1), ("ring", 1, 1)))
+ME = Member("127.0.0.1:1", ID(1), 1, "cluster", "0.1.0", (("db", 2, 1), ("ring", 2, 2)))
 VALUES = b'_ X @X null true infinity 0 -1 0.5 1e999 0x1I "" [] [X] t(X) count<*> min<X> 1/0 1<<9999 f_now()'
 TOKENS = [  # How to find each kind, and some more of that kind.
     (rb"\b[A-Z_]\w*", VALUES),
