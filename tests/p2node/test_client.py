@@ -183,9 +183,9 @@ def test_a_write_is_complete_when_execute_returns(db):
 
 
 def test_warnings_are_messages(db):
-    cursor = db.execute("CREATE TABLE child (k REFERENCES big)")
+    cursor = db.execute("REVOKE SELECT ON big FROM nobody")
     ((kind, warning),) = cursor.messages
-    assert kind is p2node.Warning and "foreign keys" in str(warning)
+    assert kind is p2node.Warning and "no such grant" in str(warning)
     assert not cursor.execute("SELECT 1").messages
 
 

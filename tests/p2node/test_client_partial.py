@@ -11,7 +11,7 @@ import p2node
 from tests.p2node.processes import P2NODE, cli
 
 TABLE, READ = "CREATE TABLE seen (k) LOCAL; INSERT INTO seen VALUES (1)", "SELECT k FROM seen"
-SCRIPT = f"CREATE TABLE child (k REFERENCES seen); {READ}; SELECT 1"
+SCRIPT = f"REVOKE SELECT ON seen FROM nobody; {READ}; SELECT 1"
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_submitted_read_warns_too():
 def test_a_script_keeps_the_messages_of_all_its_statements(db):
     with pytest.warns(p2node.Warning) as caught:
         cursor = db.executescript(SCRIPT)
-    assert [str(warning).split()[0] for _, warning in cursor.messages] == ["foreign", "c"] and len(caught) == 1
+    assert [str(warning).split()[0] for _, warning in cursor.messages] == ["there", "c"] and len(caught) == 1
     assert cursor.executescript("SELECT 1").messages == []
 
 

@@ -54,11 +54,11 @@ def test_statements(db, case):
         db.execute(sql, (bytes(size),) if size else ()).fetchall()
 
 
-def test_a_transaction(db):
+def test_a_transaction_may_exceed_a_frame(db):
     db.execute("BEGIN")
-    with pytest.raises(p2node.DatabaseError, match="limit of 64 MiB"):
-        for key in range(1, 20):
-            db.execute("INSERT INTO t VALUES (?, zeroblob(4e6))", (key,))
+    for key in range(1, 10):
+        db.execute("INSERT INTO t VALUES (?, zeroblob(4e6))", (key,))
+    assert db.execute("SELECT sum(length(v)) FROM t WHERE k > 0").fetchall() == [(36_000_000,)]
     db.rollback()
 
 

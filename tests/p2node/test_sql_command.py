@@ -79,11 +79,11 @@ def test_rows_too_wide_for_the_terminal_get_a_line_for_each_column():
 
 
 def test_a_script_stops_at_its_first_error_and_names_the_line(sql):
-    script = "\ufeffCREATE TABLE s (k REFERENCES sales);\r\n"
+    script = "\ufeffCREATE TABLE s (k); REVOKE SELECT ON s FROM nobody;\r\n"
     script += "INSERT INTO s\nVALUES (';');\n.schema s\n\nSELECT nope;\nDROP TABLE s;"
     result = sql(stdin=script, status=1)
-    assert result.stdout == "CREATE TABLE s (k REFERENCES sales);\n"
-    assert result.stderr.startswith("warning: foreign") and result.stderr.endswith("line 6: no such column: nope\n")
+    assert result.stdout == "CREATE TABLE s (k);\n"
+    assert result.stderr.startswith("warning: there was") and result.stderr.endswith("line 6: no such column: nope\n")
     assert sql("SELECT * FROM s; DROP TABLE s", "--format", "csv").stdout == "k\n;\n"
     assert "not UTF-8" in sql(stdin=b"SELECT '\xff';", status=1).stderr
     assert ".tables" in sql(".nope", status=1).stderr
