@@ -7,16 +7,15 @@ index's own name may be dropped and taken again meanwhile.
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from dbops.cluster.commits import define
 from dbops.ddl import changes
 from dbops.executor import reads, selects
-from dbops.executor.row_images import Workbench, target_of
-from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
-from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Build, Commit, Fetch, Read, Refresh, Steps, diverted
+from dbops.model.errors import SqlError, as_sql_errors
+from dbops.model.needs import Attempt, Build, Commit, Fetch, Read, Refresh, Steps, Work, diverted
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
@@ -43,7 +42,7 @@ def run(attempt: Attempt, parsed: Parsed) -> Steps[bool]:
     if not (found := find_draft((yield from changes.planned(attempt, parsed, name)), name)):
         return False
     table, index = found
-    if index.is_unique and not index.opaque:  # A build that is bound to fail should not get in writers' way.
+    if index.is_unique:  # A build that is bound to fail should not get in writers' way.
         yield from refuse_duplicates(attempt, table, index)
     yield Build(name, Fact("db::newIndex", (parsed.sql,)))
     return True
@@ -97,7 +96,7 @@ def fill(attempt: Attempt, name: str, after: bytes | None) -> Steps[bytes | None
     end = order(last) if last else positions.BEYOND
     rows = [row for some in found.values() for row in some[: bisect_right(some, end, key=order)]]
     target = attempt.catalog.schema.by_id[index.entries]
-    by_group = entries.by_group(attempt.catalog, target, entries.entries_of(table, index, rows))
+    by_group = entries.by_group(attempt.catalog, target, (yield Work(partial(entries_of, table, index, rows))))
     yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
     return pack([last[at] for at in places]) if last else None
 
@@ -107,28 +106,22 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
     table, index = yield from _draft(attempt, name)
     if not index.is_unique:
         return
-    if index.opaque:
-        yield from refuse_clashes(attempt, table)
-    elif not index.entries:
+    if not index.entries:
         yield from refuse_duplicates(attempt, table, index)
     elif (yield from _has_equal_entries(attempt, index)):
         raise SqlError(table.clash(index), "IntegrityError")
 
 
-def refuse_clashes(attempt: Attempt, table: Table) -> Steps[None]:
-    """By putting all its rows into a copy with its indexes."""
-    schema = Schema(tables=(table._replace(triggers=()),))
-    with Scratch.borrow(attempt, Blueprint(schema, exact=frozenset([table.id]), reads_clock=True)) as scratch:
-        bench = Workbench(target_of(schema, table.name), scratch)
-        yield Fetch(reads.scans(attempt, whole_rows(table), (), bench.load), is_last=True)
-        yield from scratch.evaluate(lambda: None)  # That puts the rows in.
+def entries_of(table: Table, index: Index, rows: Sequence[Any]) -> list[Any]:
+    with as_sql_errors():
+        return entries.entries_of(table, index, rows)
 
 
 def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
     """They are neighbours, within a fragment or at the ends of two, so nothing has to be sorted or sent."""
     table = attempt.catalog.schema.by_id[index.entries]
     access, groups = whole_rows(table), attempt.catalog.fragments_of(table)
-    names, rows = [column_name(at) for at in range(len(index.columns))], access.unfiltered.sql
+    names, rows = [column_name(at) for at in range(len(index.collations))], access.unfiltered.sql
     not_null = " AND ".join(f"{name} != x'{entries.NULL.hex()}'" for name in names)
     equal = f"{rows} WHERE {not_null} GROUP BY {', '.join(names)} HAVING count(*) > 1 LIMIT 1"
     key = [*names, column_name(len(names))]
@@ -148,13 +141,12 @@ def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
 
 
 def refuse_duplicates(attempt: Attempt, table: Table, index: Index) -> Steps[None]:
-    """By a query, which does not need the index to be declared."""
-    names = [table.columns[at].name for at in table.places(index)]
-    terms = [f"{quote(each)} COLLATE {collation}" for each, collation in zip(names, index.collations, strict=True)]
-    sql = (
-        f"SELECT 1 FROM {quote(table.name)} WHERE {' AND '.join(f'{quote(each)} NOT NULL' for each in names)} "
-        f"GROUP BY {'_node, ' * (table.placement == LOCAL)}{', '.join(terms)} HAVING count(*) > 1 LIMIT 1"
-    )
+    """By a query, which does not need the index to be declared. GROUP BY would take a bare number for a position."""
+    values = [f"coalesce({term}, NULL)" if index.name else term for term in table.terms(index)]
+    terms = [f"{value} COLLATE {each}" for value, each in zip(values, index.collations, strict=True)]
+    is_held = f"CASE WHEN {table.condition(index) or 1} THEN {' AND '.join(f'{term} NOT NULL' for term in terms)} END"
+    groups = ["_node"] * (table.placement == LOCAL) + terms
+    sql = f"SELECT 1 FROM {quote(table.name)} WHERE {is_held} GROUP BY {', '.join(groups)} HAVING count(*) > 1 LIMIT 1"
     clashes: list[Any] = []
     attempt.options = attempt.options.without_misses()
     yield from diverted(selects.run(attempt, analyse(attempt, sql), ()), clashes.extend)

@@ -52,16 +52,14 @@ def _batches(attempt: Attempt, table: Table) -> Steps[Iterator[bytes]]:
 
 def _add_index(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[None]:
     _require_locks(attempt, scope, table, "this index in a transaction", "create it outside one")
-    if index.opaque:
-        yield from index_builds.refuse_clashes(attempt, table)
     if index.entries:
         for batch in (yield from _batches(attempt, table)):
             target = attempt.catalog.schema.by_id[index.entries]
-            made = yield Work(partial(entries.entries_of, table, index, unpack(batch)))
+            made = yield Work(partial(index_builds.entries_of, table, index, unpack(batch)))
             by_group = entries.by_group(attempt.catalog, target, made)
             yield from scope.written.add([Edit(target, group, (), some) for group, some in by_group.items()])
             yield from scope.make_room()
-    if index.is_unique and not index.opaque:
+    if index.is_unique:
         yield from index_builds.refuse_duplicates(attempt, table, index)
 
 

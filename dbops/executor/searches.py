@@ -6,7 +6,8 @@ from typing import Any
 from dbops.executor import reads
 from dbops.model import keys, positions
 from dbops.model.catalog import Group
-from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Steps
+from dbops.model.errors import as_sql_errors
+from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Steps, Work
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Index, Table
 from dbops.planner.accesses import Search, whole_rows
@@ -14,6 +15,7 @@ from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan
 from dbops.txn import index_entries as entries
+from dbops.txn import index_values
 from dbops.txn.index_entries import Locator
 
 _MAX_FOUND = 10_000
@@ -86,7 +88,12 @@ def holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -
 
 
 def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
-    wanted = {values: row for row in rows if entries.can_clash(values := entries.values_of(table, index, row))}
+    def values() -> dict[tuple[bytes, ...], Row]:
+        with as_sql_errors():
+            found = entries.values_of(table, index, index_values.evaluable(table, index, rows))
+        return {each: row for each, row in found if entries.can_clash(each)}
+
+    wanted = (yield Work(values)) if index.name and rows else values()
     if index.entries:
         return (yield from _entries(attempt, index, [(values, *_ANY) for values in wanted], EXCLUSIVE, -1)) or []
     access, places, found = whole_rows(table), table.places(index), list[Any]()
@@ -98,7 +105,7 @@ def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) 
 
     for group, own in positions.rows_by_group(attempt.catalog, table, list(wanted.values())).items():
         is_few = len(own) <= MAX_KEY_LOCKS
-        marks = [pack((index.columns, entries.values_of(table, index, row))) for row in own] if is_few else [b""]
+        marks = [pack((index.columns, each)) for each, _ in entries.values_of(table, index, own)] if is_few else [b""]
         query = f"{access.unfiltered.sql} WHERE {' AND '.join(tests)}"
         scan = Scan([access.shape], query, [[row[at] for at in places] for row in own])
         reads.give_imaginary(attempt, access, group, [keys.lock_prefix(table)], sink)
@@ -107,4 +114,4 @@ def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) 
         )
     if lookups:
         yield Fetch(lookups, is_last=False)
-    return entries.locators_of(table, [row for row in found if entries.values_of(table, index, row) in wanted])
+    return entries.locators_of(table, [row for each, row in entries.values_of(table, index, found) if each in wanted])

@@ -50,7 +50,7 @@ class WritePlan:
         self._makes_keys = self.gives_keys and (self.is_insert or self._moves_keys)
         moves_rows = self._moves_keys or self.sets_hidden_keys or not changed.isdisjoint(table.partition)
         is_total = statement.kind != "UPDATE" or moves_rows
-        touched = [each for each in table.lookups if is_total or each.opaque or changed & set(table.places(each))]
+        touched = [each for each in table.lookups if is_total or each.is_opaque or changed & set(table.places(each))]
         self.unique = [index for index in touched if index.is_unique and statement.kind != "DELETE"]
         self.indexes = [index for index in touched if index.entries or index in self.unique]  # Those that cost it work.
         self._assigns_unique = any(changed & set(table.places(index)) for index in self.unique)
@@ -64,7 +64,7 @@ class WritePlan:
     def needs_whole_table(self, set_count: int, collisions: int) -> bool:
         # A key that a row holds only for a while would be missed by a look at the outcome.
         passes_keys = self._moves_keys and (self.is_insert or self.resolves or set_count > 1)
-        is_opaque = any(index.opaque for index in self.unique)
+        is_opaque = any(index.is_opaque for index in self.unique)
         keeps_colliding = (self._makes_keys or bool(self.unique)) and collisions > 1
         return is_opaque or passes_keys or keeps_colliding or (self.sets_hidden_keys and not self.gives_keys)
 

@@ -125,7 +125,7 @@ def _by_chunks(
 def _may_be_from_draft(schema: Schema, message: str) -> bool:
     """Whether a write may owe this error to an index that could yet come to nothing."""
     return message.startswith(NOT_UNIQUE) and any(
-        index.draft and index.is_unique and (index.opaque or message == table.clash(index))
+        index.draft and index.is_unique and (index.is_opaque or message == table.clash(index))
         for table in schema.tables
         for index in table.lookups
     )

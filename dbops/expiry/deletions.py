@@ -48,4 +48,5 @@ def delete(attempt: Attempt, table_id: int, group: Group, packed_keys: bytes) ->
     def edits() -> list[Edit]:
         return [Edit(table, group, rows, ()), *edits_for(catalog, table, rows, ())] if rows else []
 
-    yield from WriteSet().commit(edits() if is_few else (yield Work(edits)))
+    is_brief = is_few and not any(index.name for index in table.global_indexes)
+    yield from WriteSet().commit(edits() if is_brief else (yield Work(edits)))

@@ -87,7 +87,7 @@ def _check_written(table: Table, texts: Iterable[str]) -> None:
         raise SqlError(f"a step can read the REPLICATED table {table.name}, but not change it")
     if any("rollback" in parse(text).mentions for text in texts):
         raise SqlError("ROLLBACK on a conflict or by RAISE is not supported in a step", "NotSupportedError")
-    if opaque := next((index.opaque for index in table.lookups if index.opaque), None):
+    if opaque := next((index.name for index in table.lookups if index.is_opaque), None):
         raise SqlError(f"a step cannot check the unique index {opaque}, which needs all of {table.name}")
 
 

@@ -1,5 +1,6 @@
 """SQL values as opaque bytes. Rules take 1 and 1.0 for the same, and would pay for every field that they could see."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgpack
@@ -9,6 +10,10 @@ def pack(plain: Any) -> bytes:
     """Nested lists, tuples and dicts of null, 64-bit integers, floats, text and blobs."""
     data: bytes = msgpack.packb(plain)
     return data
+
+
+def pack_each(plains: Iterable[Any]) -> list[bytes]:
+    return list(map(msgpack.Packer().pack, plains))
 
 
 def unpack(data: bytes) -> Any:

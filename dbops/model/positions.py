@@ -9,7 +9,10 @@ order and collation, each a tag and a body:
     4, bytes, 0 0                  a blob, likewise
 """
 
+from array import array
 from collections.abc import Sequence
+from itertools import repeat
+from operator import add, itemgetter
 from struct import Struct
 from typing import Any
 
@@ -23,6 +26,8 @@ BEYOND = b"\xff"  # After a prefix, it is above every position that starts with 
 
 _REAL_BITS, _NUMBER = Struct(">d"), Struct(">cQH")
 _SIGN = 1 << 63
+_EXACT = 2**53  # A real holds any integer up to this.
+_MANY = 8
 _INVERTED = bytes(range(255, -1, -1))
 
 
@@ -36,6 +41,22 @@ def ordered_value(value: Any, collation: str) -> bytes:
         return b"\1"
     tag, body = (b"\3", keys.collated(value, collation)) if isinstance(value, str) else (b"\4", bytes(value))
     return tag + body.replace(b"\0", b"\0\1") + b"\0\0"
+
+
+def ordered_values(values: Sequence[Any], collation: str) -> list[bytes]:
+    """The same for many, with shortcuts for a column of one type."""
+    kinds = set(map(type, values)) if len(values) >= _MANY else set()
+    if type(None) in kinds:
+        rest, null = iter(ordered_values([each for each in values if each is not None], collation)), b"\1"
+        return [null if each is None else next(rest) for each in values]
+    if kinds == {float} or (kinds and kinds <= {int, float} and min(values) >= -_EXACT and max(values) <= _EXACT):
+        reals = array("d", map(add, values, repeat(0.0)) if float in kinds else values)
+        number = _NUMBER.pack
+        return [number(b"\2", ~bits if bits < 0 else bits | _SIGN, 2**15) for bits in array("q", reals.tobytes())]
+    if kinds == {str} and collation != "RTRIM" and (text := "\0".join(values)).count("\0") < len(values):
+        data = text.encode().lower() if collation == "NOCASE" else text.encode()
+        return (b"\3" + data.replace(b"\0", b"\0\0\xff\3") + b"\0\0").split(b"\xff")  # UTF-8 has no such byte.
+    return list(map(ordered_value, values, repeat(collation)))
 
 
 def sort_key(value: Any, collation: str, is_descending: bool, has_nulls_first: bool) -> bytes:
@@ -66,7 +87,7 @@ def positions(table: Table, rows: Sequence[Sequence[Any]], places: Sequence[int]
         )
         return [hash64(key, signed=False)[0].to_bytes(8) for key in found]
     pairs = zip(places or table.partition, collations, strict=True)
-    columns = [[ordered_value(row[place], collation) for row in rows] for place, collation in pairs]
+    columns = [ordered_values(list(map(itemgetter(place), rows)), collation) for place, collation in pairs]
     return list(map(b"".join, zip(*columns, strict=True)))
 
 

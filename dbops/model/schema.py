@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from dbops.model.names import fold as fold
 from dbops.model.names import quote as quote
@@ -14,7 +14,11 @@ NEVER = 0  # When a private table lapses: one that only the database itself uses
 PRIVILEGES = "SELECT", "INSERT", "UPDATE", "DELETE"
 HIDDEN_KEY = "_p2_key"  # The name under which a scan sees the key of a table that declares none.
 
+ROWID_NAMES = "rowid", "_rowid_", "oid"
+
 NOT_UNIQUE = "UNIQUE constraint failed: "
+
+Formula: TypeAlias = tuple[str | int, ...]  # The words of an expression, with each column as its id.
 
 
 class Column(NamedTuple):
@@ -27,19 +31,26 @@ class Column(NamedTuple):
 
 
 class Index(NamedTuple):
-    """Several declarations that mean the same share one."""
+    """Several declarations that mean the same share one, unless it is *computed*: on expressions, or on some rows."""
 
-    columns: tuple[int, ...]  # Their ids.
-    collations: tuple[str, ...]
+    columns: tuple[int, ...]  # Their ids. Of a computed one, all that it reads.
+    collations: tuple[str, ...]  # One for each term.
     is_unique: bool
-    opaque: str = ""  # The name of a unique one on expressions or some rows, which only the whole table can check.
-    entries: int = 0  # The id of the table that holds a global one. Any other is kept inside each fragment.
+    name: str = ""  # Only a computed one has it.
+    entries: int = 0  # The id of the table that holds a global one. Any other is kept inside each fragment, or opaque.
     draft: str = ""  # Names its build, until that is over. Writes keep it then, but no query uses it.
     lapses_at: float = 0  # Only in format 1.
+    terms: tuple[Formula, ...] = ()  # Of a computed one. Format 1 has none.
+    condition: Formula = ()
 
     @property
     def meaning(self) -> tuple[Any, ...]:
-        return self[:4]
+        return (self.name,) if self.name else self[:3]
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is a unique one that is stored nowhere, so that only the whole table can check it."""
+        return bool(self.name) and not self.entries
 
 
 class Table(NamedTuple):
@@ -76,9 +87,23 @@ class Table(NamedTuple):
         ids = [column.id for column in self.columns]
         return [ids.index(each) for each in index.columns]
 
+    def terms(self, index: Index) -> list[str]:
+        """In SQL, as is its `condition`."""
+        return list(map(self.spelt, index.terms or [(each,) for each in index.columns]))
+
+    def condition(self, index: Index) -> str:
+        return self.spelt(index.condition)
+
+    def spelt(self, formula: Formula, prefix: str = "") -> str:
+        names = {column.id: prefix + quote(column.name) for column in self.columns}
+        return " ".join([names[piece] if isinstance(piece, int) else piece for piece in formula])
+
     def clash(self, index: Index) -> str:
         """SQLite's message for two rows that are equal in a unique index."""
-        return NOT_UNIQUE + ", ".join(f"{self.name}.{self.columns[at].name}" for at in self.places(index))
+        names = {quote(column.name): f"{self.name}.{column.name}" for column in self.columns}
+        if (terms := self.terms(index)) and set(terms) <= names.keys():
+            return NOT_UNIQUE + ", ".join(names[term] for term in terms)
+        return NOT_UNIQUE + "index '{}'".format(index.name.replace("'", "''"))
 
 
 class View(NamedTuple):

@@ -152,7 +152,7 @@ def _uses_rowid(statement: Statement, table: Table) -> bool:
 def search_for(reach: Reach) -> Search | None:
     """Through the global index that its conditions narrow most."""
     table, best, most = reach.table, None, (False, reach.narrows(reach.table.partition))
-    for index in table.global_indexes:
+    for index in [each for each in table.global_indexes if not each.name]:
         places, search = table.places(index), Search(reach, index)
         is_usable = not index.draft and index.collations == tuple([table.columns[at].collation for at in places])
         if is_usable and (rank := (search.finds_one, reach.narrows(places))) > most:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from dbops.model.schema import Schema, Table, fold, quote
+from dbops.model.schema import Index, Schema, Table, fold, quote
 from dbops.planner import probes
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.probes import Probe, Prober
@@ -22,6 +22,7 @@ from dbops.syntax.triggers import Outline, Trigger, Words, outline, read_trigger
 HAS = "_p2_has"
 
 _ROWID = frozenset(["rowid", "_rowid_", "oid"])
+_COMPARISONS = frozenset(["=", "==", "!=", "<>", "<", "<=", ">", ">=", "is", "in", "between", "case"])
 _PASSIVE = "NO ACTION", "RESTRICT"
 
 
@@ -205,7 +206,7 @@ class Gates:
         rivals += [
             (tuple(table.places(each)), probes.holder_of(table, each))
             for each in table.lookups
-            if each.is_unique and not each.opaque
+            if each.is_unique and not each.is_opaque
         ]
         parents = [
             (key.places, replace(probes.equal_to(key.parent, key.parent_places), is_shared=True))
@@ -218,7 +219,7 @@ class Gates:
         assigned = {name for each in consequences.of(table, "UPDATE") for name in each.assigned}
         texts = [self._sql, *consequences.fired]
         sets_hidden_keys = any(rowids.sets_hidden_keys(sql, table, assigned) for sql in texts)
-        opaque = [probes.whole_table(table)] * (sets_hidden_keys or any(index.opaque for index in table.lookups))
+        opaque = [probes.whole_table(table)] * (sets_hidden_keys or any(index.is_opaque for index in table.lookups))
         replaces = any(each.is_replacement for each in deletes)
         if opaque and replaces:
             opaque += [probes.whole_table(probe.table) for _, probe in parents + children]
@@ -261,7 +262,8 @@ class Gates:
         places, probe = need
         values = [f"{row}.{quote(table.columns[at].name)}" for at in places]
         source = "" if row in ("old", "new") else f" FROM {row}"
-        tests = " AND ".join([condition, *(f"{value} NOT NULL" for value in values)])
+        is_computed = probe.index and probe.index.name
+        tests = " AND ".join([condition, *(f"{value} NOT NULL" for value in values if not is_computed)])
         return f"SELECT {self._call([probe], values)}{source} WHERE {tests}"
 
     def _ask_before(self, table: Table, need: tuple[Sequence[int], Probe]) -> str:
@@ -283,6 +285,17 @@ def _differs(table: Table, places: Sequence[int]) -> str:
 
 
 def _clashes(table: Table, places: Sequence[int], probe: Probe) -> str:
+    if probe.index and probe.index.name:
+        return _may_clash(table, probe.index)
     collations = probe.index.collations if probe.index else [table.columns[at].collation for at in places]
     names = [quote(table.columns[at].name) for at in places]
     return " AND ".join(f"{name} = new.{name} COLLATE {each}" for name, each in zip(names, collations, strict=True))
+
+
+def _may_clash(table: Table, index: Index) -> str:
+    """It leaves out a term that may fail on the new row, or differ there because that row has no affinities."""
+    tests = [f"({table.condition(index) or 1})"]
+    for term, collation in zip(index.terms, index.collations, strict=True):
+        if len(term) == 1 or not (index.condition or _COMPARISONS & {fold(str(piece)) for piece in term}):
+            tests.append(f"({table.spelt(term)}) = ({table.spelt(term, 'new.')}) COLLATE {collation}")
+    return " AND ".join(tests)

@@ -81,7 +81,7 @@ def layout_of(table: Table) -> bytes:
         StoredColumn(column.id, _AFFINITIES.index(column.affinity), _COLLATIONS.index(column.collation), column.default)
         for column in table.columns
     ]
-    inside = [index for index in table.lookups if index.columns and not index.entries]
+    inside = [index for index in table.lookups if not (index.name or index.entries)]
     indexes = dict.fromkeys(
         tuple(zip(each.columns, map(_COLLATIONS.index, each.collations), strict=True)) for each in inside
     )

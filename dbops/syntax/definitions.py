@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from dbops.model.errors import SqlError
-from dbops.model.schema import Column, Index, Schema, Table, fold, quote
+from dbops.model.schema import ROWID_NAMES, Column, Index, Schema, Table, fold, quote
 from dbops.syntax import mirrors
+from dbops.syntax.formulas import computed_index
 from dbops.syntax.statement import parse
 from dbops.syntax.words import find_phrase
 
@@ -54,8 +55,8 @@ def declared_indexes(table: Table) -> Iterator[tuple[str, Index]]:
             if not is_partial and all(at >= 0 for at, _ in columns):
                 ids = tuple([table.columns[at].id for at, _ in columns])
                 yield name, Index(ids, tuple([collation for _, collation in columns]), bool(is_unique))
-            elif is_unique:
-                yield name, Index((), (), True, opaque=name)
+            else:
+                yield name, computed_index(table, name, bool(is_unique), columns)
 
 
 @lru_cache(maxsize=4)
@@ -81,7 +82,7 @@ def without_indexes(schema: Schema, is_gone: Callable[[Index], bool]) -> Schema:
 def rowid_name(table: Table) -> str | None:
     """One that no column hides."""
     taken = {fold(column.name) for column in table.columns}
-    return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+    return next((name for name in ROWID_NAMES if name not in taken), None)
 
 
 def affinity_named(declared_type: str, is_strict: bool = False) -> str:

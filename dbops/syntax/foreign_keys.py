@@ -142,7 +142,8 @@ def _parent_key(parent: Table, declared: _Declared) -> tuple[int, ...]:
     unique = [
         parent.places(index)
         for index in parent.lookups
-        if index.is_unique and index.collations == tuple([parent.columns[at].collation for at in parent.places(index)])
+        if index.is_unique and not index.name
+        if index.collations == tuple([parent.columns[at].collation for at in parent.places(index)])
     ]
     is_key = len(places) == len(declared.columns) and sorted(places) in map(sorted, [list(parent.key), *unique])
     return places if is_key else ()

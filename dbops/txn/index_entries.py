@@ -6,14 +6,15 @@ apart from equal ones, and last the packed key by which to find the row.
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from operator import add
+from operator import add, itemgetter
 from typing import Any, NamedTuple
 
 from dbops.model import keys, positions
 from dbops.model.catalog import Catalog, Group
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import pack_each, unpack
 from dbops.model.schema import RANGE, Column, Index, Table
 from dbops.storage.changes import Row
+from dbops.txn import index_values
 from dbops.txn.edits import Edit, key_places
 
 NULL = positions.ordered_value(None, "BINARY")
@@ -25,20 +26,21 @@ class Locator(NamedTuple):
 
 
 def table_for(table: Table, index: Index) -> Table:
-    names = [table.columns[at].name for at in table.places(index)]
-    columns = [Column(at, f"c{at}", "BLOB") for at in range(len(names) + 2)]
-    key = tuple(range(len(names) + 1))
+    columns = [Column(at, f"c{at}", "BLOB") for at in range(len(index.collations) + 2)]
+    key = tuple(range(len(index.collations) + 1))
+    name = index.name or ", ".join(table.columns[at].name for at in table.places(index))
     return Table(
-        *(index.entries, f"{table.name}({', '.join(names)})", "", tuple(columns), key, RANGE, key, table.replicas),
+        *(index.entries, f"{table.name}({name})", "", tuple(columns), key, RANGE, key, table.replicas),
         max_nodes=table.max_nodes,
         family=index.entries,
         owner=table.id,
     )
 
 
-def values_of(table: Table, index: Index, row: Row) -> tuple[bytes, ...]:
-    pairs = zip(table.places(index), index.collations, strict=True)
-    return tuple([positions.ordered_value(row[at], collation) for at, collation in pairs])
+def values_of(table: Table, index: Index, rows: Sequence[Row]) -> list[tuple[tuple[bytes, ...], Row]]:
+    """Each of the rows that the index holds, after the values that it has there."""
+    rows, values = index_values.held(table, index, rows)
+    return list(zip(zip(*map(positions.ordered_values, values, index.collations), strict=True), rows, strict=True))
 
 
 def can_clash(values: Sequence[bytes]) -> bool:
@@ -54,13 +56,19 @@ def locators_of(table: Table, rows: Sequence[Row]) -> list[Locator]:
 
 
 def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
-    pairs = zip(table.places(index), index.collations, strict=True)
-    values = [[positions.ordered_value(row[at], collation) for row in rows] for at, collation in pairs]
+    return entries_with(table, index, *index_values.held(table, index, rows))
+
+
+def entries_with(table: Table, index: Index, rows: Sequence[Row], values: Sequence[Sequence[Any]]) -> list[Row]:
+    """`values` has a column for each term. Of the rows, it needs only the keys and the partition keys."""
+    if not rows:
+        return []
     places, own_keys = positions.positions(table, rows), keys.encode_rows(table, table.key, rows)
     if not table.key:  # A hidden key is unique only together with its position.
         own_keys = list(map(add, places, own_keys))
-    key_values = zip(*[[row[at] for row in rows] for at in key_places(table)], strict=True)
-    return list(zip(*values, own_keys, map(pack, zip(places, key_values, strict=True)), strict=True))
+    key_values = zip(*[map(itemgetter(at), rows) for at in key_places(table)], strict=True)
+    locators = pack_each(zip(places, key_values, strict=True))
+    return list(zip(*map(positions.ordered_values, values, index.collations), own_keys, locators, strict=True))
 
 
 def by_group(catalog: Catalog, target: Table, entries: Sequence[Row]) -> dict[Group, list[Row]]:

@@ -158,7 +158,7 @@ class Rehearsal:
         if each.type != "index":
             return each.type != "table"
         table = self.schema.table(each.table)
-        return table is not None and any(index.opaque == each.name for index in table.lookups)
+        return table is not None and any(index.is_opaque and index.name == each.name for index in table.lookups)
 
     def renamed(self, declaration: Declaration, name: str) -> str:
         """The statement that makes this table under another name."""
