@@ -25,6 +25,7 @@ from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Schema, Table, quote
 from dbops.planner.accesses import whole_rows
+from dbops.storage.batches import execute_rows
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN
 from dbops.storage.spool import Spool
@@ -61,7 +62,12 @@ class Target:
 
     @cached_property
     def insert_with_rowid(self) -> str:
-        return rowids.insert_with_rowid(self.table, [*self.given, *([] if self.table.key else [HIDDEN])])
+        table = self.table
+        if table.key:
+            return rowids.insert_with_rowid(table, self.given)
+        return mirrors.insert_into(
+            table.name, [*(table.columns[at].name for at in self.given), rowids.rowid_column(table)]
+        )
 
     def key_of(self, row: Row) -> Row:
         return [row[position] for position in self.key]
@@ -235,7 +241,7 @@ def put_stored(connection: apsw.Connection, insert: str, rows: Sequence[Row]) ->
     """Into an exact table. A row that passed a CHECK once may fail it now, if that reads the clock."""
     before = connection.total_changes()
     try:
-        connection.executemany(insert, rows)
+        execute_rows(connection, insert, rows)
     except apsw.ConstraintError as error:
         if getattr(error, "extendedresult", None) != apsw.SQLITE_CONSTRAINT_CHECK:
             raise

@@ -19,7 +19,7 @@ from dbops.model.packing import unpack
 from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.preparing import visible_schema
-from dbops.storage.batches import Batcher
+from dbops.storage.batches import Batcher, execute_rows
 from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.statement import Pragma
@@ -151,7 +151,7 @@ class Scratch:
         if self._loaded_bytes <= _SMALL_BYTES:
             self._loads.append((insert, rows))
         try:
-            self.connection.executemany(insert, rows)
+            execute_rows(self.connection, insert, rows)
         except ERRORS as error:
             raise as_sql_error(error) from None
 

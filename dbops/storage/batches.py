@@ -1,15 +1,18 @@
-"""Cutting a stream of rows into batches that are worth a message and fit in one."""
+"""Cutting a stream of rows into batches that are worth a message and fit in one, and handing a batch to SQLite."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+import apsw
 import msgpack
 
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.packing import unpack
 
 BATCH_BYTES = 256 * 2**10
+_VALUES_AT_ONCE = 512
 
 
 class Batcher:
@@ -63,3 +66,25 @@ def joined(batches: Iterable[bytes], most_bytes: int) -> Iterator[list[Any]]:
         size_bytes += len(batch)
     if rows:
         yield rows
+
+
+def execute_rows(connection: apsw.Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """As `executemany`, but about twice as quick: the statement's last `VALUES (?, ?, ...)` takes many rows at once."""
+    width = len(rows[0]) if rows else 0
+    count = _VALUES_AT_ONCE // max(width, 1)
+    if 1 < count <= len(rows) and (repeated := _repeated(sql, width, count)):
+        values, step = tuple(chain.from_iterable(rows)), count * width
+        connection.executemany(repeated, [values[at : at + step] for at in range(0, len(values) - step + 1, step)])
+        rows = rows[len(rows) // count * count :]
+    connection.executemany(sql, rows)
+
+
+@lru_cache(maxsize=1024)
+def _repeated(sql: str, width: int, count: int) -> str | None:
+    row = marks(width)
+    before, found, after = sql.rpartition(f"VALUES {row}")
+    return f"{before}VALUES {', '.join([row] * count)}{after}" if found and '"' not in after else None
+
+
+def marks(width: int) -> str:
+    return f"({', '.join('?' * width)})"

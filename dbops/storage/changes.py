@@ -12,6 +12,7 @@ from dbops.model.catalog import Group
 from dbops.model.errors import MAX_ROW_BYTES
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import all_equal
+from dbops.storage.batches import execute_rows
 from dbops.storage.layout import Overlaid, Shape, Stored, ensure, find, read_layout, source, unchanged_in
 
 Row: TypeAlias = Sequence[Any]
@@ -62,7 +63,7 @@ def put_rows(
     delete, replace = _statements(ensure(connection, group, layout), layout)
     if old_rows and (gone := deleted_keys(layout, old_rows, rows)):
         connection.executemany(delete, gone)
-    connection.executemany(replace, rows)
+    execute_rows(connection, replace, rows)
 
 
 def deleted_keys(layout: bytes, old_rows: Sequence[Row], new_rows: Sequence[Row]) -> list[Row]:

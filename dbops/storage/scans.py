@@ -17,7 +17,7 @@ import apsw
 from dbops.model.catalog import Group
 from dbops.model.errors import as_sql_error
 from dbops.model.packing import pack, unpack
-from dbops.storage.batches import packed_batches
+from dbops.storage.batches import execute_rows, packed_batches
 from dbops.storage.layout import Overlaid, Shape, source
 from dbops.storage.overlays import Overlays
 from elements.codec import MAX_FRAME_BYTES
@@ -180,6 +180,6 @@ def loaded(
 def load(connection: apsw.Connection, wanted: Input, batches: Iterable[bytes]) -> None:
     connection.execute(wanted.setup[0])
     for batch in batches:
-        connection.executemany(wanted.insert, unpack(batch))
+        execute_rows(connection, wanted.insert, unpack(batch))
     for statement in wanted.setup[1:]:
         connection.execute(statement)
