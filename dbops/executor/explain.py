@@ -1,5 +1,6 @@
 """EXPLAIN, and EXPLAIN ANALYZE, which runs a query and drops its rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dbops.executor import copying, selects
@@ -9,20 +10,22 @@ from dbops.executor.write_plans import WritePlan
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.planner.analysis import Statement
-from dbops.planner.plans import plan_for, values_of
+from dbops.planner.itineraries import Itinerary, itinerary_for
+from dbops.planner.plans import Plan, plan_for, values_of
 from dbops.syntax.text import Bindings
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
     values, target = values_of(attempt, statement, bindings), statement.target
     plan = yield from copying.choose(attempt, statement, bindings) if target else plan_for(attempt, statement, values)
+    itinerary = yield from _itinerary(attempt, statement, plan, values)
     if plan:
-        tree = list(lines(attempt.catalog, statement, plan, values))
+        tree = list(lines(attempt.catalog, statement, plan, values, itinerary))
     else:
         assert target
         place = "at the leaders" if statement.derived(WritePlan).runs_at_data else "on this node"
         first = Line(f"{place}, run the {statement.kind} and commit its changes to {target.name}")
-        tree = [first, *accessed(attempt.catalog, statement, values)]
+        tree = [first, *accessed(attempt.catalog, statement, values, itinerary)]
     yield Columns(["plan"])
     yield Rows([(line.text,) for line in tree])
     return Done()
@@ -38,11 +41,19 @@ def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps
     (driver,) = drivers
     tallies = {section: driver.tally(section) for section in driver.plan.sections}
     _, messages, size_bytes, _ = map(sum, zip(driver.gathered, *tallies.values(), strict=True))
-    first, *others = lines(attempt.catalog, statement, driver.plan, values_of(attempt, statement, bindings))
+    values = values_of(attempt, statement, bindings)
+    itinerary = yield from _itinerary(attempt, statement, driver.plan, values)
+    first, *others = lines(attempt.catalog, statement, driver.plan, values, itinerary)
     total = _row(first.text, Tally(sum(counts), messages, size_bytes, attempt.clock() - attempt.started))
     yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
     yield Rows([total, *(_row(line.text, tallies[line.section] if line.section else None) for line in others)])
     return done
+
+
+def _itinerary(attempt: Attempt, statement: Statement, plan: Plan | None, values: Sequence[Any]) -> Steps[Itinerary]:
+    if plan and not plan.gathers:
+        return Itinerary(())
+    return (yield from itinerary_for(attempt, statement, values))
 
 
 def _row(text: str, tally: Tally | None) -> tuple[Any, ...]:

@@ -1,6 +1,8 @@
 """Gathering a statement's input on the node that was asked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from dbops.executor import reads, searches
@@ -12,10 +14,14 @@ from dbops.executor.scratch import Scratch
 from dbops.model import keys, positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Found, Inspect, Lock, Nested, Read, Sink, Steps
+from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, REPLICATED, Table
 from dbops.model.system_tables import COLUMNS
+from dbops.planner import statistics
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement
+from dbops.planner.itineraries import Itinerary, Stop, identity_of, itinerary_for, plain
+from dbops.planner.loops import indexes_for
 from dbops.planner.plans import reads_counts, values_of
 from dbops.planner.reach import Place, places_of
 from dbops.syntax.mirrors import SEQUENCES
@@ -23,7 +29,7 @@ from dbops.syntax.text import Bindings
 from dbops.txn.index_entries import Locator
 from elements.values import Fact
 
-_MAX_FOLLOWED_KEYS = 10_000
+_UNINDEXED_ROWS = 200  # Loops over so few are quicker than making an index.
 
 
 def fill(
@@ -32,6 +38,7 @@ def fill(
     parameter_sets: Sequence[Bindings],
     scratch: Scratch,
     target_sink: Sink | None = None,
+    itinerary: Itinerary | None = None,
 ) -> Steps[Fetched]:
     """Load into `scratch` all that the statement reads, with any of these parameters.
 
@@ -41,12 +48,15 @@ def fill(
     planned = statement.derived(accesses)
     is_narrowed = any(reach.conditions for access in planned for reach in access.reaches)
     value_sets = [values_of(attempt, statement, bindings) for bindings in parameter_sets] if is_narrowed else [()]
-    gathering = _Gathering(attempt, scratch, value_sets, len(parameter_sets) == 1)
-    for access in planned:
-        if target_sink and access.table is statement.target:
-            yield from gathering.add(access, target_sink, EXCLUSIVE)
+    if itinerary is None:
+        is_single = len(parameter_sets) == 1
+        itinerary = (yield from itinerary_for(attempt, statement, value_sets[0])) if is_single else plain(statement)
+    gathering = _Gathering(attempt, scratch)
+    for stop in itinerary.stops:
+        if target_sink and stop.access.table is statement.target:
+            yield from gathering.stop_at(stop, value_sets, target_sink, EXCLUSIVE)
         else:
-            yield from gathering.add(access, scratch.sink(access.insert), SHARED)
+            yield from gathering.stop_at(stop, value_sets, scratch.sink(stop.access.insert), SHARED)
     for name in statement.system_tables:
         if name == SEQUENCES:
             scratch.load(f"INSERT INTO {name} VALUES (?, ?)", (yield from Ledger.of(attempt).sequences()))
@@ -58,6 +68,10 @@ def fill(
     if statement.reads_schema:
         scratch.show_schema()
     yield from gathering.finish(is_last=statement.target is None)
+    statistics.notice(itinerary.samples, gathering.found)
+    if scratch.loaded[0] > _UNINDEXED_ROWS:
+        for sql in statement.derived(indexes_for):
+            scratch.prepare_later(sql)
     return gathering.fetched
 
 
@@ -73,23 +87,38 @@ def located(catalog: Catalog, table: Table, locators: Sequence[Locator]) -> dict
 class _Gathering:
     """Reads wait, to go out together, until one needs the rows of another."""
 
-    def __init__(
-        self, attempt: Attempt, scratch: Scratch, value_sets: Sequence[Sequence[Any]], is_single: bool
-    ) -> None:
-        self._attempt, self._scratch, self._value_sets, self._is_single = attempt, scratch, value_sets, is_single
+    def __init__(self, attempt: Attempt, scratch: Scratch) -> None:
+        self._attempt, self._scratch = attempt, scratch
         self.fetched = Fetched()
         self._reads: list[Read] = []
         self._waiting: list[Table] = []
         self._visits: list[Visit] = []
-        self._found: dict[Group, Found] = {}
+        self.found: dict[Group, Found] = {}
         self._holds_locks = False
+        self._seen: dict[Table, set[Any]] = {}
 
-    def add(self, access: Access, sink: Sink, mode: int) -> Steps[None]:
+    def stop_at(self, stop: Stop, value_sets: Sequence[Sequence[Any]], sink: Sink, mode: int) -> Steps[None]:
+        access, lead = stop.access, stop.lead
+        if stop.is_shared:
+            places = [list(access.columns).index(at) for at in identity_of(access.table)]
+            sink = partial(_give_unseen, self._seen.setdefault(access.table, set()), itemgetter(*places), sink)
+        if lead:
+            if lead.table in self._waiting:
+                yield from self._fetch(is_last=False)
+            sql, values = f"{lead.query.sql} LIMIT {stop.most_keys + 1}", lead.query.values(value_sets[0])
+            found = yield from self._scratch.evaluate(lambda: self._scratch.connection.execute(sql, values).fetchall())
+            if not found:
+                return
+            if len(found) <= stop.most_keys:
+                access, value_sets = lead.given(value_sets[0], found)
+        yield from self._add(access, value_sets, sink, mode)
+
+    def _add(self, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink, mode: int) -> Steps[None]:
         attempt, table, is_target = self._attempt, access.table, mode == EXCLUSIVE
         if table.placement == LOCAL and not is_target:
-            missed = yield from reads.ask(attempt, reads.survey(attempt, access, self._value_sets, sink))
+            missed = yield from reads.ask(attempt, reads.survey(attempt, access, value_sets, sink))
             self.fetched.missed += [address for address in missed if address not in self.fetched.missed]
-        elif (places := (yield from self._keys(access))) is not None:
+        elif (places := (yield from self._keys(access, value_sets))) is not None:
             self._reads += reads.lookups(attempt, access, places, sink, mode)
             if is_target:
                 self.fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
@@ -97,9 +126,9 @@ class _Gathering:
             self._visits.append(visit)
             self._reads.append(visit.read)
         else:
-            scans = reads.scans(attempt, access, self._value_sets, sink, mode)
+            scans = reads.scans(attempt, access, value_sets, sink, mode)
             self._reads += scans
-            if is_target and access.query_for(self._value_sets) is access.unfiltered:
+            if is_target and access.query_for(value_sets) is access.unfiltered:
                 whole = Lock(keys.lock_prefix(table), EXCLUSIVE)
                 self.fetched.target_groups = {read.group for read in scans if whole in read.locks}
         self._waiting.append(table)
@@ -109,17 +138,9 @@ class _Gathering:
             return None
         return self._attempt.shared(CachedTables).visit(self._attempt.catalog, access, self._scratch)
 
-    def _keys(self, access: Access) -> Steps[dict[Group, Place] | None]:
+    def _keys(self, access: Access, value_sets: Sequence[Sequence[Any]]) -> Steps[dict[Group, Place] | None]:
         """If it is to be looked up rather than scanned."""
-        catalog, value_sets = self._attempt.catalog, self._value_sets
-        if access.leader and self._is_single:
-            if access.leader.table in self._waiting:
-                yield from self._fetch(is_last=False)
-            query = access.leader.query
-            sql = f"{query.sql} LIMIT {_MAX_FOLLOWED_KEYS + 1}"
-            connection, values = self._scratch.connection, query.values(value_sets[0])
-            found = yield from self._scratch.evaluate(lambda: connection.execute(sql, values).fetchall())
-            return places_of(catalog, access.table, found) if len(found) <= _MAX_FOLLOWED_KEYS else None
+        catalog = self._attempt.catalog
         if access.search:
             self._holds_locks = True
             locators = yield from searches.find(self._attempt, access.search, value_sets)
@@ -131,11 +152,17 @@ class _Gathering:
         return None
 
     def _fetch(self, *, is_last: bool) -> Steps[None]:
-        self._found |= yield Fetch(self._reads, is_last)
-        self._reads, self._waiting, self._holds_locks = [], [], True
+        self.found |= yield Fetch(self._reads, is_last)
+        for visit in self._visits:
+            yield from visit.finish(self.found[visit.read.group].version)
+        self._reads, self._waiting, self._visits, self._holds_locks = [], [], [], True
 
     def finish(self, *, is_last: bool) -> Steps[None]:
         if self._reads or (self._holds_locks and is_last):
             yield from self._fetch(is_last=is_last)
-        for visit in self._visits:
-            yield from visit.finish(self._found[visit.read.group].version)
+
+
+def _give_unseen(seen: set[Any], identity: Callable[[Any], Any], sink: Sink, batch: bytes) -> None:
+    if rows := [row for row in unpack(batch) if identity(row) not in seen]:
+        seen.update(map(identity, rows))
+        sink(pack(rows))

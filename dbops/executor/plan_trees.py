@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from dbops.executor.reads import places_named
 from dbops.model.catalog import Catalog
 from dbops.model.schema import LOCAL, REPLICATED
-from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import Constant, joined, readable
+from dbops.planner.itineraries import Itinerary
 from dbops.planner.plans import Gather, Plan
 from dbops.planner.pruning import groups_of, order_of_visits
 from dbops.planner.reach import Reach
@@ -38,12 +38,14 @@ class Line(NamedTuple):
     section: Section | None = None
 
 
-def lines(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
+def lines(
+    catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any], itinerary: Itinerary
+) -> Iterator[Line]:
     if isinstance(plan.ending, Gather):
         verb = "fetch" if plan.ending.is_lookup else "gather"
         how = f"{verb} the rows and run the query: {plan.ending.reason}" if statement.reads else "run the query"
         yield Line(f"on this node, {how}")
-        yield from accessed(catalog, statement, values)
+        yield from accessed(catalog, statement, values, itinerary)
         return
     words = Wording(statement.derived(bind), plan)
     if not plan.ends_here:
@@ -145,11 +147,15 @@ def _reading(reach: Reach) -> str:
     return f"{'look up' if reach.is_keyed else 'scan'} {table_and_alias(reach.source)}{condition}"
 
 
-def accessed(catalog: Catalog, statement: Statement, values: Sequence[Any]) -> Iterator[Line]:
-    for access in statement.derived(accesses):
+def accessed(catalog: Catalog, statement: Statement, values: Sequence[Any], itinerary: Itinerary) -> Iterator[Line]:
+    for access, _, lead, _ in itinerary.stops:
         table, is_target = access.table, access.table is statement.target
-        if access.leader:
-            yield Line(f"  look up {table.name} by the keys in the rows of {access.leader.table.name}")
+        if lead and lead.access.search:
+            name = catalog.schema.by_id[lead.access.search.lookup.entries].name
+            yield Line(f"  look up {table.name} through the index on {name}, by the rows of {lead.table.name}")
+        elif lead:
+            how = f"look up {table.name} by the keys" if lead.is_direct else f"scan {table.name} for the values"
+            yield Line(f"  {how} in the rows of {lead.table.name}")
         elif access.search:
             name = catalog.schema.by_id[access.search.lookup.entries].name
             yield Line(f"  look up {table.name} through the index on {name}")

@@ -105,7 +105,7 @@ class Scratch:
         self._visible = _NO_TABLES
         self._peak_bytes = 0
         self._loads: list[tuple[str, Sequence[Sequence[Any]]]] = []
-        self._later: list[Callable[[], None]] = []
+        self._later: list[Callable[[], object]] = []
         self._loaded_bytes = self._checks = self._later_done = 0
         self._is_reusable = is_reusable
 
@@ -159,6 +159,10 @@ class Scratch:
         """For an exact table, whose expressions run on each row. So `put` is called as part of `evaluate`."""
         self._count(row_count, size_bytes)
         self._later.append(put)
+
+    def prepare_later(self, sql: str) -> None:
+        """Run this on the loaded rows, as part of `evaluate`."""
+        self._later.append(partial(self.connection.execute, sql))
 
     def _count(self, row_count: int, size_bytes: int) -> None:
         self._loaded_bytes += size_bytes

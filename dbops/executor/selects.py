@@ -16,7 +16,7 @@ from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import as_variable
-from dbops.planner.plans import Plan, plan_for, values_of
+from dbops.planner.plans import Gather, Plan, plan_for, values_of
 from dbops.planner.relations import Section
 from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.spool import Spool
@@ -42,9 +42,9 @@ def run(
     if section := plan.passed_on:
         names = statement.derived(names_of)
         yield from _merge(plan, section, spools[section], names) if plan.result.order else spools[section].stream(names)
-    elif plan.gathers:
+    elif isinstance(plan.ending, Gather):
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch)
+            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch, itinerary=plan.ending.itinerary)
             driver.gathered = Tally(*scratch.loaded, attempt.clock() - attempt.started)
             yield from scratch.stream(statement.sql, bindings, statement.result_names)
         return Done(missed=fetched.missed)

@@ -6,15 +6,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dbops.model.needs import Attempt, Steps
-from dbops.model.schema import LOCAL, REPLICATED, Index, Table, all_equal, quote
+from dbops.model.schema import Index, Table, all_equal
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.estimates import Estimates
-from dbops.planner.expressions import Variable, joined, links_between, variables_in, written
-from dbops.planner.reach import Reach, locates
+from dbops.planner.expressions import joined, variables_in, written
+from dbops.planner.reach import Reach
 from dbops.planner.rewrites import filters_of
 from dbops.planner.statistics import Statistics
-from dbops.planner.tree import Select, Source
 from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
 from dbops.storage.scans import table_name
 from dbops.syntax import mirrors, rowids
@@ -22,13 +21,6 @@ from dbops.syntax.text import Query
 
 _FEW_ROWS = 200
 _FEW_SHARE = 0.005  # Looking a row up costs about as much as scanning 200.
-
-
-class Leader(NamedTuple):
-    """Another table, whose fetched rows name the keys that are needed of this one."""
-
-    table: Table
-    query: Query  # In the scratch database.
 
 
 class Search(NamedTuple):
@@ -48,7 +40,6 @@ class Access:
     table: Table
     columns: Sequence[int]  # Positions among its visible columns, or HIDDEN.
     reaches: list[Reach] = field(default_factory=list)  # One for each use. Empty if those are not known.
-    leader: Leader | None = None
     search: Search | None = None
     has_rowids: bool = False  # In scratch, its rows must have their true rowids. `columns` has what that takes.
 
@@ -114,7 +105,7 @@ def whole_rows(table: Table) -> Access:
 
 
 def accesses(statement: Statement) -> list[Access]:
-    """One for each table that the statement reads, each after its leader."""
+    """One for each table that the statement reads."""
     if not statement.tables:
         return []
     uses = [(select, source) for select in statement.derived(bind).selects for source in select.sources if source.table]
@@ -131,14 +122,7 @@ def accesses(statement: Statement) -> list[Access]:
         if len(access.reaches) == 1 and not access.is_keyed:
             access.search = search_for(access.reaches[0])
         found.append(access)
-    ordered = [access for access in found if (access.is_keyed or access.search) and access.table.placement != LOCAL]
-    for leading in ordered:  # It grows meanwhile.
-        for access in found:
-            if access not in ordered and len(access.reaches) == 1 and leading.table is not statement.target:
-                ((select, source),) = [use for use in uses if use[1].table is access.table]
-                access.leader = _leader(select, source, access.reaches[0], leading)
-                ordered += [access] if access.leader else []
-    return [*ordered, *(access for access in found if access not in ordered)]
+    return found
 
 
 def _uses_rowid(statement: Statement, table: Table) -> bool:
@@ -160,40 +144,10 @@ def search_for(reach: Reach) -> Search | None:
     return best
 
 
-def _leader(select: Select, source: Source, reach: Reach, leading: Access) -> Leader | None:
-    table, conditions = reach.table, select.where if source.join == "INNER" else source.on
-    if select.is_rigid or table.placement in (LOCAL, REPLICATED):
-        return None
-    for other in leading.reaches:
-        theirs: dict[Variable, Variable] = {
-            link.left: link.right for link in links_between(conditions, source.own, other.source.own)
-        }
-        items = []
-        for at in table.key:
-            if source.variables[at] in theirs:
-                items.append(quote(theirs[source.variables[at]].label))
-            elif len(reach.pinned.get(at, ())) == 1:
-                items.append(reach.pinned[at][0].text)
-            else:
-                break
-        if items and locates(table, len(items)):
-            query = Query.of(f"SELECT DISTINCT {', '.join(items)} FROM {quote(leading.table.name)}")
-            return Leader(leading.table, query)
-    return None
-
-
-def _are_all_near(statement: Statement) -> bool:
-    planned = statement.derived(accesses)
-    is_worth_it = sum(len(each.reaches) for each in planned) > 1 or any(each.search for each in planned)
-    far = [
-        each for each in planned if not (each.is_keyed or each.leader or each.search) or each.table.placement == LOCAL
-    ]
-    return is_worth_it and all(each.table.placement == REPLICATED for each in far)
-
-
 def are_few(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[bool]:
-    """Whether it needs only rows that keys and indexes lead to, and tables that are cached."""
-    if not statement.derived(_are_all_near):
+    """Whether it uses one table once, and an index leads to few rows there."""
+    planned = statement.derived(accesses)
+    if len(planned) != 1 or not planned[0].search:
         return False
     for access in statement.derived(accesses):
         if (access.is_keyed and not access.is_point) or (access.search and not access.search.finds_one):

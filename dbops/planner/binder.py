@@ -81,7 +81,7 @@ class _Binder:
         select = self._with_sources(scope, target, *([parts["from"]] if "from" in parts else []))
         if not select.sources[0].table:
             raise Unplannable("a WITH that hides its target")
-        self._depth = 1
+        self._depth, self._bound.target = 1, select.sources[0]
         self._conditions(select, parts, scope)
         for keyword in ("set", "returning", "order", "limit"):
             for inner in _subqueries(parts.get(keyword, ())):

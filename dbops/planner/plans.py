@@ -24,6 +24,7 @@ from dbops.planner.binder import bind
 from dbops.planner.estimates import Estimates
 from dbops.planner.exchange import Exchange
 from dbops.planner.expressions import Piece, Unplannable
+from dbops.planner.itineraries import Itinerary, itinerary_for
 from dbops.planner.planner import Planner, home_of
 from dbops.planner.reach import Reach
 from dbops.planner.relations import (
@@ -57,6 +58,7 @@ class Gather(NamedTuple):
 
     reason: str  # For EXPLAIN.
     is_lookup: bool = False  # Keys and indexes lead to all its rows.
+    itinerary: Itinerary | None = None  # If it has been chosen already.
 
 
 @dataclass(eq=False)
@@ -179,7 +181,7 @@ def _gathering(obstacle: str) -> Plan:
 
 
 _CENTRAL = Plan(Gather("the strategy is central"))
-_LOOKUP = Plan(Gather("they are few, or at hand", is_lookup=True))
+_LOOKUP = Gather("they are few, or at hand", is_lookup=True)
 
 
 def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan]:
@@ -189,14 +191,15 @@ def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> S
         return _CENTRAL
     if any(map(attempt.catalog.is_imaginary, statement.tables)):
         return Plan(Gather("a table is new in its transaction"))
-    if strategy in ("auto", "lookup") and (yield from are_few(attempt, statement, values)):
-        return _LOOKUP
+    if strategy in ("auto", "lookup"):
+        if (yield from are_few(attempt, statement, values)):
+            return Plan(_LOOKUP)
+        if (itinerary := (yield from itinerary_for(attempt, statement, values))).is_short:
+            return Plan(_LOOKUP._replace(itinerary=itinerary))
     plans = statement.derived(_Plans)
     if plans.only:
         return plans.only
-    samples: list[Sample] = []
-    for table in plans.sampled:
-        samples.append((yield from attempt.shared(Statistics).of(attempt, table)))
+    samples = yield from attempt.shared(Statistics).of_all(attempt, plans.sampled)
     basis = samples, attempt.catalog.version
     if plans.latest.get(strategy, (None,))[0] != basis:
         plans.latest[strategy] = basis, _made(attempt.catalog, plans.bound, samples, values, strategy)

@@ -2,7 +2,7 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import apsw
@@ -78,18 +78,26 @@ class Statistics:
             sample.is_stale |= not table_ids or table.id in table_ids
 
     def of(self, attempt: Attempt, table: Table) -> Steps[Sample]:
-        sample = self._samples.pop(table, None)
-        if (
-            sample is None
-            or sample.is_stale
-            or attempt.started > sample.taken_at + _MAX_AGE_S
-            or (table.placement == LOCAL and _has_drifted(sample.rows, (yield from _count_own_rows(table))))
-        ):
-            sample = yield from _take(attempt, table)
-        self._samples[table] = sample
-        if len(self._samples) > _MAX_TABLES:
+        return (yield from self.of_all(attempt, [table]))[0]
+
+    def of_all(self, attempt: Attempt, tables: Sequence[Table], *, is_last: bool = True) -> Steps[list[Sample]]:
+        """Those that it lacks are taken in one round."""
+        found: dict[Table, Sample] = {}
+        for table in tables:
+            sample = self._samples.pop(table, None)
+            if not (
+                sample is None
+                or sample.is_stale
+                or attempt.started > sample.taken_at + _MAX_AGE_S
+                or (table.placement == LOCAL and _has_drifted(sample.rows, (yield from _count_own_rows(table))))
+            ):
+                found[table] = self._samples[table] = sample
+        if missing := [table for table in tables if table not in found]:
+            found |= yield from _take(attempt, missing, is_last)
+            self._samples.update(found)
+        while len(self._samples) > _MAX_TABLES:
             self._samples.popitem(last=False)
-        return sample
+        return [found[table] for table in tables]
 
 
 def notice(taken: Sequence[Sample], found: Mapping[Group, Found]) -> bool:
@@ -107,17 +115,22 @@ def _count_own_rows(table: Table) -> Steps[int]:
     return sum(count for (count,) in counts)
 
 
-def _take(attempt: Attempt, table: Table) -> Steps[Sample]:
-    parts: list[samples.Part] = []
-    groups = attempt.catalog.fragments_of(table)
-    sites = len(groups or attempt.catalog.members)
-    scan = samples.Sample(shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1)
+def _take(attempt: Attempt, tables: Sequence[Table], is_last: bool) -> Steps[dict[Table, Sample]]:
+    parts: dict[Table, list[samples.Part]] = {table: [] for table in tables}
+    groups = {table: attempt.catalog.fragments_of(table) for table in tables}
 
-    def take(batch: bytes) -> None:
-        parts.extend(samples.Part(*part) for part in unpack(batch))
+    def take(own: list[samples.Part], batch: bytes) -> None:
+        own.extend(samples.Part(*part) for part in unpack(batch))
 
-    if table.placement == LOCAL:
-        yield Survey(scan, take)
-        return Sample(table, parts, {}, attempt.started)
-    found: dict[Group, Found] = yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
-    return Sample(table, parts, {group: each.rows or 0 for group, each in found.items()}, attempt.started)
+    reads = []
+    for table in tables:
+        sites, sink = len(groups[table] or attempt.catalog.members), partial(take, parts[table])
+        scan = samples.Sample(shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1)
+        if table.placement == LOCAL:
+            yield Survey(scan, sink)
+        reads += [Read(group, (), scan, sink) for group in groups[table]]
+    found: dict[Group, Found] = (yield Fetch(reads, is_last)) if reads else {}
+    return {
+        table: Sample(table, parts[table], {group: found[group].rows or 0 for group in groups[table]}, attempt.started)
+        for table in tables
+    }

@@ -123,6 +123,7 @@ class Bound:
     """A statement."""
 
     query: Query | None = None  # Of a SELECT, or of an INSERT ... SELECT.
+    target: Source | None = None  # Of an UPDATE or a DELETE.
     end: int = 0  # Where the text of that query ends, before any LIMIT.
     selects: list[Select] = field(default_factory=list)  # All of them, at any depth.
     obstacle: str = ""  # Why it has no distributed plan, though its filters can run at the data.

@@ -1,0 +1,280 @@
+"""The order in which the node that was asked fetches a statement's tables, so that the rows of one lead to the next.
+
+A table that follows another is read like any other, under one more condition, `column = parameter`. The leader's rows
+give the values of that parameter, and all of them go to each fragment in one request.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+from math import prod
+from typing import Any, NamedTuple
+
+from dbops.model.connection_state import COUNTS
+from dbops.model.needs import Attempt, Steps
+from dbops.model.schema import LOCAL, REPLICATED, Table, quote
+from dbops.planner.accesses import Access, accesses, search_for
+from dbops.planner.analysis import Statement
+from dbops.planner.estimates import Estimates
+from dbops.planner.expressions import Constant, Expression, Nest, Variable, joined, written
+from dbops.planner.reach import Reach
+from dbops.planner.statistics import Sample, Statistics
+from dbops.planner.ties import Tie, ties
+from dbops.planner.tree import Source
+from dbops.storage.layout import HIDDEN
+from dbops.syntax.rowids import rowid_names
+from dbops.syntax.text import Query
+
+_MOVE, _LOOKUP = 20, 200  # What a row costs, in rows scanned.
+_FEW_ROWS = 200  # So many are always worth looking up, which also locks less than a scan.
+_MAX_KEYS, _MAX_LISTED = 10_000, 2000
+_MANY_USES = 8  # From here on, planning sections takes longer than gathering small tables.
+
+
+class Lead:
+    """How one use of a table follows another."""
+
+    def __init__(self, tie: Tie, own: Access, leading: Reach, first_number: int) -> None:
+        (self._reach,), self._own, self._first_number = own.reaches, own, first_number
+        self.table = leading.table
+        self.columns = {ours: theirs for ours, theirs in tie.columns.items() if not self._is_fixed(ours)}
+        self._leading = leading
+
+    def _is_fixed(self, variable: Variable) -> bool:
+        return len(self._reach.pinned.get(self._reach.source.places[variable], ())) == 1
+
+    def _narrowed(self, conditions: Iterator[Expression]) -> Access:
+        reach = Reach(self._reach.source, [*self._reach.conditions, *conditions])
+        return replace(self._own, reaches=[reach], search=None)
+
+    @cached_property
+    def access(self) -> Access:
+        """For one set of values of the columns."""
+        access = self._narrowed(
+            (each, "=", Constant(f"?{n}")) for n, each in enumerate(self.columns, self._first_number)
+        )
+        if not access.is_point:
+            access.search = search_for(access.reaches[0])
+        return access
+
+    @property
+    def is_direct(self) -> bool:
+        """A key or an index finds the rows. Otherwise the values only sift a scan."""
+        return self.access.is_keyed or bool(self.access.search)
+
+    @cached_property
+    def located(self) -> list[Variable]:
+        """Those of its columns that narrow what is fetched."""
+        (reach,), search = self.access.reaches, self.access.search
+        if not self.is_direct:
+            return list(self.columns)
+        places = reach.table.places(search.lookup) if search else identity_of(reach.table)
+        return [each for each in self.columns if reach.source.places[each] in places[: int(reach.narrows(places))]]
+
+    @cached_property
+    def query(self) -> Query:
+        """The values, from the leader's rows in the scratch database."""
+        source = self._leading.source
+        names: dict[Any, str] = {each: quote(each.label) for each in source.variables}
+        if source.has_hidden_key:
+            names[source.variables[HIDDEN]] = rowid_names(self.table)[0]
+        conditions = [*self._leading.conditions, *((each, "NOTNULL") for each in self.columns.values())]
+        items, condition = (
+            map(names.__getitem__, self.columns.values()),
+            written(joined("AND", conditions), names.__getitem__),
+        )
+        return Query.of(f"SELECT DISTINCT {', '.join(items)} FROM {quote(self.table.name)} WHERE {condition}")
+
+    def given(self, values: Sequence[Any], found: Sequence[Sequence[Any]]) -> tuple[Access, list[Sequence[Any]]]:
+        """What to fetch for the rows of `query`, with its sets of parameters."""
+        values = [*values, *[None] * (self._first_number - 1 - len(values))]
+        if self.is_direct:
+            return self.access, [[*values, *row] for row in found]
+        numbers, lists = count(self._first_number), [list(dict.fromkeys(each)) for each in zip(*found, strict=True)]
+        marks = [Nest(joined(",", [(Constant(f"?{next(numbers)}"),) for _ in each])) for each in lists]
+        access = self._narrowed((each, "IN", nest) for each, nest in zip(self.columns, marks, strict=True))
+        return access, [[*values, *(value for each in lists for value in each)]]
+
+
+class Stop(NamedTuple):
+    access: Access
+    is_shared: bool = False  # Its table has other stops too, so a row may come twice.
+    lead: Lead | None = None
+    most_keys: int = 0  # With more from its leader, it is better off without one.
+
+
+class Itinerary(NamedTuple):
+    stops: Sequence[Stop]
+    samples: Sequence[Sample] = ()
+    is_short: bool = False  # It is cheaper than any plan with sections.
+
+
+class _Way(NamedTuple):
+    cost: float
+    fetched: float  # Rows.
+    stop: Stop
+
+    @property
+    def is_scan(self) -> bool:
+        access, _, lead, _ = self.stop
+        return not (lead.is_direct if lead else access.is_keyed or access.search)
+
+
+def identity_of(table: Table) -> list[int]:
+    """The columns by which a row that comes twice is known."""
+    return list(table.key or [HIDDEN])
+
+
+class _Planner:
+    """One statement's."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.wholes = statement.derived(accesses)
+        self.plain = Itinerary([Stop(each) for each in self.wholes])
+        self.reaches = {reach.source: reach for each in self.wholes for reach in each.reaches}
+        self.sampled = [each.table for each in self.wholes if each.table.placement != LOCAL and each.reaches]
+        self._alone = {source: stop for each in self.wholes for source, stop in self._stops_of(each)}
+        self._leads: dict[Source, list[tuple[Source, Lead]]] = {}
+        first_number = len(statement.parameters.names) + 2 + len(COUNTS)
+        for tie in ties(statement) if len(self.reaches) > 1 else ():
+            own, leading = self._alone.get(tie.follower), self.reaches.get(tie.leader)
+            if not (own and leading) or leading.table.placement == LOCAL or own.access.is_point:
+                continue
+            if (lead := Lead(tie, own.access, leading, first_number)).columns:
+                self._leads.setdefault(tie.leader, []).append((tie.follower, lead))
+        self.has_leads = bool(self._leads)
+        self.has_search = any(stop.access.search for stop in self._alone.values())
+        self.bounded = self._bounded()
+        self.latest: tuple[object, Itinerary] | None = None
+
+    @staticmethod
+    def _stops_of(whole: Access) -> Iterator[tuple[Source, Stop]]:
+        """For each use that can be fetched by itself."""
+        if whole.table.placement in (LOCAL, REPLICATED):
+            return
+        if len(whole.reaches) == 1:
+            yield whole.reaches[0].source, Stop(whole)
+        elif not whole.is_keyed and (whole.table.key or not whole.table.partition):
+            columns = list(dict.fromkeys([*whole.columns, *identity_of(whole.table)]))
+            whole = replace(whole, columns=columns, has_rowids=whole.has_rowids or not whole.table.key)
+            for reach in whole.reaches:
+                access = replace(whole, reaches=[reach])
+                access.search = None if access.is_keyed else search_for(reach)
+                yield reach.source, Stop(access, is_shared=True)
+
+    def _bounded(self) -> Itinerary | None:
+        """If each table has one row for each key or leading row, statistics have nothing to add."""
+        stops = [
+            each for each in self.plain.stops if _finds_one(each.access) or each.access.table.placement == REPLICATED
+        ]
+        stops += [each for each in self._alone.values() if each.is_shared and _finds_one(each.access)]
+        done = {reach.source for stop in stops for reach in stop.access.reaches}
+        for stop in stops:  # It grows meanwhile.
+            for reach in stop.access.reaches if stop.lead or _finds_one(stop.access) else ():
+                for source, lead in self._leads.get(reach.source, ()):
+                    if source not in done and _finds_one(lead.access):
+                        done.add(source)
+                        stops.append(self._alone[source]._replace(lead=lead, most_keys=_MAX_KEYS))
+        is_complete = len(done) == len(self.reaches) and all(each.reaches for each in self.wholes)
+        return Itinerary(stops, is_short=True) if is_complete else None
+
+    def cheapest(
+        self, estimates: Estimates, samples: Mapping[Table, Sample], rows: Mapping[Source, float]
+    ) -> Itinerary:
+        """`rows` are those that pass each use's own conditions."""
+        split = {stop.access.table for stop in self._alone.values() if stop.is_shared}
+        while True:
+            ways = self._greedy(estimates, samples, rows, split)
+            if not (scanned := split.intersection(way.stop.access.table for way in ways if way.is_scan)):
+                return Itinerary([way.stop for way in ways], list(samples.values()), self._is_short(ways, samples))
+            split -= scanned  # One scan serves all its uses.
+
+    def _greedy(
+        self, estimates: Estimates, samples: Mapping[Table, Sample], rows: Mapping[Source, float], split: set[Table]
+    ) -> list[_Way]:
+        """The cheapest next, since its rows may make others cheaper."""
+        stops = [each for each in self.plain.stops if each.access.table not in split]
+        stops += [each for each in self._alone.values() if each.access.table in split]
+        own = {stop.access: _own_way(stop, samples.get(stop.access.table), rows) for stop in stops}
+        order = count()
+        waiting = [(way.cost, next(order), way) for way in own.values()]
+        heapq.heapify(waiting)
+        ways: dict[Access, _Way] = {}
+        while waiting:
+            way = heapq.heappop(waiting)[-1]
+            if ways.setdefault(way.stop.access, way) is not way:
+                continue
+            for reach in way.stop.access.reaches:
+                for source, lead in self._leads.get(reach.source, ()):
+                    if (alone := own.get(self._alone[source].access)) and alone.stop.access not in ways:
+                        leading = min(way.fetched, rows[reach.source])
+                        if led := _led_way(alone, lead, leading, estimates, samples[alone.stop.access.table].rows):
+                            heapq.heappush(waiting, (led.cost, next(order), led))
+        return list(ways.values())
+
+    def _is_short(self, ways: Sequence[_Way], samples: Mapping[Table, Sample]) -> bool:
+        """Sections can follow primary keys too, but not indexes."""
+        if any(way.stop.access.table not in samples for way in ways):
+            return False
+        searched = [way.stop.access.table for way in ways if (way.stop.lead or way.stop).access.search]
+        most = max(_FEW_ROWS, sum(samples[table].rows for table in searched) / _LOOKUP)
+        moved = [way for way in ways if way.stop.access.table.placement != REPLICATED]
+        is_led = bool(searched) or not any(way.is_scan for way in moved) or len(self.reaches) >= _MANY_USES
+        return is_led and all(way.fetched <= most for way in moved)
+
+
+def _finds_one(access: Access) -> bool:
+    return access.is_point or bool(access.search and access.search.finds_one)
+
+
+def _own_way(stop: Stop, sample: Sample | None, rows: Mapping[Source, float]) -> _Way:
+    access = stop.access
+    if sample is None:
+        return _Way(0, float("inf"), stop)
+    fetched = sum(rows[reach.source] for reach in access.reaches)
+    if access.search:
+        return _Way(fetched * _LOOKUP, fetched, stop)
+    if access.is_keyed or access.table.placement == REPLICATED:
+        return _Way(fetched * _MOVE, fetched, stop)
+    return _Way(max(sample.rows + fetched * _MOVE, _FEW_ROWS * _LOOKUP), fetched, stop)
+
+
+def _led_way(alone: _Way, lead: Lead, leading: float, estimates: Estimates, size: float) -> _Way | None:
+    if not lead.located:
+        return None
+    keys = estimates.groups(lead.columns.values(), leading)
+    each = 1 if _finds_one(lead.access) else max(size / prod(map(estimates.distinct, lead.located)), 1)
+    if lead.is_direct:
+        price = _LOOKUP + each * (_LOOKUP if lead.access.search else _MOVE)
+        cost, most = keys * price, min(max(alone.cost / price, _FEW_ROWS), _MAX_KEYS)
+    else:
+        each *= alone.fetched / max(size, 1)
+        cost, most = max(size + keys * (_LOOKUP + each * _MOVE), _FEW_ROWS * _LOOKUP), _MAX_LISTED / len(lead.columns)
+    is_better = keys <= most and cost < alone.cost
+    return _Way(cost, keys * each, alone.stop._replace(lead=lead, most_keys=int(most))) if is_better else None
+
+
+def plain(statement: Statement) -> Itinerary:
+    """Each table by its own conditions."""
+    return statement.derived(_Planner).plain
+
+
+def itinerary_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Itinerary]:
+    planner = statement.derived(_Planner)
+    if len(planner.reaches) < 2:
+        return planner.plain
+    if planner.bounded:
+        return planner.bounded
+    is_keyed = all(each.is_keyed or each.table.placement == REPLICATED for each in planner.wholes)
+    has_choices = planner.has_leads or planner.has_search or is_keyed or len(planner.reaches) >= _MANY_USES
+    if not has_choices or any(map(attempt.catalog.is_imaginary, planner.sampled)):
+        return planner.plain
+    samples = yield from attempt.shared(Statistics).of_all(attempt, planner.sampled, is_last=not statement.target)
+    estimates = Estimates({sample.table.id: sample for sample in samples}, values)
+    rows = {source: estimates.stored(reach).rows for source, reach in planner.reaches.items()}
+    basis = samples, list(rows.values())
+    if not planner.latest or planner.latest[0] != basis:
+        planner.latest = basis, planner.cheapest(estimates, dict(zip(planner.sampled, samples, strict=True)), rows)
+    return planner.latest[1]
