@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 import p2node
 from p2node._bench.harness.command import progress, require
 from p2node._bench.harness.timing import timed
@@ -44,6 +46,10 @@ class Cluster(LocalCluster):
     def largest_mb(self) -> float:
         """The highest peak of any node's memory since it started."""
         return max(peak_mb(node.process.pid) for node in self.nodes)
+
+    def cpu_s(self) -> float:
+        """Of all the nodes together. The system counts it in ticks, often of 10 ms."""
+        return float(sum(sum(psutil.Process(node.process.pid).cpu_times()[:2]) for node in self.nodes))
 
 
 @contextmanager
