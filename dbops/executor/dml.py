@@ -8,7 +8,7 @@ from dbops.executor import maintenance, pragmas, selects, writes
 from dbops.executor.key_checks import foreign_key_check
 from dbops.model.errors import NOT_DML, SqlError
 from dbops.model.needs import Attempt, Columns, Done, Need, Steps, intercepted
-from dbops.planner.preparing import prepare
+from dbops.planner.preparing import prepare_shared
 from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import Bindings, Parameters, read
 
@@ -20,7 +20,7 @@ def run(attempt: Attempt, sql: Parsed | str, parameter_sets: Sequence[Bindings],
             raise SqlError(NOT_DML)
         Parameters((), {}).values(parameter_sets[0])
         return (yield from (pragmas.run if parsed.kind is Kind.PRAGMA else maintenance.run)(attempt, parsed))
-    statement = yield from prepare(attempt, parsed)
+    statement, parameter_sets = yield from prepare_shared(attempt, parsed, parameter_sets)
     if "pragma_foreign_key_check" in statement.mentions:
         attempt.orphans = yield from foreign_key_check(attempt, None)
     if statement.target:

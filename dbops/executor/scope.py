@@ -16,6 +16,7 @@ from dbops.model.needs import (
     Attempt,
     Commit,
     Define,
+    Dismiss,
     Enlist,
     Fetch,
     Found,
@@ -186,6 +187,13 @@ class Scope:
         Ledger.of(self._attempt).roll_back(mark.tops)
         if self._private:
             self._private.roll_back(mark.schema or self._private.shared)
+
+    def abandon(self, mark: Mark | None, first_execution: int) -> Steps[None]:
+        """After a statement has failed: frees the executions since that one, and rolls back unless there is no mark."""
+        for execution in range(first_execution + 1, self._attempt.next_execution()):
+            yield Dismiss(execution)
+        if mark:
+            yield from self.roll_back(mark)
 
     def run(self, steps: Steps[_Result]) -> Steps[_Result]:
         """These are all of the transaction. Whatever the attempt does afterwards commits by itself."""

@@ -1,6 +1,6 @@
 """The Python client's statements that commit by themselves, and the start of any request."""
 
-from dbops.gateway import programs, statements
+from dbops.gateway import programs, scripts, statements
 from dbops.gateway.replies import BY_ASKER, Request
 from dbops.gateway.sessions import read_options, read_parameters
 from dbops.jobs import runs
@@ -25,6 +25,8 @@ def _execute(attempt: Attempt, text: Value, packed: Value, is_many: Value, optio
         return runs.request(attempt, text.name, read_parameters("", packed))
     if isinstance(text, tuple):
         return programs.run(attempt, text, read_parameters("", packed))
+    if attempt.options.script:
+        return scripts.alone(attempt, (text, *read_parameters(text, packed)))
     return statements.run(attempt, text, read_parameters(text, packed), bool(is_many))
 
 

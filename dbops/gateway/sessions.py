@@ -12,6 +12,7 @@ from typing import Any
 from dbops.executor.scope import Scope
 from dbops.gateway import statements
 from dbops.gateway.history import MAX_HISTORY_BYTES, History, Performed, RolledBack, Savepoint, Sent
+from dbops.gateway.scripts import Stretch
 from dbops.model.catalog import is_imaginary
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
@@ -21,7 +22,6 @@ from dbops.model.needs import (
     Await,
     Columns,
     Define,
-    Dismiss,
     Done,
     Fetch,
     Inspect,
@@ -107,8 +107,9 @@ def Sessions(context: Context, event: Fact) -> None:
         if transaction.waiting:
             raise SqlError("a transaction takes one statement at a time")
         sets, options = read_parameters(text, packed), read_options(options)
+        sets, stretch = ((), Stretch((text, *sets))) if options.script else (sets, None)
         transaction.waiting = Sent(
-            sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Allotments()
+            sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Allotments(), stretch
         )
     except SqlError as error:
         transaction.waiting = error
@@ -182,7 +183,7 @@ class Session:
             if not parsed.is_plain_control:
                 raise _Over(SqlError(_FORMS, "OperationalError"))
             self._transaction.is_read_only = parsed.has("read only")
-        elif parsed.is_bookkeeping:
+        elif parsed.is_bookkeeping and not sent.stretch:
             self._refuse_if_read_only()
             done = Done(warnings=[_SKIPPED])
         elif parsed.kind is Kind.SAVEPOINT:
@@ -228,7 +229,7 @@ class Session:
 
     def _statement(self, sent: Sent) -> Steps[Done]:
         transaction = self._transaction
-        if may_write := sent.parsed.kind in (Kind.WRITE, Kind.DEFINITION):
+        if may_write := bool(sent.stretch) or sent.parsed.kind in (Kind.WRITE, Kind.DEFINITION):
             yield from self._prepare_to_write()
         if transaction.has_written:
             sent = sent._replace(options=sent.options.without_misses())
@@ -289,17 +290,17 @@ class Session:
 
         outcome: Done | SqlError
         try:
-            steps = statements.run(attempt, sent.parsed, sent.parameter_sets, sent.is_many, scope)
+            if sent.stretch:
+                steps = sent.stretch.run(attempt, scope, is_transaction=True)
+            else:
+                steps = statements.run(attempt, sent.parsed, sent.parameter_sets, sent.is_many, scope)
             outcome = yield from intercepted(steps, meet)
             entry.outcome = digest, outcome.changed, outcome.last_key
             entry.has_read |= {Refresh, Columns} <= needs and not needs & _UNREPEATABLE
             entry.has_defined = Define in needs
         except SqlError as error:
             outcome, entry.outcome = error, str(error)
-            for execution in range(first_execution + 1, attempt.next_execution()):
-                yield Dismiss(execution)
-            if not error.keeps_changes:
-                yield from scope.roll_back(mark)
+            yield from scope.abandon(None if error.keeps_changes else mark, first_execution)
         return outcome
 
 

@@ -246,6 +246,7 @@ class Options(NamedTuple):
     reads: str = "current"
     again: Any = None  # Names the transaction that this one repeats.
     download: bool = False  # The timeout of this step starts anew whenever rows move.
+    script: bool = False  # In place of parameters, it has the statements that follow it (gateway/scripts.py).
     declared_types: bool = False  # Columns has (name, declared type) in place of each name.
     # Its state, which statements change by `Done.state`.
     foreign_keys: bool = True

@@ -1,7 +1,8 @@
 """An attempt's way to an analysed statement: with its client's rights, and on a catalog that is new enough."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from dbops.model.errors import SqlError
@@ -11,9 +12,10 @@ from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.function_checks import require_functions, uneven
 from dbops.planner.permits import Permit, Permits
 from dbops.planner.view_writes import analysed
+from dbops.syntax.literals import template_of
 from dbops.syntax.pragmas import OF_SCHEMA
 from dbops.syntax.statement import Parsed
-from dbops.syntax.text import read
+from dbops.syntax.text import Bindings, read
 
 _Result = TypeVar("_Result")
 
@@ -48,6 +50,16 @@ def prepare(attempt: Attempt, sql: Parsed | str) -> Steps[Statement]:
         attempt.has_read_schema |= bool((yield Refresh()))  # No fragment would tell it that its schema is old.
         return analyse(attempt, sql)
     return statement
+
+
+def prepare_shared(
+    attempt: Attempt, parsed: Parsed, parameter_sets: Sequence[Bindings]
+) -> Steps[tuple[Statement, Sequence[Bindings]]]:
+    """As `prepare`, with its literals made parameters, so that statements which differ only in those share plans."""
+    if len(parameter_sets) == 1 and not parameter_sets[0] and (template := template_of(attempt.catalog.schema, parsed)):
+        with suppress(SqlError):  # The error must be about the user's own words.
+            return (yield from prepare(attempt, template.sql)), [template.values]
+    return (yield from prepare(attempt, parsed)), parameter_sets
 
 
 def visible_schema(attempt: Attempt) -> Schema:

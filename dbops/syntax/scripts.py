@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, count
 
 from dbops.syntax.words import CLOSERS, first_word, outline_of
 
@@ -65,15 +66,22 @@ def _is_command(line: str, splitter: Splitter) -> bool:
 
 
 def steps_in(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Statements and dot commands, each with the number of its first line."""
-    splitter = Splitter()
-    for number, line in enumerate(lines, 1):
-        if _is_command(line, splitter):
-            splitter.skip_line()
-            yield number, line.strip()
-        else:
-            yield from splitter.feed(line)
-    yield from splitter.finish()
+    return chain.from_iterable(steps_by_block([lines]))
+
+
+def steps_by_block(blocks: Iterable[Iterable[str]]) -> Iterator[list[tuple[int, str]]]:
+    """The statements and dot commands that each block of lines completes, each with the number of its first line."""
+    splitter, numbers = Splitter(), count(1)
+    for lines in blocks:
+        steps = []
+        for line, number in zip(lines, numbers, strict=False):
+            if _is_command(line, splitter):
+                splitter.skip_line()
+                steps.append((number, line.strip()))
+            else:
+                steps += splitter.feed(line)
+        yield steps
+    yield list(splitter.finish())
 
 
 def is_complete(text: str) -> bool:
@@ -85,6 +93,11 @@ def is_complete(text: str) -> bool:
     return splitter.is_between_statements
 
 
-def split(script: str) -> list[str]:
+def statements_in(script: str) -> list[tuple[int, str]]:
+    """Each with the number of its first line."""
     splitter = Splitter()
-    return [sql for _, sql in [*splitter.feed(script), *splitter.finish()]]
+    return [*splitter.feed(script), *splitter.finish()]
+
+
+def split(script: str) -> list[str]:
+    return [sql for _, sql in statements_in(script)]

@@ -1,7 +1,7 @@
 """The one lexer: it cuts a text as SQLite does. Where only some words matter, it skips the rest quickly."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dbops.model.names import fold, unquote
@@ -23,6 +23,16 @@ _TOKEN = (
     rf"|(?P<quoted>{_QUOTED})|(?P<parameter>{_PARAMETER})|(?P<bare>{_LETTER}+)"
     r"|(?P<sign>->>|->|\|\||<<|>>|<>|[<>=!]=|.)"
 )
+_STRING = "(?:'[^']*+')++"
+# As SQLite's shell dumps a text with control characters.
+_ESCAPED = (
+    rf"unistr\({_STRING}\)|replace\((?:replace\({_STRING},'[^']*',char\(13\)\)|{_STRING}),'[^']*',char\(1[03]\)\)"
+)
+_NUMBER = r"(?:(?<![\w)])-)?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
+_VALUE = (
+    rf"(?!(?i:'now'|'subsec)){_STRING}|(?:{_NUMBER}|(?i:null))(?!{_LETTER})|[xX]'(?:[0-9a-fA-F]{{2}})*+'|{_ESCAPED}"
+)
+_UP_TO_VALUE = rf"(?s)((?:(?!{_VALUE})(?:{_LETTER}++|{_COMMENT}|{_QUOTED}|.))*+)({_VALUE}|\Z)"
 
 
 class Word(NamedTuple):
@@ -79,6 +89,14 @@ def markers_in(sql: str) -> list[tuple[int, str]]:
     if not any(sign in sql for sign in "?:@$"):
         return []
     return [(match.start(), match[1]) for match in re.finditer(_MARKERS, sql) if match[1]]
+
+
+def cut_at_values(sql: str) -> Iterator[re.Match[str]]:
+    """Each match has the text up to a plain literal, and that literal, which is empty at the end.
+
+    A number has its minus sign. The strings that stand for the clock's time are not among them.
+    """
+    return re.finditer(_UP_TO_VALUE, sql)
 
 
 def find_phrase(words: Sequence[Word], *keys: str) -> int | None:

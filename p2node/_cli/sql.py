@@ -1,20 +1,24 @@
 import io
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import click
 
-from dbops.syntax.scripts import steps_in
+from dbops.syntax.scripts import steps_by_block
 from elements.errors import Error
 from p2node._cli.options import client_options
 from p2node._cli.results import FORMATS
 from p2node._cli.sql_console import Console
 from p2node._client.options import CHOICES
+from p2node._client.script import Pipeline
 from p2node._client.sockets import connect
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import DataError
+
+_BLOCK_BYTES = 2**19
 
 
 def _connection_option(name: str, meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -49,31 +53,44 @@ def sql(script: str | None, format_name: str, node: str, timeout_s: float, tls: 
     with connect(node, timeout_s, autocommit=True, tls=tls, detect_types=0, **options) as db:
         console = Console(db, format_name)
         if script is not None and script != "-":
-            _run(console, io.StringIO(script, newline="\n"), names_lines="\n" in script.strip())
+            _run(console, [io.StringIO(script, newline="\n")], names_lines="\n" in script.strip())
         elif script or not sys.stdin.isatty():
-            _run(console, _input_lines(), names_lines=True)
+            _run(console, _input_blocks(), names_lines=True)
         else:
             from p2node._cli.sql_shell import run_shell
 
             run_shell(console, timeout_s, tls)
 
 
-def _input_lines() -> Iterator[str]:
-    for number, line in enumerate(sys.stdin.buffer, 1):
-        try:
-            yield line.decode("utf-8-sig" if number == 1 else "utf-8")
-        except UnicodeDecodeError:
-            raise DataError(f"line {number}: the script is not UTF-8 text") from None
+def _input_blocks() -> Iterator[list[str]]:
+    """The lines that have come so far, since whoever writes to a pipe may be waiting for their results."""
+    number, rest, is_over = 0, list[bytes](), False
+    while not is_over:
+        block = sys.stdin.buffer.read1(_BLOCK_BYTES)  # type: ignore[attr-defined]
+        is_over, end = not block, block.rfind(b"\n") + 1
+        if end or is_over:
+            lines = list[str]()
+            for line in io.BytesIO(b"".join([*rest, block[:end]])):
+                try:
+                    lines.append(line.decode("utf-8" if number else "utf-8-sig"))
+                except UnicodeDecodeError:
+                    yield lines
+                    raise DataError(f"line {number + 1}: the script is not UTF-8 text") from None
+                number += 1
+            yield lines
+            rest = []
+        rest.append(block[end:])
 
 
-def _run(console: Console, lines: Iterable[str], *, names_lines: bool) -> None:
+def _run(console: Console, blocks: Iterable[Iterable[str]], *, names_lines: bool) -> None:
+    pipeline = Pipeline(console.db)
     try:
         with suppress(EOFError):
-            for number, step in steps_in(lines):
+            for steps in map(deque, steps_by_block(blocks)):
                 try:
-                    console.run(step)
+                    console.run_all(pipeline, steps)
                 except Error as error:
-                    raise Error(f"line {number}: {error}" if names_lines else str(error)) from None
+                    raise Error(f"line {steps[0][0]}: {error}" if names_lines and steps else str(error)) from None
     except (Error, KeyboardInterrupt) as error:
         if console.roll_back():
             raise Error(f"{str(error) or 'interrupted'}; {ROLLED_BACK}") from None

@@ -13,7 +13,9 @@ from elements.errors import Error
 from p2node._cli.results import FORMATS
 from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
+from p2node._client.loop import finish
 from p2node._client.partial import leave_to
+from p2node._client.script import Pipeline, Steps
 from p2node._client.statement import SqlRow
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import OperationalError, ProgrammingError
@@ -29,6 +31,13 @@ COMMANDS = {
 _BATCH_ROWS = 1000
 
 
+def _report(outcome: str, started: float) -> None:
+    if sys.stderr.isatty():
+        took_s = time.perf_counter() - started
+        took = f"{took_s * 1000:.1f} ms" if took_s < 1 else f"{took_s:.2f} s"
+        click.secho(f"{outcome} in {took}", dim=True, err=True)
+
+
 class Console:
     def __init__(self, db: Connection, format_name: str) -> None:
         leave_to(__name__)
@@ -40,6 +49,20 @@ class Console:
     def run(self, step: str) -> None:
         """A statement or a dot command. Raises EOFError to leave."""
         (self._command if step.startswith(".") else self._statement)(step)
+
+    def run_all(self, pipeline: Pipeline, steps: Steps) -> None:
+        """Removes each once it has run."""
+        while steps:
+            started, before = time.perf_counter(), len(steps)
+            with self._interruptible():
+                finish(pipeline.advance(steps))
+                if self._is_interrupted:
+                    raise OperationalError("interrupted")
+            if len(steps) < before:
+                _report(counted(before - len(steps), "statement"), started)
+            if steps:
+                self.run(steps[0][1])
+                steps.popleft()
 
     def roll_back(self) -> bool:
         """Returns whether there was a transaction."""
@@ -57,13 +80,8 @@ class Console:
                     sys.stdout.flush()
         for _, warning in cursor.messages:
             click.echo(f"warning: {printable(str(warning))}", err=True)
-        if sys.stderr.isatty():
-            changed = f"{counted(cursor.rowcount, 'row')} changed" if cursor.rowcount >= 0 else "done"
-            took_s = time.perf_counter() - started
-            took = f"{took_s * 1000:.1f} ms" if took_s < 1 else f"{took_s:.2f} s"
-            click.secho(
-                f"{counted(self._rows, 'row') if cursor.description else changed} in {took}", dim=True, err=True
-            )
+        changed = f"{counted(cursor.rowcount, 'row')} changed" if cursor.rowcount >= 0 else "done"
+        _report(counted(self._rows, "row") if cursor.description else changed, started)
 
     def _batches(self, cursor: Cursor) -> Iterator[list[SqlRow]]:
         while rows := cursor.fetchmany(_BATCH_ROWS):

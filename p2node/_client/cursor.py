@@ -7,11 +7,13 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from dbops.syntax.scripts import split
+from dbops.syntax.scripts import statements_in
+from elements.errors import Error
 from p2node._client.loop import BaseConnection, finish
 from p2node._client.parameters import Parameters
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Outcome
+from p2node._client.script import Pipeline
 from p2node._client.statement import SqlRow, Statement
 from p2node._errors import Closed, ProgrammingError, Warning
 
@@ -74,10 +76,13 @@ class BaseCursor(Generic[_Connection]):
         if statement and not statement.is_done:
             self.connection._abandon(statement)
 
-    def _prepare(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool) -> Statement:
+    def _forget_result(self) -> None:
         self._check_open()
         self._drop_result()
         self._names, self.rowcount = None, -1
+
+    def _prepare(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool) -> Statement:
+        self._forget_result()
         if is_many and not isinstance(parameter_sets, Iterable):
             raise ProgrammingError("executemany needs an iterable of parameter sets")
         return Statement(sql, parameter_sets, is_many)
@@ -90,13 +95,25 @@ class BaseCursor(Generic[_Connection]):
         self._check_open()
         self.messages.clear()
         await self.connection._end("COMMIT")
-        for sql in split(script):
-            statement = self._prepare(sql, ((),), False)
-            statement.is_scripted = True
-            self._adopt(await self.connection._execute(statement))
-            while await self._fetch(1000):
-                pass
+        steps, pipeline = deque(statements_in(script)), Pipeline(self.connection)
+        try:
+            while steps:
+                self._forget_result()
+                await pipeline.advance(steps)
+                if steps:
+                    await self._execute_scripted(steps[0][1])
+                    steps.popleft()
+        except Error as error:
+            error.add_note(f"at line {steps[0][0]} of the script")  # Its text stays that of sqlite3.
+            raise
         return self
+
+    async def _execute_scripted(self, sql: str) -> None:
+        statement = self._prepare(sql, ((),), False)
+        statement.is_scripted = True
+        self._adopt(await self.connection._execute(statement))
+        while await self._fetch(1000):
+            pass
 
     def _hold(self, outcome: Outcome, warnings: Iterable[str]) -> Self:
         columns, rows, self.rowcount, self.lastrowid = outcome

@@ -8,6 +8,7 @@ from p2node._client.statement import SqlRow, Statement
 class Download(Statement):
     """Its rows are passed on as they come, and the timeout bounds each wait for progress rather than the whole."""
 
+    options = (("download", True),)
     has_moved = False  # The node has said something of it since `pass_on`.
 
     def __init__(self, sql: str, start: Callable[[], None], take: Callable[[Sequence[SqlRow]], None]) -> None:

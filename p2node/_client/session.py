@@ -12,6 +12,9 @@ that a State has set (dbops/model/connection_state.py).
 A program is a p2Execute whose Text is a list, and whose packed field has a [ParameterSets, IsMany] for each text. Its
 result has a row for each: (Names or null, Rows, Changed, LastKey).
 
+A stretch of a script is a p2Execute or a p2Step with the option ["script", true], whose packed field has the texts that
+follow Text. Changed is how many of them all have run. It ends, without an error, before one that would fail.
+
 p2Step(Node, Client, T, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options, IsFirst)
     is a statement of the transaction T, which is numbered from the same counter as Id. One runs at a time.
     -> the replies above, with Id. Such a p2Failed leaves T open, and another p2Columns starts the result afresh.
@@ -154,13 +157,11 @@ class Session:
 
     def start(self, statement: Statement, left_s: float) -> Fact:
         """The request, for the driver to send. It leaves the node time to say why it ran out of time."""
-        transaction, options = statement.transaction, (*self.options.pairs, *self.state.items())
+        transaction, options = statement.transaction, (*self.options.pairs, *self.state.items(), *statement.options)
         if transaction and statement.is_first:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:
                 options = (*options, ("again", transaction.previous_id))
-        if isinstance(statement, Download):
-            options = (*options, ("download", True))
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
         if isinstance(statement, Subscription):

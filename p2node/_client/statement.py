@@ -36,6 +36,7 @@ class Statement:
     transaction: "Transaction | None" = None  # If it is a step of one.
     is_first = False
     is_scripted = False  # It opens no transaction by writing.
+    options: tuple[tuple[str, bool], ...] = ()  # Its own, beside those of its connection.
     is_method = False  # commit() or rollback(), which need no transaction.
 
     def __init__(self, sql: str, parameter_sets: Iterable[Parameters], is_many: bool = False) -> None:

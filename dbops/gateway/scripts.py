@@ -1,0 +1,160 @@
+"""A stretch of a script: writes that arrive together, and run in order for as long as they succeed.
+
+No statement fails here. The stretch ends before one that would, or that may be slow, and the answer says how many
+have run. The client sends the next by itself, so its error, and what that undoes, are those of any other statement.
+"""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from dbops.executor import writes
+from dbops.executor.debts import debt_of
+from dbops.executor.linked_plans import planned
+from dbops.executor.scope import Scope
+from dbops.executor.write_plans import WritePlan
+from dbops.model.connection_state import updated
+from dbops.model.errors import SqlError
+from dbops.model.needs import Attempt, Done, Steps, Work
+from dbops.model.schema import Schema
+from dbops.planner.accesses import accesses
+from dbops.planner.analysis import Statement
+from dbops.planner.plans import reads_counts
+from dbops.planner.preparing import prepare
+from dbops.syntax.literals import Template, template_of
+from dbops.syntax.statement import Kind, Parsed
+from dbops.syntax.text import read
+
+_MAX_STATEMENTS = 10_000
+_LONGEST_S = 0.25  # Outside a transaction, others wait for its locks that long.
+_WRITES_PER_STEP = 8
+
+
+class _Twins(NamedTuple):
+    """Statements in a row that differ only in their literals."""
+
+    sql: str
+    parameter_sets: Sequence[Sequence[Any]]
+
+
+class Stretch:
+    """Once it has run to its end, it repeats just what it did then."""
+
+    def __init__(self, texts: Sequence[Any]) -> None:
+        if len(texts) > _MAX_STATEMENTS or not all(isinstance(text, str) for text in texts):
+            raise SqlError(f"a script is sent as up to {_MAX_STATEMENTS:,} texts at a time")
+        self._texts = texts
+        self._performed: list[_Twins] | None = None
+
+    def run(self, attempt: Attempt, scope: Scope, *, is_transaction: bool) -> Steps[Done]:
+        """`changed` is how many have run. Unless they are part of a transaction, each must be fit to commit."""
+        run = _Run(attempt, scope, is_transaction)
+        if self._performed is None:
+            yield from run.take((yield Work(partial(_twins_in, attempt.catalog.schema, self._texts))))
+            self._texts, self._performed = (), run.performed
+        else:
+            for twins in self._performed:
+                yield from run.write(twins)
+        state = reduce(updated, [each.state for each in run.outcomes], dict[str, Any]())
+        count = sum(len(twins.parameter_sets) for twins in run.performed)
+        return Done(count, state.get("last_insert_rowid"), state=tuple(state.items()))
+
+
+def alone(attempt: Attempt, texts: Sequence[Any]) -> Steps[Done]:
+    """Outside a transaction. They share one commit, which nobody can tell from one for each."""
+    scope = Scope(attempt, is_shown=True)
+    return scope.run(Stretch(texts).run(attempt, scope, is_transaction=False))
+
+
+def _twins_in(schema: Schema, texts: Sequence[str]) -> list[_Twins]:
+    templates = [template_of(schema, Parsed(text)) or Template(text, ()) for text in texts]
+    return [_Twins(sql, [each.values for each in own]) for sql, own in groupby(templates, lambda each: each.sql)]
+
+
+class _Run:
+    def __init__(self, attempt: Attempt, scope: Scope, is_transaction: bool) -> None:
+        self._attempt, self._scope, self._is_transaction = attempt, scope, is_transaction
+        self.performed: list[_Twins] = []
+        self.outcomes: list[Done] = []
+
+    def take(self, pending: list[_Twins]) -> Steps[None]:
+        """Twins run as one `executemany` where they can. If that fails, halving it finds the one at fault."""
+        attempt = self._attempt
+        deadline = attempt.clock() + min(_LONGEST_S, attempt.timeout_s / 8)
+        pending.reverse()
+        while pending and not (self.performed and attempt.clock() > deadline):
+            twins = pending.pop()
+            sql, sets = twins
+            if not (statement := (yield from self._brief(sql))):
+                return
+            if len(sets) > 1 and not self._may_merge(statement):
+                pending += [_Twins(sql, [each]) for each in reversed(sets)]
+            elif not (yield from self._try(twins)):
+                if len(sets) == 1:
+                    return
+                pending = [_Twins(sql, sets[len(sets) // 2 :]), _Twins(sql, sets[: len(sets) // 2])]
+
+    def _brief(self, sql: str) -> Steps[Statement | None]:
+        """If it is a write that returns nothing, and whose rows are listed or looked up."""
+        try:
+            if (parsed := read(sql)).kind is not Kind.WRITE:
+                return None
+            statement = yield from prepare(self._attempt, parsed)
+        except SqlError:
+            return None
+        if not self._is_transaction and self._attempt.options.defer_foreign_keys:  # That ends with the first commit.
+            return None
+        return statement if statement.derived(_is_brief) else None
+
+    def _may_merge(self, statement: Statement) -> bool:
+        try:
+            linked = planned(self._attempt, statement)
+        except SqlError:
+            return False
+        if linked and any("changes" in sql.lower() for sql in linked.consequences.fired):
+            return False
+        if linked and not self._is_transaction and any(key.declared.is_deferred for key in linked.keys):
+            return False  # It would be checked only after the last of them.
+        return statement.derived(_merges)
+
+    def _try(self, twins: _Twins) -> Steps[bool]:
+        attempt, mark, first_execution = self._attempt, self._scope.mark(), self._attempt.next_execution()
+        try:
+            yield from self.write(twins)
+        except SqlError:
+            if attempt.is_cancelled:
+                raise
+            yield from self._scope.abandon(mark, first_execution)
+            return False
+        return True
+
+    def write(self, twins: _Twins) -> Steps[None]:
+        attempt = self._attempt
+        if len(self.performed) % _WRITES_PER_STEP == _WRITES_PER_STEP - 1:
+            yield Work(lambda: None)  # Writes to a new table need nothing, and would all be in one step.
+        yield from self._scope.make_room(parsed := read(twins.sql))
+        statement = yield from prepare(attempt, parsed)
+        done = yield from writes.run(attempt, statement, twins.parameter_sets, many=True)
+        if not self._is_transaction and debt_of(attempt).violations:
+            raise SqlError("a deferred foreign key is violated")
+        attempt.options = attempt.options.after(done)
+        self.performed.append(twins)
+        self.outcomes.append(done)
+
+
+def _is_brief(statement: Statement) -> bool:
+    if statement.result_names or statement.system_tables or statement.reads_pragma or not statement.target:
+        return False
+    if statement.kind == "INSERT" and not statement.reads:
+        return "with" not in statement.mentions
+    return all(each.is_point or (each.search and each.search.finds_one) for each in statement.derived(accesses))
+
+
+def _merges(statement: Statement) -> bool:
+    """Whether many sets of parameters cost it no more than each by itself, and come to the same."""
+    plan = statement.derived(WritePlan)
+    if statement.derived(reads_counts) or plan.needs_whole_table(2, 0) > plan.needs_whole_table(1, 0):
+        return False
+    is_keyed = all(each.is_point for each in statement.derived(accesses))
+    return is_keyed and not (plan.unique and (plan.resolves or not plan.is_insert))
