@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dbops.syntax.scripts import is_complete, split, steps_in
-from dbops.syntax.statement import parse
+from dbops.syntax.statement import Kind, parse
 
 STATEMENTS = [
     "SELECT ';', 'it''s;\n.tables\n';",
@@ -54,7 +54,7 @@ def test_kinds(kind, texts):
 
 
 def test_rolling_back_to_a_savepoint_is_told_apart():
-    assert parse("ROLLBACK TO a").is_to_savepoint and not parse("rollback -- to the start").is_to_savepoint
+    assert (parse("ROLLBACK TO a").kind, parse("rollback -- to the start").kind) == (Kind.SAVEPOINT, Kind.ROLLBACK)
 
 
 def test_only_sure_reads_are_taken_for_reads():
