@@ -121,18 +121,17 @@ class Driver:
         self._read |= {section: (spools[section], None, seconds) for section in self._needed}
         return spools
 
-    def deliver(self, insertion: Insertion) -> Steps[tuple[dict[Group, int], int, int]]:
-        """For a plan that is `delivered_to` a table. Each leader makes slices of the rows that it receives, and the
-        execution holds those. Returns how many each group has, the number of rows, and their largest counted key.
+    def deliver(self, insertion: Insertion) -> Steps[tuple[int, Sequence[int] | None, dict[Group, int]]]:
+        """For a plan that is `delivered_to` a table. The execution then holds the rows at that table's leaders.
+
+        Returns their slot and their origins, and the site of each group that has any.
         """
         last = self.plan.sections[-1]
         yield from self._run({last: insertion})
         sites = [each for each in self._receivers(last) if self._counts[last].get((each[0], each[1].index))]
-        task = Task(0, None, [self._feeds[last]], insertion=insertion)
-        (reports,) = yield from self._perform([self._work(sites, task, [last])])
-        counts = dict(pair for each in reports for pair in zip(each.counts[::2], each.counts[1::2], strict=True))
-        largest = max((each.largest_key for each in reports), default=0)
-        return {site.group: counts[site.index] for _, site in sites}, self._reported[last].rows, largest
+        feed = self._feeds[last]
+        yield from self._perform([self._work(sites, Task(0, None, [feed]), [last])])
+        return feed.slot, feed.origins, {site.group: site.index for _, site in sites}
 
     def tally(self, section: Section) -> Tally:
         if section in self._reported:

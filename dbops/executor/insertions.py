@@ -1,72 +1,133 @@
-"""INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader slices."""
+"""INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader into patches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import closing
+from itertools import count
+from operator import add, itemgetter, lt
 from random import Random
+from types import NoneType
 from typing import Any, NamedTuple
 
+import apsw
+
+from dbops.executor.held_changes import Held, Report
 from dbops.executor.key_makers import KeyMaker
+from dbops.executor.narrowing import has_expressions
 from dbops.executor.remote_writes import RemoteWrite
-from dbops.executor.row_images import Target
-from dbops.model.catalog import read_schema
+from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
-from dbops.model.schema import quote
-from dbops.storage.batches import joined
+from dbops.model.packing import pack, unpack
+from dbops.model.schema import Index, Table, quote
+from dbops.storage import changes, patches
+from dbops.storage.batches import Batcher, PackedRows
+from dbops.storage.changes import Row
+from dbops.storage.layout import Overlaid
+from dbops.storage.sorting import Sorter
 from dbops.storage.spool import Spool
+from dbops.syntax import mirrors
 from dbops.syntax.rowids import is_counted
 from dbops.txn import slices
-from dbops.txn.edits import Edit, guesses_of
+from dbops.txn.edits import key_places
+from dbops.txn.index_entries import entries_of
+from dbops.txn.write_set import Collision
 
 KEYS_PER_SITE = 2**24
 NO_KEY = "a row leaves out its key, which a site cannot generate"
-_AT_ONCE = 2000
+
+# By affinity, the types whose values it leaves as they are.
+_KEPT = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}, "TEXT": {str, bytes}}
+_KEPT["BLOB"] = {int, float, str, bytes}
 
 
 class Insertion(NamedTuple):
     write: RemoteWrite  # Its SQL inserts one row of the query's.
     floor: int  # Of the hidden keys that were taken for it.
     seed: int
+    gives_whole_rows: bool  # The query has all the table's columns, in their order.
 
 
-def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Iterator[Any]:
+def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Iterator[PackedRows]:
     """With their defaults, affinities, generated columns and keys, once they have passed the constraints."""
-    write, rows = RemoteWrite(*insertion.write), iter(rows)
+    write = RemoteWrite(*insertion.write)
     bench = write.workbench(Random(insertion.seed + origin))
-    table = bench.target.table
-    maker = bench.maker = KeyMaker(table, insertion.floor + origin * KEYS_PER_SITE) if is_counted(table) else None
+    table, floor = bench.target.table, insertion.floor + origin * KEYS_PER_SITE
+    types = _stored_as_given(table) if insertion.gives_whole_rows else None
     with bench.scratch:
-        while some := list(islice(rows, _AT_ONCE)):
-            bench.execute(write.sql, some, many=True)
-            if maker and maker.count and table.key:
-                raise SqlError(NO_KEY)
-            yield from bench.checked_images(lists_rows=True).new_rows
-            bench.scratch.connection.execute(f"DELETE FROM {quote(bench.target.table.name)}")
-            if maker:
-                maker.floor += len(some)
+        for some, packed in Batcher(rows).with_rows(slices.SLICE_ROWS):
+            if types and all(kept.issuperset(map(type, map(itemgetter(at), some))) for at, kept in enumerate(types)):
+                keyed = some if table.key else list(map(add, some, zip(count(floor + 1))))
+                yield keyed, packed if table.key else pack(keyed)
+            else:
+                maker = bench.maker = KeyMaker(table, floor) if is_counted(table) else None
+                bench.execute(write.sql, some, many=True)
+                if maker and maker.count and table.key:
+                    raise SqlError(NO_KEY)
+                yield from bench.checked_batches()
+                bench.scratch.connection.execute(f"DELETE FROM {quote(table.name)}")
+            floor += len(some)
 
 
-def assemble(insertion: Insertion, batches: Iterable[bytes]) -> tuple[Spool, int]:
-    """The slices that one fragment's stored rows make, and their largest counted key. Each guesses that its keys are
-    free.
-    """
-    target = Target(*read_schema(RemoteWrite(*insertion.write).schema).tables)
-    largest = [0]
-
-    def pieces() -> Iterator[slices.Packed]:
-        for rows in joined(batches, slices.SLICE_BYTES * 3 // 4):
-            if is_counted(target.table):
-                largest.append(max(row[target.key[0]] for row in rows))
-            # If a key is there twice, the rows before the second go ahead, so that its guess is found wrong.
-            for run in _until_repeat(rows, target.lock_keys(rows)):
-                edit = Edit(target.table, 0, (), run, list(map(target.key_of, run)))
-                yield from slices.cut(guesses_of([edit]), [(0, edit)])
-
-    return slices.spooled(pieces()), max(largest)
+def _stored_as_given(table: Table) -> list[set[type]] | None:
+    """For each column, the types of the values that SQLite would neither convert nor refuse."""
+    if has_expressions(table):
+        return None
+    with mirrors.database([table.sql]) as connection:
+        is_strict = connection.execute("SELECT strict FROM pragma_table_list(?)", (table.name,)).get
+        declared = list(connection.execute('SELECT type, "notnull" FROM pragma_table_info(?)', (table.name,)))
+    found: list[set[type]] = []
+    for at, (column, (name, is_required)) in enumerate(zip(table.columns, declared, strict=True)):
+        kept = _KEPT[column.affinity]
+        if (is_strict and name.upper() != "ANY") or (table.has_integer_key and at in table.key):
+            kept = {bytes} if column.affinity == "BLOB" else kept - {bytes}
+        found.append({*kept} if is_required or at in table.key else {*kept, NoneType})
+    return found
 
 
-def _until_repeat(rows: list[Any], keys: Sequence[bytes]) -> list[list[Any]]:
-    if len(set(keys)) == len(keys):
-        return [rows]
-    firsts: dict[bytes, int] = {}
-    repeat = next(at for at, key in enumerate(keys) if firsts.setdefault(key, at) != at)
-    return [rows[:repeat], rows[repeat:]]
+class Assembler:
+    """Makes patches of the stored rows that one fragment has received, in the order of their keys."""
+
+    def __init__(
+        self, table: Table, indexes: Sequence[Index], snapshot: apsw.Connection, seen: Group | Overlaid
+    ) -> None:
+        self._table, self._indexes, self._snapshot, self._seen = table, indexes, snapshot, seen
+        self._key, self._width = key_places(table), len(table.columns) + (not table.key)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._held, self._count, self._largest_key = Held(self._table, patches.INSERT, range(self._width)), 0, None
+
+    def run(self, group: Group, received: Spool) -> tuple[Held, Report]:
+        """Raises Collision if a key is taken."""
+        if not (is_counted(self._table) and self._add_while_rising(received)):
+            self._begin()
+            self._add_sorted(received)
+        self._held.flush()
+        return self._held, Report(group, self._count, self._held.slice_count, largest_key=self._largest_key or 0)
+
+    def _add_while_rising(self, received: Spool) -> bool:
+        for batch in received.batches():
+            keys = list(map(itemgetter(*self._key), rows := unpack(batch)))
+            if (self._largest_key is not None and keys[0] <= self._largest_key) or not all(map(lt, keys, keys[1:])):
+                return False
+            self._add(rows, batch)
+        return True
+
+    def _add_sorted(self, received: Spool) -> None:
+        collations = [self._table.columns[at].collation for at in self._table.key] or ["BINARY"]
+        with closing(Sorter(self._width, self._key, collations)) as sorter:
+            for batch in received.batches():
+                sorter.add(unpack(batch))
+            for rows, packed in Batcher(sorter.rows(one_for_each_key=True)).with_rows(slices.SLICE_ROWS):
+                self._add(rows, packed)
+        if self._count < sorter.count:
+            raise Collision
+
+    def _add(self, rows: Sequence[Row], packed: bytes) -> None:
+        if changes.has_keys_of(self._snapshot, self._seen, self._held.layout, rows):
+            raise Collision
+        self._held.patch(rows, packed)
+        for index in self._indexes:
+            self._held.enter(index, entries_of(self._table, index, rows), are_new=True)
+        self._count += len(rows)
+        if is_counted(self._table):
+            self._largest_key = rows[-1][self._key[0]]

@@ -12,7 +12,6 @@ import apsw
 
 from dbops.executor import tasks
 from dbops.executor.executions import Execution, Executions
-from dbops.executor.insertions import assemble
 from dbops.executor.tasks import Assignment, Batch, Report, Site, Task
 from dbops.model.errors import SqlError, described
 from dbops.model.packing import unpack
@@ -115,7 +114,7 @@ class Perform:
             yield performed(None, execution.failure)
         elif not self._executions.settle_kept(execution, task) or (reads_store and not snapshot):
             yield lost
-        elif task.scan is None and task.insertion is None:
+        elif task.scan is None:
             yield from work(None)
         else:
             self._context.background(work, snapshot)
@@ -134,15 +133,7 @@ def _carry_out(
         return execution.spool(wanted.slot, site).batches(origins[wanted.slot])
 
     if task.scan is None:
-        counts, largest = [], 0
-        for index, group, _ in assignment.sites if task.insertion else ():
-            (feed,) = task.feeds
-            assert task.insertion
-            received = execution.spool(feed.slot, index).batches(feed.origins)
-            execution.slices[group], key = assemble(task.insertion, received)
-            largest = max(largest, key)
-            counts += [index, execution.slices[group].count(None)]
-        yield Report(0, 0, 0, 0, counts, largest)
+        yield Report(0, 0, 0, 0, ())
         return
     with closing(temporary()) as private, stoppable(connection := snapshot or private, is_ended):
         yield from tasks.perform(connection, task, assignment.sites, batches, assignment.address)

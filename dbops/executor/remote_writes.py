@@ -10,7 +10,7 @@ from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model.brief import Budget, budget_for
 from dbops.model.catalog import Catalog, read_schema
 from dbops.model.needs import Attempt
-from dbops.model.schema import alone
+from dbops.model.schema import Table, alone
 from dbops.planner.analysis import Statement
 from dbops.syntax.rowids import is_counted, may_name_rowid
 
@@ -32,6 +32,10 @@ class RemoteWrite(NamedTuple):
         assert statement.target
         return cls(statement.derived(_packed_target), sql, *about, may_name_rowid(statement.target, statement.mentions))
 
+    @property
+    def table(self) -> Table:
+        return read_schema(self.schema).tables[0]
+
     def workbench(self, random: Random, shared: Any = None) -> Workbench:
         """A background job must not use the node's pools, so it passes no `shared`."""
 
@@ -45,7 +49,7 @@ class RemoteWrite(NamedTuple):
 
 
 def _packed_target(statement: Statement) -> bytes:
-    """Without its indexes, but for the layout: a write runs at the data only if none of them could refuse it."""
+    """Without its indexes, but for the layout: a write runs at the data only if none of them has to be read."""
     assert statement.target
     inside = tuple([index for index in statement.target.lookups if not index.entries])
     return alone(statement.target._replace(indexes=(), lookups=inside))

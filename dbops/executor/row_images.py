@@ -25,7 +25,7 @@ from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Schema, Table, quote
 from dbops.planner.accesses import whole_rows
-from dbops.storage.batches import execute_rows
+from dbops.storage.batches import Batcher, PackedRows, execute_rows
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN
 from dbops.storage.spool import Spool
@@ -35,7 +35,7 @@ from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
 from dbops.txn import slices
 from dbops.txn.edits import Edit, TooLarge, key_places, lock_keys_of
-from dbops.txn.write_set import Spooled
+from dbops.txn.write_set import Bulk
 
 _MEMORY_SLICES = 8  # Rows beyond so many slices are compared on disk.
 _NEW = Options()  # The state of a connection that has run nothing.
@@ -96,7 +96,7 @@ class Outcome(NamedTuple):
     rows: Sequence[Any] = ()  # Of RETURNING.
     edits: Sequence[Edit] = ()
     more_edits: Iterable[Sequence[Edit]] = ()  # Those that are too many for memory, in runs.
-    at_leaders: Sequence[Part | Spooled] = ()  # In place of edits, if its rows never came to the gateway.
+    at_leaders: Sequence[Part | Bulk] = ()  # In place of edits, if its rows never came to the gateway.
     debt: Any = None  # What the transaction owes to deferred foreign keys after it, if that has changed.
     last_changed: int | None = None  # By the last set of parameters, if there were several.
     total: int | None = None  # With what triggers and foreign keys have changed, if any ran.
@@ -132,9 +132,14 @@ class Workbench:
         return key
 
     def _put(self, number: int) -> None:
-        target, (rows,) = self.target, map(unpack, self._loaded.batches([number]))
+        (rows,) = map(unpack, self._loaded.batches([number]))
         if self._stand_ins:
             rows = [(*row[:-1], rowid) for row, rowid in zip(rows, self._rowids[number], strict=True)]
+        self.put(rows)
+
+    def put(self, rows: Sequence[Row]) -> None:
+        """At once, and not among the rows that it compares with."""
+        target = self.target
         given = target.given if target.table.key else [*target.given, HIDDEN]
         if rows and len(given) < len(rows[0]):
             rows = [[row[position] for position in given] for row in rows]
@@ -179,6 +184,12 @@ class Workbench:
         except TooLarge:
             with closing(self._present()) as present:
                 return (self._checked(Images(*each)) for each in differences(self.loaded_rows(), present))
+
+    def checked_batches(self) -> Iterator[PackedRows]:
+        """All the rows that are there now."""
+        with closing(self.scratch.connection.execute(self.target.select)) as cursor:
+            for rows, packed in Batcher(cursor).with_rows():
+                yield self._checked(Images((), rows)).new_rows, packed
 
     def _checked(self, images: Images) -> Images:
         table = self.target.table

@@ -13,7 +13,7 @@ from dbops.model import keys, positions
 from dbops.model.catalog import read_schema
 from dbops.model.packing import pack
 from dbops.planner.relations import FAN_IN, MERGE, ROUTE
-from dbops.storage.batches import BATCH_BYTES, Batcher, packed_batches
+from dbops.storage.batches import BATCH_BYTES, Batcher, PackedRows, packed_batches
 from dbops.storage.scans import Input, Reader, Scan, Visit, guarded, loaded, request_kind, rows_of
 from elements.values import Fact, Row
 
@@ -102,8 +102,7 @@ class Report(NamedTuple):
     rows: int
     messages: int
     size_bytes: int
-    counts: Sequence[int]  # Of the batches to each of the route's sites. Or else, each site's index and its slices.
-    largest_key: int = 0  # In those slices.
+    counts: Sequence[int]  # Of the batches to each of the route's sites.
 
 
 def perform(
@@ -122,7 +121,8 @@ def perform(
         for index, group, origin in sites:
             with loaded(connection, own, lambda each: batches(each, index)), closing(connection.cursor()) as cursor:  # noqa: B023
                 rows = rows_of(cursor, 0 if group is None else group, task.scan, address)
-                yield from sorter.send(stored_rows(task.insertion, origin, rows) if task.insertion else rows, origin)
+                made = stored_rows(task.insertion, origin, rows) if task.insertion else Batcher(rows).with_rows()
+                yield from sorter.send(made, origin)
     yield sorter.report(sites[0].origin)
 
 
@@ -142,22 +142,23 @@ class _Sorter:
             self._size_bytes += len(rows)
             yield Batch(address, self._route.slot, origin, index if is_routed else EVERY_SITE, rows)
 
-    def send(self, rows: Iterable[Any], origin: int) -> Iterator[Batch]:
-        route, batcher = self._route, Batcher(rows)
+    def send(self, batches: Iterable[PackedRows], origin: int) -> Iterator[Batch]:
+        route = self._route
         held: list[list[Any]] = [[] for _ in route.addresses]
         taken = 0
-        while batch := batcher.take():
+        for batch, packed in batches:
             self._rows += len(batch)
-            if route.how == ROUTE:
+            if route.how == ROUTE and len(held) == 1:
+                yield from self._batch(0, origin, packed)
+            elif route.how == ROUTE:
                 for index, row in zip(_sites_of(route, batch), batch, strict=True):
                     held[index].append(row)
                 if (taken := taken + 1) >= min(len(held), _HELD_BYTES // BATCH_BYTES):
                     yield from self._flush(held, origin)
                     taken = 0
             elif route.how == MERGE:
-                yield from self._batch(origin // FAN_IN, origin, batcher.last_packed())
+                yield from self._batch(origin // FAN_IN, origin, packed)
             else:
-                packed = batcher.last_packed()
                 for index in range(len(held)):
                     yield from self._batch(index, origin, packed, is_routed=False)
         yield from self._flush(held, origin)

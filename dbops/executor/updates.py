@@ -1,64 +1,90 @@
 """An UPDATE or a DELETE that needs nothing but each row itself. It runs at the leaders, a batch of rows at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from functools import cache
-from itertools import chain, islice
+from functools import cache, partial
+from operator import itemgetter
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
+from dbops.executor.held_changes import Heard, Held, Report, have_groups
+from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Images, Outcome, Workbench
+from dbops.executor.write_plans import WritePlan
 from dbops.model.brief import briefly, budget_for
-from dbops.model.catalog import Group
-from dbops.model.errors import SqlError
+from dbops.model.catalog import Catalog, Group
+from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Dismiss, Enlist, Fetch, Lock, Steps, Work
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import pack, pack_each, unpack
+from dbops.model.schema import Index, Table, alone, fold
 from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.plans import values_of
-from dbops.storage.scans import Reader, Scan, Visit, pack_request, read_request, request_kind
+from dbops.storage import patches
+from dbops.storage.batches import Batcher
+from dbops.storage.changes import Row, pack_changes
+from dbops.storage.layout import HIDDEN, Overlaid, column_name
+from dbops.storage.scans import Reader, Scan, Visit, guarded, pack_request, read_request, request_kind, rows_of
 from dbops.syntax.text import Bindings
-from dbops.txn import slices
-from dbops.txn.edits import Edit, images_of
+from dbops.txn import slices, sorted_entries
+from dbops.txn.edits import Edit, images_of, key_places
+from dbops.txn.index_entries import edits_for, entries_of
 from dbops.txn.requests import KeyedUpdate, RowImages, part_for
-from dbops.txn.write_set import Spooled
 from elements.runtime.stages import Context
 
-_SMALL_SHARE = 32  # Changes of at most a slice divided by this go to the gateway, and so need no staging.
+_Result = TypeVar("_Result")
 
-_Changed = tuple[int, Iterable[Images]]  # How many rows matched, and their changes.
+_SMALL_SHARE = 32  # Changes of at most a slice divided by this go to the gateway, and so need no staging.
+_FEW_ROWS = 100  # To delete so many costs less than to replace their table.
 
 
 def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Outcome]:
-    reports: list[tuple[Group, int, int, bytes | None]] = []
-    (access,), values = statement.derived(accesses), values_of(attempt, statement, bindings)
-    scans = reads.scans(attempt, access, [values], lambda batch: reports.append(unpack(batch)), EXCLUSIVE)
+    (access,), values, heard = statement.derived(accesses), values_of(attempt, statement, bindings), Heard()
+    scans = reads.scans(attempt, access, [values], heard.take, EXCLUSIVE)
     if not scans:
         return Outcome(0)
     first, write = scans[0], RemoteWrite.of(attempt, statement, statement.sql)
     update = Update(attempt.next_execution(), write, bindings, pack_request(first.scan))
+    plan, table, catalog = statement.derived(WritePlan), access.table, attempt.catalog
     if access.is_point and len(first.locks) == len(scans) == 1 and first.is_small:
         # One round: the leader locks, computes and logs. Unless that changes the row, it reports a collision.
         locks = [Lock(lock.key, WRITING) for lock in first.locks]
         return Outcome(1, at_leaders=[part_for(first.group, locks, KeyedUpdate(pack(update)))])
+    clears = statement.kind == "DELETE" and "where" not in statement.mentions
+    needed = [at for at, column in enumerate(table.columns) if fold(column.name) in statement.mentions]
+    update = update._replace(
+        needed=needed, assigned=sorted(plan.changed), indexes=() if clears else plan.indexes, clears=clears
+    )
     found = yield Fetch([read._replace(scan=update, is_small=False) for read in scans], is_last=False)
     yield Enlist(update.execution, [each.address for each in found.values()])
-    reports.sort()
-    edits = [
-        Edit(access.table, group, old_rows, new_rows)
-        for group, _, _, changes in reports
-        for _, old_rows, new_rows in (unpack(changes) if changes else ())
-    ]
-    outcome = Outcome(sum(report[1] for report in reports), edits=edits)
-    if counts := {group: count for group, _, count, _ in reports if count}:
-        return outcome._replace(at_leaders=[Spooled(access.table, update.execution, counts)])
-    yield Dismiss(update.execution)
+    outcome = Outcome(
+        sum(report.changed for report in heard.reports),
+        edits=[
+            Edit(table, report.group, old_rows, new_rows)
+            for report in sorted(heard.reports)
+            for _, old_rows, new_rows in (unpack(report.images) if report.images else ())
+        ],
+    )
+    if spooled := heard.spooled(table, update.execution):
+        if clears:
+            return outcome._replace(at_leaders=[spooled, *map(partial(sorted_entries.cleared, catalog), plan.indexes)])
+        outcome = outcome._replace(at_leaders=[spooled, *heard.entries(catalog, plan.indexes)])
+    else:
+        yield Dismiss(update.execution)
+    if plan.indexes and outcome.edits:
+        return outcome._replace(edits=(yield Work(partial(_with_entries, catalog, table, outcome.edits))))
     return outcome
+
+
+def _with_entries(catalog: Catalog, table: Table, edits: Sequence[Edit]) -> list[Edit]:
+    old_rows = [row for edit in edits for row in edit.old_rows]
+    with as_sql_errors():
+        return [*edits, *edits_for(catalog, table, old_rows, [row for edit in edits for row in edit.new_rows])]
 
 
 def may_run(attempt: Attempt, statement: Statement) -> bool:
@@ -66,7 +92,7 @@ def may_run(attempt: Attempt, statement: Statement) -> bool:
     (access,) = statement.derived(accesses)
     if access.is_point:
         return not (attempt.written or attempt.collisions)
-    return not attempt.catalog.is_imaginary(access.table)
+    return have_groups(attempt.catalog, access.table)
 
 
 @request_kind("update")
@@ -75,31 +101,25 @@ class Update(NamedTuple):
     write: RemoteWrite
     bindings: Bindings
     scan: bytes  # Of the rows that it may change.
+    needed: Sequence[int] = ()  # The places of the columns that it names,
+    assigned: Sequence[int] = ()  # and of those that it can change. A DELETE has none.
+    indexes: Sequence[Index] = ()  # The global ones that need entries from it.
+    clears: bool = False  # It deletes all rows.
 
     def open(self, visit: Visit) -> Reader:
-        """It reports its group, how many rows matched, and how many slices it holds, or else its few changes."""
+        """It is answered for `Heard`."""
         kept, group, seen = held(visit, self.execution).slices, visit.group, visit.seen
         address, seed = visit.context.address, visit.context.random.getrandbits(32)
 
-        def read(snapshot: apsw.Connection) -> list[bytes]:
-            matched, random, shared = 0, Random(seed), cache(lambda kind: kind())
-
-            def edits() -> Iterator[tuple[int, Edit]]:
-                nonlocal matched
-                for batch in self._scan().batches(snapshot, seen, address):
-                    bench = RemoteWrite(*self.write).workbench(random, shared)
-                    with bench.scratch:
-                        changed = _finished(self._steps(bench, [batch]), may_work=True)
-                        assert changed
-                        matched += changed[0]
-                        yield from ((0, Edit(bench.target.table, group, *each)) for each in changed[1] if any(each))
-
-            pieces = slices.cut((), edits())
-            firsts = list(islice(pieces, 2))
-            if len(firsts) == 1 and len(firsts[0].changes) <= slices.SLICE_BYTES // _SMALL_SHARE:
-                return [pack((group, matched, 0, firsts[0].changes))]
-            kept[group] = slices.spooled(chain(firsts, pieces))
-            return [pack((group, matched, kept[group].count(None), None))]
+        def read(snapshot: apsw.Connection) -> Iterator[bytes]:
+            patcher = _Patcher(self, Random(seed))
+            with guarded(snapshot):
+                changed = patcher.run(snapshot, self._scan(), seen, address)
+                made = patcher.held
+                made.flush()
+                images = _few_images(snapshot, seen, made)
+            kept[group] = made.slices
+            return made.answer(Report(group, changed, 0 if images else made.slice_count, images))
 
         return read
 
@@ -108,9 +128,9 @@ class Update(NamedTuple):
         bench = RemoteWrite(*self.write).workbench(context.random, context.shared)
         steps = self._steps(bench, self._scan().batches(context.read(), group, context.address))
         with bench.scratch, closing(steps), suppress(SqlError), briefly(context.read(), budget_for(self.scan)):
-            changed = _finished(steps, may_work=False)
-            if changed and (edits := [Edit(bench.target.table, group, *each) for each in changed[1] if any(each)]):
-                return images_of(edits)
+            images = _finished(steps, may_work=False)
+            if images and any(images):
+                return images_of([Edit(bench.target.table, group, *images)])
         return None
 
     def _scan(self) -> Scan:
@@ -118,24 +138,104 @@ class Update(NamedTuple):
         assert isinstance(scan, Scan)
         return scan
 
-    def _steps(self, bench: Workbench, batches: Iterable[bytes]) -> Steps[_Changed]:
-        def change() -> _Changed:
-            count = bench.execute(RemoteWrite(*self.write).sql, [self.bindings], many=False).changed
-            images = bench.checked_runs()
-            return count, [images] if isinstance(images, Images) else images
+    def _steps(self, bench: Workbench, batches: Iterable[bytes]) -> Steps[Images]:
+        def change() -> Images:
+            bench.execute(RemoteWrite(*self.write).sql, [self.bindings], many=False)
+            return bench.checked_images()
 
         for batch in batches:
             bench.load(batch)
         return (yield from bench.scratch.evaluate(change))
 
 
-def _finished(steps: Steps[_Changed], *, may_work: bool) -> _Changed | None:
+class _Patcher:
+    """Runs the statement on one fragment, in a table that has only the columns that matter."""
+
+    def __init__(self, update: Update, random: Random) -> None:
+        write, self._update, self._random = RemoteWrite(*update.write), update, random
+        whole, self._indexes = write.table, [Index(*each) for each in update.indexes]
+        needed = frozenset([*update.needed, *update.assigned]).union(*map(whole.places, self._indexes))
+        self._table, kept = narrowed(whole, needed)
+        self._write, self._shared = write._replace(schema=alone(self._table)), cache(lambda kind: kind())
+        self._read = [*kept, *([] if whole.key else [HIDDEN])]
+        self._places = list(dict.fromkeys([*key_places(whole), *update.assigned]))
+        self._picks = [[*kept, len(whole.columns)].index(at) for at in self._places]
+        self.held = Held(whole, patches.UPDATE if update.assigned else patches.DELETE, self._places)
+
+    def run(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> int:
+        """Returns how many rows it has changed."""
+        with closing(snapshot.cursor()) as cursor:
+
+            def rows(results: str) -> Iterator[Any]:
+                return rows_of(cursor, seen, scan._replace(query=f"SELECT {results} FROM ({scan.query})"), address)
+
+            if self._update.clears:
+                ((count,),) = rows("count(*)")
+                if count > _FEW_ROWS:
+                    self.held = Held(RemoteWrite(*self._update.write).table, patches.CLEAR)
+                    return int(count)
+            changed, batcher = 0, Batcher(rows(", ".join(map(column_name, self._read))))
+            while old_rows := batcher.take(slices.SLICE_ROWS):
+                bench = self._write.workbench(self._random, self._shared)
+                with bench.scratch:
+                    steps = bench.scratch.evaluate(partial(self._change, bench, old_rows), is_small=False)
+                    changed += _finished(steps, may_work=True) or 0
+            return changed
+
+    def _change(self, bench: Workbench, old_rows: Sequence[Row]) -> int:
+        bench.put(old_rows)
+        count = bench.execute(self._write.sql, [self._update.bindings], many=False).changed
+        if count and self._update.assigned:
+            self._note_updated(bench, old_rows, are_all=count == len(old_rows))
+        elif count:
+            self._note_deleted(bench, old_rows)
+        return count
+
+    def _note_deleted(self, bench: Workbench, old_rows: Sequence[Row]) -> None:
+        key_of = itemgetter(*self._picks)
+        if left := set(map(key_of, bench.scratch.connection.execute(bench.target.select))):
+            old_rows = [row for row in old_rows if key_of(row) not in left]
+        self.held.patch(self._picked(old_rows))
+        for index in self._indexes:
+            self.held.enter(index, entries_of(self._table, index, old_rows), are_new=False)
+
+    def _note_updated(self, bench: Workbench, old_rows: Sequence[Row], *, are_all: bool) -> None:
+        unchanged = set() if are_all else set(pack_each(old_rows))  # Packed, because 1 and 1.0 are equal to Python.
+        old_entries = {index: dict.fromkeys(entries_of(self._table, index, old_rows)) for index in self._indexes}
+        for rows, packed in bench.checked_batches():
+            changed = rows if are_all else [row for row in rows if pack(row) not in unchanged]
+            picked = self._picked(changed)
+            self.held.patch(picked, packed if picked is rows else None)
+            for index, old in old_entries.items():
+                new = [entry for entry in entries_of(self._table, index, rows) if old.pop(entry, True)]
+                self.held.enter(index, new, are_new=True)
+        for index, old in old_entries.items():
+            self.held.enter(index, list(old), are_new=False)
+
+    def _picked(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """With the columns of a patch."""
+        if self._picks == list(range(len(self._read))):
+            return rows
+        return list(zip(*[map(itemgetter(at), rows) for at in self._picks], strict=True))
+
+
+def _few_images(snapshot: apsw.Connection, seen: Group | Overlaid, made: Held) -> bytes | None:
+    most_bytes = slices.SLICE_BYTES // _SMALL_SHARE
+    if made.slice_count != 1:
+        return None
+    ((patch,),) = map(patches.read, made.slices.batches())
+    assert isinstance(patch, patches.Patch)
+    images = patches.as_images(snapshot, seen, patch, most_bytes)
+    return images and pack_changes([images])
+
+
+def _finished(steps: Steps[_Result], *, may_work: bool) -> _Result | None:
     """There is no gateway here to meet the one need that scratch can have."""
     try:
         need = next(steps)
         if may_work and isinstance(need, Work):
             steps.send(need.call())
     except StopIteration as stop:
-        changed: _Changed = stop.value
-        return changed
+        result: _Result = stop.value
+        return result
     return None

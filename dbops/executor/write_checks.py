@@ -7,9 +7,10 @@ from dbops.executor.executions import Executions
 from dbops.executor.updates import Update
 from dbops.model.catalog import Group
 from dbops.model.packing import unpack
-from dbops.storage import changes, staging
+from dbops.storage import changes, patches, staging
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.overlays import Overlays
+from dbops.storage.patches import Patch
 from dbops.storage.staging import Slice
 from dbops.storage.usage import Usage
 from dbops.txn.requests import (
@@ -75,17 +76,21 @@ def _to_stage(context: Context, group: Group, txn: Row, write: Slicing) -> Slice
             if guesses and _collides(context, group, txn, guesses):
                 return None
             if is_overlaid:
-                overlays.put(context.write(deferred=True), group, txn, unpack(data))
+                overlays.put(context.write(deferred=True), group, txn, patches.read(data))
             return Slice(statements, data)
-        case SpooledSlice(number, statement, execution, place, is_overlaid):
+        case SpooledSlice(_, statement, execution, place):
             if held := context.shared(Executions).get((*txn, execution)):
-                ((statements, data, guesses),) = map(unpack, held.slices[group].batches([place]))
-                sent = SentSlice(number, [statement] * len(statements), data, guesses, is_overlaid)
-                return _to_stage(context, group, txn, sent)
-        case TrimmedSlice(number, mark, is_replayed):
+                return Slice([statement], *held.slices[group].batches([place]))
+        case TrimmedSlice(number, mark, is_replayed, is_undone):
             if piece := staging.read(context.read(), group, txn, number):
-                count, listed = bisect_right(piece.statements, mark), unpack(piece.changes)
-                undoing = [Change(layout, new, old) for layout, old, new in reversed(listed[count:])]
-                overlays.put(context.write(deferred=True), group, txn, listed[:count] if is_replayed else undoing)
+                count, listed = bisect_right(piece.statements, mark), patches.read(piece.changes)
+                if is_replayed or is_undone:
+                    changed = listed[:count] if is_replayed else map(_undoing, reversed(listed[count:]))
+                    overlays.put(context.write(deferred=True), group, txn, changed)
                 return Slice(piece.statements[:count], pack_changes(listed[:count]))
     return None
+
+
+def _undoing(change: Change | Patch) -> Change:
+    assert isinstance(change, Change)
+    return Change(change.layout, change.new_rows, change.old_rows)

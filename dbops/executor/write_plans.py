@@ -43,7 +43,7 @@ class WritePlan:
             is_replace and self.lists_rows and not statement.reads and "conflict" not in mentions and bool(table.key)
         )
 
-        changed = _changed_positions(table, statement.assigned)
+        self.changed = changed = _changed_positions(table, statement.assigned)
         self._moves_keys = not changed.isdisjoint(table.key)
         # A hidden key that is given can be looked up like any other, if it says where its row lies.
         self.gives_keys = bool(table.key) or (self.sets_hidden_keys and not (table.partition or statement.assigned))
@@ -57,7 +57,8 @@ class WritePlan:
         # Whether the rows that are there decide which unique values it writes.
         self.adapts = self.resolves and bool(self.unique) and (parsed.is_upsert or not is_replace)
         self.may_write_blind &= not self.indexes
-        self.runs_at_data = not (self.is_insert or moves_rows or self.indexes) and _needs_only_each_row(statement)
+        self.runs_at_data = not (self.is_insert or moves_rows or self.unique) and _needs_only_each_row(statement)
+        self.runs_at_data = self.runs_at_data and not (self.indexes and statement.derived(accesses)[0].is_point)
         self.runs_at_data &= not (statement.derived(reads_counts) or self.may_roll_back)
         self.counts_keys = rowids.is_counted(table) and (self.is_insert or self._moves_keys or self.sets_hidden_keys)
 

@@ -1,6 +1,6 @@
 """SQL values as opaque bytes. Rules take 1 and 1.0 for the same, and would pay for every field that they could see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgpack
@@ -23,3 +23,9 @@ def unpack(data: bytes) -> Any:
 def length(data: bytes) -> int:
     """Of a packed list, which is not read."""
     return int.from_bytes(data[1:3] if data[0] == 0xDC else data[1:5]) if data[0] >= 0xDC else data[0] & 0x0F
+
+
+def concatenated(lists: Sequence[bytes]) -> bytes:
+    """Packed lists as one, without reading them."""
+    header: bytes = msgpack.Packer().pack_array_header(sum(map(length, lists)))
+    return b"".join([header, *(each[1 if each[0] < 0xDC else 3 if each[0] == 0xDC else 5 :] for each in lists)])

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeAlias
 
 import apsw
 import msgpack
@@ -13,6 +13,8 @@ from dbops.model.packing import unpack
 
 BATCH_BYTES = 256 * 2**10
 _VALUES_AT_ONCE = 512
+
+PackedRows: TypeAlias = tuple[Sequence[Any], bytes]  # Some rows, and the same as a batch.
 
 
 class Batcher:
@@ -24,12 +26,12 @@ class Batcher:
         self._pieces: list[bytes] = []
         self.is_done = False
 
-    def take(self) -> list[Any]:
+    def take(self, most_rows: int | None = None) -> list[Any]:
         """The next batch, which is empty only at the end."""
         batch, size, pack = list[Any](), 0, self._packer.pack
         pieces = self._pieces = []
         held, self._held = self._held, []
-        for row in chain(held, self._rows):
+        for row in islice(chain(held, self._rows), most_rows):
             size += len(piece := pack(row))
             if size > BATCH_BYTES:
                 if len(piece) > MAX_ROW_BYTES:
@@ -39,12 +41,16 @@ class Batcher:
                     return batch
             batch.append(row)
             pieces.append(piece)
-        self.is_done = True
+        self.is_done = len(batch) != most_rows
         return batch
 
     def packed(self) -> Iterator[bytes]:
         while not self.is_done and self.take():
             yield self.last_packed()
+
+    def with_rows(self, most_rows: int | None = None) -> Iterator[PackedRows]:
+        while not self.is_done and (rows := self.take(most_rows)):
+            yield rows, self.last_packed()
 
     def last_packed(self) -> bytes:
         """The batch that was just taken."""

@@ -1,6 +1,6 @@
 """What a write does to one group, as old and new row images. The log holds them, so this is a stored format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, filterfalse
 from operator import itemgetter
@@ -12,7 +12,7 @@ from dbops.model.catalog import Group
 from dbops.model.errors import MAX_ROW_BYTES
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import all_equal
-from dbops.storage.batches import execute_rows
+from dbops.storage.batches import execute_rows, marks
 from dbops.storage.layout import Overlaid, Shape, Stored, ensure, find, read_layout, source, unchanged_in
 
 Row: TypeAlias = Sequence[Any]
@@ -34,7 +34,8 @@ class Guess(NamedTuple):
     keys: Sequence[Row]  # Or their starts, all of one length.
 
 
-def pack_changes(changes: Sequence[Change]) -> bytes:
+def pack_changes(changes: Sequence[tuple[Any, ...]]) -> bytes:
+    """Each is a Change, or in a slice maybe a Patch."""
     return pack(changes)
 
 
@@ -42,28 +43,26 @@ def pack_guesses(guesses: Sequence[Guess]) -> bytes:
     return pack(guesses)
 
 
-def apply(
-    connection: apsw.Connection, group: Group, changes: bytes, uncounted: Collection[int] = ()
-) -> tuple[int, int]:
-    """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer.
-
-    Returns how many old rows and new rows there were, but for those of the tables with the `uncounted` ids.
-    """
-    old_count = new_count = 0
-    for layout, old_rows, new_rows in unpack(changes):
-        put_rows(connection, group, layout, new_rows, old_rows)
-        if read_layout(layout).table_id not in uncounted:
-            old_count, new_count = old_count + len(old_rows), new_count + len(new_rows)
-    return old_count, new_count
-
-
 def put_rows(
     connection: apsw.Connection, group: Group, layout: bytes, rows: Sequence[Row], old_rows: Sequence[Row] = ()
 ) -> None:
-    delete, replace = _statements(ensure(connection, group, layout), layout)
+    """Each key ends as its image says, whatever it held. So a log can be replayed over a state that is newer."""
     if old_rows and (gone := deleted_keys(layout, old_rows, rows)):
-        connection.executemany(delete, gone)
-    execute_rows(connection, replace, rows)
+        delete_keys(connection, group, layout, gone)
+        if not rows:
+            return
+    execute_rows(connection, _replace(ensure(connection, group, layout), layout), rows)
+
+
+def delete_keys(connection: apsw.Connection, group: Group, layout: bytes, keys: Sequence[Row]) -> None:
+    condition = among_keys(layout, 1) if len(keys) > _PROBE_KEYS else all_equal(read_layout(layout).key_names)
+    execute_rows(connection, f"DELETE FROM {ensure(connection, group, layout)} WHERE {condition}", keys)
+
+
+def among_keys(layout: bytes, count: int) -> str:
+    """The condition that a row has one of so many keys, which are parameters."""
+    names = read_layout(layout).key_names
+    return f"({', '.join(names)}) IN (SELECT * FROM (VALUES {', '.join([marks(len(names))] * count)}))"
 
 
 def deleted_keys(layout: bytes, old_rows: Sequence[Row], new_rows: Sequence[Row]) -> list[Row]:
@@ -74,26 +73,22 @@ def deleted_keys(layout: bytes, old_rows: Sequence[Row], new_rows: Sequence[Row]
 
 
 @lru_cache(maxsize=4096)
-def _statements(name: str, packed_layout: bytes) -> tuple[str, str]:
-    layout = read_layout(packed_layout)
-    names = [column.name for column in layout.columns]
-    return (
-        f"DELETE FROM {name} WHERE {all_equal(layout.key_names)}",
-        f"REPLACE INTO {name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})",
-    )
+def _replace(name: str, layout: bytes) -> str:
+    names = [column.name for column in read_layout(layout).columns]
+    return f"REPLACE INTO {name} ({', '.join(names)}) VALUES {marks(len(names))}"
 
 
 def with_old_rows(connection: apsw.Connection, group: Group, changes: bytes) -> bytes | None:
     """These new rows of one table, together with those that they replace. None if that would be too large."""
     ((layout, _, new_rows),) = unpack(changes)
-    query, key = _by_key(source(connection, group, _own_shape(layout)), layout), read_layout(layout).key
+    query, key = _by_key(source(connection, group, own_shape(layout)), layout), read_layout(layout).key
     old_rows = [old for new in new_rows for old in connection.execute(query, [new[at] for at in key]).fetchall()]
     changes = pack_changes([Change(layout, old_rows, new_rows)])
     return changes if len(changes) <= MAX_ROW_BYTES else None
 
 
 @lru_cache(maxsize=1024)
-def _own_shape(layout: bytes) -> Shape:
+def own_shape(layout: bytes) -> Shape:
     table_id, columns, *_ = read_layout(layout)
     return pack((table_id, columns, [column.name for column in columns]))
 
@@ -103,13 +98,24 @@ def _by_key(rows: str, layout: bytes) -> str:
     return f"SELECT * FROM ({rows}) WHERE {all_equal(read_layout(layout).key_names)}"
 
 
+def has_keys_of(connection: apsw.Connection, seen: Group | Overlaid, layout: bytes, rows: Sequence[Row]) -> bool:
+    """Whether there is a row at the key of any of these, which are in key order. Often none even lies between."""
+    found, stored = read_layout(layout), source(connection, seen, own_shape(layout))
+    key, ends = f"({', '.join(found.key_names)})", [row[at] for row in (rows[0], rows[-1]) for at in found.key]
+    between = f"SELECT 1 FROM ({stored}) WHERE {key} >= {marks(len(found.key))} AND {key} <= {marks(len(found.key))}"
+    if not connection.execute(f"{between} LIMIT 1", ends).get:
+        return False
+    keys = list(zip(*[map(itemgetter(at), rows) for at in found.key], strict=True))
+    return any_present(connection, seen, pack_guesses([Guess(found.table_id, keys)]))
+
+
 def any_present(connection: apsw.Connection, seen: Group | Overlaid, guesses: bytes) -> bool:
-    group, owner, changed = seen if isinstance(seen, Overlaid) else (seen, "", frozenset[int]())
+    group, owner, changed, cleared = seen if isinstance(seen, Overlaid) else Overlaid(seen, "", frozenset())
     for table_id, keys in unpack(guesses):
         count = 1 if len(keys) < 8 else min(_PROBE_KEYS, _MAX_PARAMETERS // len(keys[0]))
         keys += keys[:1] * (-len(keys) % count)
         overlay = find(connection, owner, table_id) if table_id in changed else None
-        for stored in filter(None, [find(connection, group, table_id), overlay]):
+        for stored in filter(None, [None if table_id in cleared else find(connection, group, table_id), overlay]):
             probe = _probe(stored, overlay, count, len(keys[0]))
             for start in range(0, len(keys), count):
                 if connection.execute(probe, tuple(chain.from_iterable(keys[start : start + count]))).fetchall():

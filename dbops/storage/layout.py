@@ -74,6 +74,7 @@ class Overlaid(NamedTuple):
     group: Group
     owner: str
     table_ids: frozenset[int]
+    cleared: frozenset[int] = frozenset()  # Those of them of which it has deleted all stored rows.
 
 
 def layout_of(table: Table) -> bytes:
@@ -117,7 +118,7 @@ def source(connection: apsw.Connection, group: Group | Overlaid, shape: Shape, a
     table_id = table_id_of(shape)
     if not isinstance(group, Overlaid):
         return _source(find(connection, group, table_id), shape, address)
-    stored = find(connection, group.group, table_id)
+    stored = None if table_id in group.cleared else find(connection, group.group, table_id)
     if table_id not in group.table_ids or (overlay := find(connection, group.owner, table_id)) is None:
         return _source(stored, shape, address)
     changed = f"{_source(overlay, shape, address)} WHERE gone IS NULL"

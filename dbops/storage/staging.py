@@ -12,7 +12,7 @@ import apsw
 
 from dbops.model.catalog import Group
 from dbops.model.packing import pack, unpack
-from dbops.storage import changes, layout
+from dbops.storage import changes, layout, patches
 from dbops.storage.layout import SLICES, Layout, StoredColumn
 from elements.codec import encode
 from elements.values import Row
@@ -51,5 +51,6 @@ def settle_all(store: apsw.Connection, group: Group) -> None:
     if stored := layout.find(store, group, SLICES):
         begun = f"SELECT c0 FROM {stored.name} GROUP BY c0 HAVING max(c1) < 0"
         for (rowid,) in list(store.execute(f"SELECT rowid FROM {stored.name} WHERE c0 IN ({begun}) ORDER BY c1 DESC")):
-            changes.apply(store, group, store.execute(f"SELECT c3 FROM {stored.name} WHERE rowid = ?", (rowid,)).get)
+            for change in patches.read(store.execute(f"SELECT c3 FROM {stored.name} WHERE rowid = ?", (rowid,)).get):
+                patches.apply(store, group, change)
         layout.drop(store, stored)

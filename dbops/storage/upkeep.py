@@ -1,15 +1,21 @@
 """The elements that change the store: applying entries, and keeping the stored tables as the catalog says."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import apsw
 
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.schema import NEVER, Schema
-from dbops.storage import changes, indexing, layout, slices, staging
+from dbops.storage import changes, indexing, layout, patches, slices, staging
 from dbops.storage.overlays import Overlays
+from dbops.storage.patches import Patch
 from dbops.storage.usage import Usage
 from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
+
+_TAPPED_BYTES = 2 * 2**20
 
 
 @element
@@ -38,17 +44,35 @@ def ApplyChanges(context: Context, event: Fact) -> None:
 
 
 def _apply(context: Context, group: Group, data: bytes, beside: object) -> None:
-    usage = context.shared(Usage)
-    old_count, new_count = changes.apply(context.write(deferred=True), group, data, usage.weightless)
-    used = usage[group]
-    if used.tap:
+    store, usage, written = context.write(deferred=True), context.shared(Usage), 0
+    used, listed = usage[group], patches.read(data)
+    if used.tap and not any(isinstance(change, Patch) for change in listed):
         used.tap.add(data)
-    if used.rows is not None:
-        used.rows += new_count - old_count
+    elif used.tap:
+        _tap_patch(store, group, used.tap, *listed)
+    for change in listed:
+        table_id, (old_count, new_count) = (
+            layout.read_layout(change.layout).table_id,
+            patches.apply(store, group, change),
+        )
+        if table_id not in usage.weightless:
+            written += max(old_count, new_count)
+            used.count(
+                table_id,
+                None if isinstance(change, Patch) and change.action == patches.CLEAR else new_count - old_count,
+            )
     if beside is None:
-        used.rows_written.add(max(old_count, new_count), context.now)
+        used.rows_written.add(written, context.now)
     else:
         used.places_read.clear()
+
+
+def _tap_patch(store: apsw.Connection, group: Group, tap: Any, patch: Any) -> None:
+    """A patch is the only change of its slice. Standing queries need its images, or else must read all again."""
+    if images := patches.as_images(store, group, patch, _TAPPED_BYTES):
+        tap.add(changes.pack_changes([images]))
+    else:
+        tap.skip()
 
 
 @element
@@ -78,7 +102,7 @@ class TidyTables:
             usage = context.shared(Usage)
             usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
             for used in usage.values():
-                used.rows = None
+                used.counts = None
         if schema is not self._schema or looked_at != context.read().pragma("schema_version"):
             store = context.write(deferred=True)
             layout.drop_tables_except(store, schema.by_id, schema.next_table_id)

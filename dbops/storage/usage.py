@@ -32,12 +32,21 @@ class _Rate:
 
 @dataclass
 class GroupUsage:
-    rows: int | None = None  # Counted when first asked for, and kept up from then on.
+    counts: dict[int, int] | None = None  # Of rows, by table id. Taken when first asked for, and kept up from then on.
     tap: Any = None  # A watches.taps.Tap, while a standing query reads its changes.
     reads: _Rate = field(default_factory=_Rate)
     writes: _Rate = field(default_factory=_Rate)
     rows_written: _Rate = field(default_factory=_Rate)
     places_read: deque[tuple[float, bytes]] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
+
+    @property
+    def rows(self) -> int | None:
+        return None if self.counts is None else sum(self.counts.values())
+
+    def count(self, table_id: int, more: int | None) -> None:
+        """None: the table has been emptied."""
+        if self.counts is not None:
+            self.counts[table_id] = 0 if more is None else self.counts.get(table_id, 0) + more
 
     def median_read(self, now: float) -> bytes | None:
         """A position that divides the latest reads about evenly, if there is one."""
@@ -56,7 +65,7 @@ class Usage(dict[Group, GroupUsage]):
     def rows(self, group: Group, connection: apsw.Connection) -> int:
         """Exact only on a replica that has applied all its log, since a copy and the log after it overlap."""
         usage = self[group]
-        if usage.rows is None:
+        if usage.counts is None:
             counts = layout.count_rows(connection, group)
-            usage.rows = sum(count for table_id, count in counts.items() if table_id not in self.weightless)
-        return usage.rows
+            usage.counts = {table_id: count for table_id, count in counts.items() if table_id not in self.weightless}
+        return sum(usage.counts.values())

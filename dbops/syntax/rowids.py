@@ -120,10 +120,15 @@ def _outside_subqueries(words: Sequence[Word], start: int) -> Iterator[int]:
             yield at
 
 
+def listed_columns(words: Sequence[Word]) -> list[str]:
+    """Of an INSERT ... SELECT, folded."""
+    head = takewhile(lambda word: word.key not in ("select", "with"), words[find_phrase(words, "into") :])
+    return [fold(word.name) for word in head if word.depth and word.kind != "sign"]
+
+
 def leaves_out_key(words: Sequence[Word], table: Table) -> bool:
     """Whether this INSERT ... SELECT lists columns, and the INTEGER PRIMARY KEY is not among them."""
-    head = list(takewhile(lambda word: word.key not in ("select", "with"), words[find_phrase(words, "into") :]))
-    listed = {fold(word.name) for word in head if word.depth}
+    listed = set(listed_columns(words))
     key = [fold(table.columns[at].name) for at in table.key]
     return table.has_integer_key and bool(listed) and listed.isdisjoint([*key, *rowid_names(table)])
 

@@ -10,7 +10,7 @@ from elements.values import Fact
 
 
 class RowImages(NamedTuple):
-    changes: bytes  # For storage.changes.apply.
+    changes: bytes  # For storage.patches.read.
     guesses: bytes | None = None  # Keys that the writer took to be absent, without looking.
 
 
@@ -44,13 +44,12 @@ class SentSlice(NamedTuple):
 
 
 class SpooledSlice(NamedTuple):
-    """One that the leader has made itself, in an execution."""
+    """A patch that the leader has made itself, in an execution."""
 
     number: int
     statement: int
     execution: int
     place: int  # Among those of the execution.
-    is_overlaid: bool
 
 
 class TrimmedSlice(NamedTuple):
@@ -58,7 +57,8 @@ class TrimmedSlice(NamedTuple):
 
     number: int
     mark: int
-    is_replayed: bool  # The overlay is being filled anew, and gets what stays. Otherwise it gives up what goes.
+    is_replayed: bool = False  # The overlay gets what stays.
+    is_undone: bool = False  # The overlay gives up what goes.
 
 
 Slicing: TypeAlias = SentSlice | SpooledSlice | TrimmedSlice

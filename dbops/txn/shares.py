@@ -25,12 +25,23 @@ class Kept(NamedTuple):
     size_bytes: int
 
 
+class Staged(NamedTuple):
+    """A slice in the group's log."""
+
+    last_statement: int
+    is_patch: bool
+
+
 class Share:
-    """Its edits are in three runs, oldest first: staged, then kept and shown to the leader, then only kept."""
+    """Its edits are in three runs, oldest first: staged, then kept and shown to the leader, then only kept.
+
+    The overlay gets a patch only when something has to see it, which often nothing has.
+    """
 
     def __init__(self, group: Group, definitions: Definitions) -> None:
         self.group, self._definitions = group, definitions
-        self.staged: list[int] = []  # For each slice in the group's log, its last statement.
+        self.staged: list[Staged] = []
+        self._laid = 0  # How many of those the overlay has.
         self.staged_tables: dict[int, Table] = {}
         self.kept: list[Kept] = []
         self.kept_bytes = 0
@@ -86,12 +97,25 @@ class Share:
 
     def sliced(self, guessing: Sequence[Edit], edits: Sequence[tuple[int, Edit]], is_overlaid: bool) -> Iterator[Part]:
         self.staged_tables |= {edit.table.id: edit.table for _, edit in edits}
-        for piece in slices.cut(guesses_of(guessing), edits):
+        guesses = guesses_of(guessing)
+        yield from self.lay() if guesses or is_overlaid else ()
+        for piece in slices.cut(guesses, edits):
+            self._laid += is_overlaid
             yield self.stage(SentSlice(len(self.staged), *piece, is_overlaid), max(piece.statements, default=0))
 
-    def stage(self, piece: Slicing, last_statement: int) -> Part:
+    @property
+    def is_laid(self) -> bool:
+        return self._laid == len(self.staged)
+
+    def lay(self) -> Iterator[Part]:
+        """Brings the overlay up to all that is staged."""
+        while not self.is_laid:
+            number, self._laid = self._laid, self._laid + 1
+            yield part_for(self.group, (), TrimmedSlice(number, self.staged[number].last_statement, is_replayed=True))
+
+    def stage(self, piece: Slicing, last_statement: int, *, is_patch: bool = False) -> Part:
         """So many rows are locked by their tables."""
-        self.staged.append(last_statement)
+        self.staged.append(Staged(last_statement, is_patch))
         self.is_overlaid = True
         tables = [table for table_id, table in self.staged_tables.items() if table_id not in self._locked]
         self._locked.update(self.staged_tables)
@@ -101,21 +125,24 @@ class Share:
         """Returns what undoes the rest at the leader, in this order.
 
         Old row images undo a change in the overlay, unless the table had other columns then. So after a change of the
-        schema, the overlay `starts_anew`.
+        schema, the overlay `starts_anew`. It also does if it has a patch to give up.
         """
         count = bisect_right(self.kept, mark, key=attrgetter("statement"))
         undone = [change_of(each.edit) for each in reversed(self.kept[count : self._shown])]
+        trimmed = [number for number, each in enumerate(self.staged) if each.last_statement > mark]
+        starts_anew |= any(self.staged[number].is_patch for number in trimmed if number < self._laid)
         starts_anew &= self.is_overlaid
         if count < len(self.kept) or starts_anew:
             self.kept_bytes -= sum(each.size_bytes for each in self.kept[count:])
             del self.kept[count:]
             self._shown = 0 if starts_anew else min(self._shown, count)
             self.recount()
-        trimmed = [number for number, last in enumerate(self.staged) if last > mark]
         for number in trimmed:
-            self.staged[number] = mark
-        numbers = range(len(self.staged)) if starts_anew else reversed(trimmed)
-        parts = [part_for(self.group, (), TrimmedSlice(number, mark, starts_anew)) for number in numbers]
+            self.staged[number] = Staged(mark, is_patch=False)
+        self._laid = 0 if starts_anew else self._laid
+        parts = [
+            part_for(self.group, (), TrimmedSlice(at, mark, is_undone=at < self._laid)) for at in reversed(trimmed)
+        ]
         if starts_anew:
             return Show(pack_changes(()), starts_anew=True), parts
         return Show(pack_changes([Change(at, new, old) for at, old, new in undone])) if undone else None, parts

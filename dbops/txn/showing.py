@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import pack
+from dbops.storage import patches
 from dbops.storage.changes import any_present
 from dbops.storage.overlays import Overlays
 from dbops.storage.scans import Visit, request_kind
@@ -26,7 +27,7 @@ class Show(NamedTuple):
                 return [pack(())]
             if self.starts_anew:
                 overlays.close(context.write(deferred=True), visit.group, visit.txn)
-            overlays.put(context.write(deferred=True), visit.group, visit.txn, unpack(self.changes))
+            overlays.put(context.write(deferred=True), visit.group, visit.txn, patches.read(self.changes))
         except ERRORS as error:  # It must end the transaction, and not just the statement.
             raise error if is_damage(error) else RuntimeError(f"its changes could not be kept: {error}") from None
         return []

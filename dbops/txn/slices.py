@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dbops.model.packing import pack
+from dbops.model.packing import length, pack
 from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
-from dbops.storage.spool import Spool
 from dbops.txn.edits import Edit, change_of
 
 SLICE_BYTES = 512 * 2**10  # Every bound on what stays in memory is a multiple of this.
+SLICE_ROWS = 5000  # In a patch, whose rows may be very short.
 
 
 class Packed(NamedTuple):
@@ -31,12 +31,19 @@ def cut(guesses: Iterable[Guess], edits: Iterable[tuple[int, Edit]]) -> Iterator
         yield _packed(held)
 
 
-def spooled(pieces: Iterable[Packed]) -> Spool:
-    """Each is the one batch of an origin, and those count from 0."""
-    spool = Spool()
-    for place, piece in enumerate(pieces):
-        spool.add(pack(piece), place)
-    return spool
+def batches_of(rows: Sequence[Row], packed: bytes | None = None) -> Iterator[bytes]:
+    """Each small enough for a patch. `packed` is all of them as a batch, if that is at hand."""
+    packed = packed or pack(rows)
+    if len(rows) > 1 and not fit_together([packed]):
+        yield from batches_of(rows[: len(rows) // 2])
+        yield from batches_of(rows[len(rows) // 2 :])
+    elif rows:
+        yield packed
+
+
+def fit_together(batches: Sequence[bytes]) -> bool:
+    """In one patch."""
+    return sum(map(length, batches)) <= SLICE_ROWS and sum(map(len, batches)) <= SLICE_BYTES
 
 
 def _packed(pieces: Sequence[tuple[int, Guess | Change]]) -> Packed:

@@ -8,7 +8,7 @@ group's log in slices, as provisional changes. Every change has its statement's 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dbops.model import keys
 from dbops.model.catalog import OWN_ROWS, Group, is_imaginary
@@ -19,7 +19,7 @@ from dbops.storage.changes import pack_changes
 from dbops.txn import slices
 from dbops.txn.edits import Edit, TooLarge, are_many, parts_of
 from dbops.txn.net_changes import NetChanges
-from dbops.txn.requests import RowImages, SpooledSlice, part_for
+from dbops.txn.requests import RowImages, SentSlice, SpooledSlice, part_for
 from dbops.txn.shares import Kept, Share
 
 _Result = TypeVar("_Result")
@@ -40,7 +40,22 @@ class Spooled(NamedTuple):
     table: Table
     execution: int
     counts: Mapping[Group, int]
-    has_guesses: bool = False
+
+
+class Patches(NamedTuple):
+    """A statement's changes of one table, which are made at the gateway, a slice at a time."""
+
+    table: Table
+    groups: Sequence[Group]  # Where they may go.
+    slices: Iterable[tuple[Group, bytes, bytes | None]]  # Each with its changes and its guesses.
+    has_guesses: bool = False  # They are about the rows before any of these slices.
+
+
+class Collision(Exception):
+    """A row that a patch inserts has the key or the unique values of another."""
+
+
+Bulk: TypeAlias = Spooled | Patches
 
 
 def send_reads(reads: Sequence[Read]) -> Steps[Any]:
@@ -83,11 +98,11 @@ class WriteSet:
     def _share(self, group: Group) -> Share:
         return self._shares.get(group) or self._shares.setdefault(group, Share(group, self._definitions))
 
-    def add(self, edits: Sequence[Edit], at_leaders: Sequence[Part | Spooled] = ()) -> Steps[None]:
+    def add(self, edits: Sequence[Edit], at_leaders: Sequence[Part | Bulk] = ()) -> Steps[None]:
         """The edits of a statement, or of a part of one. Their guesses are about the rows before any of them."""
         for each in at_leaders:
-            assert isinstance(each, Spooled)
-            yield from self._add_spooled(each, is_last=False)
+            assert not isinstance(each, Part)
+            yield from self._add_bulk(each)
         if not edits:
             return
         statement = self._begin(edit.table for edit in edits)
@@ -144,20 +159,36 @@ class WriteSet:
         placed = [share for share in shares if share.kept and not is_imaginary(share.group)]
         yield from _stage([self._spilled(share, is_overlaid) for share in placed])
 
-    def _add_spooled(self, spooled: Spooled, *, is_last: bool) -> Steps[None]:
-        """`is_last`: the commit comes next."""
-        table, execution, counts, has_guesses = spooled
-        statement = self._begin([table])
-        yield from self._spill([self._share(group) for group in counts])
+    def _add_bulk(self, bulk: Bulk) -> Steps[None]:
+        statement, table = self._begin([bulk.table]), bulk.table
+        groups = bulk.counts if isinstance(bulk, Spooled) else bulk.groups
+        yield from self._spill([self._share(group) for group in groups])
 
-        def parts(share: Share) -> Iterator[Part]:
+        def staged(group: Group, piece: Callable[[int], SentSlice | SpooledSlice]) -> Part:
+            share = self._shares[group]
             share.staged_tables[table.id] = table
-            is_overlaid = not is_last or (has_guesses and counts[share.group] > 1)
-            for place in range(counts[share.group]):
-                yield share.stage(SpooledSlice(len(share.staged), statement, execution, place, is_overlaid), statement)
+            return share.stage(piece(len(share.staged)), statement, is_patch=True)
 
-        yield from _stage([parts(self._shares[group]) for group in counts], are_ready=True)
-        yield Dismiss(execution)
+        if isinstance(bulk, Spooled):
+
+            def held(group: Group, count: int) -> Iterator[Part]:
+                for place in range(count):
+                    yield staged(group, partial(SpooledSlice, statement=statement, execution=execution, place=place))
+
+            execution = bulk.execution
+            yield from _stage([held(*each) for each in bulk.counts.items()], are_ready=True)
+            yield Dismiss(execution)
+            return
+        yield from self._lay(groups if bulk.has_guesses else ())
+        sent = partial(SentSlice, statements=[statement], is_overlaid=False)
+        try:
+            yield from _stage([(staged(at, partial(sent, changes=it, guesses=on)) for at, it, on in bulk.slices)])
+        except Collision:
+            yield Restart("collision")
+
+    def _lay(self, groups: Iterable[Group]) -> Steps[None]:
+        shares = filter(None, map(self._shares.get, dict.fromkeys(groups)))
+        return _stage([share.lay() for share in shares if not share.is_laid], are_ready=True)
 
     def unshown(self, group: Group, table: Table) -> NetChanges | None:
         """The changes that the group's leader does not know of."""
@@ -168,6 +199,7 @@ class WriteSet:
         """Has `send` do these reads, so that they see the changes. Only guesses cost a further round."""
         collisions: list[bytes] = []
         shows = []
+        yield from self._lay(read.group for read in reads) if self._shares else ()
         for read in reads if self._shares else ():
             share = self._shares.get(read.group)
             if share and not (isinstance(read, KeyedRead) or is_imaginary(read.group)) and share.hides_from(read.locks):
@@ -185,6 +217,7 @@ class WriteSet:
 
     def show_own_rows(self) -> Steps[None]:
         """For a survey, which goes to no leader."""
+        yield from self._lay([OWN_ROWS])
         if (share := self._shares.get(OWN_ROWS)) and share.unshown:
             collisions: list[bytes] = []
             yield from send_reads([share.show(collisions.append)])
@@ -234,11 +267,11 @@ class WriteSet:
             if share := self._shares.pop(old, None):
                 share.group, self._shares[new] = new, share
 
-    def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Part | Spooled] = ()) -> Steps[None]:
+    def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Part | Bulk] = ()) -> Steps[None]:
         """With the changes of a last statement, which nothing will read. If there are none, it validates the reads."""
         for each in at_leaders:
-            if isinstance(each, Spooled):
-                yield from self._add_spooled(each, is_last=True)
+            if not isinstance(each, Part):
+                yield from self._add_bulk(each)
         if self._shares:
             yield from self.add(last)
             overfull = self._overfull(self._shares)

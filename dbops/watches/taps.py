@@ -40,6 +40,11 @@ class Tap:
         while self._size_bytes > _KEPT_BYTES:
             self._drop_oldest()
 
+    def skip(self) -> None:
+        """There was a change that it cannot keep."""
+        self._changes.clear()
+        self._count, self._size_bytes = self._count + 1, 0
+
     def _drop_oldest(self) -> None:
         self._size_bytes -= len(self._changes.popleft()) + _CHANGE_BYTES
 

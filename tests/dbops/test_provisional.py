@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 import p2node
+from dbops.executor import updates
 from dbops.storage import batches, layout
 from dbops.txn import slices
 from tests.dbops.twin import Twin, canonical
@@ -17,6 +18,7 @@ SPLIT = "WITH (fragments = 2)"
 def tiny_slices(monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 400)
     monkeypatch.setattr(batches, "BATCH_BYTES", 200)
+    monkeypatch.setattr(updates, "_FEW_ROWS", 5)
 
 
 def leftovers(sim, addresses):
@@ -89,6 +91,11 @@ WRITES = [
     "CREATE TABLE e AS SELECT * FROM d",
     "INSERT INTO e (k) SELECT k FROM a WHERE n < {d}",
     "DROP TABLE e",
+    "DELETE FROM b",
+    "DELETE FROM c",
+    "UPDATE OR IGNORE b SET n = nullif(n + {d}, 3) WHERE j % 3 OR random() IS NULL",
+    "DELETE FROM b WHERE j % 3 = {d} OR random() IS NULL",
+    "INSERT INTO b SELECT 'all', k, k + 100 * {d}, n + 0.5 FROM a",
 ]
 QUERIES = [
     "SELECT * FROM a WHERE k = {x}",

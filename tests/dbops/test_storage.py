@@ -4,7 +4,7 @@ import apsw
 import pytest
 
 from dbops.model.schema import HIDDEN_KEY
-from dbops.storage import changes, copies, layout
+from dbops.storage import changes, copies, layout, patches
 from dbops.storage.changes import Change, Guess, pack_changes, pack_guesses
 from dbops.syntax.definitions import describe
 from elements.state.sqlite import prepare
@@ -16,6 +16,11 @@ def table_of(columns, table_id=1):
 
 def new_store():
     return apsw.Connection(":memory:")
+
+
+def apply(store, group, data):
+    for each in patches.read(data):
+        patches.apply(store, group, each)
 
 
 def change(table, new=(), old=()):
@@ -38,7 +43,7 @@ def test_a_table_that_was_never_written_is_empty():
 @pytest.mark.parametrize("columns", ["k INTEGER PRIMARY KEY, v", "k TEXT COLLATE NOCASE PRIMARY KEY, v"])
 def test_a_key_is_looked_up_through_the_source(columns):
     store, table = new_store(), table_of(columns)
-    changes.apply(store, 1, change(table, [(5, "five"), (6, "six")]))
+    apply(store, 1, change(table, [(5, "five"), (6, "six")]))
     assert select(store, 1, table, "v", "WHERE k = '5'").fetchall() == [("five",)]
     query = f"EXPLAIN QUERY PLAN SELECT * FROM ({layout.source(store, 1, layout.shape_of(table))}) WHERE k = 5"
     assert [row[3].split()[0] for row in store.execute(query)] == ["SEARCH"]
@@ -55,27 +60,27 @@ def test_a_late_column_acts_the_same_before_and_after_it_is_stored(kind, default
     new = new._replace(columns=(*old.columns, new.columns[2]._replace(default=held)))
     what = "late, typeof(late), late = 5, late = '5', late < '5', late = s, late = 'A', late IN ('5'), late > 4"
     expected = oracle.execute(f"SELECT {what} FROM t").fetchall()
-    changes.apply(store, 1, change(old, [(1, "5")]))
+    apply(store, 1, change(old, [(1, "5")]))
     assert select(store, 1, new, what).fetchall() == expected
-    changes.apply(store, 1, change(new, [(2, "", None)]))
+    apply(store, 1, change(new, [(2, "", None)]))
     assert select(store, 1, new, what, "WHERE k = 1").fetchall() == expected
 
 
 def test_a_rollback_takes_the_table_with_it():
     store, table = new_store(), table_of("k PRIMARY KEY")
     store.execute("BEGIN")
-    changes.apply(store, 1, change(table, [("a",)]))
+    apply(store, 1, change(table, [("a",)]))
     assert select(store, 1, table).fetchall() == [("a",)]
     store.execute("ROLLBACK")
     assert select(store, 1, table).fetchall() == []
-    changes.apply(store, 1, change(table, [("b",)]))
+    apply(store, 1, change(table, [("b",)]))
     assert select(store, 1, table).fetchall() == [("b",)]
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 64, 150])
 def test_guesses_are_checked_under_the_collation(count):
     store, table = new_store(), table_of("a TEXT COLLATE NOCASE, b, PRIMARY KEY (b, a)")
-    changes.apply(store, 1, change(table, [("tea", 1)]))
+    apply(store, 1, change(table, [("tea", 1)]))
     absent = [(number + 2, "tea") for number in range(count)]
     assert not changes.any_present(store, 1, pack_guesses([Guess(1, absent)]))
     assert changes.any_present(store, 1, pack_guesses([Guess(1, [*absent[1:], (1.0, "TEA")])]))
@@ -86,7 +91,7 @@ def test_dropping_spares_other_groups_and_newer_tables():
     store = new_store()
     for group in 1, 2, "local":
         for table_id in 1, 2, 3:
-            changes.apply(store, group, change(table_of("k PRIMARY KEY", table_id), [(1,), (2,)]))
+            apply(store, group, change(table_of("k PRIMARY KEY", table_id), [(1,), (2,)]))
     layout.drop_group(store, 2)
     layout.drop_tables_except(store, [1], below=3)
     assert [layout.count_rows(store, group) for group in (1, 2, "local")] == [{1: 2, 3: 2}, {}, {1: 2, 3: 2}]
@@ -112,13 +117,13 @@ def test_a_copy_made_during_writes_is_exact_once_the_log_is_replayed(seed, monke
         row = (key, *(rng.random() for _ in table.columns[1:]))
         new = [model.setdefault(str(key).lower(), row)] if rng.random() < 0.7 else []
         entry = change(table, new, [old] if old else [])
-        changes.apply(sender, 1, entry)
+        apply(sender, 1, entry)
         return entry
 
     for _ in range(60):
         write()
     stale = change(table_of("k PRIMARY KEY", 9), [("stale",)])
-    changes.apply(receiver, 1, stale)
+    apply(receiver, 1, stale)
     copies.receive(receiver, 1, copies.read_chunk(receiver, 1, None)[0])  # An earlier copy, which broke off.
     copies.abandon(receiver, 1)
     log, position, chunks = [], None, 0
@@ -130,7 +135,7 @@ def test_a_copy_made_during_writes_is_exact_once_the_log_is_replayed(seed, monke
     assert chunks > 3 and layout.count_rows(receiver, 1) == {9: 1}
     copies.finish(receiver, 1)
     for entry in log + log[len(log) // 2 :]:
-        changes.apply(receiver, 1, entry)
+        apply(receiver, 1, entry)
     assert layout.count_rows(receiver, 1) == {table_id: len(model) for table_id, model in models.items()}
     for table_id, model in models.items():
         table = table_of(definitions[table_id], table_id)

@@ -1,0 +1,75 @@
+"""What a large write does to a global index, as patches in the index's order.
+
+In any other order, each slice would touch pages all over the index, and write a page for each entry.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+
+from dbops.model import positions
+from dbops.model.catalog import Catalog, Group
+from dbops.model.errors import as_sql_errors
+from dbops.model.packing import unpack
+from dbops.model.schema import Index, Table
+from dbops.storage import patches
+from dbops.storage.batches import Batcher
+from dbops.storage.changes import Guess, Row, pack_changes, pack_guesses
+from dbops.storage.layout import layout_of
+from dbops.storage.sorting import Sorter
+from dbops.txn import slices
+from dbops.txn.index_entries import by_group, can_clash
+from dbops.txn.write_set import Collision, Patches
+
+
+def cleared(catalog: Catalog, index: Index) -> Patches:
+    table = catalog.schema.by_id[index.entries]
+    groups, changes = catalog.fragments_of(table), pack_changes([patches.Patch(layout_of(table), patches.CLEAR)])
+    return Patches(table, groups, [(group, changes, None) for group in groups])
+
+
+def removed(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
+    """The batches have the keys of the entries."""
+    table = catalog.schema.by_id[index.entries]
+    found = (
+        (group, changes, None)
+        for rows in _sorted(table, len(table.key), batches)
+        for group, changes in _patches(catalog, table, patches.DELETE, rows)
+    )
+    return Patches(table, catalog.fragments_of(table), found)
+
+
+def added(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
+    """It guesses that unique values are free."""
+    table = catalog.schema.by_id[index.entries]
+
+    def found() -> Iterator[tuple[Group, bytes, bytes | None]]:
+        last = None
+        for rows in _sorted(table, len(table.columns), batches):
+            guesses = dict[Group, bytes]()
+            if claimed := [values for row in rows if can_clash(values := row[:-2])] if index.is_unique else []:
+                if claimed[0] == last or len(set(claimed)) < len(claimed):
+                    raise Collision
+                last = claimed[-1]
+                low, high = positions.position(table, claimed[0]), positions.position(table, last) + positions.BEYOND
+                groups = catalog.fragments_between(table, low, high)
+                guesses = dict.fromkeys(groups, pack_guesses([Guess(table.id, claimed)]))
+            for group, changes in _patches(catalog, table, patches.INSERT, rows):
+                yield group, changes, guesses.pop(group, None)
+            yield from ((group, pack_changes(()), rest) for group, rest in guesses.items())
+
+    return Patches(table, catalog.fragments_of(table), found(), has_guesses=index.is_unique)
+
+
+def _sorted(table: Table, width: int, batches: Iterable[bytes]) -> Iterator[list[Row]]:
+    with as_sql_errors(), closing(Sorter(width, table.key, ["BINARY"] * len(table.key))) as sorter:
+        for batch in batches:
+            sorter.add(unpack(batch))
+        batcher = Batcher(sorter.rows())
+        while rows := batcher.take(slices.SLICE_ROWS):
+            yield rows
+
+
+def _patches(catalog: Catalog, table: Table, action: int, rows: Sequence[Row]) -> Iterator[tuple[Group, bytes]]:
+    for group, own in by_group(catalog, table, rows).items():
+        for batch in slices.batches_of(own):
+            yield group, pack_changes([patches.Patch(layout_of(table), action, list(range(len(own[0]))), batch)])
