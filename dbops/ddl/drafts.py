@@ -9,7 +9,7 @@ from dbops.model.needs import Attempt, Refresh, Steps
 from dbops.model.requests import request
 from dbops.syntax.definitions import without_indexes
 from elements.registry import function
-from elements.values import Fact, Value
+from elements.values import Fact
 
 _PART = "part of a change of the schema: "
 _DISCARDING = "removing what was left unfinished"
@@ -21,17 +21,20 @@ _DOING = {
 
 
 @request("db::advance", lambda phase, *_: _PART + _DOING.get(phase, "recording it"))
-def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact, progress: Value) -> Steps[Any]:
+def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact) -> Steps[Any]:
     match phase:
         case "declare":
             return index_builds.declare(attempt, draft, *definition.fields)
         case "fill":
-            return index_builds.fill(attempt, draft, progress)
+            return index_builds.fill(attempt, draft)
         case "verify":
             return index_builds.verify(attempt, draft)
         case "publish":
             return index_builds.publish(attempt, draft)
     return _drop(attempt, draft, is_on_its_way=False)
+
+
+request("db::enter", _PART + _DOING["fill"])(index_builds.enter)
 
 
 @request("db::dropDraft", _PART + _DISCARDING)

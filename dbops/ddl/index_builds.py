@@ -1,34 +1,51 @@
 """CREATE INDEX outside a transaction, while the table is being written.
 
-The index is first declared as a draft, and from then on every write keeps it. The older rows are entered a chunk at a
-time, each in a transaction of its own. Only then may queries use it. A draft is named by its build, because the
+The index is first declared as a draft, and from then on every write keeps it, and notes the entries that it removes.
+The rows of one snapshot are then entered a run at a time, each in a transaction of its own, but for those removals.
+Only then may queries use it. A draft is named by its build, because the
 index's own name may be dropped and taken again meanwhile.
 """
 
-from bisect import bisect_right
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from dbops.cluster.commits import define
 from dbops.ddl import changes
+from dbops.ddl.index_runs import sorted_runs
 from dbops.executor import reads, selects
-from dbops.model import positions
-from dbops.model.errors import SqlError, as_sql_errors
-from dbops.model.needs import Attempt, Build, Commit, Fetch, Read, Refresh, Steps, Work, diverted
+from dbops.model import keys, positions
+from dbops.model.errors import SqlError
+from dbops.model.needs import (
+    EXCLUSIVE,
+    WRITING,
+    Attempt,
+    Build,
+    Commit,
+    Fetch,
+    Lock,
+    Nested,
+    Part,
+    Read,
+    Refresh,
+    Steps,
+    Work,
+    diverted,
+)
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
-from dbops.storage.layout import HIDDEN, column_name
+from dbops.storage.changes import pack_changes
+from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed, parse
 from dbops.txn import index_entries as entries
-from dbops.txn.edits import Edit, key_places, parts_of
+from dbops.txn.edits import Edit, change_of, parts_of
+from dbops.txn.requests import RowImages, part_for
 from elements.values import Fact
 
 _DROPPED = "the index was dropped before it was complete"
-_CHUNK_ROWS, _CHUNK_BYTES = 4000, 4 * 2**20
 
 
 def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
@@ -64,41 +81,44 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
     raise SqlError(_DROPPED, "Unavailable")
 
 
-def fill(attempt: Attempt, name: str, after: bytes | None) -> Steps[bytes | None]:
-    """Enters the next rows in key order, whichever fragments have them now. Returns the last key, if there are more."""
+def fill(attempt: Attempt, name: str) -> Steps[None]:
     table, index = yield from _draft(attempt, name)
     if not index.entries:
-        return None
-    access, groups, places = whole_rows(table), attempt.catalog.fragments_of(table), key_places(table)
-    key = ", ".join(map(column_name, table.key or [HIDDEN]))
-    where = f" WHERE ({key}) > ({', '.join('?' * len(places))})" if after else ""
-    limit = max(_CHUNK_ROWS // len(groups), 100)
-    query = f"{access.unfiltered.sql}{where} ORDER BY {key} LIMIT {limit}"
-    scan = Scan([access.shape], query, [unpack(after) if after else ()])
-    found: dict[Any, list[Any]] = {group: [] for group in groups}
-    sizes = dict.fromkeys(found, 0)
-
-    def take(group: Any, batch: bytes) -> None:
-        if sizes[group] <= _CHUNK_BYTES // len(groups):
-            found[group] += unpack(batch)
-        sizes[group] += len(batch)
-
-    yield Fetch(reads.whole_table(table, groups, scan, take), is_last=False)
-    collations = [table.columns[at].collation for at in table.key] or ["BINARY"]
-
-    def order(row: Sequence[Any]) -> bytes:
-        return b"".join([positions.ordered_value(row[at], each) for at, each in zip(places, collations, strict=True)])
-
-    unfinished = [
-        rows[-1] for group, rows in found.items() if len(rows) == limit or sizes[group] > _CHUNK_BYTES // len(groups)
-    ]
-    last = min(unfinished, key=order, default=None)
-    end = order(last) if last else positions.BEYOND
-    rows = [row for some in found.values() for row in some[: bisect_right(some, end, key=order)]]
+        return
     target = attempt.catalog.schema.by_id[index.entries]
-    by_group = entries.by_group(attempt.catalog, target, (yield Work(partial(entries_of, table, index, rows))))
-    yield Commit(parts_of([Edit(target, group, (), some, is_blind=True) for group, some in by_group.items()]))
-    return pack([last[at] for at in places]) if last else None
+    runs = yield from sorted_runs(attempt, table, index, is_last=True)
+    requests = (
+        Fact("db::enter", (name, pack((run[0], run[-1])), pack_changes([change_of(Edit(target, 0, (), run))])))
+        for run in runs
+    )
+    while request := (yield Work(partial(next, requests, None))):
+        yield Nested(request)
+
+
+def enter(attempt: Attempt, name: str, ends: bytes, changes: bytes) -> Steps[None]:
+    """One run, whose first and last entries are `ends`. Mostly it can be logged as it is."""
+    _, index = yield from _draft(attempt, name)
+    catalog, (first, last) = attempt.catalog, unpack(ends)
+    target, removals = (catalog.schema.by_id[each] for each in index.table_ids)
+    low, high = (positions.position(target, entry) for entry in (first, last))
+    groups, access, removed = catalog.fragments_between(target, low, high + b"\0"), whole_rows(removals), set[Any]()
+    key, marks = ", ".join(map(column_name, target.key)), ", ".join("?" * len(target.key))
+    query = f"{access.unfiltered.sql} WHERE ({key}) >= ({marks}) AND ({key}) <= ({marks})"
+    scan, lock = Scan([access.shape], query, [(*first[:-1], *last[:-1])]), keys.lock_prefix(target)
+
+    def take(batch: bytes) -> None:
+        removed.update([entry[:-1] for entry in unpack(batch)])
+
+    def remaining() -> list[Part]:
+        ((_, _, run),) = unpack(changes)
+        by_group = entries.by_group(catalog, target, [entry for entry in run if entry[:-1] not in removed])
+        return parts_of([Edit(target, group, (), some, lock=lock) for group, some in by_group.items()])
+
+    yield Fetch([Read(group, [Lock(lock, EXCLUSIVE)], scan, take, is_small=True) for group in groups], is_last=False)
+    if removed or len(groups) > 1:
+        yield Commit((yield Work(remaining)))
+    else:
+        yield Commit([part_for(groups[0], [Lock(lock, WRITING)], RowImages(changes))])
 
 
 def verify(attempt: Attempt, name: str) -> Steps[None]:
@@ -110,11 +130,6 @@ def verify(attempt: Attempt, name: str) -> Steps[None]:
         yield from refuse_duplicates(attempt, table, index)
     elif (yield from _has_equal_entries(attempt, index)):
         raise SqlError(table.clash(index), "IntegrityError")
-
-
-def entries_of(table: Table, index: Index, rows: Sequence[Any]) -> list[Any]:
-    with as_sql_errors():
-        return entries.entries_of(table, index, rows)
 
 
 def _has_equal_entries(attempt: Attempt, index: Index) -> Steps[bool]:
@@ -159,5 +174,6 @@ def publish(attempt: Attempt, name: str) -> Steps[None]:
     if not (found := find_draft(attempt.catalog.schema, name)):
         raise SqlError(_DROPPED, "Unavailable")
     table, draft = found
-    lookups = [index._replace(draft="") if index is draft else index for index in table.lookups]
-    yield from define(attempt, attempt.catalog.schema.with_table(table._replace(lookups=tuple(lookups))))
+    lookups = [index._replace(draft="", removals=0) if index is draft else index for index in table.lookups]
+    new = attempt.catalog.schema.with_table(table._replace(lookups=tuple(lookups)))
+    yield from define(attempt, replace(new, tables=tuple([each for each in new.tables if each.id != draft.removals])))

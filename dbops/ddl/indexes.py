@@ -32,14 +32,16 @@ def reconciled(old: Schema, new: Schema, draft: str = "") -> Schema:
                 if index.meaning not in kept:
                     is_stored = can_have_entries(table, index) and index.name not in earlier
                     if is_stored if index.name else not _stays_inside(table, index):
-                        index, next_id = index._replace(entries=next_id), next_id + 1
+                        index, next_id = index._replace(entries=next_id, sorts_by_rowid=True), next_id + 1
                     elif index.name and not index.is_unique:
                         continue
+                    if draft and index.entries:
+                        index, next_id = index._replace(removals=next_id), next_id + 1
                     needs_rows = before is not None and (index.entries or index.is_unique)
                     kept[index.meaning] = index._replace(draft=draft) if needs_rows else index
                 indexes[index.meaning] = kept[index.meaning]
             table = table._replace(lookups=tuple(indexes.values()))
         tables.append(table)
         for index in table.global_indexes:
-            tables.append(old.by_id[index.entries] if table is before else table_for(table, index))
+            tables += [old.by_id[at] if table is before else table_for(table, index, at) for at in index.table_ids]
     return replace(new, tables=tuple(tables), next_table_id=next_id)

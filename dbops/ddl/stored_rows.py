@@ -8,12 +8,13 @@ from functools import partial
 
 from dbops.ddl import index_builds
 from dbops.ddl.columns import addition
+from dbops.ddl.index_runs import sorted_runs
 from dbops.executor import dml, reads
 from dbops.executor.row_images import Target, Workbench
 from dbops.executor.scope import Scope
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model import positions
-from dbops.model.errors import SqlError
+from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import Attempt, Fetch, Steps, Work, diverted
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
@@ -50,13 +51,20 @@ def _batches(attempt: Attempt, table: Table) -> Steps[Iterator[bytes]]:
     return spool.batches()
 
 
+def _runs(attempt: Attempt, table: Table, index: Index) -> Steps[Iterator[list[Row]]]:
+    if not attempt.catalog.is_imaginary(table):
+        return (yield from sorted_runs(attempt, table, index, is_last=False))
+    batches = yield from _batches(attempt, table)
+    return filter(None, map(as_sql_errors()(partial(entries.entries_of, table, index)), map(unpack, batches)))
+
+
 def _add_index(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[None]:
     _require_locks(attempt, scope, table, "this index in a transaction", "create it outside one")
     if index.entries:
-        for batch in (yield from _batches(attempt, table)):
+        runs = yield from _runs(attempt, table, index)
+        while run := (yield Work(partial(next, runs, None))):
             target = attempt.catalog.schema.by_id[index.entries]
-            made = yield Work(partial(index_builds.entries_of, table, index, unpack(batch)))
-            by_group = entries.by_group(attempt.catalog, target, made)
+            by_group = entries.by_group(attempt.catalog, target, run)
             yield from scope.written.add([Edit(target, group, (), some) for group, some in by_group.items()])
             yield from scope.make_room()
     if index.is_unique:

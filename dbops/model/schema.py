@@ -42,10 +42,16 @@ class Index(NamedTuple):
     lapses_at: float = 0  # Only in format 1.
     terms: tuple[Formula, ...] = ()  # Of a computed one. Format 1 has none.
     condition: Formula = ()
+    sorts_by_rowid: bool = False  # Equal values in a table without a key. In format 1, their positions come first.
+    removals: int = 0  # Of a draft: the id of the table with the entries that writes have removed meanwhile.
 
     @property
     def meaning(self) -> tuple[Any, ...]:
         return (self.name,) if self.name else self[:3]
+
+    @property
+    def table_ids(self) -> list[int]:
+        return [each for each in (self.entries, self.removals) if each]
 
     @property
     def is_opaque(self) -> bool:

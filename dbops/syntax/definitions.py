@@ -68,15 +68,16 @@ def finished(schema: Schema) -> Schema:
 def without_indexes(schema: Schema, is_gone: Callable[[Index], bool]) -> Schema:
     tables, entries = [], set[int]()
     for table in schema.tables:
-        if gone := {index.meaning: index.entries for index in table.lookups if is_gone(index)}:
+        if gone := {index.meaning: index.table_ids for index in table.lookups if is_gone(index)}:
             names = {name for name, index in declared_indexes(table) if index.meaning in gone}
             table = table._replace(
                 indexes=tuple([each for each in table.indexes if each[0] not in names]),
                 lookups=tuple([index for index in table.lookups if index.meaning not in gone]),
             )
-            entries.update(gone.values())
+            entries.update(*gone.values())
         tables.append(table)
-    return replace(schema, tables=tuple([each for each in tables if each.id not in entries])) if entries else schema
+    kept = tuple([each for each in tables if each.id not in entries])
+    return schema if kept == schema.tables else replace(schema, tables=kept)
 
 
 def rowid_name(table: Table) -> str | None:

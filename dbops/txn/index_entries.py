@@ -1,6 +1,6 @@
 """The entries of a global index. Their form is a stored format.
 
-An entry is the row's values, each as positions.ordered_value gives it, then the row's position and key, which set it
+An entry is the row's values, each as positions.ordered_value gives it, then the row's key and position, which set it
 apart from equal ones, and last the packed key by which to find the row.
 """
 
@@ -25,12 +25,13 @@ class Locator(NamedTuple):
     key: Sequence[Any]
 
 
-def table_for(table: Table, index: Index) -> Table:
+def table_for(table: Table, index: Index, table_id: int) -> Table:
+    """That of its entries, or that of its removals."""
     columns = [Column(at, f"c{at}", "BLOB") for at in range(len(index.collations) + 2)]
     key = tuple(range(len(index.collations) + 1))
     name = index.name or ", ".join(table.columns[at].name for at in table.places(index))
     return Table(
-        *(index.entries, f"{table.name}({name})", "", tuple(columns), key, RANGE, key, table.replicas),
+        *(table_id, f"{table.name}({name})", "", tuple(columns), key, RANGE, key, table.replicas),
         max_nodes=table.max_nodes,
         family=index.entries,
         owner=table.id,
@@ -56,16 +57,12 @@ def locators_of(table: Table, rows: Sequence[Row]) -> list[Locator]:
 
 
 def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
-    return entries_with(table, index, *index_values.held(table, index, rows))
-
-
-def entries_with(table: Table, index: Index, rows: Sequence[Row], values: Sequence[Sequence[Any]]) -> list[Row]:
-    """`values` has a column for each term. Of the rows, it needs only the keys and the partition keys."""
+    rows, values = index_values.held(table, index, rows)
     if not rows:
         return []
     places, own_keys = positions.positions(table, rows), keys.encode_rows(table, table.key, rows)
     if not table.key:  # A hidden key is unique only together with its position.
-        own_keys = list(map(add, places, own_keys))
+        own_keys = list(map(add, own_keys, places) if index.sorts_by_rowid else map(add, places, own_keys))
     key_values = zip(*[map(itemgetter(at), rows) for at in key_places(table)], strict=True)
     locators = pack_each(zip(places, key_values, strict=True))
     return list(zip(*map(positions.ordered_values, values, index.collations), own_keys, locators, strict=True))
@@ -100,6 +97,8 @@ def edits_for(catalog: Catalog, table: Table, old_rows: Sequence[Row], new_rows:
         new = positions.rows_by_group(catalog, target, [entry for entry in after if entry not in before])
         for group in old | new:
             edits.append(Edit(target, group, old.get(group, ()), new.get(group, ())))
+        if index.removals:  # A build may have read these rows already, and must not enter them after all.
+            edits += [Edit(catalog.schema.by_id[index.removals], group, (), gone) for group, gone in old.items()]
         claimed = [entry[:-2] for entry in after if entry[:-2] not in freed] if index.is_unique else []
         absent: dict[Any, list[Row]] = {}
         for values in filter(can_clash, claimed):
