@@ -1,9 +1,12 @@
 """What others see of an index that is not finished, or never will be."""
 
+import random
+
 import pytest
 
 import p2node
 from dbops.ddl import index_builds as building
+from dbops.ddl import index_runs
 from dbops.model.packing import pack
 from tests.dbops.clusters import cluster
 
@@ -118,3 +121,56 @@ def test_a_build_finds_duplicates_that_came_after_its_first_look(monkeypatch, va
     build = sim.submit("n1", UNIQUE)
     sim.run(until=lambda: build.done)
     assert (isinstance(build.error, p2node.IntegrityError), bool(indexes(db))) == (clashes, not clashes)
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    monkeypatch.setattr(index_runs, "_BATCH_ROWS", 12)
+    monkeypatch.setattr(index_runs, "_LEAST_ROWS", 4)
+
+
+def stored_entries(db):
+    """Through the one way in which a user meets every entry: each keeps its values from being taken."""
+    return [v for v in range(-5, 130) if db.execute("INSERT OR IGNORE INTO t (v) VALUES (?)", (v,)).rowcount == 0]
+
+
+@pytest.mark.parametrize(
+    ("definition", "index"),
+    [
+        ("(k INTEGER PRIMARY KEY, v)", "(v)"),
+        ("(k, v)", "(v + 0) WHERE v NOT NULL"),
+        ("(k TEXT PRIMARY KEY DEFAULT (random()), v) PARTITION BY RANGE (k)", "(v)"),
+    ],
+)
+def test_writes_go_on_while_runs_are_entered(short_runs, definition, index):
+    sim, db = cluster(3)
+    db.execute(f"CREATE TABLE t {definition}")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k - 9, k * 37 % 120) for k in range(120)])
+    commits = sim.watch("db::commitAll")
+    build = sim.submit("n1", f"CREATE UNIQUE INDEX i ON t {index}")
+    sim.run(until=lambda: len(commits) > 1)
+    writes = ["DELETE FROM t WHERE v > 110", "UPDATE t SET v = -2 WHERE v = 105", "INSERT INTO t VALUES (500, 119)"]
+    for sql in writes:
+        db.execute(sql)
+    assert not build.done
+    sim.run(until=lambda: build.done)
+    assert build.error is None
+    assert stored_entries(db) == [-2, *range(105), *range(106, 111), 119]
+
+
+@pytest.mark.parametrize("width", [1, 300])
+def test_a_transaction_indexes_its_own_rows_with_the_stored_ones(short_runs, width):
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(60)])
+    index = f"CREATE UNIQUE INDEX i ON t (printf('%{width}d', v))"
+    db.executescript(f"BEGIN; DELETE FROM t WHERE v < 9; INSERT INTO t VALUES (99, 99); {index}; COMMIT")
+    assert stored_entries(db) == [*range(9, 60), 99]
+
+
+def test_merged_runs_are_in_order_and_short(short_runs):
+    pick = random.Random(1)
+    streams = [sorted((pick.random(),) for _ in range(count)) for count in (0, 3, 200, 90)]
+    runs = list(index_runs._merged([iter([each[at : at + 4] for at in range(0, len(each), 4)]) for each in streams]))
+    assert [entry for run in runs for entry in run] == sorted(entry for each in streams for entry in each)
+    assert max(map(len, runs)) <= 24
