@@ -13,6 +13,7 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache
+from operator import itemgetter
 from struct import Struct
 from typing import Any
 
@@ -20,6 +21,7 @@ import apsw
 from mmh3 import hash64
 
 from dbops.model.brief import briefly, budget_for
+from dbops.model.records import MANY, planes_of, records_of
 from dbops.model.schema import HIDDEN_KEY, Column, Table
 
 _HIDDEN = (Column(-1, HIDDEN_KEY, "INTEGER"),)
@@ -103,7 +105,9 @@ def encode_rows(table: Table, positions: tuple[int, ...], rows: Sequence[Sequenc
     """These columns of each stored row, or with no positions its hidden key."""
     if not positions or (table.has_integer_key and positions == table.key):
         position = positions[0] if positions else -1
-        return [_INTEGER(b"i", row[position]) for row in rows]
+        if len(rows) < MANY:
+            return [_INTEGER(b"i", row[position]) for row in rows]
+        return records_of(planes_of(Struct(f">{len(rows)}q").pack(*map(itemgetter(position), rows)), 8), b"i")
     return encode_columns(rows, positions, [table.columns[position].collation for position in positions])
 
 

@@ -9,25 +9,28 @@ order and collation, each a tag and a body:
     4, bytes, 0 0                  a blob, likewise
 """
 
-from array import array
 from collections.abc import Sequence
 from itertools import repeat
-from operator import add, itemgetter
+from operator import itemgetter
 from struct import Struct
+from struct import error as StructError
 from typing import Any
 
-from mmh3 import hash64
+from mmh3 import hash64, hash_bytes
 
 from dbops.model import keys
 from dbops.model.catalog import OWN_ROWS, Catalog, Group
+from dbops.model.records import MANY, planes_of, records_of
 from dbops.model.schema import LOCAL, RANGE, Table
 
 BEYOND = b"\xff"  # After a prefix, it is above every position that starts with that prefix.
 
 _REAL_BITS, _NUMBER = Struct(">d"), Struct(">cQH")
 _SIGN = 1 << 63
-_EXACT = 2**53  # A real holds any integer up to this.
-_MANY = 8
+# By the first byte of a real. An ordinary one is not minus zero, and is small enough to hold any integer exactly.
+_ORDINARY = bytes([*range(0x43), *range(0x81, 0xC3)])
+_SIGNS = bytes([*range(128, 256), *range(127, -1, -1)])
+_INVERTING = bytes(128) + b"\xff" * 128
 _INVERTED = bytes(range(255, -1, -1))
 
 
@@ -44,19 +47,38 @@ def ordered_value(value: Any, collation: str) -> bytes:
 
 
 def ordered_values(values: Sequence[Any], collation: str) -> list[bytes]:
-    """The same for many, with shortcuts for a column of one type."""
-    kinds = set(map(type, values)) if len(values) >= _MANY else set()
-    if type(None) in kinds:
-        rest, null = iter(ordered_values([each for each in values if each is not None], collation)), b"\1"
-        return [null if each is None else next(rest) for each in values]
-    if kinds == {float} or (kinds and kinds <= {int, float} and min(values) >= -_EXACT and max(values) <= _EXACT):
-        reals = array("d", map(add, values, repeat(0.0)) if float in kinds else values)
-        number = _NUMBER.pack
-        return [number(b"\2", ~bits if bits < 0 else bits | _SIGN, 2**15) for bits in array("q", reals.tobytes())]
-    if kinds == {str} and collation != "RTRIM" and (text := "\0".join(values)).count("\0") < len(values):
-        data = text.encode().lower() if collation == "NOCASE" else text.encode()
-        return (b"\3" + data.replace(b"\0", b"\0\0\xff\3") + b"\0\0").split(b"\xff")  # UTF-8 has no such byte.
+    """The same for many, with shortcuts for a column of numbers or of text."""
+    if len(values) >= MANY:
+        if found := _ordered_numbers(values) or _ordered_texts(values, collation):
+            return found
+        if None in values:
+            rest = iter(ordered_values([each for each in values if each is not None], collation))
+            return [b"\1" if each is None else next(rest) for each in values]
     return list(map(ordered_value, values, repeat(collation)))
+
+
+def _ordered_numbers(values: Sequence[Any]) -> list[bytes] | None:
+    try:
+        first, *rest = planes_of(Struct(f">{len(values)}d").pack(*values), 8)
+    except StructError:
+        return None
+    if first.translate(None, _ORDINARY):
+        return None
+    if not first.isascii():  # The bits of a negative one are all inverted.
+        mask = int.from_bytes(first.translate(_INVERTING))
+        rest = [(int.from_bytes(plane) ^ mask).to_bytes(len(plane)) for plane in rest]
+    return records_of([first.translate(_SIGNS), *rest], b"\2", (2**15).to_bytes(2))
+
+
+def _ordered_texts(values: Sequence[Any], collation: str) -> list[bytes] | None:
+    try:
+        data = "\0".join(values).encode()
+    except TypeError:
+        return None
+    if collation == "RTRIM" or data.count(0) >= len(values):
+        return None
+    data = data.lower() if collation == "NOCASE" else data
+    return (b"\3" + data.replace(b"\0", b"\0\0\xff\3") + b"\0\0").split(b"\xff")  # UTF-8 has no such byte.
 
 
 def sort_key(value: Any, collation: str, is_descending: bool, has_nulls_first: bool) -> bytes:
@@ -85,10 +107,16 @@ def positions(table: Table, rows: Sequence[Sequence[Any]], places: Sequence[int]
         found = (
             keys.encode_columns(rows, places, collations) if places else keys.encode_rows(table, table.partition, rows)
         )
-        return [hash64(key, signed=False)[0].to_bytes(8) for key in found]
+        return hashes(found)
     pairs = zip(places or table.partition, collations, strict=True)
     columns = [ordered_values(list(map(itemgetter(place), rows)), collation) for place, collation in pairs]
     return list(map(b"".join, zip(*columns, strict=True)))
+
+
+def hashes(partition_keys: Sequence[bytes]) -> list[bytes]:
+    if len(partition_keys) < MANY:
+        return [hash64(key, signed=False)[0].to_bytes(8) for key in partition_keys]
+    return records_of(planes_of(b"".join(map(hash_bytes, partition_keys)), 16)[7::-1])
 
 
 def group_at(catalog: Catalog, table: Table, place: bytes) -> Group:

@@ -60,7 +60,9 @@ def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
     rows, values = index_values.held(table, index, rows)
     if not rows:
         return []
-    places, own_keys = positions.positions(table, rows), keys.encode_rows(table, table.key, rows)
+    own_keys = keys.encode_rows(table, table.key, rows)
+    is_hashed_by_key = table.placement != RANGE and table.partition == table.key
+    places = positions.hashes(own_keys) if is_hashed_by_key else positions.positions(table, rows)
     if not table.key:  # A hidden key is unique only together with its position.
         own_keys = list(map(add, own_keys, places) if index.sorts_by_rowid else map(add, places, own_keys))
     key_values = zip(*[map(itemgetter(at), rows) for at in key_places(table)], strict=True)

@@ -109,8 +109,8 @@ def test_errors_are_sqlites():
 
 @pytest.mark.parametrize("collation", ["BINARY", "NOCASE", "RTRIM"])
 def test_a_column_is_encoded_as_each_of_its_values_is(collation):
-    kinds = [0, -1, 7, 2**53, -(2**53)], [0.0, -0.0, -2.5, 9e999], [2**53 + 1, -(2**63)], ["", "Aé ", "ÿ"], ["a\0B"]
+    kinds = [0, 7, 2**48], [-1, 0.0, -2.5], [-0.0], [9e999], [2**53 + 1], [-(2**63)], ["", "Aé ", "ÿ"], ["a\0B"]
     pick = random.Random(1)
     for _ in range(200):
-        values = pick.choices([value for kind in pick.choices([*kinds, [None], [b"\0"]], k=2) for value in kind], k=20)
+        values = pick.choices([value for kind in pick.choices([*kinds, [None], [b"\0"]], k=2) for value in kind], k=150)
         assert ordered_values(values, collation) == [ordered_value(value, collation) for value in values]
