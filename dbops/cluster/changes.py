@@ -27,7 +27,7 @@ class Draft(NamedTuple):
 class Adoption(NamedTuple):
     """What a draft becomes."""
 
-    fragment: int
+    fragment: int  # If there is none with this number, a new one is made.
     family: int
     start: bytes | None
 

@@ -33,10 +33,10 @@ def hold_schema(attempt: Attempt) -> Steps[None]:
         yield Fetch([claim(Lock(WHOLE, SHARED))], is_last=False)
 
 
-def define(attempt: Attempt, schema: Schema) -> Steps[None]:
+def define(attempt: Attempt, schema: Schema, adopted: Sequence[Adoption] = ()) -> Steps[None]:
     """Commit this schema, and nothing else. Afterwards, `attempt.catalog` has it."""
     require_hosts(attempt.catalog, schema)
-    yield from commit(attempt.catalog, schema)
+    yield from commit(attempt.catalog, schema, adopted)
 
 
 def require_hosts(catalog: Catalog, schema: Schema) -> None:

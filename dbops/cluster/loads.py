@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from dbops.cluster.placer import DEFAULT_FRAGMENTS, families, hosts
-from dbops.model.catalog import read_catalog
-from dbops.model.schema import HASH, REPLICATED
+from dbops.model.catalog import Catalog, read_catalog
+from dbops.model.schema import HASH, REPLICATED, Table
 from dbops.storage.usage import WINDOW_S, Usage
 from elements.registry import element, function
 from elements.runtime.stages import Context
@@ -21,6 +21,12 @@ def f_level(rows: int) -> int:
     return int(math.log(max(rows, 1), _GOLDEN_RATIO))
 
 
+def _movable(catalog: Catalog) -> dict[int, Table]:
+    """An index is filled from one end, so it looks uneven until it is finished."""
+    unfinished = {index.entries for table in catalog.schema.tables for index in table.lookups if index.draft}
+    return {family: table for family, table in families(catalog).items() if family not in unfinished}
+
+
 @function
 def f_families(data: bytes) -> list[Row]:
     """[Family, Hosts, Least, Most, Spanned, Spare]: how many fragments it keeps when small, wants when large, and has.
@@ -29,7 +35,7 @@ def f_families(data: bytes) -> list[Row]:
     that was given many fragments to start with is even enough as it is.
     """
     catalog, found = read_catalog(data), []
-    for family, table in families(catalog).items():
+    for family, table in _movable(catalog).items():
         if table.placement != REPLICATED:
             count = max(1, min(len(hosts(catalog)), table.max_nodes or math.inf))
             least = (table.fragments or min(count, DEFAULT_FRAGMENTS)) if table.placement == HASH else 1
@@ -43,7 +49,7 @@ def f_families(data: bytes) -> list[Row]:
 def f_spans(data: bytes) -> list[Row]:
     """[G, Family, Index, Below, Above, SpanEpoch, Holders] for each fragment that the balancer may change."""
     catalog, found = read_catalog(data), []
-    for family, table in families(catalog).items():
+    for family, table in _movable(catalog).items():
         order = [None, *catalog.fragments_of(table), None] if table.placement != REPLICATED else []
         for index, (below, number, above) in enumerate(zip(order, order[1:], order[2:], strict=False)):
             fragment = catalog.fragments[number or 0]

@@ -6,12 +6,14 @@ Only then may queries use it. A draft is named by its build, because the
 index's own name may be dropped and taken again meanwhile.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from dbops.cluster.changes import Adoption
 from dbops.cluster.commits import define
 from dbops.ddl import changes
+from dbops.ddl.index_borders import first_starts
 from dbops.ddl.index_runs import sorted_runs
 from dbops.executor import reads, selects
 from dbops.model import keys, positions
@@ -32,16 +34,16 @@ from dbops.model.needs import (
     Work,
     diverted,
 )
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import unpack, with_last
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
-from dbops.storage.changes import pack_changes
-from dbops.storage.layout import column_name
+from dbops.storage.changes import Row
+from dbops.storage.layout import column_name, layout_of
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed, parse
 from dbops.txn import index_entries as entries
-from dbops.txn.edits import Edit, change_of, parts_of
+from dbops.txn.edits import Edit, parts_of
 from dbops.txn.requests import RowImages, part_for
 from elements.values import Fact
 
@@ -61,16 +63,19 @@ def run(attempt: Attempt, parsed: Parsed) -> Steps[bool]:
     table, index = found
     if index.is_unique:  # A build that is bound to fail should not get in writers' way.
         yield from refuse_duplicates(attempt, table, index)
-    yield Build(name, Fact("db::newIndex", (parsed.sql,)))
+    starts = yield from first_starts(attempt, table, index)
+    yield Build(name, Fact("db::newIndex", (parsed.sql, tuple(starts))))
     return True
 
 
-def declare(attempt: Attempt, name: str, sql: str) -> Steps[bool]:
+def declare(attempt: Attempt, name: str, sql: str, starts: Sequence[bytes]) -> Steps[bool]:
     """Returns whether the index still has to be built."""
     yield Refresh()
     new = yield from changes.planned(attempt, parse(sql), name)
-    yield from define(attempt, new)
-    return find_draft(new, name) is not None
+    found = find_draft(new, name)
+    family = found[1].entries if found else 0
+    yield from define(attempt, new, [Adoption(-1, family, start) for start in starts if family])
+    return found is not None
 
 
 def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
@@ -85,39 +90,33 @@ def fill(attempt: Attempt, name: str) -> Steps[None]:
     table, index = yield from _draft(attempt, name)
     if not index.entries:
         return
-    target = attempt.catalog.schema.by_id[index.entries]
-    runs = yield from sorted_runs(attempt, table, index, is_last=True)
-    requests = (
-        Fact("db::enter", (name, pack((run[0], run[-1])), pack_changes([change_of(Edit(target, 0, (), run))])))
-        for run in runs
-    )
-    while request := (yield Work(partial(next, requests, None))):
-        yield Nested(request)
+    for run in (yield from sorted_runs(attempt, table, index, is_last=True)):
+        yield Nested(Fact("db::enter", (name, *run)))
 
 
-def enter(attempt: Attempt, name: str, ends: bytes, changes: bytes) -> Steps[None]:
-    """One run, whose first and last entries are `ends`. Mostly it can be logged as it is."""
+def enter(attempt: Attempt, name: str, first: Row, last: Row, run: bytes) -> Steps[None]:
+    """Mostly a run can be logged as it is."""
     _, index = yield from _draft(attempt, name)
-    catalog, (first, last) = attempt.catalog, unpack(ends)
+    catalog = attempt.catalog
     target, removals = (catalog.schema.by_id[each] for each in index.table_ids)
     low, high = (positions.position(target, entry) for entry in (first, last))
     groups, access, removed = catalog.fragments_between(target, low, high + b"\0"), whole_rows(removals), set[Any]()
     key, marks = ", ".join(map(column_name, target.key)), ", ".join("?" * len(target.key))
     query = f"{access.unfiltered.sql} WHERE ({key}) >= ({marks}) AND ({key}) <= ({marks})"
-    scan, lock = Scan([access.shape], query, [(*first[:-1], *last[:-1])]), keys.lock_prefix(target)
+    scan, lock = Scan([access.shape], query, [(*first, *last)]), keys.lock_prefix(target)
 
     def take(batch: bytes) -> None:
         removed.update([entry[:-1] for entry in unpack(batch)])
 
     def remaining() -> list[Part]:
-        ((_, _, run),) = unpack(changes)
-        by_group = entries.by_group(catalog, target, [entry for entry in run if entry[:-1] not in removed])
+        by_group = entries.by_group(catalog, target, [entry for entry in unpack(run) if entry[:-1] not in removed])
         return parts_of([Edit(target, group, (), some, lock=lock) for group, some in by_group.items()])
 
     yield Fetch([Read(group, [Lock(lock, EXCLUSIVE)], scan, take, is_small=True) for group in groups], is_last=False)
     if removed or len(groups) > 1:
         yield Commit((yield Work(remaining)))
     else:
+        changes = with_last((), with_last((layout_of(target), ()), run))
         yield Commit([part_for(groups[0], [Lock(lock, WRITING)], RowImages(changes))])
 
 

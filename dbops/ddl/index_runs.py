@@ -1,15 +1,15 @@
 """All the entries of a new index, in order.
 
 Entered in any other order, each would cost a page of the store. So SQLite sorts each fragment's rows where they lie,
-and the gateway merges what they send into runs. Only speed depends on the order: in a few corners, such as negative
-keys, SQLite's is not that of the entries.
+and their entries travel as packed batches. The gateway merges those whole, into runs, without looking inside. Only
+speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of the entries.
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, NamedTuple
 
 import apsw
@@ -17,9 +17,9 @@ import apsw
 from dbops.executor import reads
 from dbops.model.catalog import Group, read_schema
 from dbops.model.needs import Attempt, Fetch, Steps
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import concatenated, length, pack, unpack
 from dbops.model.schema import HIDDEN_KEY, Column, Index, Table, alone, quote
-from dbops.storage.batches import Batcher, packed_batches
+from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.changes import Row
 from dbops.storage.layout import Overlaid, shape_of, source
 from dbops.storage.scans import Reader, Visit, guarded, request_kind
@@ -27,8 +27,15 @@ from dbops.storage.spool import Spool
 from dbops.txn import index_values
 from dbops.txn.index_entries import entries_of
 
-_BATCH_ROWS, _LEAST_ROWS = 4000, 250  # Of all fragments together, and of each.
-_SHORT_BYTES = 256
+_RUN_ROWS, _LEAST_ROWS = 4000, 250  # The second is of one fragment's batch.
+_SHORT_BYTES = 128  # Rows with no longer value need not be measured one by one.
+_BOUND_BYTES = 256
+
+
+class Run(NamedTuple):
+    low: tuple[bytes, ...]  # No entry's key is below this,
+    high: tuple[bytes, ...]  # or above this.
+    entries: bytes
 
 
 @request_kind("entries")
@@ -43,15 +50,25 @@ class SortedEntries(NamedTuple):
         (table,) = read_schema(self.schema).tables
         (index,) = table.lookups
         narrow, narrow_index, results = _narrowed(table, index)
-        rows = f"FROM ({source(connection, group, shape_of(table))}) WHERE {table.condition(index) or 1}"
-        size = " + ".join(f"ifnull(octet_length({each}), 0)" for each in results)
+        rows = f"FROM ({source(connection, group, shape_of(table))}) WHERE ({table.condition(index) or 1})"
+        is_long = " OR ".join(f"({each}) >= '' AND octet_length({each}) > {_SHORT_BYTES}" for each in results)
         with guarded(connection), closing(connection.cursor()) as cursor:
-            are_short = not cursor.execute(f"SELECT 1 {rows} AND {size} > {_SHORT_BYTES} LIMIT 1").fetchall()
+            are_short = not cursor.execute(f"SELECT 1 {rows} AND ({is_long}) LIMIT 1").fetchall()
             cursor.execute(f"SELECT {', '.join(results)} {rows} ORDER BY {', '.join(_order(table, index, results))}")
             take = (lambda: list(islice(cursor, self.batch_rows))) if are_short else Batcher(cursor).take
             while some := take():
-                made = entries_of(narrow, narrow_index, some)
-                yield from [pack(made)] if are_short else packed_batches(made)
+                made = sorted(map(tuple, entries_of(narrow, narrow_index, some)))
+                yield pack(Run(_below(made[0]), _above(made[-1]), pack(made)))
+
+
+def _below(entry: Row) -> tuple[bytes, ...]:
+    return tuple([value[:_BOUND_BYTES] for value in entry[:-1]])
+
+
+def _above(entry: Row) -> tuple[bytes, ...]:
+    """No value starts with the highest byte."""
+    cut = [(value, value[:_BOUND_BYTES].rstrip(b"\xff")) for value in entry[:-1]]
+    return tuple([value if len(value) <= _BOUND_BYTES else start[:-1] + bytes([start[-1] + 1]) for value, start in cut])
 
 
 def _narrowed(table: Table, index: Index) -> tuple[Table, Index, list[str]]:
@@ -83,32 +100,35 @@ def _order(table: Table, index: Index, results: Sequence[str]) -> Iterator[str]:
         yield HIDDEN_KEY
 
 
-def sorted_runs(attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[Iterator[list[Row]]]:
-    """The runs are made as they are taken, which is work for outside the step."""
+def sorted_runs(attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[Iterator[Run]]:
     groups, spool = attempt.catalog.fragments_of(table), Spool()
-    bare = table._replace(sql="", indexes=(), lookups=(index,), grants=())
-    scan = SortedEntries(alone(bare), max(_BATCH_ROWS // len(groups), _LEAST_ROWS))
+    scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // len(groups), _LEAST_ROWS))
 
     def take(group: Any, batch: bytes) -> None:
         if batch:
             spool.add(batch, group)
 
     yield Fetch(reads.whole_table(table, groups, scan, take), is_last)
-    return _merged([map(unpack, spool.batches([origin])) for origin in spool.origins])
+    return _joined(heapq.merge(*[starmap(Run, map(unpack, spool.batches([origin]))) for origin in spool.origins]))
 
 
-def _merged(streams: Sequence[Iterator[Sequence[Row]]]) -> Iterator[list[Row]]:
-    """It reads on in the stream that is furthest behind. At most each one's latest batch can still be overtaken."""
-    behind: list[tuple[Row, int, int]] = [((), number, 0) for number in range(len(streams))]
-    held: list[Any] = []
-    unsure = fresh = 0
-    while behind:
-        _, number, count = heapq.heappop(behind)
-        if batch := next(streams[number], ()):
-            heapq.heappush(behind, (batch[-1], number, len(batch)))
-        held += batch
-        unsure, fresh = unsure + len(batch) - count, fresh + 1
-        if not behind or (fresh >= min(len(streams), _BATCH_ROWS // _LEAST_ROWS) and len(held) > unsure):
-            held.sort()
-            run, held, fresh = held[: len(held) - unsure], held[len(held) - unsure :], 0
-            yield from [run] if run else []
+def _alone(table: Table, index: Index) -> bytes:
+    return alone(table._replace(sql="", indexes=(), lookups=(index,), grants=()))
+
+
+def _joined(batches: Iterable[Run]) -> Iterator[Run]:
+    held: list[Run] = []
+    count = size_bytes = 0
+    for batch in batches:
+        if held and (count + length(batch.entries) > _RUN_ROWS or size_bytes > BATCH_BYTES):
+            yield _run_of(held)
+            held, count, size_bytes = [], 0, 0
+        held.append(batch)
+        count, size_bytes = count + length(batch.entries), size_bytes + len(batch.entries)
+    if held:
+        yield _run_of(held)
+
+
+def _run_of(batches: Sequence[Run]) -> Run:
+    lows, highs, packed = zip(*batches, strict=True)
+    return Run(min(lows), max(highs), concatenated(packed))

@@ -53,7 +53,8 @@ def _batches(attempt: Attempt, table: Table) -> Steps[Iterator[bytes]]:
 
 def _runs(attempt: Attempt, table: Table, index: Index) -> Steps[Iterator[list[Row]]]:
     if not attempt.catalog.is_imaginary(table):
-        return (yield from sorted_runs(attempt, table, index, is_last=False))
+        runs = yield from sorted_runs(attempt, table, index, is_last=False)
+        return (unpack(run.entries) for run in runs)
     batches = yield from _batches(attempt, table)
     return filter(None, map(as_sql_errors()(partial(entries.entries_of, table, index)), map(unpack, batches)))
 

@@ -1,12 +1,10 @@
 """What others see of an index that is not finished, or never will be."""
 
-import random
-
 import pytest
 
 import p2node
+from dbops.ddl import index_borders, index_runs
 from dbops.ddl import index_builds as building
-from dbops.ddl import index_runs
 from dbops.model.packing import pack
 from tests.dbops.clusters import cluster
 
@@ -125,8 +123,10 @@ def test_a_build_finds_duplicates_that_came_after_its_first_look(monkeypatch, va
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    monkeypatch.setattr(index_runs, "_BATCH_ROWS", 12)
+    monkeypatch.setattr(index_runs, "_RUN_ROWS", 12)
     monkeypatch.setattr(index_runs, "_LEAST_ROWS", 4)
+    monkeypatch.setattr(index_runs, "_BOUND_BYTES", 3)
+    monkeypatch.setattr(index_borders, "_LEAST_ENTRIES", 30)
 
 
 def stored_entries(db):
@@ -160,17 +160,9 @@ def test_writes_go_on_while_runs_are_entered(short_runs, definition, index):
 
 @pytest.mark.parametrize("width", [1, 300])
 def test_a_transaction_indexes_its_own_rows_with_the_stored_ones(short_runs, width):
-    sim, db = cluster(3)
+    _, db = cluster(3)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
     db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(60)])
     index = f"CREATE UNIQUE INDEX i ON t (printf('%{width}d', v))"
     db.executescript(f"BEGIN; DELETE FROM t WHERE v < 9; INSERT INTO t VALUES (99, 99); {index}; COMMIT")
     assert stored_entries(db) == [*range(9, 60), 99]
-
-
-def test_merged_runs_are_in_order_and_short(short_runs):
-    pick = random.Random(1)
-    streams = [sorted((pick.random(),) for _ in range(count)) for count in (0, 3, 200, 90)]
-    runs = list(index_runs._merged([iter([each[at : at + 4] for at in range(0, len(each), 4)]) for each in streams]))
-    assert [entry for run in runs for entry in run] == sorted(entry for each in streams for entry in each)
-    assert max(map(len, runs)) <= 24

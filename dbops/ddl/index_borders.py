@@ -1,0 +1,52 @@
+"""Where the fragments of a large new index start. In one fragment, most entries would only be moved again."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+
+from dbops.cluster.placer import hosts
+from dbops.model import positions
+from dbops.model.errors import as_sql_errors
+from dbops.model.needs import Attempt, Fetch, Read, Steps, Work
+from dbops.model.packing import unpack
+from dbops.model.schema import Index, Table
+from dbops.storage.layout import shape_of
+from dbops.storage.samples import Part, Sample
+from dbops.txn import index_values
+from dbops.txn.index_entries import entries_of, table_for
+
+_LEAST_ENTRIES = 2000  # For each fragment.
+_SAMPLE_ROWS = 101  # Likewise. A prime, so that its steps seldom match a period in the rows.
+_BORDER_BYTES = 64
+
+
+def first_starts(attempt: Attempt, table: Table, index: Index) -> Steps[list[bytes]]:
+    most, groups = len(hosts(attempt.catalog)), attempt.catalog.fragments_of(table)
+    if not index.entries or (most := min(most, table.max_nodes or most)) < 2:
+        return [b""]
+    parts: list[Part] = []
+    scan = Sample(shape_of(table), _SAMPLE_ROWS * most // len(groups) + 1)
+
+    def take(batch: bytes) -> None:
+        parts.extend(Part(*part) for part in unpack(batch))
+
+    yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
+    if sum(part.rows for part in parts) < 2 * _LEAST_ENTRIES:
+        return [b""]
+    starts: list[bytes] = yield Work(partial(_quantiles, table, index, parts, most))
+    return starts
+
+
+def _quantiles(table: Table, index: Index, parts: Sequence[Part], most: int) -> list[bytes]:
+    """A sample's long values are cut short, so a term may fail on them."""
+    target, weighted = table_for(table, index, index.entries), list[tuple[bytes, float]]()
+    for rows, _, sample in parts:
+        with as_sql_errors():
+            entries = entries_of(table, index, index_values.evaluable(table, index, sample))
+        weighted += [(positions.position(target, entry)[:_BORDER_BYTES], rows / len(sample)) for entry in entries]
+    weighted.sort()
+    *below, total = accumulate([weight for _, weight in weighted], initial=0.0)
+    count, starts = min(most, int(total / _LEAST_ENTRIES)), {0: b""}
+    for (place, _), before in zip(weighted, below, strict=True):
+        starts.setdefault(int(before * count / total), place)
+    return sorted(set(starts.values()))
