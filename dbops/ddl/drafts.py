@@ -5,6 +5,7 @@ from typing import Any
 
 from dbops.cluster.commits import define
 from dbops.ddl import index_builds
+from dbops.ddl.index_runs import Run
 from dbops.model.needs import Attempt, Refresh, Steps
 from dbops.model.requests import request
 from dbops.syntax.definitions import without_indexes
@@ -34,7 +35,9 @@ def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact) -> Step
     return _drop(attempt, draft, is_on_its_way=False)
 
 
-request("db::enter", _PART + _DOING["fill"])(index_builds.enter)
+@request("db::enter", _PART + _DOING["fill"])
+def _enter(attempt: Attempt, draft: str, *run: Any) -> Steps[None]:
+    return index_builds.enter(attempt, draft, Run(*run))
 
 
 @request("db::dropDraft", _PART + _DISCARDING)

@@ -14,9 +14,10 @@ from dbops.cluster.changes import Adoption
 from dbops.cluster.commits import define
 from dbops.ddl import changes
 from dbops.ddl.index_borders import first_starts
-from dbops.ddl.index_runs import sorted_runs
+from dbops.ddl.index_runs import Run, sorted_runs
 from dbops.executor import reads, selects
-from dbops.model import keys, positions
+from dbops.model import keys
+from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
     EXCLUSIVE,
@@ -34,16 +35,15 @@ from dbops.model.needs import (
     Work,
     diverted,
 )
-from dbops.model.packing import unpack, with_last
+from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
-from dbops.storage.changes import Row
-from dbops.storage.layout import column_name, layout_of
+from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed, parse
 from dbops.txn import index_entries as entries
-from dbops.txn.edits import Edit, parts_of
+from dbops.txn import sorted_entries
 from dbops.txn.requests import RowImages, part_for
 from elements.values import Fact
 
@@ -94,30 +94,28 @@ def fill(attempt: Attempt, name: str) -> Steps[None]:
         yield Nested(Fact("db::enter", (name, *run)))
 
 
-def enter(attempt: Attempt, name: str, first: Row, last: Row, run: bytes) -> Steps[None]:
+def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
     """Mostly a run can be logged as it is."""
     _, index = yield from _draft(attempt, name)
     catalog = attempt.catalog
     target, removals = (catalog.schema.by_id[each] for each in index.table_ids)
-    low, high = (positions.position(target, entry) for entry in (first, last))
-    groups, access, removed = catalog.fragments_between(target, low, high + b"\0"), whole_rows(removals), set[Any]()
+    groups, access, removed = run.groups(catalog, target), whole_rows(removals), set[Any]()
     key, marks = ", ".join(map(column_name, target.key)), ", ".join("?" * len(target.key))
     query = f"{access.unfiltered.sql} WHERE ({key}) >= ({marks}) AND ({key}) <= ({marks})"
-    scan, lock = Scan([access.shape], query, [(*first, *last)]), keys.lock_prefix(target)
+    scan, lock = Scan([access.shape], query, [(*run.low, *run.high)]), keys.lock_prefix(target)
 
     def take(batch: bytes) -> None:
-        removed.update([entry[:-1] for entry in unpack(batch)])
+        removed.update(unpack(batch))
 
     def remaining() -> list[Part]:
-        by_group = entries.by_group(catalog, target, [entry for entry in unpack(run) if entry[:-1] not in removed])
-        return parts_of([Edit(target, group, (), some, lock=lock) for group, some in by_group.items()])
+        kept = [entry for entry in unpack(run.entries) if entry[:-1] not in removed]
+        return [part(group, pack(own)) for group, own in entries.by_group(catalog, target, kept).items()]
+
+    def part(group: Group, batch: bytes) -> Part:
+        return part_for(group, [Lock(lock, WRITING)], RowImages(sorted_entries.inserting(target, batch)))
 
     yield Fetch([Read(group, [Lock(lock, EXCLUSIVE)], scan, take, is_small=True) for group in groups], is_last=False)
-    if removed or len(groups) > 1:
-        yield Commit((yield Work(remaining)))
-    else:
-        changes = with_last((), with_last((layout_of(target), ()), run))
-        yield Commit([part_for(groups[0], [Lock(lock, WRITING)], RowImages(changes))])
+    yield Commit((yield Work(remaining)) if removed or len(groups) > 1 else [part(groups[0], run.entries)])
 
 
 def verify(attempt: Attempt, name: str) -> Steps[None]:

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.executor import reads
-from dbops.model.catalog import Group, read_schema
+from dbops.model.catalog import Catalog, Group, read_schema
 from dbops.model.needs import Attempt, Fetch, Steps
 from dbops.model.packing import concatenated, length, pack, unpack
+from dbops.model.positions import position
 from dbops.model.schema import HIDDEN_KEY, Column, Index, Table, alone, quote
 from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.changes import Row
@@ -36,6 +37,9 @@ class Run(NamedTuple):
     low: tuple[bytes, ...]  # No entry's key is below this,
     high: tuple[bytes, ...]  # or above this.
     entries: bytes
+
+    def groups(self, catalog: Catalog, target: Table) -> list[int]:
+        return catalog.fragments_between(target, position(target, self.low), position(target, self.high) + b"\0")
 
 
 @request_kind("entries")

@@ -5,6 +5,7 @@ It reads them under locks, so what it has checked still holds at the commit. Wha
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 
 from dbops.ddl import index_builds
 from dbops.ddl.columns import addition
@@ -23,7 +24,9 @@ from dbops.storage.changes import Row
 from dbops.storage.spool import Spool
 from dbops.syntax.statement import Parsed
 from dbops.txn import index_entries as entries
+from dbops.txn import sorted_entries
 from dbops.txn.edits import Edit
+from dbops.txn.write_set import Patches
 
 
 def follow(attempt: Attempt, scope: Scope, parsed: Parsed, old: Schema) -> Steps[None]:
@@ -51,25 +54,34 @@ def _batches(attempt: Attempt, table: Table) -> Steps[Iterator[bytes]]:
     return spool.batches()
 
 
-def _runs(attempt: Attempt, table: Table, index: Index) -> Steps[Iterator[list[Row]]]:
-    if not attempt.catalog.is_imaginary(table):
-        runs = yield from sorted_runs(attempt, table, index, is_last=False)
-        return (unpack(run.entries) for run in runs)
-    batches = yield from _batches(attempt, table)
-    return filter(None, map(as_sql_errors()(partial(entries.entries_of, table, index)), map(unpack, batches)))
-
-
 def _add_index(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[None]:
     _require_locks(attempt, scope, table, "this index in a transaction", "create it outside one")
     if index.entries:
-        runs = yield from _runs(attempt, table, index)
-        while run := (yield Work(partial(next, runs, None))):
-            target = attempt.catalog.schema.by_id[index.entries]
-            by_group = entries.by_group(attempt.catalog, target, run)
-            yield from scope.written.add([Edit(target, group, (), some) for group, some in by_group.items()])
-            yield from scope.make_room()
+        yield from _enter(attempt, scope, table, index)
     if index.is_unique:
         yield from index_builds.refuse_duplicates(attempt, table, index)
+
+
+def _enter(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[None]:
+    """A few entries can stay at the gateway, and need no fragment before the commit."""
+    target = attempt.catalog.schema.by_id[index.entries]
+    made: Iterator[Sequence[Row]]
+    if attempt.catalog.is_imaginary(table):
+        batches = map(unpack, (yield from _batches(attempt, table)))
+        made = map(as_sql_errors()(partial(entries.entries_of, table, index)), batches)
+    else:
+        runs = yield from sorted_runs(attempt, table, index, is_last=False)
+        first = list(islice(runs, 2))
+        if len(first) > 1:
+            yield from scope.place(target)
+            (group,) = attempt.catalog.fragments_of(target)
+            slices = ((group, sorted_entries.inserting(target, run.entries), None) for run in chain(first, runs))
+            return (yield from scope.written.add([], [Patches(target, [group], slices)]))
+        made = (unpack(run.entries) for run in first)
+    while (some := (yield Work(partial(next, made, None)))) is not None:
+        (group,) = attempt.catalog.fragments_of(target)
+        yield from scope.written.add([Edit(target, group, (), some)] if some else [])
+        yield from scope.make_room()
 
 
 def _add_column(attempt: Attempt, scope: Scope, parsed: Parsed, before: Table, table: Table) -> Steps[None]:

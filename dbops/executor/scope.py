@@ -171,6 +171,10 @@ class Scope:
                 families |= {table.family for table in named + entries if catalog.is_imaginary(table)}
         yield from self._found(families)
 
+    def place(self, table: Table) -> Steps[None]:
+        """Gives a table its groups, if it is new and has none."""
+        return self._found({table.family} if self._attempt.catalog.is_imaginary(table) else set())
+
     def _found(self, families: set[int]) -> Steps[None]:
         if self._private and families:
             if CATALOG not in self._held:

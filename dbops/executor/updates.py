@@ -56,6 +56,7 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
         locks = [Lock(lock.key, WRITING) for lock in first.locks]
         return Outcome(1, at_leaders=[part_for(first.group, locks, KeyedUpdate(pack(update)))])
     clears = statement.kind == "DELETE" and "where" not in statement.mentions
+    clears &= not any(index.removals for index in plan.indexes)  # Its build must hear of each entry.
     needed = [at for at, column in enumerate(table.columns) if fold(column.name) in statement.mentions]
     update = update._replace(
         needed=needed, assigned=sorted(plan.changed), indexes=() if clears else plan.indexes, clears=clears

@@ -26,8 +26,8 @@ class Locator(NamedTuple):
 
 
 def table_for(table: Table, index: Index, table_id: int) -> Table:
-    """That of its entries, or that of its removals."""
-    columns = [Column(at, f"c{at}", "BLOB") for at in range(len(index.collations) + 2)]
+    """That of its entries, or that of its removals, which has only their keys."""
+    columns = [Column(at, f"c{at}", "BLOB") for at in range(len(index.collations) + 1 + (table_id == index.entries))]
     key = tuple(range(len(index.collations) + 1))
     name = index.name or ", ".join(table.columns[at].name for at in table.places(index))
     return Table(
@@ -100,7 +100,8 @@ def edits_for(catalog: Catalog, table: Table, old_rows: Sequence[Row], new_rows:
         for group in old | new:
             edits.append(Edit(target, group, old.get(group, ()), new.get(group, ())))
         if index.removals:  # A build may have read these rows already, and must not enter them after all.
-            edits += [Edit(catalog.schema.by_id[index.removals], group, (), gone) for group, gone in old.items()]
+            removals = catalog.schema.by_id[index.removals]
+            edits += [Edit(removals, group, (), [entry[:-1] for entry in gone]) for group, gone in old.items()]
         claimed = [entry[:-2] for entry in after if entry[:-2] not in freed] if index.is_unique else []
         absent: dict[Any, list[Row]] = {}
         for values in filter(can_clash, claimed):

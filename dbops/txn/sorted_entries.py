@@ -28,12 +28,13 @@ def cleared(catalog: Catalog, index: Index) -> Patches:
 
 
 def removed(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
-    """The batches have the keys of the entries."""
+    """The batches have the keys of the entries. An index that is being built notes them among its removals."""
     table = catalog.schema.by_id[index.entries]
     found = (
         (group, changes, None)
         for rows in _sorted(table, len(table.key), batches)
-        for group, changes in _patches(catalog, table, patches.DELETE, rows)
+        for table_id, action in zip(index.table_ids, (patches.DELETE, patches.INSERT), strict=False)
+        for group, changes in _patches(catalog, catalog.schema.by_id[table_id], action, rows)
     )
     return Patches(table, catalog.fragments_of(table), found)
 
@@ -58,6 +59,11 @@ def added(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
             yield from ((group, pack_changes(()), rest) for group, rest in guesses.items())
 
     return Patches(table, catalog.fragments_of(table), found(), has_guesses=index.is_unique)
+
+
+def inserting(table: Table, entries: bytes) -> bytes:
+    """The changes that store this batch."""
+    return pack_changes([patches.Patch(layout_of(table), patches.INSERT, list(range(len(table.columns))), entries)])
 
 
 def _sorted(table: Table, width: int, batches: Iterable[bytes]) -> Iterator[list[Row]]:

@@ -5,6 +5,7 @@ import pytest
 import p2node
 from dbops.ddl import index_borders, index_runs
 from dbops.ddl import index_builds as building
+from dbops.executor import updates
 from dbops.model.packing import pack
 from tests.dbops.clusters import cluster
 
@@ -156,6 +157,25 @@ def test_writes_go_on_while_runs_are_entered(short_runs, definition, index):
     sim.run(until=lambda: build.done)
     assert build.error is None
     assert stored_entries(db) == [-2, *range(105), *range(106, 111), 119]
+
+
+@pytest.mark.parametrize("write", ["DELETE FROM t", "DELETE FROM t WHERE k % 9", "UPDATE t SET v = v + 1000"])
+def test_a_write_of_the_whole_table_goes_on_too(short_runs, monkeypatch, write):
+    monkeypatch.setattr(updates, "_SMALL_SHARE", 2**20)
+    monkeypatch.setattr(updates, "_FEW_ROWS", 1)
+    sim, db = cluster(2)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(120)])
+    commits = sim.watch("db::commitAll")
+    build = sim.submit("n1", "CREATE INDEX i ON t (v)")
+    sim.run(until=lambda: len(commits) > 1)
+    db.execute(write)
+    assert not build.done
+    sim.run(until=lambda: build.done)
+    db.executemany("INSERT OR IGNORE INTO t VALUES (?, 500)", [(k,) for k in range(120)])
+    sim.run(1)
+    counts = "SELECT table_name, sum(rows) FROM p2_replicas WHERE table_name GLOB 't*' AND role = 'leader' GROUP BY 1"
+    assert db.execute(counts).fetchall() == [("t", 120), ("t(v)", 120)]
 
 
 @pytest.mark.parametrize("width", [1, 300])
