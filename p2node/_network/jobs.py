@@ -13,7 +13,7 @@ import trio
 from elements.errors import Refused
 from elements.program import Relation
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS, BackgroundJob, Snapshot
-from elements.state.sqlite import rollback
+from elements.state.sqlite import HEAP, rollback
 from elements.values import Row
 from p2node._network import descriptors
 from p2node._network.outbox import Outbox
@@ -27,6 +27,7 @@ _URGENT_THREADS = 8
 _HEAD_START_S = 0.05
 _LONG_S, _LONG_THREADS = 3, 16  # One slow call of a function cannot be interrupted, and must not hold up other jobs.
 _MAX_IDLE = 16
+_WARM_BYTES = 64 * 2**20  # A page from the cache needs no system call and no checksum, which speeds a scan by half.
 _INTERRUPT_EVERY_S = 0.02
 
 
@@ -126,6 +127,7 @@ class Jobs:
             _Lane(_URGENT_THREADS, _URGENT_THREADS, _start_urgently),
         )
         self._idle: list[apsw.Connection] = []
+        self._warm: apsw.Connection | None = None  # The one reader with a large cache. It is the first to be used.
         self._spoiled: set[apsw.Connection] = set()  # Not to be used again after their present snapshot.
         self._runs: dict[object, _Run] = {}  # By held snapshot, or else by the run itself.
         self._held: dict[Snapshot, apsw.Connection] = {}
@@ -184,6 +186,9 @@ class Jobs:
             raise Refused(f"this node is {descriptors.shortage()}")
         try:
             connection = self._idle.pop() if self._idle else self._open_reader()
+            if self._warm is None:
+                connection.pragma("cache_size", -min(_WARM_BYTES, HEAP.limit_bytes // 8 or _WARM_BYTES) // 1024)
+                self._warm = connection
             connection.execute("BEGIN")
             connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()  # BEGIN alone pins nothing.
         except apsw.CantOpenError:
@@ -254,8 +259,8 @@ class Jobs:
                 await ended.wait()
         run.give_up_all()
         del self._runs[job.snapshot or run]
-        if run.connection and (run.error or job.is_dropped or not run.is_intact):
-            self._spoiled.add(run.connection)  # A cursor that is still open would keep the old snapshot.
+        if run.connection and (run.error or not run.is_intact):
+            self._spoiled.add(run.connection)
         if run.error and not job.is_dropped:
             self._on_failure(job, run.error)
 
@@ -268,21 +273,28 @@ class Jobs:
                 await run.acquire(run.lane.turns)
 
     async def _interrupt(self, snapshot: Snapshot) -> None:
-        """Again and again, since SQLite forgets an interrupt that comes between two statements."""
+        """Again and again, since SQLite forgets an interrupt that comes between two statements.
+
+        Not at once: most such jobs have given their last output, and an interrupt would spoil their reader.
+        """
         while run := self._runs.get(snapshot):
             run.waiting.cancel()
-            run.interrupt()
             await trio.sleep(_INTERRUPT_EVERY_S)
+            if self._runs.get(snapshot) is run:
+                run.interrupt()
 
     def _free(self, snapshot: Snapshot) -> None:
         if snapshot in self._held:
             self._recycle(self._held.pop(snapshot))
 
     def _recycle(self, reader: apsw.Connection) -> None:
-        if reader not in self._spoiled and len(self._idle) < _MAX_IDLE:
+        if reader not in self._spoiled and (len(self._idle) < _MAX_IDLE or reader is self._warm):
             with suppress(apsw.Error):
                 rollback(reader)
-                self._idle.append(reader)
-                return
+                if reader.txn_state() == apsw.SQLITE_TXN_NONE:  # A cursor that is still open keeps the old snapshot.
+                    self._idle.insert(len(self._idle) - (self._idle[-1:] == [self._warm]), reader)
+                    return
+        if reader is self._warm:
+            self._warm = None
         self._spoiled.discard(reader)
         reader.close()
