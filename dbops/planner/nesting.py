@@ -6,9 +6,9 @@ from dbops.planner.estimates import Estimates
 from dbops.planner.expressions import Expression, Link, Variable, as_link, classes_of, ordered
 from dbops.planner.relations import Part, Relation, Stored
 
-# In units of a row scanned.
-_PROBE, _INDEXING = 5, 8
-_MAX_STARTS = 8
+# In units of a row scanned. A probe that finds nothing in an automatic index is mostly stopped by its Bloom filter.
+_PROBE, _MISS, _INDEXING = 5, 0.5, 8
+_MAX_STARTS, _MAX_STEPS = 8, 4000
 
 
 def nesting_order(relation: Relation, estimates: Estimates) -> tuple[Sequence[Part], Sequence[Expression]]:
@@ -18,7 +18,9 @@ def nesting_order(relation: Relation, estimates: Estimates) -> tuple[Sequence[Pa
     inner = {variable for part in relation.parts for variable in part.variables}
     links = {each: link for each in relation.conditions if (link := as_link(each)) and inner.issuperset(link)}
     classes = classes_of(links.values())
-    smallest = sorted(relation.parts, key=lambda part: part.rows)[:_MAX_STARTS]
+    smallest = sorted(relation.parts, key=lambda part: part.rows)[
+        : max(min(_MAX_STARTS, _MAX_STEPS // len(relation.parts) ** 2), 1)
+    ]
     plans = [_greedy(first, relation.parts, classes, estimates) for first in relation.parts if first in smallest]
     _, order = min(plans, key=lambda plan: plan[0])
     conditions = [each for each in relation.conditions if each not in links]
@@ -31,28 +33,35 @@ def nesting_order(relation: Relation, estimates: Estimates) -> tuple[Sequence[Pa
 def _greedy(
     first: Part, parts: Sequence[Part], classes: Sequence[frozenset[Variable]], estimates: Estimates
 ) -> tuple[float, list[Part]]:
-    order, known, rows, cost = [first], set(first.variables), first.rows, first.scanned
-    while rest := [part for part in parts if part not in order]:
-        steps = [_step(part, rows, _links(known, part, classes), estimates) for part in rest]
-        at = min(range(len(rest)), key=lambda each: steps[each][0] * _PROBE + steps[each][1])
-        rows, cost = steps[at][0], cost + steps[at][1]
-        order.append(rest[at])
-        known.update(rest[at].variables)
-    return cost, order
-
-
-def _links(known: set[Variable], part: Part, classes: Sequence[frozenset[Variable]]) -> list[Link]:
-    sides = [(ordered(each & known), ordered(each.intersection(part.variables))) for each in classes]
-    return [Link(ours[0], theirs[0]) for ours, theirs in sides if ours and theirs]
+    owners = {variable: part for part in parts for variable in part.variables}
+    open_classes = {variable: each for each in classes for variable in each}
+    links: dict[Part, list[Link]] = {part: [] for part in parts}  # For those that are still to come.
+    order, part, rows, cost = [], first, first.rows, first.scanned
+    while True:
+        order.append(part)
+        del links[part]
+        for ours in part.variables:
+            alike = ordered(open_classes.get(ours, ()))
+            for other, theirs in {owners[each]: each for each in alike if owners[each] in links}.items():
+                links[other].append(Link(ours, theirs))
+            for each in alike:
+                del open_classes[each]
+        if not links:
+            return cost, order
+        # A cross join comes last: it looks cheap just where the rows so far have been underestimated.
+        ready = [each for each, own in links.items() if own or each.scanned <= 1] or links
+        steps = {each: _step(each, rows, links[each], estimates) for each in ready}
+        part = min(steps, key=lambda each: steps[each][0] * _PROBE + steps[each][1])
+        rows, cost = steps[part][0], cost + steps[part][1]
 
 
 def _step(part: Part, rows: float, links: list[Link], estimates: Estimates) -> tuple[float, float]:
     """The rows after joining this part, and what that costs."""
-    result = rows * part.rows * estimates.share_linked(links)
     if not links:
-        return result, rows * part.scanned
+        return rows * part.rows, rows * part.scanned
+    result = rows * part.rows * estimates.share_linked(links)
     if isinstance(part, Stored):
         key = [part.variables[at] for at in part.reach.table.key[:1]]
         if by_key := [link for link in links if link.right in key]:
             return result, rows * (_PROBE + part.scanned * estimates.share_linked(by_key))
-    return result, part.scanned + _INDEXING * part.rows + _PROBE * rows
+    return result, part.scanned + _INDEXING * part.rows + _MISS * rows + _PROBE * min(rows, result)

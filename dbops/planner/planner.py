@@ -7,6 +7,7 @@ from dataclasses import replace
 from dbops.model.catalog import Catalog
 from dbops.model.schema import LOCAL, Table
 from dbops.planner.aggregates import Partials
+from dbops.planner.eager import Eager, eager_for
 from dbops.planner.estimates import OTHER_SHARE
 from dbops.planner.exchange import Exchange
 from dbops.planner.expressions import (
@@ -59,6 +60,7 @@ class Planner:
         self._catalog, self._exchange, self._estimates = catalog, exchange, exchange.estimates
         self._subqueries = Subqueries(exchange, self)
         self._results: dict[Query, list[Result]] = {}
+        self._sources: dict[Source, list[Relation]] = {}
 
     def ending(self, query: Query) -> Result:
         """What the node that was asked runs."""
@@ -80,7 +82,10 @@ class Planner:
             self._results[query] = self._select(query) if isinstance(query, Select) else [self._compound(query)]
         return self._results[query]
 
-    def joined(self, select: Select, where: Sequence[Expression], wanted: Collection[Variable]) -> list[Relation]:
+    def joined(
+        self, select: Select, where: Sequence[Expression], wanted: Collection[Variable], eager: Eager | None = None
+    ) -> list[Relation]:
+        """With `eager`, it is the second call. That gives nothing if the source to be grouped would hardly shrink."""
         if not select.sources:
             relation, conditions = self._subqueries.attach(Relation(GATEWAY), where)
             return [relation.where(conditions, 1)]
@@ -89,7 +94,14 @@ class Planner:
         for source in select.sources:
             filters = filters_of(select, source)
             on = [each for each in source.on if each not in filters]
-            items.append(Item(self._source(source, filters, used), source.own, source.join, on))
+            if not eager:
+                self._sources[source] = self._source(source, filters, used)
+            item = Item(self._sources[source], source.own, source.join, on)
+            if eager and eager.source is source:
+                if not (grouped := eager.grouped(item.candidates)):
+                    return []
+                item = item._replace(candidates=grouped, variables=grouped[0].variables)
+            items.append(item)
             where = [each for each in where if each not in filters or source.join != "INNER"]
         if len(items) == 1 and not where:
             return list(items[0].candidates)
@@ -114,7 +126,12 @@ class Planner:
         relations = self.joined(select, select.where, variables_in(*select.after_where))
         for output, item in zip(select.outputs, select.items, strict=True):
             self._estimates.inherit(output, as_variable(item))
-        whole = self._exchange.preferred(way for relation in relations for way in self._grouped(select, relation))
+        pairs = [(select, relation) for relation in relations]
+        if eager := eager_for(self._exchange, select):
+            merging = _merging(select, eager.partials)
+            relations = self.joined(select, select.where, variables_in(*merging.after_where), eager)
+            pairs += [(merging, relation) for relation in relations]
+        whole = self._exchange.preferred(way for pair in pairs for way in self._grouped(*pair))
         return self._exchange.preferred(way for pair in whole for way in self._finished(*pair))
 
     def _grouped(self, select: Select, relation: Relation) -> Iterator[tuple[str, tuple[Select, Relation]]]:
@@ -127,10 +144,12 @@ class Planner:
             return
         partials = None
         if select.is_grouped:
-            partials = Partials.of(exchange, select.group, select.after_where, select.own, relation)
+            partials = Partials.of(
+                exchange, select.group, select.after_where, select.own | relation.variables, relation
+            )
         if partials:
             rows, why = partials.first(relation), "partial aggregates"
-            select = _mapped(select, list(map(partials.final, [*select.items, *select.having, *_terms(select)])))
+            select = _merging(select, partials)
         else:
             rows = projection(relation, exchange.columns(relation, variables_in(*select.after_where)))
             why = "a window needs all its rows" if select.has_window else "an aggregate needs all its rows"
@@ -241,6 +260,11 @@ def _mapped(select: Select, expressions: Sequence[Expression]) -> Select:
         having=[next(rest) for _ in select.having],
         order=[term._replace(expression=next(rest)) for term in select.order],
     )
+
+
+def _merging(select: Select, partials: Partials) -> Select:
+    """Over partial rows."""
+    return _mapped(select, list(map(partials.final, [*select.items, *select.having, *_terms(select)])))
 
 
 def _limited(block: Block, limit: Limit | None) -> Block:

@@ -31,7 +31,7 @@ def rewrite(bound: Bound) -> None:
 def filters_of(select: Select, source: Source) -> list[Expression]:
     """Conditions on this source alone. A row of it that fails one has no part in the result."""
     conditions = [] if select.is_rigid else select.where if source.join == "INNER" else source.on
-    return [each for each in conditions if _is_simple(each) and frozenset() < variables_in(each) <= source.own]
+    return [each for each in conditions if frozenset() < variables_in(each) <= source.own and _is_simple(each)]
 
 
 def _is_simple(condition: Expression) -> bool:
