@@ -236,3 +236,28 @@ def test_an_or_of_equalities_on_one_column_is_looked_up():
         twin.check(f"SELECT * FROM t WHERE {where}")
         twin.both(f"UPDATE t SET n = n - 1000 WHERE {where}")
         twin.check("SELECT * FROM t")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT name, count(*), sum(code), avg(code * 2), min(code) FROM wide w JOIN item ON kind = w.id GROUP BY 1",
+        "SELECT w.id, count(code), total(code), max(code) FROM wide w LEFT JOIN item ON kind = w.id GROUP BY 1",
+        "SELECT name, max(code), kind FROM wide w JOIN item ON kind = w.id AND code < -7 WHERE kind <> w.id % 2",
+    ],
+)
+def test_one_side_of_a_join_is_grouped_first(wide_twin, sql):
+    wide_twin.check(sql)
+    assert "group by kind" in wide_twin.cluster.explain(sql)
+    assert wide_twin.cluster.rows_moved(sql) < 50
+
+
+@pytest.mark.parametrize("call", ["count(*) + sum(code)", "sum(code IS NULL)", "count(DISTINCT code % 7)"])
+def test_an_outer_join_counts_its_rows_of_nulls(wide_twin, call):
+    wide_twin.check(f"SELECT name, {call} FROM wide w LEFT JOIN item ON kind = w.id GROUP BY 1")
+
+
+@pytest.fixture(scope="module")
+def wide_twin(twin):
+    twin.create("wide (id INTEGER PRIMARY KEY, name TEXT)", rows=[(i, str(i % 3) * 5000) for i in range(1, 7)])
+    return twin
