@@ -20,9 +20,9 @@ def measure(folder, *arguments):
 
 @pytest.mark.soak
 def test_all_22_answers_are_right_and_compared_with_sqlite(tmp_path):
-    right, _, plain, indexed, _ = measure(tmp_path, "--only=queries")
+    right, _, placed, _, default, _, plain, _ = measure(tmp_path, "--only=queries")
     assert right["figure"] == "22 of 22"
-    for values in plain["values"], indexed["values"]:
+    for values in placed["values"], default["values"], plain["values"]:
         assert values["ratio"] == values["p2node_s"] / values["baseline_s"]
 
 

@@ -1,4 +1,4 @@
-"""The queries on real processes, against one SQLite file, the same with foreign-key indexes, and DuckDB."""
+"""The queries on real processes under two placements, against SQLite with the same indexes or none, and DuckDB."""
 
 import sqlite3
 import threading
@@ -16,10 +16,12 @@ from p2node._bench.tpch.data import SCALE, generated, queries
 from p2node._bench.tpch.systems import fetch, filled_cluster, filled_duckdb, filled_sqlite, indexed_copy
 from p2node._columns import Cell
 
-_OURS, _PLAIN, _INDEXED, _DUCKDB = "p2node", "SQLite", "indexed SQLite", "DuckDB"
+_PLACED, _DEFAULT = "placed", "default"
+_INDEXED, _PLAIN, _DUCKDB = "indexed SQLite", "SQLite", "DuckDB"
+_PLACEMENTS = {_PLACED: "one copy, colocated by hand", _DEFAULT: "the default placement and copies"}
 _BASELINES = {
-    _PLAIN: "one SQLite file with the same primary keys",
-    _INDEXED: "SQLite with foreign-key indexes too",
+    _INDEXED: "one SQLite file with the same foreign-key indexes",
+    _PLAIN: "SQLite with only the primary keys",
     _DUCKDB: "DuckDB",
 }
 _SLOW_S = 2  # A baseline that takes longer runs only once.
@@ -31,10 +33,10 @@ class _Result:
     number: int
     seconds: dict[str, float] = field(default_factory=dict)  # By system. A wrong answer has no time.
     stopped: list[str] = field(default_factory=list)  # The baselines that reached the limit.
-    gathers: bool | None = None  # None if its plan is not known.
+    gathers: dict[str, bool] = field(default_factory=dict)  # By placement, if its plan is known.
 
-    def over(self, baseline: str) -> float | None:
-        return self.seconds[_OURS] / self.seconds[baseline] if self.seconds.keys() >= {_OURS, baseline} else None
+    def over(self, ours: str, baseline: str) -> float | None:
+        return self.seconds[ours] / self.seconds[baseline] if self.seconds.keys() >= {ours, baseline} else None
 
 
 def _fetch_within(limit_s: float, db: sqlite3.Connection, sql: str) -> Rows:
@@ -77,16 +79,18 @@ def compare(
         filled_sqlite(data) as plain,
         indexed_copy(plain) as indexed,
         filled_duckdb(data) as duckdb,
-        filled_cluster(data, nodes) as (_, db),
+        filled_cluster(data, nodes, is_indexed=True) as (_, placed),
+        filled_cluster(data, nodes, is_placed=False, is_indexed=True) as (_, default),
     ):
         within = partial(_fetch_within, baseline_limit)
-        baselines = {_PLAIN: partial(within, plain), _INDEXED: partial(within, indexed)}
+        baselines = {_INDEXED: partial(within, indexed), _PLAIN: partial(within, plain)}
         if duckdb:
             baselines[_DUCKDB] = partial(fetch, duckdb)
         ((lineitems,),) = plain.execute("SELECT count(*) FROM lineitem")
         for number, sql in queries(scale, query).items():
             result, expected = _Result(number), Expected(indexed, sql)
-            _run_ours(result, db, sql, expected, rounds, lineitems)
+            for name, db in (_PLACED, placed), (_DEFAULT, default):
+                _run_ours(result, name, db, sql, expected, rounds, lineitems)
             for name, ask in baselines.items():
                 _run_baseline(result, name, partial(ask, sql), expected, rounds, baseline_limit)
             progress(f"query {number}: " + ", ".join(f"{name} {s:.3f} s" for name, s in result.seconds.items()))
@@ -94,20 +98,25 @@ def compare(
     title = f"Milliseconds at scale {scale:g} (derived from TPC-H, and not comparable with published TPC-H results)"
     report.tables[title] = [_table_row(each, list(baselines)) for each in results]
     _count_faults(report, results)
-    for name in baselines:
-        _against(report, name, results, nodes, baseline_limit)
+    for ours in _PLACEMENTS:
+        _against(report, ours, _INDEXED, results, nodes, baseline_limit)
+        _worst(report, ours, results)
+    for name in list(baselines)[1:]:
+        _against(report, _PLACED, name, results, nodes, baseline_limit)
     if not duckdb:
         report.add("Time over DuckDB's", "Not run: pip install duckdb")
 
 
-def _run_ours(result: _Result, db: Connection, sql: str, expected: Expected, rounds: int, lineitems: int) -> None:
+def _run_ours(
+    result: _Result, name: str, db: Connection, sql: str, expected: Expected, rounds: int, lineitems: int
+) -> None:
     """One query's failure is counted, and leaves the others to run."""
     try:
         if seconds := _median_s(partial(fetch, db, sql), expected, rounds, is_baseline=False):
-            result.seconds[_OURS] = seconds
-        result.gathers = _gathers(db, sql, lineitems)
+            result.seconds[name] = seconds
+        result.gathers[name] = _gathers(db, sql, lineitems)
     except Error as error:
-        progress(f"query {result.number} failed: {error}")
+        progress(f"query {result.number} failed ({name}): {error}")
 
 
 def _run_baseline(
@@ -127,13 +136,13 @@ def _run_baseline(
 def _table_row(result: _Result, baselines: Sequence[str]) -> dict[str, Cell]:
     row: dict[str, Cell] = {"query": result.number}
     notes = [f"{name} stopped at the limit" for name in result.stopped]
-    for name in _OURS, *baselines:
+    for name in *_PLACEMENTS, *baselines:
         row[name] = 1000 * result.seconds[name] if name in result.seconds else None
         if name not in result.seconds:
             notes.append(f"no right answer from {name}")
-    if result.gathers:
-        notes.append("gathers lineitem")
-    return row | {f"over {_PLAIN}": result.over(_PLAIN), "notes": "; ".join(notes)}
+    notes += [f"{name} gathers lineitem" for name, gathers in result.gathers.items() if gathers]
+    ratios = {f"{ours} / indexed": result.over(ours, _INDEXED) for ours in _PLACEMENTS}
+    return row | ratios | {"notes": "; ".join(notes)}
 
 
 def _listed(form: str, numbers: Sequence[int]) -> str:
@@ -141,25 +150,33 @@ def _listed(form: str, numbers: Sequence[int]) -> str:
 
 
 def _count_faults(report: Report, results: Sequence[_Result]) -> None:
-    wrong = [each.number for each in results if _OURS not in each.seconds]
+    wrong = [each.number for each in results if not each.seconds.keys() >= _PLACEMENTS.keys()]
     right, count = len(results) - len(wrong), len(results)
     figure = f"{right} of {count}" + _listed(" (not {})", wrong)
     oracle = "Both SQLite files', or the indexed one's where the other was stopped"
-    report.add("Right answers", figure, oracle, {"right": right, "queries": count})
-    gathering = [each.number for each in results if each.gathers]
-    unknown = [each.number for each in results if each.gathers is None]
+    report.add("Right answers under both placements", figure, oracle, {"right": right, "queries": count})
+    gathering = [each.number for each in results if any(each.gathers.values())]
+    unknown = [each.number for each in results if len(each.gathers) < len(_PLACEMENTS)]
     figure = (_listed("{}", gathering) or "none") + _listed(" (not known for {})", unknown)
     report.add("Queries that gather lineitem whole", figure, "", {"gathering": len(gathering), "unknown": len(unknown)})
 
 
-def _against(report: Report, name: str, results: Sequence[_Result], nodes: int, limit_s: float) -> None:
-    title = f"Geometric mean of time on {nodes} node{'s' * (nodes > 1)}, over {_BASELINES[name]}"
-    if not (both := [each for each in results if each.over(name)]):
+def _worst(report: Report, ours: str, results: Sequence[_Result]) -> None:
+    if ratios := {each.number: ratio for each in results if (ratio := each.over(ours, _INDEXED))}:
+        number = max(ratios, key=ratios.__getitem__)
+        title = f"The worst query with {_PLACEMENTS[ours]}, over {_INDEXED}"
+        report.add(title, f"{ratios[number]:.2f}x (Q{number})", "", {"query": number, "ratio": ratios[number]})
+
+
+def _against(report: Report, ours: str, name: str, results: Sequence[_Result], nodes: int, limit_s: float) -> None:
+    where = f"{nodes} node{'s' * (nodes > 1)}"
+    title = f"Geometric mean of time on {where} with {_PLACEMENTS[ours]}, over {_BASELINES[name]}"
+    if not (both := [each for each in results if each.over(ours, name)]):
         return report.add(title, "No right answer to time")
-    ours_s, theirs_s = (geometric_mean(each.seconds[side] for each in both) for side in (_OURS, name))
+    ours_s, theirs_s = (geometric_mean(each.seconds[side] for each in both) for side in (ours, name))
     stopped = [each.number for each in both if name in each.stopped]
     baseline = name + _listed(f", stopped on {{}} and counted as {limit_s:g} s, which is against p2node", stopped)
     note = f", over only {len(both)} queries" if len(both) < len(results) else ""
     report.compare(title, "s", baseline, {"p2node_s": ours_s, "baseline_s": theirs_s, "stopped": len(stopped)}, note)
-    ratios = {f"Q{each.number}": each.over(name) or 0 for each in both}
-    report.charts.append(Bars(f"p2node's time over {name}'s", "ratio", ratios, log=True))
+    ratios = {f"Q{each.number}": each.over(ours, name) or 0 for each in both}
+    report.charts.append(Bars(f"p2node's time ({ours}) over {name}'s", "ratio", ratios, log=True))

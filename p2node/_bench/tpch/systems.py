@@ -36,16 +36,26 @@ def fetch(db: Any, sql: str) -> Rows:
 
 
 @contextmanager
-def filled_cluster(data: Path, nodes: int, tables: Sequence[Table] = TABLES) -> Iterator[tuple[Cluster, Connection]]:
-    """It has every table, and the rows of these."""
+def filled_cluster(
+    data: Path, nodes: int, tables: Sequence[Table] = TABLES, *, is_placed: bool = True, is_indexed: bool = False
+) -> Iterator[tuple[Cluster, Connection]]:
+    """It has every table, and the rows of these. Unless `is_placed`, they lie as a plain CREATE TABLE puts them."""
     with fresh_cluster(nodes=nodes) as (cluster, db):
         progress("loading p2node")
         for table in TABLES:
-            db.execute(f"{table.create} {table.placement}")
+            db.execute(f"{table.create} {table.placement * is_placed}")
         cluster.settle()
         _load(cluster, data, tables)
+        if is_indexed:
+            progress("indexing p2node")
+            _index(db)
         cluster.settle()
         yield cluster, db
+
+
+def _index(db: Any) -> None:
+    for number, columns in enumerate(_FOREIGN_KEYS):
+        db.execute(f"CREATE INDEX foreign_key_{number} ON {columns}")
 
 
 def _load(cluster: Cluster, data: Path, tables: Sequence[Table]) -> None:
@@ -86,8 +96,7 @@ def filled_sqlite(data: Path, tables: Sequence[Table] = TABLES) -> Iterator[sqli
 def indexed_copy(plain: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
     with _sqlite_file() as db:
         plain.backup(db)
-        for number, columns in enumerate(_FOREIGN_KEYS):
-            db.execute(f"CREATE INDEX foreign_key_{number} ON {columns}")
+        _index(db)
         db.executescript("ANALYZE")
         yield db
 

@@ -1,4 +1,5 @@
--- The tables of TPC-H. What follows a table's columns places it on p2node, and the other systems leave it out.
+-- The tables of TPC-H. What follows a table's columns is its placement by hand. The other systems,
+-- and the run with the default placement, leave it out.
 
 CREATE TABLE region (
     r_regionkey INTEGER, r_name TEXT, r_comment TEXT, PRIMARY KEY (r_regionkey)
