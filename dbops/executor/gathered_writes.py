@@ -13,6 +13,7 @@ import apsw
 from dbops.executor import inputs, reads, searches
 from dbops.executor.key_makers import KeyMaker
 from dbops.executor.numbering import Numbering
+from dbops.executor.plain_rows import plain_insert
 from dbops.executor.row_images import Fetched, Images, Outcome, Workbench
 from dbops.executor.scratch import Scratch
 from dbops.executor.write_plans import WritePlan
@@ -79,7 +80,8 @@ class GatheredWrite:
 
     def _change(self, is_blind: bool) -> Outcome:
         """Constraints, then index upkeep."""
-        outcome, images = self._execute(), self._bench.checked_runs(lists_rows=self._plan.lists_rows)
+        lists_rows = self._plan.lists_rows
+        outcome, images = self._as_given() or (self._execute(), self._bench.checked_runs(lists_rows=lists_rows))
         if not isinstance(images, Images):
             return outcome._replace(more_edits=map(self._edits, images))
         edits = self._edits(images)
@@ -91,6 +93,12 @@ class GatheredWrite:
         catalog = self._attempt.catalog
         edits = self._bench.edits(catalog, images, self._fetched)
         return edits + edits_for(catalog, self._table, *images) if self._plan.indexes else edits
+
+    def _as_given(self) -> tuple[Outcome, Images] | None:
+        if self._is_small or self._bench.batch_count or not self._plan.lists_rows:
+            return None
+        plain = self._plan.statement.derived(plain_insert)
+        return plain.outcome(self._parameter_sets, self._maker) if plain else None
 
     def _execute(self) -> Outcome:
         statement = self._plan.statement
@@ -148,9 +156,10 @@ class GatheredWrite:
     def _dry_run(self, *, is_first: bool) -> tuple[Sequence[Any], list[Any]]:
         """The rows that the statement would write, and those of them at keys that have not been looked at."""
         self._bench.scratch.connection.execute("SAVEPOINT dry_run")
-        changed, images = self._execute().changed, self._bench.images(lists_rows=self._plan.lists_rows)
+        outcome, images = self._as_given() or (self._execute(), self._bench.images(lists_rows=self._plan.lists_rows))
         self._bench.scratch.connection.execute("ROLLBACK TO dry_run")
-        if changed > max(len(images.new_rows), 1) and self._plan.may_pass_values(len(self._parameter_sets), is_first):
+        has_overwritten = outcome.changed > max(len(images.new_rows), 1)
+        if has_overwritten and self._plan.may_pass_values(len(self._parameter_sets), is_first):
             raise _NeedsWholeTable
         old, new = (positions.rows_by_group(self._attempt.catalog, self._table, rows) for rows in images)
         return images.new_rows, [

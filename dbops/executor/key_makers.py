@@ -68,6 +68,15 @@ class KeyMaker:
     def is_tentative(self, key: Any) -> bool:
         return self.first is not None and key >= self.first and (self.limit is None or key > self.limit)
 
+    def make(self, count: int) -> range:
+        """In place of a run that inserts so many rows without keys."""
+        self.first, self.top, self.count, self.is_spoilt = self.floor + 1, self.floor + count, count, False
+        return range(self.first, self.top + 1)
+
+    def give(self, largest: int) -> None:
+        """In place of a run whose rows all have their keys."""
+        self.first, self.top, self.count, self.is_spoilt = None, max(largest, 0), 0, False
+
     @contextmanager
     def making(self, connection: apsw.Connection) -> Iterator[None]:
         """Around each run."""

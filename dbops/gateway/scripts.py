@@ -69,7 +69,7 @@ def alone(attempt: Attempt, texts: Sequence[Any]) -> Steps[Done]:
 
 def _twins_in(schema: Schema, texts: Sequence[str]) -> list[_Twins]:
     templates = [template_of(schema, Parsed(text)) or Template(text, ()) for text in texts]
-    return [_Twins(sql, [each.values for each in own]) for sql, own in groupby(templates, lambda each: each.sql)]
+    return [_Twins(sql, [tuple(each.values) for each in own]) for sql, own in groupby(templates, lambda each: each.sql)]
 
 
 class _Run:

@@ -6,8 +6,11 @@ again. It goes on only if each gives what the client has already seen.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from random import Random
 from typing import Any
+
+import msgpack
 
 from dbops.executor.scope import Scope
 from dbops.gateway import statements
@@ -35,7 +38,7 @@ from dbops.model.needs import (
     Survey,
     intercepted,
 )
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import unpack
 from dbops.model.requests import Asker, request
 from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import read
@@ -272,14 +275,14 @@ class Session:
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
         attempt.allotments = sent.allotments.again()
         digest, first_execution, mark, needs = 0, attempt.next_execution(), scope.mark(), set[type]()
-        factor = 31 if "order" in sent.parsed.mentions else 1  # Otherwise the rows may come in any order.
+        is_ordered = "order" in sent.parsed.mentions  # Otherwise the rows may come in any order.
 
         def meet(need: Need) -> Steps[Any]:
             nonlocal digest
             needs.add(type(need))
             entry.has_read |= isinstance(need, Fetch) and not all(is_imaginary(read.group) for read in need.reads)
-            for row in need.rows if isinstance(need, Rows) else ():
-                digest = (digest * factor + hash(pack(row))) % 2**64
+            if isinstance(need, Rows):
+                digest = _digested(digest, need.rows, is_ordered=is_ordered)
             if is_quiet and isinstance(need, Rows | Columns):
                 return None
             if isinstance(need, Refresh) and self._transaction.is_read_only:
@@ -302,6 +305,12 @@ class Session:
             outcome, entry.outcome = error, str(error)
             yield from scope.abandon(None if error.keeps_changes else mark, first_execution)
         return outcome
+
+
+def _digested(digest: int, rows: Sequence[Any], *, is_ordered: bool) -> int:
+    """It is the same however the rows are cut into batches."""
+    hashes = map(hash, map(msgpack.Packer().pack, rows))
+    return reduce(lambda so_far, each: hash((so_far, each)), hashes, digest) if is_ordered else sum(hashes, digest)
 
 
 class _Over(Exception):

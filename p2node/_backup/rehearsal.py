@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain, islice, pairwise
+from operator import itemgetter
 from typing import Any
 
 import apsw
@@ -22,6 +24,7 @@ from dbops.syntax.statement import parse
 from dbops.syntax.text import check_text
 from dbops.syntax.words import split_words
 from elements.state.sqlite import error_class, is_disk_fault, temporary
+from p2node._backup.batches import Batch, batches_of
 from p2node._backup.contents import BackupError, Declaration, timeless
 from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
@@ -29,7 +32,6 @@ from p2node._loading.records import counted
 
 _ORDER = ("table", "index", "view", "trigger")
 _SHADOWS = ("config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat")
-_PROGRESS_ROWS = 10_000
 
 
 @dataclass
@@ -50,13 +52,11 @@ class Load:
         return [*given, rowid_column(table)] if keeps_rowid else given
 
     def rows(self, source: Source) -> Iterator[Sequence[Any]]:
-        refused = iter(self.refused)
-        skipped = next(refused, None)
-        for number, row in enumerate(source.rows(self.table.name, self.columns, self.origins)):
-            if number == skipped:
-                skipped = next(refused, None)
-            else:
-                yield row
+        rows = source.rows(self.table.name, self.columns, self.origins)
+        for before, refused in pairwise(chain([-1], self.refused)):
+            yield from islice(rows, refused - before - 1)
+            next(rows)
+        yield from rows
 
 
 class Rehearsal:
@@ -138,19 +138,21 @@ class Rehearsal:
             self.loads += loads
 
     def _try_load(self, load: Load, progress: Callable[[str, int], None]) -> Counter[str]:
-        table, faults = load.table, Counter[str]()
+        table, faults, count = load.table, Counter[str](), 0
         insert = strict_insert(table.name, load.columns)
         key = [load.columns.index(table.columns[position].name) for position in table.key]
         room_bytes = MAX_ROW_BYTES - len(pack_changes([Change(layout_of(table), (), ())]))
         with closing(temporary()) as scratch:
             for sql in table.sql, *(sql for _, sql in table.indexes):
                 scratch.execute(sql)
-            for number, row in enumerate(self._source.rows(table.name, load.columns, load.origins)):
-                if fault := _fault(scratch, insert, key, room_bytes, row):
-                    faults[fault] += 1
-                    load.refused.append(number)
-                if not number % _PROGRESS_ROWS:
-                    progress(f"checking {table.name}", number)
+            for batch in batches_of(self._source.rows(table.name, load.columns, load.origins)):
+                progress(f"checking {table.name}", count)
+                sound = _insert_sound(scratch, insert, key, room_bytes, batch)
+                for number, row in enumerate(batch.rows[sound:], count + sound):
+                    if fault := _fault(scratch, insert, key, room_bytes, row):
+                        faults[fault] += 1
+                        load.refused.append(number)
+                count += len(batch.rows)
         return faults
 
     def is_made_last(self, each: Declaration) -> bool:
@@ -165,6 +167,19 @@ class Rehearsal:
         alone = ddl.rehearsed(Schema(), statement_of(declaration))
         table = ddl.rehearsed(alone, f"ALTER TABLE {quote(declaration.name)} RENAME TO {quote(name)}").tables[0]
         return statement_of(declaration._replace(sql=table.sql))
+
+
+def _insert_sound(scratch: apsw.Connection, insert: str, key: Sequence[int], room_bytes: int, batch: Batch) -> int:
+    """Returns how many of its first rows went in. One of the others has a fault."""
+    rows, before = batch.rows, scratch.total_changes()
+    if None in rows or max(map(len, batch.pieces)) > room_bytes or any(None in map(itemgetter(at), rows) for at in key):
+        return 0
+    try:
+        scratch.executemany(insert, rows)
+    except apsw.Error as error:
+        if is_disk_fault(error):
+            raise
+    return scratch.total_changes() - before
 
 
 def _fault(

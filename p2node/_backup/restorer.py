@@ -1,16 +1,16 @@
 """A restore, through ordinary connections. It checks everything first, and then makes one transaction."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dbops.cluster.installed import MAX_INSTALLED_BYTES
-from dbops.model.packing import pack
 from dbops.model.schema import fold, quote
 from dbops.syntax.statement import parse
 from elements.errors import Error
 from p2node._backup import rules
+from p2node._backup.batches import batches_of
 from p2node._backup.contents import DECLARED, HEADER_PRAGMAS, BackupError, Declaration
 from p2node._backup.rehearsal import Load, Rehearsal, statement_of
 from p2node._backup.source import Source
@@ -18,7 +18,6 @@ from p2node._backup.writer import strict_insert
 from p2node._client.connection import Connection
 from p2node._errors import Conflict, DatabaseError, OutcomeUnknown
 
-_BATCH_ROWS, _BATCH_BYTES = 5000, 2**20
 _TRIES = 3
 _STAGED = " (being restored)"
 
@@ -190,12 +189,12 @@ class Restorer:
 
     def _load(self, db: Connection, load: Load, into: str) -> None:
         name = load.table.name
-        for rows in _batches(load.rows(self._source)):
+        for batch in batches_of(load.rows(self._source)):
             try:
-                db.executemany(strict_insert(into, load.columns), rows)
+                db.executemany(strict_insert(into, load.columns), batch.packed)
             except DatabaseError as error:
                 raise type(error)(f"cannot fill {name}: {error}") from None
-            self.counts[name] += len(rows)
+            self.counts[name] += len(batch.rows)
             self._progress(name, self.counts[name])
 
     def _restore_header(self, db: Connection, rehearsal: Rehearsal) -> None:
@@ -240,17 +239,3 @@ def _change(db: Connection, sql: str, declaration: Declaration) -> None:
         db.execute(sql)
     except DatabaseError as error:
         raise type(error)(f"cannot {sql.split()[0].lower()} {declaration}: {error}") from None
-
-
-def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
-    batch: list[Sequence[Any]] = []
-    size_bytes = 0
-    for row in rows:
-        row_bytes = len(pack(row))
-        if batch and (len(batch) == _BATCH_ROWS or size_bytes + row_bytes > _BATCH_BYTES):
-            yield batch
-            batch, size_bytes = [], 0
-        batch.append(row)
-        size_bytes += row_bytes
-    if batch:
-        yield batch

@@ -1,11 +1,10 @@
 """Writes a result as it arrives, as a table, CSV or JSON."""
 
 import csv
-import io
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from p2node._columns import Layout, pad, width_of
@@ -14,6 +13,8 @@ from p2node._terminal import printable
 Batches: TypeAlias = Iterable[Sequence[Sequence[Any]]]
 # The last argument is the terminal's width, or None for a pipe or a file.
 Format: TypeAlias = Callable[[Sequence[str], Batches, int | None], Iterator[str]]
+
+_JSON_WORDS = {"None": "null", "inf": "9e999", "-inf": "-9e999"}  # JSON has no infinity, but parsers round these to it.
 
 
 def _cell(value: Any) -> str:
@@ -47,12 +48,13 @@ def _as_records(titles: Sequence[str], batches: Batches) -> Iterator[str]:
 def as_csv(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
     """NULL is an empty cell, and a blob is hexadecimal."""
     for batch in chain([[names]], batches):
-        lines = []
-        for row in batch:
-            # The writer quotes only the line breaks that are in its own terminator, so that must hold both kinds.
-            csv.writer(line := io.StringIO()).writerow([each.hex() if type(each) is bytes else each for each in row])
-            lines.append(line.getvalue()[:-2] + "\n")
-        yield printable("".join(lines)) if terminal_width else "".join(lines)
+        if bytes in map(type, chain.from_iterable(batch)):
+            batch = [[each.hex() if type(each) is bytes else each for each in row] for row in batch]
+        # The writer quotes only the line breaks that are in its own terminator, so that must hold both kinds.
+        lines: list[str] = []
+        csv.writer(SimpleNamespace(write=lines.append)).writerows(batch)
+        text = "\n".join([*map(str.removesuffix, lines, repeat("\r\n")), ""])
+        yield printable(text) if terminal_width else text
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -71,22 +73,34 @@ def _json(value: Any) -> str:
         return json.encoder.encode_basestring(value) if value.isprintable() else json.dumps(value)
     if isinstance(value, bytes):
         return json.dumps({"bytes": value.hex()})
-    if isinstance(value, float) and math.isinf(value):  # JSON has no such number, but parsers round this one to it.
-        return "9e999" if value > 0 else "-9e999"
-    return "null" if value is None else repr(value)
+    return _JSON_WORDS.get(text := repr(value), text)
+
+
+def _json_column(values: Sequence[Any]) -> Iterable[str]:
+    """As `_json` of each, with shortcuts for a column of one type."""
+    kinds = set(map(type, values))
+    if kinds <= {int, float, type(None)}:
+        texts = list(map(repr, values))
+        return map(_JSON_WORDS.get, texts, texts)
+    return map(json.encoder.encode_basestring if kinds == {str} and "".join(values).isprintable() else _json, values)
 
 
 def json_objects(names: Sequence[str]) -> Callable[[Sequence[Any]], str]:
     """A function that writes a row as an object."""
-    keys = [f"{_json(name)}: " for name in _distinct(names)]
-    return lambda row: "{" + ", ".join(map(str.__add__, keys, map(_json, row))) + "}"
+    form = _object_form(names)
+    return lambda row: form % tuple(map(_json, row))
+
+
+def _object_form(names: Sequence[str]) -> str:
+    return "{" + ", ".join(_json(name).replace("%", "%%") + ": %s" for name in _distinct(names)) + "}"
 
 
 def as_json(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
     """A result that fails midway lacks its closing bracket, so that no parser takes it for complete."""
-    as_object, opening = json_objects(names), "["
+    form, opening = _object_form(names), "["
     for batch in batches:
-        yield opening + ",\n ".join(map(as_object, batch))
+        columns = map(_json_column, zip(*batch, strict=True))
+        yield opening + ",\n ".join(map(form.__mod__, zip(*columns, strict=True)))
         opening = ",\n "
     yield "[]\n" if opening == "[" else "]\n"
 

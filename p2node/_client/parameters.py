@@ -1,6 +1,6 @@
 """Checks parameters, and packs them for the node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import msgpack
@@ -16,10 +16,23 @@ _UNSIGNED_64 = b"\xcf"
 MAX_REQUEST_BYTES = MAX_FRAME_BYTES - 2**12  # The rest of the frame is for addresses and lengths.
 
 
+class PackedSets:
+    """Rows that are packed already, to pass for the sets of an `executemany`. Only the node checks their values."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    def __iter__(self) -> Iterator[Parameters]:
+        return iter(msgpack.unpackb(self.data, use_list=False))
+
+
 def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
     """Stops reading `parameter_sets` once they are too many for one request."""
     if not isinstance(sql, str):
         raise ProgrammingError(f"a statement must be a str, not {type(sql).__name__}")
+    if isinstance(parameter_sets, PackedSets):
+        check_size(text_size(sql) + len(parameter_sets.data))
+        return parameter_sets.data
     packer, parts = msgpack.Packer(), []
     size = text_size(sql)
     for parameters in parameter_sets:

@@ -10,6 +10,7 @@ from typing import Any
 
 from elements.errors import Error
 from p2node._client.connection import Connection
+from p2node._client.parameters import PackedSets
 from p2node._client.permission import restricted_name
 from p2node._errors import DataError, IntegrityError, OutcomeUnknown
 from p2node._loading.conversion import Column
@@ -70,10 +71,10 @@ class Loader:
             self._plan, source = make_plan(self._db, self._target, reader, self._note), reader.source
             can_start_again = source.can_reopen and bool(self._plan.create) and not surveys_all
             with closing(read_ahead(merged(reader.batches(can_start_again)))) as batches:
-                for batch in batches:
+                for batch, packed in batches:
                     if batch.bad_rows and not self._skips_bad_rows and not self.stored and source.can_reopen:
                         raise _BadRowError(batch.bad_rows[0])  # The corrected file can simply be loaded again.
-                    self._store_batch(batch)
+                    self._store_batch(batch, packed)
                     self._progress(self.stored, source.position_bytes, source.size_bytes)
             self._create()
 
@@ -96,21 +97,23 @@ class Loader:
             self._db.execute(f"DROP TABLE {table}")
         self.created, self.stored, self.skipped, self._next_line = None, 0, 0, self._options.from_line
 
-    def _store_batch(self, batch: Batch) -> None:
+    def _store_batch(self, batch: Batch, packed: PackedSets | None) -> None:
         stops = batch.bad_rows and not self._skips_bad_rows
         count = bisect_left(batch.lines, batch.bad_rows[0].line) if stops else len(batch.lines)
         for start in range(0, count, 2 * MAX_ROWS):
             end = min(start + 2 * MAX_ROWS, count)
-            self._store(batch.lines[start:end], batch.rows[start:end])
+            self._store(
+                batch.lines[start:end], batch.rows[start:end], packed if end - start == len(batch.rows) else None
+            )
         for row in batch.bad_rows:
             self._reject(row)
 
-    def _store(self, lines: Sequence[int], rows: Sequence[tuple[Any, ...]]) -> None:
+    def _store(self, lines: Sequence[int], rows: Sequence[tuple[Any, ...]], packed: PackedSets | None = None) -> None:
         """A statement that is refused changes nothing, so halving it finds the row at fault."""
         self._create()
         self._sent = lines
         try:
-            changed = self._db.executemany(self._plan.insert, rows).rowcount
+            changed = self._db.executemany(self._plan.insert, packed or rows).rowcount
         except OutcomeUnknown:
             raise
         except (IntegrityError, DataError) as error:

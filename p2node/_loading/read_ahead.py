@@ -6,6 +6,9 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
+import msgpack
+
+from p2node._client.parameters import PackedSets
 from p2node._loading.records import Batch
 
 # A batch is one atomic statement, so it must stay well below a fragment's limit and the timeout.
@@ -30,14 +33,22 @@ def merged(batches: Iterator[Batch]) -> Iterator[Batch]:
         yield Batch(lines, rows, [], characters)
 
 
-def read_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
-    ready: queue.Queue[Batch | Exception | None] = queue.Queue(1)
+def _packed(batch: Batch) -> PackedSets | None:
+    try:
+        return PackedSets(msgpack.packb(batch.rows))
+    except (UnicodeEncodeError, OverflowError):  # The connection says what is wrong with them.
+        return None
+
+
+def read_ahead(batches: Iterator[Batch]) -> Generator[tuple[Batch, PackedSets | None], None, None]:
+    """Each with its rows as they will travel."""
+    ready: queue.Queue[tuple[Batch, PackedSets | None] | Exception | None] = queue.Queue(1)
     is_closed = threading.Event()
 
     def read() -> None:
         try:
             for batch in batches:
-                ready.put(batch)
+                ready.put((batch, _packed(batch)))
                 if is_closed.is_set():
                     return
             ready.put(None)
