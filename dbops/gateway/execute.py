@@ -2,7 +2,7 @@
 
 In:  begin, proceed (the need is met), found and batch (rows), performed, nestedOver, worked, more (the client has
      room), wake, stop.
-Out: a need (see model/needs.py), replies to the client, and retry, giveUp or finished.
+Out: a need (see model/needs.py), replies to the client, progressed, and retry, giveUp or finished.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,12 +13,14 @@ from dbops.executor.executions import Pin
 from dbops.executor.inflow import Inflow, StreamBroken
 from dbops.gateway import system_tables
 from dbops.gateway.admission import Admission
+from dbops.gateway.progress import Meter
 from dbops.gateway.replies import Request
 from dbops.gateway.requests import make_request
 from dbops.model import needs
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.clients import admin_in, name_in
 from dbops.model.errors import SqlError, described
+from dbops.model.packing import length
 from dbops.storage.scans import pack_request
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -43,6 +45,7 @@ class _Run:
         self._credit = request.credit
         self.is_own = request.is_own
         self.is_paused = False
+        self._meter = Meter(context.now, attempt.timeout_s)
         self._turn: list[bool] = []
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
@@ -60,6 +63,11 @@ class _Run:
         if self._attempt.ledger:  # What is left in it did not commit.
             self._attempt.ledger.aborted()
         self.stop()
+
+    def _progress(self, phase: str, rows: int) -> None:
+        if not (self.is_paused or self.is_idle):  # Then it waits for its client, and its clock has stopped.
+            for each in self._meter.add(phase, rows, self._context.now):
+                self._emit("progressed", *each)
 
     def handle(self, name: str, fields: Row) -> None:
         """Whatever goes wrong in one statement is that statement's failure, never the node's."""
@@ -88,6 +96,9 @@ class _Run:
         self._take(pieces, [stream] if stream else ())
 
     def batch(self, execution: int, slot: int, origin: Row, place: Row, rows: bytes | Row, _: str | None) -> None:
+        # Scans end with their tables. What a query makes of them may be endless, and would fill the disk.
+        if execution in self._inflow.sinks or self._attempt.may_write or self._attempt.options.download:
+            self._progress("reading", length(rows) if rows and isinstance(rows, bytes) else 0)
         if execution not in self._inflow.sinks:
             return  # It is for a section, or it is late and was asked for by an earlier need.
         source, tag = (execution, origin[0]), origin[1]
@@ -100,6 +111,7 @@ class _Run:
             return
         self._reports[section].append(report)
         self._reports_due -= 1
+        self._progress("reading", 0)
         if error:
             self._section_error = self._section_error or SqlError(error[1], error[0])
             if not self._attempt.written:  # A transaction goes on, so it must not get the other reports later.
@@ -110,7 +122,7 @@ class _Run:
 
     def wake(self, is_contested: bool) -> None:
         if self.is_idle:
-            self.is_idle = False
+            self.is_idle, self._meter = False, Meter(self._context.now, self._attempt.timeout_s)
             self._resume(is_contested)
 
     def nestedOver(self, result: Value, error: Row | None) -> None:
@@ -183,6 +195,9 @@ class _Run:
                 if self.is_paused:
                     self._emit("paused")
                 return not self.is_paused
+            case needs.Progress(phase, count):
+                self._progress(phase, count)
+                return True
             case needs.Fetch():
                 self._fetch(need)
             case needs.Enlist(execution, addresses):
@@ -196,7 +211,7 @@ class _Run:
             case needs.Perform():
                 return self._perform(need)
             case needs.Nested(request):
-                self._emit("nest", request, self._attempt.timeout_s if self._attempt.written else self._left_s())
+                self._emit("nest", request, self._left_s())
             case needs.Build(draft, definition):
                 self._emit("build", draft, definition, self._left_s())
             case needs.Revisit():
@@ -210,6 +225,7 @@ class _Run:
             case needs.Restart(cause):
                 self._emit("retry", cause)
             case needs.Stage(parts):
+                self._progress("writing", 0)
                 self._emit("stageAll", [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts])
             case needs.Commit(parts):
                 planned = [(p.group, self._planned_on(p.group), p.locks, p.write) for p in parts]
@@ -243,6 +259,8 @@ class _Run:
         return _as_it_is(value)
 
     def _left_s(self) -> float:
+        if self._attempt.written or self._attempt.options.patient:
+            return self._attempt.timeout_s
         return max(self._attempt.started + self._attempt.timeout_s - self._context.now, 0)
 
     def _planned_on(self, group: Group) -> Row:

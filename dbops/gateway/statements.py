@@ -20,6 +20,7 @@ def run(
 ) -> Steps[Done]:
     """With the `scope` of its transaction, unless it is one by itself."""
     parsed = read(sql)
+    attempt.may_write = parsed.may_write
     if parsed.kind is Kind.EMPTY:
         return Done()
     if parsed.kind is Kind.DEFINITION:

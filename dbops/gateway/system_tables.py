@@ -38,8 +38,10 @@ class _Report(NamedTuple):
 
 @element
 def Report(context: Context, event: Fact) -> Iterator[Row]:
-    """report(@N, Ticket, [Table, ToBalance, Moves], Held, Led, Notes, Statements) -> answer(@N, Ticket, [Report])"""
-    node, ticket, (table, to_balance, moves), held, led, notes, statements = event.fields
+    """report(@N, Ticket, [Table, ToBalance, Moves], Held, Led, Notes, Statements, Progress)
+    -> answer(@N, Ticket, [Report])
+    """
+    node, ticket, (table, to_balance, moves), held, led, notes, statements, progress = event.fields
     report = _Report(context.node_id, node, held, led, to_balance, moves, notes[0] if notes else ())
     usage = context.shared(Usage)
     heat = {group: usage[group].reads.at(context.now) + usage[group].writes.at(context.now) for group, _, _ in held}
@@ -52,10 +54,11 @@ def Report(context: Context, event: Fact) -> Iterator[Row]:
         context.background(count_rows)
         return
     if table == "p2_queries":
-        details: list[Row] = [
-            (node, f_tostr(client), _summary(context, txn, request), context.now - txn[2][0], txn[3] + 1)
-            for txn, client, request in statements
-        ]
+        phases = {txn: (phase, count) for txn, phase, count in progress}
+        details: list[Row] = []
+        for txn, client, request in statements:
+            about = node, f_tostr(client), _summary(context, txn, request), context.now - txn[2][0], txn[3] + 1
+            details.append((*about, *phases.get(txn, (None, None))))
         report = report._replace(details=tuple(details))
     elif table in ("p2_streams", "_p2_parents"):
         report = report._replace(details=tuple(listing.report(context, table)))

@@ -210,6 +210,13 @@ class Inquire(NamedTuple):
     question: Fact
 
 
+class Progress(NamedTuple):
+    """So many more rows are through this phase. It resumes at once, and gives a patient statement its timeout anew."""
+
+    phase: str  # One word, such as "writing".
+    rows: int
+
+
 class Columns(NamedTuple):
     """The statement returns rows, with these names. From here on, the attempt is the last."""
 
@@ -233,7 +240,7 @@ class Done(NamedTuple):
 Need: TypeAlias = (
     Fetch | Survey | Enlist | Suspects | Perform | Dismiss | Nested | Build | Revisit | Await
     | Answer | Restart | Stage | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire
-    | TakeKeys | Columns | Rows
+    | TakeKeys | Progress | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
 
@@ -245,8 +252,9 @@ class Options(NamedTuple):
     missed: str = "warn"
     reads: str = "current"
     again: Any = None  # Names the transaction that this one repeats.
-    download: bool = False  # The timeout of this step starts anew whenever rows move.
     script: bool = False  # In place of parameters, it has the statements that follow it (gateway/scripts.py).
+    patient: bool = False  # Its timeout starts anew with each progress.
+    download: bool = False  # Rows that reach the gateway or leave it are progress, however they were made.
     declared_types: bool = False  # Columns has (name, declared type) in place of each name.
     # Its state, which statements change by `Done.state`.
     foreign_keys: bool = True
@@ -313,6 +321,7 @@ class Attempt:
     options: Options = field(default_factory=Options)
     written: Any = None  # Its write set, in a transaction of several statements.
     is_query: bool = False  # It will write nothing, and read only for one statement.
+    may_write: bool = False  # Of the statement that is running.
     has_read_schema: bool = False  # For a query, whose result no fragment's fence protects.
     snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
     allotments: Allotments | None = None  # Of the statement that is running.

@@ -24,7 +24,10 @@ COLUMNS = {
     ),
     "p2_replicas": ("table_name TEXT", "fragment INTEGER", "node TEXT", "role TEXT", "rows INTEGER", "heat REAL"),
     "p2_moves": ("table_name TEXT", "kind TEXT", "fragment INTEGER", "source TEXT", "target TEXT"),
-    "p2_queries": ("node TEXT", "client TEXT", "sql TEXT", "seconds REAL", "attempts INTEGER"),
+    "p2_queries": (
+        *("node TEXT", "client TEXT", "sql TEXT", "seconds REAL", "attempts INTEGER"),
+        *("phase TEXT", "rows INTEGER"),
+    ),
     "p2_streams": ("node TEXT", "sql TEXT", "runs TEXT", "feeds_from TEXT", "subscribers INTEGER"),
     "p2_jobs": (
         *("job TEXT", "run TEXT", "state TEXT", "records INTEGER", "waiting INTEGER"),

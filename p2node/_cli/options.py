@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
+from p2node._client.progress import DEFAULT_TIMEOUT_S
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _LONGEST_TIMEOUT_S = 1e9  # Sockets refuse much more.
@@ -109,6 +110,11 @@ watch_option = click.option(
     "--watch", "watches", metavar="RELATION", multiple=True, help="Log what happens to a relation. May repeat."
 )
 
+
+def _or_default_timeout(_context: click.Context, _option: click.Parameter, timeout_s: float | None) -> float:
+    return timeout_s or DEFAULT_TIMEOUT_S
+
+
 # node: str, timeout_s: float, tls: str | None
 client_options = combined(
     click.option(
@@ -124,9 +130,8 @@ client_options = combined(
         "timeout_s",
         metavar="SECONDS",
         type=seconds,
-        default="30",
-        show_default=True,
-        help="How long to wait for each answer.",
+        callback=_or_default_timeout,
+        help="How long to wait for each answer.  [default: 30, and anew whenever a statement makes progress]",
     ),
     click.option("--tls", metavar="DIR", help="A key's folder, from keygen.  [default: $P2NODE_TLS]"),
 )

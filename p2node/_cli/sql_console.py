@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import click
 
 from elements.errors import Error
+from p2node._cli.progress_line import ProgressLine
 from p2node._cli.results import FORMATS
 from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
@@ -45,6 +46,9 @@ class Console:
         self._format = FORMATS[format_name]
         self._rows = 0
         self._is_interrupted = False
+        self._progress = ProgressLine()
+        if sys.stderr.isatty():
+            db._session.on_progress = self._progress.show
 
     def run(self, step: str) -> None:
         """A statement or a dot command. Raises EOFError to leave."""
@@ -76,6 +80,7 @@ class Console:
             if cursor.description:
                 width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
                 for text in self._format([column[0] for column in cursor.description], self._batches(cursor), width):
+                    self._progress.clear()
                     sys.stdout.write(text)
                     sys.stdout.flush()
         for _, warning in cursor.messages:
@@ -111,6 +116,7 @@ class Console:
                 raise OperationalError(f"{error}; {ROLLED_BACK}") from None
             raise
         finally:
+            self._progress.clear()
             signal.signal(signal.SIGINT, previous)
 
     def _command(self, line: str) -> None:

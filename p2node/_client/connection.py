@@ -10,7 +10,8 @@ from p2node._client.cursor import Cursor
 from p2node._client.loop import BaseConnection, Channel, Result, finish, first_to_answer
 from p2node._client.parameters import Parameters
 from p2node._client.program import Part
-from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.progress import DEFAULT_TIMEOUT_S
+from p2node._client.session import Session
 from p2node._client.statement import Statement
 from p2node._client.subscription import Subscription
 from p2node._client.watch import Watch

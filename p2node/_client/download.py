@@ -9,7 +9,7 @@ class Download(Statement):
     """Its rows are passed on as they come, and the timeout bounds each wait for progress rather than the whole."""
 
     options = (("download", True),)
-    has_moved = False  # The node has said something of it since `pass_on`.
+    is_patient = True
 
     def __init__(self, sql: str, start: Callable[[], None], take: Callable[[Sequence[SqlRow]], None]) -> None:
         """`start` is called before the first rows, and again if those so far are void."""

@@ -274,17 +274,25 @@ class BaseConnection(ABC, Generic[_Channel]):
     async def _await_node(self, is_ready: Callable[[], bool], timeout_s: float, about: Statement | None) -> None:
         """A node that stays silent is given up, which ends whatever waited for it."""
         session, now = self._session, self._channel.now
-        latest = now() + timeout_s + session.timeout_s
-        self._flush()
-        await self._read_until(is_ready, max(timeout_s, 0), about)
-        while not is_ready():
-            if now() <= latest and self._poll():  # It may be this process that was held up.
-                continue
-            if isinstance(about, Subscription):
-                session.give_up(about)
-            else:
-                self._disconnect(session.silence())
-            return
+
+        def is_ready_or_has_moved() -> bool:
+            return is_ready() or bool(about and about.has_moved)
+
+        while True:
+            latest = now() + timeout_s + session.timeout_s
+            self._flush()
+            await self._read_until(is_ready_or_has_moved, max(timeout_s, 0), about)
+            while not is_ready_or_has_moved() and now() <= latest and self._poll():
+                pass  # It may be this process that was held up.
+            if is_ready():
+                return
+            if not (about and about.has_moved):
+                break
+            about.has_moved, timeout_s = False, session.timeout_s
+        if isinstance(about, Subscription):
+            session.give_up(about)
+        else:
+            self._disconnect(session.silence())
 
     async def _run_program(self, statements: Iterable[Part]) -> Program:
         await self._execute(program := Program(statements))

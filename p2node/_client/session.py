@@ -6,6 +6,9 @@ p2Execute(Node, Client, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, O
 p2More(Node, Client, Id)    makes room for one more batch
 p2Cancel(Node, Client, Id)  ends the statement
 
+While it makes progress, it gets p2Busy(Client, Id, [Phase, Rows]) now and then. With the option ["patient", true], each
+of those starts its timeout anew.
+
 Options has a [Name, Value] for each option that is not at its default, and for each part of the connection's state
 that a State has set (dbops/model/connection_state.py).
 
@@ -24,7 +27,7 @@ p2Cancel(Node, Client, T)  ends the whole transaction, as a broken connection do
 
 Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT, END or ROLLBACK ends T. The first step
 of a retry has the option ["again", PreviousT], so that the transaction keeps its age. A step with the option
-["download", true] has its timeout anew whenever rows move, and gets p2Busy(Client, Id, null) while they are gathered.
+["download", true] also has its timeout anew with each p2More. The p2Busy of a step has T for its Id.
 No RELEASE ends T, so a client sends COMMIT in place of one that releases the savepoint with which T began.
 
 p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null, TimeoutSeconds)
@@ -42,7 +45,7 @@ members of a LOCAL table that are silent now.
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dbops.model.connection_state import Pairs, updated
 from elements.errors import Error
@@ -50,6 +53,7 @@ from elements.values import Fact, Row, Value, to_value
 from p2node._client.download import Download
 from p2node._client.liveness import Liveness
 from p2node._client.options import Options
+from p2node._client.progress import Patience, Progress
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription
 from p2node._client.transaction import Transaction
@@ -66,11 +70,10 @@ from p2node._errors import (
 REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answer to a tuple that it cannot take.
 GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not begin, what it has not answered.
 PONG = "p2Pong"
-DEFAULT_TIMEOUT_S = 30.0
 MAX_UNREAD_TUPLES = 100_000
 
 _REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
-_NODES_TIMEOUT = re.compile(r"^(no answer within|the statement needs more than its timeout of) \S+ s\b")
+_NODES_TIMEOUT = re.compile(r"^(no answer within|no progress within|the statement needs more than its timeout of) \S+ s\b")
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
@@ -88,11 +91,13 @@ class Session:
     address: str
     liveness: Liveness
     detect_types = 0
+    on_progress: Callable[[Progress], None] | None = None
 
     def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
         if not addresses or not isinstance(timeout_s, int | float) or not timeout_s > 0:
             raise ProgrammingError("connect needs at least one address, and a timeout above zero")
         self.timeout_s, self.autocommit = min(timeout_s, _LONGEST_TIMEOUT_S), autocommit
+        self._is_patient = isinstance(timeout_s, Patience)
         self.options = Options(**options)
         self.state: dict[str, Value] = {}
         self.outbox: deque[Fact] = deque()
@@ -162,6 +167,9 @@ class Session:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:
                 options = (*options, ("again", transaction.previous_id))
+        statement.is_patient |= self._is_patient
+        if statement.is_patient:
+            options = (*options, ("patient", True))
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
         if isinstance(statement, Subscription):
@@ -207,7 +215,8 @@ class Session:
         if name == "p2Failed" and self.transaction and fields[1] == self.transaction.id:
             self._fail(self.transaction, self._error(str(fields[2]), str(fields[-1])))
             return self.transaction.step
-        statement = self._running.get(fields[1])
+        step = self.transaction.step if self.transaction and fields[1] == self.transaction.id else None
+        statement = self._running.get(step.id if step and name == "p2Busy" else fields[1])
         if statement:
             try:
                 self._update(statement, name, fields[2:])
@@ -243,7 +252,12 @@ class Session:
             if isinstance(statement, Download):
                 statement.missed = tuple(missed)
             statement.is_done = True
-        elif name != "p2Busy":
+        elif name == "p2Busy":
+            progress = Progress(*fields[0])
+            statement.has_moved |= statement.is_patient
+            if self.on_progress:
+                self.on_progress(progress)
+        else:
             statement.fail(self._error(*fields))
             if statement.verb == "WRITE" and fields[0] == "IntegrityError":
                 self.state["changes"] = 0

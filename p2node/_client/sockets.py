@@ -13,7 +13,8 @@ from elements.errors import CodecError
 from elements.values import Fact, Value
 from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
 from p2node._client.connection import Connection, open_connection
-from p2node._client.session import DEFAULT_TIMEOUT_S, REFUSED, Session
+from p2node._client.progress import DEFAULT_TIMEOUT_S
+from p2node._client.session import REFUSED, Session
 from p2node._errors import NotAdmitted, OperationalError, ProgrammingError, Unavailable
 from p2node._wire import (
     ANSWERED,
@@ -49,9 +50,10 @@ def connect(
 ) -> Connection:
     """Connect to the node at HOST:PORT, or to the first of several that answers within its share of `timeout`.
 
-    The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. `timeout` also bounds each statement, and
-    each wait for more of its rows. `tls` is a folder from `p2node keygen`, by default $P2NODE_TLS. The options, such as
-    `strategy` and `missed`, are also attributes of the connection.
+    The default is $P2NODE, else 127.0.0.1:10000. Raises Unavailable. A `timeout` also bounds each statement, and each
+    wait for more of its rows. Without one, a statement goes on until it has made no progress for 30 seconds. `tls` is a
+    folder from `p2node keygen`, by default $P2NODE_TLS. The options, such as `strategy` and `missed`, are also
+    attributes of the connection.
     """
     session = Session(addresses_in(address), timeout, autocommit, **options).detecting(detect_types)
     keys = keys_in(tls)

@@ -32,6 +32,8 @@ class Statement:
     unwarned: tuple[str, ...] = ()  # Those about missed members, until Python's `warnings` has had them.
     can_retry = False  # Its connection broke, and sending it again is harmless.
     is_interrupted = False
+    is_patient = False  # Its timeout starts anew with each progress.
+    has_moved = False  # It has made some since the client last looked.
     batches_taken = 0
     transaction: "Transaction | None" = None  # If it is a step of one.
     is_first = False

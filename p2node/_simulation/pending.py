@@ -9,7 +9,8 @@ from p2node._client.options import Options
 from p2node._client.parameters import Parameters
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Part, Program
-from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.progress import DEFAULT_TIMEOUT_S
+from p2node._client.session import Session
 from p2node._client.statement import Statement
 from p2node._errors import ProgrammingError
 from p2node._simulation.channel import SimulatedChannel
@@ -46,7 +47,7 @@ class Pending:
             self._collect()
             return
         self._statement.is_streamed = False
-        self._session = Session([channel.node], DEFAULT_TIMEOUT_S)
+        self._session = Session([channel.node], float(DEFAULT_TIMEOUT_S))  # Progress earns it no more time.
         self._session.options = checked
         self._session.connected(channel.node, channel.address)
         channel.on_arrival = self._take

@@ -19,7 +19,8 @@ from overlog import Source
 from p2node._client.connection import Connection, open_connection
 from p2node._client.parameters import Parameters
 from p2node._client.program import Part
-from p2node._client.session import DEFAULT_TIMEOUT_S, Session
+from p2node._client.progress import DEFAULT_TIMEOUT_S
+from p2node._client.session import Session
 from p2node._errors import ProgrammingError, Unavailable
 from p2node._garbage import rare_collections
 from p2node._programs import STOCK_RULES, Plugin, RuleFile, load_plugins, shared_program

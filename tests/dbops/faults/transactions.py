@@ -2,7 +2,7 @@
 
 import p2node
 from elements.values import Fact
-from p2node._client.session import DEFAULT_TIMEOUT_S
+from p2node._client.progress import DEFAULT_TIMEOUT_S
 from p2node._client.statement import Statement
 from p2node._errors import error_named
 

@@ -1,0 +1,23 @@
+"""The line on a terminal that shows how far a long statement has got."""
+
+import click
+
+from p2node._client.progress import Progress
+from p2node._terminal import counted, printable
+
+_ERASE = "\r\x1b[K"
+
+
+class ProgressLine:
+    _is_shown = False
+
+    def show(self, progress: Progress) -> None:
+        rows = f", {counted(progress.rows, 'row')} so far" if progress.rows else ""
+        text = f"{printable(str(progress.phase))}{rows} (Ctrl-C cancels)"
+        click.echo(_ERASE + click.style(text, dim=True), nl=False, err=True)
+        self._is_shown = True
+
+    def clear(self) -> None:
+        if self._is_shown:
+            click.echo(_ERASE, nl=False, err=True)
+            self._is_shown = False
