@@ -2,7 +2,7 @@
 
 In:  begin, proceed (the need is met), found and batch (rows), performed, nestedOver, worked, more (the client has
      room), wake, stop.
-Out: a need (see model/needs.py), replies to the client, progressed, and retry, giveUp or finished.
+Out: a need (see model/needs.py), replies to the client, madeProgress, and retry, giveUp or finished.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -67,7 +67,7 @@ class _Run:
     def _progress(self, phase: str, rows: int) -> None:
         if not (self.is_paused or self.is_idle):  # Then it waits for its client, and its clock has stopped.
             for each in self._meter.add(phase, rows, self._context.now):
-                self._emit("progressed", *each)
+                self._emit("madeProgress", *each)
 
     def handle(self, name: str, fields: Row) -> None:
         """Whatever goes wrong in one statement is that statement's failure, never the node's."""

@@ -20,7 +20,7 @@ def sim():
 
 
 def test_only_options_that_differ_from_their_defaults_are_sent(sim):
-    requests, db = sim.watch("p2Execute"), sim.connect("a", strategy="tree")
+    requests, db = sim.watch("p2Execute"), sim.connect("a", timeout=30, strategy="tree")
 
     def sent():
         with pytest.raises(p2node.DataError):
@@ -40,7 +40,7 @@ def test_only_options_that_differ_from_their_defaults_are_sent(sim):
 
 @pytest.mark.parametrize("value", ["fast", "", None, 1, ["tree"]])
 def test_a_bad_value_is_refused_and_changes_nothing(sim, value):
-    db = sim.connect("a", strategy="tree")
+    db = sim.connect("a", timeout=30, strategy="tree")
     with pytest.raises(p2node.ProgrammingError, match="strategy must be one of 'auto', "):
         db.strategy = value
     with pytest.raises(p2node.ProgrammingError, match="missed must be one of 'warn', 'error', not"):

@@ -161,7 +161,7 @@ def test_transact_keeps_its_age_and_its_function_inside(node, db):
     assert db.transact(function) == 7 and db.transact(lambda db: 8) == 8
     assert node.story() == ["*SELECT 1", "*SELECT 1", "+COMMIT", "*SELECT 1", "+COMMIT"]
     first, second, third = (fact.fields for fact in node.sent if fact.fields[-1])
-    assert [first[8], second[8], third[8]] == [(), (("again", first[2]),), (("again", second[2]),)]
+    assert [dict(each[8]).get("again") for each in (first, second, third)] == [None, first[2], second[2]]
 
 
 def test_transact_gives_up_at_the_timeout(node, db):
