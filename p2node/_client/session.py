@@ -73,7 +73,7 @@ PONG = "p2Pong"
 MAX_UNREAD_TUPLES = 100_000
 
 _REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
-_NODES_TIMEOUT = re.compile(r"^(no answer within|no progress within|the statement needs more than its timeout of) \S+ s\b")
+_NODES_TIMEOUT = re.compile(r"^(no \w+ within|the statement needs more than its timeout of) \S+ s\b")
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
