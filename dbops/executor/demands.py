@@ -4,18 +4,17 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
-from dbops.executor import inputs, reads, searches
-from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Read, Restart, Sink, Steps, Work
+from dbops.executor import reads, searches
+from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Read, Restart, Sink, Steps
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Table
 from dbops.planner import probes
 from dbops.planner.probes import Probe
-from dbops.planner.reach import Place, places_of
+from dbops.planner.reach import Place
 from dbops.storage.changes import Row
 from dbops.syntax.ambient import as_text
 from dbops.txn.edits import lock_keys_of
 
-_MAX_IN_STEP = 500  # More keys than this are encoded and placed in the background.
 _MAX_SIFTED = 10_000  # Values in the condition of one scan.
 _MAX_SCANS = 8  # Of one table for one probe.
 _MAX_ROUNDS = 64  # After so many, it takes whole tables: a long chain would cost a round for each link.
@@ -64,13 +63,16 @@ class Demands:
         mode = EXCLUSIVE if table.id in self._written and not probe.is_shared else SHARED
         sink = partial(self._sift, table)
         if self._rounds <= _MAX_ROUNDS:
-            if locate := (yield from _locating(attempt, probe, value_sets)):
-                rows = probes.whole_table(table).access
-
-                def look_up() -> list[Read]:
-                    return reads.lookups(attempt, rows, self._unseen(table, locate()), sink, mode)
-
-                return (yield Work(look_up)) if len(value_sets) > _MAX_IN_STEP else look_up()
+            if (places := (yield from _locate(attempt, probe, value_sets))) is not None:
+                rows, count = (
+                    probes.whole_table(table).access,
+                    sum(len(each.prefixes or ()) for each in places.values()),
+                )
+                return (
+                    yield from searches.sized(
+                        count, lambda: reads.lookups(attempt, rows, self._unseen(table, places), sink, mode)
+                    )
+                )
             if (narrowed := _scans(attempt, probe, value_sets, sink, mode)) is not None:
                 return narrowed
         self.complete.add(table.id)
@@ -97,26 +99,20 @@ class Demands:
             self._take(table, list(new.values()))
 
 
-def _locating(
-    attempt: Attempt, probe: Probe, value_sets: Sequence[Sequence[Any]]
-) -> Steps[Callable[[], dict[Any, Place]] | None]:
-    """A call that gives the places of its rows, if they are to be looked up rather than scanned."""
-    access, table = probe.access, probe.table
-    if index := probe.index:
-        places = table.places(index)
-        rows = [
-            [dict(zip(places, values, strict=False)).get(at) for at in range(len(table.columns) + 1)]
-            for values in value_sets
-        ]
-        holders = yield from searches.holders(attempt, table, index._replace(draft=""), rows)
-        if holders and index.draft:
-            yield Restart("stale")  # It waits to see whether there will be such an index.
-        return partial(inputs.located, attempt.catalog, table, holders)
-    if access.is_point or (access.is_keyed and len(value_sets) > 1):
-        return lambda: places_of(attempt.catalog, table, access.reaches[0].prefixes(value_sets))
-    if access.search and (found := (yield from searches.find(attempt, access.search, value_sets))) is not None:
-        return partial(inputs.located, attempt.catalog, table, found)
-    return None
+def _locate(attempt: Attempt, probe: Probe, value_sets: Sequence[Sequence[Any]]) -> Steps[dict[Any, Place] | None]:
+    """The places of its rows, if they are to be looked up rather than scanned."""
+    table, index = probe.table, probe.index
+    if not index:
+        return (yield from searches.locate(attempt, probe.access, value_sets))
+    places = table.places(index)
+    rows = [
+        [dict(zip(places, values, strict=False)).get(at) for at in range(len(table.columns) + 1)]
+        for values in value_sets
+    ]
+    holders = yield from searches.holders(attempt, table, index._replace(draft=""), rows)
+    if holders and index.draft:
+        yield Restart("stale")  # It waits to see whether there will be such an index.
+    return (yield from searches.sized(len(holders), partial(searches.located, attempt.catalog, table, holders)))
 
 
 def _scans(

@@ -345,16 +345,6 @@ def _until_enough(section: Section, wanted: list[Read], values: Sequence[Any], i
         ((missing,),) = calculate(size.sql, size.values(values), is_brief=True)
     except ERRORS:  # The fragments will tell, if it is more than too costly.
         missing = None
-    if not isinstance(missing, int) or missing < 0:
-        missing = math.inf
-
-    def counting(read: Read, batch: bytes) -> None:
-        nonlocal missing
-        missing -= length(batch)
-        read.sink(batch)
-
-    wanted, step = [read._replace(sink=partial(counting, read)) for read in wanted], 1
-    while len(wanted) > step and 0 < missing < math.inf:
-        yield Fetch(wanted[:step], is_last=False)
-        wanted, step = wanted[step:], 2 * step
-    yield Fetch(wanted if missing > 0 else [], is_last)
+    yield from reads.until_enough(
+        wanted, missing if isinstance(missing, int) and missing >= 0 else math.inf, is_last=is_last
+    )

@@ -148,7 +148,7 @@ class GatheredWrite:
         if self._plan.unique:
             loaded = {pack(locator) for locator in locators_of(table, list(bench.loaded_rows()))}
             locators = [locator for locator in locators if pack(locator) not in loaded]
-        if places := inputs.located(attempt.catalog, table, locators):
+        if places := searches.located(attempt.catalog, table, locators):
             yield Fetch(reads.lookups(attempt, self._target.access, places, bench.load, EXCLUSIVE), is_last=False)
             self._fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
         return bench.batch_count > batches_before

@@ -5,28 +5,26 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from dbops.executor import reads, searches
+from dbops.executor import reads, searches, walks
 from dbops.executor.cached_tables import CachedTables, Visit
 from dbops.executor.counters import Ledger
 from dbops.executor.counts import counts_of
 from dbops.executor.row_images import Fetched
 from dbops.executor.scratch import Scratch
-from dbops.model import keys, positions
-from dbops.model.catalog import Catalog, Group
+from dbops.model import keys
+from dbops.model.catalog import Group
 from dbops.model.needs import EXCLUSIVE, SHARED, Attempt, Fetch, Found, Inspect, Lock, Nested, Read, Sink, Steps
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, REPLICATED, Table
 from dbops.model.system_tables import COLUMNS
-from dbops.planner import statistics
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.itineraries import Itinerary, Stop, identity_of, itinerary_for, plain
 from dbops.planner.loops import indexes_for
 from dbops.planner.plans import reads_counts, values_of
-from dbops.planner.reach import Place, places_of
+from dbops.planner.statistics import Statistics
 from dbops.syntax.mirrors import SEQUENCES
 from dbops.syntax.text import Bindings
-from dbops.txn.index_entries import Locator
 from elements.values import Fact
 
 _UNINDEXED_ROWS = 200  # Loops over so few are quicker than making an index.
@@ -46,12 +44,12 @@ def fill(
     LOCAL target, they are only this node's. A statement with a target must go on to a Commit.
     """
     planned = statement.derived(accesses)
-    is_narrowed = any(reach.conditions for access in planned for reach in access.reaches)
+    is_narrowed = any(access.tops or reach.conditions for access in planned for reach in access.reaches)
     value_sets = [values_of(attempt, statement, bindings) for bindings in parameter_sets] if is_narrowed else [()]
     if itinerary is None:
         is_single = len(parameter_sets) == 1
         itinerary = (yield from itinerary_for(attempt, statement, value_sets[0])) if is_single else plain(statement)
-    gathering = _Gathering(attempt, scratch)
+    gathering = _Gathering(attempt, scratch, reads_once=len(itinerary.stops) == 1 and not statement.target)
     for stop in itinerary.stops:
         if target_sink and stop.access.table is statement.target:
             yield from gathering.stop_at(stop, value_sets, target_sink, EXCLUSIVE)
@@ -68,27 +66,19 @@ def fill(
     if statement.reads_schema:
         scratch.show_schema()
     yield from gathering.finish(is_last=statement.target is None)
-    statistics.notice(itinerary.samples, gathering.found)
+    attempt.shared(Statistics).notice(statement.tables, gathering.found)
     if scratch.loaded[0] > _UNINDEXED_ROWS:
         for sql in statement.derived(indexes_for):
             scratch.prepare_later(sql)
     return gathering.fetched
 
 
-def located(catalog: Catalog, table: Table, locators: Sequence[Locator]) -> dict[Group, Place]:
-    found: dict[Group, Place] = {}
-    for position, key in locators:
-        prefixes = found.setdefault(positions.group_at(catalog, table, position), Place(position, {})).prefixes
-        assert prefixes is not None
-        prefixes[keys.lock_key(table, key)] = key
-    return found
-
-
 class _Gathering:
     """Reads wait, to go out together, until one needs the rows of another."""
 
-    def __init__(self, attempt: Attempt, scratch: Scratch) -> None:
-        self._attempt, self._scratch = attempt, scratch
+    def __init__(self, attempt: Attempt, scratch: Scratch, *, reads_once: bool) -> None:
+        """`reads_once`: the statement is a query that needs only one stop."""
+        self._attempt, self._scratch, self._reads_once = attempt, scratch, reads_once
         self.fetched = Fetched()
         self._reads: list[Read] = []
         self._waiting: list[Table] = []
@@ -111,14 +101,29 @@ class _Gathering:
                 return
             if len(found) <= stop.most_keys:
                 access, value_sets = lead.given(value_sets[0], found)
-        yield from self._add(access, value_sets, sink, mode)
+        if stop.counts:
+            yield from self._walk(stop, value_sets[0], sink)
+        else:
+            yield from self._add(access, value_sets, sink, mode)
+
+    def _walk(self, stop: Stop, values: Sequence[Any], sink: Sink) -> Steps[None]:
+        rows: walks.Rows = {}
+        for top, count in zip(stop.access.first_rows, stop.counts, strict=True):
+            walk = walks.Walk(self._attempt, stop.access, top, values, count)
+            rows |= yield from walk.rows(is_last=self._reads_once and len(stop.counts) == 1)
+            self.found |= walk.found
+            self._holds_locks |= walk.holds_locks
+        yield from walks.give(stop.access, rows, sink)
 
     def _add(self, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink, mode: int) -> Steps[None]:
         attempt, table, is_target = self._attempt, access.table, mode == EXCLUSIVE
+        self._holds_locks |= bool(access.search)
         if table.placement == LOCAL and not is_target:
             missed = yield from reads.ask(attempt, reads.survey(attempt, access, value_sets, sink))
             self.fetched.missed += [address for address in missed if address not in self.fetched.missed]
-        elif (places := (yield from self._keys(access, value_sets))) is not None:
+        elif (
+            places := (yield from searches.locate(attempt, access, value_sets, None if is_target else sink))
+        ) is not None:
             self._reads += reads.lookups(attempt, access, places, sink, mode)
             if is_target:
                 self.fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
@@ -137,19 +142,6 @@ class _Gathering:
         if reads.is_written(self._attempt, access.table):
             return None
         return self._attempt.shared(CachedTables).visit(self._attempt.catalog, access, self._scratch)
-
-    def _keys(self, access: Access, value_sets: Sequence[Sequence[Any]]) -> Steps[dict[Group, Place] | None]:
-        """If it is to be looked up rather than scanned."""
-        catalog = self._attempt.catalog
-        if access.search:
-            self._holds_locks = True
-            locators = yield from searches.find(self._attempt, access.search, value_sets)
-            return None if locators is None else located(catalog, access.table, locators)
-        if access.is_point or (access.is_keyed and access.query_for(value_sets) is access.unfiltered):
-            return places_of(
-                catalog, access.table, [key for reach in access.reaches for key in reach.prefixes(value_sets)]
-            )
-        return None
 
     def _fetch(self, *, is_last: bool) -> Steps[None]:
         self.found |= yield Fetch(self._reads, is_last)

@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 
 from dbops.executor.reads import places_named
 from dbops.model.catalog import Catalog
+from dbops.model.needs import Attempt, Steps
 from dbops.model.schema import LOCAL, REPLICATED
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
+from dbops.planner.costs import choose
 from dbops.planner.expressions import Constant, joined, readable
-from dbops.planner.itineraries import Itinerary
+from dbops.planner.itineraries import Itinerary, Stop
+from dbops.planner.paths import Route
 from dbops.planner.plans import Gather, Plan
 from dbops.planner.pruning import groups_of, order_of_visits
 from dbops.planner.reach import Reach
+from dbops.planner.reader import term_pieces
 from dbops.planner.relations import (
     COPY,
     HASHED,
@@ -29,6 +33,7 @@ from dbops.planner.relations import (
     Stored,
     blocks_in,
 )
+from dbops.planner.tops import Top
 from dbops.planner.tree import Term
 from dbops.planner.wording import Wording, table_and_alias
 
@@ -38,14 +43,11 @@ class Line(NamedTuple):
     section: Section | None = None
 
 
-def lines(
-    catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any], itinerary: Itinerary
-) -> Iterator[Line]:
+def lines(catalog: Catalog, statement: Statement, plan: Plan, values: Sequence[Any]) -> Iterator[Line]:
     if isinstance(plan.ending, Gather):
         verb = "fetch" if plan.ending.is_lookup else "gather"
         how = f"{verb} the rows and run the query: {plan.ending.reason}" if statement.reads else "run the query"
         yield Line(f"on this node, {how}")
-        yield from accessed(catalog, statement, values, itinerary)
         return
     words = Wording(statement.derived(bind), plan)
     if not plan.ends_here:
@@ -147,29 +149,50 @@ def _reading(reach: Reach) -> str:
     return f"{'look up' if reach.is_keyed else 'scan'} {table_and_alias(reach.source)}{condition}"
 
 
-def accessed(catalog: Catalog, statement: Statement, values: Sequence[Any], itinerary: Itinerary) -> Iterator[Line]:
-    for access, _, lead, _ in itinerary.stops:
-        table, is_target = access.table, access.table is statement.target
-        if lead and lead.access.search:
-            name = catalog.schema.by_id[lead.access.search.lookup.entries].name
-            yield Line(f"  look up {table.name} through the index on {name}, by the rows of {lead.table.name}")
-        elif lead:
-            how = f"look up {table.name} by the keys" if lead.is_direct else f"scan {table.name} for the values"
-            yield Line(f"  {how} in the rows of {lead.table.name}")
-        elif access.search:
-            name = catalog.schema.by_id[access.search.lookup.entries].name
-            yield Line(f"  look up {table.name} through the index on {name}")
-        elif table.placement == REPLICATED and not (is_target or access.is_point):
-            yield Line(f"  read {table.name} from this node's copy, unless that is out of date or too large")
-        else:
-            count, size = len(places_named(catalog, access, [values])), len(catalog.fragments_of(table))
-            place = (
-                f"in {count} of {size} fragments"
-                if table.placement != LOCAL
-                else "here"
-                if is_target
-                else "on every member"
-            )
-            for text in dict.fromkeys(map(_reading, access.reaches)) or [f"scan {table.name}"]:
-                yield Line(f"  {text} {place}" if " where " not in text else f"  {text}, {place}")
-    yield from (Line(f"  inspect {name}") for name in statement.system_tables)
+def accessed(attempt: Attempt, statement: Statement, values: Sequence[Any], itinerary: Itinerary) -> Steps[list[Line]]:
+    texts = []
+    for stop in itinerary.stops:
+        texts += yield from _stop(attempt, stop, values, is_target=stop.access.table is statement.target)
+    return [Line(f"  {text}") for text in [*texts, *(f"inspect {name}" for name in statement.system_tables)]]
+
+
+def _stop(attempt: Attempt, stop: Stop, values: Sequence[Any], *, is_target: bool) -> Steps[list[str]]:
+    access, lead, catalog, table = stop.access, stop.lead, attempt.catalog, stop.access.table
+    if lead and lead.access.search:
+        return [f"look up {table.name} {_through(catalog, lead.route)}, by the rows of {lead.table.name}"]
+    if lead:
+        how = f"look up {table.name} by the keys" if lead.is_direct else f"scan {table.name} for the values"
+        return [f"{how} in the rows of {lead.table.name}"]
+    if stop.counts:
+        texts = []
+        for top, count in zip(access.first_rows, stop.counts, strict=True):
+            route = (yield from choose(attempt, top.search, [values], access.columns, count)).route
+            texts.append(_first_rows(top, count, _through(catalog, route) if route else "from each fragment"))
+        return texts
+    columns = None if is_target else access.columns
+    if access.search and (route := (yield from choose(attempt, access.search, [values], columns)).route):
+        if columns and all(path.covers(columns) for path in route):
+            return [f"read {table.name} {_through(catalog, route)} alone"]
+        return [f"look up {table.name} {_through(catalog, route)}"]
+    if table.placement == REPLICATED and not (is_target or access.is_point):
+        return [f"read {table.name} from this node's copy, unless that is out of date or too large"]
+    count, size = len(places_named(catalog, access, [values])), len(catalog.fragments_of(table))
+    place = (
+        f"in {count} of {size} fragments" if table.placement != LOCAL else "here" if is_target else "on every member"
+    )
+    return [
+        f"{text}{',' * (' where ' in text)} {place}"
+        for text in dict.fromkeys(map(_reading, access.reaches)) or [f"scan {table.name}"]
+    ]
+
+
+def _through(catalog: Catalog, route: Route) -> str:
+    by_id = catalog.schema.by_id
+    names = [f"the index on {by_id[path.index.entries].name}" if path.index else "its key" for path in route]
+    return f"through {' and '.join(dict.fromkeys(names))}"
+
+
+def _first_rows(top: Top, count: int, how: str) -> str:
+    order = ", ".join(readable(term_pieces(term)) for term in top.order)
+    more = ", and more if too few of them are kept" * top.is_tentative
+    return f"take the first {_counted(count, 'row')} of {top.reach.table.name}{' by ' * bool(order)}{order} {how}{more}"

@@ -1,5 +1,6 @@
 """The reads that bring a table's rows to the node that was asked, as its transaction has left them."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from dbops.model import keys, positions
 from dbops.model.catalog import Catalog, Group, is_imaginary
 from dbops.model.errors import SqlError
-from dbops.model.needs import SHARED, Attempt, Lock, Read, Refresh, Restart, Sink, Steps, Survey
+from dbops.model.needs import SHARED, Attempt, Fetch, Found, Lock, Read, Refresh, Restart, Sink, Steps, Survey
+from dbops.model.packing import length
 from dbops.model.schema import Table
 from dbops.planner.accesses import Access
 from dbops.planner.reach import Place, is_few, lock_keys
@@ -55,6 +57,24 @@ def scans(
         locks = [Lock(key, mode) for key in starts]
         reads.append(Read(group, locks, scan, sink, all(map(is_few, places)), position=places[0].position))
     return reads
+
+
+def until_enough(wanted: Sequence[Read], missing: float, *, is_last: bool) -> Steps[dict[Group, Found]]:
+    """One fragment, then two, then four, until they have given so many rows."""
+
+    def counting(read: Read, batch: bytes) -> None:
+        nonlocal missing
+        missing -= length(batch)
+        read.sink(batch)
+
+    wanted, step = [read._replace(sink=partial(counting, read)) for read in wanted], 1
+    found: dict[Group, Found] = {}
+    while len(wanted) > step and 0 < missing < math.inf:
+        found |= yield Fetch(wanted[:step], is_last=False)
+        wanted, step = wanted[step:], 2 * step
+    if missing > 0 or is_last:
+        found |= yield Fetch(wanted if missing > 0 else [], is_last)
+    return found
 
 
 def survey(attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink) -> Survey:

@@ -1,16 +1,24 @@
-"""Finding rows through an index: for a query's conditions, and for values that a write wants to be unique."""
+"""Finding rows by key or through an index: for a statement's conditions, and for values that must be unique."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from dbops.executor import reads
+from dbops.executor.covering import row_maker
 from dbops.model import keys, positions
-from dbops.model.catalog import Group
+from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import as_sql_errors
-from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Steps, Work
-from dbops.model.packing import pack, unpack
+from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Sink, Steps, Work
+from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Index, Table
-from dbops.planner.accesses import Search, whole_rows
+from dbops.planner import costs
+from dbops.planner.accesses import Access, whole_rows
+from dbops.planner.comparisons import Unserved
+from dbops.planner.paths import Path
+from dbops.planner.ranges import Interval
+from dbops.planner.reach import Place, places_of
+from dbops.storage.batches import packed_batches
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan
@@ -18,65 +26,138 @@ from dbops.txn import index_entries as entries
 from dbops.txn import index_values
 from dbops.txn.index_entries import Locator
 
-_MAX_FOUND = 10_000
-_ANY = b"", positions.BEYOND * 9  # After an entry's values may come the eight bytes of a hash.
+_Result = TypeVar("_Result")
+
+_MAX_IN_STEP = 500  # More keys than this are encoded and placed in the background.
 
 
-def find(attempt: Attempt, search: Search, value_sets: Sequence[Sequence[Any]]) -> Steps[list[Locator] | None]:
-    """None if there are so many that a scan is better."""
-    reach, index = search
-    columns = [reach.table.columns[at] for at in reach.table.places(index)]
-
-    def encoded(at: int, value: Any) -> bytes:
-        return positions.ordered_value(keys.with_affinity(value, columns[at].affinity), columns[at].collation)
-
-    ranges = []
-    for values in value_sets:
-        for prefix in reach.combinations(reach.table.places(index), [values]):
-            low, high = _ANY
-            for at, operator, value in reach.bounds:
-                if reach.table.places(index)[len(prefix) :][:1] == [at]:
-                    bound = encoded(len(prefix), value.given(values))
-                    low, high = (max(low, bound), high) if operator[0] == ">" else (low, min(high, bound))
-            ranges.append((tuple([encoded(at, value) for at, value in enumerate(prefix)]), low, high))
-    return (yield from _entries(attempt, index, ranges, SHARED, _MAX_FOUND + 1))
+def sized(count: int, call: Callable[[], _Result]) -> Steps[_Result]:
+    """Calls this within the step, unless it has to go through many keys."""
+    return (yield Work(call)) if count > _MAX_IN_STEP else call()
 
 
-def _entries(
-    attempt: Attempt, index: Index, ranges: Sequence[tuple[tuple[bytes, ...], bytes, bytes]], mode: int, limit: int
-) -> Steps[list[Locator] | None]:
-    """A range is some first values, all ranges having equally many, and the least and greatest next one.
+def locate(
+    attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], covered: Sink | None = None
+) -> Steps[dict[Group, Place] | None]:
+    """The keys of its rows, for any of these parameters. None if they are better scanned.
 
-    None if the limit was reached.
+    With `covered`, a row that an index has all of may go there instead. Only its entry is locked then.
     """
-    table = attempt.catalog.schema.by_id[index.entries]
-    access, by_group = whole_rows(table), dict[Group, list[Any]]()
-    for prefix, low, high in ranges:
-        start, end = positions.position(table, (*prefix, low)), positions.position(table, (*prefix, high))
-        for group in attempt.catalog.fragments_between(table, start, end + positions.BEYOND):
-            by_group.setdefault(group, []).append((*prefix, low, high))
-    found: dict[bytes, Locator] = {}
-    count = 0
+    if access.is_point or (access.is_keyed and access.query_for(value_sets) is access.unfiltered):
 
-    def take(batch: bytes) -> None:
+        def named() -> dict[Group, Place]:
+            prefixes = [key for reach in access.reaches for key in reach.prefixes(value_sets)]
+            return places_of(attempt.catalog, access.table, prefixes)
+
+        return (yield from sized(len(value_sets), named))
+    if not access.search:
+        return None
+    choice = yield from costs.choose(attempt, access.search, value_sets, access.columns if covered else None)
+    try:
+        return (yield from _follow(attempt, access, value_sets, choice, covered)) if choice.route else None
+    except Unserved:
+        return None
+
+
+def _follow(
+    attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], choice: costs.Choice, covered: Sink | None
+) -> Steps[dict[Group, Place] | None]:
+    catalog, found, count = attempt.catalog, list[tuple[Path, bytes]](), 0
+    is_covered = covered and all(path.covers(access.columns) for path in choice.route)
+
+    def take(path: Path, batch: bytes) -> None:
         nonlocal count
-        count += len(some := unpack(batch))
-        if not 0 < limit <= count:
-            found.update({entry[-1]: entries.locator_in(entry) for entry in some})
+        count += length(batch)
+        found.extend([(path, batch)] if count <= choice.most else [])
+
+    def plan(path: Path) -> dict[Group, list[Interval]]:
+        assert path.index
+        return spread(catalog, path.index, [each for values in value_sets for each in path.ranges.intervals(values)])
 
     wanted = []
-    for holder, own in by_group.items():
-        length = len(own[0]) - 2
-        tests = [*(f"{column_name(at)} = ?" for at in range(length)), f"{column_name(length)} BETWEEN ? AND ?"]
-        scan = Scan([access.shape], f"{access.unfiltered.sql} WHERE {' AND '.join(tests)} LIMIT {limit}", own)
-        starts = [keys.lock_key(table, each[:length]) if length else keys.lock_prefix(table) for each in own]
-        is_few = len(own) <= MAX_KEY_LOCKS
-        locks = [Lock(key, mode) for key in (starts if is_few else [keys.lock_prefix(table)])]
-        reads.give_imaginary(attempt, access, holder, starts, take)
-        wanted.append(Read(holder, locks, scan, take, is_few, position=positions.position(table, own[0][:-1])))
+    for path in choice.route:
+        if path.index:
+            for group, own in (yield from sized(len(value_sets), partial(plan, path))).items():
+                wanted.append(entry_read(attempt, path.index, group, own, partial(take, path), limit=choice.most + 1))
     if wanted:
         yield Fetch(wanted, is_last=False)
-    return None if 0 < limit <= count else list(found.values())
+    if count > choice.most:
+        return None
+
+    def sort_out() -> tuple[dict[Group, Place], list[bytes]]:
+        rows: dict[bytes, Any] = {}  # By locator. None: it is to be looked up.
+        for path, batch in found:
+            row_of = row_maker(path, access.columns) if is_covered else lambda _: None
+            rows |= {entry[-1]: row_of(entry) for entry in unpack(batch)}
+        locators = [Locator(*unpack(each)) for each, row in rows.items() if row is None]
+        locators += [each for path in choice.route if not path.index for each in named_by(path, value_sets)]
+        return located(catalog, access.table, locators), list(packed_batches(filter(None, rows.values())))
+
+    places, batches = yield from sized(count, sort_out)
+    for batch in batches:
+        assert covered
+        covered(batch)
+    return places
+
+
+def named_by(path: Path, value_sets: Sequence[Sequence[Any]]) -> list[Locator]:
+    """For a path through the primary key."""
+    table = path.reach.table
+    places = [table.key.index(at) for at in table.partition]
+    return [
+        Locator(positions.position(table, [key[at] for at in places]), key) for key in path.reach.prefixes(value_sets)
+    ]
+
+
+def located(catalog: Catalog, table: Table, locators: Iterable[Locator]) -> dict[Group, Place]:
+    found: dict[Group, Place] = {}
+    for position, key in locators:
+        prefixes = found.setdefault(positions.group_at(catalog, table, position), Place(position, {})).prefixes
+        assert prefixes is not None
+        prefixes[keys.lock_key(table, key)] = key
+    return found
+
+
+def spread(catalog: Catalog, index: Index, intervals: Iterable[Interval]) -> dict[Group, list[Interval]]:
+    """By the fragments of the index that each overlaps."""
+    table, found = catalog.schema.by_id[index.entries], dict[Group, list[Interval]]()
+    for each in dict.fromkeys(intervals):
+        low, high = positions.position(table, each.low), positions.position(table, each.high)
+        for group in catalog.fragments_between(table, low, high):
+            found.setdefault(group, []).append(each)
+    return found
+
+
+def entry_read(
+    attempt: Attempt,
+    index: Index,
+    group: Group,
+    intervals: Sequence[Interval],
+    sink: Sink,
+    *,
+    limit: int = -1,
+    is_descending: bool = False,
+    mode: int = SHARED,
+) -> Read:
+    """Up to `limit` entries of each interval, in order. It locks all that could lie in them, in this fragment."""
+    table = attempt.catalog.schema.by_id[index.entries]
+    access, sql = _ordered(table, is_descending)
+    padding, width = (b"",) * len(table.key), len(table.key)
+    value_sets = [[*(low + padding)[:width], *(high + padding)[:width], limit] for _, low, high in intervals]
+    is_few = len(intervals) <= MAX_KEY_LOCKS
+    prefixes = dict.fromkeys([each.prefix for each in intervals]) if is_few else [()]
+    starts = [keys.lock_key(table, prefix) for prefix in prefixes]
+    reads.give_imaginary(attempt, access, group, starts, sink)
+    scan, position = Scan([access.shape], sql, value_sets), positions.position(table, intervals[0].low)
+    return Read(group, [Lock(key, mode) for key in starts], scan, sink, is_few, position=position)
+
+
+@lru_cache(maxsize=256)
+def _ordered(table: Table, is_descending: bool) -> tuple[Access, str]:
+    access, names = whole_rows(table), list(map(column_name, table.key))
+    key, marks = f"({', '.join(names)})", f"({', '.join('?' * len(names))})"
+    order = ", ".join(name + " DESC" * is_descending for name in names)
+    return access, f"{access.unfiltered.sql} WHERE {key} >= {marks} AND {key} < {marks} ORDER BY {order} LIMIT ?"
 
 
 def holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
@@ -94,15 +175,18 @@ def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) 
         return {each: row for each, row in found if entries.can_clash(each)}
 
     wanted = (yield Work(values)) if index.name and rows else values()
-    if index.entries:
-        return (yield from _entries(attempt, index, [(values, *_ANY) for values in wanted], EXCLUSIVE, -1)) or []
-    access, places, found = whole_rows(table), table.places(index), list[Any]()
-    tests = [f"{column_name(at)} = ? COLLATE {each}" for at, each in zip(places, index.collations, strict=True)]
-    lookups = []
+    found: list[Any] = []
 
     def sink(batch: bytes) -> None:
         found.extend(unpack(batch))
 
+    if index.entries:
+        by_group = yield from sized(len(wanted), partial(spread, attempt.catalog, index, map(Interval.of, wanted)))
+        if probes := [entry_read(attempt, index, group, own, sink, mode=EXCLUSIVE) for group, own in by_group.items()]:
+            yield Fetch(probes, is_last=False)
+        return list(map(entries.locator_in, found))
+    access, places, lookups = whole_rows(table), table.places(index), []
+    tests = [f"{column_name(at)} = ? COLLATE {each}" for at, each in zip(places, index.collations, strict=True)]
     for group, own in positions.rows_by_group(attempt.catalog, table, list(wanted.values())).items():
         is_few = len(own) <= MAX_KEY_LOCKS
         marks = [pack((index.columns, each)) for each, _ in entries.values_of(table, index, own)] if is_few else [b""]

@@ -12,10 +12,11 @@ from dbops.model.brief import budget_for
 from dbops.model.needs import Attempt, Columns, Dismiss, Done, Rows, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.positions import sort_key
-from dbops.model.schema import Schema
+from dbops.model.schema import Schema, quote
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import as_variable
+from dbops.planner.itineraries import Stop
 from dbops.planner.plans import Gather, Plan, plan_for, values_of
 from dbops.planner.relations import Section
 from dbops.storage.batches import BATCH_BYTES, Batcher
@@ -23,15 +24,31 @@ from dbops.storage.spool import Spool
 from dbops.syntax.text import Bindings
 
 _NO_TABLES = Schema()
+_GROWTH = 4  # Of the first rows that it takes, each time that they were too few.
 
 
 def run(
     attempt: Attempt, statement: Statement, bindings: Bindings, observe: Callable[[Driver], None] | None = None
 ) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
+    stretch = 1
+    while not (done := (yield from _try(attempt, statement, bindings, values, stretch, observe))):
+        stretch *= _GROWTH
+    return done
+
+
+def _try(
+    attempt: Attempt,
+    statement: Statement,
+    bindings: Bindings,
+    values: Sequence[Any],
+    stretch: int,
+    observe: Callable[[Driver], None] | None,
+) -> Steps[Done | None]:
+    """None if the first rows of the table that drives its order were too few."""
     is_last = not statement.target  # The query of an INSERT keeps its locks.
     for may_plan_again in True, False:
-        plan = yield from plan_for(attempt, statement, values)
+        plan = yield from plan_for(attempt, statement, values, stretch)
         driver = Driver(attempt, plan, values)
         if (yield from driver.pin(is_last=is_last)) or not may_plan_again:
             break
@@ -43,14 +60,28 @@ def run(
         names = statement.derived(names_of)
         yield from _merge(plan, section, spools[section], names) if plan.result.order else spools[section].stream(names)
     elif isinstance(plan.ending, Gather):
+        itinerary = plan.ending.itinerary
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch, itinerary=plan.ending.itinerary)
+            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch, itinerary=itinerary)
             driver.gathered = Tally(*scratch.loaded, attempt.clock() - attempt.started)
+            for stop in itinerary.stops if itinerary else ():
+                if stop.is_tentative and (
+                    yield from scratch.evaluate(partial(_falls_short, scratch, statement.sql, bindings, stop, values))
+                ):
+                    return None
             yield from scratch.stream(statement.sql, bindings, statement.result_names)
         return Done(missed=fetched.missed)
     else:
         yield from _finish(attempt, plan, values, spools, statement.derived(names_of))
     return Done(missed=list(driver.missed))
+
+
+def _falls_short(scratch: Scratch, sql: str, bindings: Bindings, stop: Stop, values: Sequence[Any]) -> bool:
+    """Whether the result is below its LIMIT, though the table has more rows."""
+    (top,), connection = stop.access.first_rows, scratch.connection
+    if connection.execute(f"SELECT count(*) FROM {quote(stop.access.table.name)}").get < stop.counts[0]:
+        return False
+    return sum(1 for _ in connection.execute(sql, bindings)) < (top.counts(values) or (0, 0))[0]
 
 
 def names_of(statement: Statement) -> list[str]:

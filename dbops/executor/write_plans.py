@@ -107,12 +107,12 @@ class WritePlan:
 
 
 def _needs_only_each_row(statement: Statement) -> bool:
-    """Not if a few rows are named by an index or the start of a key: fetching those is quicker than a job."""
+    """Not if a few rows are named by the start of a key: fetching those is quicker than a job."""
     needs_more = {"returning", "limit", "indexed", "_node"} & statement.mentions.keys()
     if needs_more or [len(select.sources) for select in statement.derived(bind).selects] != [1]:
         return False
     (access,) = statement.derived(accesses)
-    return access.is_point or not (access.is_keyed or access.search)
+    return access.is_point or not access.is_keyed
 
 
 def _reading_all_that_it_mentions(statement: Statement) -> Statement:

@@ -28,6 +28,7 @@ from dbops.model.needs import Attempt, Columns, Commit, Done, Restart, Rows, Ste
 from dbops.model.schema import NOT_UNIQUE, Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.consequences import Policy
+from dbops.planner.plans import is_searched
 from dbops.planner.preparing import analyse
 from dbops.storage.batches import Batcher
 from dbops.syntax.foreign_keys import VIOLATION
@@ -88,7 +89,8 @@ def _change(
     """Chooses the place."""
     linked = planned(attempt, statement, policy)
     runs_at_data = not linked and len(parameter_sets) == 1 and statement.derived(WritePlan).runs_at_data
-    if runs_at_data and updates.may_run(attempt, statement):
+    runs_at_data = runs_at_data and updates.may_run(attempt, statement)
+    if runs_at_data and not (yield from is_searched(attempt, statement, parameter_sets[0])):
         return (yield from updates.at_leaders(attempt, statement, parameter_sets[0]))
     may_copy = statement.reads and not many and (not linked or linked.runs_row_by_row)
     if may_copy and (

@@ -11,7 +11,7 @@ from typing import Any
 
 import apsw
 
-from dbops.executor import inputs, reads, searches
+from dbops.executor import reads, searches
 from dbops.executor.cached_tables import CachedTables
 from dbops.executor.linked_writes import switch
 from dbops.executor.row_images import target_of
@@ -253,7 +253,7 @@ class _Chunk:
             found: list[bytes] = []
             for index in [each for each in table.global_indexes if each.is_unique]:
                 holders = yield from searches.holders(attempt, table, index, new_rows)
-                if places := inputs.located(attempt.catalog, table, holders):
+                if places := searches.located(attempt.catalog, table, holders):
                     yield Fetch(reads.lookups(attempt, whole_rows(table), places, found.append), is_last=False)
             self._rivals.setdefault(table.id, {}).update({pack(row): row for batch in found for row in unpack(batch)})
         return sum(map(len, self._rivals.values())) > before

@@ -9,10 +9,11 @@ from dbops.model.errors import SqlError
 from dbops.model.schema import REPLICATED, Schema, Table
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
+from dbops.planner.comparisons import Value
 from dbops.planner.consequences import Policy
 from dbops.planner.expressions import Constant, as_link
 from dbops.planner.plans import reads_counts
-from dbops.planner.reach import Reach, Value, locates
+from dbops.planner.reach import Reach, locates
 from dbops.planner.rewrites import filters_of
 from dbops.planner.tree import Bound, Source
 from dbops.syntax.rowids import may_name_rowid

@@ -3,34 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from dbops.model.needs import Attempt, Steps
-from dbops.model.schema import Index, Table, all_equal
+from dbops.model.schema import Table, all_equal
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
-from dbops.planner.estimates import Estimates
 from dbops.planner.expressions import joined, variables_in, written
+from dbops.planner.paths import Search, search_for
 from dbops.planner.reach import Reach
 from dbops.planner.rewrites import filters_of
-from dbops.planner.statistics import Statistics
+from dbops.planner.tops import Top, tops_for
 from dbops.storage.layout import HIDDEN, Shape, column_name, shape_of
 from dbops.storage.scans import table_name
 from dbops.syntax import mirrors, rowids
 from dbops.syntax.text import Query
-
-_FEW_ROWS = 200
-_FEW_SHARE = 0.005  # Looking a row up costs about as much as scanning 200.
-
-
-class Search(NamedTuple):
-    reach: Reach
-    lookup: Index
-
-    @property
-    def finds_one(self) -> bool:
-        places = self.reach.table.places(self.lookup)
-        return self.lookup.is_unique and self.reach.narrows(places) >= len(places)
 
 
 @dataclass(eq=False)
@@ -41,6 +27,7 @@ class Access:
     columns: Sequence[int]  # Positions among its visible columns, or HIDDEN.
     reaches: list[Reach] = field(default_factory=list)  # One for each use. Empty if those are not known.
     search: Search | None = None
+    tops: Sequence[Top] = ()  # Of those uses that need only first rows.
     has_rowids: bool = False  # In scratch, its rows must have their true rowids. `columns` has what that takes.
 
     def query_for(self, value_sets: Sequence[Sequence[Any]]) -> Query:
@@ -82,8 +69,16 @@ class Access:
         return Query.of(f"{self.unfiltered.sql} WHERE {written(condition, names.__getitem__)}")
 
     def by_prefix(self, length: int) -> str:
-        condition = all_equal([column_name(at) for at in (self.table.key or [HIDDEN])[:length]])
-        return f"{self.unfiltered.sql} WHERE {condition}"
+        return f"{self.unfiltered.sql} WHERE {self.key_condition(length)}"
+
+    def key_condition(self, length: int) -> str:
+        return all_equal([column_name(at) for at in (self.table.key or [HIDDEN])[:length]])
+
+    @cached_property
+    def first_rows(self) -> list[Top]:
+        """Empty unless they cover every use."""
+        own = [[top for top in self.tops if top.reach.source is reach.source] for reach in self.reaches]
+        return [top for each in own for top in each] if all(own) else []
 
     @cached_property
     def is_keyed(self) -> bool:
@@ -119,8 +114,10 @@ def accesses(statement: Statement) -> list[Access]:
             access.reaches = [
                 Reach(source, filters_of(select, source)) for select, source in uses if source.table is table
             ]
-        if len(access.reaches) == 1 and not access.is_keyed:
+        if len(access.reaches) == 1:
             access.search = search_for(access.reaches[0])
+        if table is not statement.target:  # A write may change which of its rows are first.
+            access.tops = tops_for(statement, access.reaches)
         found.append(access)
     return found
 
@@ -131,28 +128,3 @@ def _uses_rowid(statement: Statement, table: Table) -> bool:
     if statement.target or not selects:
         return rowids.may_name_rowid(table, statement.mentions)
     return any(source.uses_rowid for select in selects for source in select.sources if source.table is table)
-
-
-def search_for(reach: Reach) -> Search | None:
-    """Through the global index that its conditions narrow most."""
-    table, best, most = reach.table, None, (False, reach.narrows(reach.table.partition))
-    for index in [each for each in table.global_indexes if not each.name]:
-        places, search = table.places(index), Search(reach, index)
-        is_usable = not index.draft and index.collations == tuple([table.columns[at].collation for at in places])
-        if is_usable and (rank := (search.finds_one, reach.narrows(places))) > most:
-            best, most = search, rank
-    return best
-
-
-def are_few(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[bool]:
-    """Whether it uses one table once, and an index leads to few rows there."""
-    planned = statement.derived(accesses)
-    if len(planned) != 1 or not planned[0].search:
-        return False
-    for access in statement.derived(accesses):
-        if (access.is_keyed and not access.is_point) or (access.search and not access.search.finds_one):
-            sample = yield from attempt.shared(Statistics).of(attempt, access.table)
-            rows = Estimates({access.table.id: sample}, values).stored(access.reaches[0]).rows
-            if rows > max(_FEW_ROWS, sample.rows * _FEW_SHARE if access.search else 0):
-                return False
-    return True

@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any
 
-from dbops.planner.expressions import Expression, Link, Variable, joined, written
+from dbops.planner.expressions import Expression, Link, Variable, joined, variables_in, written
 from dbops.planner.reach import Reach
 from dbops.planner.relations import Stored
-from dbops.planner.statistics import Sample
+from dbops.planner.statistics import SAMPLE_ROWS, Sample
 from dbops.planner.tree import Source
 from dbops.syntax.text import Query
 
 _UNKNOWN_ROWS, _UNKNOWN_DISTINCT, _UNKNOWN_BYTES = 1000, 10, 8
+_FEW_SAMPLED = 5  # A value that a sample has more often is a common one.
 OTHER_SHARE = 0.3  # Of the rows that pass a condition of which nothing is known.
 
 
@@ -24,17 +25,23 @@ class Estimates:
         self._keys: list[tuple[frozenset[Variable], float]] = []
 
     def stored(self, reach: Reach) -> Stored:
-        source, sample = reach.source, self._samples.get(reach.table.id)
-        if sample is None:
+        if (sample := self._samples.get(reach.table.id)) is None:
             return Stored(reach, _UNKNOWN_ROWS, _UNKNOWN_ROWS)
-        self._columns |= {variable: (sample, at) for at, variable in enumerate(source.variables[: len(sample.widths)])}
-        self._keys.append((frozenset([source.variables[at] for at in reach.table.key]), sample.rows))
-        rows = sample.rows * self._share(source, sample, reach.conditions)
-        for at, constants in reach.pinned.items():  # A sample is too coarse for one value among many.
-            if (distinct := self.distinct(source.variables[at])) > 100:
-                rows = min(rows, sample.rows * len(constants) / distinct)
+        self._keys.append((frozenset([reach.source.variables[at] for at in reach.table.key]), sample.rows))
+        rows = self.passing(reach, reach.conditions)
         rows = len(reach.prefixes([self._values])) if reach.is_point else rows
         return Stored(reach, max(rows, 1), rows if reach.is_keyed else sample.rows)
+
+    def passing(self, reach: Reach, conditions: Sequence[Expression]) -> float:
+        """How many of the table's rows pass these of its conditions."""
+        source, sample = reach.source, self._samples[reach.table.id]
+        self._columns |= {variable: (sample, at) for at, variable in enumerate(source.variables[: len(sample.widths)])}
+        rows, tested = sample.rows * self._share(source, sample, conditions), variables_in(*conditions)
+        for at, constants in reach.pinned.items():  # A sample is too coarse for one value among many.
+            is_rare = source.variables[at] in tested and (distinct := self.distinct(source.variables[at])) > 100
+            if is_rare and rows <= _FEW_SAMPLED * len(constants) * sample.rows / SAMPLE_ROWS:
+                rows = min(rows, sample.rows * len(constants) / distinct)
+        return rows
 
     def _share(self, source: Source, sample: Sample, conditions: Sequence[Expression]) -> float:
         if not conditions:

@@ -198,6 +198,18 @@ def conjuncts(expression: Expression) -> list[Expression]:
     return [expression] if len(parts) == 1 else [found for part in parts for found in conjuncts(tuple(part))]
 
 
+def disjuncts(expression: Expression) -> list[Expression]:
+    """Conditions of which one holds exactly when this one does. `a BETWEEN b OR c AND d` has only itself."""
+    if "OR" not in expression or expression[0] == "CASE":
+        return [expression]
+    betweens = 0
+    for piece in expression:
+        if piece == "OR" and betweens:
+            return [expression]
+        betweens = max(betweens + (piece == "BETWEEN") - (piece == "AND"), 0)
+    return [found for branch in split(expression, "OR") for found in disjuncts(unwrapped(branch))]
+
+
 def as_link(condition: Expression) -> Link | None:
     match condition:
         case (Variable() as left, "=", Variable() as right) if left is not right and are_alike(left, right):

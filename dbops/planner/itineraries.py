@@ -5,20 +5,22 @@ give the values of that parameter, and all of them go to each fragment in one re
 """
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dbops.model.connection_state import COUNTS
 from dbops.model.needs import Attempt, Steps
 from dbops.model.schema import LOCAL, REPLICATED, Table, quote
-from dbops.planner.accesses import Access, accesses, search_for
+from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement
+from dbops.planner.costs import FEW_ROWS, LOOKUP, MOVE, choose, first_count
 from dbops.planner.estimates import Estimates
-from dbops.planner.expressions import Constant, Expression, Nest, Variable, joined, written
+from dbops.planner.expressions import Constant, Expression, Nest, Variable, joined, variables_in, written
+from dbops.planner.paths import Route, search_for
 from dbops.planner.reach import Reach
 from dbops.planner.statistics import Sample, Statistics
 from dbops.planner.ties import Tie, ties
@@ -27,10 +29,10 @@ from dbops.storage.layout import HIDDEN
 from dbops.syntax.rowids import rowid_names
 from dbops.syntax.text import Query
 
-_MOVE, _LOOKUP = 20, 200  # What a row costs, in rows scanned.
-_FEW_ROWS = 200  # So many are always worth looking up, which also locks less than a scan.
 _MAX_KEYS, _MAX_LISTED = 10_000, 2000
 _MANY_USES = 8  # From here on, planning sections takes longer than gathering small tables.
+
+_Firsts: TypeAlias = Mapping[Access, Sequence[int]]  # Stop.counts, for those that are to have any.
 
 
 class Lead:
@@ -55,8 +57,7 @@ class Lead:
         access = self._narrowed(
             (each, "=", Constant(f"?{n}")) for n, each in enumerate(self.columns, self._first_number)
         )
-        if not access.is_point:
-            access.search = search_for(access.reaches[0])
+        access.search = search_for(access.reaches[0])
         return access
 
     @property
@@ -65,13 +66,23 @@ class Lead:
         return self.access.is_keyed or bool(self.access.search)
 
     @cached_property
+    def route(self) -> Route:
+        """Of its search, the one that uses most of its columns."""
+        assert self.access.search
+        return max(self.access.search.routes, key=lambda route: len(self._served_by(route)))
+
+    def _served_by(self, route: Route) -> list[Variable]:
+        served = variables_in(*(each for path in route for each in path.ranges.served))
+        return [each for each in self.columns if each in served]
+
+    @cached_property
     def located(self) -> list[Variable]:
         """Those of its columns that narrow what is fetched."""
-        (reach,), search = self.access.reaches, self.access.search
-        if not self.is_direct:
-            return list(self.columns)
-        places = reach.table.places(search.lookup) if search else identity_of(reach.table)
-        return [each for each in self.columns if reach.source.places[each] in places[: int(reach.narrows(places))]]
+        if self.access.search:
+            return self._served_by(self.route)
+        (reach,) = self.access.reaches
+        places = identity_of(reach.table)[: reach.key_length]
+        return [each for each in self.columns if reach.source.places[each] in places or not self.is_direct]
 
     @cached_property
     def query(self) -> Query:
@@ -103,6 +114,11 @@ class Stop(NamedTuple):
     is_shared: bool = False  # Its table has other stops too, so a row may come twice.
     lead: Lead | None = None
     most_keys: int = 0  # With more from its leader, it is better off without one.
+    counts: Sequence[int] = ()  # If it takes only the access's `first_rows`: how many of each.
+
+    @property
+    def is_tentative(self) -> bool:
+        return bool(self.counts) and self.access.first_rows[0].is_tentative
 
 
 class Itinerary(NamedTuple):
@@ -118,8 +134,8 @@ class _Way(NamedTuple):
 
     @property
     def is_scan(self) -> bool:
-        access, _, lead, _ = self.stop
-        return not (lead.is_direct if lead else access.is_keyed or access.search)
+        access, _, lead, _, counts = self.stop
+        return not (lead.is_direct if lead else access.is_keyed or access.search or counts)
 
 
 def identity_of(table: Table) -> list[int]:
@@ -146,7 +162,9 @@ class _Planner:
                 self._leads.setdefault(tie.leader, []).append((tie.follower, lead))
         self.has_leads = bool(self._leads)
         self.has_search = any(stop.access.search for stop in self._alone.values())
-        self.bounded = self._bounded()
+        candidates = dict.fromkeys([*self.wholes, *(stop.access for stop in self._alone.values())])
+        self.topped = [access for access in candidates if access.first_rows]
+        self.bounded = self.bounded_by({})
         self.latest: tuple[object, Itinerary] | None = None
 
     @staticmethod
@@ -161,18 +179,29 @@ class _Planner:
             whole = replace(whole, columns=columns, has_rowids=whole.has_rowids or not whole.table.key)
             for reach in whole.reaches:
                 access = replace(whole, reaches=[reach])
-                access.search = None if access.is_keyed else search_for(reach)
+                access.search = search_for(reach)
                 yield reach.source, Stop(access, is_shared=True)
 
-    def _bounded(self) -> Itinerary | None:
-        """If each table has one row for each key or leading row, statistics have nothing to add."""
+    def bounded_by(self, firsts: _Firsts) -> Itinerary | None:
+        """If each table has one row for each key or leading row, or few first rows, statistics have nothing to add."""
+
+        def is_bounded(stop: Stop) -> bool:
+            return _finds_one(stop.access) or 0 < sum(stop.counts) <= FEW_ROWS
+
         stops = [
-            each for each in self.plain.stops if _finds_one(each.access) or each.access.table.placement == REPLICATED
+            each
+            for each in _counted(self.plain.stops, firsts)
+            if is_bounded(each) or each.access.table.placement == REPLICATED
         ]
-        stops += [each for each in self._alone.values() if each.is_shared and _finds_one(each.access)]
+        whole = {stop.access.table for stop in stops}
+        stops += [
+            each
+            for each in _counted(self._alone.values(), firsts)
+            if each.access.table not in whole and is_bounded(each)
+        ]
         done = {reach.source for stop in stops for reach in stop.access.reaches}
         for stop in stops:  # It grows meanwhile.
-            for reach in stop.access.reaches if stop.lead or _finds_one(stop.access) else ():
+            for reach in stop.access.reaches if stop.lead or is_bounded(stop) else ():
                 for source, lead in self._leads.get(reach.source, ()):
                     if source not in done and _finds_one(lead.access):
                         done.add(source)
@@ -181,23 +210,29 @@ class _Planner:
         return Itinerary(stops, is_short=True) if is_complete else None
 
     def cheapest(
-        self, estimates: Estimates, samples: Mapping[Table, Sample], rows: Mapping[Source, float]
+        self, estimates: Estimates, samples: Mapping[Table, Sample], rows: Mapping[Source, float], firsts: _Firsts
     ) -> Itinerary:
         """`rows` are those that pass each use's own conditions."""
         split = {stop.access.table for stop in self._alone.values() if stop.is_shared}
+        split -= {access.table for access in self.wholes if access in firsts}
         while True:
-            ways = self._greedy(estimates, samples, rows, split)
+            ways = self._greedy(estimates, samples, rows, split, firsts)
             if not (scanned := split.intersection(way.stop.access.table for way in ways if way.is_scan)):
                 return Itinerary([way.stop for way in ways], list(samples.values()), self._is_short(ways, samples))
             split -= scanned  # One scan serves all its uses.
 
     def _greedy(
-        self, estimates: Estimates, samples: Mapping[Table, Sample], rows: Mapping[Source, float], split: set[Table]
+        self,
+        estimates: Estimates,
+        samples: Mapping[Table, Sample],
+        rows: Mapping[Source, float],
+        split: set[Table],
+        firsts: _Firsts,
     ) -> list[_Way]:
         """The cheapest next, since its rows may make others cheaper."""
         stops = [each for each in self.plain.stops if each.access.table not in split]
         stops += [each for each in self._alone.values() if each.access.table in split]
-        own = {stop.access: _own_way(stop, samples.get(stop.access.table), rows) for stop in stops}
+        own = {stop.access: _own_way(stop, samples.get(stop.access.table), rows) for stop in _counted(stops, firsts)}
         order = count()
         waiting = [(way.cost, next(order), way) for way in own.values()]
         heapq.heapify(waiting)
@@ -218,11 +253,17 @@ class _Planner:
         """Sections can follow primary keys too, but not indexes."""
         if any(way.stop.access.table not in samples for way in ways):
             return False
-        searched = [way.stop.access.table for way in ways if (way.stop.lead or way.stop).access.search]
-        most = max(_FEW_ROWS, sum(samples[table].rows for table in searched) / _LOOKUP)
+        searched = [
+            way.stop.access.table for way in ways if way.stop.counts or (way.stop.lead or way.stop).access.search
+        ]
+        most = max(FEW_ROWS, sum(samples[table].rows for table in searched) / LOOKUP)
         moved = [way for way in ways if way.stop.access.table.placement != REPLICATED]
         is_led = bool(searched) or not any(way.is_scan for way in moved) or len(self.reaches) >= _MANY_USES
         return is_led and all(way.fetched <= most for way in moved)
+
+
+def _counted(stops: Iterable[Stop], firsts: _Firsts) -> list[Stop]:
+    return [stop._replace(counts=firsts.get(stop.access, ())) for stop in stops]
 
 
 def _finds_one(access: Access) -> bool:
@@ -234,11 +275,13 @@ def _own_way(stop: Stop, sample: Sample | None, rows: Mapping[Source, float]) ->
     if sample is None:
         return _Way(0, float("inf"), stop)
     fetched = sum(rows[reach.source] for reach in access.reaches)
-    if access.search:
-        return _Way(fetched * _LOOKUP, fetched, stop)
+    if stop.counts:
+        fetched = min(fetched, sum(stop.counts))
+    if access.search or stop.counts:
+        return _Way(fetched * LOOKUP, fetched, stop)
     if access.is_keyed or access.table.placement == REPLICATED:
-        return _Way(fetched * _MOVE, fetched, stop)
-    return _Way(max(sample.rows + fetched * _MOVE, _FEW_ROWS * _LOOKUP), fetched, stop)
+        return _Way(fetched * MOVE, fetched, stop)
+    return _Way(max(sample.rows + fetched * MOVE, FEW_ROWS * LOOKUP), fetched, stop)
 
 
 def _led_way(alone: _Way, lead: Lead, leading: float, estimates: Estimates, size: float) -> _Way | None:
@@ -247,13 +290,15 @@ def _led_way(alone: _Way, lead: Lead, leading: float, estimates: Estimates, size
     keys = estimates.groups(lead.columns.values(), leading)
     each = 1 if _finds_one(lead.access) else max(size / prod(map(estimates.distinct, lead.located)), 1)
     if lead.is_direct:
-        price = _LOOKUP + each * (_LOOKUP if lead.access.search else _MOVE)
-        cost, most = keys * price, min(max(alone.cost / price, _FEW_ROWS), _MAX_KEYS)
+        price = LOOKUP + each * (LOOKUP if lead.access.search else MOVE)
+        cost, most = keys * price, min(max(alone.cost / price, FEW_ROWS), _MAX_KEYS)
     else:
         each *= alone.fetched / max(size, 1)
-        cost, most = max(size + keys * (_LOOKUP + each * _MOVE), _FEW_ROWS * _LOOKUP), _MAX_LISTED / len(lead.columns)
+        cost, most = max(size + keys * (LOOKUP + each * MOVE), FEW_ROWS * LOOKUP), _MAX_LISTED / len(lead.columns)
     is_better = keys <= most and cost < alone.cost
-    return _Way(cost, keys * each, alone.stop._replace(lead=lead, most_keys=int(most))) if is_better else None
+    return (
+        _Way(cost, keys * each, alone.stop._replace(lead=lead, most_keys=int(most), counts=())) if is_better else None
+    )
 
 
 def plain(statement: Statement) -> Itinerary:
@@ -261,20 +306,40 @@ def plain(statement: Statement) -> Itinerary:
     return statement.derived(_Planner).plain
 
 
-def itinerary_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Itinerary]:
-    planner = statement.derived(_Planner)
+def itinerary_for(attempt: Attempt, statement: Statement, values: Sequence[Any], stretch: int = 0) -> Steps[Itinerary]:
+    """With `stretch`, a table that drives the statement's order may give only so many times the rows of its LIMIT."""
+    planner, firsts = statement.derived(_Planner), dict[Access, Sequence[int]]()
+    for access in planner.topped:
+        counts = []
+        for top in access.first_rows:
+            counts.append((yield from first_count(attempt, top, values, access.columns, stretch)))
+        firsts |= {access: counts} if all(counts) else {}
+    plain = Itinerary(_counted(planner.plain.stops, firsts)) if firsts else planner.plain
     if len(planner.reaches) < 2:
-        return planner.plain
-    if planner.bounded:
-        return planner.bounded
+        is_short = len(plain.stops) == 1 and (yield from _is_near(attempt, plain.stops[0], values))
+        return plain._replace(is_short=True) if is_short else plain
+    if bounded := planner.bounded or (firsts and stretch < 2 and planner.bounded_by(firsts)):
+        return bounded
     is_keyed = all(each.is_keyed or each.table.placement == REPLICATED for each in planner.wholes)
     has_choices = planner.has_leads or planner.has_search or is_keyed or len(planner.reaches) >= _MANY_USES
-    if not has_choices or any(map(attempt.catalog.is_imaginary, planner.sampled)):
-        return planner.plain
+    if not (has_choices or firsts) or any(map(attempt.catalog.is_imaginary, planner.sampled)):
+        return plain
     samples = yield from attempt.shared(Statistics).of_all(attempt, planner.sampled, is_last=not statement.target)
     estimates = Estimates({sample.table.id: sample for sample in samples}, values)
     rows = {source: estimates.stored(reach).rows for source, reach in planner.reaches.items()}
-    basis = samples, list(rows.values())
+    basis = samples, list(rows.values()), firsts
     if not planner.latest or planner.latest[0] != basis:
-        planner.latest = basis, planner.cheapest(estimates, dict(zip(planner.sampled, samples, strict=True)), rows)
+        planner.latest = (
+            basis,
+            planner.cheapest(estimates, dict(zip(planner.sampled, samples, strict=True)), rows, firsts),
+        )
     return planner.latest[1]
+
+
+def _is_near(attempt: Attempt, stop: Stop, values: Sequence[Any]) -> Steps[bool]:
+    """For the only use of a table in a statement. One section does as well where fragments come in the right order."""
+    access = stop.access
+    if stop.counts:
+        top = access.first_rows[0]
+        return bool(top.search.routes) or top.is_extreme or top.is_tentative or not top.direction(values)
+    return bool(access.search and (yield from choose(attempt, access.search, [values], access.columns)).route)

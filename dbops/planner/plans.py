@@ -18,9 +18,10 @@ from dbops.model.catalog import Catalog
 from dbops.model.connection_state import COUNTS
 from dbops.model.needs import Attempt, Steps
 from dbops.model.schema import LOCAL, Table
-from dbops.planner.accesses import are_few
+from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
+from dbops.planner.costs import choose
 from dbops.planner.estimates import Estimates
 from dbops.planner.exchange import Exchange
 from dbops.planner.expressions import Piece, Unplannable
@@ -184,17 +185,19 @@ _CENTRAL = Plan(Gather("the strategy is central"))
 _LOOKUP = Gather("they are few, or at hand", is_lookup=True)
 
 
-def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> Steps[Plan]:
-    """The cheapest that is sure to give one SQLite's answer. It is made for the first parameters that it meets."""
+def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any], stretch: int = 0) -> Steps[Plan]:
+    """The cheapest that is sure to give one SQLite's answer. It is made for the first parameters that it meets.
+
+    With `stretch`, its itinerary may be tentative.
+    """
     strategy = attempt.options.strategy
     if strategy == "central":
         return _CENTRAL
     if any(map(attempt.catalog.is_imaginary, statement.tables)):
         return Plan(Gather("a table is new in its transaction"))
     if strategy in ("auto", "lookup"):
-        if (yield from are_few(attempt, statement, values)):
-            return Plan(_LOOKUP)
-        if (itinerary := (yield from itinerary_for(attempt, statement, values))).is_short:
+        itinerary = yield from itinerary_for(attempt, statement, values, stretch)
+        if itinerary.is_short:
             return Plan(_LOOKUP._replace(itinerary=itinerary))
     plans = statement.derived(_Plans)
     if plans.only:
@@ -204,6 +207,14 @@ def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any]) -> S
     if plans.latest.get(strategy, (None,))[0] != basis:
         plans.latest[strategy] = basis, _made(attempt.catalog, plans.bound, samples, values, strategy)
     return plans.latest[strategy][1]
+
+
+def is_searched(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[bool]:
+    """For a write that reads only its target: whether an index is the cheapest way to the rows."""
+    (access,) = statement.derived(accesses)
+    if not access.search:
+        return False
+    return bool((yield from choose(attempt, access.search, [values_of(attempt, statement, bindings)])).route)
 
 
 def _made(catalog: Catalog, bound: Bound, samples: list[Sample], values: Sequence[Any], strategy: str) -> Plan:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from dbops.model.errors import SqlError
 from dbops.model.schema import Index, Schema, Table, fold, quote
-from dbops.planner.accesses import Access, search_for, whole_rows
+from dbops.planner.accesses import Access, whole_rows
 from dbops.planner.analysis import Analyst
 from dbops.planner.binder import bind
 from dbops.planner.expressions import Call, Collate, Constant, Expression, Nest, Variable, joined, variables_in, walk
+from dbops.planner.paths import search_for
 from dbops.planner.reach import Reach
 from dbops.planner.rewrites import filters_of
 from dbops.planner.tree import Source
@@ -173,7 +174,7 @@ def _narrowed(source: Source, conditions: Sequence[Expression], operands: Mappin
     kept = [each for each in conditions if _is_safe(each, operands, width)]
     sieves = [sieve for each in conditions for sieve in _sieve(source, each, operands, width)]
     access = replace(whole_rows(source.table), reaches=[Reach(source, kept)] if kept else [])
-    if kept and not access.is_keyed:
+    if kept:
         access.search = search_for(access.reaches[0])
     numbers = {number for each in kept for number in _numbers(each)} | {sieve.number for sieve in sieves}
     return Probe(access, tuple(sorted(number for number in numbers if number <= width)), sieves, width)

@@ -8,9 +8,9 @@ from dbops.planner.expressions import (
     as_variable,
     classes_of,
     conjuncts,
+    disjuncts,
     joined,
     ordered,
-    split,
     subqueries_in,
     substitute,
     variables_in,
@@ -41,7 +41,7 @@ def _is_simple(condition: Expression) -> bool:
 def _with_implied(select: Select) -> list[Expression]:
     where = list(select.where)
     for condition in select.where:
-        if "OR" in condition and condition[0] != "CASE" and "BETWEEN" not in _before_each_or(condition):
+        if len(disjuncts(condition)) > 1:
             where += _from_branches(select, condition)
     for variables in classes_of(filter(None, map(as_link, where))):
         for condition in list(where):
@@ -51,15 +51,9 @@ def _with_implied(select: Select) -> list[Expression]:
     return list(dict.fromkeys(where)) if is_stable(*where) else select.where
 
 
-def _before_each_or(condition: Expression) -> list[object]:
-    """The last BETWEEN or AND before each OR. `a BETWEEN b OR c AND d` is no disjunction."""
-    marks = [piece for piece in condition if piece in ("BETWEEN", "AND", "OR")]
-    return [marks[at - 1] for at, mark in enumerate(marks) if mark == "OR" and at]
-
-
 def _from_branches(select: Select, condition: Expression) -> list[Expression]:
     """What all the branches of an OR say, and what each says about one source."""
-    branches = [[each for each in conjuncts(branch) if _is_simple(each)] for branch in split(condition, "OR")]
+    branches = [[each for each in conjuncts(branch) if _is_simple(each)] for branch in disjuncts(condition)]
     found = [each for each in branches[0] if all(each in branch for branch in branches)]
     for source in select.sources:
         parts = [

@@ -1,7 +1,7 @@
 """What a node knows of each table: its size and a sample. It takes them again when the size has drifted."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -37,6 +37,7 @@ class Sample:
             for at in range(len(table.columns))
         ]
         self.is_stale = False
+        self._distinct: dict[int, float] = {}
 
     @cached_property
     def _database(self) -> apsw.Connection:
@@ -58,6 +59,11 @@ class Sample:
         return max(float(passing) / max(self.rows, 1), 0.5 / max(len(self._weighted), 1))
 
     def distinct(self, at: int) -> float:
+        if at not in self._distinct:
+            self._distinct[at] = self._estimate_distinct(at)
+        return self._distinct[at]
+
+    def _estimate_distinct(self, at: int) -> float:
         """Haas and Stokes's estimator."""
         counts, size = Counter(row[at + 1] for row in self._weighted), len(self._weighted)
         singles = sum(count == 1 for count in counts.values())
@@ -76,6 +82,9 @@ class Statistics:
         """Without ids, all."""
         for table, sample in self._samples.items():
             sample.is_stale |= not table_ids or table.id in table_ids
+
+    def notice(self, tables: Iterable[Table], found: Mapping[Group, Found]) -> None:
+        notice([self._samples[table] for table in tables if table in self._samples], found)
 
     def of(self, attempt: Attempt, table: Table) -> Steps[Sample]:
         return (yield from self.of_all(attempt, [table]))[0]

@@ -133,7 +133,8 @@ def sql_of(
 @lru_cache(maxsize=256)
 def _over(sources: tuple[str, ...], query: str) -> str:
     tables = ", ".join(f"{table_name(at)} AS NOT MATERIALIZED ({rows})" for at, rows in enumerate(sources))
-    return f"{'WITH ' * bool(tables)}{tables} SELECT * FROM ({query})"
+    # If SQLite merged a query with a LIMIT into this one, it would no longer take its order into an overlay's halves.
+    return f"{'WITH ' * bool(tables)}{tables} SELECT * FROM ({query}){' LIMIT -1' * (' LIMIT ' in query)}"
 
 
 @contextmanager

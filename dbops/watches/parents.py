@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dbops.model.schema import LOCAL
+from dbops.planner.comparisons import Value
 from dbops.planner.expressions import (
     Constant,
     Expression,
@@ -16,7 +17,6 @@ from dbops.planner.expressions import (
     variables_in,
     written,
 )
-from dbops.planner.reach import Value
 from dbops.planner.tree import Select
 from dbops.watches.shapes import Shape
 

@@ -229,7 +229,7 @@ def test_an_or_of_equalities_on_one_column_is_looked_up():
     for where, said in [
         ("n = -1 OR (-2 = n OR n IN (-2, '-3'))", "through the index"),
         ("k = 1 OR k = 2 OR k = 1.0", "look up t"),
-        ("k = 1 OR n = -2", "scan t"),
+        ("k = 1 OR n = -2", "through its key and the index"),
         ("k = 1 OR k = 2 AND n = 0 OR k > 998", "scan t"),
     ]:
         assert said in twin.cluster.explain(f"SELECT * FROM t WHERE {where}")
