@@ -15,7 +15,7 @@ from dbops.planner.rewrites import filters_of
 from dbops.planner.tree import Select, Source
 
 _MAX_SOURCES = 4  # The joins are planned a second time.
-_LEAST_GAIN = 3
+_LEAST_GAIN, _LEAST_ROWS = 3, 2000  # Fewer move in less time than that takes.
 _SORT_BYTES = 2  # Sorting a row takes as long as moving this much.
 
 
@@ -25,7 +25,8 @@ class Eager(NamedTuple):
 
     def grouped(self, relations: Sequence[Relation]) -> list[Relation]:
         """Those that shrink enough."""
-        blocks = [block for each in relations if (block := self.partials.first(each)).rows * _LEAST_GAIN <= each.rows]
+        blocks = [self.partials.first(each) for each in relations if each.rows >= _LEAST_ROWS]
+        blocks = [each for each in blocks if each.rows * _LEAST_GAIN <= each.relation.rows]
         return [replace(as_relation(each), cost=cost_of(each) + each.relation.rows * _SORT_BYTES) for each in blocks]
 
 

@@ -58,6 +58,17 @@ _SHAPES = {
         "SELECT c.name, s.id, s.amount FROM customer c JOIN sale s ON s.customer = c.id WHERE c.id = ?",
         lambda draw: [draw.customer],
     ),
+    "IN a subquery": _Shape(
+        "SELECT * FROM sale WHERE customer IN (SELECT customer FROM sale WHERE id = ?)", lambda draw: [draw.sale]
+    ),
+    "EXISTS": _Shape(
+        "SELECT name FROM customer c WHERE id = ? AND EXISTS (SELECT 1 FROM sale WHERE customer = c.id)",
+        lambda draw: [draw.customer],
+    ),
+    "correlated scalar": _Shape(
+        "SELECT name, (SELECT sum(amount) FROM sale WHERE customer = c.id) FROM customer c WHERE id IN (?, ?)",
+        lambda draw: [draw.customer, draw.customer + 1],
+    ),
     "latest with join": _Shape(
         "SELECT s.id, c.name FROM sale s JOIN customer c ON c.id = s.customer ORDER BY s.at DESC LIMIT 20"
     ),
