@@ -5,14 +5,13 @@ from contextlib import closing
 from itertools import count
 from operator import add, itemgetter, lt
 from random import Random
-from types import NoneType
 from typing import Any, NamedTuple
 
 import apsw
 
 from dbops.executor.held_changes import Held, Report
 from dbops.executor.key_makers import KeyMaker
-from dbops.executor.narrowing import has_expressions
+from dbops.executor.plain_rows import kept_types
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
@@ -24,7 +23,6 @@ from dbops.storage.changes import Row
 from dbops.storage.layout import Overlaid
 from dbops.storage.sorting import Sorter
 from dbops.storage.spool import Spool
-from dbops.syntax import mirrors
 from dbops.syntax.rowids import is_counted
 from dbops.txn import slices
 from dbops.txn.edits import key_places
@@ -33,10 +31,6 @@ from dbops.txn.write_set import Collision
 
 KEYS_PER_SITE = 2**24
 NO_KEY = "a row leaves out its key, which a site cannot generate"
-
-# By affinity, the types whose values it leaves as they are.
-_KEPT = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}, "TEXT": {str, bytes}}
-_KEPT["BLOB"] = {int, float, str, bytes}
 
 
 class Insertion(NamedTuple):
@@ -51,7 +45,7 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
     write = RemoteWrite(*insertion.write)
     bench = write.workbench(Random(insertion.seed + origin))
     table, floor = bench.target.table, insertion.floor + origin * KEYS_PER_SITE
-    types = _stored_as_given(table) if insertion.gives_whole_rows else None
+    types = kept_types(table) if insertion.gives_whole_rows else None
     with bench.scratch:
         for some, packed in Batcher(rows).with_rows(slices.SLICE_ROWS):
             if types and all(kept.issuperset(map(type, map(itemgetter(at), some))) for at, kept in enumerate(types)):
@@ -65,22 +59,6 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
                 yield from bench.checked_batches()
                 bench.scratch.connection.execute(f"DELETE FROM {quote(table.name)}")
             floor += len(some)
-
-
-def _stored_as_given(table: Table) -> list[set[type]] | None:
-    """For each column, the types of the values that SQLite would neither convert nor refuse."""
-    if has_expressions(table):
-        return None
-    with mirrors.database([table.sql]) as connection:
-        is_strict = connection.execute("SELECT strict FROM pragma_table_list(?)", (table.name,)).get
-        declared = list(connection.execute('SELECT type, "notnull" FROM pragma_table_info(?)', (table.name,)))
-    found: list[set[type]] = []
-    for at, (column, (name, is_required)) in enumerate(zip(table.columns, declared, strict=True)):
-        kept = _KEPT[column.affinity]
-        if (is_strict and name.upper() != "ANY") or (table.has_integer_key and at in table.key):
-            kept = {bytes} if column.affinity == "BLOB" else kept - {bytes}
-        found.append({*kept} if is_required or at in table.key else {*kept, NoneType})
-    return found
 
 
 class Assembler:

@@ -1,4 +1,4 @@
-"""The rows of a load, which SQLite would store just as they came. They are checked a column at a time instead.
+"""Rows that SQLite would store just as they came, as most of a load's are. They are checked a column at a time.
 
 Anything that it might convert, compute or refuse is left to SQLite, so no error comes from here.
 """
@@ -10,9 +10,11 @@ from itertools import chain
 from math import isnan
 from operator import add
 from struct import pack
+from types import NoneType
 from typing import Any
 
 from dbops.executor.key_makers import KeyMaker
+from dbops.executor.narrowing import has_expressions
 from dbops.executor.row_images import Images, Outcome
 from dbops.model.errors import MAX_ROW_BYTES
 from dbops.model.schema import Table, fold
@@ -23,34 +25,43 @@ from dbops.syntax.statement import parse
 from dbops.txn.edits import lock_keys_of
 
 _INSERT = r"(?:insert|insert or abort) into \S+ (?:\( (?P<names>[^()]*) \) )?values \( \?(?P<more>(?: , \?)*) \)"
-_RULES = "check", "strict", "conflict", "unique", "as"
-_NULL = type(None)
-_KEPT = {"INTEGER": {int}, "NUMERIC": {int}, "REAL": {float}, "TEXT": {str, bytes}, "BLOB": {int, float, str, bytes}}
+
+# By affinity, the types whose values it leaves as they are.
+_KEPT = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}, "TEXT": {str, bytes}}
+_KEPT["BLOB"] = {int, float, str, bytes}
 _MINUS_ZERO = pack("d", -0.0)
 
 
-class PlainInsert:
-    """An INSERT of a parameter for each column, in order, into a table that has no rule but NOT NULL and its key."""
+def kept_types(table: Table) -> list[set[type]] | None:
+    """For each column, the types of the values that SQLite would neither convert nor refuse."""
+    if has_expressions(table):
+        return None
+    with mirrors.database([table.sql]) as connection:
+        is_strict = connection.execute("SELECT strict FROM pragma_table_list(?)", (table.name,)).get
+        declared = list(connection.execute('SELECT type, "notnull" FROM pragma_table_info(?)', (table.name,)))
+    found: list[set[type]] = []
+    for at, (column, (name, is_required)) in enumerate(zip(table.columns, declared, strict=True)):
+        kept = _KEPT[column.affinity]
+        if (is_strict and name.upper() != "ANY") or (table.has_integer_key and at in table.key):
+            kept = {bytes} if column.affinity == "BLOB" else kept - {bytes}
+        found.append({*kept} if is_required or at in table.key else {*kept, NoneType})
+    return found
 
-    def __init__(self, table: Table, gives_rowid: bool) -> None:
+
+class PlainInsert:
+    """An INSERT of a parameter for each column, in order, into a table with no rule but types, NOT NULL and a key."""
+
+    def __init__(self, table: Table, types: list[set[type]], gives_rowid: bool) -> None:
         self._table, self._gives_rowid = table, gives_rowid
-        with mirrors.database([table.sql]) as connection:
-            query = 'SELECT cid FROM pragma_table_info(?) WHERE "notnull" OR pk'
-            self._required = {at for (at,) in connection.execute(query, (table.name,))}
+        self._types = [*types, {int}] if gives_rowid else types
 
     def outcome(self, rows: Sequence[Any], maker: KeyMaker | None) -> tuple[Outcome, Images] | None:
         """As if it had run for each of these sets of parameters in an empty table."""
-        table, width = self._table, len(self._table.columns) + self._gives_rowid
+        table, width = self._table, len(self._types)
         if set(map(type, rows)) != {tuple} or set(map(len, rows)) != {width}:
             return None
         values = tuple(chain.from_iterable(rows))
-        sizes = [
-            _most_bytes(values[at::width], column.affinity, at in self._required)
-            for at, column in enumerate(table.columns)
-        ]
-        if self._gives_rowid:
-            sizes.append(_most_bytes(values[width - 1 :: width], "INTEGER", is_required=True))
-        if sum(sizes) >= MAX_ROW_BYTES:
+        if sum(_most_bytes(values[at::width], kept) for at, kept in enumerate(self._types)) >= MAX_ROW_BYTES:
             return None
         if maker and not (table.key or self._gives_rowid):
             rows = list(map(add, rows, zip(keys := maker.make(len(rows)))))
@@ -72,7 +83,7 @@ def plain_insert(statement: Statement) -> PlainInsert | None:
     """If it is one."""
     table, words = statement.target, statement.parsed.words
     assert table
-    if any(word in parse(table.sql).mentions for word in _RULES) or statement.names_node:
+    if {"unique", "conflict"} & parse(table.sql).mentions.keys() or statement.names_node:
         return None
     if not all(_is_on_columns(sql) for _, sql in table.indexes):
         return None
@@ -84,7 +95,7 @@ def plain_insert(statement: Statement) -> PlainInsert | None:
     gives_rowid = not table.key and names[len(columns) :] == rowids.rowid_names(table)[:1]
     if names[: len(names) - gives_rowid] != columns or match["more"].count("?") + 1 != len(names):
         return None
-    return PlainInsert(table, gives_rowid)
+    return PlainInsert(table, types, gives_rowid) if (types := kept_types(table)) else None
 
 
 def _is_on_columns(index: str) -> bool:
@@ -93,13 +104,13 @@ def _is_on_columns(index: str) -> bool:
     return {"where", "unique"}.isdisjoint(parse(index).mentions) and set(terms[1::2]) <= {","} and terms[-1] == "name"
 
 
-def _most_bytes(column: Row, affinity: str, is_required: bool) -> int:
+def _most_bytes(column: Row, kept: set[type]) -> int:
     """That a value takes in a row. It is the limit of a row if SQLite would not keep them all as they are."""
     kinds = set(map(type, column))
-    if not kinds - {_NULL} <= _KEPT[affinity] or (is_required and _NULL in kinds):
+    if not kinds <= kept:
         return MAX_ROW_BYTES
     longest = 0
-    for kind in kinds - {_NULL}:
+    for kind in kinds - {NoneType}:
         own = column if len(kinds) == 1 else list(filter(kind.__instancecheck__, column))
         if kind in (str, bytes):
             longest = max(longest, 4 * max(map(len, own)))

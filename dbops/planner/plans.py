@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import log
 from typing import Any, NamedTuple
 
 import apsw
@@ -24,7 +25,7 @@ from dbops.planner.binder import bind
 from dbops.planner.costs import choose
 from dbops.planner.estimates import Estimates
 from dbops.planner.exchange import Exchange
-from dbops.planner.expressions import Piece, Unplannable
+from dbops.planner.expressions import Constant, Expression, Piece, Unplannable, walk
 from dbops.planner.itineraries import Itinerary, itinerary_for
 from dbops.planner.planner import Planner, home_of
 from dbops.planner.reach import Reach
@@ -51,6 +52,7 @@ from dbops.syntax.ambient import as_text
 from dbops.syntax.text import Bindings
 from elements.state.sqlite import prepare
 
+_MAGNITUDE, _MAX_PLANS = 8, 16
 _CALLS_COUNT = re.compile(r"""(?:last_insert_rowid|changes)["`\]]?\s*(?:\(|/\*|--)""", re.IGNORECASE)
 
 
@@ -164,7 +166,23 @@ class _Plans:
         obstacle = self.bound.obstacle or ("" if tables else "it reads no table")
         self.only = _gathering(obstacle) if obstacle else None
         self.sampled = tables if _has_choices(self.bound) or statement.target else []
-        self.latest: dict[str, tuple[object, Plan]] = {}  # By strategy, with what it was made from.
+        self.basis: object = None  # What the plans were made from.
+        self.made: dict[tuple[object, ...], Plan] = {}  # By strategy and magnitudes.
+
+    @cached_property
+    def _varying(self) -> list[Reach]:
+        """The uses of tables whose conditions have parameters."""
+        uses = [(each, filters_of(select, each)) for select in self.bound.selects for each in select.sources]
+        return [Reach(source, own) for source, own in uses if source.table in self.sampled and _has_parameters(own)]
+
+    def magnitudes(self, samples: Sequence[Sample], values: Sequence[Any]) -> list[int]:
+        """Of the rows that pass each. A plan for a rare value may be ruinous for a common one."""
+        estimates = Estimates({sample.table.id: sample for sample in samples}, values)
+        return [int(log(estimates.stored(reach).rows, _MAGNITUDE)) for reach in self._varying]
+
+
+def _has_parameters(conditions: Sequence[Expression]) -> bool:
+    return any(isinstance(piece, Constant) and piece.text[0] == "?" for each in conditions for piece in walk(each))
 
 
 def _has_choices(bound: Bound) -> bool:
@@ -186,7 +204,7 @@ _LOOKUP = Gather("they are few, or at hand", is_lookup=True)
 
 
 def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any], stretch: int = 0) -> Steps[Plan]:
-    """The cheapest that is sure to give one SQLite's answer. It is made for the first parameters that it meets.
+    """The cheapest that is sure to give one SQLite's answer. Parameters that pass about as many rows share it.
 
     With `stretch`, its itinerary may be tentative.
     """
@@ -203,10 +221,12 @@ def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any], stre
     if plans.only:
         return plans.only
     samples = yield from attempt.shared(Statistics).of_all(attempt, plans.sampled)
-    basis = samples, attempt.catalog.version
-    if plans.latest.get(strategy, (None,))[0] != basis:
-        plans.latest[strategy] = basis, _made(attempt.catalog, plans.bound, samples, values, strategy)
-    return plans.latest[strategy][1]
+    basis, key = (samples, attempt.catalog.version), (strategy, *plans.magnitudes(samples, values))
+    if plans.basis != basis or len(plans.made) > _MAX_PLANS:
+        plans.basis, plans.made = basis, {}
+    if key not in plans.made:
+        plans.made[key] = _made(attempt.catalog, plans.bound, samples, values, strategy)
+    return plans.made[key]
 
 
 def is_searched(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[bool]:

@@ -2,7 +2,7 @@
 
 Elsewhere a literal's text matters. It names a result's column, counts columns in ORDER BY and GROUP BY, or makes an
 expression the same as another, such as an index's. So only these become parameters: the items of VALUES, and outside
-results and calls, what is compared with, assigned, added in an assignment, or skipped by OFFSET.
+results and calls, what is compared or matched with, assigned, added in an assignment, or skipped by OFFSET.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from dbops.syntax.words import Word, cut_at_values, split_words
 
 _MAX_CHARACTERS, _MAX_LITERALS = 2**17, 1000  # A longer statement seldom has a twin.
 
-_COMPARISONS = frozenset(["=", "==", "<", "<=", ">", ">=", "<>", "!=", "between"])
+_COMPARISONS = frozenset(["=", "==", "<", "<=", ">", ">=", "<>", "!=", "between", "like", "glob"])
 _OPEN_CLAUSES = frozenset(["from", "where", "having", "set", "values"])
 _CLOSED_CLAUSES = frozenset(["select", "with", "returning", "group", "order", "window", "limit"])
 _BEFORE_NO_CALL = _OPEN_CLAUSES | {"and", "or", "not", "on", "in", "exists", "join", "as", "materialized", "between"}

@@ -135,3 +135,13 @@ def test_the_literals_of_an_index_stay(twin):
     template = template_of(schema, parse("SELECT k FROM t WHERE s = 'a' AND r > -1.0 AND a = 5"))
     assert template == ("SELECT k FROM t WHERE s = 'a' AND r > -1.0 AND a = ?1", [5])
     twin.both("DROP INDEX open")
+
+
+def test_a_plan_for_a_rare_value_is_not_kept_for_a_common_one():
+    twin = Twin()
+    for name, count in ("big", 3000), ("small", 200):
+        rows = [(k, int(k < 3), k % 200, f"{k:0100}") for k in range(count)]
+        twin.create(f"{name} (k INTEGER PRIMARY KEY, kind, other, pad)", rows=rows)
+    query = "SELECT max(big.pad || small.pad) FROM big JOIN small USING (other) WHERE big.kind = {}"
+    twin.check(query.format(1))
+    assert twin.check(query.format(0)).bytes < 100_000  # The big table takes 300 kB.

@@ -12,6 +12,7 @@ TABLES = {
     "given (k INTEGER, r REAL, s TEXT, b)": "(k, r, s, b, rowid)",
     "counted (k INTEGER PRIMARY KEY AUTOINCREMENT, r REAL, s TEXT, b)": "(k, r, s, b)",
     "named (k NUMERIC, r REAL NOT NULL, s TEXT PRIMARY KEY COLLATE NOCASE, b) WITHOUT ROWID": "",
+    "typed (k INT, r REAL, s TEXT, b ANY) STRICT": "",
     "swapped (k INT, r REAL, s TEXT, b)": "(b, r, s, k)",
     "checked (k INT PRIMARY KEY NOT NULL, r REAL CHECK (r >= 0), s TEXT, b)": "",
 }
