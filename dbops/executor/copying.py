@@ -1,6 +1,10 @@
 """INSERT ... SELECT by a distributed plan. Many rows go from where they are made straight to their fragments."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, count
+from operator import add
 from typing import Any, NamedTuple
 
 import apsw
@@ -9,26 +13,30 @@ from dbops.executor import numbering, selects
 from dbops.executor.counters import Ledger
 from dbops.executor.driver import Driver
 from dbops.executor.executions import Executions
-from dbops.executor.held_changes import Heard, Report, have_groups, last_batch
-from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion
+from dbops.executor.held_changes import Entries, Heard, Report, have_groups, last_batch, progress_batch
+from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion, stored_rows
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
-from dbops.model import keys
-from dbops.model.errors import SqlError
-from dbops.model.needs import EXCLUSIVE, Attempt, Dismiss, Fetch, Lock, Read, Restart, Steps, diverted
-from dbops.model.packing import pack
+from dbops.model import keys, positions
+from dbops.model.catalog import Group
+from dbops.model.errors import SqlError, as_sql_errors
+from dbops.model.needs import EXCLUSIVE, Attempt, Dismiss, Fetch, Lock, Progress, Read, Restart, Steps, Work, diverted
+from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import LOCAL, Index, fold
 from dbops.planner.analysis import Statement
 from dbops.planner.phrases import key_at, nested
 from dbops.planner.plans import Plan, plan_for, values_of
-from dbops.storage.batches import joined
+from dbops.storage import patches
+from dbops.storage.batches import joined, marks
+from dbops.storage.changes import has_keys_of
+from dbops.storage.layout import layout_of
 from dbops.storage.scans import Reader, Visit, guarded, request_kind
 from dbops.storage.spool import Spool
 from dbops.syntax import rowids
 from dbops.syntax.text import Bindings
 from dbops.txn import slices
-from dbops.txn.write_set import Collision
+from dbops.txn.write_set import Collision, Patches
 
 _MANY_ROWS = 1000
 _CHUNK_SLICES = 4
@@ -47,28 +55,94 @@ def choose(
     plan = yield from plan_for(attempt, statement, values_of(attempt, statement, bindings))
     if plan.gathers:
         return None
-    is_careful = write.resolves or write.may_roll_back or attempt.collisions
-    has_other_rivals = not all(index.entries for index in write.unique)
-    if (
-        is_linked
-        or is_careful
-        or has_other_rivals
-        or target.placement == LOCAL
-        or not have_groups(attempt.catalog, target)
-    ):
-        return plan  # It must look at the target, from the gateway.
-    if write.sets_hidden_keys or rowids.leaves_out_key(statement.parsed.words, target):
-        return plan  # Only there do its keys come one after another.
+    if is_linked or not needs_no_look(attempt, statement):
+        return plan
+    if rowids.leaves_out_key(statement.parsed.words, target):
+        return plan  # Only at the gateway do its keys come one after another.
     return plan.delivered_to(attempt.catalog, target, _MANY_ROWS if attempt.options.strategy == "auto" else 0)
 
 
-def in_chunks(
-    attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan
-) -> Steps[tuple[str, Iterator[list[Any]], bool]]:
-    """Runs the query, and keeps its locks. Returns an INSERT of one row, chunks of rows, and if those are several."""
-    spool, most_bytes = Spool(), _CHUNK_SLICES * slices.SLICE_BYTES
+def needs_no_look(attempt: Attempt, statement: Statement) -> bool:
+    """Whether it can take its keys and unique values to be free, without a look at the target from the gateway."""
+    write = statement.derived(WritePlan)
+    if write.resolves or write.may_roll_back or write.sets_hidden_keys or attempt.collisions:
+        return False
+    table = write.target.table
+    return (
+        table.placement != LOCAL and all(each.entries for each in write.unique) and have_groups(attempt.catalog, table)
+    )
+
+
+def query_rows(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[tuple[str, Spool]]:
+    """Runs the query, and keeps its locks. Returns an INSERT of one row, and the rows."""
+    spool = Spool()
     yield from diverted(selects.run(attempt, statement, bindings), lambda rows: spool.add(pack(rows)))
-    return _one_row(statement, plan), joined(spool.batches(), most_bytes), spool.size_bytes > most_bytes
+    return _one_row(statement, plan), spool
+
+
+def are_many(rows: Spool) -> bool:
+    return rows.size_bytes > slices.SLICE_BYTES // 2
+
+
+def in_chunks(rows: Spool) -> tuple[Iterator[list[Any]], bool]:
+    """And whether those are several."""
+    most_bytes = _CHUNK_SLICES * slices.SLICE_BYTES
+    return joined(rows.batches(), most_bytes), rows.size_bytes > most_bytes
+
+
+def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool) -> Steps[Outcome]:
+    """As `at_sites`, for rows that have had to come here. So they are counted, and can get their keys in order."""
+    table, indexes, catalog = (
+        statement.derived(WritePlan).target.table,
+        statement.derived(WritePlan).indexes,
+        attempt.catalog,
+    )
+    adds_key = rowids.leaves_out_key(statement.parsed.words, table)
+    row_count, floor = (yield Work(lambda: sum(map(length, rows.batches())))), 0
+    if adds_key or not table.key:
+        floor = yield from numbering.Numbering(attempt).block(table, row_count)
+    given: Iterator[Any] = chain.from_iterable(map(unpack, rows.batches()))
+    write = RemoteWrite.of(attempt, statement, _one_row(statement, plan, adds_key=adds_key))
+    insertion = Insertion(write, floor, attempt.random.getrandbits(62), _gives_whole_rows(statement, adds_key=adds_key))
+    stored = stored_rows(insertion, 0, map(add, zip(count(floor + 1)), given) if adds_key else given)
+    by_group, last_rows = defaultdict[Group, Spool](Spool), list[Any]()
+
+    def sort_by_group() -> Iterator[int]:
+        for some, packed in stored:
+            last_rows[:] = some[-1:]
+            for group, own in positions.rows_by_group(catalog, table, some).items():
+                by_group[group].add(packed if len(own) == len(some) else pack(own))
+            yield len(some)
+
+    entries, assemblers = Entries(), dict[Group, Assembler]()
+    try:
+        yield from _worked_through(sort_by_group())
+        for group, received in by_group.items():
+            assemblers[group] = Assembler(table, indexes, lambda _: False, entries)
+            yield from _worked_through(assemblers[group].run(received))
+    except (Collision, SqlError) as error:
+        if isinstance(error, Collision) or str(error) == NO_KEY:
+            yield Restart("collision")
+        raise
+    Ledger.of(attempt).note(table, max(each.largest_key or 0 for each in assemblers.values()))
+    sliced = (
+        (group, changes, patches.guesses_of(changes))
+        for group, assembler in assemblers.items()
+        for changes in assembler.held.slices.batches()
+    )
+    own = Patches(table, list(assemblers), sliced, has_guesses=True)
+    return Outcome(row_count, rowids.of_row(table, *last_rows), at_leaders=[own, *entries.patches(catalog, indexes)])
+
+
+def _worked_through(row_counts: Iterator[int]) -> Steps[None]:
+    """Outside the step, a part at a time."""
+
+    def advance() -> int | None:
+        with as_sql_errors():
+            return next(row_counts, None)
+
+    while (row_count := (yield Work(advance))) is not None:
+        yield Progress("checking", row_count)
 
 
 def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Outcome]:
@@ -97,7 +171,7 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
     Ledger.of(attempt).note(table, max((report.largest_key for report in heard.reports), default=0))
     if spooled := heard.spooled(table, driver.number):
         changed = sum(report.changed for report in heard.reports)
-        return Outcome(changed, at_leaders=[spooled, *heard.entries(attempt.catalog, indexes)])
+        return Outcome(changed, at_leaders=[spooled, *heard.entries.patches(attempt.catalog, indexes)])
     yield Dismiss(driver.number)
     return Outcome(0)
 
@@ -125,27 +199,38 @@ class Assemble(NamedTuple):
         table, indexes = RemoteWrite(*self.write).table, [Index(*each) for each in self.indexes]
 
         def read(snapshot: apsw.Connection) -> Iterator[bytes]:
+            assembler = Assembler(table, indexes, partial(has_keys_of, snapshot, seen, layout_of(table)), Entries())
             try:
                 with guarded(snapshot):
-                    made, report = Assembler(table, indexes, snapshot, seen).run(group, received)
+                    yield from map(progress_batch, assembler.run(received))
             except Collision:
-                return iter([last_batch(Report(group, 0, 0, has_collided=True))])
+                yield last_batch(Report(group, 0, 0, has_collided=True))
+                return
+            made = assembler.held
             kept[group] = made.slices
-            return made.answer(report)
+            yield from made.answer(Report(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
 
         return read
 
 
-def _gives_whole_rows(statement: Statement) -> bool:
+def _gives_whole_rows(statement: Statement, *, adds_key: bool = False) -> bool:
     assert statement.target
-    listed = rowids.listed_columns(statement.parsed.words)
-    return listed in ([], [fold(column.name) for column in statement.target.columns])
+    names, listed = (
+        [fold(column.name) for column in statement.target.columns],
+        rowids.listed_columns(statement.parsed.words),
+    )
+    return [names[at] for at in statement.target.key if adds_key] + listed in ([], names)
 
 
-def _one_row(statement: Statement, plan: Plan) -> str:
-    """With VALUES in place of its query."""
+def _one_row(statement: Statement, plan: Plan, *, adds_key: bool = False) -> str:
+    """With VALUES in place of its query. `adds_key`: before the columns that it lists."""
+    assert statement.target
     phrase = nested(statement.parsed.words)
     start = next(at for at, item in enumerate(phrase) if item.key in ("insert", "replace"))
     end = next(at for at in range(start, len(phrase)) if key_at(phrase, at) in ("select", "with"))
     head = statement.sql[phrase[start].end - len(phrase[start].key) : phrase[end - 1].end]
-    return f"{head} VALUES ({', '.join('?' * len(plan.result.outputs))})"
+    if adds_key:
+        words, offset = statement.parsed.words, phrase[start].end - len(phrase[start].key)
+        at = next(word.end for word in words if word.key == "(" and word.start > offset) - offset
+        head = f"{head[:at]}{rowids.rowid_column(statement.target)}, {head[at:]}"
+    return f"{head} VALUES {marks(adds_key + len(plan.result.outputs))}"

@@ -5,6 +5,7 @@ they go to the gateway, which sorts them.
 """
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from dbops.model.catalog import Catalog, Group
@@ -18,6 +19,8 @@ from dbops.storage.spool import Spool
 from dbops.txn import slices, sorted_entries
 from dbops.txn.write_set import Patches, Spooled
 
+_NO_ROWS = pack(())  # Begins a batch that has something else in it.
+
 
 class Report(NamedTuple):
     group: Group
@@ -28,12 +31,34 @@ class Report(NamedTuple):
     has_collided: bool = False
 
 
+class Entries:
+    """The index entries that a write removes and adds, in any order."""
+
+    def __init__(self) -> None:
+        self.spool = Spool()
+
+    def add(self, index: Index, entries: Sequence[Row], *, are_new: bool) -> None:
+        rows = entries if are_new else list(map(itemgetter(slice(-1)), entries))
+        whole = pack(rows)
+        for batch in [whole] * bool(rows) if len(whole) <= 2 * slices.SLICE_BYTES else packed_batches(rows):
+            self.spool.add(batch, 2 * index.entries + are_new)
+
+    def patches(self, catalog: Catalog, indexes: Sequence[Index]) -> list[Patches]:
+        """They have whatever is added before they are staged."""
+        return [
+            make(catalog, index, self.spool.batches([2 * index.entries + are_new]))
+            for index in indexes
+            for are_new, make in enumerate([sorted_entries.removed, sorted_entries.added])
+        ]
+
+
 class Held:
     """At a leader. All its patches have one action, and the same columns."""
 
-    def __init__(self, table: Table, action: int, places: Sequence[int] = ()) -> None:
+    def __init__(self, table: Table, action: int, places: Sequence[int] = (), entries: Entries | None = None) -> None:
         self.layout, self._action, self._places = layout_of(table), action, places
-        self.slices, self._entries = Spool(), Spool()  # Each slice is an origin.
+        self.entries = entries or Entries()
+        self.slices = Spool()  # Each slice is an origin.
         self.slice_count = 0
         self._waiting: list[bytes] = []  # Batches that do not fill a slice yet.
 
@@ -50,19 +75,20 @@ class Held:
             self.slices.add(pack_changes([patch]), self.slice_count)
             self.slice_count, self._waiting = self.slice_count + 1, []
 
-    def enter(self, index: Index, entries: Sequence[Row], *, are_new: bool) -> None:
-        rows = entries if are_new else [entry[:-1] for entry in entries]
-        whole = pack(rows)
-        for batch in [whole] * bool(rows) if len(whole) <= 2 * slices.SLICE_BYTES else packed_batches(rows):
-            self._entries.add(pack((_origin(index, are_new), batch)))
-
     def answer(self, report: Report) -> Iterator[bytes]:
-        yield from self._entries.batches() if report.slice_count else ()
+        spool = self.entries.spool
+        for origin in spool.origins if report.slice_count else ():
+            yield from (_NO_ROWS + pack((origin, batch)) for batch in spool.batches([origin]))
         yield last_batch(report)
 
 
+def progress_batch(row_count: int) -> bytes:
+    """The gateway counts the rows of each batch as progress. These are all null."""
+    return pack([None] * row_count)
+
+
 def last_batch(report: Report) -> bytes:
-    return pack((None, report))
+    return _NO_ROWS + pack((None, report))
 
 
 class Heard:
@@ -70,30 +96,20 @@ class Heard:
 
     def __init__(self) -> None:
         self.reports: list[Report] = []
-        self._entries = Spool()
+        self.entries = Entries()
 
     def take(self, batch: bytes) -> None:
-        origin, content = unpack(batch)
+        if not batch.startswith(_NO_ROWS):
+            return
+        origin, content = unpack(batch[len(_NO_ROWS) :])
         if origin is None:
             self.reports.append(Report(*content))
         else:
-            self._entries.add(content, origin)
+            self.entries.spool.add(content, origin)
 
     def spooled(self, table: Table, execution: int) -> Spooled | None:
         counts = {each.group: each.slice_count for each in sorted(self.reports) if each.slice_count}
-        return Spooled(table, execution, counts) if counts else None
-
-    def entries(self, catalog: Catalog, indexes: Sequence[Index]) -> list[Patches]:
-        return [
-            make(catalog, index, self._entries.batches(origins))
-            for index in indexes
-            for are_new, make in enumerate([sorted_entries.removed, sorted_entries.added])
-            if self._entries.count(origins := [_origin(index, bool(are_new))])
-        ]
-
-
-def _origin(index: Index, are_new: bool) -> int:
-    return 2 * index.entries + are_new
+        return Spooled(table, execution, counts, sum(each.changed for each in self.reports)) if counts else None
 
 
 def have_groups(catalog: Catalog, table: Table) -> bool:

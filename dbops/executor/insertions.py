@@ -1,26 +1,22 @@
 """INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader into patches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import count
+from itertools import chain, count
 from operator import add, itemgetter, lt
 from random import Random
 from typing import Any, NamedTuple
 
-import apsw
-
-from dbops.executor.held_changes import Held, Report
+from dbops.executor.held_changes import Entries, Held
 from dbops.executor.key_makers import KeyMaker
 from dbops.executor.plain_rows import kept_types
 from dbops.executor.remote_writes import RemoteWrite
-from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Index, Table, quote
-from dbops.storage import changes, patches
+from dbops.storage import patches
 from dbops.storage.batches import Batcher, PackedRows
 from dbops.storage.changes import Row
-from dbops.storage.layout import Overlaid
 from dbops.storage.sorting import Sorter
 from dbops.storage.spool import Spool
 from dbops.syntax.rowids import is_counted
@@ -48,7 +44,7 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
     types = kept_types(table) if insertion.gives_whole_rows else None
     with bench.scratch:
         for some, packed in Batcher(rows).with_rows(slices.SLICE_ROWS):
-            if types and all(kept.issuperset(map(type, map(itemgetter(at), some))) for at, kept in enumerate(types)):
+            if types and _have_types(some, types):
                 keyed = some if table.key else list(map(add, some, zip(count(floor + 1))))
                 yield keyed, packed if table.key else pack(keyed)
             else:
@@ -61,51 +57,62 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
             floor += len(some)
 
 
+def _have_types(rows: Sequence[Row], types: Sequence[set[type]]) -> bool:
+    found = list(map(type, chain.from_iterable(rows)))
+    columns = (found[at :: len(types)] for at in range(len(types)))
+    return all(
+        column[0] in kept if column.count(column[0]) == len(column) else kept.issuperset(column)
+        for column, kept in zip(columns, types, strict=True)
+    )
+
+
 class Assembler:
-    """Makes patches of the stored rows that one fragment has received, in the order of their keys."""
+    """Makes patches of the stored rows that one fragment is to get, in the order of their keys."""
 
     def __init__(
-        self, table: Table, indexes: Sequence[Index], snapshot: apsw.Connection, seen: Group | Overlaid
+        self, table: Table, indexes: Sequence[Index], has_keys_of: Callable[[Sequence[Row]], bool], entries: Entries
     ) -> None:
-        self._table, self._indexes, self._snapshot, self._seen = table, indexes, snapshot, seen
+        self._table, self._indexes, self._has_keys_of, self._entries = table, indexes, has_keys_of, entries
         self._key, self._width = key_places(table), len(table.columns) + (not table.key)
         self._begin()
 
     def _begin(self) -> None:
-        self._held, self._count, self._largest_key = Held(self._table, patches.INSERT, range(self._width)), 0, None
+        self.held = Held(self._table, patches.INSERT, range(self._width), self._entries)
+        self.count = 0
+        self.largest_key: int | None = None  # If keys are counted.
 
-    def run(self, group: Group, received: Spool) -> tuple[Held, Report]:
-        """Raises Collision if a key is taken."""
-        if not (is_counted(self._table) and self._add_while_rising(received)):
-            self._begin()
-            self._add_sorted(received)
-        self._held.flush()
-        return self._held, Report(group, self._count, self._held.slice_count, largest_key=self._largest_key or 0)
-
-    def _add_while_rising(self, received: Spool) -> bool:
-        for batch in received.batches():
-            keys = list(map(itemgetter(*self._key), rows := unpack(batch)))
-            if (self._largest_key is not None and keys[0] <= self._largest_key) or not all(map(lt, keys, keys[1:])):
-                return False
-            self._add(rows, batch)
-        return True
-
-    def _add_sorted(self, received: Spool) -> None:
+    def run(self, received: Spool) -> Iterator[int]:
+        """Yields how many rows it has gone through since the last time. Raises Collision if a key is taken."""
         collations = [self._table.columns[at].collation for at in self._table.key] or ["BINARY"]
-        with closing(Sorter(self._width, self._key, collations)) as sorter:
-            for batch in received.batches():
-                sorter.add(unpack(batch))
-            for rows, packed in Batcher(sorter.rows(one_for_each_key=True)).with_rows(slices.SLICE_ROWS):
-                self._add(rows, packed)
-        if self._count < sorter.count:
-            raise Collision
+        is_in_order = is_counted(self._table)
+        for batch in received.batches():
+            rows = unpack(batch) if is_in_order or self._indexes else ()
+            for index in self._indexes:
+                self._entries.add(index, entries_of(self._table, index, rows), are_new=True)
+            if is_in_order := is_in_order and self._are_next(rows):
+                self._add(rows, batch)
+            yield length(batch)
+        if not is_in_order:
+            self._begin()
+            with closing(Sorter(self._width, self._key, collations)) as sorter:
+                for batch in received.batches():
+                    sorter.add(unpack(batch))
+                    yield 0
+                for rows, packed in Batcher(sorter.rows(one_for_each_key=True)).with_rows(slices.SLICE_ROWS):
+                    self._add(rows, packed)
+                    yield 0
+            if self.count < sorter.count:
+                raise Collision
+        self.held.flush()
+
+    def _are_next(self, rows: Sequence[Row]) -> bool:
+        keys = list(map(itemgetter(*self._key), rows))
+        return (self.largest_key is None or keys[0] > self.largest_key) and all(map(lt, keys, keys[1:]))
 
     def _add(self, rows: Sequence[Row], packed: bytes) -> None:
-        if changes.has_keys_of(self._snapshot, self._seen, self._held.layout, rows):
+        if self._has_keys_of(rows):
             raise Collision
-        self._held.patch(rows, packed)
-        for index in self._indexes:
-            self._held.enter(index, entries_of(self._table, index, rows), are_new=True)
-        self._count += len(rows)
+        self.held.patch(rows, packed)
+        self.count += len(rows)
         if is_counted(self._table):
-            self._largest_key = rows[-1][self._key[0]]
+            self.largest_key = rows[-1][self._key[0]]

@@ -7,7 +7,7 @@ consequences, and not with the number of rows.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain
 from random import Random
@@ -33,12 +33,13 @@ from dbops.planner.consequences import HAS
 from dbops.planner.function_checks import require_functions
 from dbops.planner.preparing import permit_of
 from dbops.storage.changes import Row
-from dbops.storage.spool import Spool
+from dbops.storage.spool import Spool, read_ahead
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.foreign_keys import VIOLATION
 from dbops.syntax.text import Bindings
 from dbops.txn.edits import Edit
 from dbops.txn.index_entries import edits_for
+from dbops.txn.write_set import Patches
 
 _MAX_SMALL_SETS = 100
 _MANY_CHILDREN = 200  # From here on, SQLite is better off with an index to find them by.
@@ -148,8 +149,7 @@ class LinkedWrite:
         failure = self._failure(error) if error else None
         if failure and not failure.keeps_changes:
             raise failure
-        edits, more_edits = self._edits()
-        return outcome._replace(edits=edits, more_edits=more_edits, debt=self._debt(), failure=failure)
+        return self._with_changes(outcome)._replace(debt=self._debt(), failure=failure)
 
     def _index_children(self) -> None:
         for key in self._plan.consequences.as_parent.values():
@@ -185,7 +185,8 @@ class LinkedWrite:
         """While rows are lacking, an error means nothing, and later sets of parameters still tell what they need."""
         connection, statement = self._connection, self._plan.statement
         assert statement.target
-        sql, changed, last_changed, rows, first_error = self._plan.sql, 0, 0, list[Any](), None
+        sql, changed, last_changed, first_error = self._plan.sql, 0, 0, None
+        rows: Iterable[Sequence[Any]] = ()
         if self._plan.consequences.policy.drops_target:
             sql = f"DROP TABLE {quote(statement.target.name)}; {statement.target.sql}"
         for at, bindings in enumerate(self._parameter_sets):
@@ -193,7 +194,8 @@ class LinkedWrite:
                 if self._plan.consequences.policy.skips_failures:
                     self._execute_or_skip(at)
                     continue
-                rows = connection.execute(sql, bindings).fetchall()
+                with closing(connection.execute(sql, bindings)) as cursor:
+                    rows = read_ahead(cursor)
                 changed += (last_changed := connection.changes())
             except (apsw.BindingsError, KeyError, OverflowError, TypeError):
                 statement.parameters.values(bindings)
@@ -233,21 +235,20 @@ class LinkedWrite:
         failure.keeps_changes = is_raised and self._plan.may_fail and not (failure.ends_transaction or self._many)
         return failure
 
-    def _edits(self) -> tuple[list[Edit], Iterable[list[Edit]]]:
-        """And those that are too many for memory."""
-        plan, edits, runs = self._plan, list[Edit](), []
+    def _with_changes(self, outcome: Outcome) -> Outcome:
+        plan, catalog = self._plan, self._attempt.catalog
+        edits, runs, entries = list[Edit](), [], list[Patches]()
         for table in plan.written:
-            if not (plan.consequences.policy.drops_target and table == plan.statement.target):
-                if isinstance(images := self._benches[table.id].checked_runs(), Images):
-                    edits += self._edits_of(table, images)
-                else:
-                    runs.append(map(partial(self._edits_of, table), images))
-        return edits, chain.from_iterable(runs) if runs else ()
-
-    def _edits_of(self, table: Table, images: Images) -> list[Edit]:
-        catalog = self._attempt.catalog
-        fetched = Fetched(target_groups=set(positions.groups_of(catalog, table)))
-        return self._benches[table.id].edits(catalog, images, fetched) + edits_for(catalog, table, *images)
+            if plan.consequences.policy.drops_target and table == plan.statement.target:
+                continue
+            bench, fetched = self._benches[table.id], Fetched(target_groups=set(positions.groups_of(catalog, table)))
+            if isinstance(images := bench.checked_runs(), Images):
+                edits += bench.edits(catalog, images, fetched) + edits_for(catalog, table, *images)
+            else:
+                more_edits, patches = bench.edits_of_runs(catalog, images, fetched, table.global_indexes)
+                runs.append(more_edits)
+                entries += patches
+        return outcome._replace(edits=edits, more_edits=chain.from_iterable(runs) if runs else (), at_leaders=entries)
 
     def _debt(self) -> Debt | None:
         """It undoes the run."""

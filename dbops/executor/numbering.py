@@ -105,6 +105,14 @@ class Numbering:
                         self._ledger.note(maker.table, maker.top)
                     return result
 
+    def block(self, table: Table, count: int) -> Steps[int]:
+        """For a write that knows how many keys it needs. Returns the key before them."""
+        maker = self.maker(table)
+        while True:
+            maker.first, maker.top, maker.count = maker.floor + 1, maker.floor + count, count
+            if not (yield from self.settle(maker)):
+                return maker.floor
+
     def settle_all(self) -> Steps[bool]:
         return self._any(self.settle)
 

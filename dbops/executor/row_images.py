@@ -16,26 +16,28 @@ import apsw
 
 from dbops.executor.counts import counts_of
 from dbops.executor.differences import differences
+from dbops.executor.held_changes import Entries, have_groups
 from dbops.executor.key_makers import KeyMaker
 from dbops.executor.scratch import Scratch
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
-from dbops.model.errors import SqlError, as_sql_error
+from dbops.model.errors import SqlError, as_sql_error, as_sql_errors
 from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
 from dbops.model.packing import length, pack, unpack
-from dbops.model.schema import Schema, Table, quote
+from dbops.model.schema import Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.storage.batches import Batcher, PackedRows, execute_rows
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN
-from dbops.storage.spool import Spool
+from dbops.storage.spool import Spool, read_ahead
 from dbops.syntax import mirrors, rowids
 from dbops.syntax.schema_clock import refuse_now
 from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
 from dbops.txn import slices
 from dbops.txn.edits import Edit, TooLarge, key_places, lock_keys_of
-from dbops.txn.write_set import Bulk
+from dbops.txn.index_entries import edits_for, entries_of
+from dbops.txn.write_set import Bulk, Patches
 
 _MEMORY_SLICES = 8  # Rows beyond so many slices are compared on disk.
 _NEW = Options()  # The state of a connection that has run nothing.
@@ -93,10 +95,10 @@ class Outcome(NamedTuple):
 
     changed: int
     last_key: int | None = None
-    rows: Sequence[Any] = ()  # Of RETURNING.
+    returned: Iterable[Sequence[Any]] = ()  # Batches of the rows of RETURNING.
     edits: Sequence[Edit] = ()
-    more_edits: Iterable[Sequence[Edit]] = ()  # Those that are too many for memory, in runs.
-    at_leaders: Sequence[Part | Bulk] = ()  # In place of edits, if its rows never came to the gateway.
+    more_edits: Iterable[Sequence[Edit]] = ()  # Those that are too many for memory, in runs. They come first.
+    at_leaders: Sequence[Part | Bulk] = ()  # Changes that are not row images.
     debt: Any = None  # What the transaction owes to deferred foreign keys after it, if that has changed.
     last_changed: int | None = None  # By the last set of parameters, if there were several.
     total: int | None = None  # With what triggers and foreign keys have changed, if any ran.
@@ -147,14 +149,16 @@ class Workbench:
 
     def execute(self, sql: str, parameter_sets: Sequence[Bindings], state: Options = _NEW, *, many: bool) -> Outcome:
         """After an error, the transaction may be gone, so nothing more may run in this scratch."""
-        connection, rows = self.scratch.connection, []
+        connection = self.scratch.connection
+        rows: Iterable[Sequence[Any]] = ()
         self.counts.begin(state)
         with self.maker.making(connection) if self.maker else nullcontext():
             try:
                 if many:  # As in sqlite3, its rows are dropped.
                     deque(connection.executemany(sql, parameter_sets), 0)
                 else:
-                    rows = connection.execute(sql, parameter_sets[0]).fetchall()
+                    with closing(connection.execute(sql, parameter_sets[0])) as cursor:
+                        rows = read_ahead(cursor)
             except apsw.ConstraintError as error:
                 failure = as_sql_error(error)
                 failure.ends_transaction = not connection.in_transaction
@@ -236,6 +240,23 @@ class Workbench:
             own = Images(old.get(group, ()), new.get(group, ()))
             edits.append(Edit(table, group, *own, list(map(target.key_of, self.unseen(group, own, fetched)))))
         return edits
+
+    def edits_of_runs(
+        self, catalog: Catalog, runs: Iterable[Images], fetched: Fetched, indexes: Sequence[Index]
+    ) -> tuple[Iterator[list[Edit]], list[Patches]]:
+        """And what follows for these global indexes, which is known only once the edits have been gone through."""
+        table, entries = self.target.table, Entries()
+        is_placed = have_groups(catalog, table)
+
+        def edits(images: Images) -> list[Edit]:
+            own = self.edits(catalog, images, fetched)
+            with as_sql_errors():
+                for index in indexes if is_placed else ():
+                    entries.add(index, entries_of(table, index, images.old_rows), are_new=False)
+                    entries.add(index, entries_of(table, index, images.new_rows), are_new=True)
+                return own if is_placed else own + edits_for(catalog, table, *images)
+
+        return map(edits, runs), entries.patches(catalog, indexes) if is_placed else []
 
     def unseen(self, group: Group, images: Images, fetched: Fetched) -> Sequence[Row]:
         """Those of a group's new rows at whose keys the store may hold a row which scratch did not see."""

@@ -11,7 +11,7 @@ import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
-from dbops.executor.held_changes import Heard, Held, Report, have_groups
+from dbops.executor.held_changes import Heard, Held, Report, have_groups, progress_batch
 from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Images, Outcome, Workbench
@@ -74,7 +74,7 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
     if spooled := heard.spooled(table, update.execution):
         if clears:
             return outcome._replace(at_leaders=[spooled, *map(partial(sorted_entries.cleared, catalog), plan.indexes)])
-        outcome = outcome._replace(at_leaders=[spooled, *heard.entries(catalog, plan.indexes)])
+        outcome = outcome._replace(at_leaders=[spooled, *heard.entries.patches(catalog, plan.indexes)])
     else:
         yield Dismiss(update.execution)
     if plan.indexes and outcome.edits:
@@ -115,12 +115,12 @@ class Update(NamedTuple):
         def read(snapshot: apsw.Connection) -> Iterator[bytes]:
             patcher = _Patcher(self, Random(seed))
             with guarded(snapshot):
-                changed = patcher.run(snapshot, self._scan(), seen, address)
+                yield from map(progress_batch, patcher.run(snapshot, self._scan(), seen, address))
                 made = patcher.held
                 made.flush()
                 images = _few_images(snapshot, seen, made)
             kept[group] = made.slices
-            return made.answer(Report(group, changed, 0 if images else made.slice_count, images))
+            yield from made.answer(Report(group, patcher.changed, 0 if images else made.slice_count, images))
 
         return read
 
@@ -162,9 +162,10 @@ class _Patcher:
         self._places = list(dict.fromkeys([*key_places(whole), *update.assigned]))
         self._picks = [[*kept, len(whole.columns)].index(at) for at in self._places]
         self.held = Held(whole, patches.UPDATE if update.assigned else patches.DELETE, self._places)
+        self.changed = 0
 
-    def run(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> int:
-        """Returns how many rows it has changed."""
+    def run(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> Iterator[int]:
+        """Yields how many rows it has read since the last time, unless they are the last."""
         with closing(snapshot.cursor()) as cursor:
 
             def rows(results: str) -> Iterator[Any]:
@@ -174,14 +175,16 @@ class _Patcher:
                 ((count,),) = rows("count(*)")
                 if count > _FEW_ROWS:
                     self.held = Held(RemoteWrite(*self._update.write).table, patches.CLEAR)
-                    return int(count)
-            changed, batcher = 0, Batcher(rows(", ".join(map(column_name, self._read))))
+                    self.changed = count
+                    return
+            batcher = Batcher(rows(", ".join(map(column_name, self._read))))
             while old_rows := batcher.take(slices.SLICE_ROWS):
                 bench = self._write.workbench(self._random, self._shared)
                 with bench.scratch:
                     steps = bench.scratch.evaluate(partial(self._change, bench, old_rows), is_small=False)
-                    changed += _finished(steps, may_work=True) or 0
-            return changed
+                    self.changed += _finished(steps, may_work=True) or 0
+                if not batcher.is_done:
+                    yield len(old_rows)
 
     def _change(self, bench: Workbench, old_rows: Sequence[Row]) -> int:
         bench.put(old_rows)
@@ -198,7 +201,7 @@ class _Patcher:
             old_rows = [row for row in old_rows if key_of(row) not in left]
         self.held.patch(self._picked(old_rows))
         for index in self._indexes:
-            self.held.enter(index, entries_of(self._table, index, old_rows), are_new=False)
+            self.held.entries.add(index, entries_of(self._table, index, old_rows), are_new=False)
 
     def _note_updated(self, bench: Workbench, old_rows: Sequence[Row], *, are_all: bool) -> None:
         unchanged = set() if are_all else set(pack_each(old_rows))  # Packed, because 1 and 1.0 are equal to Python.
@@ -209,9 +212,9 @@ class _Patcher:
             self.held.patch(picked, packed if picked is rows else None)
             for index, old in old_entries.items():
                 new = [entry for entry in entries_of(self._table, index, rows) if old.pop(entry, True)]
-                self.held.enter(index, new, are_new=True)
+                self.held.entries.add(index, new, are_new=True)
         for index, old in old_entries.items():
-            self.held.enter(index, list(old), are_new=False)
+            self.held.entries.add(index, list(old), are_new=False)
 
     def _picked(self, rows: Sequence[Row]) -> Sequence[Row]:
         """With the columns of a patch."""

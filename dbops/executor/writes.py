@@ -30,7 +30,6 @@ from dbops.planner.analysis import Statement
 from dbops.planner.consequences import Policy
 from dbops.planner.plans import is_searched
 from dbops.planner.preparing import analyse
-from dbops.storage.batches import Batcher
 from dbops.syntax.foreign_keys import VIOLATION
 from dbops.syntax.text import Bindings
 from dbops.txn.write_set import WriteSet
@@ -62,8 +61,7 @@ def run(
         raise outcome.failure
     if statement.result_names and not many:
         yield Columns(statement.result_names)
-        batcher = Batcher(outcome.rows)
-        while rows := batcher.take():
+        for rows in outcome.returned:
             yield Rows(rows)
     changes = outcome.last_changed if many and outcome.last_changed is not None else outcome.changed
     state = counts(outcome.last_key, changes, outcome.changed if outcome.total is None else outcome.total)
@@ -73,8 +71,8 @@ def run(
 
 
 def _add(write_set: WriteSet, outcome: Outcome) -> Steps[None]:
-    yield from write_set.add(outcome.edits, outcome.at_leaders)
     yield from write_set.add_all(outcome.more_edits)
+    yield from write_set.add(outcome.edits, outcome.at_leaders)
     write_set.debt = outcome.debt or write_set.debt
 
 
@@ -98,7 +96,10 @@ def _change(
     ):
         if not query.ends_here:
             return (yield from copying.at_sites(attempt, statement, parameter_sets[0], query))
-        sql, chunks, are_several = yield from copying.in_chunks(attempt, statement, parameter_sets[0], query)
+        sql, rows = yield from copying.query_rows(attempt, statement, parameter_sets[0], query)
+        if not linked and copying.are_many(rows) and copying.needs_no_look(attempt, statement):
+            return (yield from copying.from_gateway(attempt, statement, query, rows))
+        chunks, are_several = copying.in_chunks(rows)
         insert = partial(_change, attempt, write_set, analyse(attempt, sql), many=True, policy=policy)
         return (yield from _by_chunks(attempt, write_set, insert, chunks) if are_several else insert(next(chunks, [])))
     if linked:

@@ -13,7 +13,7 @@ from dbops.model.errors import MAX_ROW_BYTES
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import all_equal
 from dbops.storage.batches import execute_rows, marks
-from dbops.storage.layout import Overlaid, Shape, Stored, ensure, find, read_layout, source, unchanged_in
+from dbops.storage.layout import Layout, Overlaid, Shape, Stored, ensure, find, read_layout, source, unchanged_in
 
 Row: TypeAlias = Sequence[Any]
 
@@ -105,8 +105,11 @@ def has_keys_of(connection: apsw.Connection, seen: Group | Overlaid, layout: byt
     between = f"SELECT 1 FROM ({stored}) WHERE {key} >= {marks(len(found.key))} AND {key} <= {marks(len(found.key))}"
     if not connection.execute(f"{between} LIMIT 1", ends).get:
         return False
-    keys = list(zip(*[map(itemgetter(at), rows) for at in found.key], strict=True))
-    return any_present(connection, seen, pack_guesses([Guess(found.table_id, keys)]))
+    return any_present(connection, seen, pack_guesses([guess_for(found, rows)]))
+
+
+def guess_for(layout: Layout, rows: Sequence[Row]) -> Guess:
+    return Guess(layout.table_id, list(zip(*[map(itemgetter(at), rows) for at in layout.key], strict=True)))
 
 
 def any_present(connection: apsw.Connection, seen: Group | Overlaid, guesses: bytes) -> bool:
@@ -116,11 +119,22 @@ def any_present(connection: apsw.Connection, seen: Group | Overlaid, guesses: by
         keys += keys[:1] * (-len(keys) % count)
         overlay = find(connection, owner, table_id) if table_id in changed else None
         for stored in filter(None, [None if table_id in cleared else find(connection, group, table_id), overlay]):
+            if count > 1 and _lie_apart(connection, stored, keys):
+                continue
             probe = _probe(stored, overlay, count, len(keys[0]))
             for start in range(0, len(keys), count):
                 if connection.execute(probe, tuple(chain.from_iterable(keys[start : start + count]))).fetchall():
                     return True
     return False
+
+
+def _lie_apart(connection: apsw.Connection, stored: Stored, keys: Sequence[Row]) -> bool:
+    """Whether no row lies between the least and the greatest of these keys, as far as that is quick to tell."""
+    found = read_layout(stored.layout)
+    if not found.has_integer_key:
+        return False
+    query = f"SELECT 1 FROM {stored.name} WHERE {found.key_names[0]} BETWEEN ? AND ? LIMIT 1"
+    return not connection.execute(query, (min(map(itemgetter(0), keys)), max(map(itemgetter(0), keys)))).get
 
 
 @lru_cache(maxsize=4096)

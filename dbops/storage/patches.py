@@ -73,6 +73,13 @@ def _update(connection: apsw.Connection, group: Group, patch: Patch) -> None:
         execute_rows(connection, f"{insert} ON CONFLICT DO UPDATE SET {settings}", rows)
 
 
+def guesses_of(inserting: bytes) -> bytes:
+    """That the keys of the one patch in these changes are free."""
+    patch = Patch(*unpack(inserting)[0])
+    found, rows = read_layout(patch.layout), unpack(patch.rows)
+    return changes.pack_guesses([changes.guess_for(found, rows)])
+
+
 def keys_in(patch: Patch) -> Sequence[Row]:
     """Of an update or a delete."""
     rows, width = unpack(patch.rows), len(read_layout(patch.layout).key)

@@ -1,13 +1,15 @@
 """Batches of rows from several origins, held until they are known to be complete."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Self
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, Self
 
 import apsw
 
 from dbops.model.errors import as_sql_error
 from dbops.model.needs import Columns, Rows, Steps
-from dbops.storage.batches import BATCH_BYTES, joined
+from dbops.model.packing import unpack
+from dbops.storage.batches import BATCH_BYTES, Batcher, joined
 from elements.state.sqlite import temporary
 
 _MEMORY_BYTES = 4 * BATCH_BYTES
@@ -61,3 +63,14 @@ class Spool:
         yield Columns(names)
         for rows in joined(self.batches(), BATCH_BYTES):
             yield Rows(rows)
+
+
+def read_ahead(rows: Iterator[Any]) -> Iterable[Sequence[Any]]:
+    """Reads all the rows now, and gives them in batches later."""
+    if (first := next(rows, None)) is None:
+        return ()
+    batcher, spool = Batcher(chain([first], rows)), Spool()
+    batch = batcher.take()
+    for more in batcher.packed():
+        spool.add(more)
+    return chain([batch], map(unpack, spool.batches()))

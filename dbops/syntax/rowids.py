@@ -74,6 +74,13 @@ def has_autoincrement(table: Table) -> bool:
     return table.has_integer_key and parse(table.sql).has("autoincrement")
 
 
+def of_row(table: Table, row: Sequence[Any]) -> int | None:
+    """Of a stored row."""
+    if is_counted(table):
+        return int(row[table.key[0] if table.key else -1])
+    return hashed(*[row[at] for at in table.key]) if is_hashed(table) else None
+
+
 def hash_of(key: Sequence[str]) -> str:
     """As SQL, with a rowid's affinity."""
     return f"CAST({HASH}({', '.join(key)}) AS INTEGER)"

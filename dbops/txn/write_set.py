@@ -40,6 +40,7 @@ class Spooled(NamedTuple):
     table: Table
     execution: int
     counts: Mapping[Group, int]
+    row_count: int
 
 
 class Patches(NamedTuple):
