@@ -13,7 +13,7 @@ from dbops.executor import numbering, selects
 from dbops.executor.counters import Ledger
 from dbops.executor.driver import Driver
 from dbops.executor.executions import Executions
-from dbops.executor.held_changes import Entries, Heard, Report, have_groups, last_batch, progress_batch
+from dbops.executor.held_changes import Entries, Heard, Report, have_groups, last_batch, progress_batches
 from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion, stored_rows
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
@@ -202,7 +202,7 @@ class Assemble(NamedTuple):
             assembler = Assembler(table, indexes, partial(has_keys_of, snapshot, seen, layout_of(table)), Entries())
             try:
                 with guarded(snapshot):
-                    yield from map(progress_batch, assembler.run(received))
+                    yield from progress_batches(assembler.run(received))
             except Collision:
                 yield last_batch(Report(group, 0, 0, has_collided=True))
                 return

@@ -4,7 +4,8 @@ The patches of a fragment's rows stay with its leader until they are staged. Ind
 they go to the gateway, which sorts them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from dbops.storage.spool import Spool
 from dbops.txn import slices, sorted_entries
 from dbops.txn.write_set import Patches, Spooled
 
+_BATCHES_PER_REPORT = 8
 _NO_ROWS = pack(())  # Begins a batch that has something else in it.
 
 
@@ -82,9 +84,11 @@ class Held:
         yield last_batch(report)
 
 
-def progress_batch(row_count: int) -> bytes:
-    """The gateway counts the rows of each batch as progress. These are all null."""
-    return pack([None] * row_count)
+def progress_batches(row_counts: Iterable[int]) -> Iterator[bytes]:
+    """The gateway counts the rows of each batch as progress. These are all null, and a short write has none."""
+    rest = iter(row_counts)
+    while len(some := list(islice(rest, _BATCHES_PER_REPORT))) == _BATCHES_PER_REPORT:
+        yield pack([None] * sum(some))
 
 
 def last_batch(report: Report) -> bytes:
@@ -99,7 +103,7 @@ class Heard:
         self.entries = Entries()
 
     def take(self, batch: bytes) -> None:
-        if not batch.startswith(_NO_ROWS):
+        if batch == _NO_ROWS or not batch.startswith(_NO_ROWS):
             return
         origin, content = unpack(batch[len(_NO_ROWS) :])
         if origin is None:

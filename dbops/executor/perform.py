@@ -1,7 +1,8 @@
 """Perform: takes in the batches of a section's inputs, and runs each task in the background once it has them all.
 
 In:  perform (a task), batch, endExecution.
-Out: produced, performed(@Gateway, Txn, Section, Report, Error), held, executionLost, starving and supplied.
+Out: produced, performed(@Gateway, Txn, Section, Report, Error), held, executionLost, starving, supplied and
+     madeProgress.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,7 @@ from dbops.executor import tasks
 from dbops.executor.executions import Execution, Executions
 from dbops.executor.tasks import Assignment, Batch, Report, Site, Task
 from dbops.model.errors import SqlError, described
-from dbops.model.packing import unpack
+from dbops.model.packing import length, unpack
 from dbops.storage.scans import Input, stoppable
 from elements.registry import element, function
 from elements.runtime.stages import Context
@@ -107,6 +108,8 @@ class Perform:
                         if isinstance(output, Report)
                         else output.produced(self._address, txn, number)
                     )
+                    if task.insertion and isinstance(output, Batch) and output.address != execution.gateway:
+                        yield Fact("madeProgress", (execution.gateway, txn, "reading", length(output.rows)))
             except Exception as error:
                 yield performed(None, described(error))
 

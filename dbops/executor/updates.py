@@ -11,7 +11,7 @@ import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
-from dbops.executor.held_changes import Heard, Held, Report, have_groups, progress_batch
+from dbops.executor.held_changes import Heard, Held, Report, have_groups, progress_batches
 from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Images, Outcome, Workbench
@@ -115,7 +115,7 @@ class Update(NamedTuple):
         def read(snapshot: apsw.Connection) -> Iterator[bytes]:
             patcher = _Patcher(self, Random(seed))
             with guarded(snapshot):
-                yield from map(progress_batch, patcher.run(snapshot, self._scan(), seen, address))
+                yield from progress_batches(patcher.run(snapshot, self._scan(), seen, address))
                 made = patcher.held
                 made.flush()
                 images = _few_images(snapshot, seen, made)
@@ -165,7 +165,7 @@ class _Patcher:
         self.changed = 0
 
     def run(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> Iterator[int]:
-        """Yields how many rows it has read since the last time, unless they are the last."""
+        """Yields how many rows it has read since the last time."""
         with closing(snapshot.cursor()) as cursor:
 
             def rows(results: str) -> Iterator[Any]:
@@ -183,8 +183,7 @@ class _Patcher:
                 with bench.scratch:
                     steps = bench.scratch.evaluate(partial(self._change, bench, old_rows), is_small=False)
                     self.changed += _finished(steps, may_work=True) or 0
-                if not batcher.is_done:
-                    yield len(old_rows)
+                yield len(old_rows)
 
     def _change(self, bench: Workbench, old_rows: Sequence[Row]) -> int:
         bench.put(old_rows)

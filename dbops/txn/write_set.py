@@ -12,9 +12,24 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dbops.model import keys
 from dbops.model.catalog import OWN_ROWS, Group, is_imaginary
-from dbops.model.needs import WRITING, Commit, Dismiss, Fetch, Lock, Need, Part, Read, Restart, Stage, Steps, Work
-from dbops.model.packing import pack
+from dbops.model.needs import (
+    WRITING,
+    Commit,
+    Dismiss,
+    Fetch,
+    Lock,
+    Need,
+    Part,
+    Progress,
+    Read,
+    Restart,
+    Stage,
+    Steps,
+    Work,
+)
+from dbops.model.packing import length, pack
 from dbops.model.schema import Table
+from dbops.storage import patches
 from dbops.storage.changes import pack_changes
 from dbops.txn import slices
 from dbops.txn.edits import Edit, TooLarge, are_many, parts_of
@@ -118,6 +133,7 @@ class WriteSet:
         rest = iter(runs)
         while runs and (edits := (yield Work(partial(next, rest, None)))) is not None:
             yield from self.add(edits)
+            yield Progress("writing", sum(len(edit.new_rows) or len(edit.old_rows) for edit in edits))
 
     def _keep(self, statement: int, edits: Sequence[Edit]) -> dict[Group, list[Edit]] | None:
         """Returns the edits that are too large for that. None if a guess contradicts an earlier edit."""
@@ -176,14 +192,19 @@ class WriteSet:
                 for place in range(count):
                     yield staged(group, partial(SpooledSlice, statement=statement, execution=execution, place=place))
 
-            execution = bulk.execution
-            yield from _stage([held(*each) for each in bulk.counts.items()], are_ready=True)
+            execution, row_count = bulk.execution, bulk.row_count // sum(bulk.counts.values())
+            yield from _stage(
+                [held(*each) for each in bulk.counts.items()], are_ready=True, rows_in=lambda _: row_count
+            )
             yield Dismiss(execution)
             return
         yield from self._lay(groups if bulk.has_guesses else ())
         sent = partial(SentSlice, statements=[statement], is_overlaid=False)
         try:
-            yield from _stage([(staged(at, partial(sent, changes=it, guesses=on)) for at, it, on in bulk.slices)])
+            parts = (
+                staged(group, partial(sent, changes=data, guesses=guesses)) for group, data, guesses in bulk.slices
+            )
+            yield from _stage([parts], rows_in=_patched_rows)
         except Collision:
             yield Restart("collision")
 
@@ -308,14 +329,23 @@ def _divided(edits: Sequence[Edit]) -> tuple[list[Part], dict[Group, list[Edit]]
     return parts, large
 
 
-def _stage(streams: Sequence[Iterator[Part]], *, are_ready: bool = False) -> Steps[None]:
-    """Each stream is one group's. Unless the slices `are_ready`, they are cut outside the step."""
+def _stage(
+    streams: Sequence[Iterator[Part]], *, are_ready: bool = False, rows_in: Callable[[Part], int] | None = None
+) -> Steps[None]:
+    """A stream has a slice for one group at a time. Unless the slices `are_ready`, they are cut outside the step."""
 
     def take() -> list[Part]:
         return [part for stream in streams if (part := next(stream, None))]
 
     while streams and (parts := take() if are_ready else (yield Work(take))):
         yield Stage(parts)
+        if rows_in:
+            yield Progress("writing", sum(map(rows_in, parts)))
+
+
+def _patched_rows(part: Part) -> int:
+    listed = patches.read(SentSlice(*part.write.fields).changes)
+    return sum(length(each.rows) for each in listed if isinstance(each, patches.Patch))
 
 
 def _sized(edits: Sequence[Edit], call: Callable[[], _Result]) -> Steps[_Result]:

@@ -1,0 +1,100 @@
+"""Writes that become patches, each against one SQLite. Slices are tiny here, so that small tables need many."""
+
+import pytest
+
+from dbops.executor import updates
+from dbops.storage import batches
+from dbops.txn import slices
+from tests.dbops.test_provisional import leftovers, outcome
+from tests.dbops.twin import Twin
+
+ODD = [None, 1, 1.0, 2.5, "3", "x", b"b"]
+TABLES = {
+    "plain": "(k INTEGER PRIMARY KEY, n INT NOT NULL, r REAL, s TEXT, v)",
+    "named": "(k TEXT COLLATE NOCASE PRIMARY KEY, n INT, r REAL, s TEXT, v) WITHOUT ROWID",
+    "keyless": "(k, n INT CHECK (n < r + 900), r REAL, s TEXT, v)",
+    "typed": "(k INT, n INT, r REAL, s TEXT, v ANY, PRIMARY KEY (n, k)) STRICT",
+}
+WRITES = [
+    "INSERT INTO {} SELECT * FROM source",
+    "INSERT INTO {} SELECT k + 100, n, r, v, v FROM source",
+    "UPDATE {} SET v = 1.0, s = r WHERE k % 3 OR random() IS NULL",
+    "UPDATE {} SET n = nullif(n, 3)",
+    "UPDATE {} SET n = r + 1000 WHERE k = 5 OR random() IS NULL",
+    "UPDATE {} SET r = 'text' WHERE k % 2",
+    "UPDATE {} SET r = k + 0.5",
+    "INSERT INTO {} SELECT k / 2 + 500, n, r, s, v FROM source",
+    "DELETE FROM {} WHERE k % 4 = 1 OR random() IS NULL",
+    "SAVEPOINT before",
+    "DELETE FROM {}",
+    "INSERT INTO {} SELECT * FROM source ORDER BY n, k",
+    "ROLLBACK TO before",
+    "UPDATE {} SET s = upper(s)",
+    "RELEASE before",
+    "DELETE FROM {}",
+]
+
+
+@pytest.fixture
+def twin(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE_BYTES", 300)
+    monkeypatch.setattr(batches, "_VALUES_AT_ONCE", 12)
+    monkeypatch.setattr(updates, "_FEW_ROWS", 5)
+    twin = Twin(1)
+    twin.create(
+        f"source {TABLES['plain']}", "WITH (fragments = 2)", [(k, k % 7, k, f"s{k}", ODD[k % 7]) for k in range(40)]
+    )
+    twin.writer = twin.cluster.sim.connect("n0", autocommit=True, strategy="distributed")
+    return twin
+
+
+def typed(db, sql):
+    return sorted(map(repr, db.execute(sql).fetchall()))
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_patches_give_what_one_sqlite_does(twin, name):
+    twin.create(f"{name} {TABLES[name]}", "WITH (fragments = 2)")
+    twin.both(f"CREATE INDEX by_r ON {name} (r)")
+    for sql in WRITES:
+        assert outcome(twin.writer, sql.format(name)) == outcome(twin.oracle, sql.format(name)), sql
+        for query in f"SELECT * FROM {name}", f"SELECT k FROM {name} WHERE r IN (4, 4.5, 9, 9.5)":
+            assert typed(twin.writer, query) == typed(twin.oracle, query), sql
+    twin.cluster.sim.run(2)
+    assert leftovers(twin.cluster.sim, ["n0"]) == []
+
+
+def test_generated_keys_follow_the_order_of_the_query(twin):
+    twin.create("t (s TEXT UNIQUE, k INTEGER PRIMARY KEY, n DEFAULT 7)", "WITH (fragments = 2)", [("first", 10, 0)])
+    for sql in "INSERT INTO t (s) SELECT s FROM source ORDER BY s DESC", "INSERT INTO t (s) VALUES ('last')":
+        assert twin.writer.execute(sql).lastrowid == twin.oracle.execute(sql).lastrowid
+    for sql in "INSERT INTO t (s) SELECT s FROM source", "INSERT INTO t (s) SELECT 'same' || n FROM source":
+        assert outcome(twin.writer, sql) == "IntegrityError"
+    twin.check("SELECT * FROM t")
+
+
+def test_an_update_of_the_rowid_moves_its_rows(twin):
+    twin.both("UPDATE source SET rowid = rowid + 1000")
+    twin.check("SELECT * FROM source")
+    twin.check("SELECT * FROM source WHERE k = 1005")
+
+
+def test_deleting_all_rows_sends_as_much_for_any_number():
+    def sent(count):
+        twin = Twin(3)
+        twin.create("t (k INTEGER PRIMARY KEY, n UNIQUE)", "WITH (fragments = 1)", [(k, k) for k in range(count)])
+        sim = twin.cluster.sim
+        sim.run(1)
+        before = sim.bytes
+        assert sim.connect("n0", autocommit=True).execute("DELETE FROM t").rowcount == count
+        assert sim.connect("n1", autocommit=True).execute("SELECT count(*) FROM t").fetchall() == [(0,)]
+        return sim.bytes - before
+
+    assert sent(3000) < 1.5 * sent(200)
+
+
+def test_a_watch_hears_that_all_rows_are_gone(twin):
+    watch = twin.cluster.sim.connect("n0", autocommit=True).watch("SELECT count(*) FROM source")
+    assert list(watch.poll(1)) == [(1, (40,))]
+    twin.both("DELETE FROM source")
+    assert sorted(watch.poll(5)) == [(-1, (40,)), (1, (0,))]
