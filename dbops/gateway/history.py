@@ -37,6 +37,7 @@ class Performed:
     outcome: object = None
     has_read: bool = False  # Stored rows, or the schema for a query. Its client may have acted on what it saw.
     has_defined: bool = False
+    collisions: int | None = None  # The attempt's, when it last ran to its end. They decide how a write runs.
 
 
 @dataclass(eq=False)

@@ -274,6 +274,8 @@ class Session:
         attempt, scope, sent = self._attempt, self._scope, entry.sent
         attempt.now, attempt.random, attempt.options = entry.now, Random(entry.seed), sent.options
         attempt.allotments = sent.allotments.again()
+        collisions = attempt.collisions  # Those of later statements must not change its keys.
+        attempt.collisions, entry.collisions = collisions if entry.collisions is None else entry.collisions, None
         digest, first_execution, mark, needs = 0, attempt.next_execution(), scope.mark(), set[type]()
         is_ordered = "order" in sent.parsed.mentions  # Otherwise the rows may come in any order.
 
@@ -304,6 +306,7 @@ class Session:
         except SqlError as error:
             outcome, entry.outcome = error, str(error)
             yield from scope.abandon(None if error.keeps_changes else mark, first_execution)
+        attempt.collisions, entry.collisions = collisions, attempt.collisions
         return outcome
 
 
