@@ -96,7 +96,7 @@ class Perform:
 
         def work(pinned: apsw.Connection | None) -> Iterator[Fact]:
             if reads_store and pinned is None:
-                yield lost
+                yield Fact("snapshotLost", (execution.gateway, txn, self._address))
                 return
             try:
                 for output in _carry_out(execution, task, assignment, pinned if reads_store else None, is_ended):

@@ -60,7 +60,7 @@ def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
     node, txn, pinning, gateway, group, slot, request = event.fields
     visit, execution = Visit(context, group, txn, gateway), context.shared(Executions).get((*txn, pinning))
     readers, stream = opened(visit, [(slot, request)]), Stream(visit, slot, group)
-    lost = [Fact("executionLost", (gateway, txn, pinning, node))]
+    lost = [Fact("snapshotLost", (gateway, txn, node))]
 
     def work(snapshot: apsw.Connection | None) -> Iterator[Fact]:
         yield from lost if snapshot is None else stream.batches(pieces_of(snapshot, readers))
@@ -69,4 +69,4 @@ def ScanPinned(context: Context, event: Fact) -> Iterator[Fact]:
         context.background(work, execution.snapshot)
         yield stream.held
     else:
-        yield from lost
+        yield Fact("executionLost", (gateway, txn, pinning, node))

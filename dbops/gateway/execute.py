@@ -246,9 +246,9 @@ class _Run:
                 self._emit("inspect", table)
                 self._finish = lambda reports: partial(system_tables.rows, table, self._attempt.catalog, reports or ())
             case needs.Work(call):
-                self._start_work(lambda _: call())
+                self._context.compute(self._as_work(call))
             case needs.Study(study):
-                self._start_work(study)
+                self._context.background(self._as_work(study))
             case needs.Inquire(question):
                 self._emit("inquiry", question)
         return False
@@ -329,10 +329,10 @@ class _Run:
             self._attempt.catalog = self._attempt.committed = read_catalog(catalog)
         return lambda: catalog is not None
 
-    def _start_work(self, call: Callable[[Any], Any]) -> None:
+    def _as_work(self, call: Callable[..., Any]) -> Callable[..., Iterator[Fact]]:
         self.is_working = True
         self._turn.append(True)
-        self._context.background(partial(self._work, call))
+        return partial(self._work, call)
 
     def _take_turn(self) -> bool:
         """True for only one of the work's thread and `stop`."""
@@ -341,12 +341,12 @@ class _Run:
         except IndexError:
             return False
 
-    def _work(self, call: Callable[[Any], Any], snapshot: Any) -> Iterator[Fact]:
+    def _work(self, call: Callable[..., Any], *snapshot: Any) -> Iterator[Fact]:
         self._work_result: tuple[Any, Exception | None]
         if not self._take_turn():
             return
         try:
-            self._work_result = call(snapshot), None
+            self._work_result = call(*snapshot), None
         except Exception as error:
             if is_damage(error):
                 raise

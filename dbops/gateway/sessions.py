@@ -49,6 +49,7 @@ from elements.values import Fact, Row, Value
 _FORMS = "syntax error; write BEGIN [READ ONLY], COMMIT or ROLLBACK"
 _SKIPPED = "a statement for SQLite's own bookkeeping was skipped"
 _ADVICE = " (use BEGIN READ ONLY for a transaction that only reads, or transact to try again)"
+_SNAPSHOT_LOST = "its snapshot was lost, as when a node's write-ahead log passes its --wal-limit"
 _UNREPEATABLE = {Inspect, Nested, Survey}  # Reads of system tables and of LOCAL ones are not checked.
 
 
@@ -167,6 +168,8 @@ class Session:
 
     def _conflict(self, cause: str) -> SqlError:
         transaction, sent = self._transaction, self._transaction.waiting
+        if self._attempt.setback == "snapshot":
+            cause = f"{_SNAPSHOT_LOST}, and {cause}"
         is_writer = transaction.has_written or (isinstance(sent, Sent) and sent.parsed.kind is Kind.WRITE)
         return SqlError(cause if is_writer or transaction.is_read_only else cause + _ADVICE, "Conflict")
 

@@ -63,6 +63,7 @@ class BackgroundJob:
     work: Callable[[Any], Outputs]
     snapshot: Snapshot | None = None
     is_urgent: bool = False
+    reads_store: bool = True
 
     @property
     def is_dropped(self) -> bool:
@@ -182,6 +183,11 @@ class Context:
         if snapshot and snapshot.is_released:
             snapshot = Snapshot()  # One that was never pinned, and so is lost.
         job = BackgroundJob(self._definition, self._stages.event, work, snapshot, bool(is_urgent))
+        self._stages.workspace.effects.jobs.append(job)
+
+    def compute(self, work: Callable[[], Outputs]) -> None:
+        """As `background`, for work that does not read the store. It pins no snapshot, however long it takes."""
+        job = BackgroundJob(self._definition, self._stages.event, lambda _: work(), reads_store=False)
         self._stages.workspace.effects.jobs.append(job)
 
     def shared(self, kind: Callable[[], _State]) -> _State:

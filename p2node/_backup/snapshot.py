@@ -11,6 +11,7 @@ from p2node._backup.writer import Row, Writer
 from p2node._client.connection import Connection
 from p2node._client.download import Download
 from p2node._client.loop import finish
+from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import Conflict
 
 _TRIES = 3
@@ -24,12 +25,13 @@ def back_up(
     for left in reversed(range(_TRIES)):
         try:
             return _copy(db, path, allows_missing, progress)
-        except Conflict:
+        except Conflict as conflict:
             db.rollback()
             path.write_bytes(b"")
+            cause = str(conflict).removesuffix(f"; {ROLLED_BACK}")
             if left:
-                note("a node has gone away or the schema has changed; starting again")
-    raise BackupError(f"{_TRIES} tries met a lost node or a changed schema; try again once the cluster is settled")
+                note(f"{cause}; starting again")
+    raise BackupError(f"{_TRIES} tries failed, the last because {cause}")
 
 
 def _copy(db: Connection, path: Path, allows_missing: bool, progress: Callable[[str, int], None]) -> Writer:

@@ -175,4 +175,11 @@ node_options = combined(
         type=size,
         help="Such as 2G. Past it, statements are refused.  [default: 3/4 of the machine's or the cgroup's memory]",
     ),
+    click.option(
+        "--wal-limit",
+        "wal_limit_bytes",
+        metavar="SIZE",
+        type=size,
+        help="Past it, snapshots are given up to empty the write-ahead log.  [default: 512M, or twice the store]",
+    ),
 )

@@ -23,6 +23,7 @@ from p2node._disk.store_file import (
     make_private,
     read_format,
 )
+from p2node._disk.write_ahead_log import WriteAheadLog
 from p2node._syncing import make_folder, sync_folder
 
 _DAMAGED_FILE = "damaged"
@@ -33,6 +34,7 @@ class Disk:
     def __init__(self, file: Path, connection: apsw.Connection, *, is_durable: bool) -> None:
         self._file, self._connection = file, connection
         self.store = Store(lambda: connection, is_durable=is_durable)
+        self.log = WriteAheadLog(file, connection)
         is_new = not read_format(connection, file)
         connection.pragma("journal_mode", "WAL")
         connection.pragma("synchronous", "FULL" if is_durable else "OFF")

@@ -16,8 +16,8 @@ FORMAT_VERSION = 2
 STORE_FILE = "store.sqlite"
 APPLICATION_ID = int.from_bytes(b"p2nd")
 CHECKSUM_BYTES = 8
+PATIENCE_MS = 5000
 
-_PATIENCE_MS = 5000
 _LOG_HEADER = Struct(">8xI4x4s4s8x")  # The size of a page, and two salts that change whenever the log starts over.
 _FRAME_HEADER = Struct(">4xI4s4s8x")  # Not 0 if it ends a transaction, and the salts.
 
@@ -35,7 +35,7 @@ def _checksumming_vfs() -> str:
 def connect(file: Path, *, is_writable: bool) -> apsw.Connection:
     flags = apsw.SQLITE_OPEN_READWRITE if is_writable else apsw.SQLITE_OPEN_READONLY
     connection = apsw.Connection(file.resolve().as_uri(), flags | apsw.SQLITE_OPEN_URI, _checksumming_vfs())
-    connection.set_busy_timeout(_PATIENCE_MS)
+    connection.set_busy_timeout(PATIENCE_MS)
     return connection
 
 

@@ -96,11 +96,7 @@ class Driver:
             return []
         while effects.releases:
             self.jobs.release(effects.releases.pop())
-        try:
-            if node.store.is_dirty or effects.jobs:
-                node.store.sync()
-        except Halt as halt:
-            self._stop_for(halt)
+        if (node.store.is_dirty or effects.jobs) and not self.sync():
             return []
         unstarted = self._start_jobs() if effects.jobs else ()
         congested = self._send() if effects.sends else []
@@ -115,6 +111,15 @@ class Driver:
         if node.is_stopping:
             self._stop_for(None)
         return congested
+
+    def sync(self) -> bool:
+        """Returns whether the node goes on."""
+        try:
+            if not self._is_stopped:
+                self.node.store.sync()
+        except Halt as halt:
+            self._stop_for(halt)
+        return not self._is_stopped
 
     def rows(self, table: str) -> list[Row]:
         """Empty, if the rules have no such table."""

@@ -4,8 +4,8 @@ import os
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 import apsw
 import trio
@@ -128,6 +128,9 @@ class Jobs:
         )
         self._idle: list[apsw.Connection] = []
         self._warm: apsw.Connection | None = None  # The one reader with a large cache. It is the first to be used.
+        self._pinned: set[apsw.Connection] = set()
+        self._may_pin = True
+        self._doomed: set[Snapshot] = set()  # Lost as soon as their running jobs end.
         self._spoiled: set[apsw.Connection] = set()  # Not to be used again after their present snapshot.
         self._runs: dict[object, _Run] = {}  # By held snapshot, or else by the run itself.
         self._held: dict[Snapshot, apsw.Connection] = {}
@@ -151,14 +154,14 @@ class Jobs:
                 self._nursery.start_soon(self._run_queue, job.snapshot)
             self._queues[job.snapshot].append(job)
             self._queued += 1
-        elif lane.pins >= _MAX_PINS:
+        elif lane.pins >= _MAX_PINS or (job.reads_store and not self._may_pin):
             lane.unpinned.append(job)
         else:
-            self._nursery.start_soon(self._run_alone, job, self._pin())
+            self._nursery.start_soon(self._run_alone, job, self._pin() if job.reads_store else None)
             lane.pins += 1
 
     def hold(self, snapshot: Snapshot) -> None:
-        if not snapshot.is_released and len(self._held) < MAX_HELD_SNAPSHOTS:
+        if self._may_pin and not snapshot.is_released and len(self._held) < MAX_HELD_SNAPSHOTS:
             with suppress(Refused, apsw.Error):  # It is lost, as its jobs will be told.
                 self._held[snapshot] = self._pin()
 
@@ -166,6 +169,27 @@ class Jobs:
         if snapshot in self._runs:
             self._nursery.start_soon(self._interrupt, snapshot)
         elif snapshot not in self._queues:
+            self._free(snapshot)
+
+    @property
+    def has_snapshots(self) -> bool:
+        return bool(self._pinned)
+
+    @contextmanager
+    def pinning_nothing(self) -> Iterator[None]:
+        """Meanwhile a new job waits for its snapshot, and a new held snapshot is lost."""
+        self._may_pin = False
+        try:
+            yield
+        finally:
+            self._may_pin = True
+        for lane in self._lanes:
+            self._start_waiting(lane)
+
+    def lose_snapshots(self) -> None:
+        """All that are held. A job that is running on one has it to its end."""
+        self._doomed = self._held.keys() & self._runs.keys()
+        for snapshot in self._held.keys() - self._doomed:
             self._free(snapshot)
 
     async def wait_for_room(self) -> None:
@@ -181,8 +205,7 @@ class Jobs:
             reader.close()
 
     def _pin(self) -> apsw.Connection:
-        in_use = len(self._held) + sum(lane.pins for lane in self._lanes)
-        if not self._idle and in_use >= descriptors.most_readers():
+        if not self._idle and len(self._pinned) >= descriptors.most_readers():
             raise Refused(f"this node is {descriptors.shortage()}")
         try:
             connection = self._idle.pop() if self._idle else self._open_reader()
@@ -195,20 +218,25 @@ class Jobs:
             if descriptors.are_short():  # SQLite does not say why, and this is no fault of the store.
                 raise Refused(f"this node is {descriptors.shortage()}") from None
             raise
+        self._pinned.add(connection)
         return connection
 
-    async def _run_alone(self, job: BackgroundJob, connection: apsw.Connection) -> None:
+    async def _run_alone(self, job: BackgroundJob, connection: apsw.Connection | None) -> None:
         lane = self._lanes[job.is_urgent]
         await self._run(_Run(job, connection, lane))
         lane.pins -= 1
-        self._recycle(connection)
-        while lane.unpinned and lane.pins < _MAX_PINS:
+        if connection:
+            self._recycle(connection)
+        self._start_waiting(lane)
+        self._finished.unpark_all()
+
+    def _start_waiting(self, lane: _Lane) -> None:
+        while self._may_pin and lane.unpinned and lane.pins < _MAX_PINS:
             waiting = lane.unpinned.popleft()
             try:
                 self.start(waiting)
             except (Refused, apsw.Error) as error:
                 self._on_failure(waiting, error)
-        self._finished.unpark_all()
 
     async def _run_queue(self, snapshot: Snapshot) -> None:
         queue = self._queues[snapshot]
@@ -217,7 +245,7 @@ class Jobs:
             self._queued -= 1
             run = _Run(job, self._held.get(snapshot), self._lanes[job.is_urgent])
             await self._run(run)
-            if not run.is_intact:
+            if not run.is_intact or snapshot in self._doomed:
                 self._free(snapshot)
         self._queued -= len(self._queues.pop(snapshot))
         if snapshot.is_released:
@@ -284,10 +312,12 @@ class Jobs:
                 run.interrupt()
 
     def _free(self, snapshot: Snapshot) -> None:
+        self._doomed.discard(snapshot)
         if snapshot in self._held:
             self._recycle(self._held.pop(snapshot))
 
     def _recycle(self, reader: apsw.Connection) -> None:
+        self._pinned.discard(reader)
         if reader not in self._spoiled and (len(self._idle) < _MAX_IDLE or reader is self._warm):
             with suppress(apsw.Error):
                 rollback(reader)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from elements.errors import Error, Refused
 from p2node._addresses import join_address, split_address
 from p2node._disk import open_disk
+from p2node._disk.write_ahead_log import LEAST_LIMIT_BYTES
 from p2node._garbage import ALLOCATIONS_PER_COLLECTION
 from p2node._network import descriptors, log, memory, tcp
 from p2node._network.data_folder import choose_folder
@@ -29,6 +30,8 @@ def launch(rulebook: Rulebook, settings: Settings) -> None:
             rulebook.check_name(name, is_table=False)
         except Refused as error:
             log.say(f"warning: --watch: {error}")
+    if settings.wal_limit_bytes is not None and settings.wal_limit_bytes < LEAST_LIMIT_BYTES:
+        raise Error(f"a node needs a --wal-limit of at least {LEAST_LIMIT_BYTES >> 20}M")
     descriptors.raise_limit()
     gate = _gate(settings.tls)
     settings = replace(settings, memory_limit_bytes=memory.set_limit(settings.memory_limit_bytes))

@@ -17,3 +17,4 @@ class Settings:
     insecure: bool
     tls: str | None
     memory_limit_bytes: int | None
+    wal_limit_bytes: int | None

@@ -1,0 +1,59 @@
+"""The store's write-ahead log: how long it may grow, and emptying it.
+
+SQLite starts the log over only at a moment when no snapshot needs it. One old snapshot rules that out, and so do
+young ones that always overlap.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import apsw
+
+from p2node._disk.store_file import PATIENCE_MS, connect
+
+LEAST_LIMIT_BYTES = 8 * 2**20  # SQLite itself lets it grow to half of this.
+_USUAL_LIMIT_BYTES = 512 * 2**20
+_CHECKPOINT_PAGES = 1000  # SQLite's default.
+_FAILURES = apsw.Error, MemoryError
+
+
+class WriteAheadLog:
+    def __init__(self, file: Path, connection: apsw.Connection) -> None:
+        self._file, self._log, self._connection = file, Path(f"{file}-wal"), connection
+
+    def size_bytes(self) -> int:
+        with suppress(OSError):
+            return self._log.stat().st_size
+        return 0
+
+    def default_limit_bytes(self) -> int:
+        """A backup of a larger store takes longer, and so needs more. But the log must not fill the disk."""
+        with suppress(OSError):
+            room_bytes = shutil.disk_usage(self._file.parent).free + self.size_bytes()
+            wanted_bytes = max(_USUAL_LIMIT_BYTES, 2 * self._file.stat().st_size)
+            return max(min(wanted_bytes, room_bytes // 2), LEAST_LIMIT_BYTES)
+        return _USUAL_LIMIT_BYTES
+
+    @contextmanager
+    def without_checkpoints(self) -> Iterator[None]:
+        """Otherwise the first commit after an old snapshot has gone would copy the whole log, within a step."""
+        self._connection.wal_autocheckpoint(0)
+        try:
+            yield
+        finally:
+            self._connection.wal_autocheckpoint(_CHECKPOINT_PAGES)
+
+    def copy_to_store(self) -> None:
+        """For another thread, while writes go on. As with SQLite's own checkpoints, a failure only leaves the log."""
+        with suppress(*_FAILURES), closing(connect(self._file, is_writable=True)) as connection:
+            connection.pragma("fullfsync", True)
+            connection.pragma("wal_checkpoint", "PASSIVE")
+
+    def empty(self) -> None:
+        """The store must be synced. This does not wait for a reader, which may be of another program."""
+        self._connection.set_busy_timeout(0)
+        with suppress(*_FAILURES):
+            self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        self._connection.set_busy_timeout(PATIENCE_MS)
