@@ -16,25 +16,33 @@ from dbops.txn import index_values
 from dbops.txn.index_entries import entries_of, table_for
 
 _LEAST_ENTRIES = 2000  # For each fragment.
-_SAMPLE_ROWS = 101  # Likewise. A prime, so that its steps seldom match a period in the rows.
+_SAMPLE_ROWS = 61  # Likewise. A prime, so that its steps seldom match a period in the rows.
 _BORDER_BYTES = 64
 
 
-def first_starts(attempt: Attempt, table: Table, index: Index) -> Steps[list[bytes]]:
-    most, groups = len(hosts(attempt.catalog)), attempt.catalog.fragments_of(table)
-    if not index.entries or (most := min(most, table.max_nodes or most)) < 2:
-        return [b""]
-    parts: list[Part] = []
-    scan = Sample(shape_of(table), _SAMPLE_ROWS * most // len(groups) + 1)
+def sample_of(attempt: Attempt, table: Table) -> Steps[list[Part]]:
+    parts, groups = list[Part](), attempt.catalog.fragments_of(table)
 
     def take(batch: bytes) -> None:
         parts.extend(Part(*part) for part in unpack(batch))
 
-    yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
-    if sum(part.rows for part in parts) < 2 * _LEAST_ENTRIES:
+    if groups:
+        scan = Sample(shape_of(table), _SAMPLE_ROWS * _most_fragments(attempt, table) // len(groups) + 1)
+        yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
+    return parts
+
+
+def first_starts(attempt: Attempt, table: Table, index: Index, parts: Sequence[Part]) -> Steps[list[bytes]]:
+    most = _most_fragments(attempt, table)
+    if not index.entries or most < 2 or sum(part.rows for part in parts) < 2 * _LEAST_ENTRIES:
         return [b""]
     starts: list[bytes] = yield Work(partial(_quantiles, table, index, parts, most))
     return starts
+
+
+def _most_fragments(attempt: Attempt, table: Table) -> int:
+    count = len(hosts(attempt.catalog))
+    return min(count, table.max_nodes or count)
 
 
 def _quantiles(table: Table, index: Index, parts: Sequence[Part], most: int) -> list[bytes]:

@@ -8,12 +8,13 @@ index's own name may be dropped and taken again meanwhile.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from dbops.cluster.changes import Adoption
 from dbops.cluster.commits import define
 from dbops.ddl import changes
-from dbops.ddl.index_borders import first_starts
+from dbops.ddl.index_borders import first_starts, sample_of
 from dbops.ddl.index_runs import Run, sorted_runs
 from dbops.executor import reads, selects
 from dbops.model import keys
@@ -27,15 +28,16 @@ from dbops.model.needs import (
     Commit,
     Fetch,
     Lock,
-    Nested,
     Part,
+    Progress,
     Read,
     Refresh,
     Steps,
+    Together,
     Work,
     diverted,
 )
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
@@ -48,6 +50,8 @@ from dbops.txn.requests import RowImages, part_for
 from elements.values import Fact
 
 _DROPPED = "the index was dropped before it was complete"
+_MAX_PRECHECKED_ROWS = 10_000
+_MAX_LANES = 8
 
 
 def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
@@ -61,9 +65,11 @@ def run(attempt: Attempt, parsed: Parsed) -> Steps[bool]:
     if not (found := find_draft((yield from changes.planned(attempt, parsed, name)), name)):
         return False
     table, index = found
-    if index.is_unique:  # A build that is bound to fail should not get in writers' way.
+    sample = yield from sample_of(attempt, table)
+    # A build that is bound to fail should not get in writers' way. But to find out takes as long as the build.
+    if index.is_unique and sum(part.rows for part in sample) <= _MAX_PRECHECKED_ROWS:
         yield from refuse_duplicates(attempt, table, index)
-    starts = yield from first_starts(attempt, table, index)
+    starts = yield from first_starts(attempt, table, index, sample)
     yield Build(name, Fact("db::newIndex", (parsed.sql, tuple(starts))))
     return True
 
@@ -87,11 +93,15 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
 
 
 def fill(attempt: Attempt, name: str) -> Steps[None]:
+    """The index's fragments are about equally large, so each lane of runs keeps to one, and they fill together."""
     table, index = yield from _draft(attempt, name)
     if not index.entries:
         return
-    for run in (yield from sorted_runs(attempt, table, index, is_last=True)):
-        yield Nested(Fact("db::enter", (name, *run)))
+    count = min(len(attempt.catalog.fragments_of(attempt.catalog.schema.by_id[index.entries])), _MAX_LANES)
+    for turn in zip_longest(*(yield from sorted_runs(attempt, table, index, count, is_last=True))):
+        runs = list(filter(None, turn))
+        yield Together([Fact("db::enter", (name, *run)) for run in runs])
+        yield Progress("indexing", sum(length(run.entries) for run in runs))
 
 
 def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:

@@ -1,22 +1,21 @@
 """All the entries of a new index, in order.
 
 Entered in any other order, each would cost a page of the store. So SQLite sorts each fragment's rows where they lie,
-and their entries travel as packed batches. The gateway merges those whole, into runs, without looking inside. Only
-speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of the entries.
+and their entries travel as packed batches. The gateway orders those and joins them into runs, without looking inside.
+Only speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of the entries.
 """
 
-import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice, starmap
+from itertools import islice, pairwise, starmap
 from typing import Any, NamedTuple
 
 import apsw
 
 from dbops.executor import reads
 from dbops.model.catalog import Catalog, Group, read_schema
-from dbops.model.needs import Attempt, Fetch, Steps
+from dbops.model.needs import Attempt, Fetch, Steps, Work
 from dbops.model.packing import concatenated, length, pack, unpack
 from dbops.model.positions import position
 from dbops.model.schema import HIDDEN_KEY, Column, Index, Table, alone, quote
@@ -104,16 +103,22 @@ def _order(table: Table, index: Index, results: Sequence[str]) -> Iterator[str]:
         yield HIDDEN_KEY
 
 
-def sorted_runs(attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[Iterator[Run]]:
-    groups, spool = attempt.catalog.fragments_of(table), Spool()
+def sorted_runs(
+    attempt: Attempt, table: Table, index: Index, lanes: int, *, is_last: bool
+) -> Steps[list[Iterator[Run]]]:
+    """Each lane has an equal part of them."""
+    groups, spool, lows = attempt.catalog.fragments_of(table), Spool(), list[tuple[Any, int]]()
     scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // len(groups), _LEAST_ROWS))
 
-    def take(group: Any, batch: bytes) -> None:
+    def take(_: Group, batch: bytes) -> None:
         if batch:
-            spool.add(batch, group)
+            spool.add(batch, len(lows))
+            lows.append((unpack(batch)[0], len(lows)))
 
     yield Fetch(reads.whole_table(table, groups, scan, take), is_last)
-    return _joined(heapq.merge(*[starmap(Run, map(unpack, spool.batches([origin]))) for origin in spool.origins]))
+    order = yield Work(lambda: [number for _, number in sorted(lows)])
+    cuts = pairwise(len(order) * lane // lanes for lane in range(lanes + 1))
+    return [_joined(starmap(Run, map(unpack, spool.batches(order[start:end])))) for start, end in cuts]
 
 
 def _alone(table: Table, index: Index) -> bytes:

@@ -70,7 +70,7 @@ def _enter(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[
         batches = map(unpack, (yield from _batches(attempt, table)))
         made = map(as_sql_errors()(partial(entries.entries_of, table, index)), batches)
     else:
-        runs = yield from sorted_runs(attempt, table, index, is_last=False)
+        (runs,) = yield from sorted_runs(attempt, table, index, 1, is_last=False)
         first = list(islice(runs, 2))
         if len(first) > 1:
             yield from scope.place(target)

@@ -9,11 +9,11 @@ import apsw
 
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Schema
-from dbops.storage import layout
-from dbops.storage.changes import put_rows
-from dbops.storage.copies import chunk_after
+from dbops.storage import copies, layout
+from dbops.storage.changes import Row
 from dbops.storage.layout import Stored, read_layout
 
+_CHUNK_ROWS = 4000
 # In the store, so that it is undone together with its chunk, and a build goes on after a restart.
 _PROGRESS = "CREATE TABLE IF NOT EXISTS twin_progress (twin TEXT PRIMARY KEY, last_key BLOB NOT NULL)"
 
@@ -24,8 +24,9 @@ def advance(connection: apsw.Connection, stored: Stored, wanted: bytes) -> bool:
     if twin is None or twin.layout != wanted:
         twin = _new_twin(connection, stored, wanted)
     reached = connection.execute("DELETE FROM twin_progress WHERE twin = ? RETURNING last_key", (twin.name,)).get
-    rows, last_key = chunk_after(connection, stored, unpack(reached))
-    put_rows(connection, layout.twin_of(stored), stored.layout, rows)
+    where, values, last_key = _chunk_after(connection, stored, unpack(reached))
+    names = ", ".join(column.name for column in read_layout(stored.layout).columns)
+    connection.execute(f"REPLACE INTO {twin.name} ({names}) SELECT {names} FROM {stored.name} WHERE {where}", values)
     if last_key is None:
         layout.replace_by_twin(connection, stored)
     else:
@@ -35,12 +36,30 @@ def advance(connection: apsw.Connection, stored: Stored, wanted: bytes) -> bool:
 
 def empty_trash(connection: apsw.Connection, stored: Stored) -> None:
     """Delete one chunk of a table that was too large to drop in one step."""
-    _, last_key = chunk_after(connection, stored, ())
+    where, values, last_key = _chunk_after(connection, stored, ())
     if last_key is None:
         layout.destroy(connection, stored)
     else:
-        key, marks = ", ".join(read_layout(stored.layout).key_names), ", ".join("?" * len(last_key))
-        connection.execute(f"DELETE FROM {stored.name} WHERE ({key}) <= ({marks})", last_key)
+        connection.execute(f"DELETE FROM {stored.name} WHERE {where}", values)
+
+
+def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row) -> tuple[str, Row, Row | None]:
+    """A condition for the next rows, its parameters, and their last key unless the table ends. No row is fetched."""
+    found = read_layout(stored.layout)
+    key, marks = ", ".join(found.key_names), ", ".join("?" * len(found.key))
+    after = f"({key}) > ({marks})" if reached else "1"
+    rest, names = f"FROM {stored.name} WHERE {after} ORDER BY {key}", [column.name for column in found.columns]
+    sizes = ", ".join(f"octet_length({name}) AS {name}" for name in names)  # That does not read a long value.
+    sums = f"SELECT {', '.join(f'total({name})' for name in names)} FROM (SELECT {sizes} {rest} LIMIT ?)"
+    count, room = _CHUNK_ROWS, copies.CHUNK_BYTES
+    while count > 1:
+        (totals,) = connection.execute(sums, (*reached, count))
+        if sum(totals) <= room:
+            break
+        count = max(int(count * 0.9 * room / sum(totals)), 1)
+    for last_key in connection.execute(f"SELECT {key} {rest} LIMIT 1 OFFSET ?", (*reached, count - 1)).fetchall():
+        return f"{after} AND ({key}) <= ({marks})", (*reached, *last_key), last_key
+    return after, reached, None
 
 
 def lacking_indexes(connection: apsw.Connection, schema: Schema) -> list[tuple[Stored, bytes]]:
