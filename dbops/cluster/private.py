@@ -48,6 +48,11 @@ class PrivateSchema:
         self._fragments |= fragments
         self._show(schema)
 
+    def split(self, family: int, borders: Sequence[bytes]) -> None:
+        """Of an imaginary family without rows."""
+        self._fragments |= {next(self._numbers): Fragment(family, start, (), ()) for start in borders}
+        self._show(self.schema)
+
     def roll_back(self, schema: Schema) -> None:
         if schema is not self.schema:
             self._fragments = {n: each for n, each in self._fragments.items() if each.family < schema.next_table_id}

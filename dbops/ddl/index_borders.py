@@ -10,6 +10,7 @@ from dbops.model.errors import as_sql_errors
 from dbops.model.needs import Attempt, Fetch, Read, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.schema import Index, Table
+from dbops.storage.changes import Row
 from dbops.storage.layout import shape_of
 from dbops.storage.samples import Part, Sample
 from dbops.txn import index_values
@@ -27,32 +28,37 @@ def sample_of(attempt: Attempt, table: Table) -> Steps[list[Part]]:
         parts.extend(Part(*part) for part in unpack(batch))
 
     if groups:
-        scan = Sample(shape_of(table), _SAMPLE_ROWS * _most_fragments(attempt, table) // len(groups) + 1)
+        scan = Sample(shape_of(table), _SAMPLE_ROWS * most_fragments(attempt, table) // len(groups) + 1)
         yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
     return parts
 
 
 def first_starts(attempt: Attempt, table: Table, index: Index, parts: Sequence[Part]) -> Steps[list[bytes]]:
-    most = _most_fragments(attempt, table)
+    most = most_fragments(attempt, table)
     if not index.entries or most < 2 or sum(part.rows for part in parts) < 2 * _LEAST_ENTRIES:
         return [b""]
-    starts: list[bytes] = yield Work(partial(_quantiles, table, index, parts, most))
+    starts: list[bytes] = yield Work(partial(_estimated_starts, table, index, parts, most))
     return starts
 
 
-def _most_fragments(attempt: Attempt, table: Table) -> int:
+def most_fragments(attempt: Attempt, table: Table) -> int:
     count = len(hosts(attempt.catalog))
     return min(count, table.max_nodes or count)
 
 
-def _quantiles(table: Table, index: Index, parts: Sequence[Part], most: int) -> list[bytes]:
+def _estimated_starts(table: Table, index: Index, parts: Sequence[Part], most: int) -> list[bytes]:
     """A sample's long values are cut short, so a term may fail on them."""
-    target, weighted = table_for(table, index, index.entries), list[tuple[bytes, float]]()
+    weights = list[tuple[Row, float]]()
     for rows, _, sample in parts:
         with as_sql_errors():
             entries = entries_of(table, index, index_values.evaluable(table, index, sample))
-        weighted += [(positions.position(target, entry)[:_BORDER_BYTES], rows / len(sample)) for entry in entries]
-    weighted.sort()
+        weights += [(entry, rows / len(sample)) for entry in entries]
+    return even_starts(table_for(table, index, index.entries), weights, most)
+
+
+def even_starts(target: Table, weights: Sequence[tuple[Row, float]], most: int) -> list[bytes]:
+    """`weights` has some entries, each with how many it stands for."""
+    weighted = sorted((positions.position(target, entry)[:_BORDER_BYTES], weight) for entry, weight in weights)
     *below, total = accumulate([weight for _, weight in weighted], initial=0.0)
     count, starts = min(most, int(total / _LEAST_ENTRIES)), {0: b""}
     for (place, _), before in zip(weighted, below, strict=True):

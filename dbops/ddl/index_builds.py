@@ -15,10 +15,9 @@ from dbops.cluster.changes import Adoption
 from dbops.cluster.commits import define
 from dbops.ddl import changes
 from dbops.ddl.index_borders import first_starts, sample_of
-from dbops.ddl.index_runs import Run, sorted_runs
+from dbops.ddl.index_runs import Run, Runs
 from dbops.executor import reads, selects
 from dbops.model import keys
-from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
     EXCLUSIVE,
@@ -37,7 +36,7 @@ from dbops.model.needs import (
     Work,
     diverted,
 )
-from dbops.model.packing import length, pack, unpack
+from dbops.model.packing import length, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
@@ -45,7 +44,6 @@ from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed, parse
 from dbops.txn import index_entries as entries
-from dbops.txn import sorted_entries
 from dbops.txn.requests import RowImages, part_for
 from elements.values import Fact
 
@@ -97,11 +95,13 @@ def fill(attempt: Attempt, name: str) -> Steps[None]:
     table, index = yield from _draft(attempt, name)
     if not index.entries:
         return
+    runs = Runs()
+    yield from runs.fetch(attempt, table, index, is_last=True)
     count = min(len(attempt.catalog.fragments_of(attempt.catalog.schema.by_id[index.entries])), _MAX_LANES)
-    for turn in zip_longest(*(yield from sorted_runs(attempt, table, index, count, is_last=True))):
-        runs = list(filter(None, turn))
-        yield Together([Fact("db::enter", (name, *run)) for run in runs])
-        yield Progress("indexing", sum(length(run.entries) for run in runs))
+    for turn in zip_longest(*runs.lanes(count)):
+        some = list(filter(None, turn))
+        yield Together([Fact("db::enter", (name, *run)) for run in some])
+        yield Progress("indexing", sum(length(run.entries) for run in some))
 
 
 def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
@@ -117,15 +117,12 @@ def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
     def take(batch: bytes) -> None:
         removed.update(unpack(batch))
 
-    def remaining() -> list[Part]:
-        kept = [entry for entry in unpack(run.entries) if entry[:-1] not in removed]
-        return [part(group, pack(own)) for group, own in entries.by_group(catalog, target, kept).items()]
-
-    def part(group: Group, batch: bytes) -> Part:
-        return part_for(group, [Lock(lock, WRITING)], RowImages(sorted_entries.inserting(target, batch)))
+    def parts() -> list[Part]:
+        changes = run.changes(catalog, target, removed)
+        return [part_for(group, [Lock(lock, WRITING)], RowImages(own)) for group, own in changes]
 
     yield Fetch([Read(group, [Lock(lock, EXCLUSIVE)], scan, take, is_small=True) for group in groups], is_last=False)
-    yield Commit((yield Work(remaining)) if removed or len(groups) > 1 else [part(groups[0], run.entries)])
+    yield Commit((yield Work(parts)) if removed or len(groups) > 1 else parts())
 
 
 def verify(attempt: Attempt, name: str) -> Steps[None]:

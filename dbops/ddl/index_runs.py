@@ -5,11 +5,11 @@ and their entries travel as packed batches. The gateway orders those and joins t
 Only speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of the entries.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice, pairwise, starmap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apsw
 
@@ -25,7 +25,8 @@ from dbops.storage.layout import Overlaid, shape_of, source
 from dbops.storage.scans import Reader, Visit, guarded, request_kind
 from dbops.storage.spool import Spool
 from dbops.txn import index_values
-from dbops.txn.index_entries import entries_of
+from dbops.txn.index_entries import by_group, entries_of
+from dbops.txn.sorted_entries import inserting
 
 _RUN_ROWS, _LEAST_ROWS = 4000, 250  # The second is of one fragment's batch.
 _SHORT_BYTES = 128  # Rows with no longer value need not be measured one by one.
@@ -39,6 +40,13 @@ class Run(NamedTuple):
 
     def groups(self, catalog: Catalog, target: Table) -> list[int]:
         return catalog.fragments_between(target, position(target, self.low), position(target, self.high) + b"\0")
+
+    def changes(self, catalog: Catalog, target: Table, without: Collection[Row] = ()) -> list[tuple[Group, bytes]]:
+        """`without` has the keys of entries to leave out. Unless it has any, a run in one fragment stays unread."""
+        if len(groups := self.groups(catalog, target)) == 1 and not without:
+            return [(groups[0], inserting(target, self.entries))]
+        kept = [entry for entry in unpack(self.entries) if entry[:-1] not in without]
+        return [(group, inserting(target, pack(own))) for group, own in by_group(catalog, target, kept).items()]
 
 
 @request_kind("entries")
@@ -103,22 +111,33 @@ def _order(table: Table, index: Index, results: Sequence[str]) -> Iterator[str]:
         yield HIDDEN_KEY
 
 
-def sorted_runs(
-    attempt: Attempt, table: Table, index: Index, lanes: int, *, is_last: bool
-) -> Steps[list[Iterator[Run]]]:
-    """Each lane has an equal part of them."""
-    groups, spool, lows = attempt.catalog.fragments_of(table), Spool(), list[tuple[Any, int]]()
-    scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // len(groups), _LEAST_ROWS))
+class Runs:
+    """Held at the gateway, on disk."""
 
-    def take(_: Group, batch: bytes) -> None:
+    def __init__(self) -> None:
+        self._spool, self._batches = Spool(), list[tuple[tuple[bytes, ...], int, int]]()
+
+    def fetch(self, attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[None]:
+        groups = attempt.catalog.fragments_of(table)
+        scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // len(groups), _LEAST_ROWS))
+        yield Fetch(reads.whole_table(table, groups, scan, self._take), is_last)
+        yield Work(self._batches.sort)
+
+    def _take(self, _: Group, batch: bytes) -> None:
         if batch:
-            spool.add(batch, len(lows))
-            lows.append((unpack(batch)[0], len(lows)))
+            low, _high, entries = unpack(batch)
+            self._spool.add(batch, len(self._batches))
+            self._batches.append((low, len(self._batches), length(entries)))
 
-    yield Fetch(reads.whole_table(table, groups, scan, take), is_last)
-    order = yield Work(lambda: [number for _, number in sorted(lows)])
-    cuts = pairwise(len(order) * lane // lanes for lane in range(lanes + 1))
-    return [_joined(starmap(Run, map(unpack, spool.batches(order[start:end])))) for start, end in cuts]
+    def weights(self) -> list[tuple[tuple[bytes, ...], int]]:
+        """Where each batch starts, and how many entries it has."""
+        return [(low, count) for low, _, count in self._batches]
+
+    def lanes(self, count: int) -> list[Iterator[Run]]:
+        """Each has an equal part of them, in order."""
+        order = [number for _, number, _ in self._batches]
+        cuts = pairwise(len(order) * lane // count for lane in range(count + 1))
+        return [_joined(starmap(Run, map(unpack, self._spool.batches(order[start:end])))) for start, end in cuts]
 
 
 def _alone(table: Table, index: Index) -> bytes:

@@ -9,7 +9,8 @@ from itertools import chain, islice
 
 from dbops.ddl import index_builds
 from dbops.ddl.columns import addition
-from dbops.ddl.index_runs import sorted_runs
+from dbops.ddl.index_borders import even_starts, most_fragments
+from dbops.ddl.index_runs import Runs
 from dbops.executor import dml, reads
 from dbops.executor.row_images import Target, Workbench
 from dbops.executor.scope import Scope
@@ -24,7 +25,6 @@ from dbops.storage.changes import Row
 from dbops.storage.spool import Spool
 from dbops.syntax.statement import Parsed
 from dbops.txn import index_entries as entries
-from dbops.txn import sorted_entries
 from dbops.txn.edits import Edit
 from dbops.txn.write_set import Patches
 
@@ -70,13 +70,16 @@ def _enter(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[
         batches = map(unpack, (yield from _batches(attempt, table)))
         made = map(as_sql_errors()(partial(entries.entries_of, table, index)), batches)
     else:
-        (runs,) = yield from sorted_runs(attempt, table, index, 1, is_last=False)
-        first = list(islice(runs, 2))
+        runs = Runs()
+        yield from runs.fetch(attempt, table, index, is_last=False)
+        (lane,) = runs.lanes(1)
+        first = list(islice(lane, 2))
         if len(first) > 1:
-            yield from scope.place(target)
-            (group,) = attempt.catalog.fragments_of(target)
-            slices = ((group, sorted_entries.inserting(target, run.entries), None) for run in chain(first, runs))
-            return (yield from scope.written.add([], [Patches(target, [group], slices)]))
+            starts = yield Work(partial(even_starts, target, runs.weights(), most_fragments(attempt, table)))
+            yield from scope.place(target, starts)
+            catalog = attempt.catalog
+            slices = ((*each, None) for run in chain(first, lane) for each in run.changes(catalog, target))
+            return (yield from scope.written.add([], [Patches(target, catalog.fragments_of(target), slices)]))
         made = (unpack(run.entries) for run in first)
     while (some := (yield Work(partial(next, made, None)))) is not None:
         (group,) = attempt.catalog.fragments_of(target)

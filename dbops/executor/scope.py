@@ -171,9 +171,11 @@ class Scope:
                 families |= {table.family for table in named + entries if catalog.is_imaginary(table)}
         yield from self._found(families)
 
-    def place(self, table: Table) -> Steps[None]:
-        """Gives a table its groups, if it is new and has none."""
-        return self._found({table.family} if self._attempt.catalog.is_imaginary(table) else set())
+    def place(self, table: Table, starts: Sequence[bytes]) -> Steps[None]:
+        """Gives a new range table, which has no rows yet, fragments that start at these positions."""
+        assert self._private
+        self._private.split(table.family, starts[1:])
+        return self._found({table.family})
 
     def _found(self, families: set[int]) -> Steps[None]:
         if self._private and families:

@@ -127,7 +127,7 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(index_runs, "_RUN_ROWS", 12)
     monkeypatch.setattr(index_runs, "_LEAST_ROWS", 4)
     monkeypatch.setattr(index_runs, "_BOUND_BYTES", 3)
-    monkeypatch.setattr(index_borders, "_LEAST_ENTRIES", 30)
+    monkeypatch.setattr(index_borders, "_LEAST_ENTRIES", 15)
 
 
 def stored_entries(db):
@@ -185,4 +185,7 @@ def test_a_transaction_indexes_its_own_rows_with_the_stored_ones(short_runs, wid
     db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(60)])
     index = f"CREATE UNIQUE INDEX i ON t (printf('%{width}d', v))"
     db.executescript(f"BEGIN; DELETE FROM t WHERE v < 9; INSERT INTO t VALUES (99, 99); {index}; COMMIT")
+    assert db.execute("SELECT count(*) FROM p2_fragments WHERE contents = 't(i)'").fetchone() == (
+        3 if width == 1 else 1,
+    )
     assert stored_entries(db) == [*range(9, 60), 99]
