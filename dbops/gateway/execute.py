@@ -50,7 +50,7 @@ class _Run:
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
         self._reports: dict[int, list[Row]] = {}  # By section.
-        self._reports_due = 0
+        self._reports_due = self._nested_due = 0
         self._section_error: SqlError | None = None
         self._finish: Callable[[Value], Callable[[], Any]] = _as_it_is
         self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
@@ -126,7 +126,9 @@ class _Run:
             self._resume(is_contested)
 
     def nestedOver(self, result: Value, error: Row | None) -> None:
-        self._resume(result, SqlError(error[1], error[0]) if error else None)
+        self._nested_due = max(self._nested_due - 1, 0)
+        if error or not self._nested_due:
+            self._resume(result, SqlError(error[1], error[0]) if error else None)
 
     def worked(self) -> None:
         self.is_working = False
@@ -212,6 +214,10 @@ class _Run:
                 return self._perform(need)
             case needs.Nested(request):
                 self._emit("nest", request, self._left_s())
+            case needs.Together(requests):
+                self._nested_due = len(requests)
+                for request in requests:
+                    self._emit("nest", request, self._left_s())
             case needs.Build(draft, definition):
                 self._emit("build", draft, definition, self._left_s())
             case needs.Revisit():

@@ -106,6 +106,12 @@ class Nested(NamedTuple):
     request: Any
 
 
+class Together(NamedTuple):
+    """As Nested, for several requests at once, whose results are dropped. An error must end the attempt."""
+
+    requests: Sequence[Any]
+
+
 class Build(NamedTuple):
     """Fill a new table or index, and publish it. Resumes as Nested does."""
 
@@ -240,7 +246,7 @@ class Done(NamedTuple):
 Need: TypeAlias = (
     Fetch | Survey | Enlist | Suspects | Perform | Dismiss | Nested | Build | Revisit | Await
     | Answer | Restart | Stage | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire
-    | TakeKeys | Progress | Columns | Rows
+    | TakeKeys | Together | Progress | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
 

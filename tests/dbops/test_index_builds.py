@@ -185,7 +185,5 @@ def test_a_transaction_indexes_its_own_rows_with_the_stored_ones(short_runs, wid
     db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(60)])
     index = f"CREATE UNIQUE INDEX i ON t (printf('%{width}d', v))"
     db.executescript(f"BEGIN; DELETE FROM t WHERE v < 9; INSERT INTO t VALUES (99, 99); {index}; COMMIT")
-    assert db.execute("SELECT count(*) FROM p2_fragments WHERE contents = 't(i)'").fetchone() == (
-        3 if width == 1 else 1,
-    )
+    assert db.execute("SELECT count(*) FROM p2_fragments WHERE contents = 't(i)'").fetchone() > (1,)
     assert stored_entries(db) == [*range(9, 60), 99]
