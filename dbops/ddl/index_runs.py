@@ -8,7 +8,7 @@ Only speed depends on the order: in a few corners, such as negative keys, SQLite
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice, pairwise, starmap
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import apsw
@@ -16,7 +16,7 @@ import apsw
 from dbops.executor import reads
 from dbops.model.catalog import Catalog, Group, read_schema
 from dbops.model.needs import Attempt, Fetch, Steps, Work
-from dbops.model.packing import concatenated, length, pack, unpack
+from dbops.model.packing import concatenated, first_of, length, pack, unpack
 from dbops.model.positions import position
 from dbops.model.schema import HIDDEN_KEY, Column, Index, Table, alone, quote
 from dbops.storage.batches import BATCH_BYTES, Batcher
@@ -51,6 +51,8 @@ class Run(NamedTuple):
 
 @request_kind("entries")
 class SortedEntries(NamedTuple):
+    """A batch has its greatest entry first, so that its first two tell its bounds."""
+
     schema: bytes  # With only the table, and only that index.
     batch_rows: int
 
@@ -69,7 +71,12 @@ class SortedEntries(NamedTuple):
             take = (lambda: list(islice(cursor, self.batch_rows))) if are_short else Batcher(cursor).take
             while some := take():
                 made = sorted(map(tuple, entries_of(narrow, narrow_index, some)))
-                yield pack(Run(_below(made[0]), _above(made[-1]), pack(made)))
+                yield pack([made.pop(), *made])
+
+
+def _as_run(batch: bytes) -> Run:
+    ends = first_of(batch, 2)
+    return Run(_below(ends[-1]), _above(ends[0]), batch)
 
 
 def _below(entry: Row) -> tuple[bytes, ...]:
@@ -125,9 +132,8 @@ class Runs:
 
     def _take(self, _: Group, batch: bytes) -> None:
         if batch:
-            low, _high, entries = unpack(batch)
             self._spool.add(batch, len(self._batches))
-            self._batches.append((low, len(self._batches), length(entries)))
+            self._batches.append((_as_run(batch).low, len(self._batches), length(batch)))
 
     def weights(self) -> list[tuple[tuple[bytes, ...], int]]:
         """Where each batch starts, and how many entries it has."""
@@ -137,7 +143,7 @@ class Runs:
         """Each has an equal part of them, in order."""
         order = [number for _, number, _ in self._batches]
         cuts = pairwise(len(order) * lane // count for lane in range(count + 1))
-        return [_joined(starmap(Run, map(unpack, self._spool.batches(order[start:end])))) for start, end in cuts]
+        return [_joined(map(_as_run, self._spool.batches(order[start:end]))) for start, end in cuts]
 
 
 def _alone(table: Table, index: Index) -> bytes:

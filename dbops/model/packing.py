@@ -25,6 +25,13 @@ def length(data: bytes) -> int:
     return int.from_bytes(data[1:3] if data[0] == 0xDC else data[1:5]) if data[0] >= 0xDC else data[0] & 0x0F
 
 
+def first_of(data: bytes, count: int) -> list[Any]:
+    """At most so many items of a packed list, whose others are not read."""
+    reader = msgpack.Unpacker(use_list=False)
+    reader.feed(data)
+    return [reader.unpack() for _ in range(min(reader.read_array_header(), count))]
+
+
 def concatenated(lists: Sequence[bytes]) -> bytes:
     """Packed lists as one, without reading them."""
     header: bytes = msgpack.Packer().pack_array_header(sum(map(length, lists)))

@@ -7,7 +7,7 @@ from dbops.ddl import index_borders, index_runs
 from dbops.ddl import index_builds as building
 from dbops.executor import updates
 from dbops.model.packing import pack
-from tests.dbops.clusters import cluster
+from tests.dbops.clusters import cluster, settle
 
 UNIQUE = "CREATE UNIQUE INDEX i ON t (v)"
 
@@ -187,3 +187,15 @@ def test_a_transaction_indexes_its_own_rows_with_the_stored_ones(short_runs, wid
     db.executescript(f"BEGIN; DELETE FROM t WHERE v < 9; INSERT INTO t VALUES (99, 99); {index}; COMMIT")
     assert db.execute("SELECT count(*) FROM p2_fragments WHERE contents = 't(i)'").fetchone() > (1,)
     assert stored_entries(db) == [*range(9, 60), 99]
+
+
+def test_a_build_that_makes_progress_outlasts_the_default_timeout(short_runs):
+    sim, db = cluster(2, latency=0.4)
+    sim.run(10)
+    settle(sim, "n0")
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v) WITH (fragments = 1)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(300)])
+    builder, started, seen = sim.connect("n0", autocommit=True), sim.now, []
+    builder._session.on_progress = seen.append
+    builder.execute(UNIQUE)
+    assert sim.now - started > 35 and max(each.rows for each in seen if each.phase == "indexing") > 250
