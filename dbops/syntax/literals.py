@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
@@ -19,7 +18,7 @@ from dbops.model.schema import Schema
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed
 from dbops.syntax.words import Word, cut_at_values, split_words
 
-_MAX_CHARACTERS, _MAX_LITERALS = 2**17, 1000  # A longer statement seldom has a twin.
+_MAX_CHARACTERS, _MAX_LITERALS = 2**15, 1000  # A longer statement seldom has a twin.
 
 _COMPARISONS = frozenset(["=", "==", "<", "<=", ">", ">=", "<>", "!=", "between", "like", "glob"])
 _OPEN_CLAUSES = frozenset(["from", "where", "having", "set", "values"])
@@ -87,8 +86,8 @@ def _cut(sql: str) -> tuple[tuple[str, ...], Sequence[str]]:
     """The texts around its literals, and those. Nothing for a statement that is not worth it."""
     if len(sql) > _MAX_CHARACTERS or "\0" in sql:
         return (), ()
-    texts, literals = zip(*[match.groups() for match in islice(cut_at_values(sql), _MAX_LITERALS)], strict=True)
-    if literals[-1] or sum(map(len, texts)) > MAX_CACHED_CHARACTERS:
+    texts, literals = zip(*cut_at_values(sql), strict=True)
+    if len(literals) > _MAX_LITERALS or sum(map(len, texts)) > MAX_CACHED_CHARACTERS:
         return (), ()
     count = literals.index("")
     return texts[: count + 1], literals[:count]
@@ -156,26 +155,19 @@ def _in_indexes(schema: Schema) -> frozenset[Any]:
 
 @lru_cache(maxsize=4096)
 def _in_index(sql: str) -> frozenset[Any]:
-    literals = [match[2].lstrip("-") for match in cut_at_values(sql)]
+    literals = [literal.lstrip("-") for _, literal in cut_at_values(sql)]
     return frozenset(_values([each for each in literals if each and each[0] not in "nNur"]))
 
 
 def _values(literals: Sequence[str]) -> list[Any]:
-    values, hard = list[Any](), list[int]()
-    for literal in literals:
-        if literal[0] == "'":
-            values.append(literal[1:-1].replace("''", "'"))
-        elif len(literal) < 19 and literal.lstrip("-").isdigit():
-            values.append(int(literal))
-        elif literal[0] in "nN":
-            values.append(None)
-        elif literal[0] in "xX":
-            values.append(bytes.fromhex(literal[2:-1]))
-        else:
-            hard.append(len(values))
-            values.append(literal)
-    if hard:  # Python rounds some fractions otherwise than SQLite does.
-        (row,) = calculate(f"SELECT {', '.join([values[at] for at in hard])}")
-        for at, value in zip(hard, row, strict=True):
-            values[at] = value
-    return values
+    return [int(each) if each.isdigit() and len(each) < 19 else _value(each) for each in literals]
+
+
+def _value(literal: str) -> Any:
+    if literal[0] == "'":
+        return literal[1:-1].replace("''", "'")
+    if literal[0] in "nN":
+        return None
+    if literal[0] in "xX":
+        return bytes.fromhex(literal[2:-1])
+    return calculate(f"SELECT {literal}")[0][0]  # Python would round some fractions otherwise.

@@ -1,7 +1,7 @@
 """The one lexer: it cuts a text as SQLite does. Where only some words matter, it skips the rest quickly."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dbops.model.names import fold, unquote
@@ -91,12 +91,12 @@ def markers_in(sql: str) -> list[tuple[int, str]]:
     return [(match.start(), match[1]) for match in re.finditer(_MARKERS, sql) if match[1]]
 
 
-def cut_at_values(sql: str) -> Iterator[re.Match[str]]:
-    """Each match has the text up to a plain literal, and that literal, which is empty at the end.
+def cut_at_values(sql: str) -> list[tuple[str, str]]:
+    """Pairs of the text up to a plain literal and that literal, which is empty at the end.
 
     A number has its minus sign. The strings that stand for the clock's time are not among them.
     """
-    return re.finditer(_UP_TO_VALUE, sql)
+    return re.findall(_UP_TO_VALUE, sql)
 
 
 def find_phrase(words: Sequence[Word], *keys: str) -> int | None:
