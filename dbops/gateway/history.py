@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.executor.scope import Mark
-from dbops.gateway.scripts import Stretch
+from dbops.gateway.scripts import Burst
 from dbops.model.errors import SqlError
 from dbops.model.needs import Allotments, Options
 from dbops.model.schema import fold
@@ -24,7 +24,7 @@ class Sent(NamedTuple):
     options: Options
     size_bytes: int
     allotments: Allotments
-    stretch: Stretch | None = None  # Of a script, which runs in its place.
+    burst: Burst | None = None  # Of a script, which runs in its place.
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""A stretch of a script: writes that arrive together, and run in order for as long as they succeed.
+"""A burst of a script: writes that arrive together, and run in order for as long as they succeed.
 
-No statement fails here. The stretch ends before one that would, or that may be slow, and the answer says how many
+No statement fails here. The burst ends before one that would, or that may be slow, and the answer says how many
 have run. The client sends the next by itself, so its error, and what that undoes, are those of any other statement.
 """
 
@@ -38,7 +38,7 @@ class _Twins(NamedTuple):
     parameter_sets: Sequence[Sequence[Any]]
 
 
-class Stretch:
+class Burst:
     """Once it has run to its end, it repeats just what it did then."""
 
     def __init__(self, texts: Sequence[Any]) -> None:
@@ -64,7 +64,7 @@ class Stretch:
 def alone(attempt: Attempt, texts: Sequence[Any]) -> Steps[Done]:
     """Outside a transaction. They share one commit, which nobody can tell from one for each."""
     scope = Scope(attempt, is_shown=True)
-    return scope.run(Stretch(texts).run(attempt, scope, is_transaction=False))
+    return scope.run(Burst(texts).run(attempt, scope, is_transaction=False))
 
 
 def _twins_in(schema: Schema, texts: Sequence[str]) -> list[_Twins]:

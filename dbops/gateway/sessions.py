@@ -15,7 +15,7 @@ import msgpack
 from dbops.executor.scope import Scope
 from dbops.gateway import statements
 from dbops.gateway.history import MAX_HISTORY_BYTES, History, Performed, RolledBack, Savepoint, Sent
-from dbops.gateway.scripts import Stretch
+from dbops.gateway.scripts import Burst
 from dbops.model.catalog import is_imaginary
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
@@ -111,9 +111,9 @@ def Sessions(context: Context, event: Fact) -> None:
         if transaction.waiting:
             raise SqlError("a transaction takes one statement at a time")
         sets, options = read_parameters(text, packed), read_options(options)
-        sets, stretch = ((), Stretch((text, *sets))) if options.script else (sets, None)
+        sets, burst = ((), Burst((text, *sets))) if options.script else (sets, None)
         transaction.waiting = Sent(
-            sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Allotments(), stretch
+            sent_id, read(text), sets, bool(is_many), options, len(text) + len(packed), Allotments(), burst
         )
     except SqlError as error:
         transaction.waiting = error
@@ -189,7 +189,7 @@ class Session:
             if not parsed.is_plain_control:
                 raise _Over(SqlError(_FORMS, "OperationalError"))
             self._transaction.is_read_only = parsed.has("read only")
-        elif parsed.is_bookkeeping and not sent.stretch:
+        elif parsed.is_bookkeeping and not sent.burst:
             self._refuse_if_read_only()
             done = Done(warnings=[_SKIPPED])
         elif parsed.kind is Kind.SAVEPOINT:
@@ -235,7 +235,7 @@ class Session:
 
     def _statement(self, sent: Sent) -> Steps[Done]:
         transaction = self._transaction
-        if may_write := bool(sent.stretch) or sent.parsed.kind in (Kind.WRITE, Kind.DEFINITION):
+        if may_write := bool(sent.burst) or sent.parsed.kind in (Kind.WRITE, Kind.DEFINITION):
             yield from self._prepare_to_write()
         if transaction.has_written:
             sent = sent._replace(options=sent.options.without_misses())
@@ -298,8 +298,8 @@ class Session:
 
         outcome: Done | SqlError
         try:
-            if sent.stretch:
-                steps = sent.stretch.run(attempt, scope, is_transaction=True)
+            if sent.burst:
+                steps = sent.burst.run(attempt, scope, is_transaction=True)
             else:
                 steps = statements.run(attempt, sent.parsed, sent.parameter_sets, sent.is_many, scope)
             outcome = yield from intercepted(steps, meet)

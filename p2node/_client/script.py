@@ -1,4 +1,4 @@
-"""Sends a script's writes in stretches, each of which takes one round trip (dbops/gateway/scripts.py)."""
+"""Sends a script's writes in bursts, each of which takes one round trip (dbops/gateway/scripts.py)."""
 
 from collections import deque
 from itertools import islice
@@ -19,7 +19,7 @@ _LEAST_STATEMENTS, _MOST_STATEMENTS, _MOST_BYTES = 16, 4096, 2**19
 _LONGEST_PAUSE = 64
 
 
-class Stretch(Statement):
+class Burst(Statement):
     """Its `changed` is how many of the statements have run."""
 
     is_scripted = True
@@ -43,23 +43,23 @@ class Pipeline:
         self._pause, interrupts = max(self._pause - 1, 0), self._connection._interrupts
         while not self._pause and len(texts := self._next_texts(steps)) > 1:
             try:
-                stretch = Stretch(texts)
+                burst = Burst(texts)
             except UnicodeEncodeError:
                 self._size = len(texts) // 2
                 continue
-            await self._connection._execute(stretch)
-            if isinstance(stretch.error, OutcomeUnknown):
+            await self._connection._execute(burst)
+            if isinstance(burst.error, OutcomeUnknown):
                 together = f"the statements from line {steps[0][0]} to line {steps[len(texts) - 1][0]} went together"
-                raise OutcomeUnknown(f"{stretch.error}; {together}")
-            if stretch.error:
-                raise stretch.error
-            for _ in range(stretch.changed):
+                raise OutcomeUnknown(f"{burst.error}; {together}")
+            if burst.error:
+                raise burst.error
+            for _ in range(burst.changed):
                 steps.popleft()
-            if steps and interrupts != self._connection._interrupts:  # It came too late for this stretch.
+            if steps and interrupts != self._connection._interrupts:  # It came too late for this burst.
                 raise Unavailable("interrupted")
-            self._pause = self._last_pause = 0 if stretch.changed else min(2 * self._last_pause + 1, _LONGEST_PAUSE)
-            if stretch.changed < len(texts):
-                self._size = max(2 * stretch.changed, _LEAST_STATEMENTS)
+            self._pause = self._last_pause = 0 if burst.changed else min(2 * self._last_pause + 1, _LONGEST_PAUSE)
+            if burst.changed < len(texts):
+                self._size = max(2 * burst.changed, _LEAST_STATEMENTS)
                 return
             self._size = min(max(self._size, 4 * len(texts)), _MOST_STATEMENTS)
 

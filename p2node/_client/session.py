@@ -15,7 +15,7 @@ that a State has set (dbops/model/connection_state.py).
 A program is a p2Execute whose Text is a list, and whose packed field has a [ParameterSets, IsMany] for each text. Its
 result has a row for each: (Names or null, Rows, Changed, LastKey).
 
-A stretch of a script is a p2Execute or a p2Step with the option ["script", true], whose packed field has the texts that
+A burst of a script is a p2Execute or a p2Step with the option ["script", true], whose packed field has the texts that
 follow Text. Changed is how many of them all have run. It ends, without an error, before one that would fail.
 
 p2Step(Node, Client, T, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options, IsFirst)

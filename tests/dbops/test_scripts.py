@@ -97,7 +97,7 @@ def test_many_writes_take_few_round_trips_and_leave_no_gap_in_keys(twin, begin):
     assert db.execute("INSERT INTO parent (n) VALUES (1)").lastrowid == 701
 
 
-def test_a_transaction_repeats_its_stretches_after_a_change_of_the_schema(twin):
+def test_a_transaction_repeats_its_bursts_after_a_change_of_the_schema(twin):
     db, other = twin.db, twin.cluster.sim.connect("n1", autocommit=True)
     with pytest.raises(p2node.IntegrityError):
         db.executescript("BEGIN;" + "".join(f"INSERT INTO note VALUES ({k or 'NULL'});" for k in (1, 2, 3, 0, 4)))

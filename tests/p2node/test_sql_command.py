@@ -89,6 +89,23 @@ def test_a_script_stops_at_its_first_error_and_names_the_line(sql):
     assert ".tables" in sql(".nope", status=1).stderr
 
 
+def test_pipelined_writes_stop_at_the_line_at_fault(sql, monkeypatch):
+    monkeypatch.setattr("p2node._cli.sql._BLOCK_BYTES", 999)  # Blocks end within lines, and within characters.
+    lines = ["CREATE TABLE p (k PRIMARY KEY, v);", *(f"INSERT INTO p VALUES ({k % 150},\n'éé');" for k in range(200))]
+    assert sql(stdin="\n".join(lines), status=1).stderr.endswith("line 302: UNIQUE constraint failed: p.k\n")
+    broken = b"DELETE FROM p WHERE k = 1;\nDELETE FROM p WHERE k = 2;\n\xff"
+    assert "line 3: the script is not UTF-8" in sql(stdin=broken, status=1).stderr
+    assert sql("SELECT count(*) n, min(v) v FROM p; DROP TABLE p", "--format", "csv").stdout == "n,v\n148,éé\n"
+
+
+def test_a_pipe_gets_its_results_before_it_ends(address):
+    command, pipe = [*P2NODE, "sql", "--node", address, "--format", "json"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+        process.stdin.write('SELECT 1 AS "%s", 9e999 AS b;\n')
+        process.stdin.flush()
+        assert process.stdout.readline() == '[{"%s": 1, "b": 9e999}]\n'
+
+
 @pytest.mark.parametrize(
     "end", [lambda process: process.send_signal(signal.SIGINT), lambda process: process.stdout.close()]
 )
