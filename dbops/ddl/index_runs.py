@@ -8,7 +8,7 @@ Only speed depends on the order: in a few corners, such as negative keys, SQLite
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import apsw
@@ -29,7 +29,6 @@ from dbops.txn.index_entries import by_group, entries_of
 from dbops.txn.sorted_entries import inserting
 
 _RUN_ROWS, _LEAST_ROWS = 4000, 250  # The second is of one fragment's batch.
-_SHORT_BYTES = 128  # Rows with no longer value need not be measured one by one.
 _BOUND_BYTES = 256
 
 
@@ -63,13 +62,11 @@ class SortedEntries(NamedTuple):
         (table,) = read_schema(self.schema).tables
         (index,) = table.lookups
         narrow, narrow_index, results = _narrowed(table, index)
-        rows = f"FROM ({source(connection, group, shape_of(table))}) WHERE ({table.condition(index) or 1})"
-        is_long = " OR ".join(f"({each}) >= '' AND octet_length({each}) > {_SHORT_BYTES}" for each in results)
+        rows = f"FROM ({source(connection, group, shape_of(table))}) WHERE {table.condition(index) or 1}"
         with guarded(connection), closing(connection.cursor()) as cursor:
-            are_short = not cursor.execute(f"SELECT 1 {rows} AND ({is_long}) LIMIT 1").fetchall()
-            cursor.execute(f"SELECT {', '.join(results)} {rows} ORDER BY {', '.join(_order(table, index, results))}")
-            take = (lambda: list(islice(cursor, self.batch_rows))) if are_short else Batcher(cursor).take
-            while some := take():
+            query = f"SELECT {', '.join(results)} {rows} ORDER BY {', '.join(_order(table, index, results))}"
+            batcher = Batcher(cursor.execute(query))
+            while some := batcher.take(self.batch_rows):
                 made = sorted(map(tuple, entries_of(narrow, narrow_index, some)))
                 yield pack([made.pop(), *made])
 
