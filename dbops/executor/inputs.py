@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from operator import itemgetter
 from typing import Any
 
@@ -30,6 +31,10 @@ from elements.values import Fact
 _UNINDEXED_ROWS = 200  # Loops over so few are quicker than making an index.
 
 
+class Overrun(Exception):
+    """An itinerary that was chosen for being short has turned out long."""
+
+
 def fill(
     attempt: Attempt,
     statement: Statement,
@@ -42,14 +47,16 @@ def fill(
 
     If it reads its target, those rows go to `target_sink` instead, as they are stored, under exclusive locks. Of a
     LOCAL target, they are only this node's. A statement with a target must go on to a Commit.
+    Given an `itinerary`, it may raise Overrun.
     """
     planned = statement.derived(accesses)
     is_narrowed = any(access.tops or reach.conditions for access in planned for reach in access.reaches)
     value_sets = [values_of(attempt, statement, bindings) for bindings in parameter_sets] if is_narrowed else [()]
+    budget = itinerary.budget if itinerary else inf
     if itinerary is None:
         is_single = len(parameter_sets) == 1
         itinerary = (yield from itinerary_for(attempt, statement, value_sets[0])) if is_single else plain(statement)
-    gathering = _Gathering(attempt, scratch, reads_once=len(itinerary.stops) == 1 and not statement.target)
+    gathering = _Gathering(attempt, scratch, budget, reads_once=len(itinerary.stops) == 1 and not statement.target)
     for stop in itinerary.stops:
         if target_sink and stop.access.table is statement.target:
             yield from gathering.stop_at(stop, value_sets, target_sink, EXCLUSIVE)
@@ -76,10 +83,10 @@ def fill(
 class _Gathering:
     """Reads wait, to go out together, until one needs the rows of another."""
 
-    def __init__(self, attempt: Attempt, scratch: Scratch, *, reads_once: bool) -> None:
+    def __init__(self, attempt: Attempt, scratch: Scratch, budget: float, *, reads_once: bool) -> None:
         """`reads_once`: the statement is a query that needs only one stop."""
         self._attempt, self._scratch, self._reads_once = attempt, scratch, reads_once
-        self.fetched = Fetched()
+        self._budget, self.fetched = budget, Fetched()
         self._reads: list[Read] = []
         self._waiting: list[Table] = []
         self._visits: list[Visit] = []
@@ -99,7 +106,10 @@ class _Gathering:
             found = yield from self._scratch.evaluate(lambda: self._scratch.connection.execute(sql, values).fetchall())
             if not found:
                 return
-            if len(found) <= stop.most_keys:
+            is_led = len(found) <= stop.most_keys
+            if self._budget < (len(found) * stop.price if is_led else 0 if access.search or access.is_keyed else inf):
+                raise Overrun
+            if is_led:
                 access, value_sets = lead.given(value_sets[0], found)
         if stop.counts:
             yield from self._walk(stop, value_sets[0], sink)

@@ -161,7 +161,7 @@ def _stop(attempt: Attempt, stop: Stop, values: Sequence[Any], *, is_target: boo
     if lead and lead.access.search:
         return [f"look up {table.name} {_through(catalog, lead.route)}, by the rows of {lead.table.name}"]
     if lead:
-        how = f"look up {table.name} by the keys" if lead.is_direct else f"scan {table.name} for the values"
+        how = f"scan {table.name} for the values" if lead.is_scan else f"look up {table.name} by the keys"
         return [f"{how} in the rows of {lead.table.name}"]
     if stop.counts:
         texts = []

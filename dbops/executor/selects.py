@@ -32,8 +32,12 @@ def run(
 ) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
     stretch = 1
-    while not (done := (yield from _try(attempt, statement, bindings, values, stretch, observe))):
-        stretch *= _GROWTH
+    try:
+        while not (done := (yield from _try(attempt, statement, bindings, values, stretch, observe))):
+            stretch *= _GROWTH
+    except inputs.Overrun:
+        done = yield from _try(attempt, statement, bindings, values, None, observe)
+    assert done
     return done
 
 
@@ -42,7 +46,7 @@ def _try(
     statement: Statement,
     bindings: Bindings,
     values: Sequence[Any],
-    stretch: int,
+    stretch: int | None,
     observe: Callable[[Driver], None] | None,
 ) -> Steps[Done | None]:
     """None if the first rows of the table that drives its order were too few."""

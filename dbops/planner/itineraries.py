@@ -9,18 +9,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.model.connection_state import COUNTS
-from dbops.model.needs import Attempt, Steps
+from dbops.model.needs import MAX_KEY_LOCKS, Attempt, Steps
 from dbops.model.schema import LOCAL, REPLICATED, Table, quote
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.costs import FEW_ROWS, LOOKUP, MOVE, choose, first_count
 from dbops.planner.estimates import Estimates
 from dbops.planner.expressions import Constant, Expression, Nest, Variable, joined, variables_in, written
-from dbops.planner.paths import Route, search_for
+from dbops.planner.paths import Route, Search, search_for
 from dbops.planner.reach import Reach
 from dbops.planner.statistics import Sample, Statistics
 from dbops.planner.ties import Tie, ties
@@ -30,6 +30,7 @@ from dbops.syntax.rowids import rowid_names
 from dbops.syntax.text import Query
 
 _MAX_KEYS, _MAX_LISTED = 10_000, 2000
+_LEAST_BUDGET = 5 * FEW_ROWS * LOOKUP  # Starting again has its own cost.
 _MANY_USES = 8  # From here on, planning sections takes longer than gathering small tables.
 
 _Firsts: TypeAlias = Mapping[Access, Sequence[int]]  # Stop.counts, for those that are to have any.
@@ -43,6 +44,7 @@ class Lead:
         self.table = leading.table
         self.columns = {ours: theirs for ours, theirs in tie.columns.items() if not self._is_fixed(ours)}
         self._leading = leading
+        self._listing: dict[tuple[int, ...], Access] = {}  # By the lengths of its lists.
 
     def _is_fixed(self, variable: Variable) -> bool:
         return len(self._reach.pinned.get(self._reach.source.places[variable], ())) == 1
@@ -62,8 +64,13 @@ class Lead:
 
     @property
     def is_direct(self) -> bool:
-        """A key or an index finds the rows. Otherwise the values only sift a scan."""
+        """A key or a global index tells where the rows are. Otherwise all the values go to every fragment."""
         return self.access.is_keyed or bool(self.access.search)
+
+    @cached_property
+    def is_scan(self) -> bool:
+        """Not even inside a fragment does a key or an index find the rows."""
+        return not (self.is_direct or self._served_by(_inside(self.access)))
 
     @cached_property
     def route(self) -> Route:
@@ -80,9 +87,12 @@ class Lead:
         """Those of its columns that narrow what is fetched."""
         if self.access.search:
             return self._served_by(self.route)
+        if not self.is_direct:
+            return self._served_by(_inside(self.access)) or list(self.columns)
         (reach,) = self.access.reaches
-        places = identity_of(reach.table)[: reach.key_length]
-        return [each for each in self.columns if reach.source.places[each] in places or not self.is_direct]
+        return [
+            each for each in self.columns if reach.source.places[each] in identity_of(reach.table)[: reach.key_length]
+        ]
 
     @cached_property
     def query(self) -> Query:
@@ -103,10 +113,25 @@ class Lead:
         values = [*values, *[None] * (self._first_number - 1 - len(values))]
         if self.is_direct:
             return self.access, [[*values, *row] for row in found]
-        numbers, lists = count(self._first_number), [list(dict.fromkeys(each)) for each in zip(*found, strict=True)]
-        marks = [Nest(joined(",", [(Constant(f"?{next(numbers)}"),) for _ in each])) for each in lists]
-        access = self._narrowed((each, "IN", nest) for each, nest in zip(self.columns, marks, strict=True))
+        lists = [_padded(list(dict.fromkeys(each))) for each in zip(*found, strict=True)]
+        if not (access := self._listing.get(lengths := tuple(map(len, lists)))):
+            numbers = count(self._first_number)
+            marks = [Nest(joined(",", [(Constant(f"?{next(numbers)}"),) for _ in each])) for each in lists]
+            access = self._narrowed((each, "IN", nest) for each, nest in zip(self.columns, marks, strict=True))
+            if sum(lengths) <= MAX_KEY_LOCKS:
+                self._listing[lengths] = access
         return access, [[*values, *(value for each in lists for value in each)]]
+
+
+def _padded(values: list[Any]) -> list[Any]:
+    """To a power of two, so that few texts serve all lengths."""
+    return values + values[-1:] * (2 ** (len(values) - 1).bit_length() - len(values))
+
+
+def _inside(access: Access) -> Route:
+    """The key or index inside each fragment that its equalities use most, if any."""
+    paths = Search(access.reaches[0], []).inside if len(access.reaches) == 1 else []
+    return sorted((path for path in paths if path.ranges.pinned), key=lambda path: path.narrows)[-1:]
 
 
 class Stop(NamedTuple):
@@ -115,6 +140,7 @@ class Stop(NamedTuple):
     lead: Lead | None = None
     most_keys: int = 0  # With more from its leader, it is better off without one.
     counts: Sequence[int] = ()  # If it takes only the access's `first_rows`: how many of each.
+    price: float = 0  # Of each of its leader's keys.
 
     @property
     def is_tentative(self) -> bool:
@@ -125,17 +151,14 @@ class Itinerary(NamedTuple):
     stops: Sequence[Stop]
     samples: Sequence[Sample] = ()
     is_short: bool = False  # It is cheaper than any plan with sections.
+    budget: float = inf  # That no longer holds once a stop turns out to cost more than this.
 
 
 class _Way(NamedTuple):
     cost: float
     fetched: float  # Rows.
     stop: Stop
-
-    @property
-    def is_scan(self) -> bool:
-        access, _, lead, _, counts = self.stop
-        return not (lead.is_direct if lead else access.is_keyed or access.search or counts)
+    is_scan: bool = False
 
 
 def identity_of(table: Table) -> list[int]:
@@ -161,7 +184,8 @@ class _Planner:
             if (lead := Lead(tie, own.access, leading, first_number)).columns:
                 self._leads.setdefault(tie.leader, []).append((tie.follower, lead))
         self.has_leads = bool(self._leads)
-        self.has_search = any(stop.access.search for stop in self._alone.values())
+        self._inside = {stop.access for stop in self._alone.values() if _inside(stop.access)}
+        self.has_search = bool(self._inside) or any(stop.access.search for stop in self._alone.values())
         candidates = dict.fromkeys([*self.wholes, *(stop.access for stop in self._alone.values())])
         self.topped = [access for access in candidates if access.first_rows]
         self.bounded = self.bounded_by({})
@@ -218,7 +242,7 @@ class _Planner:
         while True:
             ways = self._greedy(estimates, samples, rows, split, firsts)
             if not (scanned := split.intersection(way.stop.access.table for way in ways if way.is_scan)):
-                return Itinerary([way.stop for way in ways], list(samples.values()), self._is_short(ways, samples))
+                return self._judged(ways, samples)
             split -= scanned  # One scan serves all its uses.
 
     def _greedy(
@@ -232,7 +256,10 @@ class _Planner:
         """The cheapest next, since its rows may make others cheaper."""
         stops = [each for each in self.plain.stops if each.access.table not in split]
         stops += [each for each in self._alone.values() if each.access.table in split]
-        own = {stop.access: _own_way(stop, samples.get(stop.access.table), rows) for stop in _counted(stops, firsts)}
+        own = {
+            stop.access: _own_way(stop, samples.get(stop.access.table), rows, stop.access in self._inside)
+            for stop in _counted(stops, firsts)
+        }
         order = count()
         waiting = [(way.cost, next(order), way) for way in own.values()]
         heapq.heapify(waiting)
@@ -245,21 +272,21 @@ class _Planner:
                 for source, lead in self._leads.get(reach.source, ()):
                     if (alone := own.get(self._alone[source].access)) and alone.stop.access not in ways:
                         leading = min(way.fetched, rows[reach.source])
-                        if led := _led_way(alone, lead, leading, estimates, samples[alone.stop.access.table].rows):
+                        if led := _led_way(alone, lead, leading, estimates, samples):
                             heapq.heappush(waiting, (led.cost, next(order), led))
         return list(ways.values())
 
-    def _is_short(self, ways: Sequence[_Way], samples: Mapping[Table, Sample]) -> bool:
-        """Sections can follow primary keys too, but not indexes."""
+    def _judged(self, ways: Sequence[_Way], samples: Mapping[Table, Sample]) -> Itinerary:
+        """Sections can follow primary keys too, but they scan where a global index would serve."""
+        itinerary = Itinerary([way.stop for way in ways], list(samples.values()))
         if any(way.stop.access.table not in samples for way in ways):
-            return False
-        searched = [
-            way.stop.access.table for way in ways if way.stop.counts or (way.stop.lead or way.stop).access.search
-        ]
-        most = max(FEW_ROWS, sum(samples[table].rows for table in searched) / LOOKUP)
+            return itinerary
+        searched = [way.stop for way in ways if way.stop.counts or (way.stop.lead or way.stop).access.search]
+        spared = sum(samples[stop.access.table].rows for stop in searched)
         moved = [way for way in ways if way.stop.access.table.placement != REPLICATED]
         is_led = bool(searched) or not any(way.is_scan for way in moved) or len(self.reaches) >= _MANY_USES
-        return is_led and all(way.fetched <= most for way in moved)
+        is_short = is_led and all(way.fetched <= max(FEW_ROWS, spared / LOOKUP) for way in moved)
+        return itinerary._replace(is_short=is_short, budget=max(spared, _LEAST_BUDGET))
 
 
 def _counted(stops: Iterable[Stop], firsts: _Firsts) -> list[Stop]:
@@ -270,35 +297,37 @@ def _finds_one(access: Access) -> bool:
     return access.is_point or bool(access.search and access.search.finds_one)
 
 
-def _own_way(stop: Stop, sample: Sample | None, rows: Mapping[Source, float]) -> _Way:
+def _own_way(stop: Stop, sample: Sample | None, rows: Mapping[Source, float], is_inside: bool) -> _Way:
     access = stop.access
     if sample is None:
-        return _Way(0, float("inf"), stop)
+        return _Way(0, inf, stop, is_scan=True)
     fetched = sum(rows[reach.source] for reach in access.reaches)
     if stop.counts:
         fetched = min(fetched, sum(stop.counts))
     if access.search or stop.counts:
         return _Way(fetched * LOOKUP, fetched, stop)
-    if access.is_keyed or access.table.placement == REPLICATED:
+    if access.is_keyed or is_inside or access.table.placement == REPLICATED:
         return _Way(fetched * MOVE, fetched, stop)
-    return _Way(max(sample.rows + fetched * MOVE, FEW_ROWS * LOOKUP), fetched, stop)
+    return _Way(max(sample.rows + fetched * MOVE, FEW_ROWS * LOOKUP), fetched, stop, is_scan=True)
 
 
-def _led_way(alone: _Way, lead: Lead, leading: float, estimates: Estimates, size: float) -> _Way | None:
+def _led_way(
+    alone: _Way, lead: Lead, leading: float, estimates: Estimates, samples: Mapping[Table, Sample]
+) -> _Way | None:
     if not lead.located:
         return None
-    keys = estimates.groups(lead.columns.values(), leading)
-    each = 1 if _finds_one(lead.access) else max(size / prod(map(estimates.distinct, lead.located)), 1)
-    if lead.is_direct:
-        price = LOOKUP + each * (LOOKUP if lead.access.search else MOVE)
-        cost, most = keys * price, min(max(alone.cost / price, FEW_ROWS), _MAX_KEYS)
-    else:
+    size, keys = samples[lead.access.table].rows, estimates.groups(lead.columns.values(), leading)
+    distinct = list(map(estimates.distinct, lead.located))
+    # Columns that refer to the leader together are far from independent.
+    combinations = max(min(prod(distinct), samples[lead.table].rows), *distinct)
+    each = 1 if _finds_one(lead.access) else max(size / combinations, 1)
+    if lead.is_scan:
         each *= alone.fetched / max(size, 1)
-        cost, most = max(size + keys * (LOOKUP + each * MOVE), FEW_ROWS * LOOKUP), _MAX_LISTED / len(lead.columns)
-    is_better = keys <= most and cost < alone.cost
-    return (
-        _Way(cost, keys * each, alone.stop._replace(lead=lead, most_keys=int(most), counts=())) if is_better else None
-    )
+    price = LOOKUP + each * (LOOKUP if lead.access.search else MOVE)
+    cost = max(size + keys * price, FEW_ROWS * LOOKUP) if lead.is_scan else keys * price
+    most = min(max(alone.cost / price, FEW_ROWS), _MAX_KEYS if lead.is_direct else _MAX_LISTED / len(lead.columns))
+    stop = alone.stop._replace(lead=lead, most_keys=int(most), counts=(), price=price)
+    return _Way(cost, keys * each, stop, lead.is_scan) if keys <= most and cost < alone.cost else None
 
 
 def plain(statement: Statement) -> Itinerary:

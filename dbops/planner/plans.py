@@ -203,17 +203,17 @@ _CENTRAL = Plan(Gather("the strategy is central"))
 _LOOKUP = Gather("they are few, or at hand", is_lookup=True)
 
 
-def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any], stretch: int = 0) -> Steps[Plan]:
+def plan_for(attempt: Attempt, statement: Statement, values: Sequence[Any], stretch: int | None = 0) -> Steps[Plan]:
     """The cheapest that is sure to give one SQLite's answer. Parameters that pass about as many rows share it.
 
-    With `stretch`, its itinerary may be tentative.
+    With `stretch`, its itinerary may be tentative. With None, lookups have been tried, and were too many.
     """
     strategy = attempt.options.strategy
     if strategy == "central":
         return _CENTRAL
     if any(map(attempt.catalog.is_imaginary, statement.tables)):
         return Plan(Gather("a table is new in its transaction"))
-    if strategy in ("auto", "lookup"):
+    if strategy in ("auto", "lookup") and stretch is not None:
         itinerary = yield from itinerary_for(attempt, statement, values, stretch)
         if itinerary.is_short:
             return Plan(_LOOKUP._replace(itinerary=itinerary))

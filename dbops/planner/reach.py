@@ -88,7 +88,13 @@ class Reach:
         if table.placement == RANGE and self._spans.narrows:
             with suppress(Unserved):
                 return self._spanned(catalog, value_sets)
-        return dict.fromkeys(positions.groups_of(catalog, table), Place(None, None))
+        return dict.fromkeys(positions.groups_of(catalog, table), Place(None, self._few_prefixes(value_sets)))
+
+    def _few_prefixes(self, value_sets: Sequence[Sequence[Any]]) -> dict[bytes, Sequence[Any]] | None:
+        """Starts of keys that may lie in any fragment still narrow the locks, and keep the reads short."""
+        if self._key and self.table.key and 0 < prod(map(len, self._key)) * len(value_sets) <= MAX_KEY_LOCKS:
+            return {keys.lock_key(self.table, prefix): prefix for prefix in self.prefixes(value_sets)}
+        return None
 
     @cached_property
     def _spans(self) -> Ranges:

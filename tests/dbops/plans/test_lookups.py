@@ -18,6 +18,7 @@ def twin():
     twin.create("sale (id INTEGER PRIMARY KEY, customer INT, kind INT, code TEXT COLLATE NOCASE)", rows=sales)
     lines = [(k // 2, k % 2, k % 7) for k in range(2 * SALES)]
     twin.create("line (sale INT, n INT, amount INT, PRIMARY KEY (sale, n))", "PARTITION BY HASH (sale)", lines)
+    twin.create("tag (sale INT, n INT, PRIMARY KEY (sale, n))", rows=[each[:2] for each in lines[:3000]])
     twin.create("note (sale INT, text TEXT)", rows=[(k // 2, str(k)) for k in range(1000)])
     twin.both("CREATE INDEX by_customer ON sale (customer)")
     twin.both("CREATE INDEX by_sale ON note (sale)")
@@ -35,6 +36,8 @@ def twin():
         "SELECT * FROM line WHERE EXISTS (SELECT 1 FROM sale WHERE id = line.sale AND customer = 5)",
         "SELECT id FROM customer c WHERE id IN (1, 598) AND NOT EXISTS (SELECT 1 FROM sale WHERE customer = c.id)",
         "SELECT id, (SELECT sum(amount) FROM line WHERE sale = s.id) FROM sale s WHERE customer IN (5, 6)",
+        "SELECT n FROM sale JOIN tag ON sale = id WHERE id IN (7, 8, 9)",
+        "SELECT kind FROM tag JOIN sale ON id = n WHERE sale = 7",
         "SELECT b.id FROM sale a JOIN sale b USING (customer) WHERE a.id = 17",
         "SELECT c.name FROM customer a, customer b, customer c WHERE a.id = 9 AND b.id = a.boss AND c.id = b.boss",
         "SELECT b.text FROM note a JOIN note b ON b.sale = a.sale WHERE a.sale = 4",
@@ -78,6 +81,7 @@ def test_no_row_that_matters_is_left_out(twin, sql):
         ("DELETE FROM line WHERE sale IN (SELECT id FROM sale WHERE customer = 7)", True),
         ("DELETE FROM note WHERE EXISTS (SELECT 1 FROM sale WHERE id = note.sale AND customer = 8)", True),
         ("UPDATE customer SET total = (SELECT b.boss FROM customer b WHERE b.id = customer.boss) WHERE id = 40", True),
+        ("DELETE FROM tag WHERE sale IN (SELECT id FROM sale WHERE customer = 9)", True),
         ("UPDATE customer SET boss = 9 WHERE id = 2 RETURNING (SELECT sum(id) FROM sale WHERE customer = boss)", False),
         ("UPDATE customer SET total = (SELECT sum(id) FROM sale WHERE customer = customer.id)", False),
         ("UPDATE customer SET total = (SELECT max(id) FROM sale WHERE kind = customer.id)", False),
@@ -103,3 +107,11 @@ def test_a_transaction_follows_its_own_rows(twin):
         assert canonical(db.execute(sql)) == canonical(twin.oracle.execute(sql))
         for each in db, twin.oracle:
             each.execute("ROLLBACK")
+
+
+def test_lookups_give_way_to_sections_when_the_sample_has_misled(twin):
+    sql = "SELECT count(*) FROM sale s JOIN tag ON tag.sale = s.id JOIN note ON note.sale = s.id WHERE s.kind = -1"
+    assert "fetch the rows" in twin.cluster.explain(sql)
+    twin.both("UPDATE sale SET kind = -1 WHERE id >= 1000")
+    twin.check(sql)
+    assert "stage 1" in str(twin.cluster.sql(f"EXPLAIN ANALYZE {sql}").rows)
