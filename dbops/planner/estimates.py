@@ -28,7 +28,7 @@ class Estimates:
         if (sample := self._samples.get(reach.table.id)) is None:
             return Stored(reach, _UNKNOWN_ROWS, _UNKNOWN_ROWS)
         self._keys.append((frozenset([reach.source.variables[at] for at in reach.table.key]), sample.rows))
-        rows = self.passing(reach, reach.conditions)
+        rows = self.passing(reach, () if reach.is_point else reach.conditions)
         rows = len(reach.prefixes([self._values])) if reach.is_point else rows
         return Stored(reach, max(rows, 1), rows if reach.is_keyed else sample.rows)
 
