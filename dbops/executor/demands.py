@@ -12,23 +12,25 @@ from dbops.planner import probes
 from dbops.planner.probes import Probe
 from dbops.planner.reach import Place
 from dbops.storage.changes import Row
+from dbops.storage.seen import Seen
 from dbops.syntax.ambient import as_text
 from dbops.txn.edits import lock_keys_of
 
 _MAX_SIFTED = 10_000  # Values in the condition of one scan.
+_MAX_VALUES = 100_000  # That one probe asks for, besides those of the request. Beyond that, it takes the whole table.
 _MAX_SCANS = 8  # Of one table for one probe.
 _MAX_ROUNDS = 64  # After so many, it takes whole tables: a long chain would cost a round for each link.
 
 
 class Demands:
-    def __init__(self, take: Callable[[Table, Sequence[Row]], None], written: Collection[int]) -> None:
+    def __init__(self, take: Callable[[Table, Sequence[Row]], None], written: Collection[int], set_count: int) -> None:
         """`take` is given each row once. `written`: the ids of the tables whose rows may be changed."""
-        self._take, self._written = take, written
+        self._take, self._written, self._most_values = take, written, _MAX_VALUES + set_count
         self.lacking: dict[Probe, dict[bytes, Sequence[Any]]] = {}
         self.complete: set[int] = set()  # The ids of the tables that it has all of.
         self._met: dict[Probe, set[bytes]] = {}
-        self._keys: set[bytes] = set()  # The lock keys that were looked up, or came with a row.
-        self._rows: set[bytes] = set()
+        self._keys: set[bytes] = set()  # The lock keys that were looked up, and some that came with a row.
+        self._rows = Seen()
         self._rounds = 0
         self.visited: set[int] = set()  # The ids of the tables whose fragments it has asked.
 
@@ -39,7 +41,9 @@ class Demands:
             if probe.access.table.id not in self.complete:
                 mark = pack([values[number - 1] for number in probe.numbers])
                 if mark not in self._met.get(probe, ()):
-                    self.lacking.setdefault(probe, {})[mark], has_all = values, False
+                    lacking, has_all = self.lacking.setdefault(probe, {}), False
+                    if len(lacking) <= self._most_values:
+                        lacking[mark] = values
         return has_all
 
     def fetch(self, attempt: Attempt) -> Steps[None]:
@@ -62,7 +66,7 @@ class Demands:
         access, table = probe.access, probe.table
         mode = EXCLUSIVE if table.id in self._written and not probe.is_shared else SHARED
         sink = partial(self._sift, table)
-        if self._rounds <= _MAX_ROUNDS:
+        if self._rounds <= _MAX_ROUNDS and len(self._met[probe]) <= self._most_values:
             if (places := (yield from _locate(attempt, probe, value_sets))) is not None:
                 rows, count = (
                     probes.whole_table(table).access,
@@ -92,9 +96,9 @@ class Demands:
     def _sift(self, table: Table, batch: bytes) -> None:
         rows = unpack(batch)
         marks = lock_keys_of(table, rows) if table.key else [pack((table.id, row)) for row in rows]
-        new = {mark: row for mark, row in zip(marks, rows, strict=True) if mark not in self._rows}
-        self._rows.update(new)
-        self._keys.update(new)
+        unseen = self._rows.add(marks)
+        new = {mark: row for mark, row in zip(marks, rows, strict=True) if mark in unseen}
+        self._keys.update(new if len(self._keys) < _MAX_VALUES else ())
         if new:
             self._take(table, list(new.values()))
 

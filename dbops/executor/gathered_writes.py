@@ -84,8 +84,9 @@ class GatheredWrite:
         outcome, images = self._as_given() or (self._execute(), self._bench.checked_runs(lists_rows=lists_rows))
         if not isinstance(images, Images):
             touched = [each for each in self._table.global_indexes if self._plan.resolves or each in self._plan.indexes]
-            more_edits, entries = self._bench.edits_of_runs(self._attempt.catalog, images, self._fetched, touched)
-            return outcome._replace(more_edits=more_edits, at_leaders=entries)
+            assigned = sorted(self._plan.changed) if self._plan.keeps_rows else ()
+            more_edits, patches = self._bench.in_bulk(self._attempt.catalog, images, self._fetched, touched, assigned)
+            return outcome._replace(more_edits=more_edits, at_leaders=patches)
         edits = self._edits(images)
         if is_blind and not (self._maker and self._maker.first):  # A generated key must not replace anything.
             edits = [edit._replace(is_blind=True) for edit in edits]

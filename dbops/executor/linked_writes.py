@@ -60,7 +60,7 @@ def _is_of_rows(error: apsw.Error) -> bool:
 class LinkedWrite:
     def __init__(self, attempt: Attempt, plan: LinkedPlan, parameter_sets: Sequence[Bindings], many: bool) -> None:
         self._attempt, self._plan, self._parameter_sets, self._many = attempt, plan, parameter_sets, many
-        self._demands = Demands(self._take, {table.id for table in plan.written})
+        self._demands = Demands(self._take, {table.id for table in plan.written}, len(parameter_sets))
         self._demands.complete.update(table.id for table in plan.surveyed)
         self._fetched = Spool()  # Each table is an origin.
         self._row_count = 0
@@ -237,7 +237,7 @@ class LinkedWrite:
 
     def _with_changes(self, outcome: Outcome) -> Outcome:
         plan, catalog = self._plan, self._attempt.catalog
-        edits, runs, entries = list[Edit](), [], list[Patches]()
+        edits, runs, patches = list[Edit](), [], list[Patches]()
         for table in plan.written:
             if plan.consequences.policy.drops_target and table == plan.statement.target:
                 continue
@@ -245,10 +245,10 @@ class LinkedWrite:
             if isinstance(images := bench.checked_runs(), Images):
                 edits += bench.edits(catalog, images, fetched) + edits_for(catalog, table, *images)
             else:
-                more_edits, patches = bench.edits_of_runs(catalog, images, fetched, table.global_indexes)
+                more_edits, own = bench.in_bulk(catalog, images, fetched, table.global_indexes)
                 runs.append(more_edits)
-                entries += patches
-        return outcome._replace(edits=edits, more_edits=chain.from_iterable(runs) if runs else (), at_leaders=entries)
+                patches += own
+        return outcome._replace(edits=edits, more_edits=chain.from_iterable(runs) if runs else (), at_leaders=patches)
 
     def _debt(self) -> Debt | None:
         """It undoes the run."""

@@ -6,7 +6,7 @@ The target is in scratch, with its constraints. Its rows go in, the statement ru
 from array import array
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import chain
@@ -15,20 +15,21 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.executor.counts import counts_of
-from dbops.executor.differences import differences
-from dbops.executor.held_changes import Entries, have_groups
+from dbops.executor.differences import Differences, as_patches, differences
+from dbops.executor.held_changes import have_groups
 from dbops.executor.key_makers import KeyMaker
 from dbops.executor.scratch import Scratch
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import SqlError, as_sql_error, as_sql_errors
 from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
-from dbops.model.packing import length, pack, unpack
+from dbops.model.packing import length, pack, pack_each, unpack
 from dbops.model.schema import Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.storage.batches import Batcher, PackedRows, execute_rows
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN
+from dbops.storage.seen import Seen
 from dbops.storage.spool import Spool, read_ahead
 from dbops.syntax import mirrors, rowids
 from dbops.syntax.schema_clock import refuse_now
@@ -36,10 +37,10 @@ from dbops.syntax.statement import parse
 from dbops.syntax.text import Bindings
 from dbops.txn import slices
 from dbops.txn.edits import Edit, TooLarge, key_places, lock_keys_of
-from dbops.txn.index_entries import edits_for, entries_of
+from dbops.txn.index_entries import edits_for
 from dbops.txn.write_set import Bulk, Patches
 
-_MEMORY_SLICES = 8  # Rows beyond so many slices are compared on disk.
+_MEMORY_SLICES = 2  # Rows beyond so many slices are compared on disk.
 _NEW = Options()  # The state of a connection that has run nothing.
 
 
@@ -112,9 +113,9 @@ class Workbench:
         self.target, self.scratch, self.counts = target, scratch, counts_of(scratch.connection)
         self.maker: KeyMaker | None = None  # If the statement may write new rowids that are counted.
         self._has_rowids = not target.table.key or (names_rowid and rowids.is_hashed(target.table))
-        self._seen: set[int] = set()
+        self._seen = Seen()
         self._stand_ins: dict[int, int] = {}  # Hidden keys, by the rowids that their rows have in scratch.
-        self._rowids: dict[int, Sequence[int]] = {}  # For each batch, if any may be a stand-in.
+        self._rowids: dict[int, Sequence[int]] = {}  # For each batch that has a stand-in.
         self._loaded = Spool()  # Each batch is an origin.
         self.batch_count = 0
 
@@ -122,20 +123,25 @@ class Workbench:
         self._loaded.add(batch, self.batch_count)
         self.scratch.load_later(partial(self._put, self.batch_count), length(batch), len(batch))
         if self.target.table.partition and not self.target.table.key:
-            self._rowids[self.batch_count] = array("q", [self._rowid_for(row[-1]) for row in unpack(batch)])
+            self._note_stand_ins([row[-1] for row in unpack(batch)])
         self.batch_count += 1
 
-    def _rowid_for(self, key: int) -> int:
+    def _note_stand_ins(self, hidden_keys: list[int]) -> None:
         """In format 1, rows in different fragments could get the same hidden key."""
-        if key in self._seen:
-            self._stand_ins[rowid := -(2**62) - len(self._stand_ins)] = key
-            return rowid
-        self._seen.add(key)
-        return key
+        new = self._seen.add(marks := pack_each(hidden_keys))
+        if len(new) == len(marks):
+            return
+        for at, mark in enumerate(marks):
+            if mark in new:
+                new.remove(mark)
+            else:
+                self._stand_ins[rowid := -(2**62) - len(self._stand_ins)] = hidden_keys[at]
+                hidden_keys[at] = rowid
+        self._rowids[self.batch_count] = array("q", hidden_keys)
 
     def _put(self, number: int) -> None:
         (rows,) = map(unpack, self._loaded.batches([number]))
-        if self._stand_ins:
+        if number in self._rowids:
             rows = [(*row[:-1], rowid) for row, rowid in zip(rows, self._rowids[number], strict=True)]
         self.put(rows)
 
@@ -181,13 +187,18 @@ class Workbench:
         """Once they have passed the constraints that SQLite does not know of."""
         return self._checked(self.images(lists_rows=lists_rows))
 
-    def checked_runs(self, *, lists_rows: bool = False) -> Images | Iterator[Images]:
-        """The same, of any size. Many come in runs, all old rows before any new, which can outlast the scratch."""
-        try:
-            return self._checked(self.images(lists_rows=lists_rows, most_bytes=_MEMORY_SLICES * slices.SLICE_BYTES))
-        except TooLarge:
-            with closing(self._present()) as present:
-                return (self._checked(Images(*each)) for each in differences(self.loaded_rows(), present))
+    def checked_runs(self, *, lists_rows: bool = False) -> Images | Differences:
+        """The same, of any size. Many are on disk, where they can outlast the scratch."""
+        most_bytes = _MEMORY_SLICES * slices.SLICE_BYTES
+        with suppress(TooLarge):
+            return self._checked(self.images(lists_rows=lists_rows, most_bytes=most_bytes))
+        with closing(self._present()) as present:
+            found = differences(self._loaded.batches(), present)
+        if sum(spool.size_bytes for spool in found) <= most_bytes:
+            return self._checked(Images(*[list(chain(*map(unpack, spool.batches()))) for spool in found]))
+        for batch in found.new_rows.batches():
+            self._checked(Images((), unpack(batch)))
+        return found
 
     def checked_batches(self) -> Iterator[PackedRows]:
         """All the rows that are there now."""
@@ -241,22 +252,29 @@ class Workbench:
             edits.append(Edit(table, group, *own, list(map(target.key_of, self.unseen(group, own, fetched)))))
         return edits
 
-    def edits_of_runs(
-        self, catalog: Catalog, runs: Iterable[Images], fetched: Fetched, indexes: Sequence[Index]
-    ) -> tuple[Iterator[list[Edit]], list[Patches]]:
-        """And what follows for these global indexes, which is known only once the edits have been gone through."""
-        table, entries = self.target.table, Entries()
-        is_placed = have_groups(catalog, table)
+    def in_bulk(
+        self,
+        catalog: Catalog,
+        found: Differences,
+        fetched: Fetched,
+        indexes: Sequence[Index],
+        assigned: Sequence[int] = (),
+    ) -> tuple[Iterable[list[Edit]], list[Patches]]:
+        """For `Outcome.more_edits` and `at_leaders`. A table that has no leaders yet cannot take patches."""
+        table = self.target.table
 
         def edits(images: Images) -> list[Edit]:
-            own = self.edits(catalog, images, fetched)
             with as_sql_errors():
-                for index in indexes if is_placed else ():
-                    entries.add(index, entries_of(table, index, images.old_rows), are_new=False)
-                    entries.add(index, entries_of(table, index, images.new_rows), are_new=True)
-                return own if is_placed else own + edits_for(catalog, table, *images)
+                return self.edits(catalog, images, fetched) + edits_for(catalog, table, *images)
 
-        return map(edits, runs), entries.patches(catalog, indexes) if is_placed else []
+        def unseen(group: Group, rows: Sequence[Row]) -> Sequence[Row]:
+            return self.unseen(group, Images((), rows), fetched)
+
+        if not have_groups(catalog, table):
+            gone = (Images(unpack(batch), ()) for batch in found.old_rows.batches())
+            return map(edits, chain(gone, (Images((), unpack(batch)) for batch in found.new_rows.batches()))), []
+        has_seen_all = table.key and fetched.target_groups.issuperset(positions.groups_of(catalog, table))
+        return (), as_patches(catalog, table, found, indexes, None if has_seen_all else unseen, assigned)
 
     def unseen(self, group: Group, images: Images, fetched: Fetched) -> Sequence[Row]:
         """Those of a group's new rows at whose keys the store may hold a row which scratch did not see."""

@@ -50,6 +50,7 @@ class WritePlan:
         self._makes_keys = self.gives_keys and (self.is_insert or self._moves_keys)
         moves_rows = self._moves_keys or self.sets_hidden_keys or not changed.isdisjoint(table.partition)
         is_total = statement.kind != "UPDATE" or moves_rows
+        self.keeps_rows = not (is_total or self.resolves)  # It only changes their values.
         touched = [each for each in table.lookups if is_total or each.is_opaque or changed & set(table.places(each))]
         self.unique = [index for index in touched if index.is_unique and statement.kind != "DELETE"]
         self.indexes = [index for index in touched if index.entries or index in self.unique]  # Those that cost it work.

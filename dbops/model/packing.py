@@ -16,6 +16,12 @@ def pack_each(plains: Iterable[Any]) -> list[bytes]:
     return list(map(msgpack.Packer().pack, plains))
 
 
+def listed(items: Sequence[bytes]) -> bytes:
+    """The packed list of these, which are packed."""
+    header: bytes = msgpack.Packer().pack_array_header(len(items))
+    return header + b"".join(items)
+
+
 def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, use_list=False)
 

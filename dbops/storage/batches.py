@@ -9,7 +9,7 @@ import apsw
 import msgpack
 
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
-from dbops.model.packing import unpack
+from dbops.model.packing import listed, unpack
 
 BATCH_BYTES = 256 * 2**10
 _VALUES_AT_ONCE = 512
@@ -54,7 +54,7 @@ class Batcher:
 
     def last_packed(self) -> bytes:
         """The batch that was just taken."""
-        return b"".join([self._packer.pack_array_header(len(self._pieces)), *self._pieces])
+        return listed(self._pieces)
 
 
 def packed_batches(rows: Iterable[Any]) -> Iterator[bytes]:

@@ -95,8 +95,8 @@ def edits_for(catalog: Catalog, table: Table, old_rows: Sequence[Row], new_rows:
         target = catalog.schema.by_id[index.entries]
         before, after = (dict.fromkeys(entries_of(table, index, rows)) for rows in (old_rows, new_rows))
         freed = {entry[:-2] for entry in before}
-        old = positions.rows_by_group(catalog, target, [entry for entry in before if entry not in after])
-        new = positions.rows_by_group(catalog, target, [entry for entry in after if entry not in before])
+        old = by_group(catalog, target, [entry for entry in before if entry not in after])
+        new = by_group(catalog, target, [entry for entry in after if entry not in before])
         for group in old | new:
             edits.append(Edit(target, group, old.get(group, ()), new.get(group, ())))
         if index.removals:  # A build may have read these rows already, and must not enter them after all.

@@ -27,6 +27,7 @@ from p2node._disk.write_ahead_log import WriteAheadLog
 from p2node._syncing import make_folder, sync_folder
 
 _DAMAGED_FILE = "damaged"
+_CACHE_KIB = 16_000  # It holds the pages that one slice changes, which would otherwise be written and read again.
 _KEPT_LOG_BYTES = 64 * 2**20  # A pinned snapshot makes the write-ahead log grow; this gives the space back.
 
 
@@ -40,6 +41,7 @@ class Disk:
         connection.pragma("synchronous", "FULL" if is_durable else "OFF")
         connection.pragma("fullfsync", True)  # On macOS, fsync leaves the data in the drive's cache.
         connection.pragma("journal_size_limit", _KEPT_LOG_BYTES)
+        connection.pragma("cache_size", -_CACHE_KIB)
         connection.pragma("temp_store", "MEMORY")  # A query may have filled the temporary folder.
         connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)  # A torn end must not outlive this start.
         connection.execute("BEGIN")

@@ -25,6 +25,8 @@ WRITES = [
     "UPDATE {} SET r = k + 0.5",
     "INSERT INTO {} SELECT k / 2 + 500, n, r, s, v FROM source",
     "DELETE FROM {} WHERE k % 4 = 1 OR random() IS NULL",
+    "UPDATE {} SET r = r + (SELECT count(*) FROM source WHERE source.k < 4), v = NULL RETURNING k, r",
+    "UPDATE {} SET k = k + 2000",
     "SAVEPOINT before",
     "DELETE FROM {}",
     "INSERT INTO {} SELECT * FROM source ORDER BY n, k",

@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 import p2node
-from dbops.executor import updates
-from dbops.storage import batches, layout
+from dbops.executor import demands, updates
+from dbops.storage import batches, layout, seen
 from dbops.txn import slices
 from tests.dbops.twin import Twin, canonical
 
@@ -19,6 +19,8 @@ def tiny_slices(monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 400)
     monkeypatch.setattr(batches, "BATCH_BYTES", 200)
     monkeypatch.setattr(updates, "_FEW_ROWS", 5)
+    monkeypatch.setattr(demands, "_MAX_VALUES", 20)
+    monkeypatch.setattr(seen, "MOST_IN_MEMORY", 10)
 
 
 def leftovers(sim, addresses):
