@@ -208,7 +208,8 @@ class Assemble(NamedTuple):
                 return
             made = assembler.held
             kept[group] = made.slices
-            yield from made.answer(Report(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
+            yield from made.entry_batches()
+            yield last_batch(Report(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
 
         return read
 

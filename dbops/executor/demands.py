@@ -23,7 +23,9 @@ _MAX_ROUNDS = 64  # After so many, it takes whole tables: a long chain would cos
 
 
 class Demands:
-    def __init__(self, take: Callable[[Table, Sequence[Row]], None], written: Collection[int], set_count: int) -> None:
+    def __init__(
+        self, take: Callable[[Table, Sequence[Row]], None], written: Collection[int], set_count: int = 0
+    ) -> None:
         """`take` is given each row once. `written`: the ids of the tables whose rows may be changed."""
         self._take, self._written, self._most_values = take, written, _MAX_VALUES + set_count
         self.lacking: dict[Probe, dict[bytes, Sequence[Any]]] = {}

@@ -77,11 +77,9 @@ class Held:
             self.slices.add(pack_changes([patch]), self.slice_count)
             self.slice_count, self._waiting = self.slice_count + 1, []
 
-    def answer(self, report: Report) -> Iterator[bytes]:
+    def entry_batches(self) -> Iterator[bytes]:
         spool = self.entries.spool
-        for origin in spool.origins if report.slice_count else ():
-            yield from (_NO_ROWS + pack((origin, batch)) for batch in spool.batches([origin]))
-        yield last_batch(report)
+        return (_NO_ROWS + pack((origin, batch)) for origin in spool.origins for batch in spool.batches([origin]))
 
 
 def progress_batches(row_counts: Iterable[int]) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import repeat
 from typing import Any, NamedTuple, Self
 
 import apsw
@@ -148,10 +149,12 @@ class _Sorter:
         taken = 0
         for batch, packed in batches:
             self._rows += len(batch)
-            if route.how == ROUTE and len(held) == 1:
-                yield from self._batch(0, origin, packed)
-            elif route.how == ROUTE:
-                for index, row in zip(_sites_of(route, batch), batch, strict=True):
+            if route.how == ROUTE:
+                sites = _sites_of(route, batch) if len(held) > 1 else [0]
+                if sites.count(sites[0]) == len(sites) and not held[sites[0]]:
+                    yield from self._batch(sites[0], origin, packed)
+                    continue
+                for index, row in zip(sites, batch, strict=True):
                     held[index].append(row)
                 if (taken := taken + 1) >= min(len(held), _HELD_BYTES // BATCH_BYTES):
                     yield from self._flush(held, origin)
@@ -174,6 +177,6 @@ class _Sorter:
 def _sites_of(route: Route, rows: Sequence[Sequence[Any]]) -> list[int]:
     if route.schema:
         (table,) = read_schema(route.schema).tables
-        return [bisect_right(route.starts, place) - 1 for place in positions.positions(table, rows, route.columns)]
+        return list(map(bisect_right, repeat(route.starts[1:]), positions.positions(table, rows, route.columns)))
     encoded = keys.encode_columns(rows, route.columns, route.collations)
     return [hash32(key) % len(route.addresses) for key in encoded]

@@ -11,7 +11,7 @@ import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
-from dbops.executor.held_changes import Heard, Held, Report, have_groups, progress_batches
+from dbops.executor.held_changes import Heard, Held, Report, have_groups, last_batch, progress_batches
 from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Images, Outcome, Workbench
@@ -55,12 +55,10 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
         # One round: the leader locks, computes and logs. Unless that changes the row, it reports a collision.
         locks = [Lock(lock.key, WRITING) for lock in first.locks]
         return Outcome(1, at_leaders=[part_for(first.group, locks, KeyedUpdate(pack(update)))])
-    clears = statement.kind == "DELETE" and "where" not in statement.mentions
-    clears &= not any(index.removals for index in plan.indexes)  # Its build must hear of each entry.
+    # A build must hear of each entry that goes.
+    is_total = "where" not in statement.mentions and not any(index.removals for index in plan.indexes)
     needed = [at for at, column in enumerate(table.columns) if fold(column.name) in statement.mentions]
-    update = update._replace(
-        needed=needed, assigned=sorted(plan.changed), indexes=() if clears else plan.indexes, clears=clears
-    )
+    update = update._replace(needed=needed, assigned=sorted(plan.changed), indexes=plan.indexes, is_total=is_total)
     found = yield Fetch([read._replace(scan=update, is_small=False) for read in scans], is_last=False)
     yield Enlist(update.execution, [each.address for each in found.values()])
     outcome = Outcome(
@@ -72,12 +70,11 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
         ],
     )
     if spooled := heard.spooled(table, update.execution):
-        if clears:
-            return outcome._replace(at_leaders=[spooled, *map(partial(sorted_entries.cleared, catalog), plan.indexes)])
-        outcome = outcome._replace(at_leaders=[spooled, *heard.entries.patches(catalog, plan.indexes)])
+        cleared = [sorted_entries.cleared(catalog, index) for index in plan.indexes if is_total]
+        outcome = outcome._replace(at_leaders=[spooled, *cleared, *heard.entries.patches(catalog, plan.indexes)])
     else:
         yield Dismiss(update.execution)
-    if plan.indexes and outcome.edits:
+    if plan.indexes and outcome.edits and not (spooled and is_total):
         return outcome._replace(edits=(yield Work(partial(_with_entries, catalog, table, outcome.edits))))
     return outcome
 
@@ -105,7 +102,7 @@ class Update(NamedTuple):
     needed: Sequence[int] = ()  # The places of the columns that it names,
     assigned: Sequence[int] = ()  # and of those that it can change. A DELETE has none.
     indexes: Sequence[Index] = ()  # The global ones that need entries from it.
-    clears: bool = False  # It deletes all rows.
+    is_total: bool = False  # It has no WHERE. Those indexes are then cleared, and need the entries of all rows.
 
     def open(self, visit: Visit) -> Reader:
         """It is answered for `Heard`."""
@@ -120,7 +117,9 @@ class Update(NamedTuple):
                 made.flush()
                 images = _few_images(snapshot, seen, made)
             kept[group] = made.slices
-            yield from made.answer(Report(group, patcher.changed, 0 if images else made.slice_count, images))
+            if self.is_total or not images:
+                yield from made.entry_batches()
+            yield last_batch(Report(group, patcher.changed, 0 if images else made.slice_count, images))
 
         return read
 
@@ -171,7 +170,7 @@ class _Patcher:
             def rows(results: str) -> Iterator[Any]:
                 return rows_of(cursor, seen, scan._replace(query=f"SELECT {results} FROM ({scan.query})"), address)
 
-            if self._update.clears:
+            if self._update.is_total and not self._update.assigned:
                 ((count,),) = rows("count(*)")
                 if count > _FEW_ROWS:
                     self.held = Held(RemoteWrite(*self._update.write).table, patches.CLEAR)
@@ -188,7 +187,7 @@ class _Patcher:
     def _change(self, bench: Workbench, old_rows: Sequence[Row]) -> int:
         bench.put(old_rows)
         count = bench.execute(self._write.sql, [self._update.bindings], many=False).changed
-        if count and self._update.assigned:
+        if self._update.assigned and (count or self._update.is_total):
             self._note_updated(bench, old_rows, are_all=count == len(old_rows))
         elif count:
             self._note_deleted(bench, old_rows)
@@ -199,19 +198,22 @@ class _Patcher:
         if left := set(map(key_of, bench.scratch.connection.execute(bench.target.select))):
             old_rows = [row for row in old_rows if key_of(row) not in left]
         self.held.patch(self._picked(old_rows))
-        for index in self._indexes:
+        for index in () if self._update.is_total else self._indexes:
             self.held.entries.add(index, entries_of(self._table, index, old_rows), are_new=False)
 
     def _note_updated(self, bench: Workbench, old_rows: Sequence[Row], *, are_all: bool) -> None:
         unchanged = set() if are_all else set(pack_each(old_rows))  # Packed, because 1 and 1.0 are equal to Python.
-        old_entries = {index: dict.fromkeys(entries_of(self._table, index, old_rows)) for index in self._indexes}
+        entered = () if self._update.is_total else old_rows
+        old_entries = {index: dict.fromkeys(entries_of(self._table, index, entered)) for index in self._indexes}
         for rows, packed in bench.checked_batches():
             changed = rows if are_all else [row for row in rows if pack(row) not in unchanged]
             picked = self._picked(changed)
             self.held.patch(picked, packed if picked is rows else None)
             for index, old in old_entries.items():
-                new = [entry for entry in entries_of(self._table, index, rows) if old.pop(entry, True)]
-                self.held.entries.add(index, new, are_new=True)
+                new = entries_of(self._table, index, rows)
+                self.held.entries.add(
+                    index, [each for each in new if old.pop(each, True)] if old else new, are_new=True
+                )
         for index, old in old_entries.items():
             self.held.entries.add(index, list(old), are_new=False)
 
