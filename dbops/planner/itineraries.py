@@ -31,7 +31,7 @@ from dbops.syntax.text import Query
 
 _MAX_KEYS, _MAX_LISTED = 10_000, 2000
 _LEAST_BUDGET = 5 * FEW_ROWS * LOOKUP  # Starting again has its own cost.
-_MANY_USES = 8  # From here on, planning sections takes longer than gathering small tables.
+_MANY_USES, _SMALL_ROWS = 8, 1000  # With so many tables, a section for each takes longer than gathering so many rows.
 
 _Firsts: TypeAlias = Mapping[Access, Sequence[int]]  # Stop.counts, for those that are to have any.
 
@@ -284,7 +284,9 @@ class _Planner:
         searched = [way.stop for way in ways if way.stop.counts or (way.stop.lead or way.stop).access.search]
         spared = sum(samples[stop.access.table].rows for stop in searched)
         moved = [way for way in ways if way.stop.access.table.placement != REPLICATED]
-        is_led = bool(searched) or not any(way.is_scan for way in moved) or len(self.reaches) >= _MANY_USES
+        is_led = bool(searched) or not any(way.is_scan for way in moved)
+        if len(self.reaches) >= _MANY_USES:
+            is_led, moved = True, [way for way in moved if not way.is_scan or way.fetched > _SMALL_ROWS]
         is_short = is_led and all(way.fetched <= max(FEW_ROWS, spared / LOOKUP) for way in moved)
         return itinerary._replace(is_short=is_short, budget=max(spared, _LEAST_BUDGET))
 

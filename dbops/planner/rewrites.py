@@ -31,6 +31,8 @@ def rewrite(bound: Bound) -> None:
 def filters_of(select: Select, source: Source) -> list[Expression]:
     """Conditions on this source alone. A row of it that fails one has no part in the result."""
     conditions = [] if select.is_rigid else select.where if source.join == "INNER" else source.on
+    # In a join of many tables, the first piece rules out most.
+    conditions = [each for each in conditions if not isinstance(each[0], Variable) or each[0] in source.own]
     return [each for each in conditions if frozenset() < variables_in(each) <= source.own and _is_simple(each)]
 
 
