@@ -132,6 +132,7 @@ class GatheredWrite:
             if maker and not (maker.is_settled or self._plan.resolves):
                 yield from self._numbering.settle(maker)
                 continue
+            rows = rows if self._plan.unique else ()
             has_found = yield from self._fetch_rivals([row for row in rows if pack(row) not in checked], unseen)
             checked.update(map(pack, rows))
             if has_found and self._plan.adapts:
@@ -145,13 +146,16 @@ class GatheredWrite:
     def _fetch_rivals(self, rows: Sequence[Any], unseen: Sequence[Any]) -> Steps[bool]:
         """Loads what has the unique values of `rows`, or the keys of `unseen`. Returns whether there was any."""
         attempt, table, bench = self._attempt, self._table, self._bench
-        locators, batches_before = locators_of(table, unseen), bench.batch_count
+        batches_before = bench.batch_count
+        locators = yield from searches.sized(len(unseen), partial(locators_of, table, unseen))
         for index in self._plan.unique:
             locators += yield from searches.holders(attempt, table, index, rows)
         if self._plan.unique:
             loaded = {pack(locator) for locator in locators_of(table, list(bench.loaded_rows()))}
             locators = [locator for locator in locators if pack(locator) not in loaded]
-        if places := searches.located(attempt.catalog, table, locators):
+        if places := (
+            yield from searches.sized(len(locators), partial(searches.located, attempt.catalog, table, locators))
+        ):
             yield Fetch(reads.lookups(attempt, self._target.access, places, bench.load, EXCLUSIVE), is_last=False)
             self._fetched.target_keys.update(key for place in places.values() for key in place.prefixes or ())
         return bench.batch_count > batches_before

@@ -190,8 +190,8 @@ class _Run:
             case needs.Columns(names):
                 self.outputs += self._request.columns(names)
                 return True
-            case needs.Rows(rows):
-                self.outputs.append(self._request.rows(rows))
+            case needs.Rows():
+                self.outputs.append(self._request.rows(need))
                 self._credit -= 1
                 self.is_paused = self._credit <= 0
                 if self.is_paused:

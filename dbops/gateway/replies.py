@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dbops.model.errors import SqlError
-from dbops.model.needs import Attempt, Done, Steps
+from dbops.model.needs import Attempt, Done, Rows, Steps
 from dbops.model.packing import pack
 from dbops.model.requests import REQUESTS, Asker
 from elements.registry import function
@@ -33,9 +33,9 @@ class Request:
         self._count = 0
         yield from ()
 
-    def rows(self, rows: Sequence[Sequence[Any]]) -> Fact:
-        self._count = (self._count or 0) + len(rows)
-        return self._tell("mapResults" if self._request.name == "mapData" else "rows", rows)
+    def rows(self, batch: Rows) -> Fact:
+        self._count = (self._count or 0) + len(batch.rows)
+        return self._tell("mapResults" if self._request.name == "mapData" else "rows", batch.rows)
 
     def answer(self, statement_id: Value, outcome: Done | Exception | None) -> list[Fact]:
         """Only a transaction has statements."""
@@ -62,8 +62,8 @@ class _ClientRequest(Request):
     def columns(self, names: Sequence[str]) -> Iterator[Fact]:
         yield Fact("p2Columns", (*self._to, names))
 
-    def rows(self, rows: Sequence[Sequence[Any]]) -> Fact:
-        return Fact("p2Rows", (*self._to, pack(rows)))
+    def rows(self, batch: Rows) -> Fact:
+        return Fact("p2Rows", (*self._to, batch.packed or pack(batch.rows)))
 
     def answer(self, statement_id: Value, outcome: Done | Exception | None) -> list[Fact]:
         """Each statement of a transaction is answered under an ID of its own."""

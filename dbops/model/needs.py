@@ -233,6 +233,7 @@ class Rows(NamedTuple):
     """One batch of the result, of up to about 256 kB. Resumes when the client has room for more."""
 
     rows: Sequence[Sequence[Any]]
+    packed: bytes | None = None  # The same, if that is at hand.
 
 
 class Done(NamedTuple):

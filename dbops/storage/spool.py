@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
+from itertools import groupby
 from typing import Any, Self
 
 import apsw
 
 from dbops.model.errors import as_sql_error
 from dbops.model.needs import Columns, Rows, Steps
+from dbops.model.packing import unpack
 from dbops.model.packing import unpack
 from dbops.storage.batches import BATCH_BYTES, Batcher, joined
 from elements.state.sqlite import temporary
@@ -61,8 +63,11 @@ class Spool:
 
     def stream(self, names: Sequence[str]) -> Steps[None]:
         yield Columns(names)
-        for rows in joined(self.batches(), BATCH_BYTES):
-            yield Rows(rows)
+        for are_large, batches in groupby(self.batches(), lambda batch: len(batch) > BATCH_BYTES // 2):
+            if are_large:
+                yield from (Rows(unpack(batch), batch) for batch in batches)
+            else:
+                yield from (Rows(rows) for rows in joined(batches, BATCH_BYTES))
 
 
 def read_ahead(rows: Iterator[Any]) -> Iterable[Sequence[Any]]:
