@@ -27,8 +27,8 @@ from dbops.txn.edits import lock_keys_of
 _INSERT = r"(?:insert|insert or abort) into \S+ (?:\( (?P<names>[^()]*) \) )?values \( \?(?P<more>(?: , \?)*) \)"
 
 # By affinity, the types whose values it leaves as they are.
-_KEPT = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}, "TEXT": {str, bytes}}
-_KEPT["BLOB"] = {int, float, str, bytes}
+_KEPT: dict[str, set[type]] = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}}
+_KEPT |= {"TEXT": {str, bytes}, "BLOB": {int, float, str, bytes}}
 _MINUS_ZERO = pack("d", -0.0)
 
 
@@ -53,7 +53,7 @@ class PlainInsert:
 
     def __init__(self, table: Table, types: list[set[type]], gives_rowid: bool) -> None:
         self._table, self._gives_rowid = table, gives_rowid
-        self._types = [*types, {int}] if gives_rowid else types
+        self._types: list[set[type]] = [*types, {int}] if gives_rowid else types
 
     def outcome(self, rows: Sequence[Any], maker: KeyMaker | None) -> tuple[Outcome, Images] | None:
         """As if it had run for each of these sets of parameters in an empty table."""

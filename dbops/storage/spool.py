@@ -1,15 +1,13 @@
 """Batches of rows from several origins, held until they are known to be complete."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Self
 
 import apsw
 
 from dbops.model.errors import as_sql_error
 from dbops.model.needs import Columns, Rows, Steps
-from dbops.model.packing import unpack
 from dbops.model.packing import unpack
 from dbops.storage.batches import BATCH_BYTES, Batcher, joined
 from elements.state.sqlite import temporary

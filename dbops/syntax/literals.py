@@ -68,7 +68,7 @@ def template_of(schema: Schema, parsed: Parsed) -> Template | None:
     try:
         if of_items:
             return Template(of_items, _values(literals))
-        pieces, lifted, numbers, indexed = [], list[str](), dict[str, int](), _in_indexes(schema)
+        pieces, lifted, numbers, indexed = list[str](), list[str](), dict[str, int](), _in_indexes(schema)
         for text, literal, role in zip(texts, literals, roles, strict=False):
             if role is _Role.TEXT or (role is _Role.OPERAND and _must_stay(literal, indexed)):
                 pieces += text, literal

@@ -66,7 +66,7 @@ def _input_blocks() -> Iterator[list[str]]:
     """The lines that have come so far, since whoever writes to a pipe may be waiting for their results."""
     number, rest, is_over = 0, list[bytes](), False
     while not is_over:
-        block = sys.stdin.buffer.read1(_BLOCK_BYTES)  # type: ignore[attr-defined]
+        block = sys.stdin.buffer.read1(_BLOCK_BYTES)  # type: ignore[union-attr]
         is_over, end = not block, block.rfind(b"\n") + 1
         if end or is_over:
             lines = list[str]()

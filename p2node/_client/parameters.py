@@ -23,7 +23,7 @@ class PackedSets:
         self.data = data
 
     def __iter__(self) -> Iterator[Parameters]:
-        return iter(msgpack.unpackb(self.data, use_list=False))
+        yield from msgpack.unpackb(self.data, use_list=False)
 
 
 def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
