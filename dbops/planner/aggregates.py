@@ -119,4 +119,7 @@ class Partials:
         if not outputs:
             outputs, items = [self._exchange.bound.variable("a row", "BLOB")], [(Constant("0"),)]
         groups = self._exchange.estimates.groups(variables_in(*self._group), relation.rows)
-        return Block(relation, outputs, items, min(groups * relation.home.size, relation.rows), group=group)
+        rows = min(groups * relation.home.size, relation.rows)
+        if set(group) == set(items) and rows < relation.rows:  # SQLite would sort every row for GROUP BY.
+            return Block(relation, outputs, items, rows, is_distinct=True)
+        return Block(relation, outputs, items, rows, group=group)

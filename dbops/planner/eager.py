@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dbops.planner.aggregates import Partials
-from dbops.planner.exchange import Exchange
+from dbops.planner.exchange import SORT_BYTES, Exchange
 from dbops.planner.expressions import Call, as_variable, calls_in, ordered, subqueries_in, variables_in, walk
 from dbops.planner.relations import Relation, as_relation, cost_of
 from dbops.planner.rewrites import filters_of
@@ -16,7 +16,6 @@ from dbops.planner.tree import Select, Source
 
 _MAX_SOURCES = 4  # The joins are planned a second time.
 _LEAST_GAIN, _LEAST_ROWS = 3, 2000  # Fewer move in less time than that takes.
-_SORT_BYTES = 2  # Sorting a row takes as long as moving this much.
 
 
 class Eager(NamedTuple):
@@ -27,7 +26,7 @@ class Eager(NamedTuple):
         """Those that shrink enough."""
         blocks = [self.partials.first(each) for each in relations if each.rows >= _LEAST_ROWS]
         blocks = [each for each in blocks if each.rows * _LEAST_GAIN <= each.relation.rows]
-        return [replace(as_relation(each), cost=cost_of(each) + each.relation.rows * _SORT_BYTES) for each in blocks]
+        return [replace(as_relation(each), cost=cost_of(each) + each.relation.rows * SORT_BYTES) for each in blocks]
 
 
 def eager_for(exchange: Exchange, select: Select) -> Eager | None:

@@ -36,6 +36,7 @@ _Choice = TypeVar("_Choice")
 MAX_BORROWED = 64
 _TASK_BYTES = 400  # What a section costs at each site, before any row.
 _SCAN_BYTES = 0.5  # Reading a row again takes as long as moving this much.
+SORT_BYTES = 2  # So does sorting one.
 _TREE_FROM_NODES = 8
 _MAX_CARRIED_BYTES = 8 * 2**20  # Rows for every member travel inside the request.
 
@@ -131,7 +132,9 @@ class Exchange:
 
     def _rows(self, side: Side, relation: Relation | None = None) -> Block:
         relation = relation or side.relation
-        return side.shrink(relation) if side.shrink else projection(relation, self.columns(relation, side.columns))
+        if side.shrink:
+            return side.shrink(replace(relation, cost=relation.cost + relation.rows * SORT_BYTES))
+        return projection(relation, self.columns(relation, side.columns))
 
     def _bringing(self, guest: Side, host: Side, links: Sequence[Link]) -> Iterator[Meeting]:
         """The host stays. It is on the left of the links, and of each meeting."""
