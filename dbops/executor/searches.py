@@ -110,11 +110,13 @@ def named_by(path: Path, value_sets: Sequence[Sequence[Any]]) -> list[Locator]:
 
 
 def located(catalog: Catalog, table: Table, locators: Iterable[Locator]) -> dict[Group, Place]:
-    found: dict[Group, Place] = {}
-    for position, key in locators:
-        prefixes = found.setdefault(positions.group_at(catalog, table, position), Place(position, {})).prefixes
+    listed, found = list(locators), dict[Group, Place]()
+    for (position, key), lock_key in zip(listed, keys.lock_keys(table, [key for _, key in listed]), strict=True):
+        if (group := positions.group_at(catalog, table, position)) not in found:
+            found[group] = Place(position, {})
+        prefixes = found[group].prefixes
         assert prefixes is not None
-        prefixes[keys.lock_key(table, key)] = key
+        prefixes[lock_key] = key
     return found
 
 

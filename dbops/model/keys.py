@@ -124,6 +124,22 @@ def lock_key(table: Table, values: Sequence[Any]) -> bytes:
     return lock_prefix(table) + _encode(table, table.key, values)
 
 
+def lock_keys(table: Table, whole_keys: Sequence[Sequence[Any]]) -> list[bytes]:
+    """The `lock_key` of each, a column at a time."""
+    columns = [[lock_prefix(table)] * len(whole_keys)]
+    for at, column in enumerate([table.columns[position] for position in table.key] or _HIDDEN):
+        keeps_integers = column.affinity != "TEXT"
+        columns.append(
+            [
+                _INTEGER(b"i", value)
+                if type(value := key[at]) is int and keeps_integers
+                else encode_value(with_affinity(value, column.affinity), column.collation)
+                for key in whole_keys
+            ]
+        )
+    return list(map(b"".join, zip(*columns, strict=True)))
+
+
 def lock_prefix(table: Table) -> bytes:
     """All of the table's rows in a fragment."""
     return table.id.to_bytes(4)
