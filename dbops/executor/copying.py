@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain, count
+from itertools import chain, count, islice, repeat, zip_longest
 from operator import add
 from typing import Any, NamedTuple
 
@@ -13,8 +12,16 @@ from dbops.executor import numbering, selects
 from dbops.executor.counters import Ledger
 from dbops.executor.driver import Driver
 from dbops.executor.executions import Executions
-from dbops.executor.held_changes import Entries, Heard, Report, have_groups, last_batch, progress_batches
-from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion, stored_rows
+from dbops.executor.held_changes import (
+    BATCHES_PER_REPORT,
+    Entries,
+    Heard,
+    Report,
+    have_groups,
+    last_batch,
+    progress_batches,
+)
+from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion, sealed, stored_rows
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
@@ -25,12 +32,12 @@ from dbops.model.needs import EXCLUSIVE, Attempt, Dismiss, Fetch, Lock, Progress
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import LOCAL, Index, fold
 from dbops.planner.analysis import Statement
+from dbops.planner.expressions import as_variable
 from dbops.planner.phrases import key_at, nested
 from dbops.planner.plans import Plan, plan_for, values_of
+from dbops.planner.relations import Block, Stored
 from dbops.storage import patches
 from dbops.storage.batches import joined, marks
-from dbops.storage.changes import has_keys_of
-from dbops.storage.layout import layout_of
 from dbops.storage.scans import Reader, Visit, guarded, request_kind
 from dbops.storage.spool import Spool
 from dbops.syntax import rowids
@@ -75,6 +82,10 @@ def needs_no_look(attempt: Attempt, statement: Statement) -> bool:
 
 def query_rows(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[tuple[str, Spool]]:
     """Runs the query, and keeps its locks. Returns an INSERT of one row, and the rows."""
+    if (section := plan.passed_on) and not plan.result.order:  # Its batches need not be read.
+        driver = Driver(attempt, plan, values_of(attempt, statement, bindings))
+        yield from driver.pin(is_last=False)
+        return _one_row(statement, plan), (yield from driver.bring(is_last=False))[section]
     spool = Spool()
     yield from diverted(selects.run(attempt, statement, bindings), lambda rows: spool.add(pack(rows)))
     return _one_row(statement, plan), spool
@@ -92,18 +103,15 @@ def in_chunks(rows: Spool) -> tuple[Iterator[list[Any]], bool]:
 
 def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool) -> Steps[Outcome]:
     """As `at_sites`, for rows that have had to come here. So they are counted, and can get their keys in order."""
-    table, indexes, catalog = (
-        statement.derived(WritePlan).target.table,
-        statement.derived(WritePlan).indexes,
-        attempt.catalog,
-    )
+    table, indexes = statement.derived(WritePlan).target.table, statement.derived(WritePlan).indexes
+    catalog = attempt.catalog
     adds_key = rowids.leaves_out_key(statement.parsed.words, table)
     row_count, floor = (yield Work(lambda: sum(map(length, rows.batches())))), 0
     if adds_key or not table.key:
         floor = yield from numbering.Numbering(attempt).block(table, row_count)
     given: Iterator[Any] = chain.from_iterable(map(unpack, rows.batches()))
     write = RemoteWrite.of(attempt, statement, _one_row(statement, plan, adds_key=adds_key))
-    insertion = Insertion(write, floor, attempt.random.getrandbits(62), _gives_whole_rows(statement, adds_key=adds_key))
+    insertion = Insertion(write, floor, attempt.random.getrandbits(62), _unsettled(statement, plan, adds_key=adds_key))
     stored = stored_rows(insertion, 0, map(add, zip(count(floor + 1)), given) if adds_key else given)
     by_group, last_rows = defaultdict[Group, Spool](Spool), list[Any]()
 
@@ -111,25 +119,23 @@ def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool
         for some, packed in stored:
             last_rows[:] = some[-1:]
             for group, own in positions.rows_by_group(catalog, table, some).items():
-                by_group[group].add(packed if len(own) == len(some) else pack(own))
+                by_group[group].add(sealed(table, own, packed if len(own) == len(some) else pack(own)))
             yield len(some)
 
     entries, assemblers = Entries(), dict[Group, Assembler]()
     try:
         yield from _worked_through(sort_by_group())
         for group, received in by_group.items():
-            assemblers[group] = Assembler(table, indexes, lambda _: False, entries)
+            assemblers[group] = Assembler(table, indexes, entries)
             yield from _worked_through(assemblers[group].run(received))
     except (Collision, SqlError) as error:
         if isinstance(error, Collision) or str(error) == NO_KEY:
             yield Restart("collision")
         raise
     Ledger.of(attempt).note(table, max(each.largest_key or 0 for each in assemblers.values()))
-    sliced = (
-        (group, changes, patches.guesses_of(changes))
-        for group, assembler in assemblers.items()
-        for changes in assembler.held.slices.batches()
-    )
+    held = [zip(repeat(group), assembler.held.slices.batches()) for group, assembler in assemblers.items()]
+    in_turns = filter(None, chain.from_iterable(zip_longest(*held)))  # So that the groups work side by side.
+    sliced = ((group, changes, patches.guesses_of(changes)) for group, changes in in_turns)
     own = Patches(table, list(assemblers), sliced, has_guesses=True)
     return Outcome(row_count, rowids.of_row(table, *last_rows), at_leaders=[own, *entries.patches(catalog, indexes)])
 
@@ -137,12 +143,12 @@ def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool
 def _worked_through(row_counts: Iterator[int]) -> Steps[None]:
     """Outside the step, a part at a time."""
 
-    def advance() -> int | None:
+    def advance() -> list[int]:
         with as_sql_errors():
-            return next(row_counts, None)
+            return list(islice(row_counts, BATCHES_PER_REPORT))
 
-    while (row_count := (yield Work(advance))) is not None:
-        yield Progress("checking", row_count)
+    while len(some := (yield Work(advance))) == BATCHES_PER_REPORT:
+        yield Progress("checking", sum(some))
 
 
 def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Outcome]:
@@ -155,7 +161,7 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
     write, floor, heard = RemoteWrite.of(attempt, statement, _one_row(statement, plan)), 0, Heard()
     if not table.key:
         floor = yield from numbering.take(attempt, table, 0, KEYS_PER_SITE * plan.last_inputs[0].home.size)
-    insertion = Insertion(write, floor, attempt.random.getrandbits(62), _gives_whole_rows(statement))
+    insertion = Insertion(write, floor, attempt.random.getrandbits(62), _unsettled(statement, plan))
     try:
         slot, origins, sites = yield from driver.deliver(insertion)
         requests = {
@@ -195,11 +201,14 @@ class Assemble(NamedTuple):
         )
         if execution is None:
             raise SqlError("a leader has lost the rows that were sent to it", "Unavailable")
+        if execution.snapshot:  # It would keep the write-ahead log from starting over, while the slices fill that.
+            visit.context.release(execution.snapshot)
+            execution.snapshot = None
         received, kept = execution.spools.pop((self.slot, self.site)).only(self.origins), execution.slices
         table, indexes = RemoteWrite(*self.write).table, [Index(*each) for each in self.indexes]
 
         def read(snapshot: apsw.Connection) -> Iterator[bytes]:
-            assembler = Assembler(table, indexes, partial(has_keys_of, snapshot, seen, layout_of(table)), Entries())
+            assembler = Assembler(table, indexes, Entries(), (snapshot, seen))
             try:
                 with guarded(snapshot):
                     yield from progress_batches(assembler.run(received))
@@ -214,13 +223,20 @@ class Assemble(NamedTuple):
         return read
 
 
-def _gives_whole_rows(statement: Statement, *, adds_key: bool = False) -> bool:
+def _unsettled(statement: Statement, plan: Plan, *, adds_key: bool = False) -> list[int] | None:
+    """The places of the columns that may lack the target's affinity. None unless it gives them all, in order."""
     assert statement.target
-    names, listed = (
-        [fold(column.name) for column in statement.target.columns],
-        rowids.listed_columns(statement.parsed.words),
-    )
-    return [names[at] for at in statement.target.key if adds_key] + listed in ([], names)
+    columns, listed = statement.target.columns, rowids.listed_columns(statement.parsed.words)
+    names = [fold(column.name) for column in columns]
+    if [names[at] for at in statement.target.key if adds_key] + listed not in ([], names):
+        return None
+    section = plan.passed_on or (None if plan.ends_here else plan.sections[-1])
+    if not (section and isinstance(block := section.result, Block)):
+        return list(range(len(columns)))
+    stored = {each for part in block.relation.all_parts if isinstance(part, Stored) for each in part.variables}
+    given = [None] * adds_key + [as_variable(item) for item in block.items]
+    pairs = enumerate(zip(columns, given, strict=False))
+    return [at for at, (column, each) in pairs if not (each and each in stored and each.affinity == column.affinity)]
 
 
 def _one_row(statement: Statement, plan: Plan, *, adds_key: bool = False) -> str:

@@ -12,7 +12,7 @@ from dbops.executor.held_changes import Entries
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import as_sql_errors
-from dbops.model.packing import listed, pack_each, unpack
+from dbops.model.packing import listed, pack, pack_each, unpack
 from dbops.model.schema import Index, Table
 from dbops.storage.batches import BATCH_BYTES, execute_rows, packed_batches
 from dbops.storage.changes import Row, guess_for, pack_changes, pack_guesses
@@ -87,7 +87,7 @@ def as_patches(
                 picked = (
                     own if action == INSERT else list(zip(*[map(itemgetter(at), own) for at in places], strict=True))
                 )
-                for batch in slices.batches_of(picked):
+                for batch in slices.batches_of(pack(picked)):
                     yield group, pack_changes([Patch(layout, action, places, batch)]), guesses
                     guesses = None
 

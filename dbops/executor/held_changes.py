@@ -20,7 +20,7 @@ from dbops.storage.spool import Spool
 from dbops.txn import slices, sorted_entries
 from dbops.txn.write_set import Patches, Spooled
 
-_BATCHES_PER_REPORT = 8
+BATCHES_PER_REPORT = 8
 _NO_ROWS = pack(())  # Begins a batch that has something else in it.
 
 
@@ -64,9 +64,8 @@ class Held:
         self.slice_count = 0
         self._waiting: list[bytes] = []  # Batches that do not fill a slice yet.
 
-    def patch(self, rows: Sequence[Row], packed: bytes | None = None) -> None:
-        """`packed` is the rows as a batch, if that is at hand."""
-        for batch in slices.batches_of(rows, packed):
+    def patch(self, packed: bytes) -> None:
+        for batch in slices.batches_of(packed):
             if not slices.fit_together([*self._waiting, batch]):
                 self.flush()
             self._waiting.append(batch)
@@ -85,7 +84,7 @@ class Held:
 def progress_batches(row_counts: Iterable[int]) -> Iterator[bytes]:
     """The gateway counts the rows of each batch as progress. These are all null, and a short write has none."""
     rest = iter(row_counts)
-    while len(some := list(islice(rest, _BATCHES_PER_REPORT))) == _BATCHES_PER_REPORT:
+    while len(some := list(islice(rest, BATCHES_PER_REPORT))) == BATCHES_PER_REPORT:
         yield pack([None] * sum(some))
 
 

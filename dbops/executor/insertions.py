@@ -1,25 +1,32 @@
 """INSERT ... SELECT at the data. Each site makes its rows into stored rows, and each fragment's leader into patches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, count
+from itertools import count
 from operator import add, itemgetter, lt
 from random import Random
+from struct import Struct
+from types import NoneType
 from typing import Any, NamedTuple
+
+import apsw
 
 from dbops.executor.held_changes import Entries, Held
 from dbops.executor.key_makers import KeyMaker
 from dbops.executor.plain_rows import kept_types
 from dbops.executor.remote_writes import RemoteWrite
+from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Index, Table, quote
 from dbops.storage import patches
 from dbops.storage.batches import Batcher, PackedRows
-from dbops.storage.changes import Row
+from dbops.storage.changes import Row, has_keys_of
+from dbops.storage.layout import Overlaid
 from dbops.storage.sorting import Sorter
 from dbops.storage.spool import Spool
 from dbops.syntax.rowids import is_counted
+from dbops.syntax.statement import parse
 from dbops.txn import slices
 from dbops.txn.edits import key_places
 from dbops.txn.index_entries import entries_of
@@ -28,12 +35,15 @@ from dbops.txn.write_set import Collision
 KEYS_PER_SITE = 2**24
 NO_KEY = "a row leaves out its key, which a site cannot generate"
 
+_SEAL = Struct(">?qq")  # Whether the keys rise, and if so the first and the last.
+
 
 class Insertion(NamedTuple):
     write: RemoteWrite  # Its SQL inserts one row of the query's.
     floor: int  # Of the hidden keys that were taken for it.
     seed: int
-    gives_whole_rows: bool  # The query has all the table's columns, in their order.
+    # If the query has all the table's columns in their order: the places of those that may lack their affinity.
+    unsettled: Sequence[int] | None
 
 
 def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Iterator[PackedRows]:
@@ -41,10 +51,10 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
     write = RemoteWrite(*insertion.write)
     bench = write.workbench(Random(insertion.seed + origin))
     table, floor = bench.target.table, insertion.floor + origin * KEYS_PER_SITE
-    types = kept_types(table) if insertion.gives_whole_rows else None
+    tests = _type_tests(table, insertion.unsettled)
     with bench.scratch:
         for some, packed in Batcher(rows).with_rows(slices.SLICE_ROWS):
-            if types and _have_types(some, types):
+            if tests is not None and all(kept.issuperset(map(type, map(itemgetter(at), some))) for at, kept in tests):
                 keyed = some if table.key else list(map(add, some, zip(count(floor + 1))))
                 yield keyed, packed if table.key else pack(keyed)
             else:
@@ -57,12 +67,19 @@ def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Itera
             floor += len(some)
 
 
-def _have_types(rows: Sequence[Row], types: Sequence[set[type]]) -> bool:
-    found = list(map(type, chain.from_iterable(rows)))
-    columns = (found[at :: len(types)] for at in range(len(types)))
-    return all(
-        column[0] in kept if column.count(column[0]) == len(column) else kept.issuperset(column)
-        for column, kept in zip(columns, types, strict=True)
+def _type_tests(table: Table, unsettled: Sequence[int] | None) -> list[tuple[int, set[type]]] | None:
+    """Rows that have these types at these places can be stored as they are."""
+    if unsettled is None or (types := kept_types(table)) is None:
+        return None
+    is_strict = "strict" in parse(table.sql).mentions
+    return [(at, kept) for at, kept in enumerate(types) if is_strict or at in unsettled or NoneType not in kept]
+
+
+def sealed(table: Table, rows: Sequence[Row], packed: bytes) -> bytes:
+    """A batch of stored rows for an Assembler. It ends by telling if their keys rise, so that it need not be read."""
+    keys = list(map(itemgetter(*key_places(table)), rows)) if is_counted(table) else []
+    return packed + (
+        _SEAL.pack(True, keys[0], keys[-1]) if keys and all(map(lt, keys, keys[1:])) else _SEAL.pack(False, 0, 0)
     )
 
 
@@ -70,9 +87,14 @@ class Assembler:
     """Makes patches of the stored rows that one fragment is to get, in the order of their keys."""
 
     def __init__(
-        self, table: Table, indexes: Sequence[Index], has_keys_of: Callable[[Sequence[Row]], bool], entries: Entries
+        self,
+        table: Table,
+        indexes: Sequence[Index],
+        entries: Entries,
+        rivals: tuple[apsw.Connection, Group | Overlaid] | None = None,
     ) -> None:
-        self._table, self._indexes, self._has_keys_of, self._entries = table, indexes, has_keys_of, entries
+        """`rivals`: where to look for rows that have those keys."""
+        self._table, self._indexes, self._entries, self._rivals = table, indexes, entries, rivals
         self._key, self._width = key_places(table), len(table.columns) + (not table.key)
         self._begin()
 
@@ -83,36 +105,36 @@ class Assembler:
 
     def run(self, received: Spool) -> Iterator[int]:
         """Yields how many rows it has gone through since the last time. Raises Collision if a key is taken."""
-        collations = [self._table.columns[at].collation for at in self._table.key] or ["BINARY"]
-        is_in_order = is_counted(self._table)
+        is_in_order = True
         for batch in received.batches():
-            rows = unpack(batch) if is_in_order or self._indexes else ()
+            packed, (rises, first, last) = batch[: -_SEAL.size], _SEAL.unpack(batch[-_SEAL.size :])
+            rows = unpack(packed) if self._indexes else ()
             for index in self._indexes:
                 self._entries.add(index, entries_of(self._table, index, rows), are_new=True)
-            if is_in_order := is_in_order and self._are_next(rows):
-                self._add(rows, batch)
-            yield length(batch)
+            if is_in_order := is_in_order and rises and (self.largest_key is None or first > self.largest_key):
+                self._add(packed, [first], [last])
+            yield length(packed)
         if not is_in_order:
-            self._begin()
-            with closing(Sorter(self._width, self._key, collations)) as sorter:
-                for batch in received.batches():
-                    sorter.add(unpack(batch))
-                    yield 0
-                for rows, packed in Batcher(sorter.rows(one_for_each_key=True)).with_rows(slices.SLICE_ROWS):
-                    self._add(rows, packed)
-                    yield 0
-            if self.count < sorter.count:
-                raise Collision
+            yield from self._sort(received)
         self.held.flush()
 
-    def _are_next(self, rows: Sequence[Row]) -> bool:
-        keys = list(map(itemgetter(*self._key), rows))
-        return (self.largest_key is None or keys[0] > self.largest_key) and all(map(lt, keys, keys[1:]))
-
-    def _add(self, rows: Sequence[Row], packed: bytes) -> None:
-        if self._has_keys_of(rows):
+    def _sort(self, received: Spool) -> Iterator[int]:
+        self._begin()
+        collations = [self._table.columns[at].collation for at in self._table.key] or ["BINARY"]
+        with closing(Sorter(self._width, self._key, collations)) as sorter:
+            for batch in received.batches():
+                sorter.add(unpack(batch[: -_SEAL.size]))
+                yield 0
+            for rows, packed in Batcher(sorter.rows(one_for_each_key=True)).with_rows(slices.SLICE_ROWS):
+                self._add(packed, [rows[0][at] for at in self._key], [rows[-1][at] for at in self._key])
+                yield 0
+        if self.count < sorter.count:
             raise Collision
-        self.held.patch(rows, packed)
-        self.count += len(rows)
+
+    def _add(self, packed: bytes, first_key: Row, last_key: Row) -> None:
+        if self._rivals and has_keys_of(*self._rivals, self.held.layout, packed, first_key, last_key):
+            raise Collision
+        self.held.patch(packed)
+        self.count += length(packed)
         if is_counted(self._table):
-            self.largest_key = rows[-1][self._key[0]]
+            (self.largest_key,) = last_key

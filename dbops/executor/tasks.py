@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, Self
 import apsw
 from mmh3 import hash as hash32
 
-from dbops.executor.insertions import Insertion, stored_rows
+from dbops.executor.insertions import Insertion, sealed, stored_rows
+from dbops.executor.remote_writes import RemoteWrite
 from dbops.model import keys, positions
 from dbops.model.catalog import read_schema
 from dbops.model.packing import pack
+from dbops.model.schema import Table
 from dbops.planner.relations import FAN_IN, MERGE, ROUTE
-from dbops.storage.batches import BATCH_BYTES, Batcher, PackedRows, packed_batches
+from dbops.storage.batches import BATCH_BYTES, Batcher, PackedRows
 from dbops.storage.scans import Input, Reader, Scan, Visit, guarded, loaded, request_kind, rows_of
 from elements.values import Fact, Row
 
@@ -117,7 +119,7 @@ def perform(
     assert task.scan and task.route
     routed = {feed.slot for feed in task.feeds if feed.is_routed}
     own, common = ([each for each in task.scan.inputs if (each[0] in routed) == flag] for flag in (True, False))
-    sorter = _Sorter(task.route)
+    sorter = _Sorter(task.route, task.insertion and RemoteWrite(*task.insertion.write).table)
     with guarded(connection), loaded(connection, common, lambda each: batches(each, EVERY_SITE)):
         for index, group, origin in sites:
             with loaded(connection, own, lambda each: batches(each, index)), closing(connection.cursor()) as cursor:  # noqa: B023
@@ -128,8 +130,9 @@ def perform(
 
 
 class _Sorter:
-    def __init__(self, route: Route) -> None:
-        self._route = route
+    def __init__(self, route: Route, target: Table | None) -> None:
+        """`target`: the table that the rows are to be inserted into."""
+        self._route, self._target = route, target
         self._rows = self._messages = self._size_bytes = 0
         self._counts = [0] * len(route.addresses)
 
@@ -152,7 +155,7 @@ class _Sorter:
             if route.how == ROUTE:
                 sites = _sites_of(route, batch) if len(held) > 1 else [0]
                 if sites.count(sites[0]) == len(sites) and not held[sites[0]]:
-                    yield from self._batch(sites[0], origin, packed)
+                    yield from self._batch(sites[0], origin, self._sealed(batch, packed))
                     continue
                 for index, row in zip(sites, batch, strict=True):
                     held[index].append(row)
@@ -168,10 +171,13 @@ class _Sorter:
 
     def _flush(self, held: list[list[Any]], origin: int) -> Iterator[Batch]:
         for index, rows in enumerate(held):
-            packed = pack(rows)
-            for batch in packed_batches(rows) if len(packed) > 2 * BATCH_BYTES else [packed] * bool(rows):
-                yield from self._batch(index, origin, batch)
+            whole = pack(rows)
+            for each in Batcher(rows).with_rows() if len(whole) > 2 * BATCH_BYTES else [(rows, whole)] * bool(rows):
+                yield from self._batch(index, origin, self._sealed(*each))
             rows.clear()
+
+    def _sealed(self, rows: Sequence[Any], packed: bytes) -> bytes:
+        return sealed(self._target, rows, packed) if self._target else packed
 
 
 def _sites_of(route: Route, rows: Sequence[Sequence[Any]]) -> list[int]:

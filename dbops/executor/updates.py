@@ -197,7 +197,7 @@ class _Patcher:
         key_of = itemgetter(*self._picks)
         if left := set(map(key_of, bench.scratch.connection.execute(bench.target.select))):
             old_rows = [row for row in old_rows if key_of(row) not in left]
-        self.held.patch(self._picked(old_rows))
+        self.held.patch(pack(self._picked(old_rows)))
         for index in () if self._update.is_total else self._indexes:
             self.held.entries.add(index, entries_of(self._table, index, old_rows), are_new=False)
 
@@ -208,7 +208,7 @@ class _Patcher:
         for rows, packed in bench.checked_batches():
             changed = rows if are_all else [row for row in rows if pack(row) not in unchanged]
             picked = self._picked(changed)
-            self.held.patch(picked, packed if picked is rows else None)
+            self.held.patch(packed if picked is rows else pack(picked))
             for index, old in old_entries.items():
                 new = entries_of(self._table, index, rows)
                 self.held.entries.add(

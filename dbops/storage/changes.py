@@ -98,14 +98,16 @@ def _by_key(rows: str, layout: bytes) -> str:
     return f"SELECT * FROM ({rows}) WHERE {all_equal(read_layout(layout).key_names)}"
 
 
-def has_keys_of(connection: apsw.Connection, seen: Group | Overlaid, layout: bytes, rows: Sequence[Row]) -> bool:
-    """Whether there is a row at the key of any of these, which are in key order. Often none even lies between."""
+def has_keys_of(
+    connection: apsw.Connection, seen: Group | Overlaid, layout: bytes, batch: bytes, first_key: Row, last_key: Row
+) -> bool:
+    """Whether there is a row at the key of any in this batch. Often none even lies between its first and its last."""
     found, stored = read_layout(layout), source(connection, seen, own_shape(layout))
-    key, ends = f"({', '.join(found.key_names)})", [row[at] for row in (rows[0], rows[-1]) for at in found.key]
-    between = f"SELECT 1 FROM ({stored}) WHERE {key} >= {marks(len(found.key))} AND {key} <= {marks(len(found.key))}"
-    if not connection.execute(f"{between} LIMIT 1", ends).get:
+    key, given = f"({', '.join(found.key_names)})", marks(len(found.key))
+    between = f"SELECT 1 FROM ({stored}) WHERE {key} >= {given} AND {key} <= {given} LIMIT 1"
+    if not connection.execute(between, [*first_key, *last_key]).get:
         return False
-    return any_present(connection, seen, pack_guesses([guess_for(found, rows)]))
+    return any_present(connection, seen, pack_guesses([guess_for(found, unpack(batch))]))
 
 
 def guess_for(layout: Layout, rows: Sequence[Row]) -> Guess:

@@ -113,6 +113,10 @@ class Share:
             number, self._laid = self._laid, self._laid + 1
             yield part_for(self.group, (), TrimmedSlice(number, self.staged[number].last_statement, is_replayed=True))
 
+    def patch(self, table: Table, piece: Slicing, statement: int) -> Part:
+        self.staged_tables[table.id] = table
+        return self.stage(piece, statement, is_patch=True)
+
     def stage(self, piece: Slicing, last_statement: int, *, is_patch: bool = False) -> Part:
         """So many rows are locked by their tables."""
         self.staged.append(Staged(last_statement, is_patch))

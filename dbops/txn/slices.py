@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dbops.model.packing import length, pack
+from dbops.model.packing import length, pack, unpack
 from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
 from dbops.txn.edits import Edit, change_of
 
@@ -31,13 +31,14 @@ def cut(guesses: Iterable[Guess], edits: Iterable[tuple[int, Edit]]) -> Iterator
         yield _packed(held)
 
 
-def batches_of(rows: Sequence[Row], packed: bytes | None = None) -> Iterator[bytes]:
-    """Each small enough for a patch. `packed` is all of them as a batch, if that is at hand."""
-    packed = packed or pack(rows)
-    if len(rows) > 1 and not fit_together([packed]):
-        yield from batches_of(rows[: len(rows) // 2])
-        yield from batches_of(rows[len(rows) // 2 :])
-    elif rows:
+def batches_of(packed: bytes) -> Iterator[bytes]:
+    """The rows of this one, in batches that are each small enough for a patch."""
+    if length(packed) > 1 and not fit_together([packed]):
+        rows = unpack(packed)
+        step = max(min(SLICE_ROWS, len(rows) * SLICE_BYTES // len(packed) * 7 // 8), 1)
+        for start in range(0, len(rows), step):
+            yield from batches_of(pack(rows[start : start + step]))
+    elif length(packed):
         yield packed
 
 

@@ -9,10 +9,10 @@ from contextlib import closing
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import as_sql_errors
-from dbops.model.packing import unpack
+from dbops.model.packing import pack, unpack
 from dbops.model.schema import Index, Table
 from dbops.storage import patches
-from dbops.storage.batches import Batcher
+from dbops.storage.batches import Batcher, PackedRows
 from dbops.storage.changes import Guess, Row, pack_changes, pack_guesses
 from dbops.storage.layout import layout_of
 from dbops.storage.sorting import Sorter
@@ -32,9 +32,9 @@ def removed(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches
     table = catalog.schema.by_id[index.entries]
     found = (
         (group, changes, None)
-        for rows in _sorted(table, len(table.key), batches)
+        for rows, packed in _sorted(table, len(table.key), batches)
         for table_id, action in zip(index.table_ids, (patches.DELETE, patches.INSERT), strict=False)
-        for group, changes in _patches(catalog, catalog.schema.by_id[table_id], action, rows)
+        for group, changes in _patches(catalog, catalog.schema.by_id[table_id], action, rows, packed)
     )
     return Patches(table, catalog.fragments_of(table), found)
 
@@ -45,7 +45,7 @@ def added(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
 
     def found() -> Iterator[tuple[Group, bytes, bytes | None]]:
         last = None
-        for rows in _sorted(table, len(table.columns), batches):
+        for rows, packed in _sorted(table, len(table.columns), batches):
             guesses = dict[Group, bytes]()
             if claimed := [values for row in rows if can_clash(values := row[:-2])] if index.is_unique else []:
                 if claimed[0] == last or len(set(claimed)) < len(claimed):
@@ -54,7 +54,7 @@ def added(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
                 low, high = positions.position(table, claimed[0]), positions.position(table, last) + positions.BEYOND
                 groups = catalog.fragments_between(table, low, high)
                 guesses = dict.fromkeys(groups, pack_guesses([Guess(table.id, claimed)]))
-            for group, changes in _patches(catalog, table, patches.INSERT, rows):
+            for group, changes in _patches(catalog, table, patches.INSERT, rows, packed):
                 yield group, changes, guesses.pop(group, None)
             yield from ((group, pack_changes(()), rest) for group, rest in guesses.items())
 
@@ -66,16 +66,16 @@ def inserting(table: Table, entries: bytes) -> bytes:
     return pack_changes([patches.Patch(layout_of(table), patches.INSERT, list(range(len(table.columns))), entries)])
 
 
-def _sorted(table: Table, width: int, batches: Iterable[bytes]) -> Iterator[list[Row]]:
+def _sorted(table: Table, width: int, batches: Iterable[bytes]) -> Iterator[PackedRows]:
     with as_sql_errors(), closing(Sorter(width, table.key, ["BINARY"] * len(table.key))) as sorter:
         for batch in batches:
             sorter.add(unpack(batch))
-        batcher = Batcher(sorter.rows())
-        while rows := batcher.take(slices.SLICE_ROWS):
-            yield rows
+        yield from Batcher(sorter.rows()).with_rows(slices.SLICE_ROWS)
 
 
-def _patches(catalog: Catalog, table: Table, action: int, rows: Sequence[Row]) -> Iterator[tuple[Group, bytes]]:
+def _patches(
+    catalog: Catalog, table: Table, action: int, rows: Sequence[Row], packed: bytes
+) -> Iterator[tuple[Group, bytes]]:
     for group, own in by_group(catalog, table, rows).items():
-        for batch in slices.batches_of(own):
+        for batch in slices.batches_of(packed if len(own) == len(rows) else pack(own)):
             yield group, pack_changes([patches.Patch(layout_of(table), action, list(range(len(own[0]))), batch)])

@@ -41,6 +41,7 @@ _Result = TypeVar("_Result")
 
 _SHARE_SLICES = 2  # How much one share may keep,
 _ALL_SLICES = 16  # and all of them.
+_SLICES_AT_ONCE = 4  # How much of some Patches one job makes.
 
 
 class KeyedRead(Read):
@@ -177,36 +178,41 @@ class WriteSet:
         yield from _stage([self._spilled(share, is_overlaid) for share in placed])
 
     def _add_bulk(self, bulk: Bulk) -> Steps[None]:
-        statement, table = self._begin([bulk.table]), bulk.table
+        statement = self._begin([bulk.table])
         groups = bulk.counts if isinstance(bulk, Spooled) else bulk.groups
         yield from self._spill([self._share(group) for group in groups])
-
-        def staged(group: Group, piece: Callable[[int], SentSlice | SpooledSlice]) -> Part:
-            share = self._shares[group]
-            share.staged_tables[table.id] = table
-            return share.stage(piece(len(share.staged)), statement, is_patch=True)
-
         if isinstance(bulk, Spooled):
-
-            def held(group: Group, count: int) -> Iterator[Part]:
-                for place in range(count):
-                    yield staged(group, partial(SpooledSlice, statement=statement, execution=execution, place=place))
-
-            execution, row_count = bulk.execution, bulk.row_count // sum(bulk.counts.values())
-            yield from _stage(
-                [held(*each) for each in bulk.counts.items()], are_ready=True, rows_in=lambda _: row_count
-            )
-            yield Dismiss(execution)
+            yield from self._add_spooled(bulk, statement)
             return
         yield from self._lay(groups if bulk.has_guesses else ())
-        sent = partial(SentSlice, statements=[statement], is_overlaid=False)
         try:
-            parts = (
-                staged(group, partial(sent, changes=data, guesses=guesses)) for group, data, guesses in bulk.slices
-            )
-            yield from _stage([parts], rows_in=_patched_rows)
+            yield from self._add_patches(bulk, statement)
         except Collision:
             yield Restart("collision")
+
+    def _add_spooled(self, spooled: Spooled, statement: int) -> Steps[None]:
+        table, execution, counts, row_count = spooled
+
+        def parts(share: Share) -> Iterator[Part]:
+            for place in range(counts[share.group]):
+                yield share.patch(table, SpooledSlice(len(share.staged), statement, execution, place), statement)
+
+        row_count //= sum(counts.values())
+        yield from _stage([parts(self._shares[group]) for group in counts], are_ready=True, rows_in=lambda _: row_count)
+        yield Dismiss(execution)
+
+    def _add_patches(self, made: Patches, statement: int) -> Steps[None]:
+        def parts(share: Share, listed: Sequence[tuple[Group, bytes, bytes | None]]) -> Iterator[Part]:
+            for group, changes, guesses in listed:
+                if group == share.group:
+                    piece = SentSlice(len(share.staged), [statement], changes, guesses, is_overlaid=False)
+                    yield share.patch(made.table, piece, statement)
+
+        rest, is_done = iter(made.slices), False
+        while not is_done:
+            listed, is_done = yield Work(partial(_first_slices, rest))
+            shares = [self._shares[group] for group in dict.fromkeys(group for group, _, _ in listed)]
+            yield from _stage([parts(share, listed) for share in shares], are_ready=True, rows_in=_patched_rows)
 
     def _lay(self, groups: Iterable[Group]) -> Steps[None]:
         shares = filter(None, map(self._shares.get, dict.fromkeys(groups)))
@@ -332,7 +338,7 @@ def _divided(edits: Sequence[Edit]) -> tuple[list[Part], dict[Group, list[Edit]]
 def _stage(
     streams: Sequence[Iterator[Part]], *, are_ready: bool = False, rows_in: Callable[[Part], int] | None = None
 ) -> Steps[None]:
-    """A stream has a slice for one group at a time. Unless the slices `are_ready`, they are cut outside the step."""
+    """Each stream is one group's. Unless the slices `are_ready`, they are cut outside the step."""
 
     def take() -> list[Part]:
         return [part for stream in streams if (part := next(stream, None))]
@@ -341,6 +347,16 @@ def _stage(
         yield Stage(parts)
         if rows_in:
             yield Progress("writing", sum(map(rows_in, parts)))
+
+
+def _first_slices(rest: Iterator[tuple[Group, bytes, bytes | None]]) -> tuple[list[Any], bool]:
+    """And whether they are all."""
+    listed, size_bytes = [], 0
+    for each in rest:
+        listed.append(each)
+        if (size_bytes := size_bytes + len(each[1])) > _SLICES_AT_ONCE * slices.SLICE_BYTES:
+            return listed, False
+    return listed, True
 
 
 def _patched_rows(part: Part) -> int:

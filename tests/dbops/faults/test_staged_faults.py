@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from dbops.executor import updates
 from dbops.storage import batches, copies
 from dbops.txn import slices
 from tests.dbops.clusters import cluster, settle
@@ -31,12 +32,15 @@ def counters(monkeypatch, seed):
     """Every row of `t` has the same `n` after any whole transaction."""
     monkeypatch.setattr(slices, "SLICE_BYTES", 200)
     monkeypatch.setattr(batches, "BATCH_BYTES", 100)
+    monkeypatch.setattr(updates, "_FEW_ROWS", 5)
     monkeypatch.setattr(copies, "CHUNK_BYTES", 100)
     monkeypatch.setattr("dbops.storage.transfers.Place.__new__.__defaults__", (None, 0, 100, None, 9e9))
     monkeypatch.setattr("dbops.storage.transfers._LEAST_BYTES", 100)
     sim, db = cluster(3, seed, defines={"BALANCE": False, "BACKLOG_BYTES": 100})
     db.execute(f"CREATE TABLE t (k INTEGER PRIMARY KEY, n) WITH (fragments = {1 + seed % 2})")
-    db.executemany("INSERT INTO t VALUES (?, 0)", [(k,) for k in range(ROWS)])
+    db.executescript("CREATE TABLE keys (k INTEGER PRIMARY KEY)" + "; CREATE INDEX by_n ON t (n)" * (seed % 4 > 1))
+    db.executemany("INSERT INTO keys VALUES (?)", [(k,) for k in range(ROWS)])
+    db.execute("INSERT INTO t SELECT k, 0 FROM keys")
     settle(sim, "n0")
     return sim
 
@@ -58,6 +62,9 @@ def check_whole(sim, values):
     settle(sim, "n0")
     ((n, count),) = sim.connect("n1", autocommit=True).execute("SELECT n, count(*) FROM t GROUP BY n").fetchall()
     assert (n in values, count) == (True, ROWS)
+    for value in range(3):  # By the index, if there is one.
+        found = sim.connect("n1", autocommit=True).execute("SELECT k FROM t WHERE n = ?", (value,)).fetchall()
+        assert len(found) == ROWS * (value == n)
     sim.run(5)
     checker = RaftChecker(sim)
     checker.compare_copies(NAMES)
@@ -65,14 +72,18 @@ def check_whole(sim, values):
     assert leftovers(sim, NAMES) == []
 
 
-TWICE = ["UPDATE t SET n = n + 1", "UPDATE t SET n = n + 1"]
+FROM_0_TO_2 = [  # Between them, they have every kind of patch.
+    ["UPDATE t SET n = n + 1", "UPDATE t SET n = n + 1"],
+    ["UPDATE t SET n = 1 WHERE k % 2", "DELETE FROM t", "INSERT INTO t SELECT k, 2 FROM keys"],
+    ["UPDATE t SET n = 2 WHERE k >= 0", "DELETE FROM t WHERE k % 2", "INSERT INTO t SELECT k, 2 FROM keys WHERE k % 2"],
+]
 
 
 @pytest.mark.parametrize("kind", ["staged", "settling"])
-@pytest.mark.parametrize("seed", soak([0, 1], 20))
+@pytest.mark.parametrize("seed", soak([0, 7], 24))
 def test_a_leader_that_dies_halfway_leaves_all_or_nothing(counters, seed, kind):
     sim, random = counters, Random(seed)
-    write = sim.submit(random.choice(NAMES), TWICE)
+    write = sim.submit(random.choice(NAMES), FROM_0_TO_2[seed % 3])
     assert sim.run(until=lambda: leading(sim, kind))
     victim = leading(sim, kind)
     sim.run(random.uniform(0, 0.03))
@@ -88,7 +99,7 @@ def test_a_leader_that_dies_halfway_leaves_all_or_nothing(counters, seed, kind):
     check_whole(sim, [2] if kind == "settling" or (write.done and not write.error) else [0, 2])
 
 
-@pytest.mark.parametrize("seed", soak([0], 30))
+@pytest.mark.parametrize("seed", soak([1], 30))
 def test_a_snapshot_that_is_copied_while_slices_settle_comes_out_right(counters, seed):
     sim = counters
     away = next(name for name in NAMES if not any(g == 1 for _, g, _ in sim.table(name, "db::serving")))
@@ -96,7 +107,7 @@ def test_a_snapshot_that_is_copied_while_slices_settle_comes_out_right(counters,
     sim.partition([away], [name for name in NAMES if name != away])
     sim.run(8)
     db = sim.connect(gateway)
-    for sql in TWICE:
+    for sql in FROM_0_TO_2[seed % 3]:
         db.execute(sql)
     sim.run(1)
     sim.heal()
