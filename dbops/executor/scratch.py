@@ -209,7 +209,8 @@ class Scratch:
         return result
 
     def _work(self, call: Callable[[], _Result]) -> _Result:
-        self.connection.set_progress_handler(self._must_stop, _CHECK_EVERY)
+        last_check = self._checks + self._attempt.timeout_s * _INSTRUCTIONS_PER_S / _CHECK_EVERY
+        self.connection.set_progress_handler(partial(self._must_stop, last_check), _CHECK_EVERY)
         self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
         try:
             with stopping(lambda: self._attempt.is_cancelled):
@@ -223,10 +224,11 @@ class Scratch:
             self._attempt.interrupt = None
             self.connection.set_progress_handler(None)
 
-    def _must_stop(self) -> bool:
-        """The budget is what ends an endless query in a simulation, whose time stands still meanwhile."""
+    def _must_stop(self, last_check: float) -> bool:
+        """The budget is what ends an endless write that is patient, and anything endless in a simulation."""
         self._checks += 1
-        return self._attempt.is_cancelled or self._checks * _CHECK_EVERY > self._attempt.timeout_s * _INSTRUCTIONS_PER_S
+        self._attempt.has_computed = True
+        return self._attempt.is_cancelled or self._checks > last_check
 
     def _call(self, call: Callable[[], _Result]) -> _Result:
         for put in self._later[self._later_done :]:

@@ -1,8 +1,8 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
-In:  begin, proceed (the need is met), found and batch (rows), performed, nestedOver, worked, more (the client has
-     room), wake, stop.
-Out: a need (see model/needs.py), replies to the client, madeProgress, and retry, giveUp or finished.
+In:  begin, proceed (the need is met), found and batch (rows), performed, nestedOver, worked, lookIn, more (the
+     client has room), wake, stop.
+Out: a need (see model/needs.py), replies to the client, madeProgress, working, and retry, giveUp or finished.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -136,6 +136,13 @@ class _Run:
             self.stop()
         else:
             self._resume(*self._work_result)
+
+    def lookIn(self) -> None:
+        if self.is_working:
+            if self._attempt.has_computed:
+                self._attempt.has_computed = False
+                self._progress("computing", 0)
+            self._emit("working")
 
     def more(self) -> None:
         self._credit += 1
@@ -338,6 +345,8 @@ class _Run:
     def _as_work(self, call: Callable[..., Any]) -> Callable[..., Iterator[Fact]]:
         self.is_working = True
         self._turn.append(True)
+        if self._attempt.may_write:
+            self._emit("working")
         return partial(self._work, call)
 
     def _take_turn(self) -> bool:

@@ -339,6 +339,7 @@ class Attempt:
     committed: Catalog = field(init=False)  # `catalog`, without its transaction's own changes of the schema.
     is_cancelled: bool = field(default=False, init=False)
     interrupt: Callable[[], None] | None = field(default=None, init=False)  # Of its Work, from another thread.
+    has_computed: bool = field(default=False, init=False)  # The SQL of its Work has run on since the last look.
     _executions: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
