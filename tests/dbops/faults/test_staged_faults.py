@@ -41,6 +41,7 @@ def counters(monkeypatch, seed):
     db.executescript("CREATE TABLE keys (k INTEGER PRIMARY KEY)" + "; CREATE INDEX by_n ON t (n)" * (seed % 4 > 1))
     db.executemany("INSERT INTO keys VALUES (?)", [(k,) for k in range(ROWS)])
     db.execute("INSERT INTO t SELECT k, 0 FROM keys")
+    sim.run(until=lambda: not any(memos(sim, name, "staged") for name in NAMES))
     settle(sim, "n0")
     return sim
 
