@@ -1,7 +1,7 @@
 """A transaction program: statements that arrive together. Those that do not depend on each other run side by side."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial, reduce
 from itertools import groupby
 from typing import Any
@@ -17,6 +17,7 @@ from dbops.planner.analysis import Statement
 from dbops.planner.consequences import may_have_consequences
 from dbops.planner.plans import reads_counts
 from dbops.planner.preparing import analyse, with_refresh
+from dbops.syntax.literals import template_of
 from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import read, refuse_unless_rows
 
@@ -70,7 +71,14 @@ def _in_order(attempt: Attempt, scope: Scope, parsed: list[Parsed], start: Calla
 
 
 def _analysed(attempt: Attempt, parsed: Sequence[Parsed]) -> list[Statement]:
-    return [analyse(attempt, each) for each in parsed]
+    return [_shared(attempt, each) or analyse(attempt, each) for each in parsed]
+
+
+def _shared(attempt: Attempt, parsed: Parsed) -> Statement | None:
+    with suppress(SqlError):
+        if template := template_of(attempt.catalog.schema, parsed):
+            return analyse(attempt, template.sql)
+    return None
 
 
 class _Size:
