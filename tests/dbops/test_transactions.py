@@ -8,7 +8,7 @@ import time
 import pytest
 
 import p2node
-from dbops.executor import searches
+from dbops.planner import costs
 from dbops.model.packing import pack
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults.test_faults import planted
@@ -291,7 +291,7 @@ def test_a_program_sees_its_writes_through_a_view(bank):
 
 
 def test_a_search_that_is_cut_short_is_not_taken_for_complete(monkeypatch):
-    monkeypatch.setattr(searches, "_MAX_FOUND", 5)
+    monkeypatch.setattr(costs, "_MAX_ENTRIES", 5)
     sim, db = cluster(2)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
     db.execute("CREATE INDEX by_v ON t (v)")
