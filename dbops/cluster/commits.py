@@ -66,7 +66,10 @@ def _fenced(base: Catalog, new: Schema) -> dict[Group, bool]:
     fenced: dict[Group, bool] = {
         number: True for number, each in base.fragments.items() if each.family > 0 and each.family not in kept
     }
-    for table in {table.id: table for table in _affected(base.schema, new)}.values():
+    affected = {table.id: table for table in _affected(base.schema, new)}
+    # A query may read nothing of a table but an index.
+    affected |= {table.id: table for table in base.schema.tables if table.owner in affected}
+    for table in affected.values():
         if table.family in kept and (table.placement != LOCAL or table.id in base.schema.by_id):
             fenced |= dict.fromkeys(positions.groups_of(base, table), False)
     return fenced

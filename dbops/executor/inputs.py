@@ -123,6 +123,8 @@ class _Gathering:
             rows |= yield from walk.rows(is_last=self._reads_once and len(stop.counts) == 1)
             self.found |= walk.found
             self._holds_locks |= walk.holds_locks
+            if top.is_tentative and walk.is_cut:
+                self.fetched.limit = top.counts(values)[0]
         yield from walks.give(stop.access, rows, sink)
 
     def _add(self, access: Access, value_sets: Sequence[Sequence[Any]], sink: Sink, mode: int) -> Steps[None]:

@@ -195,4 +195,5 @@ def _through(catalog: Catalog, route: Route) -> str:
 def _first_rows(top: Top, count: int, how: str) -> str:
     order = ", ".join(readable(term_pieces(term)) for term in top.order)
     more = ", and more if too few of them are kept" * top.is_tentative
-    return f"take the first {_counted(count, 'row')} of {top.reach.table.name}{' by ' * bool(order)}{order} {how}{more}"
+    rows = _counted(count, "row").removeprefix("1 ")
+    return f"take the first {rows} of {top.reach.table.name}{' by ' * bool(order)}{order} {how}{more}"

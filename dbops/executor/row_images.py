@@ -49,6 +49,7 @@ class Fetched:
     missed: list[str] = field(default_factory=list)  # Members that did not answer for a LOCAL table.
     target_keys: set[bytes] = field(default_factory=set)  # The lock keys at which the target's rows were looked up.
     target_groups: set[Group] = field(default_factory=set)  # Groups from which all the target's rows were fetched.
+    limit: int = 0  # If not 0, a table has given only its first rows, which are enough if the result has so many.
 
 
 class Target:

@@ -12,11 +12,10 @@ from dbops.model.brief import budget_for
 from dbops.model.needs import Attempt, Columns, Dismiss, Done, Rows, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.positions import sort_key
-from dbops.model.schema import Schema, quote
+from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import as_variable
-from dbops.planner.itineraries import Stop
 from dbops.planner.plans import Gather, Plan, plan_for, values_of
 from dbops.planner.relations import Section
 from dbops.storage.batches import BATCH_BYTES, Batcher
@@ -64,15 +63,11 @@ def _try(
         names = statement.derived(names_of)
         yield from _merge(plan, section, spools[section], names) if plan.result.order else spools[section].stream(names)
     elif isinstance(plan.ending, Gather):
-        itinerary = plan.ending.itinerary
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch, itinerary=itinerary)
+            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch, itinerary=plan.ending.itinerary)
             driver.gathered = Tally(*scratch.loaded, attempt.clock() - attempt.started)
-            for stop in itinerary.stops if itinerary else ():
-                if stop.is_tentative and (
-                    yield from scratch.evaluate(partial(_falls_short, scratch, statement.sql, bindings, stop, values))
-                ):
-                    return None
+            if fetched.limit and (yield from _count(scratch, statement.sql, bindings)) < fetched.limit:
+                return None
             yield from scratch.stream(statement.sql, bindings, statement.result_names)
         return Done(missed=fetched.missed)
     else:
@@ -80,12 +75,8 @@ def _try(
     return Done(missed=list(driver.missed))
 
 
-def _falls_short(scratch: Scratch, sql: str, bindings: Bindings, stop: Stop, values: Sequence[Any]) -> bool:
-    """Whether the result is below its LIMIT, though the table has more rows."""
-    (top,), connection = stop.access.first_rows, scratch.connection
-    if connection.execute(f"SELECT count(*) FROM {quote(stop.access.table.name)}").get < stop.counts[0]:
-        return False
-    return sum(1 for _ in connection.execute(sql, bindings)) < (top.counts(values) or (0, 0))[0]
+def _count(scratch: Scratch, sql: str, bindings: Bindings) -> Steps[int]:
+    return scratch.evaluate(lambda: sum(1 for _ in scratch.connection.execute(sql, bindings)))
 
 
 def names_of(statement: Statement) -> list[str]:

@@ -4,6 +4,7 @@ A walk locks the fragments of the index that it has come through, and the rows t
 them can change which rows are first.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from math import inf
@@ -34,6 +35,8 @@ from dbops.txn.index_entries import Locator, locator_in
 Rows: TypeAlias = dict[tuple[Group, bytes], Row]  # By fragment and key.
 
 _GROWTH = 4  # Of a page, each time that too few of its rows have passed.
+_MARGIN = 1.25
+_NEGATIVE = b"i\x80"  # Where the negative ones start, of integer keys in entries.
 
 
 class _Texts:
@@ -76,7 +79,8 @@ class _Stream:
         self.path, self.rest, self.locators = path, interval, list(locators)
         self.page: list[Row] = []
         self.passed = 0
-        self.is_on_ties = False  # It has enough rows, and reads on only through those that may sort before them.
+        self._tie: Edge = ()  # The values of its last entry that bear on the order.
+        self._unsure = 0  # How many entries with those values may yet have to give way to others.
         self._done: set[Group] = set()
 
     def next_group(self, catalog: Catalog) -> Group | None:
@@ -92,9 +96,18 @@ class _Stream:
     def pass_over(self, last: Edge) -> None:
         self._keep((), last) if self.path.is_descending else self._keep(after(last), after(()))
 
-    def keep_ties(self, last: Edge) -> None:
-        self.is_on_ties = True
-        self._keep(last[: self.path.depth], after(last[: self.path.depth]))
+    def wind_up(self, count: int) -> None:
+        """Once so many rows have passed, only entries that tie with its last can still sort before them."""
+        path = self.path
+        for entry in self.page if not path.is_sorted else ():
+            if (tie := tuple(entry[: path.depth])) != self._tie:
+                self._tie, self._unsure = tie, 0
+            self._unsure += not (path.sorts_ties and path.is_descending and entry[-2] < _NEGATIVE)
+        if self.passed - self._unsure >= count:
+            self.rest = None
+        elif self.passed >= count:
+            low = (*self._tie, _NEGATIVE) if path.sorts_ties and not path.is_descending else self._tie
+            self._keep(low, after(self._tie))
 
     def _keep(self, low: Edge, high: Edge) -> None:
         self.rest = next(iter(self.rest.within(low, high)), None) if self.rest else None
@@ -109,6 +122,7 @@ class Walk:
         self._rows: Rows = {}
         self.found: dict[Group, Found] = {}
         self.holds_locks = True
+        self.is_cut = False  # The table may have more rows.
 
     def rows(self, *, is_last: bool) -> Steps[Rows]:
         """The first `count`, or all if there are fewer. `is_last`: it may be the statement's last read."""
@@ -121,17 +135,17 @@ class Walk:
         return (yield from searches.sized(len(self._rows), self._first))
 
     def _first(self) -> Rows:
-        if len(self._rows) <= self._count:
+        top, start = self._top, self._texts.key.stop
+        self.is_cut = len(self._rows) >= self._count
+        if len(self._rows) < self._count + (not top.keeps_ties):
             return self._rows
-        start = self._texts.key.stop
-        terms = [
-            (subject.collation, *term[1:]) for subject, term in zip(self._top.subjects, self._top.order, strict=True)
-        ]
+        terms = [(subject.collation, *term[1:]) for subject, term in zip(top.subjects, top.order, strict=True)]
 
         def place(pair: tuple[Any, Row]) -> list[bytes]:
             return [sort_key(value, *term) for value, term in zip(pair[1][start:], terms, strict=True)]
 
-        return dict(sorted(self._rows.items(), key=place)[: self._count])
+        first = sorted(self._rows.items(), key=place)[: self._count]
+        return dict(first[: bisect_left(first, place(first[-1]), key=place)] if top.keeps_ties else first)
 
     def _keep(self, group: Group, rows: Sequence[Row], stream: _Stream | None) -> None:
         key = self._texts.key
@@ -160,7 +174,10 @@ class Walk:
             streams = [each for path in choice.route for each in self._streams_of(path)]
         except Unserved:
             return False
+        is_direct = all(path.is_sorted and path.is_exact for path in choice.route)
         size, left = self._count, choice.most
+        if not is_direct:  # A few entries too many are cheaper than another round.
+            size = max(size, min(int(_MARGIN * choice.expected / max(len(streams), 1)), _GROWTH**2 * size)) + 2
         while streams:
             if (size := min(size, left // len(streams))) < 1:
                 return False
@@ -169,10 +186,7 @@ class Walk:
             if wanted := (yield from searches.sized(count, partial(self._lookups, streams))):
                 self.found |= yield Fetch(wanted, is_last=False)
             for stream in streams:
-                if stream.passed >= self._count and stream.path.is_sorted:
-                    stream.rest = None
-                elif stream.passed >= self._count and stream.page and not stream.is_on_ties:
-                    stream.keep_ties(tuple(stream.page[-1][:-1]))
+                stream.wind_up(self._count)
                 stream.page, stream.locators = [], []
             streams = [each for each in streams if each.rest]
             size, left = max(size * _GROWTH, costs.FEW_ROWS // _GROWTH), left - count

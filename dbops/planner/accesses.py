@@ -116,8 +116,7 @@ def accesses(statement: Statement) -> list[Access]:
             ]
         if len(access.reaches) == 1:
             access.search = search_for(access.reaches[0])
-        if table is not statement.target:  # A write may change which of its rows are first.
-            access.tops = tops_for(statement, access.reaches)
+        access.tops = tops_for(statement, access.reaches)
         found.append(access)
     return found
 

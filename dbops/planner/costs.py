@@ -25,6 +25,7 @@ _MAX_SORTED_BYTES = 16 * 2**20  # as are first rows.
 class Choice(NamedTuple):
     route: Route = ()  # Empty: scan.
     most: int = _MAX_ENTRIES  # If there turn out to be more entries, a scan is cheaper after all.
+    expected: float = 0  # Entries, if statistics were asked.
 
 
 def choose(
@@ -39,7 +40,7 @@ def choose(
     if not (routes and value_sets):
         return Choice()
     for route in routes:  # Statistics have nothing to add to these.
-        is_direct = all(path.is_sorted and path.is_exact for path in route)
+        is_direct = all((path.is_sorted or path.sorts_ties) and path.is_exact for path in route)
         if is_direct and count * sum(path.ranges.combinations for path in route) <= FEW_ROWS:
             return Choice(route)
         if all(path.finds_one for path in route):
@@ -53,13 +54,13 @@ def choose(
     price = costs.price(route)
     scan = min(costs.of_scan(search, len(attempt.catalog.fragments_of(search.reach.table))), _MAX_ENTRIES * price)
     # An estimate is rough, and giving up wastes what was read.
-    return Choice(route, min(int(2 * scan / price), _MAX_ENTRIES)) if cost <= scan else Choice()
+    return Choice(route, min(int(2 * scan / price), _MAX_ENTRIES), cost / price) if cost <= scan else Choice()
 
 
 def first_count(attempt: Attempt, top: Top, values: Sequence[Any], columns: Sequence[int], stretch: int) -> Steps[int]:
     """How many first rows to fetch. 0 if that is not the way. A tentative top takes `stretch` times its LIMIT."""
     table = top.reach.table
-    count = (top.counts(values) or (0, 0))[1] * (stretch if top.is_tentative else 1)
+    count = top.counts(values)[1] * (stretch if top.is_tentative else 1)
     if not count or attempt.catalog.is_imaginary(table):
         return 0
     if count > FEW_ROWS:
@@ -116,7 +117,7 @@ class _Costs:
         needed = self._count * ranges.combinations
         if not path.is_exact:
             needed *= found / max(estimates.passing(reach, reach.conditions), 1)
-        if not path.is_sorted:  # All that tie with the last must be read too.
+        if not (path.is_sorted or path.sorts_ties):  # All that tie with the last must be read too.
             sorting = [term.expression for term in ranges.terms[ranges.pinned : path.depth]]
             needed += found / estimates.groups(variables_in(*sorting), found)
         return min(found, needed)

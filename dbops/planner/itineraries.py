@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from math import inf, prod
+from math import ceil, inf, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.model.connection_state import COUNTS
@@ -141,10 +141,6 @@ class Stop(NamedTuple):
     most_keys: int = 0  # With more from its leader, it is better off without one.
     counts: Sequence[int] = ()  # If it takes only the access's `first_rows`: how many of each.
     price: float = 0  # Of each of its leader's keys.
-
-    @property
-    def is_tentative(self) -> bool:
-        return bool(self.counts) and self.access.first_rows[0].is_tentative
 
 
 class Itinerary(NamedTuple):
@@ -343,6 +339,10 @@ def itinerary_for(attempt: Attempt, statement: Statement, values: Sequence[Any],
     for access in planner.topped:
         counts = []
         for top in access.first_rows:
+            if top.is_tentative and stretch:
+                stretch *= yield from _dilution(
+                    attempt, [each for each in planner.reaches.values() if each.table is not access.table], values
+                )
             counts.append((yield from first_count(attempt, top, values, access.columns, stretch)))
         firsts |= {access: counts} if all(counts) else {}
     plain = Itinerary(_counted(planner.plain.stops, firsts)) if firsts else planner.plain
@@ -365,6 +365,19 @@ def itinerary_for(attempt: Attempt, statement: Statement, values: Sequence[Any],
             planner.cheapest(estimates, dict(zip(planner.sampled, samples, strict=True)), rows, firsts),
         )
     return planner.latest[1]
+
+
+def _dilution(attempt: Attempt, others: Sequence[Reach], values: Sequence[Any]) -> Steps[int]:
+    """How many rows of a table it should take to get one past the conditions on the others."""
+    reaches = [
+        each for each in others if each.conditions and each.source.join == "INNER" and each.table.placement != LOCAL
+    ]
+    if not reaches or any(attempt.catalog.is_imaginary(each.table) for each in reaches):
+        return 1
+    samples = yield from attempt.shared(Statistics).of_all(attempt, [each.table for each in reaches], is_last=False)
+    estimates = Estimates({sample.table.id: sample for sample in samples}, values)
+    pairs = zip(reaches, samples, strict=True)
+    return ceil(prod(max(sample.rows / estimates.stored(reach).rows, 1) for reach, sample in pairs))
 
 
 def _is_near(attempt: Attempt, stop: Stop, values: Sequence[Any]) -> Steps[bool]:

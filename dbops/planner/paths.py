@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any, TypeAlias
 
 from dbops.model.schema import Index, fold
@@ -30,26 +31,34 @@ class Path:
         self.implied: list[Expression] = []  # The conditions that say a row is in a partial index.
         self.depth = self.ranges.pinned  # So many terms of the index decide the order within an interval.
         self.is_descending = self.parts_nulls = False
-        self.is_sorted = all(map(self._follows, order))
+        rest = list(dropwhile(self._follows, order))
+        self.is_sorted = not rest
+        # Entries with equal values lie in the order of an integer key, except that negative keys come last.
+        self.sorts_ties = bool(index and rest) and self.depth == len(terms) and self._is_key(rest[0])
+        if self.sorts_ties:
+            self.is_descending = rest[0].is_descending
 
     def _follows(self, term: Term) -> bool:
         ranges, subject = self.ranges, Subject.of(term.expression)
         if any(ranges.is_term(at, subject) for at in range(self.depth)):
             return True
-        is_first, is_usual = self.depth == ranges.pinned, term.is_descending != term.has_nulls_first
-        if not (
-            (is_first or (is_usual and term.is_descending == self.is_descending))
-            and ranges.is_term(self.depth, subject)
-        ):
+        is_usual = term.is_descending != term.has_nulls_first
+        can_follow = self.depth == ranges.pinned or (is_usual and term.is_descending == self.is_descending)
+        if not (can_follow and ranges.is_term(self.depth, subject)):
             return False
         self.is_descending, self.parts_nulls = term.is_descending, self.parts_nulls or not is_usual
         self.depth += 1
         return True
 
+    def _is_key(self, term: Term) -> bool:
+        table, has_direction = self.reach.table, self.depth > self.ranges.pinned
+        is_key = table.has_integer_key and [Subject.of(term.expression)] == self.reach.subjects(table.key)
+        return is_key and not (has_direction and term.is_descending != self.is_descending)
+
     @property
     def sorts(self) -> bool:
         """Whether it gives at least the start of the order."""
-        return self.depth > self.ranges.pinned
+        return self.depth > self.ranges.pinned or self.sorts_ties
 
     @property
     def narrows(self) -> float:

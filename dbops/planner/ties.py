@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
-from dbops.planner.expressions import Expression, Subquery, Variable, as_variable
+from dbops.planner.expressions import Call, Expression, Subquery, Variable, are_alike, as_variable
 from dbops.planner.tree import Select, Source
 
 
@@ -41,8 +41,18 @@ def _pairs(select: Select, owners: dict[Variable, Source]) -> Iterator[tuple[Var
             case (Variable() as tested, "IN", Subquery(query=Select(items=[item]))) if tested in own:
                 if member := as_variable(item):
                     yield tested, member
+            case (Variable() as tested, "=", Subquery(query=Select(items=[item]))) if tested in own:
+                yield from ((tested, member) for member in _picked_by(item) if are_alike(tested, member))
             case ("EXISTS", Subquery(query=Select() as inner)) if inner.group or not inner.is_grouped:
                 yield from ((one, other) for one, other in _equalities(inner.where) if one in own and other not in own)
+
+
+def _picked_by(item: Expression) -> list[Variable]:
+    """The column that has this result's value in some row."""
+    match item:
+        case (Variable() as member,) | (Call("min" | "max", (Variable() as member,)),):
+            return [member]
+    return []
 
 
 def _equalities(conditions: Sequence[Expression]) -> Iterator[tuple[Variable, Variable]]:
@@ -71,7 +81,8 @@ def _is_steady(statement: Statement, source: Source) -> bool:
     """An UPDATE's subqueries may see rows that it has changed already."""
     if source.table is not statement.target or statement.kind != "UPDATE":
         return True
-    return source is statement.derived(bind).target and not _returns_subquery(statement)
+    bound = statement.derived(bind)
+    return (source is bound.target or bound.precedes_changes(source)) and not _returns_subquery(statement)
 
 
 def _returns_subquery(statement: Statement) -> bool:

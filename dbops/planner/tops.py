@@ -34,6 +34,7 @@ class Top:
     limit: Limit
     # A join, a subquery or DISTINCT may drop some of its rows. Only the statement's result tells if they were enough.
     is_tentative: bool = False
+    keeps_ties: bool = False  # Rows that tie may form a group, so it has all of them or none.
 
     @property
     def is_extreme(self) -> bool:
@@ -70,15 +71,15 @@ class Top:
     def _limit(self) -> list[Value]:
         return list(map(Value.computed, self.limit))
 
-    def counts(self, values: Sequence[Any]) -> tuple[int, int] | None:
-        """How many rows the LIMIT returns, and how many that takes with its OFFSET. None unless they are few."""
+    def counts(self, values: Sequence[Any]) -> tuple[int, int]:
+        """How many rows the LIMIT returns, and how many that takes with its OFFSET. 0 unless they are few."""
         try:
             rows, offset = (each.given(values) for each in self._limit)
         except Unserved:
-            return None
+            return 0, 0
         if isinstance(rows, int) and isinstance(offset, int) and 0 < rows <= rows + max(offset, 0) <= MAX_ROWS:
             return rows, rows + max(offset, 0)
-        return None
+        return 0, 0
 
 
 def tops_for(statement: Statement, reaches: Sequence[Reach]) -> list[Top]:
@@ -87,6 +88,8 @@ def tops_for(statement: Statement, reaches: Sequence[Reach]) -> list[Top]:
     if bound.obstacle or not reaches or reaches[0].table.placement == LOCAL:
         return []
     for reach in reaches:
+        if reach.table is statement.target and not bound.precedes_changes(reach.source):
+            continue
         own = next((_sure(select, reach) for select in bound.selects if select.sources == [reach.source]), [])
         if not own and len(reaches) == 1 and not statement.target:
             own = _tentative(bound, reach)
@@ -134,12 +137,16 @@ def _extremes(select: Select, reach: Reach) -> list[Top]:
 def _tentative(bound: Bound, reach: Reach) -> list[Top]:
     """The statement's own LIMIT, if this table drives its order."""
     select = bound.query
-    if not (isinstance(select, Select) and select.limit) or select.is_grouped or select.has_window:
+    if not (isinstance(select, Select) and select.limit) or select.has_window:
         return []
-    if select.is_distinct and not all(term.expression in select.items for term in select.order):
+    order: Sequence[Term] | None = select.order or list(map(Term, select.group))
+    sorted_by = {term.expression for term in order or ()}
+    if select.is_grouped and not (select.group and sorted_by <= set(select.group)):
         return []
-    order = _order_of(reach.source, select, select.order)
-    return [] if order is None else [Top(reach, order, select.limit, is_tentative=True)]
+    if select.is_distinct and not sorted_by <= set(select.items):
+        return []
+    order = _order_of(reach.source, select, order or ())
+    return [] if order is None else [Top(reach, order, select.limit, is_tentative=True, keeps_ties=select.is_grouped)]
 
 
 def _order_of(source: Source, select: Select, order: Sequence[Term]) -> Sequence[Term] | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from dbops.model.schema import Table
-from dbops.planner.expressions import Expression, Piece, Variable, calls_in, variables_in
+from dbops.planner.expressions import Expression, Piece, Variable, calls_in, subqueries_in, variables_in
 from dbops.storage.layout import HIDDEN
 
 
@@ -137,6 +137,11 @@ class Bound:
     @property
     def tables(self) -> list[Table]:
         return list(dict.fromkeys(each.table for select in self.selects for each in select.sources if each.table))
+
+    def precedes_changes(self, source: Source) -> bool:
+        """Whether it is of a subquery in the WHERE of an UPDATE or DELETE, which SQLite runs before any change."""
+        where = [each for select in self.selects if self.target in select.sources for each in select.where]
+        return any(isinstance(each.query, Select) and source in each.query.sources for each in subqueries_in(*where))
 
     def variable(self, label: str, affinity: str | None, collation: str | None = None) -> Variable:
         self.variable_count += 1

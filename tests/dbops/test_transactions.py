@@ -8,8 +8,8 @@ import time
 import pytest
 
 import p2node
-from dbops.planner import costs
 from dbops.model.packing import pack
+from dbops.planner import costs
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults.test_faults import planted
 from tests.dbops.twin import canonical

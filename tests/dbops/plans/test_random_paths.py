@@ -31,7 +31,7 @@ class Generator:
         self.random, self.twin, self.values = random.Random(seed), Twin(2, seed), []
         pick, (key, placement) = self.random.choice, KEYS[seed % len(KEYS)]
         self.pool = [*self.random.sample(VALUES[:-1], 12), None, 1, 2, 3]  # The last cannot be cast to text.
-        rows = [(n - 9, pick(self.pool), pick(self.pool), pick(self.pool), n % 4) for n in range(ROWS)]
+        rows = [(n - 30, pick(self.pool), pick(self.pool), pick(self.pool), n % 4) for n in range(ROWS)]
         self.twin.create(f"t ({key}, a {pick(TYPES)}, b {pick(TYPES)}, c {pick(TYPES)}, d INT)", placement, rows)
         self.twin.create("u (id INTEGER PRIMARY KEY, e)", rows=[(n, n % 5) for n in range(0, ROWS, 3)])
         self.twin.both("CREATE VIEW v AS SELECT * FROM t WHERE d < 3")
@@ -88,19 +88,21 @@ class Generator:
         pick, oracle = self.random.choice, self.twin.oracle
         (where, term, order), values = self.clauses(), self.values
         source = pick(["t"] * 5 + ["v", "t JOIN u USING (id)", "t LEFT JOIN u USING (id)"])
-        rest, kind = f"FROM {source} WHERE {where}", self.random.randrange(6)
+        rest, kind = f"FROM {source} WHERE {where}", self.random.randrange(9)
         columns = pick(["id", "id, a", f"id, {term}", "id, a, b, c, d"])
         limit = f"LIMIT {pick([1, 2, 5, 20])} OFFSET {pick([0, 0, 3, -1])}"
-        if kind < 4:
+        if kind < 6:
             sql = [
                 f"SELECT {columns} {rest}",
                 f"SELECT count(*) {rest}",
-                f"SELECT {columns} {rest} ORDER BY {order}, id {limit}",
+                f"SELECT {columns} {rest} ORDER BY {pick([f'{order}, '] * 3 + [''])}id {pick(['', 'DESC'])} {limit}",
+                f"SELECT count(*), sum(id) {rest} GROUP BY {term} HAVING sum(id) % 5 ORDER BY {term} {limit}",
+                f"SELECT id FROM t WHERE {term} = (SELECT {pick(['min', 'max'])}({term}) {rest})",
                 f"SELECT id FROM (SELECT id {rest} ORDER BY {order}, id DESC {limit})",
             ][kind]
             got, expected = (canonical(each.execute(sql, values), kind == 2) for each in (db, oracle))
             assert got == expected, (sql, values)
-        elif kind == 4:  # Any of the values that compare as equal will do.
+        elif kind == 6:  # Any of the values that compare as equal will do.
             sql = f"SELECT {pick(['min', 'max'])}({term}) {rest}"
             ((got,),), ((expected,),) = (each.execute(sql, values).fetchall() for each in (db, oracle))
             assert fold(got) == fold(expected), (sql, values)
@@ -113,8 +115,12 @@ class Generator:
             assert len({*canonical(got)} & {*canonical(oracle.execute(f"SELECT {columns} {rest}", values))}) == len(got)
 
     def check_write(self, db):
-        where, column = self.clauses()[0], self.random.choice("abc")
+        (where, _, order), column = self.clauses(), self.random.choice("abc")
         change = self.random.choice([f"UPDATE t SET {column} = {self.value()}"] * 3 + ["DELETE FROM t"])
+        if self.random.random() < 0.4:
+            where = (
+                f"id {self.random.choice(['=', 'IN'])} (SELECT id FROM t WHERE {where} ORDER BY {order}, id LIMIT 3)"
+            )
         sql, values = f"{change} WHERE {where} AND id % 2 AND (1 OR ?{len(self.values)})", self.values
         assert db.execute(sql, values).rowcount == self.twin.oracle.execute(sql, values).rowcount, (sql, values)
 
