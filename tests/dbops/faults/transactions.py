@@ -49,6 +49,8 @@ class Transaction:
         self._channel.send(Fact(name, (self._channel.node, self._channel.address, _T, *fields)))
 
     def _take(self, fact):
+        if fact.name == "p2Busy":
+            return
         about, fields, statement = fact.fields[1], fact.fields[2:], self._statement
         assert about == _T or (about == self._id and statement), f"a stray reply: {fact}"
         if fact.name == "p2Failed" and (about == _T or fields[0] != "IntegrityError" or statement.sql == "COMMIT"):
