@@ -182,8 +182,8 @@ class _Planner:
         self.has_leads = bool(self._leads)
         self._inside = {stop.access for stop in self._alone.values() if _inside(stop.access)}
         self.has_search = bool(self._inside) or any(stop.access.search for stop in self._alone.values())
-        candidates = dict.fromkeys([*self.wholes, *(stop.access for stop in self._alone.values())])
-        self.topped = [access for access in candidates if access.first_rows]
+        shared = [stop.access for source, stop in self._alone.items() if stop.is_shared and self._leads_surely(source)]
+        self.topped = [access for access in [*self.wholes, *shared] if access.first_rows]
         self.bounded = self.bounded_by({})
         self.latest: tuple[object, Itinerary] | None = None
 
@@ -201,6 +201,18 @@ class _Planner:
                 access = replace(whole, reaches=[reach])
                 access.search = search_for(reach)
                 yield reach.source, Stop(access, is_shared=True)
+
+    def _leads_surely(self, source: Source) -> bool:
+        """Another use of its table may bring rows that tie with its first. Those must not lead anywhere new."""
+        leads, tops = self._leads.get(source, ()), self._alone[source].access.first_rows
+        led_by = [source.places[each] for _, lead in leads for each in lead.columns.values()]
+        if all(top.decides(led_by) for top in tops):
+            return True
+        others = [each for each in self.reaches if each.table is source.table and each is not source]
+        return all(
+            [follower] == others and all(follower.places[a] == source.places[b] for a, b in lead.columns.items())
+            for follower, lead in leads
+        )
 
     def bounded_by(self, firsts: _Firsts) -> Itinerary | None:
         """If each table has one row for each key or leading row, or few first rows, statistics have nothing to add."""

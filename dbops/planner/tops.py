@@ -48,6 +48,11 @@ class Top:
     def subjects(self) -> list[Subject]:
         return [Subject.of(term.expression) for term in self.order]
 
+    def decides(self, places: Sequence[int]) -> bool:
+        """Whether rows that tie in its order are equal in these columns."""
+        key = self.reach.table.key
+        return any({*self.reach.subjects(each)} <= {*self.subjects} for each in [places, *[key] * bool(key)])
+
     @cached_property
     def is_sorted_inside(self) -> bool:
         """Whether a fragment finds its first rows without reading the others."""

@@ -141,3 +141,16 @@ def test_a_new_schema_fences_the_indexes_of_its_table(twin):
     fences = {group: value for _, group, kind, _, value in sim.table("n0", "db::memo") if kind == "fence"}
     assert {fences[group] for group in current.fragments_of(by_time(twin))} == {current.schema.version}
     twin.both("ALTER TABLE sale RENAME COLUMN label TO code")
+
+
+def test_rows_that_tie_with_the_first_do_not_mislead_a_follower():
+    """Whichever row the subquery picks, two rows match it."""
+    twin = Twin(2)
+    rows = [(k, 0, k % 300, (k + 7) % 300) for k in range(600)]
+    twin.create("t (id INTEGER PRIMARY KEY, rank INT, a INT, b INT)", rows=rows)
+    twin.both("CREATE INDEX by_rank ON t (rank)")
+    twin.both("CREATE INDEX by_b ON t (b)")
+    for order in "rank", "rank DESC":
+        for start in 0, 100:
+            first = f"SELECT a FROM t WHERE id >= {start} ORDER BY {order} LIMIT 1"
+            twin.check(f"SELECT count(*) FROM t WHERE b IN ({first})")
