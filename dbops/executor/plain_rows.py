@@ -6,9 +6,8 @@ Anything that it might convert, compute or refuse is left to SQLite, so no error
 import re
 from array import array
 from collections.abc import Sequence
-from itertools import chain
 from math import isnan
-from operator import add
+from operator import add, itemgetter
 from struct import pack
 from types import NoneType
 from typing import Any
@@ -29,6 +28,7 @@ _INSERT = r"(?:insert|insert or abort) into \S+ (?:\( (?P<names>[^()]*) \) )?val
 # By affinity, the types whose values it leaves as they are.
 _KEPT: dict[str, set[type]] = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}}
 _KEPT |= {"TEXT": {str, bytes}, "BLOB": {int, float, str, bytes}}
+_ROWS_AT_ONCE = 500  # So many stay in the processor's cache.
 _MINUS_ZERO = pack("d", -0.0)
 
 
@@ -60,14 +60,14 @@ class PlainInsert:
         table, width = self._table, len(self._types)
         if set(map(type, rows)) != {tuple} or set(map(len, rows)) != {width}:
             return None
-        values = tuple(chain.from_iterable(rows))
-        if sum(_most_bytes(values[at::width], kept) for at, kept in enumerate(self._types)) >= MAX_ROW_BYTES:
-            return None
+        for at in range(0, len(rows), _ROWS_AT_ONCE):
+            if sum(map(_most_bytes, zip(*rows[at : at + _ROWS_AT_ONCE], strict=True), self._types)) >= MAX_ROW_BYTES:
+                return None
         if maker and not (table.key or self._gives_rowid):
             rows = list(map(add, rows, zip(keys := maker.make(len(rows)))))
             last_key: int | None = keys[-1]
         elif maker:
-            given = values[table.key[0] if table.key else width - 1 :: width]
+            given = list(map(itemgetter(table.key[0] if table.key else -1), rows))
             if len(set(given)) < len(rows) or -1 in given:  # A key that is left out reads as that.
                 return None
             maker.give(max(given))

@@ -1,8 +1,9 @@
 """Cutting a stream of rows into batches that are worth a message and fit in one, and handing a batch to SQLite."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import chain, islice
+from operator import iadd
 from typing import Any, TypeAlias
 
 import apsw
@@ -79,8 +80,8 @@ def execute_rows(connection: apsw.Connection, sql: str, rows: Sequence[Sequence[
     width = len(rows[0]) if rows else 0
     count = _VALUES_AT_ONCE // max(width, 1)
     if 1 < count <= len(rows) and (repeated := _repeated(sql, width, count)):
-        values, step = tuple(chain.from_iterable(rows)), count * width
-        connection.executemany(repeated, [values[at : at + step] for at in range(0, len(values) - step + 1, step)])
+        starts = range(0, len(rows) - count + 1, count)
+        connection.executemany(repeated, (reduce(iadd, rows[at : at + count], []) for at in starts))
         rows = rows[len(rows) // count * count :]
     connection.executemany(sql, rows)
 
