@@ -22,7 +22,7 @@ def sim(monkeypatch):
     settle(sim, "n0")
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, n, pad) WITH (fragments = 1)")
     db.executemany("INSERT INTO t VALUES (?, 0, ?)", [(k, "x" * 100) for k in range(ROWS)])
-    sim.run(120)  # For its slices to be applied.
+    assert total(sim) == 0
     return sim
 
 
@@ -75,3 +75,18 @@ def test_progress_is_listed_and_can_be_interrupted(sim):
     with pytest.raises(p2node.Unavailable, match="interrupted; nothing changed"):
         db.execute(WRITE)
     assert listed[0].rows == [("writing", 1)] and total(sim) == 0
+
+
+def test_a_write_that_keeps_starting_over_times_out(sim):
+    db, spoiled = sim.connect("n0", autocommit=True), set()
+
+    def spoil(progress):
+        for _, txn, *_ in sim.table("n0", "db::attempt") if progress.phase == "writing" else ():
+            spoiled.add(txn)
+            sim.send("db::retry", "n0", txn, "doubt")
+        assert len(spoiled) < 200
+
+    db._session.on_progress = spoil
+    with pytest.raises(p2node.Unavailable, match="no progress within 30 s"):
+        db.execute(WRITE)
+    assert len(spoiled) > 4 and total(sim) == 0
