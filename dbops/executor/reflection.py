@@ -9,6 +9,7 @@ import apsw
 from dbops.executor.executions import Executions
 from dbops.executor.pieces import Stream, at_once, opened, pieces_of
 from dbops.model.brief import LINEAR, budget_for
+from dbops.storage.pacing import Traffic
 from dbops.storage.scans import Visit, stoppable
 from dbops.storage.usage import Usage
 from elements.registry import element
@@ -34,6 +35,7 @@ def ServeScan(context: Context, event: Fact) -> Iterator[Fact]:
         used.reads.add(1, context.now)
         used.places_read.extend([(context.now, scan[4]) for scan in listed if scan[4] is not None])
     if visit.is_small:
+        context.shared(Traffic).append(context.now)
         pieces = at_once(context.read(), readers, min([budget_for(scan[1]) for scan in wanted], default=LINEAR))
     found = node, version, usage.rows(group, context.read()) if pieces is None and visit.is_load else used.rows
     if pieces is None and all(isinstance(reader, list) for _, reader in readers):

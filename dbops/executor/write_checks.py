@@ -10,6 +10,7 @@ from dbops.model.packing import unpack
 from dbops.storage import changes, patches, staging
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.overlays import Overlays
+from dbops.storage.pacing import Traffic
 from dbops.storage.patches import Patch
 from dbops.storage.staging import Slice
 from dbops.storage.usage import Usage
@@ -35,15 +36,16 @@ from elements.values import Fact, Row
 def CheckWrite(context: Context, event: Fact) -> Iterator[Fact]:
     """checkWrite(@N, G, Txn, Write, Tag) -> writeChecked(@N, G, Txn, Changes, Tag), with null if it collides.
 
-    A slice that passes gives sliceChecked(@N, G, Txn, Number, Slice, Tag) instead, and overlay(@N, G, Txn).
+    A slice that passes gives sliceChecked(@N, G, Txn, Number, Slice, Tag, Pause) instead, and overlay(@N, G, Txn).
     """
     node, group, txn, fact, tag = event.fields
     context.shared(Usage)[group].writes.add(1, context.now)
-    write = read_write(fact)
+    write, traffic = read_write(fact), context.shared(Traffic)
     if isinstance(write, Slicing) and (piece := _to_stage(context, group, txn, write)):
         yield Fact("overlay", (node, group, txn))
-        yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag))
+        yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag, traffic.pause_s(context.now)))
         return
+    traffic.append(context.now)
     data = _to_log(context, group, txn, write)
     beside = write.span if isinstance(write, NewSpan) else write.command if isinstance(write, WithCommand) else None
     yield Fact("writeChecked", (node, group, txn, data and (data, beside), tag))

@@ -21,6 +21,7 @@ from dbops.model.catalog import Group, read_catalog
 from dbops.model.clients import admin_in, name_in
 from dbops.model.errors import SqlError, described
 from dbops.model.packing import length
+from dbops.storage.pacing import Traffic
 from dbops.storage.scans import pack_request
 from elements.registry import element
 from elements.runtime.stages import Context
@@ -396,6 +397,8 @@ class Execute:
             )
             self._runs[txn] = _Run(context, txn, make_request(context.address, client, request_id, request), attempt)
             is_new = txn[3] == 0 and not self._runs[txn].is_own
+            if is_new:
+                context.shared(Traffic).append(context.now)
             fields = (self._admission.refusal(len(self._runs), context.now) if is_new else None,)
         run = self._runs.get(txn)
         if run is None or (run.is_over and name != "worked"):

@@ -38,6 +38,19 @@ def first_of(data: bytes, count: int) -> list[Any]:
     return [reader.unpack() for _ in range(min(reader.read_array_header(), count))]
 
 
+def part_of(data: bytes, start: int, end: int) -> bytes:
+    """Of a packed list, as one. No item is read."""
+    reader, offsets = msgpack.Unpacker(max_buffer_size=len(data)), []
+    reader.feed(data)
+    reader.read_array_header()
+    for count in start, end - start:
+        for _ in range(count):
+            reader.skip()
+        offsets.append(reader.tell())
+    header: bytes = msgpack.Packer().pack_array_header(end - start)
+    return header + data[slice(*offsets)]
+
+
 def concatenated(lists: Sequence[bytes]) -> bytes:
     """Packed lists as one, without reading them."""
     header: bytes = msgpack.Packer().pack_array_header(sum(map(length, lists)))

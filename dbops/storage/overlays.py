@@ -52,7 +52,7 @@ class Overlays:
         overlay = self._open[group, txn]
         for change in changes:
             marked, table_id = _with_mark(change.layout), read_layout(change.layout).table_id
-            clears = isinstance(change, Patch) and change.action == patches.CLEAR
+            clears = patches.clears(change)
             if clears or table_id not in overlay.rows:
                 left = layout.find(store, overlay.owner, table_id)
                 if left and (left.layout != marked or (overlay.owner, marked) not in self._emptied):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.model.catalog import Group
-from dbops.model.packing import length, pack, unpack
+from dbops.model.packing import length, pack, part_of, unpack
 from dbops.storage import changes, layout
 from dbops.storage.batches import execute_rows, marks
 from dbops.storage.changes import Change, Row, own_shape
@@ -39,6 +39,20 @@ class Patch(NamedTuple):
 
 def read(data: bytes) -> list[Change | Patch]:
     return [Change(*each) if len(each) == len(Change._fields) else Patch(*each) for each in unpack(data)]
+
+
+def clears(change: Change | Patch) -> bool:
+    return isinstance(change, Patch) and change.action == CLEAR
+
+
+def portion_of(data: bytes, number: int, count: int) -> bytes:
+    """Of a slice's changes, counted from 1. Only a patch's rows can be divided, and anything else is in the last."""
+    if count > 1 and length(data) == 1 and length(data[1:2]) == len(Patch._fields):
+        patch = Patch(*unpack(data)[0])
+        if total := length(patch.rows):
+            rows = part_of(patch.rows, total * (number - 1) // count, total * number // count)
+            return changes.pack_changes([patch._replace(rows=rows)])
+    return data if number == count else changes.pack_changes(())
 
 
 def apply(connection: apsw.Connection, group: Group, change: Change | Patch) -> tuple[int, int]:

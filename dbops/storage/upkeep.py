@@ -27,7 +27,8 @@ def Durability(context: Context, event: Fact) -> Iterator[Row]:
 @element
 def ApplyChanges(context: Context, event: Fact) -> None:
     """store(@N, G, [Changes, Beside])
-    saveSlice(@N, G, Txn, Number, Slice), settleSlice(@N, G, Txn, Number, IsCommitted), closeOverlay(@N, G, Txn)
+    saveSlice(@N, G, Txn, Number, Slice), settleSlice(@N, G, Txn, Number, IsCommitted, Portion),
+    closeOverlay(@N, G, Txn)
     """
     store, group = context.write(deferred=True), event.fields[1]
     match event.name, event.fields[2:]:
@@ -35,10 +36,11 @@ def ApplyChanges(context: Context, event: Fact) -> None:
             _apply(context, group, data, beside)
         case "saveSlice", [txn, number, piece]:
             staging.save(store, group, txn, number, staging.Slice(*piece))
-        case "settleSlice", [txn, number, is_committed]:
+        case "settleSlice", [txn, number, is_committed, [portion, portions]]:
             if is_committed and (piece := staging.read(store, group, txn, number)):  # A snapshot may be ahead of it.
-                _apply(context, group, piece.changes, None)
-            staging.delete(store, group, txn, number)
+                _apply(context, group, patches.portion_of(piece.changes, portion, portions), None)
+            if portion == portions:
+                staging.delete(store, group, txn, number)
         case "closeOverlay", [txn]:
             context.shared(Overlays).close(store, group, txn)
 
@@ -51,16 +53,10 @@ def _apply(context: Context, group: Group, data: bytes, beside: object) -> None:
     elif used.tap:
         _tap_patch(store, group, used.tap, *listed)
     for change in listed:
-        table_id, (old_count, new_count) = (
-            layout.read_layout(change.layout).table_id,
-            patches.apply(store, group, change),
-        )
-        if table_id not in usage.weightless:
+        old_count, new_count = patches.apply(store, group, change)
+        if (table_id := layout.read_layout(change.layout).table_id) not in usage.weightless:
             written += max(old_count, new_count)
-            used.count(
-                table_id,
-                None if isinstance(change, Patch) and change.action == patches.CLEAR else new_count - old_count,
-            )
+            used.count(table_id, None if patches.clears(change) else new_count - old_count)
     if beside is None:
         used.rows_written.add(written, context.now)
     else:

@@ -46,7 +46,7 @@ class Replica:
         self.homes = {txn: part[0] for kind, txn, part in last if kind == "prepared"}
         committed = {txn for kind, txn, _ in last if kind == "settling"}
         staged = [(txn, range(*counts)) for kind, txn, counts in last if kind == "staged" and txn in committed]
-        self._unsettled = [Fact("db::settle", (txn, number)) for txn, numbers in staged for number in numbers]
+        self._unsettled = [Fact("db::settle", (txn, number, (1, 1))) for txn, numbers in staged for number in numbers]
 
     def catch_up(self, decided: Mapping[Value, str] | None = None) -> None:
         """Learn the memos at the end of the log, after logging these outcomes as the group's leader would."""

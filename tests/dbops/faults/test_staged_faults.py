@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from dbops.executor import updates
-from dbops.storage import batches, copies
+from dbops.storage import batches, copies, pacing
 from dbops.txn import slices
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults import test_faults
@@ -33,6 +33,7 @@ def counters(monkeypatch, seed):
     monkeypatch.setattr(slices, "SLICE_BYTES", 200)
     monkeypatch.setattr(batches, "BATCH_BYTES", 100)
     monkeypatch.setattr(updates, "_FEW_ROWS", 5)
+    monkeypatch.setattr(pacing.Traffic, "is_busy", lambda *_: seed % 5 < 3)
     monkeypatch.setattr(copies, "CHUNK_BYTES", 100)
     monkeypatch.setattr("dbops.storage.transfers.Place.__new__.__defaults__", (None, 0, 100, None, 9e9))
     monkeypatch.setattr("dbops.storage.transfers._LEAST_BYTES", 100)

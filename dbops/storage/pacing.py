@@ -1,0 +1,39 @@
+"""How a large write gives way to the other statements on a node: by shorter steps, with longer pauses between them."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from elements.registry import element
+from elements.runtime.stages import Context
+from elements.values import Fact, Row
+
+_LATELY_S = 0.5
+_REQUESTS = 6  # So many within that time are more than the writer's own.
+_PAUSE_S, _BUSY_PAUSE_S = 0.001, 0.005
+_BUSY_PORTIONS = 4
+
+
+class Traffic(deque[float]):
+    """When a node last got its short requests."""
+
+    def __init__(self) -> None:
+        super().__init__(maxlen=_REQUESTS)
+
+    def is_busy(self, now: float) -> bool:
+        return len(self) == _REQUESTS and now - self[0] < _LATELY_S
+
+    def pause_s(self, now: float) -> float:
+        return _BUSY_PAUSE_S if self.is_busy(now) else _PAUSE_S
+
+
+@element
+def PaceSettling(context: Context, event: Fact) -> Iterator[Row]:
+    """toPortion(@N, G, Txn, Settled, Done) -> portioned(@N, G, Txn, Settled, Portion, Pause)
+
+    Done is the portion that was just applied, or null. The first slice is applied whole, since only its absence shows
+    that a commit has begun: see `staging.settle_all`.
+    """
+    *about, settled, done = event.fields
+    traffic = context.shared(Traffic)
+    number, count = done or (0, _BUSY_PORTIONS if settled and traffic.is_busy(context.now) else 1)
+    yield *about, settled, (number + 1, count), traffic.pause_s(context.now)
