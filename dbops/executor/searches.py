@@ -77,7 +77,9 @@ def _follow(
     wanted = []
     for path in choice.route:
         if path.index:
-            for group, own in (yield from sized(len(value_sets), partial(plan, path))).items():
+            for group, own in (
+                yield from sized(len(value_sets) * path.ranges.combinations, partial(plan, path))
+            ).items():
                 wanted.append(entry_read(attempt, path.index, group, own, partial(take, path), limit=choice.most + 1))
     if wanted:
         yield Fetch(wanted, is_last=False)

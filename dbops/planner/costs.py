@@ -89,7 +89,7 @@ def _is_open(attempt: Attempt, path: Path, value_sets: Sequence[Sequence[Any]], 
 class _Costs:
     def __init__(self, sample: Sample, values: Sequence[Any], columns: Sequence[int] | None, count: float) -> None:
         self._sample, self._columns, self._count = sample, columns, count
-        self._estimates = Estimates({sample.table.id: sample}, values)
+        self._estimates, self._values = Estimates({sample.table.id: sample}, values), values
 
     def of(self, route: Route) -> float:
         return sum(map(self._rows, route)) * self.price(route)
@@ -111,7 +111,7 @@ class _Costs:
         reach, ranges, estimates = path.reach, path.ranges, self._estimates
         if path.finds_one:
             return ranges.combinations
-        found = estimates.passing(reach, [*ranges.served, *path.implied])
+        found = estimates.passing(reach, [*ranges.admitted(self._values), *path.implied])
         if self._count == inf or not (path.sorts or path.is_sorted):
             return found
         needed = self._count * ranges.combinations

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from math import prod
+from string import ascii_letters
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.model.keys import with_affinity
@@ -20,13 +22,13 @@ from dbops.planner.comparisons import (
     all_hold,
     guards_for,
 )
-from dbops.planner.expressions import Expression, affinity_of
+from dbops.planner.expressions import Constant, Expression, affinity_of, enclosed
 
 # First values of an index's terms, each as positions.ordered_value gives it. It is below all that start with it.
 Edge: TypeAlias = tuple[bytes, ...]
 
 MAX_COMBINATIONS = 10_000  # Of the IN lists on the columns of one key.
-_MAX_CASED_LETTERS = 3  # Each doubles the intervals of a LIKE in an index that tells the cases apart.
+_MAX_SPELLINGS = 16  # Of the start of a LIKE, in an index that tells upper from lower case.
 _NULL = ordered_value(None, "BINARY")
 _NUMBERS, _BLOBS = (b"\2", b"\3"), (b"\4", BEYOND)
 _BEFORE_WILDCARDS = {"LIKE": re.compile(r"[^%_\0\ufffd-\uffff]*"), "GLOB": re.compile(r"[^*?\[\0\ufffd-\uffff]*")}
@@ -84,6 +86,7 @@ class Ranges:
         self.served = [
             condition for condition, own in comparisons.items() if any(map(self._is_exact.__contains__, own))
         ]
+        self._patterns = [each for each in self.served if comparisons[each][0].operator in PATTERNS]
         # Those that every row in the intervals passes.
         self.settled = [condition for condition in self.served if all(map(self._is_exact.get, comparisons[condition]))]
 
@@ -160,7 +163,7 @@ class Ranges:
     def _spans(self, bound: _Limit, operands: Sequence[Any]) -> Iterator[tuple[Edge, Edge]]:
         at, operator, _ = bound
         if operator in PATTERNS:
-            yield from (((low,), (high,)) for low, high in self._matching(at, operator, *operands))
+            yield from (((low,), (high,)) for low, high in self._matching(at, self._start(at, operator, *operands)))
             return
         if operator == NOT_NULL:
             yield after((_NULL,)), after(())
@@ -172,19 +175,31 @@ class Ranges:
             edge = after(edge) if operator in (">", "<=") else edge
             yield (edge, after(())) if operator[0] == ">" else (after((_NULL,)), edge)
 
-    def _matching(self, at: int, operator: str, pattern: Any, escape: Any = "\0") -> list[tuple[bytes, bytes]]:
-        """Numbers and blobs are matched as text."""
+    def _start(self, at: int, operator: str, pattern: Any, escape: Any = "\0") -> list[Sequence[str]]:
+        """For each character that every match starts with, the forms that it may have in the index."""
         if not (isinstance(pattern, str) and isinstance(escape, str) and escape):
-            return [(b"", BEYOND)]
-        start = _BEFORE_WILDCARDS[operator].findall(pattern.partition(escape[0])[0])[0]
-        collation, starts = self.terms[at].collation, [""]
-        for letter in start:
-            is_cased = operator == "LIKE" and collation == "BINARY" and letter.isascii() and letter.isalpha()
-            if is_cased and len(starts) == 2**_MAX_CASED_LETTERS:
-                break
-            starts = [
-                each + form for each in starts for form in ((letter.upper(), letter.lower()) if is_cased else letter)
-            ]
-        texts = [(low := ordered_value(each, collation)[:-2], low + BEYOND) for each in starts]
-        may_be_number = self._affinities[at] != "TEXT" and start[:1] in "-0123456789Ii"
-        return [*[_NUMBERS] * may_be_number, *texts, _BLOBS]
+            return []
+        has_cases = operator == "LIKE" and self.terms[at].collation == "BINARY"
+        forms, count = list[Sequence[str]](), 1
+        for each in _BEFORE_WILDCARDS[operator].findall(pattern.partition(escape[0])[0])[0]:
+            forms.append((each.upper(), each.lower()) if has_cases and each in ascii_letters else (each,))
+            if (count := count * len(forms[-1])) > _MAX_SPELLINGS:
+                return forms[:-1]
+        return forms
+
+    def _matching(self, at: int, start: Sequence[Sequence[str]]) -> list[tuple[bytes, bytes]]:
+        """Numbers and blobs are matched as text."""
+        lows = [ordered_value("".join(each), self.terms[at].collation)[:-2] for each in product(*start)]
+        may_be_number = self._affinities[at] != "TEXT" and (not start or start[0][0] in "-0123456789Ii")
+        return [*[_NUMBERS] * may_be_number, *((low, low + BEYOND) for low in lows), _BLOBS]
+
+    def admitted(self, values: Sequence[Any]) -> list[Expression]:
+        """Conditions that about as many rows pass as lie in the intervals. Of a pattern, only its start counts."""
+        found = [each for each in self.served if each not in self._patterns]
+        for at, operator, operands in self._bounds:
+            if operator in PATTERNS:
+                with suppress(Unserved):
+                    start = self._start(at, operator, *(each.given(values) for each in operands))
+                    text = "".join(forms[0] for forms in start).replace("'", "''") + "%*"[operator == "GLOB"]
+                    found.append((enclosed(self.terms[at].expression), operator, Constant(f"'{text}'")))
+        return found
