@@ -1,7 +1,7 @@
 """The one driver for INSERT, UPDATE and DELETE.
 
-A write finds the rows to change and makes checked row images of them, on a Workbench. The changes land in the
-transaction's write set, which commits. Only the place of the workbench differs from one plan to another:
+A write finds the rows to change and makes checked row images of them on a Workbench, or patches if they are many. The
+changes land in the transaction's write set, which commits. Only the place of the workbench differs between plans:
 
     at the leaders   an UPDATE or DELETE that needs nothing but each row itself (updates.py)
     at the sites     an INSERT ... SELECT of many rows, which go straight to their fragments (copying.py)
