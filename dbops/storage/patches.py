@@ -30,6 +30,7 @@ class Patch(NamedTuple):
     action: int
     places: Sequence[int] = ()  # Of the columns that its rows have. In an update or a delete, the key's come first.
     rows: bytes = pack(())
+    needs_sorting: bool = False  # To go in quickly. Only for an insert of blobs with distinct keys.
 
     @property
     def names(self) -> list[str]:
@@ -70,7 +71,8 @@ def apply(connection: apsw.Connection, group: Group, change: Change | Patch) -> 
             layout.drop(connection, stored)
         layout.ensure(connection, group, change.layout)
     elif change.action == INSERT:
-        changes.put_rows(connection, group, change.layout, unpack(change.rows))
+        rows = unpack(change.rows)
+        changes.put_rows(connection, group, change.layout, sorted(rows) if change.needs_sorting else rows)
     elif change.action == DELETE:
         changes.delete_keys(connection, group, change.layout, unpack(change.rows))
     else:

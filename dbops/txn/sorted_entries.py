@@ -62,8 +62,9 @@ def added(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
 
 
 def inserting(table: Table, entries: bytes) -> bytes:
-    """The changes that store this batch."""
-    return pack_changes([patches.Patch(layout_of(table), patches.INSERT, list(range(len(table.columns))), entries)])
+    """The changes that store this batch, which may be in any order."""
+    places = list(range(len(table.columns)))
+    return pack_changes([patches.Patch(layout_of(table), patches.INSERT, places, entries, needs_sorting=True)])
 
 
 def _sorted(table: Table, width: int, batches: Iterable[bytes]) -> Iterator[PackedRows]:
