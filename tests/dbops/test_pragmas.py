@@ -209,7 +209,12 @@ def test_maintenance_succeeds(db):
 
 def test_analyze_has_every_node_sample_again(twin, monkeypatch):
     sampled, take = [], statistics._take
-    monkeypatch.setattr(statistics, "_take", lambda attempt, table: sampled.append(table.name) or take(attempt, table))
+
+    def noting(attempt, tables, is_last):
+        sampled.extend(table.name for table in tables)
+        return take(attempt, tables, is_last)
+
+    monkeypatch.setattr(statistics, "_take", noting)
 
     def plan():
         sampled.clear()

@@ -52,7 +52,8 @@ def test_a_now_inside_an_expression_is_the_statements_time(twin):
 def test_few_joins_are_tried(twin, count, monkeypatch):
     tried, combine = [], Joins._combine
     monkeypatch.setattr(Joins, "_combine", lambda *arguments: tried.append(1) or combine(*arguments))
-    twin.check("SELECT count(*) FROM t" + "".join(f" JOIN t t{at} USING (s)" for at in range(1, count)))
+    sql = "SELECT count(*) FROM t" + "".join(f" JOIN t t{at} USING (s)" for at in range(1, count))
+    twin.check(sql, strategy="distributed")
     assert 0 < len(tried) <= 250
 
 
