@@ -40,7 +40,9 @@ from dbops.model.packing import length, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
+from dbops.storage.changes import Guess, pack_guesses
 from dbops.storage.layout import column_name
+from dbops.storage.pacing import Traffic
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import Parsed, parse
 from dbops.txn import index_entries as entries
@@ -98,31 +100,40 @@ def fill(attempt: Attempt, name: str) -> Steps[None]:
     runs = Runs()
     yield from runs.fetch(attempt, table, index, is_last=True)
     count = min(len(attempt.catalog.fragments_of(attempt.catalog.schema.by_id[index.entries])), _MAX_LANES)
-    for turn in zip_longest(*runs.lanes(count)):
+    for turn in zip_longest(*runs.lanes(count, lambda: attempt.shared(Traffic).is_busy(attempt.clock()))):
         some = list(filter(None, turn))
         yield Together([Fact("db::enter", (name, *run)) for run in some])
         yield Progress("indexing", sum(length(run.entries) for run in some))
 
 
 def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
-    """Mostly a run can be logged as it is."""
+    """It first guesses that there are no removals. The run can then be logged as it is, in one round."""
     _, index = yield from _draft(attempt, name)
     catalog = attempt.catalog
     target, removals = (catalog.schema.by_id[each] for each in index.table_ids)
-    groups, access, removed = run.groups(catalog, target), whole_rows(removals), set[Any]()
-    key, marks = ", ".join(map(column_name, target.key)), ", ".join("?" * len(target.key))
-    query = f"{access.unfiltered.sql} WHERE ({key}) >= ({marks}) AND ({key}) <= ({marks})"
-    scan, lock = Scan([access.shape], query, [(*run.low, *run.high)]), keys.lock_prefix(target)
-
-    def take(batch: bytes) -> None:
-        removed.update(unpack(batch))
+    groups, lock = run.groups(catalog, target), keys.lock_prefix(target)
+    removed = (yield from _removed(removals, groups, lock, run)) if attempt.collisions else set()
+    guess = None if attempt.collisions else pack_guesses([Guess(removals.id, [()])])
 
     def parts() -> list[Part]:
         changes = run.changes(catalog, target, removed)
-        return [part_for(group, [Lock(lock, WRITING)], RowImages(own)) for group, own in changes]
+        return [part_for(group, [Lock(lock, WRITING)], RowImages(own, guess)) for group, own in changes]
+
+    yield Commit((yield Work(parts)) if removed or len(groups) > 1 else parts())
+
+
+def _removed(removals: Table, groups: Sequence[int], lock: bytes, run: Run) -> Steps[set[Any]]:
+    """Those within the run's bounds. Whoever adds to them needs a key under this lock."""
+    access, found = whole_rows(removals), set[Any]()
+    key, marks = ", ".join(map(column_name, removals.key)), ", ".join("?" * len(removals.key))
+    query = f"{access.unfiltered.sql} WHERE ({key}) >= ({marks}) AND ({key}) <= ({marks})"
+    scan = Scan([access.shape], query, [(*run.low, *run.high)])
+
+    def take(batch: bytes) -> None:
+        found.update(unpack(batch))
 
     yield Fetch([Read(group, [Lock(lock, EXCLUSIVE)], scan, take, is_small=True) for group in groups], is_last=False)
-    yield Commit((yield Work(parts)) if removed or len(groups) > 1 else parts())
+    return found
 
 
 def verify(attempt: Attempt, name: str) -> Steps[None]:

@@ -5,7 +5,7 @@ and their entries travel as packed batches. The gateway orders those and joins t
 Only speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of the entries.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
@@ -29,6 +29,7 @@ from dbops.txn.index_entries import by_group, entries_of
 from dbops.txn.sorted_entries import inserting
 
 _RUN_ROWS, _LEAST_ROWS = 4000, 250  # The second is of one fragment's batch.
+_SHORTER = 4  # By so much while other statements use the node.
 _BOUND_BYTES = 256
 
 
@@ -123,7 +124,7 @@ class Runs:
 
     def fetch(self, attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[None]:
         groups = attempt.catalog.fragments_of(table)
-        scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // len(groups), _LEAST_ROWS))
+        scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // max(len(groups), _SHORTER), _LEAST_ROWS))
         yield Fetch(reads.whole_table(table, groups, scan, self._take), is_last)
         yield Work(self._batches.sort)
 
@@ -136,22 +137,23 @@ class Runs:
         """Where each batch starts, and how many entries it has."""
         return [(low, count) for low, _, count in self._batches]
 
-    def lanes(self, count: int) -> list[Iterator[Run]]:
-        """Each has an equal part of them, in order."""
+    def lanes(self, count: int, is_busy: Callable[[], bool] = lambda: False) -> list[Iterator[Run]]:
+        """Each has an equal part of them, in order. While the node `is_busy`, runs are short, and so are steps."""
         order = [number for _, number, _ in self._batches]
         cuts = pairwise(len(order) * lane // count for lane in range(count + 1))
-        return [_joined(map(_as_run, self._spool.batches(order[start:end]))) for start, end in cuts]
+        return [_joined(map(_as_run, self._spool.batches(order[slice(*cut)])), is_busy) for cut in cuts]
 
 
 def _alone(table: Table, index: Index) -> bytes:
     return alone(table._replace(sql="", indexes=(), lookups=(index,), grants=()))
 
 
-def _joined(batches: Iterable[Run]) -> Iterator[Run]:
+def _joined(batches: Iterable[Run], is_busy: Callable[[], bool]) -> Iterator[Run]:
     held: list[Run] = []
     count = size_bytes = 0
     for batch in batches:
-        if held and (count + length(batch.entries) > _RUN_ROWS or size_bytes > BATCH_BYTES):
+        most_rows = _RUN_ROWS // _SHORTER if is_busy() else _RUN_ROWS
+        if held and (count + length(batch.entries) > most_rows or size_bytes > BATCH_BYTES):
             yield _run_of(held)
             held, count, size_bytes = [], 0, 0
         held.append(batch)

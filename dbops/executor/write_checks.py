@@ -10,7 +10,7 @@ from dbops.model.packing import unpack
 from dbops.storage import changes, patches, staging
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.overlays import Overlays
-from dbops.storage.pacing import Traffic
+from dbops.storage.pacing import SHORT_BYTES, Traffic
 from dbops.storage.patches import Patch
 from dbops.storage.staging import Slice
 from dbops.storage.usage import Usage
@@ -45,7 +45,8 @@ def CheckWrite(context: Context, event: Fact) -> Iterator[Fact]:
         yield Fact("overlay", (node, group, txn))
         yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag, traffic.pause_s(context.now)))
         return
-    traffic.append(context.now)
+    if not (isinstance(write, RowImages) and len(write.changes) > SHORT_BYTES):
+        traffic.append(context.now)
     data = _to_log(context, group, txn, write)
     beside = write.span if isinstance(write, NewSpan) else write.command if isinstance(write, WithCommand) else None
     yield Fact("writeChecked", (node, group, txn, data and (data, beside), tag))

@@ -142,8 +142,9 @@ def _lie_apart(connection: apsw.Connection, stored: Stored, keys: Sequence[Row])
 @lru_cache(maxsize=4096)
 def _probe(stored: Stored, overlay: Stored | None, count: int, length: int) -> str:
     names = read_layout(stored.layout).key_names[:length]
-    keys = ", ".join([f"({', '.join('?' * len(names))})"] * count)
-    matches = f"({', '.join(names)}) = ({', '.join(f'column{number + 1}' for number in range(len(names)))})"
+    keys = ", ".join([f"({', '.join('?' * len(names)) or 1})"] * count)
+    given = ", ".join(f"column{number + 1}" for number in range(len(names)))
+    matches = f"({', '.join(names)}) = ({given})" if names else "1"
     if overlay:
         matches += f" AND {'gone IS NULL' if stored == overlay else unchanged_in(stored, overlay)}"
     return f"SELECT 1 FROM (VALUES {keys}) CROSS JOIN {stored.name} ON {matches} LIMIT 1"

@@ -7,6 +7,7 @@ from elements.registry import element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
 
+SHORT_BYTES = 16 * 2**10  # A larger write is itself bulk work.
 _LATELY_S = 0.5
 _REQUESTS = 6  # So many within that time are more than the writer's own.
 _PAUSE_S, _BUSY_PAUSE_S = 0.001, 0.005
