@@ -46,7 +46,7 @@ from dbops.txn import slices
 from dbops.txn.write_set import Collision, Patches
 
 _MANY_ROWS = 1000
-_CHUNK_SLICES = 4
+_CHUNK_SLICES, _CHUNK_ROWS = 4, 20_000
 
 
 def choose(
@@ -98,7 +98,9 @@ def are_many(rows: Spool) -> bool:
 def in_chunks(rows: Spool) -> tuple[Iterator[list[Any]], bool]:
     """And whether those are several."""
     most_bytes = _CHUNK_SLICES * slices.SLICE_BYTES
-    return joined(rows.batches(), most_bytes), rows.size_bytes > most_bytes
+    are_several = rows.size_bytes > most_bytes or sum(map(length, rows.batches())) > _CHUNK_ROWS
+    large = joined(rows.batches(), most_bytes)
+    return (some[at : at + _CHUNK_ROWS] for some in large for at in range(0, len(some), _CHUNK_ROWS)), are_several
 
 
 def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool) -> Steps[Outcome]:

@@ -4,8 +4,9 @@ The locks on the parents' keys and on the children last until the commit, so the
 """
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
 
 import apsw
 
@@ -13,21 +14,28 @@ from dbops.model.needs import Attempt
 from dbops.model.packing import pack
 from dbops.model.schema import quote
 from dbops.syntax.foreign_keys import ForeignKey, KeyId
-
-Orphans: TypeAlias = Counter[tuple[KeyId, bytes]]  # How many rows have each value that names no parent.
+from elements.state.sqlite import temporary
 
 
 class Debt(NamedTuple):
     violations: tuple[tuple[KeyId, int], ...] = ()
     unchecked: frozenset[int] = frozenset()  # The ids of the tables into which a dump's rows went without a check.
 
-    def after(self, before: Orphans, after: Orphans) -> "Debt":
-        """Mending an orphan that was stored pays for no later one."""
+    def after(self, scratch: apsw.Connection, keys: Sequence[ForeignKey], undo: str) -> "Debt":
+        """After the write in this scratch, which it undoes. Mending an orphan that was stored pays for no later one.
+
+        Rows whose parents were not fetched look like orphans too, but as often before the write as after it.
+        """
         counts = Counter(dict(self.violations))
-        for (key, _), count in (before - after).items():
-            counts[key] = max(0, counts[key] - count)
-        for (key, _), count in (after - before).items():
-            counts[key] += count
+        with closing(temporary()) as tally:
+            tally.execute("CREATE TABLE orphans (place, value, count)")
+            _count_orphans(scratch, keys, tally, 1)
+            scratch.execute(undo)
+            _count_orphans(scratch, keys, tally, -1)
+            net = "SELECT place, sum(count) AS count FROM orphans GROUP BY place, value"
+            totals = f"SELECT place, sum(max(-count, 0)), sum(max(count, 0)) FROM ({net}) GROUP BY place"
+            for place, mended, made in tally.execute(totals):
+                counts[keys[place].id] = max(0, counts[keys[place].id] - mended) + made
         return self._replace(violations=tuple((+counts).items()))
 
 
@@ -48,10 +56,8 @@ def orphan_query(key: ForeignKey, results: str) -> str:
     return f"SELECT {results} FROM {quote(key.child.name)} AS c WHERE {' AND '.join(tests)}"
 
 
-def orphans_in(scratch: apsw.Connection, keys: Iterable[ForeignKey]) -> Orphans:
-    """Rows whose parents were not fetched count too, but as often before a write as after it."""
-    found: Orphans = Counter()
-    for key in keys:
+def _count_orphans(scratch: apsw.Connection, keys: Sequence[ForeignKey], tally: apsw.Connection, count: int) -> None:
+    for place, key in enumerate(keys):
         results = ", ".join(f"c.{quote(key.child.columns[at].name)}" for at in key.places)
-        found.update((key.id, pack(row)) for row in scratch.execute(orphan_query(key, results)))
-    return found
+        orphans = ((place, pack(row), count) for row in scratch.execute(orphan_query(key, results)))
+        tally.executemany("INSERT INTO orphans VALUES (?, ?, ?)", orphans)

@@ -17,7 +17,7 @@ from dbops.syntax.ambient import as_text
 from dbops.txn.edits import lock_keys_of
 
 _MAX_SIFTED = 10_000  # Values in the condition of one scan.
-_MAX_VALUES = 100_000  # That one probe asks for, besides those of the request. Beyond that, it takes the whole table.
+_MAX_VALUES = 50_000  # That one probe asks for, besides those of the request. Beyond that, it takes the whole table.
 _MAX_SCANS = 8  # Of one table for one probe.
 _MAX_ROUNDS = 64  # After so many, it takes whole tables: a long chain would cost a round for each link.
 

@@ -27,6 +27,7 @@ from dbops.txn.index_entries import edits_for, locators_of
 
 _MAX_SMALL_SETS = 100  # More parameter sets than this are not worth a try within the step.
 _MAX_DRY_RUNS = 4
+_MAX_DRY_ROWS = 50_000  # Besides those of the request. To look up more would take too much memory.
 
 
 class _NeedsWholeTable(Exception):
@@ -163,7 +164,11 @@ class GatheredWrite:
     def _dry_run(self, *, is_first: bool) -> tuple[Sequence[Any], list[Any]]:
         """The rows that the statement would write, and those of them at keys that have not been looked at."""
         self._bench.scratch.connection.execute("SAVEPOINT dry_run")
-        outcome, images = self._as_given() or (self._execute(), self._bench.images(lists_rows=self._plan.lists_rows))
+        lists_rows, most_rows = self._plan.lists_rows, _MAX_DRY_ROWS + len(self._parameter_sets)
+        outcome, images = self._as_given() or (
+            self._execute(),
+            self._bench.images(lists_rows=lists_rows, most_rows=most_rows),
+        )
         self._bench.scratch.connection.execute("ROLLBACK TO dry_run")
         has_overwritten = outcome.changed > max(len(images.new_rows), 1)
         if has_overwritten and self._plan.may_pass_values(len(self._parameter_sets), is_first):

@@ -7,6 +7,7 @@ b-tree, which has neither constraints nor indexes. A table with AUTOINCREMENT ne
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import apsw
@@ -147,6 +148,9 @@ class KeyMaker:
         self._counts.run_uncounted(f"DELETE FROM _p2_placed_{number} WHERE 1")
 
     def _largest(self) -> int | None:
-        query = f"SELECT max({rowid_column(self.table)}) FROM {quote(self.table.name)}"
-        largest: int | None = self._connection.execute(query).get
+        largest: int | None = self._connection.execute(self._largest_query).get
         return largest
+
+    @cached_property
+    def _largest_query(self) -> str:
+        return f"SELECT max({rowid_column(self.table)}) FROM {quote(self.table.name)}"

@@ -17,7 +17,7 @@ import apsw
 
 from dbops.executor import inputs
 from dbops.executor.counts import counts_of
-from dbops.executor.debts import Debt, debt_of, orphans_in
+from dbops.executor.debts import Debt, debt_of
 from dbops.executor.demands import Demands
 from dbops.executor.linked_plans import LinkedPlan
 from dbops.executor.numbering import Numbering
@@ -261,8 +261,4 @@ class LinkedWrite:
         keys = [
             key for key in self._plan.keys if key.id in owed or (may_owe and (defers_all or key.declared.is_deferred))
         ]
-        if not keys:
-            return None
-        after = orphans_in(connection, keys)
-        connection.execute("ROLLBACK TO run")
-        return debt.after(orphans_in(connection, keys), after)
+        return debt.after(connection, keys, "ROLLBACK TO run") if keys else None

@@ -10,6 +10,7 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import chain
+from math import inf
 from typing import Any, NamedTuple
 
 import apsw
@@ -118,14 +119,14 @@ class Workbench:
         self._stand_ins: dict[int, int] = {}  # Hidden keys, by the rowids that their rows have in scratch.
         self._rowids: dict[int, Sequence[int]] = {}  # For each batch that has a stand-in.
         self._loaded = Spool()  # Each batch is an origin.
-        self.batch_count = 0
+        self.batch_count = self._row_count = 0
 
     def load(self, batch: bytes) -> None:
         self._loaded.add(batch, self.batch_count)
         self.scratch.load_later(partial(self._put, self.batch_count), length(batch), len(batch))
         if self.target.table.partition and not self.target.table.key:
             self._note_stand_ins([row[-1] for row in unpack(batch)])
-        self.batch_count += 1
+        self.batch_count, self._row_count = self.batch_count + 1, self._row_count + length(batch)
 
     def _note_stand_ins(self, hidden_keys: list[int]) -> None:
         """In format 1, rows in different fragments could get the same hidden key."""
@@ -216,11 +217,11 @@ class Workbench:
         refuse_now(table, images.new_rows)
         return images
 
-    def images(self, *, lists_rows: bool, most_bytes: int = MAX_CHANGE_BYTES) -> Images:
+    def images(self, *, lists_rows: bool, most_bytes: int = MAX_CHANGE_BYTES, most_rows: float = inf) -> Images:
         """How the table differs from what was loaded. `lists_rows`: the request did, so they fit in memory."""
         if lists_rows and not self.batch_count:
             return Images((), self.scratch.connection.execute(self.target.select).fetchall())
-        if self._loaded.size_bytes > most_bytes:
+        if self._loaded.size_bytes > most_bytes or self._row_count > most_rows:
             raise TooLarge
         loaded = dict.fromkeys(map(pack, self.loaded_rows()))  # Packed, because 1 and 1.0 are equal to Python.
         new_rows, size_bytes = [], 0
@@ -230,7 +231,7 @@ class Workbench:
                     del loaded[packed]
                     continue
                 new_rows.append(row)
-                if (size_bytes := size_bytes + len(packed)) > most_bytes:
+                if (size_bytes := size_bytes + len(packed)) > most_bytes or len(new_rows) > most_rows:
                     raise TooLarge
         return Images(list(map(unpack, loaded)), new_rows)
 
