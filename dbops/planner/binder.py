@@ -64,6 +64,8 @@ class _Binder:
         phrase = self._sources.define(nested(self._statement.parsed.words), scope)
         if self._statement.kind == "INSERT":
             phrase = phrase[next(at for at, item in enumerate(phrase) if item.key in ("select", "with", "values")) :]
+            if any(any(_subqueries(part)) for _, part in clauses(phrase, "conflict", "returning")[1:]):
+                raise Unplannable("a subquery after the rows of an INSERT")  # Its use of a table would go unseen.
         if self._statement.kind in ("SELECT", "INSERT"):
             self._bound.query = self._query(phrase, scope)
             self._bound.end = clauses(phrase, "limit")[0][1][-1].end

@@ -125,7 +125,7 @@ class Lead:
 
 def _padded(values: list[Any]) -> list[Any]:
     """To a power of two, so that few texts serve all lengths."""
-    return values + values[-1:] * (2 ** (len(values) - 1).bit_length() - len(values))
+    return values + values[-1:] * ((1 << (len(values) - 1).bit_length()) - len(values))
 
 
 def _inside(access: Access) -> Route:

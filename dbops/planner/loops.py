@@ -1,6 +1,7 @@
 """The indexes that a statement needs on gathered rows, so that none of its inner loops scans a table each time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import apsw
 
@@ -11,6 +12,8 @@ from dbops.planner.expressions import links_between, ordered
 from dbops.syntax import mirrors
 from dbops.syntax.statement import parse
 from elements.state.sqlite import readable_rows
+
+_INDEXES = "SELECT rootpage, name, tbl_name, sql FROM sqlite_master WHERE type = 'index'"
 
 
 def indexes_for(statement: Statement) -> list[str]:
@@ -24,8 +27,12 @@ def indexes_for(statement: Statement) -> list[str]:
     return [f"CREATE INDEX _p2_loop_{number} ON {body}" for number, body in enumerate(bodies)]
 
 
-def _on(table: Table, terms: Iterator[tuple[str, str]]) -> str:
+def _on(table: Table, terms: Iterable[tuple[str, str]]) -> str:
     return f"{quote(table.name)} ({', '.join(f'{quote(name)} COLLATE {quote(order)}' for name, order in terms)})"
+
+
+def _rows(connection: apsw.Connection, sql: str, *values: str) -> list[Any]:
+    return connection.execute(sql, values).fetchall()
 
 
 def _declared(statement: Statement) -> Iterator[str]:
@@ -41,15 +48,14 @@ def _declared(statement: Statement) -> Iterator[str]:
             roots = {row[3] for row in program if row and row[1] in ("OpenRead", "ReopenIdx")}
         except apsw.Error:
             return
-        listed = copy.execute("SELECT rootpage, name, tbl_name, sql FROM sqlite_master WHERE type = 'index'").fetchall()
-        for root, name, owner, sql in listed:
+        for root, name, owner, sql in _rows(copy, _INDEXES):
             if root not in roots or not (table := tables.get(owner)):
                 continue
-            terms = copy.execute("SELECT name, coll FROM pragma_index_xinfo(?) WHERE key", [name]).fetchall()
+            terms = _rows(copy, "SELECT name, coll FROM pragma_index_xinfo(?) WHERE key", name)
             if sql and (parse(sql).has("where") or any(column is None for column, _ in terms)):
                 yield from _with_expressions(statement, table, sql)
             elif [column for column, _ in terms] != [table.columns[at].name for at in table.key]:
-                yield _on(table, iter(terms))
+                yield _on(table, terms)
 
 
 def _with_expressions(statement: Statement, table: Table, sql: str) -> Iterator[str]:

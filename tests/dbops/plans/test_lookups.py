@@ -82,6 +82,10 @@ def test_no_row_that_matters_is_left_out(twin, sql):
         ("DELETE FROM note WHERE EXISTS (SELECT 1 FROM sale WHERE id = note.sale AND customer = 8)", True),
         ("UPDATE customer SET total = (SELECT b.boss FROM customer b WHERE b.id = customer.boss) WHERE id = 40", True),
         ("DELETE FROM tag WHERE sale IN (SELECT id FROM sale WHERE customer = 9)", True),
+        (
+            "INSERT INTO tag VALUES ((SELECT kind FROM sale WHERE id = 5), 7) RETURNING (SELECT max(id) FROM sale)",
+            False,
+        ),
         ("UPDATE customer SET boss = 9 WHERE id = 2 RETURNING (SELECT sum(id) FROM sale WHERE customer = boss)", False),
         ("UPDATE customer SET total = (SELECT sum(id) FROM sale WHERE customer = customer.id)", False),
         ("UPDATE customer SET total = (SELECT max(id) FROM sale WHERE kind = customer.id)", False),
@@ -89,7 +93,7 @@ def test_no_row_that_matters_is_left_out(twin, sql):
 )
 def test_a_write_does_so_too(twin, sql, is_small):
     twin.cluster.explain(sql)  # Which takes the samples.
-    result, table = twin.cluster.sql(sql), sql.replace("FROM ", "", 1 - sql.startswith("UPDATE")).split()[1]
+    result, table = twin.cluster.sql(sql), sql.split()[1 if sql.startswith("UPDATE") else 2]
     assert canonical(result.rows) == canonical(twin.oracle.execute(sql))
     assert result.bytes < 2 * SCAN_BYTES or not is_small
     twin.check(f"SELECT * FROM {table}")
