@@ -93,7 +93,6 @@ class Scratch:
     def __init__(self, attempt: Attempt, blueprint: Blueprint, *, is_reusable: bool = True) -> None:
         self.connection = apsw.Connection("")
         self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, MAX_ROW_BYTES)
-        self.connection.execute("PRAGMA journal_mode = MEMORY")
         self.connection.execute("PRAGMA secure_delete = OFF")
         self.connection.execute("PRAGMA cache_size = -16000")
         self._ambient = Ambient(self.connection, blueprint.reads_clock)

@@ -1,8 +1,14 @@
 """Writes that become patches, each against one SQLite. Slices are tiny here, so that small tables need many."""
 
+from contextlib import closing
+from types import SimpleNamespace
+
+import apsw
 import pytest
 
 from dbops.executor import updates
+from dbops.executor.scratch import Blueprint, Scratch
+from dbops.model.schema import Schema
 from dbops.storage import batches
 from dbops.txn import slices
 from tests.dbops.test_provisional import leftovers, outcome
@@ -100,3 +106,14 @@ def test_a_watch_hears_that_all_rows_are_gone(twin):
     assert list(watch.poll(1)) == [(1, (40,))]
     twin.both("DELETE FROM source")
     assert sorted(watch.poll(5)) == [(-1, (40,)), (1, (0,))]
+
+
+def test_what_would_undo_a_write_in_scratch_spills_to_disk():
+    scratch = Scratch(SimpleNamespace(address="n0"), Blueprint(Schema(), ("CREATE TABLE t (n, pad)",)))
+    with closing(scratch.connection) as connection:
+        apsw.memory_high_water(reset=True)
+        before = apsw.memory_used()
+        connection.execute("BEGIN")
+        connection.executemany("INSERT INTO t VALUES (0, zeroblob(3000))", [()] * 12_000)
+        connection.execute("SAVEPOINT run; UPDATE t SET n = 1")
+        assert apsw.memory_high_water() - before < 24 * 2**20
