@@ -107,7 +107,7 @@ class _Gathering:
             if not found:
                 return
             is_led = len(found) <= stop.most_keys
-            if self._budget < (len(found) * stop.price if is_led else 0 if access.search or access.is_keyed else inf):
+            if self._budget < (len(found) * stop.price if is_led else stop.cost_alone):
                 raise Overrun
             if is_led:
                 access, value_sets = lead.given(value_sets[0], found)

@@ -141,6 +141,7 @@ class Stop(NamedTuple):
     most_keys: int = 0  # With more from its leader, it is better off without one.
     counts: Sequence[int] = ()  # If it takes only the access's `first_rows`: how many of each.
     price: float = 0  # Of each of its leader's keys.
+    cost_alone: float = 0  # Without its leader.
 
 
 class Itinerary(NamedTuple):
@@ -336,7 +337,7 @@ def _led_way(
     price = LOOKUP + each * (LOOKUP if lead.access.search else MOVE)
     cost = max(size + keys * price, FEW_ROWS * LOOKUP) if lead.is_scan else keys * price
     most = min(max(alone.cost / price, FEW_ROWS), _MAX_KEYS if lead.is_direct else _MAX_LISTED / len(lead.columns))
-    stop = alone.stop._replace(lead=lead, most_keys=int(most), counts=(), price=price)
+    stop = alone.stop._replace(lead=lead, most_keys=int(most), counts=(), price=price, cost_alone=alone.cost)
     return _Way(cost, keys * each, stop, lead.is_scan) if keys <= most and cost < alone.cost else None
 
 

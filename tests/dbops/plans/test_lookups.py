@@ -2,6 +2,7 @@
 
 import pytest
 
+from dbops.planner import itineraries
 from tests.dbops.twin import Twin, canonical
 
 CUSTOMERS, SALES = 600, 3000
@@ -113,7 +114,8 @@ def test_a_transaction_follows_its_own_rows(twin):
             each.execute("ROLLBACK")
 
 
-def test_lookups_give_way_to_sections_when_the_sample_has_misled(twin):
+def test_lookups_give_way_to_sections_when_the_sample_has_misled(twin, monkeypatch):
+    monkeypatch.setattr(itineraries, "_LEAST_BUDGET", 0)  # Or these tables would be too small for it to matter.
     sql = "SELECT count(*) FROM sale s JOIN tag ON tag.sale = s.id JOIN note ON note.sale = s.id WHERE s.kind = -1"
     assert "fetch the rows" in twin.cluster.explain(sql)
     twin.both("UPDATE sale SET kind = -1 WHERE id >= 1000")
