@@ -19,7 +19,7 @@ STAGES = {
     if isinstance(each, Stage) and each.definition.rule.strict
 }
 # They are given nothing that a user's input could make fail.
-OF_THE_STORE = {"ApplyChanges", "InstallSnapshot", "InheritRows", "Durability"}
+OF_THE_STORE = {"ApplyChanges", "InstallSnapshot", "InheritRows", "Durability", "PaceSettling"}
 ERRORS = MemoryError(), OSError(24, "Too many open files"), KeyError("\ud800"), RecursionError(), UnicodeError("odd")
 ACCOUNTS = 40
 
