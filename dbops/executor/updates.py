@@ -18,7 +18,7 @@ from dbops.executor.row_images import Images, Outcome, Workbench
 from dbops.executor.write_plans import WritePlan
 from dbops.model.brief import briefly, budget_for
 from dbops.model.catalog import Catalog, Group
-from dbops.model.errors import SqlError, as_sql_errors
+from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_errors
 from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Dismiss, Enlist, Fetch, Lock, Steps, Work
 from dbops.model.packing import pack, pack_each, unpack
 from dbops.model.schema import Index, Table, alone, fold
@@ -41,6 +41,7 @@ _Result = TypeVar("_Result")
 
 _SMALL_SHARE = 32  # Changes of at most a slice divided by this go to the gateway, and so need no staging.
 _FEW_ROWS = 100  # To delete so many costs less than to replace their table.
+_PACKING_BYTES = 16  # A packed value takes at most so much more than its octet_length().
 
 
 def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Outcome]:
@@ -110,12 +111,16 @@ class Update(NamedTuple):
         address, seed = visit.context.address, visit.context.random.getrandbits(32)
 
         def read(snapshot: apsw.Connection) -> Iterator[bytes]:
-            patcher = _Patcher(self, Random(seed))
+            every_column = range(len(RemoteWrite(*self.write).table.columns))
             with guarded(snapshot):
-                yield from progress_batches(patcher.run(snapshot, self._scan(), seen, address))
-                made = patcher.held
-                made.flush()
-                images = _few_images(snapshot, seen, made)
+                for update in self, self._replace(needed=every_column):  # Only whole rows can tell if one is too long.
+                    patcher = _Patcher(update, Random(seed))
+                    yield from progress_batches(patcher.run(snapshot, self._scan(), seen, address))
+                    made = patcher.held
+                    made.flush()
+                    images = _few_images(snapshot, seen, made)
+                    if images or patcher.rows_surely_fit(snapshot, self._scan(), seen, address):
+                        break
             kept[group] = made.slices
             if self.is_total or not images:
                 yield from made.entry_batches()
@@ -161,7 +166,8 @@ class _Patcher:
         self._places = list(dict.fromkeys([*key_places(whole), *update.assigned]))
         self._picks = [[*kept, len(whole.columns)].index(at) for at in self._places]
         self.held = Held(whole, patches.UPDATE if update.assigned else patches.DELETE, self._places)
-        self.changed = 0
+        self._left_out = sorted({*range(len(whole.columns))} - {*kept})
+        self.changed = self._most_bytes = 0  # The second is of a batch of new rows.
 
     def run(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> Iterator[int]:
         """Yields how many rows it has read since the last time."""
@@ -183,6 +189,15 @@ class _Patcher:
                     steps = bench.scratch.evaluate(partial(self._change, bench, old_rows), is_small=False)
                     self.changed += _finished(steps, may_work=True) or 0
                 yield len(old_rows)
+
+    def rows_surely_fit(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> bool:
+        """Within the limit of a row, with the columns that it has left out."""
+        if not (self._left_out and self._most_bytes):
+            return True
+        sizes = ", ".join(f"max(octet_length({column_name(at)}))" for at in self._left_out)
+        with closing(snapshot.cursor()) as cursor:
+            (longest,) = rows_of(cursor, seen, scan._replace(query=f"SELECT {sizes} FROM ({scan.query})"), address)
+        return self._most_bytes + sum(filter(None, longest)) + _PACKING_BYTES * len(longest) <= MAX_ROW_BYTES
 
     def _change(self, bench: Workbench, old_rows: Sequence[Row]) -> int:
         bench.put(old_rows)
@@ -207,7 +222,7 @@ class _Patcher:
         old_entries = {index: dict.fromkeys(entries_of(self._table, index, entered)) for index in self._indexes}
         for rows, packed in bench.checked_batches():
             changed = rows if are_all else [row for row in rows if pack(row) not in unchanged]
-            picked = self._picked(changed)
+            picked, self._most_bytes = self._picked(changed), max(self._most_bytes, len(packed))
             self.held.patch(packed if picked is rows else pack(picked))
             for index, old in old_entries.items():
                 new = entries_of(self._table, index, rows)

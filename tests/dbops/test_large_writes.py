@@ -87,6 +87,15 @@ def test_an_update_of_the_rowid_moves_its_rows(twin):
     twin.check("SELECT * FROM source WHERE k = 1005")
 
 
+def test_an_update_is_refused_if_the_columns_that_it_leaves_alone_make_a_row_too_long(twin, monkeypatch):
+    for module in batches, updates:
+        monkeypatch.setattr(module, "MAX_ROW_BYTES", 400_000)
+    twin.create("t (k INTEGER PRIMARY KEY, a, b)", "WITH (fragments = 1)", [(1, bytes(300_000), None), (2, None, None)])
+    assert outcome(twin.writer, "UPDATE t SET b = zeroblob(300000)") == "DataError"
+    twin.both("UPDATE t SET b = zeroblob(300000 * (k - 1))")
+    twin.check("SELECT * FROM t")
+
+
 def test_deleting_all_rows_sends_as_much_for_any_number():
     def sent(count):
         twin = Twin(3)
