@@ -20,6 +20,7 @@ from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.preparing import visible_schema
 from dbops.storage.batches import Batcher, execute_rows
+from dbops.storage.room import Room
 from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.statement import Pragma
@@ -209,13 +210,13 @@ class Scratch:
 
     def _work(self, call: Callable[[], _Result]) -> _Result:
         last_check = self._checks + self._attempt.timeout_s * _INSTRUCTIONS_PER_S / _CHECK_EVERY
-        self.connection.set_progress_handler(partial(self._must_stop, last_check), _CHECK_EVERY)
+        self.connection.set_progress_handler(partial(self._must_stop, last_check, Room()), _CHECK_EVERY)
         self._attempt.interrupt = self.connection.interrupt  # A few instructions can take long, and much memory.
         try:
             with stopping(lambda: self._attempt.is_cancelled):
                 return self._call(call)
         except apsw.InterruptError:
-            timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s"
+            timeout = f"the statement needs more than its timeout of {self._attempt.timeout_s:g} s, or is endless"
             raise SqlError("interrupted" if self._attempt.is_cancelled else timeout, "OperationalError") from None
         except ERRORS as error:
             raise as_sql_error(error) from None
@@ -223,10 +224,11 @@ class Scratch:
             self._attempt.interrupt = None
             self.connection.set_progress_handler(None)
 
-    def _must_stop(self, last_check: float) -> bool:
+    def _must_stop(self, last_check: float, room: Room) -> bool:
         """The budget is what ends an endless write that is patient, and anything endless in a simulation."""
         self._checks += 1
         self._attempt.has_computed = True
+        room.require()
         return self._attempt.is_cancelled or self._checks > last_check
 
     def _call(self, call: Callable[[], _Result]) -> _Result:

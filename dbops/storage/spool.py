@@ -10,6 +10,7 @@ from dbops.model.errors import as_sql_error
 from dbops.model.needs import Columns, Rows, Steps
 from dbops.model.packing import unpack
 from dbops.storage.batches import BATCH_BYTES, Batcher, joined
+from dbops.storage.room import Room
 from elements.state.sqlite import temporary
 
 _MEMORY_BYTES = 4 * BATCH_BYTES
@@ -30,8 +31,9 @@ class Spool:
     def _spill(self, batch: bytes) -> int:
         try:
             if self._file is None:
-                self._file = temporary()
+                self._file, self._room = temporary(), Room()
                 self._file.execute("CREATE TABLE batches (batch BLOB)")
+            self._room.require()
             place: int = self._file.execute("INSERT INTO batches VALUES (?) RETURNING rowid", (batch,)).get
             return place
         except apsw.Error as error:

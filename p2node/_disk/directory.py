@@ -33,7 +33,7 @@ _KEPT_LOG_BYTES = 64 * 2**20  # A pinned snapshot makes the write-ahead log grow
 
 class Disk:
     def __init__(self, file: Path, connection: apsw.Connection, *, is_durable: bool) -> None:
-        self._file, self._connection = file, connection
+        self._file, self.folder, self._connection = file, file.parent, connection
         self.store = Store(lambda: connection, is_durable=is_durable)
         self.log = WriteAheadLog(file, connection)
         is_new = not read_format(connection, file)

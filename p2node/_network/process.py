@@ -19,6 +19,7 @@ from elements.version import VERSION
 from p2node._disk import Disk
 from p2node._network import log, memory
 from p2node._network.checkpoints import bound_log
+from p2node._network.disk_room import watch_room
 from p2node._network.driver import Driver
 from p2node._network.gate import Gate
 from p2node._network.installer import Installer
@@ -126,6 +127,7 @@ class Process:
         nursery.start_soon(self._announce, driver, installer)
         nursery.start_soon(memory.watch, settings.memory_limit_bytes or 0, partial(self._shed, driver))
         nursery.start_soon(bound_log, driver, disk.log, settings.wal_limit_bytes, self._problems.say)
+        nursery.start_soon(watch_room, disk.folder)
         nursery.start_soon(memory.collect_cycles)
         nursery.start_soon(driver.run_timers)
         nursery.start_soon(_explain_delay, node)

@@ -10,7 +10,9 @@ from dbops.executor import updates
 from dbops.executor.scratch import Blueprint, Scratch
 from dbops.model.schema import Schema
 from dbops.storage import batches
+from dbops.storage.room import Room
 from dbops.txn import slices
+from p2node import OperationalError
 from tests.dbops.test_provisional import leftovers, outcome
 from tests.dbops.twin import Twin
 
@@ -93,6 +95,23 @@ def test_an_update_is_refused_if_the_columns_that_it_leaves_alone_make_a_row_too
     twin.create("t (k INTEGER PRIMARY KEY, a, b)", "WITH (fragments = 1)", [(1, bytes(300_000), None), (2, None, None)])
     assert outcome(twin.writer, "UPDATE t SET b = zeroblob(300000)") == "DataError"
     twin.both("UPDATE t SET b = zeroblob(300000 * (k - 1))")
+    twin.check("SELECT * FROM t")
+
+
+@pytest.mark.parametrize("source", ["endless", "endless CROSS JOIN source"])
+def test_an_endless_insert_fails_before_it_fills_the_disk(twin, source, monkeypatch):
+    require = Room.require
+
+    def shrink_and_require(room):
+        Room.free_bytes //= 2
+        require(room)
+
+    monkeypatch.setattr(Room, "free_bytes", 2**30)
+    monkeypatch.setattr(Room, "require", shrink_and_require)
+    twin.create("t (n)")
+    endless = "WITH RECURSIVE endless(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM endless)"
+    with pytest.raises(OperationalError, match="before temporary files could fill a node's disk"):
+        twin.cluster.sql(f"INSERT INTO t {endless} SELECT i FROM {source}")
     twin.check("SELECT * FROM t")
 
 
