@@ -24,7 +24,7 @@ def advance(connection: apsw.Connection, stored: Stored, wanted: bytes) -> bool:
     if twin is None or twin.layout != wanted:
         twin = _new_twin(connection, stored, wanted)
     reached = connection.execute("DELETE FROM twin_progress WHERE twin = ? RETURNING last_key", (twin.name,)).get
-    where, values, last_key = _chunk_after(connection, stored, unpack(reached))
+    where, values, last_key = _chunk_after(connection, stored, unpack(reached), copies.CHUNK_BYTES)
     names = ", ".join(column.name for column in read_layout(stored.layout).columns)
     connection.execute(f"REPLACE INTO {twin.name} ({names}) SELECT {names} FROM {stored.name} WHERE {where}", values)
     if last_key is None:
@@ -36,14 +36,14 @@ def advance(connection: apsw.Connection, stored: Stored, wanted: bytes) -> bool:
 
 def empty_trash(connection: apsw.Connection, stored: Stored) -> None:
     """Delete one chunk of a table that was too large to drop in one step."""
-    where, values, last_key = _chunk_after(connection, stored, ())
+    where, values, last_key = _chunk_after(connection, stored, (), 4 * copies.CHUNK_BYTES)  # It writes none.
     if last_key is None:
         layout.destroy(connection, stored)
     else:
         connection.execute(f"DELETE FROM {stored.name} WHERE {where}", values)
 
 
-def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row) -> tuple[str, Row, Row | None]:
+def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row, room: int) -> tuple[str, Row, Row | None]:
     """A condition for the next rows, its parameters, and their last key unless the table ends. No row is fetched."""
     found = read_layout(stored.layout)
     key, marks = ", ".join(found.key_names), ", ".join("?" * len(found.key))
@@ -51,7 +51,7 @@ def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row) -> t
     rest, names = f"FROM {stored.name} WHERE {after} ORDER BY {key}", [column.name for column in found.columns]
     sizes = ", ".join(f"octet_length({name}) AS {name}" for name in names)  # That does not read a long value.
     sums = f"SELECT {', '.join(f'total({name})' for name in names)} FROM (SELECT {sizes} {rest} LIMIT ?)"
-    count, room = _CHUNK_ROWS, copies.CHUNK_BYTES
+    count = _CHUNK_ROWS
     while count > 1:
         (totals,) = connection.execute(sums, (*reached, count))
         if sum(totals) <= room:

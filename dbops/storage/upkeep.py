@@ -9,6 +9,7 @@ from dbops.model.catalog import Group, read_catalog
 from dbops.model.schema import NEVER, Schema
 from dbops.storage import changes, indexing, layout, patches, slices, staging
 from dbops.storage.overlays import Overlays
+from dbops.storage.pacing import Traffic
 from dbops.storage.patches import Patch
 from dbops.storage.usage import Usage
 from elements.registry import element
@@ -82,7 +83,7 @@ def InheritRows(context: Context, event: Fact) -> None:
 
 @element
 class TidyTables:
-    """tidy(@N, Catalog) -> untidy(@N), if there is more to do. It makes the stored tables match the schema."""
+    """tidy(@N, Catalog) -> untidy(@N, Pause), if there is more to do. It makes the stored tables match the schema."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -109,4 +110,4 @@ class TidyTables:
             indexing.empty_trash(context.write(), trash[0])
         self._schema, self._looked_at = schema, context.read().pragma("schema_version")
         if self._lacking or trash:
-            yield (context.address,)
+            yield context.address, context.shared(Traffic).pause_s(context.now)

@@ -16,12 +16,22 @@ from p2node._disk.store_file import PATIENCE_MS, connect
 LEAST_LIMIT_BYTES = 8 * 2**20  # SQLite itself lets it grow to half of this.
 _USUAL_LIMIT_BYTES = 512 * 2**20
 _CHECKPOINT_PAGES = 1000  # SQLite's default.
+_LARGE_COMMIT_PAGES, _EARLY_PAGES = 32, 250  # A checkpoint holds up the steps, so large commits get short ones.
 _FAILURES = apsw.Error, MemoryError
 
 
 class WriteAheadLog:
     def __init__(self, file: Path, connection: apsw.Connection) -> None:
         self._file, self._log, self._connection = file, Path(f"{file}-wal"), connection
+        self._pages = 0
+        connection.set_wal_hook(self._after_commit)
+
+    def _after_commit(self, connection: apsw.Connection, _: str, pages: int) -> int:
+        added, self._pages = pages - self._pages, pages
+        if pages >= (_EARLY_PAGES if added >= _LARGE_COMMIT_PAGES else _CHECKPOINT_PAGES):
+            with suppress(*_FAILURES):
+                connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+        return apsw.SQLITE_OK
 
     def size_bytes(self) -> int:
         with suppress(OSError):
@@ -39,11 +49,11 @@ class WriteAheadLog:
     @contextmanager
     def without_checkpoints(self) -> Iterator[None]:
         """Otherwise the first commit after an old snapshot has gone would copy the whole log, within a step."""
-        self._connection.wal_autocheckpoint(0)
+        self._connection.set_wal_hook(None)
         try:
             yield
         finally:
-            self._connection.wal_autocheckpoint(_CHECKPOINT_PAGES)
+            self._connection.set_wal_hook(self._after_commit)
 
     def copy_to_store(self) -> None:
         """For another thread, while writes go on. As with SQLite's own checkpoints, a failure only leaves the log."""
