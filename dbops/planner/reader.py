@@ -14,13 +14,14 @@ from dbops.planner.expressions import (
     Piece,
     Subquery,
     Unplannable,
+    Variable,
     calls_in,
     split,
     walk,
 )
-from dbops.planner.phrases import Parentheses, Phrase, clauses, inside, key_at, listed, name_of
+from dbops.planner.phrases import Item, Parentheses, Phrase, clauses, inside, key_at, listed, name_of
 from dbops.planner.scopes import Scope
-from dbops.planner.tree import Select, Term
+from dbops.planner.tree import FIRST_ROW, Select, Term
 from dbops.syntax.ambient import CURRENT, DATE_FUNCTIONS, SUBSECOND, places_of_time
 from dbops.syntax.definitions import affinity_named
 from dbops.syntax.words import Word
@@ -86,10 +87,30 @@ def _for_exists(operand: Piece) -> Piece:
     """Its results do not matter, so they need not travel."""
     assert isinstance(operand, Subquery)
     select = operand.query
+    if select.limit == FIRST_ROW:
+        select.limit = None
     if isinstance(select, Select) and not (select.is_grouped or select.limit or select.has_window):
         select.items, select.outputs = [(Constant("1"),)], select.outputs[:1]
         select.order, select.is_distinct = [], False
     return Subquery(select, select.free)
+
+
+def _without_parentheses(operand: Piece) -> Piece:
+    """Django puts them round each column of an outer query."""
+    match operand:
+        case Nest((Variable() as variable,)):
+            return variable
+    return operand
+
+
+def _lists_constants(row: Phrase) -> bool:
+    """Whether it is a row value of nothing else."""
+    fields = listed(row[0].inner) if len(row) == 1 and isinstance(row[0], Parentheses) else []
+    return len(fields) > 1 and all(len(each) == 1 and _is_constant(each[0]) for each in fields)
+
+
+def _is_constant(item: Item) -> bool:
+    return item.kind in ("parameter", "literal") or (isinstance(item, Word) and item.text[0] == "'")
 
 
 def _with_commas(expressions: Iterable[Expression]) -> Expression:
@@ -116,7 +137,7 @@ class _Reader:
                 pieces += prefix
             if pieces[-1:] == ["IN"] and self._key() != "(":
                 raise Unplannable("IN with the name of a table")
-            operand = self._operand()
+            operand = self._set() if pieces[-1:] == ["IN"] else _without_parentheses(self._operand())
             pieces.append(_for_exists(operand) if pieces[-1:] == ["EXISTS"] else operand)
             if not self._operator(pieces):
                 return tuple(pieces)
@@ -140,6 +161,14 @@ class _Reader:
             else:
                 break
         return False
+
+    def _set(self) -> Piece:
+        """What follows IN. To SQLite, a list of row values is short for VALUES."""
+        inner = inside(self._phrase[self.at])
+        if key_at(inner, 0) != "values" or not all(map(_lists_constants, listed(inner[1:]))):
+            return self._operand()
+        self.at += 1
+        return Nest(self._list(inner[1:]))
 
     def _operand(self) -> Piece:
         sign = "-" * bool(self._accept("-"))

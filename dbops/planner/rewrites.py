@@ -3,6 +3,7 @@
 from dbops.planner.expressions import (
     Constant,
     Expression,
+    Nest,
     Variable,
     as_link,
     as_variable,
@@ -11,12 +12,15 @@ from dbops.planner.expressions import (
     disjuncts,
     joined,
     ordered,
+    split,
     subqueries_in,
     substitute,
     variables_in,
 )
 from dbops.planner.reader import is_stable
 from dbops.planner.tree import Bound, Select, Source
+
+_MAX_CROSSED = 256  # Combinations of the fields of listed rows, each of which may be looked up.
 
 
 def rewrite(bound: Bound) -> None:
@@ -45,6 +49,7 @@ def _with_implied(select: Select) -> list[Expression]:
     for condition in select.where:
         if len(disjuncts(condition)) > 1:
             where += _from_branches(select, condition)
+        where += _from_rows(condition)
     for variables in classes_of(filter(None, map(as_link, where))):
         for condition in list(where):
             match condition:
@@ -65,6 +70,29 @@ def _from_branches(select: Select, condition: Expression) -> list[Expression]:
         if all(parts) and not variables_in(condition) <= source.own:
             found.append(joined("OR", [joined("AND", part) for part in parts]))
     return found
+
+
+def _from_rows(condition: Expression) -> list[Expression]:
+    """What `(a, b) IN ((1, 2), (3, 4))` says about each column, or about the first if the rows are many."""
+    match condition:
+        case (Nest(tested), "IN", Nest(listed)) if "," in tested:
+            columns, rows = list(map(as_variable, split(tested, ","))), list(map(_constants, split(listed, ",")))
+            if any(len(row) != len(columns) for row in rows):
+                return []
+            count = len(columns) if len(rows) ** len(columns) <= _MAX_CROSSED else 1
+            return [
+                (column, "IN", Nest(joined(",", dict.fromkeys(row[at] for row in rows))))
+                for at, column in enumerate(columns[:count])
+                if column and column.affinity != "REAL"  # In a row, SQLite may round a large integer for that.
+            ]
+    return []
+
+
+def _constants(row: Expression) -> list[Expression]:
+    match row:
+        case (Nest(fields),) if all(piece == "," or isinstance(piece, Constant) for piece in fields):
+            return split(fields, ",")
+    return []
 
 
 def _push_into(source: Source, inner: Select, conditions: list[Expression]) -> None:

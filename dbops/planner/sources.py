@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dbops.model.schema import Table, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.analysis import Statement
-from dbops.planner.expressions import Call, Unplannable
+from dbops.planner.expressions import Call, Unplannable, conjuncts
 from dbops.planner.phrases import Item, Parentheses, Phrase, clauses, inside, key_at, listed, name_of, nested
 from dbops.planner.reader import read
 from dbops.planner.scopes import Definition, Scope
@@ -15,6 +15,7 @@ from dbops.syntax import barriers, mirrors, rowids
 from dbops.syntax.statement import parse
 
 _JOIN_WORDS = ("natural", "left", "right", "full", "outer", "inner", "cross")
+_NESTED = "a join in parentheses"
 _JSON_COLUMNS = ("key", "value", "type", "atom", "id", "parent", "fullkey", "path")
 _MAX_SOURCES, _MAX_VARIABLES = 600, 20_000  # Views on views can double at each level.
 
@@ -46,20 +47,39 @@ class Sources:
             while end > 1 and part[end - 1].key in _JOIN_WORDS and part[end - 2].key not in (".", "as"):
                 end -= 1
             pieces = dict(clauses(part[:end], "on", "using"))
-            source = self._source(clauses(pieces[""], "indexed", "not")[0][1], scope)
-            source.join = next((word.upper() for word in ("left", "right", "full") if word in words), "INNER")
-            if {"left", "right"} <= set(words):
-                source.join = "FULL"
-            if "on" in pieces:
-                self.conditions[source] = pieces["on"]
-            if "natural" in words:
-                _merge(source, scope.sources, _shared_names(source, scope.sources))
-            elif "using" in pieces:
-                _merge(source, scope.sources, _column_names(pieces["using"][0]) or [])
-            scope.sources.append(source)
+            item, *rest = named = clauses(pieces[""], "indexed", "not")[0][1]
+            is_plain = scope.sources and not (rest or "natural" in words or "using" in pieces)
+            is_nested = is_plain and isinstance(item, Parentheses) and not item.is_query
+            for source in self._nested(inside(item), scope) if is_nested else [self._source(named, scope)]:
+                source.join = next((word.upper() for word in ("left", "right", "full") if word in words), "INNER")
+                if {"left", "right"} <= set(words):
+                    source.join = "FULL"
+                if "on" in pieces:
+                    self.conditions[source] = pieces["on"]
+                if "natural" in words:
+                    _merge(source, scope.sources, _shared_names(source, scope.sources))
+                elif "using" in pieces:
+                    _merge(source, scope.sources, _column_names(pieces["using"][0]) or [])
+                scope.sources.append(source)
             words = [item.key for item in part[end:]]
         if any(source.merged for source in scope.sources) and Select(scope.sources).is_rigid:
             raise Unplannable("USING with a RIGHT or FULL join")
+
+    def _nested(self, phrase: Phrase, outer: Scope) -> list[Source]:
+        """The tables of an inner join in parentheses, each with all its conditions. Those tell which rows matter."""
+        scope = Scope(outer.parameters, outer.counts, outer.bind, outer.definitions, outer.outer)
+        scope.is_cut_off = outer.is_cut_off
+        self.add(phrase, scope)
+        is_renamed = any(":" in name for name in self._statement.mentions)  # SQLite calls a second `id` "id:1".
+        if is_renamed or any(each.join != "INNER" or each.merged or each.rowid for each in scope.sources):
+            raise Unplannable(_NESTED)
+        self._bound.obstacle = self._bound.obstacle or _NESTED
+        on = [condition for source in scope.sources for condition in source.on]
+        for source in scope.sources:
+            on += conjuncts(read(self.conditions.pop(source), scope)) if source in self.conditions else []
+        for source in scope.sources:
+            source.on = list(on)
+        return scope.sources
 
     def _source(self, phrase: Phrase, scope: Scope) -> Source:
         self._count += 1
@@ -69,7 +89,7 @@ class Sources:
         first, *rest = phrase[2 * is_qualified :]
         if isinstance(first, Parentheses):
             if not first.is_query:
-                raise Unplannable("a join in parentheses")
+                raise Unplannable(_NESTED)
             outside = Scope(scope.parameters, scope.counts, scope.bind, scope.definitions, scope.outer)
             return self._derived(name_of(rest[-1]) if rest else "", scope.bind(first.inner, outside), None)
         name = name_of(first)

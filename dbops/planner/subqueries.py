@@ -14,7 +14,6 @@ from dbops.planner.aggregates import Partials
 from dbops.planner.estimates import OTHER_SHARE
 from dbops.planner.exchange import Exchange, Meeting, Side, can_look_up
 from dbops.planner.expressions import (
-    Constant,
     Expression,
     Link,
     Subquery,
@@ -29,9 +28,7 @@ from dbops.planner.expressions import (
     walk,
 )
 from dbops.planner.relations import GATEWAY, Block, Received, Relation, Result, as_relation, projection
-from dbops.planner.tree import Limit, Query, Select
-
-_ONE_ROW = Limit((Constant("1"),), (Constant("0"),))
+from dbops.planner.tree import FIRST_ROW, Query, Select
 
 
 class Planner(Protocol):
@@ -82,7 +79,7 @@ class Subqueries:
 
     def _first_row(self, query: Query) -> Relation:
         def first(result: Result) -> Result:
-            return replace(projection(as_relation(result), query.outputs), limit=_ONE_ROW, rows=1)
+            return replace(projection(as_relation(result), query.outputs), limit=FIRST_ROW, rows=1)
 
         if query not in self._once:
             ways = [

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from dbops.model.schema import Table
-from dbops.planner.expressions import Expression, Piece, Variable, calls_in, subqueries_in, variables_in
+from dbops.planner.expressions import Constant, Expression, Piece, Variable, calls_in, subqueries_in, variables_in
 from dbops.storage.layout import HIDDEN
 
 
@@ -20,6 +20,9 @@ class Term(NamedTuple):
 class Limit(NamedTuple):
     rows: Expression
     offset: Expression
+
+
+FIRST_ROW = Limit((Constant("1"),), (Constant("0"),))
 
 
 @dataclass(eq=False)

@@ -45,6 +45,9 @@ def twin():
         "SELECT name, amount FROM customer JOIN sold ON buyer = id WHERE name = 'c8'",
         "SELECT s.id FROM kind k JOIN sale s ON customer = k.id WHERE name = 'k4'",
         "SELECT s.id FROM customer c JOIN sale s ON customer = c.id WHERE name || '' = 'c4'",
+        "SELECT (SELECT id FROM sale WHERE customer = (c.id) ORDER BY kind, id LIMIT 1) FROM customer c WHERE id = 5",
+        "SELECT id FROM customer c WHERE EXISTS (SELECT 1 FROM sale WHERE customer = (c.id) LIMIT 1) AND id = 598",
+        "SELECT amount FROM line, sale WHERE (sale, n) IN (VALUES (7, 1), ('8', 0)) AND id = sale",
     ],
 )
 def test_a_query_looks_its_rows_up(twin, sql):
@@ -53,9 +56,22 @@ def test_a_query_looks_its_rows_up(twin, sql):
     assert twin.cluster.bytes_moved(sql) < SCAN_BYTES
 
 
+@pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
+def test_a_join_in_parentheses_looks_its_rows_up(twin, join):
+    nested = "(sale s JOIN line ON sale = id AND amount > 2)"
+    sql = f"SELECT c.id, s.id, n FROM customer c {join} {nested} ON customer = c.id WHERE c.id IN (5, 599)"
+    twin.check(sql)
+    assert twin.cluster.bytes_moved(sql) < SCAN_BYTES
+
+
 @pytest.mark.parametrize(
     "sql",
     [
+        "SELECT count(*) FROM sale s LEFT JOIN (customer c JOIN tag ON n = c.id) ON tag.sale = s.id AND s.id = 3",
+        "SELECT count(*) FROM kind k JOIN (customer c LEFT JOIN note ON sale = c.id AND c.id = 5) ON c.id = k.id",
+        "SELECT count(*) FROM customer c JOIN (sale JOIN kind k ON name = 'k4' AND k.id = kind) ON customer = c.id",
+        "SELECT count(*) FROM tag WHERE (sale, n) NOT IN (VALUES (7, 1), (8, 0))",
+        "SELECT id FROM customer WHERE id IN (boss) OR EXISTS (SELECT 1 FROM sale WHERE id = (boss) LIMIT 1 OFFSET 1)",
         "SELECT id FROM sale s WHERE id < 9 AND NOT EXISTS (SELECT 1 FROM customer WHERE id = 5 AND id = s.customer)",
         "SELECT count(*) FROM sale s WHERE EXISTS (SELECT count(*) FROM customer WHERE id = 5 AND id = s.customer)",
         "SELECT count(*) FROM sale WHERE customer NOT IN (SELECT id FROM customer WHERE id = 5)",
