@@ -60,11 +60,19 @@ class SortedEntries(NamedTuple):
         return partial(self._batches, group=visit.seen)
 
     def _batches(self, connection: apsw.Connection, group: Group | Overlaid) -> Iterator[bytes]:
+        """Text that is not UTF-8 cannot be fetched. Entries that it then gives twice are still stored once."""
+        with guarded(connection):
+            try:
+                yield from self._sorted(connection, group, may_flatten=True)
+            except UnicodeDecodeError:
+                yield from self._sorted(connection, group, may_flatten=False)
+
+    def _sorted(self, connection: apsw.Connection, group: Group | Overlaid, *, may_flatten: bool) -> Iterator[bytes]:
         (table,) = read_schema(self.schema).tables
         (index,) = table.lookups
-        narrow, narrow_index, results = _narrowed(table, index)
+        narrow, narrow_index, results = _narrowed(table, index, may_flatten)
         rows = f"FROM ({source(connection, group, shape_of(table))}) WHERE {table.condition(index) or 1}"
-        with guarded(connection), closing(connection.cursor()) as cursor:
+        with closing(connection.cursor()) as cursor:
             query = f"SELECT {', '.join(results)} {rows} ORDER BY {', '.join(_order(table, index, results))}"
             batcher = Batcher(cursor.execute(query))
             while some := batcher.take(self.batch_rows):
@@ -87,12 +95,12 @@ def _above(entry: Row) -> tuple[bytes, ...]:
     return tuple([value if len(value) <= _BOUND_BYTES else start[:-1] + bytes([start[-1] + 1]) for value, start in cut])
 
 
-def _narrowed(table: Table, index: Index) -> tuple[Table, Index, list[str]]:
+def _narrowed(table: Table, index: Index, may_flatten: bool) -> tuple[Table, Index, list[str]]:
     """A table and an index with the same entries, but only the columns that those need, and the SQL of each column.
 
     A computed term becomes a column, unless it may read the clock, which a query would not refuse.
     """
-    is_flattened = index.name and not index_values.reads_dates(index)
+    is_flattened = may_flatten and index.name and not index_values.reads_dates(index)
     kept = sorted({*table.key, *table.partition, *([] if is_flattened else table.places(index))})
     columns, results = [table.columns[at] for at in kept], [quote(table.columns[at].name) for at in kept]
     if is_flattened:

@@ -73,7 +73,7 @@ def as_summed(value: str | bytes) -> Any:
 
 def collated(value: str, collation: str) -> bytes:
     """Bytes that compare as the collation compares the text."""
-    text = value.encode()
+    text = value.encode(errors="surrogateescape")
     if collation == "NOCASE":  # Past a NUL, this collation compares only lengths.
         return text.partition(b"\0")[0].lower().ljust(len(text), b"\0")
     return text.rstrip(b" ") if collation == "RTRIM" else text

@@ -73,7 +73,7 @@ def _ordered_numbers(values: Sequence[Any]) -> list[bytes] | None:
 def _ordered_texts(values: Sequence[Any], collation: str) -> list[bytes] | None:
     try:
         data = "\0".join(values).encode()
-    except TypeError:
+    except (TypeError, UnicodeEncodeError):
         return None
     if collation == "RTRIM" or data.count(0) >= len(values):
         return None

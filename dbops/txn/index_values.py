@@ -1,7 +1,7 @@
 """What rows have in the terms of an index. Those of a computed index run a user's SQL, so never as a log is applied."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -52,6 +52,8 @@ class _Evaluator:
             self._setup.append(f"CREATE INDEX {quote('_p2_' + index.name)} ON t ({terms}) {where}")
         self._insert = mirrors.insert_into("t", [_PLACE, *(column.name for column in columns)])
         self._select = f"SELECT {_PLACE}, {terms} FROM t NOT INDEXED {where}"
+        pairs = [f"typeof({x}), iif(typeof({x}) = 'text', CAST({x} AS BLOB), {x})" for x in table.terms(index)]
+        self._select_bytes = f"SELECT {_PLACE}, {', '.join(pairs)} FROM t NOT INDEXED {where}"
 
     def run(self, rows: Sequence[Row]) -> list[Any]:
         """For each row that the index holds, its place among these and its values."""
@@ -65,11 +67,19 @@ class _Evaluator:
             connection.execute("BEGIN")
             columns = [map(itemgetter(at), rows) for at in self._places]
             connection.executemany(self._insert, zip(range(len(rows)), *columns, strict=True))
-            return connection.execute(self._select).fetchall()
+            with suppress(UnicodeDecodeError), closing(connection.execute(self._select)) as cursor:
+                return cursor.fetchall()
+            rows = connection.execute(self._select_bytes).fetchall()
+            return [(row[0], *map(_escaped, row[1::2], row[2::2])) for row in rows]
         finally:
             rollback(connection)
             connection.release_memory()
             self._idle.append(connection)
+
+
+def _escaped(kind: str, value: Any) -> Any:
+    """A term can make text that is not UTF-8, out of a blob."""
+    return value.decode(errors="surrogateescape") if kind == "text" else value
 
 
 _evaluator = lru_cache(maxsize=64)(_Evaluator)

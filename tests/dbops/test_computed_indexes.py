@@ -114,3 +114,13 @@ def test_a_column_is_encoded_as_each_of_its_values_is(collation):
     for _ in range(200):
         values = pick.choices([value for kind in pick.choices([*kinds, [None], [b"\0"]], k=2) for value in kind], k=150)
         assert ordered_values(values, collation) == [ordered_value(value, collation) for value in values]
+
+
+@pytest.mark.parametrize("unique", ["", "UNIQUE"])
+def test_a_term_may_be_text_that_is_not_unicode(unique):
+    twin = Twin(2)
+    twin.create("t (k INTEGER PRIMARY KEY, a)", rows=[(1, b"\xff"), (2, "b"), (3, 3)])
+    twin.both(f"CREATE {unique} INDEX i ON t (CAST(a AS TEXT))")
+    for sql in "INSERT INTO t VALUES (4, x'fe')", "INSERT INTO t VALUES (5, x'ff')", "DELETE FROM t WHERE k = 1":
+        agree(twin, sql)
+    twin.check("SELECT k FROM t WHERE CAST(a AS TEXT) > 'c'")
