@@ -113,7 +113,7 @@ class Driver:
                 sink, is_small = partial(spool.add, origin=origin), all(is_few(place) for _, place in needed)
                 position = needed[0][1].position if needed else None
                 wanted.append(Read(group, _locks_for(needed), scan, sink, is_small, position=position))
-        if len(wanted) > 1 and len(spools) == 1 and (direction := order_of_visits(section)):
+        if len(wanted) > 1 and len(spools) == 1 and (direction := order_of_visits(section, self._values)):
             yield from _until_enough(section, wanted[::direction], self._values, is_last)
         elif wanted:
             statistics.notice(self.plan.samples, (yield Fetch(wanted, is_last)))

@@ -87,7 +87,7 @@ def _section(
     target = "this node" if section.to.kind == HERE else _place(section.to)
     yield Line(f"{name} on {place} {verb}{tree} to {target}{by}: {section.why}{size * bool(plan.samples)}", section)
     yield from (Line(f"{indent}  {text}") for text in _work(section.result, words))
-    if not plan.needs_execution and len(plan.sections) == 1 and order_of_visits(section):
+    if not plan.needs_execution and len(plan.sections) == 1 and order_of_visits(section, values):
         yield Line(f"{indent}  stop once the fragments so far have enough rows")
     for each in plan.inputs[section]:
         yield from _section(catalog, plan, each, values, words, seen, indent + "  ")

@@ -62,13 +62,16 @@ def locate(
 def _follow(
     attempt: Attempt, access: Access, value_sets: Sequence[Sequence[Any]], choice: costs.Choice, covered: Sink | None
 ) -> Steps[dict[Group, Place] | None]:
-    catalog, found, count = attempt.catalog, list[tuple[Path, bytes]](), 0
+    catalog, found, count, size_bytes = attempt.catalog, list[tuple[Path, bytes]](), 0, 0
     is_covered = covered and all(path.covers(access.columns) for path in choice.route)
 
+    def are_too_many() -> bool:
+        return count > choice.most or size_bytes > costs.MAX_HELD_BYTES
+
     def take(path: Path, batch: bytes) -> None:
-        nonlocal count
-        count += length(batch)
-        found.extend([(path, batch)] if count <= choice.most else [])
+        nonlocal count, size_bytes
+        count, size_bytes = count + length(batch), size_bytes + len(batch)
+        found.extend([] if are_too_many() else [(path, batch)])
 
     def plan(path: Path) -> dict[Group, list[Interval]]:
         assert path.index
@@ -83,7 +86,7 @@ def _follow(
                 wanted.append(entry_read(attempt, path.index, group, own, partial(take, path), limit=choice.most + 1))
     if wanted:
         yield Fetch(wanted, is_last=False)
-    if count > choice.most:
+    if are_too_many():
         return None
 
     def sort_out() -> tuple[dict[Group, Place], list[bytes]]:

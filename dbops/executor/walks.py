@@ -120,6 +120,7 @@ class Walk:
         self._attempt, self._access, self._top, self._values, self._count = attempt, access, top, values, count
         self._texts = _texts_of(access, top)
         self._rows: Rows = {}
+        self._taken_bytes = 0  # Since those were last cut.
         self.found: dict[Group, Found] = {}
         self.holds_locks = True
         self.is_cut = False  # The table may have more rows.
@@ -135,9 +136,12 @@ class Walk:
         return (yield from searches.sized(len(self._rows), self._first))
 
     def _first(self) -> Rows:
-        top, start = self._top, self._texts.key.stop
         self.is_cut = len(self._rows) >= self._count
-        if len(self._rows) < self._count + (not top.keeps_ties):
+        return self._cut(keeps_ties=self._top.keeps_ties)
+
+    def _cut(self, *, keeps_ties: bool) -> Rows:
+        top, start = self._top, self._texts.key.stop
+        if len(self._rows) < self._count + (not keeps_ties):
             return self._rows
         terms = [(subject.collation, *term[1:]) for subject, term in zip(top.subjects, top.order, strict=True)]
 
@@ -145,7 +149,7 @@ class Walk:
             return [sort_key(value, *term) for value, term in zip(pair[1][start:], terms, strict=True)]
 
         first = sorted(self._rows.items(), key=place)[: self._count]
-        return dict(first[: bisect_left(first, place(first[-1]), key=place)] if top.keeps_ties else first)
+        return dict(first[: bisect_left(first, place(first[-1]), key=place)] if keeps_ties else first)
 
     def _keep(self, group: Group, rows: Sequence[Row], stream: _Stream | None) -> None:
         key = self._texts.key
@@ -155,9 +159,13 @@ class Walk:
 
     def _read(self, group: Group, place: Place, scan: Scan, is_small: bool, stream: _Stream | None = None) -> Read:
         locks = [Lock(key, SHARED) for key in lock_keys(self._access.table, place)]
-        return Read(
-            group, locks, scan, lambda batch: self._keep(group, unpack(batch), stream), is_small, None, place.position
-        )
+        return Read(group, locks, scan, partial(self._take, group, stream), is_small, position=place.position)
+
+    def _take(self, group: Group, stream: _Stream | None, batch: bytes) -> None:
+        self._keep(group, unpack(batch), stream)
+        self._taken_bytes += len(batch)
+        if self._taken_bytes > costs.MAX_HELD_BYTES:  # Wide rows that tie, or the first of many fragments.
+            self._rows, self._taken_bytes = self._cut(keeps_ties=False), 0
 
     def _at_fragments(self, is_last: bool) -> Steps[None]:
         top, texts, catalog = self._top, self._texts, self._attempt.catalog

@@ -19,7 +19,7 @@ _FRAGMENT = 2000  # Asking one.
 _LONG_SCAN = 40_000  # Its snapshots and background jobs, and the locks that keep every writer out.
 FEW_ROWS = _LONG_SCAN // LOOKUP  # So many are looked up, however small the table.
 _MAX_ENTRIES = 50_000  # They are held in memory,
-_MAX_SORTED_BYTES = 16 * 2**20  # as are first rows.
+MAX_HELD_BYTES = 16 * 2**20  # as are first rows.
 
 
 class Choice(NamedTuple):
@@ -67,7 +67,7 @@ def first_count(attempt: Attempt, top: Top, values: Sequence[Any], columns: Sequ
         sample, fragments = (yield from _sample(attempt, top.search)), attempt.catalog.fragments_of(table)
         if (
             count * LOOKUP > 2 * (sample.rows + _LONG_SCAN)
-            or count * len(fragments) * sum(sample.widths) > _MAX_SORTED_BYTES
+            or count * len(fragments) * sum(sample.widths) > MAX_HELD_BYTES
         ):
             return 0
     return (

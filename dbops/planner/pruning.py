@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import takewhile
 from typing import Any
 
 from dbops.model.catalog import Catalog, Group
-from dbops.model.schema import RANGE, Table
-from dbops.planner.expressions import Constant, as_variable, calls_in
+from dbops.model.schema import Table
+from dbops.planner.expressions import calls_in
 from dbops.planner.reach import Place, Reach
 from dbops.planner.relations import MEMBERS, Block, Section, Stored, parts_in
+from dbops.planner.tops import Top
 
 
 @lru_cache(maxsize=256)
@@ -51,29 +51,19 @@ def members_of(section: Section, values: Sequence[Any]) -> set[str] | None:
     return members
 
 
-def order_of_visits(section: Section) -> int | None:
+def order_of_visits(section: Section, values: Sequence[Any]) -> int | None:
     """1 or -1 if the fragments, taken in that order, give the rows within its LIMIT first."""
+    top = _top_of(section)
+    return top.direction(values) if top else None
+
+
+@lru_cache(maxsize=256)
+def _top_of(section: Section) -> Top | None:
     block = section.result
-    if (
-        not (isinstance(block, Block) and block.limit)
-        or block.is_distinct
-        or block.group
-        or section.home.kind == MEMBERS
-    ):
+    if section.home.kind == MEMBERS or not (isinstance(block, Block) and block.limit):
         return None
     part, *others = block.relation.all_parts
-    if others or not isinstance(part, Stored) or any(call.is_aggregate for call in calls_in(*block.items)):
-        return None
-    if not block.order:
-        return 1
-    if part.reach.table.placement != RANGE:
-        return None
-    fixed = len(list(takewhile(lambda key: any(isinstance(each, Constant) for each in key), block.relation.keys)))
-    columns = [part.variables[at] for at in part.reach.table.partition]
-    terms = [term for term in block.order if as_variable(term.expression) not in columns[:fixed]]
-    pairs = list(zip(terms, columns[fixed:], strict=False))
-    for term, column in pairs:
-        is_usual = term.is_descending == terms[0].is_descending != term.has_nulls_first
-        if as_variable(term.expression) is not column or not is_usual:
-            return None
-    return -1 if pairs and terms[0].is_descending else 1
+    is_grouped = block.is_distinct or block.group or any(call.is_aggregate for call in calls_in(*block.items))
+    return (
+        Top(part.reach, block.order, block.limit) if isinstance(part, Stored) and not (others or is_grouped) else None
+    )

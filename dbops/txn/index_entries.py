@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from dbops.model import keys, positions
 from dbops.model.catalog import Catalog, Group
+from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.packing import pack_each, unpack
 from dbops.model.schema import RANGE, Column, Index, Table
 from dbops.storage.changes import Row
@@ -67,7 +68,13 @@ def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
         own_keys = list(map(add, own_keys, places) if index.sorts_by_rowid else map(add, places, own_keys))
     key_values = zip(*[map(itemgetter(at), rows) for at in key_places(table)], strict=True)
     locators = pack_each(zip(places, key_values, strict=True))
-    return list(zip(*map(positions.ordered_values, values, index.collations), own_keys, locators, strict=True))
+    columns = [*map(positions.ordered_values, values, index.collations), own_keys, locators]
+    entries: list[Row] = list(zip(*columns, strict=True))
+    may_be_long = sum(max(map(len, each)) for each in columns) > MAX_ROW_BYTES // 2
+    if may_be_long and max(map(len, pack_each(entries))) > MAX_ROW_BYTES:
+        limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB, in which a zero byte counts twice"
+        raise SqlError(f"an entry of an index on {table.name} is over {limit}", "DataError")
+    return entries
 
 
 def by_group(catalog: Catalog, target: Table, entries: Sequence[Row]) -> dict[Group, list[Row]]:

@@ -26,6 +26,15 @@ def indexes(db):
     return listed
 
 
+def test_an_entry_over_the_limit_is_refused(table, monkeypatch):
+    _, db = table
+    monkeypatch.setattr("dbops.txn.index_entries.MAX_ROW_BYTES", 1500)
+    db.execute("UPDATE t SET v = zeroblob(1000) WHERE k = 3")
+    with pytest.raises(p2node.DataError, match="an entry of an index on t is over the limit"):
+        db.execute("CREATE INDEX i ON t (v)")
+    assert indexes(db) == []
+
+
 def start(sim, sql):
     builder = sim.connect("n2", autocommit=True)
     builder.send("p2Execute", builder.node, builder.address, 900, sql, pack([()]), False, 600, ())

@@ -157,3 +157,10 @@ def test_rows_that_tie_with_the_first_do_not_mislead_a_follower():
         for start in 0, 100:
             first = f"SELECT a FROM t WHERE id >= {start} ORDER BY {order} LIMIT 1"
             twin.check(f"SELECT count(*) FROM t WHERE b IN ({first})")
+
+
+def test_rows_and_entries_that_outgrow_memory_give_the_same_answers(twin, monkeypatch):
+    monkeypatch.setattr("dbops.planner.costs.MAX_HELD_BYTES", 100)
+    twin.check("SELECT * FROM sale WHERE customer > 6 ORDER BY customer, code DESC LIMIT 3", ordered=True)
+    twin.check("SELECT customer, sum(amount) FROM sale GROUP BY 1 ORDER BY 1 LIMIT 3", ordered=True)
+    twin.check("SELECT at FROM sale WHERE at < 30")
