@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+import p2node
 from tests.dbops.test_ranges import VALUES, catalog, shift
 from tests.dbops.twin import Twin, canonical
 
@@ -30,7 +31,7 @@ class Generator:
     def __init__(self, seed):
         self.random, self.twin, self.values = random.Random(seed), Twin(2, seed), []
         pick, (key, placement) = self.random.choice, KEYS[seed % len(KEYS)]
-        self.pool = [*self.random.sample(VALUES[:-1], 12), None, 1, 2, 3]  # The last cannot be cast to text.
+        self.pool = [*self.random.sample(VALUES[:-1], 12), VALUES[-1], None, 1, 2, 3]  # The last is no UTF-8.
         rows = [(n - 30, pick(self.pool), pick(self.pool), pick(self.pool), n % 4) for n in range(ROWS)]
         self.twin.create(f"t ({key}, a {pick(TYPES)}, b {pick(TYPES)}, c {pick(TYPES)}, d INT)", placement, rows)
         self.twin.create("u (id INTEGER PRIMARY KEY, e)", rows=[(n, n % 5) for n in range(0, ROWS, 3)])
@@ -117,7 +118,8 @@ class Generator:
     def check_write(self, db):
         (where, _, order), column = self.clauses(), self.random.choice("abc")
         change = self.random.choice([f"UPDATE t SET {column} = {self.value()}"] * 3 + ["DELETE FROM t"])
-        if self.random.random() < 0.4:
+        self.has_query = self.random.random() < 0.4
+        if self.has_query:
             where = (
                 f"id {self.random.choice(['=', 'IN'])} (SELECT id FROM t WHERE {where} ORDER BY {order}, id LIMIT 3)"
             )
@@ -132,6 +134,10 @@ def test_every_path_gives_sqlites_answer(seed):
         for number in range(120):
             if number == 70:
                 db.execute("BEGIN")
-            generator.check_write(db) if number % 10 == 1 else generator.check_query(db)
+            generator.has_query = True
+            try:
+                generator.check_write(db) if number % 10 == 1 else generator.check_query(db)
+            except p2node.DataError as error:  # Such text can be indexed, but a query cannot return or move it.
+                assert generator.has_query and "not valid Unicode" in str(error)
         db.execute("COMMIT")
     generator.twin.check("SELECT * FROM t")
