@@ -72,7 +72,7 @@ class _Texts:
 _texts_of = lru_cache(maxsize=256)(_Texts)
 
 
-class _Stream:
+class _Cursor:
     """One interval of an index, of which what is left shrinks from one end."""
 
     def __init__(self, path: Path, interval: Interval | None, locators: Sequence[Locator] = ()) -> None:
@@ -151,18 +151,18 @@ class Walk:
         first = sorted(self._rows.items(), key=place)[: self._count]
         return dict(first[: bisect_left(first, place(first[-1]), key=place)] if keeps_ties else first)
 
-    def _keep(self, group: Group, rows: Sequence[Row], stream: _Stream | None) -> None:
+    def _keep(self, group: Group, rows: Sequence[Row], cursor: _Cursor | None) -> None:
         key = self._texts.key
         self._rows |= {(group, pack(row[key])): row for row in rows}
-        if stream:
-            stream.passed += len(rows)
+        if cursor:
+            cursor.passed += len(rows)
 
-    def _read(self, group: Group, place: Place, scan: Scan, is_small: bool, stream: _Stream | None = None) -> Read:
+    def _read(self, group: Group, place: Place, scan: Scan, is_small: bool, cursor: _Cursor | None = None) -> Read:
         locks = [Lock(key, SHARED) for key in lock_keys(self._access.table, place)]
-        return Read(group, locks, scan, partial(self._take, group, stream), is_small, position=place.position)
+        return Read(group, locks, scan, partial(self._take, group, cursor), is_small, position=place.position)
 
-    def _take(self, group: Group, stream: _Stream | None, batch: bytes) -> None:
-        self._keep(group, unpack(batch), stream)
+    def _take(self, group: Group, cursor: _Cursor | None, batch: bytes) -> None:
+        self._keep(group, unpack(batch), cursor)
         self._taken_bytes += len(batch)
         if self._taken_bytes > costs.MAX_HELD_BYTES:  # Wide rows that tie, or the first of many fragments.
             self._rows, self._taken_bytes = self._cut(keeps_ties=False), 0
@@ -179,73 +179,73 @@ class Walk:
     def _through_index(self, choice: costs.Choice) -> Steps[bool]:
         """Returns False if it has given up, since a scan is cheaper."""
         try:
-            streams = [each for path in choice.route for each in self._streams_of(path)]
+            cursors = [each for path in choice.route for each in self._cursors_of(path)]
         except Unserved:
             return False
         is_direct = all(path.is_sorted and path.is_exact for path in choice.route)
         size, left = self._count, choice.most
         if not is_direct:  # A few entries too many are cheaper than another round.
-            size = max(size, min(int(_MARGIN * choice.expected / max(len(streams), 1)), _GROWTH**2 * size)) + 2
-        while streams:
-            if (size := min(size, left // len(streams))) < 1:
+            size = max(size, min(int(_MARGIN * choice.expected / max(len(cursors), 1)), _GROWTH**2 * size)) + 2
+        while cursors:
+            if (size := min(size, left // len(cursors))) < 1:
                 return False
-            yield from self._turn_pages([each for each in streams if each.rest], size)
-            count = sum(len(each.page) for each in streams)
-            if wanted := (yield from searches.sized(count, partial(self._lookups, streams))):
+            yield from self._turn_pages([each for each in cursors if each.rest], size)
+            count = sum(len(each.page) for each in cursors)
+            if wanted := (yield from searches.sized(count, partial(self._lookups, cursors))):
                 self.found |= yield Fetch(wanted, is_last=False)
-            for stream in streams:
-                stream.wind_up(self._count)
-                stream.page, stream.locators = [], []
-            streams = [each for each in streams if each.rest]
+            for cursor in cursors:
+                cursor.wind_up(self._count)
+                cursor.page, cursor.locators = [], []
+            cursors = [each for each in cursors if each.rest]
             size, left = max(size * _GROWTH, costs.FEW_ROWS // _GROWTH), left - count
         return True
 
-    def _streams_of(self, path: Path) -> list[_Stream]:
+    def _cursors_of(self, path: Path) -> list[_Cursor]:
         if path.index is None:
-            return [_Stream(path, None, searches.named_by(path, [self._values]))]
-        return [_Stream(path, interval) for interval in path.intervals(self._values)]
+            return [_Cursor(path, None, searches.named_by(path, [self._values]))]
+        return [_Cursor(path, interval) for interval in path.intervals(self._values)]
 
-    def _turn_pages(self, streams: Sequence[_Stream], size: int) -> Steps[None]:
+    def _turn_pages(self, cursors: Sequence[_Cursor], size: int) -> Steps[None]:
         """Each gets so many entries, or all that it has left."""
         attempt = self._attempt
         while asked := [
-            (each, group) for each in streams if len(each.page) < size and (group := each.next_group(attempt.catalog))
+            (each, group) for each in cursors if len(each.page) < size and (group := each.next_group(attempt.catalog))
         ]:
             wanted = []
-            for stream, group in asked:
-                assert stream.path.index and stream.rest
-                sink, limit = partial(_extend, stream.page), size - len(stream.page)
+            for cursor, group in asked:
+                assert cursor.path.index and cursor.rest
+                sink, limit = partial(_extend, cursor.page), size - len(cursor.page)
                 wanted.append(
                     searches.entry_read(
                         attempt,
-                        stream.path.index,
+                        cursor.path.index,
                         group,
-                        [stream.rest],
+                        [cursor.rest],
                         sink,
                         limit=limit,
-                        is_descending=stream.path.is_descending,
+                        is_descending=cursor.path.is_descending,
                     )
                 )
             yield Fetch(wanted, is_last=False)
-            for stream, group in asked:
-                stream.leave(group) if len(stream.page) < size else stream.pass_over(tuple(stream.page[-1][:-1]))
+            for cursor, group in asked:
+                cursor.leave(group) if len(cursor.page) < size else cursor.pass_over(tuple(cursor.page[-1][:-1]))
 
-    def _lookups(self, streams: Sequence[_Stream]) -> list[Read]:
+    def _lookups(self, cursors: Sequence[_Cursor]) -> list[Read]:
         """Of the rows on these pages. Those that the entries cover are kept at once."""
         catalog, table, texts, wanted = self._attempt.catalog, self._access.table, self._texts, []
         values = texts.by_key.values(self._values)
-        for stream in streams:
-            is_covered = texts.columns and stream.path.is_exact and stream.path.covers(texts.columns)
-            row_of = row_maker(stream.path, texts.columns) if texts.columns and is_covered else lambda _: None
-            for entry in stream.page:
+        for cursor in cursors:
+            is_covered = texts.columns and cursor.path.is_exact and cursor.path.covers(texts.columns)
+            row_of = row_maker(cursor.path, texts.columns) if texts.columns and is_covered else lambda _: None
+            for entry in cursor.page:
                 if row := row_of(entry):
-                    self._keep(catalog.fragment_at(table, locator_in(entry).position), [row], stream)
+                    self._keep(catalog.fragment_at(table, locator_in(entry).position), [row], cursor)
                 else:
-                    stream.locators.append(locator_in(entry))
-            for group, place in searches.located(catalog, table, stream.locators).items():
+                    cursor.locators.append(locator_in(entry))
+            for group, place in searches.located(catalog, table, cursor.locators).items():
                 assert place.prefixes
                 scan = Scan([texts.shape], texts.by_key.sql, [[*values, *key] for key in place.prefixes.values()])
-                wanted.append(self._read(group, place, scan, is_few(place), stream))
+                wanted.append(self._read(group, place, scan, is_few(place), cursor))
         return wanted
 
 

@@ -31,7 +31,7 @@ _LONGEST_S = 0.25  # Outside a transaction, others wait for its locks that long.
 _WRITES_PER_STEP = 8
 
 
-class _Twins(NamedTuple):
+class _Series(NamedTuple):
     """Statements in a row that differ only in their literals."""
 
     sql: str
@@ -45,19 +45,19 @@ class Burst:
         if len(texts) > _MAX_STATEMENTS or not all(isinstance(text, str) for text in texts):
             raise SqlError(f"a script is sent as up to {_MAX_STATEMENTS:,} texts at a time")
         self._texts = texts
-        self._performed: list[_Twins] | None = None
+        self._performed: list[_Series] | None = None
 
     def run(self, attempt: Attempt, scope: Scope, *, is_transaction: bool) -> Steps[Done]:
         """`changed` is how many have run. Unless they are part of a transaction, each must be fit to commit."""
         run = _Run(attempt, scope, is_transaction)
         if self._performed is None:
-            yield from run.take((yield Work(partial(_twins_in, attempt.catalog.schema, self._texts))))
+            yield from run.take((yield Work(partial(_series_in, attempt.catalog.schema, self._texts))))
             self._texts, self._performed = (), run.performed
         else:
-            for twins in self._performed:
-                yield from run.write(twins)
+            for series in self._performed:
+                yield from run.write(series)
         state = reduce(updated, [each.state for each in run.outcomes], dict[str, Any]())
-        count = sum(len(twins.parameter_sets) for twins in run.performed)
+        count = sum(len(series.parameter_sets) for series in run.performed)
         return Done(count, state.get("last_insert_rowid"), state=tuple(state.items()))
 
 
@@ -67,33 +67,35 @@ def alone(attempt: Attempt, texts: Sequence[Any]) -> Steps[Done]:
     return scope.run(Burst(texts).run(attempt, scope, is_transaction=False))
 
 
-def _twins_in(schema: Schema, texts: Sequence[str]) -> list[_Twins]:
+def _series_in(schema: Schema, texts: Sequence[str]) -> list[_Series]:
     templates = [template_of(schema, Parsed(text)) or Template(text, ()) for text in texts]
-    return [_Twins(sql, [tuple(each.values) for each in own]) for sql, own in groupby(templates, lambda each: each.sql)]
+    return [
+        _Series(sql, [tuple(each.values) for each in own]) for sql, own in groupby(templates, lambda each: each.sql)
+    ]
 
 
 class _Run:
     def __init__(self, attempt: Attempt, scope: Scope, is_transaction: bool) -> None:
         self._attempt, self._scope, self._is_transaction = attempt, scope, is_transaction
-        self.performed: list[_Twins] = []
+        self.performed: list[_Series] = []
         self.outcomes: list[Done] = []
 
-    def take(self, pending: list[_Twins]) -> Steps[None]:
-        """Twins run as one `executemany` where they can. If that fails, halving it finds the one at fault."""
+    def take(self, pending: list[_Series]) -> Steps[None]:
+        """A series runs as one `executemany` where it can. If that fails, halving it finds the one at fault."""
         attempt = self._attempt
         deadline = attempt.clock() + min(_LONGEST_S, attempt.timeout_s / 8)
         pending.reverse()
         while pending and not (self.performed and attempt.clock() > deadline):
-            twins = pending.pop()
-            sql, sets = twins
+            series = pending.pop()
+            sql, sets = series
             if not (statement := (yield from self._brief(sql))):
                 return
             if len(sets) > 1 and not self._may_merge(statement):
-                pending += [_Twins(sql, [each]) for each in reversed(sets)]
-            elif not (yield from self._try(twins)):
+                pending += [_Series(sql, [each]) for each in reversed(sets)]
+            elif not (yield from self._try(series)):
                 if len(sets) == 1:
                     return
-                pending = [_Twins(sql, sets[len(sets) // 2 :]), _Twins(sql, sets[: len(sets) // 2])]
+                pending = [_Series(sql, sets[len(sets) // 2 :]), _Series(sql, sets[: len(sets) // 2])]
 
     def _brief(self, sql: str) -> Steps[Statement | None]:
         """If it is a write that returns nothing, and whose rows are listed or looked up."""
@@ -118,10 +120,10 @@ class _Run:
             return False  # It would be checked only after the last of them.
         return statement.derived(_merges)
 
-    def _try(self, twins: _Twins) -> Steps[bool]:
+    def _try(self, series: _Series) -> Steps[bool]:
         attempt, mark, first_execution = self._attempt, self._scope.mark(), self._attempt.next_execution()
         try:
-            yield from self.write(twins)
+            yield from self.write(series)
         except SqlError:
             if attempt.is_cancelled:
                 raise
@@ -129,17 +131,17 @@ class _Run:
             return False
         return True
 
-    def write(self, twins: _Twins) -> Steps[None]:
+    def write(self, series: _Series) -> Steps[None]:
         attempt = self._attempt
         if len(self.performed) % _WRITES_PER_STEP == _WRITES_PER_STEP - 1:
             yield Work(lambda: None)  # Writes to a new table need nothing, and would all be in one step.
-        yield from self._scope.make_room(parsed := read(twins.sql))
+        yield from self._scope.make_room(parsed := read(series.sql))
         statement = yield from prepare(attempt, parsed)
-        done = yield from writes.run(attempt, statement, twins.parameter_sets, many=True)
+        done = yield from writes.run(attempt, statement, series.parameter_sets, many=True)
         if not self._is_transaction and debt_of(attempt).violations:
             raise SqlError("a deferred foreign key is violated")
         attempt.options = attempt.options.after(done)
-        self.performed.append(twins)
+        self.performed.append(series)
         self.outcomes.append(done)
 
 

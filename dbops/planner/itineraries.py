@@ -1,6 +1,6 @@
 """The order in which the node that was asked fetches a statement's tables, so that the rows of one lead to the next.
 
-A table that follows another is read like any other, under one more condition, `column = parameter`. The leader's rows
+A table that follows another is read like any other, under one more condition, `column = parameter`. The other's rows
 give the values of that parameter, and all of them go to each fragment in one request.
 """
 
@@ -96,7 +96,7 @@ class Lead:
 
     @cached_property
     def query(self) -> Query:
-        """The values, from the leader's rows in the scratch database."""
+        """The values, from the leading table's rows in the scratch database."""
         source = self._leading.source
         names: dict[Any, str] = {each: quote(each.label) for each in source.variables}
         if source.has_hidden_key:
@@ -138,10 +138,10 @@ class Stop(NamedTuple):
     access: Access
     is_shared: bool = False  # Its table has other stops too, so a row may come twice.
     lead: Lead | None = None
-    most_keys: int = 0  # With more from its leader, it is better off without one.
+    most_keys: int = 0  # With more from its lead, it is better off without one.
     counts: Sequence[int] = ()  # If it takes only the access's `first_rows`: how many of each.
-    price: float = 0  # Of each of its leader's keys.
-    cost_alone: float = 0  # Without its leader.
+    price: float = 0  # Of each of its lead's keys.
+    cost_alone: float = 0  # Without its lead.
 
 
 class Itinerary(NamedTuple):
@@ -175,11 +175,11 @@ class _Planner:
         self._leads: dict[Source, list[tuple[Source, Lead]]] = {}
         first_number = len(statement.parameters.names) + 2 + len(COUNTS)
         for tie in ties(statement) if len(self.reaches) > 1 else ():
-            own, leading = self._alone.get(tie.follower), self.reaches.get(tie.leader)
+            own, leading = self._alone.get(tie.led), self.reaches.get(tie.leading)
             if not (own and leading) or leading.table.placement == LOCAL or own.access.is_point:
                 continue
             if (lead := Lead(tie, own.access, leading, first_number)).columns:
-                self._leads.setdefault(tie.leader, []).append((tie.follower, lead))
+                self._leads.setdefault(tie.leading, []).append((tie.led, lead))
         self.has_leads = bool(self._leads)
         self._inside = {stop.access for stop in self._alone.values() if _inside(stop.access)}
         self.has_search = bool(self._inside) or any(stop.access.search for stop in self._alone.values())
@@ -211,8 +211,8 @@ class _Planner:
             return True
         others = [each for each in self.reaches if each.table is source.table and each is not source]
         return all(
-            [follower] == others and all(follower.places[a] == source.places[b] for a, b in lead.columns.items())
-            for follower, lead in leads
+            [led] == others and all(led.places[a] == source.places[b] for a, b in lead.columns.items())
+            for led, lead in leads
         )
 
     def bounded_by(self, firsts: _Firsts) -> Itinerary | None:
@@ -329,7 +329,7 @@ def _led_way(
         return None
     size, keys = samples[lead.access.table].rows, estimates.groups(lead.columns.values(), leading)
     distinct = list(map(estimates.distinct, lead.located))
-    # Columns that refer to the leader together are far from independent.
+    # Columns that refer to the leading table together are far from independent.
     combinations = max(min(prod(distinct), samples[lead.table].rows), *distinct)
     each = 1 if _finds_one(lead.access) else max(size / combinations, 1)
     if lead.is_scan:

@@ -11,9 +11,9 @@ from dbops.planner.tree import Select, Source
 
 
 class Tie(NamedTuple):
-    follower: Source
-    leader: Source
-    columns: dict[Variable, Variable]  # For some of the follower's, the leader's that it must equal.
+    led: Source
+    leading: Source
+    columns: dict[Variable, Variable]  # For some of the first's, the second's that it must equal.
 
 
 def ties(statement: Statement) -> list[Tie]:

@@ -18,7 +18,7 @@ from dbops.model.schema import Schema
 from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed
 from dbops.syntax.words import Word, cut_at_values, split_words
 
-_MAX_CHARACTERS, _MAX_LITERALS = 2**15, 1000  # A longer statement seldom has a twin.
+_MAX_CHARACTERS, _MAX_LITERALS = 2**15, 1000  # A longer statement seldom comes again.
 
 _COMPARISONS = frozenset(["=", "==", "<", "<=", ">", ">=", "<>", "!=", "between", "like", "glob"])
 _OPEN_CLAUSES = frozenset(["from", "where", "having", "set", "values"])
