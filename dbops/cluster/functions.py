@@ -169,6 +169,12 @@ def f_isDrained(data: bytes, node_id: ID) -> bool:
 
 
 @function
+def f_isDraft(data: bytes, group: Group) -> bool:
+    fragment = _fragment(data, group)
+    return bool(fragment and fragment.drafter)
+
+
+@function
 def f_isDropped(data: bytes, group: Group) -> bool:
     catalog = read_catalog(data)
     return isinstance(group, int) and group < catalog.next_fragment and group not in catalog.fragments

@@ -54,6 +54,20 @@ def test_draft_fragments_go_with_their_transaction(trio, ending):
     assert catalog_of(sim).fragments.keys() == before and names(other) == ["t"]
 
 
+def test_a_draft_keeps_its_leader_until_the_commit(trio):
+    sim, db, _ = trio
+    first, handovers = catalog_of(sim).next_fragment, sim.watch("db::timeoutNow")
+    sim.pause("n2")  # So that others win the drafts that it should lead.
+    db.executescript(
+        "BEGIN; CREATE TABLE u (k PRIMARY KEY) WITH (fragments = 6); SELECT * FROM u, t WHERE u.k = 1 AND t.k = 1"
+    )
+    sim.resume("n2")
+    sim.run(10)
+    assert not [each for each in handovers if each.fields[1] >= first]
+    db.execute("COMMIT")
+    assert sim.run(10, until=lambda: any(each.fields[1] >= first for each in handovers))
+
+
 def test_migrations_of_unrelated_tables_all_commit(trio):
     sim, db, _ = trio
     scripts = [
