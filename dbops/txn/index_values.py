@@ -69,8 +69,8 @@ class _Evaluator:
             connection.executemany(self._insert, zip(range(len(rows)), *columns, strict=True))
             with suppress(UnicodeDecodeError), closing(connection.execute(self._select)) as cursor:
                 return cursor.fetchall()
-            rows = connection.execute(self._select_bytes).fetchall()
-            return [(row[0], *map(_escaped, row[1::2], row[2::2])) for row in rows]
+            found: list[Any] = connection.execute(self._select_bytes).fetchall()
+            return [(row[0], *map(_escaped, row[1::2], row[2::2])) for row in found]
         finally:
             rollback(connection)
             connection.release_memory()
