@@ -4,16 +4,18 @@ No statement fails here. The burst ends before one that would, or that may be sl
 have run. The client sends the next by itself, so its error, and what that undoes, are those of any other statement.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from dbops.executor import writes
 from dbops.executor.debts import debt_of
-from dbops.executor.linked_plans import planned
+from dbops.executor.linked_plans import planned, policy_of
 from dbops.executor.scope import Scope
 from dbops.executor.write_plans import WritePlan
+from dbops.gateway.regrouping import Insert, Series, Window, as_insert, windows
 from dbops.model.connection_state import updated
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Done, Steps, Work
@@ -29,13 +31,7 @@ from dbops.syntax.text import read
 _MAX_STATEMENTS = 10_000
 _LONGEST_S = 0.25  # Outside a transaction, others wait for its locks that long.
 _WRITES_PER_STEP = 8
-
-
-class _Series(NamedTuple):
-    """Statements in a row that differ only in their literals."""
-
-    sql: str
-    parameter_sets: Sequence[Sequence[Any]]
+_MAX_REGROUPED = 12  # Texts in one burst.
 
 
 class Burst:
@@ -45,7 +41,7 @@ class Burst:
         if len(texts) > _MAX_STATEMENTS or not all(isinstance(text, str) for text in texts):
             raise SqlError(f"a script is sent as up to {_MAX_STATEMENTS:,} texts at a time")
         self._texts = texts
-        self._performed: list[_Series] | None = None
+        self._performed: list[Series] | None = None
 
     def run(self, attempt: Attempt, scope: Scope, *, is_transaction: bool) -> Steps[Done]:
         """`changed` is how many have run. Unless they are part of a transaction, each must be fit to commit."""
@@ -67,35 +63,49 @@ def alone(attempt: Attempt, texts: Sequence[Any]) -> Steps[Done]:
     return scope.run(Burst(texts).run(attempt, scope, is_transaction=False))
 
 
-def _series_in(schema: Schema, texts: Sequence[str]) -> list[_Series]:
+def _series_in(schema: Schema, texts: Sequence[str]) -> list[Series]:
     templates = [template_of(schema, Parsed(text)) or Template(text, ()) for text in texts]
-    return [
-        _Series(sql, [tuple(each.values) for each in own]) for sql, own in groupby(templates, lambda each: each.sql)
-    ]
+    return [Series(sql, [tuple(each.values) for each in own]) for sql, own in groupby(templates, lambda each: each.sql)]
+
+
+def _each_alone(script: Sequence[Series]) -> list[Window]:
+    return [Window([each], [each]) for each in script]
 
 
 class _Run:
     def __init__(self, attempt: Attempt, scope: Scope, is_transaction: bool) -> None:
         self._attempt, self._scope, self._is_transaction = attempt, scope, is_transaction
-        self.performed: list[_Series] = []
+        self.performed: list[Series] = []
         self.outcomes: list[Done] = []
 
-    def take(self, pending: list[_Series]) -> Steps[None]:
+    def take(self, script: list[Series]) -> Steps[None]:
         """A series runs as one `executemany` where it can. If that fails, halving it finds the one at fault."""
         attempt = self._attempt
         deadline = attempt.clock() + min(_LONGEST_S, attempt.timeout_s / 8)
-        pending.reverse()
+        pending = list(reversed((yield from self._windows(script))))
         while pending and not (self.performed and attempt.clock() > deadline):
-            series = pending.pop()
-            sql, sets = series
+            written, regrouped = pending.pop()
+            if len(written) > 1:
+                if not (yield from self._try(regrouped)):
+                    pending = _each_alone(written[::-1])
+                continue
+            ((sql, sets),) = written
             if not (statement := (yield from self._brief(sql))):
                 return
             if len(sets) > 1 and not self._may_merge(statement):
-                pending += [_Series(sql, [each]) for each in reversed(sets)]
-            elif not (yield from self._try(series)):
+                pending += _each_alone([Series(sql, [each]) for each in reversed(sets)])
+            elif not (yield from self._try(written)):
                 if len(sets) == 1:
                     return
-                pending = [_Series(sql, sets[len(sets) // 2 :]), _Series(sql, sets[: len(sets) // 2])]
+                pending = _each_alone([Series(sql, sets[len(sets) // 2 :]), Series(sql, sets[: len(sets) // 2])])
+
+    def _windows(self, script: list[Series]) -> Steps[list[Window]]:
+        attempt, inserts = self._attempt, dict[str, Insert]()
+        for sql, count in Counter(each.sql for each in script).most_common(_MAX_REGROUPED):
+            if count > 1 and (statement := (yield from self._brief(sql))):
+                insert = as_insert(attempt.catalog.schema, statement, enforces_keys=policy_of(attempt).enforces_keys)
+                inserts |= {sql: insert} if insert and self._may_merge(statement) else {}
+        return (yield Work(partial(list, windows(script, inserts)))) if inserts else _each_alone(script)
 
     def _brief(self, sql: str) -> Steps[Statement | None]:
         """If it is a write that returns nothing, and whose rows are listed or looked up."""
@@ -114,24 +124,31 @@ class _Run:
             linked = planned(self._attempt, statement)
         except SqlError:
             return False
+        merges = statement.derived(_merges)
         if linked and any("changes" in sql.lower() for sql in linked.consequences.fired):
             return False
         if linked and not self._is_transaction and any(key.declared.is_deferred for key in linked.keys):
-            return False  # It would be checked only after the last of them.
-        return statement.derived(_merges)
+            # It is checked only after the last of them, so none may mend another's violation.
+            return merges and statement.kind == "INSERT" and linked.runs_row_by_row and not linked.resolves
+        return merges
 
-    def _try(self, series: _Series) -> Steps[bool]:
+    def _try(self, script: Sequence[Series]) -> Steps[bool]:
+        """All or none."""
         attempt, mark, first_execution = self._attempt, self._scope.mark(), self._attempt.next_execution()
+        count, options = len(self.performed), attempt.options
         try:
-            yield from self.write(series)
+            for series in script:
+                yield from self.write(series)
         except SqlError:
             if attempt.is_cancelled:
                 raise
             yield from self._scope.abandon(mark, first_execution)
+            del self.performed[count:], self.outcomes[count:]
+            attempt.options = options
             return False
         return True
 
-    def write(self, series: _Series) -> Steps[None]:
+    def write(self, series: Series) -> Steps[None]:
         attempt = self._attempt
         if len(self.performed) % _WRITES_PER_STEP == _WRITES_PER_STEP - 1:
             yield Work(lambda: None)  # Writes to a new table need nothing, and would all be in one step.

@@ -1,6 +1,7 @@
 """A script's writes travel together, yet it stops where one SQLite would, and keeps what that would."""
 
 import random
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -95,6 +96,23 @@ def test_many_writes_take_few_round_trips_and_leave_no_gap_in_keys(twin, begin):
         (700,) * 4
     ]
     assert db.execute("INSERT INTO parent (n) VALUES (1)").lastrowid == 701
+
+
+@pytest.mark.parametrize(("begin", "slip"), [("", ""), ("BEGIN;", ""), ("", "0, 41"), ("BEGIN;", "0, '41.0'")])
+def test_inserts_into_tables_in_turn_go_together_but_no_child_finds_a_later_parent(twin, begin, slip):
+    sim, db, oracle = twin.cluster.sim, twin.db, twin.oracle
+    lines = ["CREATE TABLE part (k INTEGER PRIMARY KEY, parent REFERENCES parent)"]
+    for k in range(1, 200):
+        lines += [f"INSERT INTO parent (n, k) VALUES (1, {k})", f"INSERT INTO child VALUES ({k + 500}, {k})"]
+        lines += [f"INSERT INTO part VALUES ({slip if slip and k == 40 else f'{k}, {k}'})"]
+    script, started = begin + ";\n".join([*lines, "INSERT INTO parent (n, k) VALUES (1, 900)"]), sim.now
+    with pytest.raises(p2node.IntegrityError) if slip else nullcontext():
+        db.executescript(script)
+    assert slip or sim.now - started < 200 * 2 * LATENCY_S
+    with suppress(Exception):
+        oracle.executescript(script)
+    state = "SELECT count(*), last_insert_rowid(), total_changes() FROM part"
+    assert (contents(db), db.execute(state).fetchall()) == (contents(oracle), oracle.execute(state).fetchall())
 
 
 def test_a_transaction_repeats_its_bursts_after_a_change_of_the_schema(twin):
