@@ -20,7 +20,7 @@ def soak(quick, count):
     return [seed if seed in quick else pytest.param(seed, marks=pytest.mark.soak) for seed in range(count)]
 
 
-@pytest.mark.parametrize("seed", soak([], 100))
+@pytest.mark.parametrize("seed", soak([], test_faults.SEEDS // 5))
 def test_history_is_strictly_serializable_with_every_write_staged(seed, monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 20)
     monkeypatch.setattr(test_faults, "TRANSIENT", f"{test_faults.TRANSIENT} overlay toSettle")
