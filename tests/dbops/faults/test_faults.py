@@ -122,8 +122,8 @@ BUGS = {
         "no term is below its log's",
     ),
     "readers do not wait for writers": (
-        "f_clash(Locks, Theirs)",
-        "f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1",
+        "Other != Txn, f_clash(Locks, Theirs)",
+        "Other != Txn, f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1",
         "dependencies and real time form no cycle",
     ),
     "a participant in doubt aborts by itself": (
