@@ -49,8 +49,8 @@ def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row, room
     key, marks = ", ".join(found.key_names), ", ".join("?" * len(found.key))
     after = f"({key}) > ({marks})" if reached else "1"
     rest, names = f"FROM {stored.name} WHERE {after} ORDER BY {key}", [column.name for column in found.columns]
-    sizes = ", ".join(f"octet_length({name}) AS {name}" for name in names)  # That does not read a long value.
-    sums = f"SELECT {', '.join(f'total({name})' for name in names)} FROM (SELECT {sizes} {rest} LIMIT ?)"
+    sizes = ", ".join(f"octet_length({name}) AS {name}_size" for name in names)  # That does not read a long value.
+    sums = f"SELECT {', '.join(f'total({name}_size)' for name in names)} FROM (SELECT {sizes} {rest} LIMIT ?)"
     count = _CHUNK_ROWS
     while count > 1:
         (totals,) = connection.execute(sums, (*reached, count))

@@ -71,6 +71,18 @@ def test_a_chunk_that_is_undone_is_copied_again(monkeypatch):
     assert store.execute(f"SELECT * FROM {layout.find(store, 1, 1).name}").fetchall() == rows
 
 
+def test_a_chunk_costs_the_same_in_a_larger_table():
+    def instructions(size):
+        store, table = apsw.Connection(":memory:"), describe(1, "t", "CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
+        put_rows(store, 1, layout.layout_of(table), [(k, k) for k in range(size)])
+        ticks = []
+        store.set_progress_handler(lambda: ticks.append(1), 1000)
+        indexing.empty_trash(store, layout.find(store, 1, 1))
+        return len(ticks)
+
+    assert 0 < instructions(50_000) <= 1.1 * instructions(5000)
+
+
 def test_a_large_table_is_dropped_over_many_steps():
     sim, db = cluster(1)
     for _ in range(2):
