@@ -5,8 +5,7 @@ young ones that always overlap.
 """
 
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import apsw
@@ -17,21 +16,29 @@ LEAST_LIMIT_BYTES = 8 * 2**20  # SQLite itself lets it grow to half of this.
 _USUAL_LIMIT_BYTES = 512 * 2**20
 _CHECKPOINT_PAGES = 1000  # SQLite's default.
 _LARGE_COMMIT_PAGES, _EARLY_PAGES = 32, 250  # A checkpoint holds up the steps, so large commits get short ones.
+_MOST_PAGES = 2000  # For a checkpoint within a step. More pile up behind a snapshot.
 _FAILURES = apsw.Error, MemoryError
 
 
 class WriteAheadLog:
     def __init__(self, file: Path, connection: apsw.Connection) -> None:
         self._file, self._log, self._connection = file, Path(f"{file}-wal"), connection
-        self._pages = 0
+        self._pages = self._copied = 0
         connection.set_wal_hook(self._after_commit)
 
     def _after_commit(self, connection: apsw.Connection, _: str, pages: int) -> int:
         added, self._pages = pages - self._pages, pages
-        if pages >= (_EARLY_PAGES if added >= _LARGE_COMMIT_PAGES else _CHECKPOINT_PAGES):
+        if added < 0:  # It has started over.
+            self._copied = 0
+        if pages >= (_EARLY_PAGES if added >= _LARGE_COMMIT_PAGES else _CHECKPOINT_PAGES) and not self.is_behind:
             with suppress(*_FAILURES):
-                connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+                _, self._copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
         return apsw.SQLITE_OK
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether commits leave the checkpoints to `copy_to_store`."""
+        return self._pages - self._copied > _MOST_PAGES
 
     def size_bytes(self) -> int:
         with suppress(OSError):
@@ -46,24 +53,17 @@ class WriteAheadLog:
             return max(min(wanted_bytes, room_bytes // 2), LEAST_LIMIT_BYTES)
         return _USUAL_LIMIT_BYTES
 
-    @contextmanager
-    def without_checkpoints(self) -> Iterator[None]:
-        """Otherwise the first commit after an old snapshot has gone would copy the whole log, within a step."""
-        self._connection.set_wal_hook(None)
-        try:
-            yield
-        finally:
-            self._connection.set_wal_hook(self._after_commit)
-
     def copy_to_store(self) -> None:
         """For another thread, while writes go on. As with SQLite's own checkpoints, a failure only leaves the log."""
         with suppress(*_FAILURES), closing(connect(self._file, is_writable=True)) as connection:
             connection.pragma("fullfsync", True)
-            connection.pragma("wal_checkpoint", "PASSIVE")
+            _, _, copied = connection.pragma("wal_checkpoint", "PASSIVE")
+            self._copied = max(copied, 0)  # It is -1 while another checkpoint runs.
 
     def empty(self) -> None:
         """The store must be synced. This does not wait for a reader, which may be of another program."""
         self._connection.set_busy_timeout(0)
         with suppress(*_FAILURES):
             self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            self._pages = self._copied = 0
         self._connection.set_busy_timeout(PATIENCE_MS)

@@ -1,4 +1,4 @@
-"""Keeps the write-ahead log near its limit, by making a moment at which the node has no snapshot."""
+"""Runs long checkpoints on a thread, and keeps the write-ahead log near its limit by a moment without snapshots."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +19,8 @@ async def bound_log(driver: Driver, log: WriteAheadLog, limit_bytes: int | None,
     patience_s, stuck_at_bytes = _FIRST_PATIENCE_S, 0
     while True:
         await trio.sleep(_POLL_S)
+        if log.is_behind:
+            await _copy(log)
         size_bytes = log.size_bytes()
         stuck_at_bytes = stuck_at_bytes if size_bytes >= stuck_at_bytes else 0
         if size_bytes <= LEAST_LIMIT_BYTES:
@@ -26,17 +28,21 @@ async def bound_log(driver: Driver, log: WriteAheadLog, limit_bytes: int | None,
         limit = limit_bytes or log.default_limit_bytes()
         if size_bytes <= max(limit, stuck_at_bytes + limit // 2):
             continue
-        with driver.jobs.pinning_nothing(), log.without_checkpoints():
+        with driver.jobs.pinning_nothing():
             if not await _unpinned(driver.jobs, _GRACE_S):
                 say(f"the write-ahead log is over its --wal-limit of {limit >> 20:,} MiB, so snapshots are given up")
                 driver.jobs.lose_snapshots()
             is_unpinned = await _unpinned(driver.jobs, patience_s)
-            with suppress(RuntimeError):  # No thread could be started.
-                await trio.to_thread.run_sync(log.copy_to_store)
+            await _copy(log)
             if is_unpinned and driver.sync():
                 log.empty()
         patience_s = _FIRST_PATIENCE_S if is_unpinned else 2 * patience_s
         stuck_at_bytes = log.size_bytes()
+
+
+async def _copy(log: WriteAheadLog) -> None:
+    with suppress(RuntimeError):  # No thread could be started.
+        await trio.to_thread.run_sync(log.copy_to_store)
 
 
 async def _unpinned(jobs: Jobs, within_s: float) -> bool:
