@@ -100,10 +100,15 @@ def fill(attempt: Attempt, name: str) -> Steps[None]:
     runs = Runs()
     yield from runs.fetch(attempt, table, index, is_last=True)
     count = min(len(attempt.catalog.fragments_of(attempt.catalog.schema.by_id[index.entries])), _MAX_LANES)
-    for turn in zip_longest(*runs.lanes(count, lambda: attempt.shared(Traffic).is_busy(attempt.clock()))):
-        some = list(filter(None, turn))
-        yield Together([Fact("db::enter", (name, *run)) for run in some])
-        yield Progress("indexing", sum(length(run.entries) for run in some))
+
+    def is_busy() -> bool:
+        return attempt.shared(Traffic).is_busy(attempt.clock())
+
+    for turn in zip_longest(*runs.lanes(count, is_busy)):
+        ready = list(filter(None, turn))
+        for some in [[run] for run in ready] if is_busy() else [ready]:
+            yield Together([Fact("db::enter", (name, *run)) for run in some])
+            yield Progress("indexing", sum(length(run.entries) for run in some))
 
 
 def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:

@@ -10,7 +10,7 @@ from elements.values import Fact, Row
 SHORT_BYTES = 16 * 2**10  # A larger write is itself bulk work.
 _LATELY_S = 0.5
 _REQUESTS = 6  # So many within that time are more than the writer's own.
-_PAUSE_S, _BUSY_PAUSE_S = 0.001, 0.005
+_PAUSE_S, _TURN_S, _LONGEST_PAUSE_S = 0.001, 0.015, 1.0
 _BUSY_PORTIONS = 4
 
 
@@ -19,12 +19,17 @@ class Traffic(deque[float]):
 
     def __init__(self) -> None:
         super().__init__(maxlen=_REQUESTS)
+        self._last_turn = 0.0
 
     def is_busy(self, now: float) -> bool:
         return len(self) == _REQUESTS and now - self[0] < _LATELY_S
 
     def pause_s(self, now: float) -> float:
-        return _BUSY_PAUSE_S if self.is_busy(now) else _PAUSE_S
+        """On a busy node all bulk work takes turns, or one fragment's steps would fill another's pauses."""
+        if not self.is_busy(now):
+            return _PAUSE_S
+        self._last_turn = min(max(now, self._last_turn) + _TURN_S, now + _LONGEST_PAUSE_S)
+        return self._last_turn - now
 
 
 @element

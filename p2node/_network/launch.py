@@ -18,7 +18,7 @@ from p2node._network.process import Process
 from p2node._network.rulebook import Rulebook
 from p2node._network.settings import Settings
 
-_THREAD_SWITCH_S = 0.001  # A job's thread can keep a step waiting this long. Python's default is 5 ms.
+_THREAD_SWITCH_S = 0.0002  # A job's thread can keep a step waiting so long after each call. Python's default is 5 ms.
 
 
 def launch(rulebook: Rulebook, settings: Settings) -> None:
