@@ -76,7 +76,7 @@ def test_a_chunk_costs_the_same_in_a_larger_table():
         store, table = apsw.Connection(":memory:"), describe(1, "t", "CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
         put_rows(store, 1, layout.layout_of(table), [(k, k) for k in range(size)])
         ticks = []
-        store.set_progress_handler(lambda: ticks.append(1), 1000)
+        store.set_progress_handler(lambda: bool(ticks.append(1)), 1000)
         indexing.empty_trash(store, layout.find(store, 1, 1))
         return len(ticks)
 
