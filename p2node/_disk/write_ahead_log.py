@@ -26,7 +26,7 @@ class WriteAheadLog:
         self._pages = self._copied = 0
         connection.set_wal_hook(self._after_commit)
 
-    def _after_commit(self, connection: apsw.Connection, _: str, pages: int) -> int:
+    def _after_commit(self, connection: apsw.Connection, _name: str, pages: int) -> int:
         added, self._pages = pages - self._pages, pages
         if added < 0:  # It has started over.
             self._copied = 0
