@@ -1,5 +1,7 @@
 """Real nodes and commands for tests, and a peer that speaks the wire format with no help from the product."""
 
+import os
+import select
 import socket
 import struct
 import subprocess
@@ -125,3 +127,12 @@ class RawWire:
 
     def __exit__(self, *_):
         self.socket.close()
+
+
+def read_until(screen, text):
+    """What a terminal shows, until it has shown this."""
+    shown = b""
+    while text not in shown:
+        assert select.select([screen], [], [], WAIT_S)[0], shown
+        shown += os.read(screen, 4096)
+    return shown

@@ -2,12 +2,11 @@
 
 import os
 import pty
-import select
 import signal
 import subprocess
 
 import p2node
-from tests.p2node.processes import P2NODE, WAIT_S, eventually
+from tests.p2node.processes import P2NODE, WAIT_S, eventually, read_until
 
 # Too many rows to finish while the test looks on.
 LONG = "INSERT INTO copies SELECT one.k FROM t AS one, t AS two, t AS three, t AS four"
@@ -22,20 +21,13 @@ def test_the_command_shows_a_long_write_and_ctrl_c_cancels_it(nodes):
     nodes.callback(os.close, screen)
     nodes.callback(os.close, terminal)
 
-    def read_until(text):
-        shown = b""
-        while text not in shown:
-            assert select.select([screen], [], [], WAIT_S)[0], shown
-            shown += os.read(screen, 4096)
-        return shown
-
     command = nodes.enter_context(subprocess.Popen([*P2NODE, "sql", "--node", address, LONG], stderr=terminal))
     nodes.callback(command.kill)
-    read_until(b"(Ctrl-C cancels)")
+    read_until(screen, b"(Ctrl-C cancels)")
     listed = "SELECT phase IS NOT NULL FROM p2_queries WHERE sql = ?"
     assert db.execute(listed, (LONG,)).fetchall() == [(1,)]
     command.send_signal(signal.SIGINT)
-    assert b"\r\x1b[K" in read_until(b"interrupted; nothing changed")
+    assert b"\r\x1b[K" in read_until(screen, b"interrupted; nothing changed")
     assert command.wait(WAIT_S) == 1
     eventually(lambda: not db.execute(listed, (LONG,)).fetchall())
     assert db.execute("SELECT count(*) FROM copies").fetchall() == [(0,)]

@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import select
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import p2node
 from p2node._cli.watch import _changes
 from p2node._cli.watch_table import Result, order_of
 from tests.p2node.commands import run
-from tests.p2node.processes import P2NODE, WAIT_S, Nodes, cli
+from tests.p2node.processes import P2NODE, WAIT_S, Nodes, cli, read_until
 
 
 @pytest.fixture(scope="module")
@@ -56,24 +55,17 @@ def test_a_dropped_table_is_a_failure(db):
 
 
 def test_a_terminal_gets_a_table_that_fits_until_ctrl_c(db):
-    def read_until(text):
-        shown = b""
-        while text not in shown:
-            assert select.select([screen], [], [], WAIT_S)[0], shown
-            shown += os.read(screen, 4096)
-        return shown
-
     db.execute("CREATE TABLE c (k, v)")
     db.executemany("INSERT INTO c VALUES (?, ?)", [(k, "[red]:cat:\x1b[5m" + "w" * 99) for k in range(50)])
     screen, terminal = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "LINES": "10", "COLUMNS": "40"}
     with watching(db, "SELECT * FROM c", stdout=terminal, env=environment) as process:
-        shown = read_until(b"(the first 6 of 50 rows)")
+        shown = read_until(screen, b"(the first 6 of 50 rows)")
         assert b"[red]:cat:\\x1b[5m" in shown and b"w" * 40 not in shown and shown.count(b"\n") < 10
         db.execute("DELETE FROM c WHERE k > 0")
-        read_until(b"(1 row)")
+        read_until(screen, b"(1 row)")
         process.send_signal(signal.SIGINT)
-        read_until(b"\x1b[?25h")  # The cursor is back.
+        read_until(screen, b"\x1b[?25h")  # The cursor is back.
         assert ending(process) == (0, "")
     os.close(screen)
     os.close(terminal)
