@@ -16,10 +16,14 @@ def pack_each(plains: Iterable[Any]) -> list[bytes]:
     return list(map(msgpack.Packer().pack, plains))
 
 
+def _header(count: int) -> bytes:
+    header: bytes = msgpack.Packer().pack_array_header(count)
+    return header
+
+
 def listed(items: Sequence[bytes]) -> bytes:
     """The packed list of these, which are packed."""
-    header: bytes = msgpack.Packer().pack_array_header(len(items))
-    return header + b"".join(items)
+    return _header(len(items)) + b"".join(items)
 
 
 def unpack(data: bytes) -> Any:
@@ -47,11 +51,10 @@ def part_of(data: bytes, start: int, end: int) -> bytes:
         for _ in range(count):
             reader.skip()
         offsets.append(reader.tell())
-    header: bytes = msgpack.Packer().pack_array_header(end - start)
-    return header + data[slice(*offsets)]
+    return _header(end - start) + data[slice(*offsets)]
 
 
 def concatenated(lists: Sequence[bytes]) -> bytes:
     """Packed lists as one, without reading them."""
-    header: bytes = msgpack.Packer().pack_array_header(sum(map(length, lists)))
+    header = _header(sum(map(length, lists)))
     return b"".join([header, *(each[1 if each[0] < 0xDC else 3 if each[0] == 0xDC else 5 :] for each in lists)])

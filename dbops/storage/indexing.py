@@ -10,6 +10,7 @@ import apsw
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Schema
 from dbops.storage import copies, layout
+from dbops.storage.batches import marks
 from dbops.storage.changes import Row
 from dbops.storage.layout import Stored, read_layout
 
@@ -46,8 +47,8 @@ def empty_trash(connection: apsw.Connection, stored: Stored) -> None:
 def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row, room: int) -> tuple[str, Row, Row | None]:
     """A condition for the next rows, its parameters, and their last key unless the table ends. No row is fetched."""
     found = read_layout(stored.layout)
-    key, marks = ", ".join(found.key_names), ", ".join("?" * len(found.key))
-    after = f"({key}) > ({marks})" if reached else "1"
+    key, given = ", ".join(found.key_names), marks(len(found.key))
+    after = f"({key}) > {given}" if reached else "1"
     rest, names = f"FROM {stored.name} WHERE {after} ORDER BY {key}", [column.name for column in found.columns]
     sizes = ", ".join(f"octet_length({name}) AS {name}_size" for name in names)  # That does not read a long value.
     sums = f"SELECT {', '.join(f'total({name}_size)' for name in names)} FROM (SELECT {sizes} {rest} LIMIT ?)"
@@ -58,7 +59,7 @@ def _chunk_after(connection: apsw.Connection, stored: Stored, reached: Row, room
             break
         count = max(int(count * 0.9 * room / sum(totals)), 1)
     for last_key in connection.execute(f"SELECT {key} {rest} LIMIT 1 OFFSET ?", (*reached, count - 1)).fetchall():
-        return f"{after} AND ({key}) <= ({marks})", (*reached, *last_key), last_key
+        return f"{after} AND ({key}) <= {given}", (*reached, *last_key), last_key
     return after, reached, None
 
 
