@@ -28,7 +28,9 @@ from elements.state.sqlite import ERRORS
 NOT_NULL = "IS NOT NULL"
 PATTERNS = "LIKE", "GLOB"
 INEQUALITIES = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # Each with its mirror image.
-_TIGHTER = {"+", "-", "*", "/", "%", "||", "->", "->>", "&", "|", "<<", ">>", "~", "TRUE", "FALSE"}  # Than those.
+_ARITHMETIC = {"+", "-", "*", "/", "%", "&", "|", "<<", ">>", "~"}
+_TIGHTER = {*_ARITHMETIC, "||", "->", "->>", "TRUE", "FALSE"}  # Than a comparison.
+_MAX_PIECES = 200  # Of the arithmetic in one comparison, which may be computed within a step.
 _NULL = Constant("NULL")
 
 
@@ -40,6 +42,7 @@ class Value(NamedTuple):
     number: int  # Of a parameter, or 0.
     literal: Any = None
     query: Query | None = None  # If it has to be computed.
+    is_sure: bool = False  # That can neither fail nor take long.
 
     @classmethod
     def of(cls, constant: Constant) -> "Value":
@@ -54,15 +57,23 @@ class Value(NamedTuple):
         match unwrapped(expression):
             case (Constant() as constant,):
                 return cls.of(constant)
-        return cls(0, query=Query.of(f"SELECT {written(expression, str)}"))
+        return cls(0, query=Query.of(f"SELECT {written(expression, str)}"), is_sure=is_arithmetic([expression]))
 
     def given(self, values: Sequence[Any]) -> Any:
         if self.query is None:
             return values[self.number - 1] if self.number else self.literal
         try:
-            return calculate(self.query.sql, self.query.values(values), is_brief=True)[0][0]
+            return calculate(self.query.sql, self.query.values(values), is_brief=not self.is_sure)[0][0]
         except ERRORS:  # If it is more than too costly, the statement itself will tell.
             raise Unserved from None
+
+
+def is_arithmetic(operands: Sequence[Expression]) -> bool:
+    """Whether they are a little arithmetic on constants, which SQLite answers for any values."""
+    pieces = [piece for operand in operands for piece in walk(operand)]
+    return len(pieces) <= _MAX_PIECES and all(
+        piece in _ARITHMETIC if isinstance(piece, str) else isinstance(piece, Constant | Nest) for piece in pieces
+    )
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from dbops.model import keys, positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.needs import MAX_KEY_LOCKS
 from dbops.model.schema import RANGE, Table
-from dbops.planner.comparisons import Subject, Unserved, Value, comparisons_in
+from dbops.planner.comparisons import Subject, Unserved, Value, comparisons_in, is_arithmetic
 from dbops.planner.expressions import Constant, Expression, as_variable
 from dbops.planner.ranges import MAX_COMBINATIONS, Ranges
 from dbops.planner.tree import Source
@@ -30,19 +30,21 @@ class Reach:
         assert source.table
         self.table, self.source, self.conditions = source.table, source, conditions
         self.comparisons = {condition: comparisons_in(condition) for condition in conditions}
-        self.pinned = self._pinned()
+        self.pinned: dict[int, list[Constant]] = {}  # By column, the fewest constants of which it must equal one.
+        self._computed: dict[int, Sequence[Expression]] = {}  # The same with arithmetic, such as `? + 1`.
+        self._pin()
         self._partition, self._key = self._choices(self.table.partition), self._choices(self.table.key or [HIDDEN])
 
-    def _pinned(self) -> dict[int, list[Constant]]:
-        """By column, the fewest constants of which it must equal one, under its own affinity and collation."""
-        found: dict[int, list[Constant]] = {}
+    def _pin(self) -> None:
+        """By equalities under a column's own affinity and collation."""
         for (subject, *_), operator, operands in (each for own in self.comparisons.values() for each in own):
             at = self.source.places.get(as_variable(subject.expression))  # type: ignore[arg-type]
             if operator == "=" and at is not None and [subject] == self.subjects([at]):
                 constants = [each[0] for each in operands if len(each) == 1 and isinstance(each[0], Constant)]
-                if len(constants) == len(operands) <= len(found.get(at, constants)):
-                    found[at] = constants
-        return found
+                if len(constants) == len(operands) <= len(self.pinned.get(at, constants)):
+                    self.pinned[at] = constants
+                elif len(operands) <= len(self._computed.get(at, operands)) and is_arithmetic(operands):
+                    self._computed[at] = operands
 
     def subjects(self, places: Sequence[int]) -> list[Subject]:
         variables = self.source.variables
@@ -50,7 +52,10 @@ class Reach:
 
     def _choices(self, places: Sequence[int]) -> list[list[Value]]:
         """For as many of these columns as are pinned, from the first."""
-        choices = [list(map(Value.of, self.pinned[at])) for at in takewhile(self.pinned.__contains__, places)]
+        choices = [
+            list(map(Value.of, self.pinned[at]) if at in self.pinned else map(Value.computed, self._computed[at]))
+            for at in takewhile(lambda at: at in self.pinned or at in self._computed, places)
+        ]
         return choices if len(choices) < 2 or prod(map(len, choices)) <= MAX_COMBINATIONS else []
 
     @cached_property

@@ -164,3 +164,13 @@ def test_rows_and_entries_that_outgrow_memory_give_the_same_answers(twin, monkey
     twin.check("SELECT * FROM sale WHERE customer > 6 ORDER BY customer, code DESC LIMIT 3", ordered=True)
     twin.check("SELECT customer, sum(amount) FROM sale GROUP BY 1 ORDER BY 1 LIMIT 3", ordered=True)
     twin.check("SELECT at FROM sale WHERE at < 30")
+
+
+@pytest.mark.parametrize("value", [7, "7", 6.5, "x", b"7", None, 2**63 - 1])
+def test_keys_may_be_arithmetic(twin, value):
+    for condition in "id IN (?1, ?1 + 1)", "id = -(?1 * 2)", "id = ?1 / 0", "id = ?1 + 0.5 OR at = 5":
+        sql = f"SELECT * FROM sale WHERE {condition}"
+        assert "look up sale" in twin.cluster.explain(sql, (value,))
+        twin.check(sql, (value,))
+    twin.both("UPDATE sale SET amount = amount + 1 WHERE id IN (3 + 4, 9)")
+    twin.check("SELECT * FROM sale WHERE id < 10")
