@@ -171,13 +171,22 @@ def _key_at(words: Words, at: int) -> str:
 def _narrowed(source: Source, conditions: Sequence[Expression], operands: Mapping[int, Operand], width: int) -> Probe:
     """By those conditions which hold for at least the same rows when their operands are plain parameters."""
     assert source.table
-    kept = [each for each in conditions if _is_safe(each, operands, width)]
+    kept = [_with_number(each, operands) for each in conditions if _is_safe(each, operands, width)]
     sieves = [sieve for each in conditions for sieve in _sieve(source, each, operands, width)]
     access = replace(whole_rows(source.table), reaches=[Reach(source, kept)] if kept else [])
     if kept:
         access.search = search_for(access.reaches[0])
     numbers = {number for each in kept for number in _numbers(each)} | {sieve.number for sieve in sieves}
     return Probe(access, tuple(sorted(number for number in numbers if number <= width)), sieves, width)
+
+
+def _with_number(condition: Expression, operands: Mapping[int, Operand]) -> Expression:
+    """A text key also matches the number that it spells, in an untyped column. SQLite seeks both in an index."""
+    match condition:
+        case (Variable(affinity="BLOB") as variable, "=", Constant() as key):
+            if any(operands[number].is_text for number in _numbers(condition) if number in operands):
+                return variable, "IN", Nest((key, ",", key, "+", Constant("0")))
+    return condition
 
 
 def _is_changed_row(source: Source, condition: Expression, operands: Mapping[int, Operand]) -> bool:
@@ -199,8 +208,6 @@ def _is_safe(condition: Expression, operands: Mapping[int, Operand], width: int)
     if max(numbers, default=0) > width + 1:  # One of a connection's counts, which a trigger changes as it runs.
         return False
     own = [operands[number] for number in numbers if number in operands]
-    if any(operand.is_text for operand in own) and any(each.affinity == "BLOB" for each in variables):
-        return False
     if any(operand.is_numeric for operand in own):
         pieces = list(walk(condition))
         are_numbers = all(each.affinity in _NUMERIC for each in variables) and all(each.is_numeric for each in own)

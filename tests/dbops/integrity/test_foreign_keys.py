@@ -344,3 +344,27 @@ def test_round_trips_do_not_grow_with_the_rows(pair, is_indexed):
     ]
     assert max(costs) <= 12
     pair.compare_tables()
+
+
+@pytest.mark.parametrize("key", ["id INTEGER PRIMARY KEY", "id, PRIMARY KEY (p, id)"])
+def test_an_untyped_child_of_a_text_key_is_found_without_a_scan(pair, key):
+    pair.run(f"""
+        CREATE TABLE p (id TEXT PRIMARY KEY)
+        CREATE TABLE c (p REFERENCES p ON DELETE CASCADE ON UPDATE CASCADE, {key})
+        CREATE INDEX by_parent ON c (p)
+        INSERT INTO p VALUES ('0'), ('1'), ('1.0'), ('2.5'), ('01'), ('a'), ('b'), ('far')
+        INSERT INTO c VALUES (0, 0), (1, 1), ('1', 2), (1.0, 3), (2.5, 4), ('01', 5), ('a', 6), ('b', 7)
+    """)
+    with pair.sim.connect("n1", autocommit=True, timeout=2) as other:
+        pair.run("""
+            BEGIN
+            DELETE FROM p WHERE id IN ('01', 'a')
+            UPDATE p SET id = '3' WHERE id = '2.5'
+        """)
+        pair.both("ROLLBACK")
+        pair.both("BEGIN")
+        pair.both("DELETE FROM p WHERE id = '1'")
+        other.execute("INSERT INTO c VALUES ('far', 8)")  # A scan would have locked it out.
+        pair.both("COMMIT")
+    pair.oracle.execute("INSERT INTO c VALUES ('far', 8)")
+    pair.compare_tables()
