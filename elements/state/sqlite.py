@@ -101,10 +101,10 @@ def readable_rows(cursor: apsw.Cursor) -> Iterator[Any]:
     """With None in place of a row whose text is not valid UTF-8."""
     while True:
         try:
-            yield next(cursor)
+            yield from cursor
         except UnicodeDecodeError:
             yield None
-        except StopIteration:
+        else:
             return
 
 

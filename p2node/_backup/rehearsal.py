@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, islice, pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -24,7 +23,7 @@ from dbops.syntax.statement import parse
 from dbops.syntax.text import check_text
 from dbops.syntax.words import split_words
 from elements.state.sqlite import error_class, is_disk_fault, temporary
-from p2node._backup.batches import Batch, batches_of
+from p2node._backup.batches import Batch
 from p2node._backup.contents import BackupError, Declaration, timeless
 from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
@@ -51,12 +50,8 @@ class Load:
         given = [column.name for column in table.columns if not column.generated]
         return [*given, rowid_column(table)] if keeps_rowid else given
 
-    def rows(self, source: Source) -> Iterator[Sequence[Any]]:
-        rows = source.rows(self.table.name, self.columns, self.origins)
-        for before, refused in pairwise(chain([-1], self.refused)):
-            yield from islice(rows, refused - before - 1)
-            next(rows)
-        yield from rows
+    def batches(self, source: Source) -> Iterator[Batch]:
+        return source.batches(self.table.name, self.columns, self.origins, self.refused)
 
 
 class Rehearsal:
@@ -145,7 +140,7 @@ class Rehearsal:
         with closing(temporary()) as scratch:
             for sql in table.sql, *(sql for _, sql in table.indexes):
                 scratch.execute(sql)
-            for batch in batches_of(self._source.rows(table.name, load.columns, load.origins)):
+            for batch in self._source.batches(table.name, load.columns, load.origins):
                 progress(f"checking {table.name}", count)
                 sound = _insert_sound(scratch, insert, key, room_bytes, batch)
                 for number, row in enumerate(batch.rows[sound:], count + sound):
@@ -172,7 +167,7 @@ class Rehearsal:
 def _insert_sound(scratch: apsw.Connection, insert: str, key: Sequence[int], room_bytes: int, batch: Batch) -> int:
     """Returns how many of its first rows went in. One of the others has a fault."""
     rows, before = batch.rows, scratch.total_changes()
-    if None in rows or max(map(len, batch.pieces)) > room_bytes or any(None in map(itemgetter(at), rows) for at in key):
+    if None in rows or len(batch.packed) > room_bytes or any(None in map(itemgetter(at), rows) for at in key):
         return 0
     try:
         scratch.executemany(insert, rows)

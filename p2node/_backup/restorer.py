@@ -10,12 +10,12 @@ from dbops.model.schema import fold, quote
 from dbops.syntax.statement import parse
 from elements.errors import Error
 from p2node._backup import rules
-from p2node._backup.batches import batches_of
 from p2node._backup.contents import DECLARED, HEADER_PRAGMAS, BackupError, Declaration
 from p2node._backup.rehearsal import Load, Rehearsal, statement_of
 from p2node._backup.source import Source
 from p2node._backup.writer import strict_insert
 from p2node._client.connection import Connection
+from p2node._client.parameters import PackedSets
 from p2node._errors import Conflict, DatabaseError, OutcomeUnknown
 
 _TRIES = 3
@@ -189,9 +189,9 @@ class Restorer:
 
     def _load(self, db: Connection, load: Load, into: str) -> None:
         name = load.table.name
-        for batch in batches_of(load.rows(self._source)):
+        for batch in load.batches(self._source):
             try:
-                db.executemany(strict_insert(into, load.columns), batch.packed)
+                db.executemany(strict_insert(into, load.columns), PackedSets(batch.packed))
             except DatabaseError as error:
                 raise type(error)(f"cannot fill {name}: {error}") from None
             self.counts[name] += len(batch.rows)

@@ -1,7 +1,8 @@
 """The SQLite file that is to be restored. It is only read, at one instant, and nothing in it is trusted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from dbops.syntax.mirrors import NODE
 from dbops.syntax.statement import Kind, parse
 from elements.state.sqlite import ERRORS, readable_rows
 from p2node._backup import rules
+from p2node._backup.batches import Batch, batches_of
 from p2node._backup.contents import (
     ABOUT,
     CLASHES,
@@ -32,6 +34,7 @@ _HEADER = b"SQLite format 3\0"
 class Source:
     def __init__(self, path: Path, file: apsw.Connection) -> None:
         self._path, self._file = path, file
+        self._widths: dict[str, int] = {}
         self.gaps: list[str] = []
         self.access = Access()
         self.installed: dict[str, bytes] = {}
@@ -89,8 +92,13 @@ class Source:
         return rows
 
     def _rows(self, query: str, parameters: Sequence[str] = ()) -> Iterator[Any]:
-        try:
+        with self._reading():
             yield from readable_rows(self._file.execute(query, parameters))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
         except ERRORS as error:
             raise BackupError(f"cannot read {self._path}: {error}") from None
 
@@ -106,10 +114,33 @@ class Source:
         """Those that had rows of a LOCAL table."""
         return [node for (node,) in self._read(f"SELECT DISTINCT {_NODE_TEXT} FROM {quote(table)} ORDER BY 1")]
 
-    def rows(self, table: str, columns: Sequence[str], nodes: Sequence[str] = ()) -> Iterator[Sequence[Any]]:
+    def batches(
+        self, table: str, columns: Sequence[str], nodes: Sequence[str] = (), skipped: Iterable[int] = ()
+    ) -> Iterator[Batch]:
         """In the same order each time, with None for a row whose text is not valid UTF-8."""
         where = f" WHERE {_NODE_TEXT} IN ({', '.join('?' * len(nodes))})" if nodes else ""
-        return self._rows(f"SELECT {', '.join(map(quote, columns))} FROM {quote(table)} NOT INDEXED{where}", nodes)
+        query = f"SELECT {', '.join(map(quote, columns))} FROM {quote(table)} NOT INDEXED{where}"
+        with self._reading():
+            rows = readable_rows(self._file.execute(query, nodes))
+            yield from batches_of(chain.from_iterable(_around(rows, skipped)), self._widest_bytes(table, columns))
+
+    def _widest_bytes(self, table: str, columns: Sequence[str]) -> int:
+        """SQLite tells the size of a text or a blob without reading it."""
+        if table not in self._widths:
+            sizes = [
+                f"max(CASE typeof({each}) WHEN 'real' THEN 0 WHEN 'integer' THEN 0 ELSE octet_length({each}) END)"
+                for each in map(quote, columns)
+            ]
+            (longest,) = self._read(f"SELECT {', '.join(sizes)} FROM {quote(table)} NOT INDEXED")
+            self._widths[table] = sum(filter(None, longest))
+        return self._widths[table]
+
+
+def _around(rows: Iterator[Any], skipped: Iterable[int]) -> Iterator[Iterator[Any]]:
+    for before, place in pairwise(chain([-1], skipped)):
+        yield islice(rows, place - before - 1)
+        next(rows, None)
+    yield rows
 
 
 _NODE_TEXT = f"CAST(ifnull({NODE}, 'NULL') AS TEXT)"
