@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from struct import Struct
 from typing import Any
 
 from dbops.model.packing import unpack
+from dbops.model.positions import value_of
 from dbops.planner.paths import Path
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN
-
-_NUMBER, _REAL = Struct(">xQH"), Struct(">d")
-_SIGN = 1 << 63
 
 
 class _Ambiguous(Exception):
@@ -39,27 +36,14 @@ def row_maker(path: Path, columns: Sequence[int]) -> Callable[[Row], list[Any] |
 
 
 def _value(affinity: str, collation: str, encoded: bytes) -> Any:
-    """The inverse of positions.ordered_value."""
-    if encoded[0] == 1:
-        return None
-    if encoded[0] == 2:
-        return _number(affinity, encoded)
-    body = encoded[1:-2].replace(b"\0\1", b"\0")
-    if encoded[0] == 4:
-        return body
-    if collation != "BINARY":
+    value = value_of(encoded)
+    if isinstance(value, str) and collation != "BINARY":
         raise _Ambiguous
-    return body.decode()
-
-
-def _number(affinity: str, encoded: bytes) -> int | float:
-    bits, excess = _NUMBER.unpack(encoded)
-    nearest: float = _REAL.unpack((bits ^ (_SIGN if bits & _SIGN else 2 * _SIGN - 1)).to_bytes(8))[0]
-    if not nearest.is_integer() or (affinity == "REAL" and nearest):
-        return nearest
-    exact: int = int(nearest) + excess - 2**15
-    if (
-        affinity in ("INTEGER", "NUMERIC") and 0 < abs(exact) < 2**51
-    ):  # Those store such a real as an integer, but keep -0.0.
-        return exact
+    if not isinstance(value, int):
+        return value
+    if affinity == "REAL" and value:
+        return float(value)
+    # Those store such a real as an integer, but keep -0.0.
+    if affinity in ("INTEGER", "NUMERIC") and 0 < abs(value) < 2**51:
+        return value
     raise _Ambiguous

@@ -18,7 +18,7 @@ from dbops.planner.comparisons import Unserved
 from dbops.planner.paths import Path
 from dbops.planner.ranges import Interval
 from dbops.planner.reach import Place, places_of
-from dbops.storage.batches import packed_batches
+from dbops.storage.batches import Batcher, marks
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
 from dbops.storage.scans import Scan
@@ -89,20 +89,26 @@ def _follow(
     if are_too_many():
         return None
 
-    def sort_out() -> tuple[dict[Group, Place], list[bytes]]:
+    def sort_out() -> tuple[dict[Group, Place], list[Row]]:
         rows: dict[bytes, Any] = {}  # By locator. None: it is to be looked up.
         for path, batch in found:
             row_of = row_maker(path, access.columns) if is_covered else lambda _: None
             rows |= {entry[-1]: row_of(entry) for entry in unpack(batch)}
         locators = [Locator(*unpack(each)) for each, row in rows.items() if row is None]
         locators += [each for path in choice.route if not path.index for each in named_by(path, value_sets)]
-        return located(catalog, access.table, locators), list(packed_batches(filter(None, rows.values())))
+        return located(catalog, access.table, locators), list(filter(None, rows.values()))
 
-    places, batches = yield from sized(count, sort_out)
-    for batch in batches:
-        assert covered
-        covered(batch)
+    places, rows = yield from sized(count, sort_out)
+    if covered:
+        yield from give(rows, len(rows), covered)
     return places
+
+
+def give(rows: Iterable[Row], count: int, sink: Sink) -> Steps[None]:
+    """Many rows take a step for each batch, as those of a scan do."""
+    batcher = Batcher(rows)
+    while not batcher.is_done and (yield from sized(count, batcher.take)):
+        sink(batcher.last_packed())
 
 
 def named_by(path: Path, value_sets: Sequence[Sequence[Any]]) -> list[Locator]:
@@ -162,9 +168,9 @@ def entry_read(
 @lru_cache(maxsize=256)
 def _ordered(table: Table, is_descending: bool) -> tuple[Access, str]:
     access, names = whole_rows(table), list(map(column_name, table.key))
-    key, marks = f"({', '.join(names)})", f"({', '.join('?' * len(names))})"
+    key, edge = f"({', '.join(names)})", marks(len(names))
     order = ", ".join(name + " DESC" * is_descending for name in names)
-    return access, f"{access.unfiltered.sql} WHERE {key} >= {marks} AND {key} < {marks} ORDER BY {order} LIMIT ?"
+    return access, f"{access.unfiltered.sql} WHERE {key} >= {edge} AND {key} < {edge} ORDER BY {order} LIMIT ?"
 
 
 def holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) -> Steps[list[Locator]]:
@@ -196,12 +202,12 @@ def _holders(attempt: Attempt, table: Table, index: Index, rows: Sequence[Row]) 
     tests = [f"{column_name(at)} = ? COLLATE {each}" for at, each in zip(places, index.collations, strict=True)]
     for group, own in positions.rows_by_group(attempt.catalog, table, list(wanted.values())).items():
         is_few = len(own) <= MAX_KEY_LOCKS
-        marks = [pack((index.columns, each)) for each, _ in entries.values_of(table, index, own)] if is_few else [b""]
+        held = [pack((index.columns, each)) for each, _ in entries.values_of(table, index, own)] if is_few else [b""]
         query = f"{access.unfiltered.sql} WHERE {' AND '.join(tests)}"
         scan = Scan([access.shape], query, [[row[at] for at in places] for row in own])
         reads.give_imaginary(attempt, access, group, [keys.lock_prefix(table)], sink)
         lookups.append(
-            Read(group, [Lock(keys.lock_prefix(table) + mark, EXCLUSIVE) for mark in marks], scan, sink, is_few)
+            Read(group, [Lock(keys.lock_prefix(table) + each, EXCLUSIVE) for each in held], scan, sink, is_few)
         )
     if lookups:
         yield Fetch(lookups, is_last=False)

@@ -25,7 +25,6 @@ from dbops.planner.ranges import Edge, Interval, after
 from dbops.planner.reach import Place, is_few, lock_keys
 from dbops.planner.reader import term_pieces
 from dbops.planner.tops import Top
-from dbops.storage.batches import packed_batches
 from dbops.storage.changes import Row
 from dbops.storage.layout import HIDDEN, column_name, shape_of
 from dbops.storage.scans import Scan, table_name
@@ -254,6 +253,4 @@ def _extend(page: list[Row], batch: bytes) -> None:
 
 
 def give(access: Access, rows: Rows, sink: Sink) -> Steps[None]:
-    cut = (row[: len(access.columns)] for row in rows.values())
-    for batch in (yield from searches.sized(len(rows), lambda: list(packed_batches(cut)))):
-        sink(batch)
+    return searches.give((row[: len(access.columns)] for row in rows.values()), len(rows), sink)

@@ -46,6 +46,18 @@ def ordered_value(value: Any, collation: str) -> bytes:
     return tag + body.replace(b"\0", b"\0\1") + b"\0\0"
 
 
+def value_of(encoded: bytes) -> Any:
+    """The inverse of `ordered_value`. A whole number comes as an integer, and text as its collation has seen it."""
+    if encoded[0] == 1:
+        return None
+    if encoded[0] == 2:
+        _, bits, excess = _NUMBER.unpack(encoded)
+        (nearest,) = _REAL_BITS.unpack((bits ^ (_SIGN if bits & _SIGN else 2 * _SIGN - 1)).to_bytes(8))
+        return int(nearest) + excess - 2**15 if nearest.is_integer() else nearest
+    body = encoded[1:-2].replace(b"\0\1", b"\0")
+    return body if encoded[0] == 4 else body.decode(errors="surrogateescape")
+
+
 def ordered_values(values: Sequence[Any], collation: str) -> list[bytes]:
     """The same for many, with shortcuts for a column of numbers or of text."""
     if len(values) >= MANY:
