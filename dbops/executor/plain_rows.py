@@ -3,7 +3,6 @@
 Anything that it might convert, compute or refuse is left to SQLite, so no error comes from here.
 """
 
-import re
 from array import array
 from collections.abc import Sequence
 from math import isnan
@@ -20,10 +19,9 @@ from dbops.model.schema import Table, fold
 from dbops.planner.analysis import Statement
 from dbops.storage.changes import Row
 from dbops.syntax import mirrors, rowids
+from dbops.syntax.plain import is_plain_index, parameter_row
 from dbops.syntax.statement import parse
 from dbops.txn.edits import lock_keys_of
-
-_INSERT = r"(?:insert|insert or abort) into \S+ (?:\( (?P<names>[^()]*) \) )?values \( \?(?P<more>(?: , \?)*) \)"
 
 # By affinity, the types whose values it leaves as they are.
 _KEPT: dict[str, set[type]] = {"INTEGER": {int, bytes}, "NUMERIC": {int, bytes}, "REAL": {float, bytes}}
@@ -81,27 +79,20 @@ class PlainInsert:
 
 def plain_insert(statement: Statement) -> PlainInsert | None:
     """If it is one."""
-    table, words = statement.target, statement.parsed.words
+    table = statement.target
     assert table
     if {"unique", "conflict"} & parse(table.sql).mentions.keys() or statement.names_node:
         return None
-    if not all(_is_on_columns(sql) for _, sql in table.indexes):
+    if not all(is_plain_index(parse(sql)) for _, sql in table.indexes):
         return None
-    outline = " ".join("name" if word.kind == "quoted" else word.key for word in words)
-    if not (match := re.fullmatch(_INSERT, outline)):
+    if not (row := parameter_row(statement.parsed)):
         return None
     columns = [fold(column.name) for column in table.columns]
-    names = [fold(word.name) for word in words if word.depth and word.kind in ("quoted", "bare")] or columns
+    names = row.names or columns
     gives_rowid = not table.key and names[len(columns) :] == rowids.rowid_names(table)[:1]
-    if names[: len(names) - gives_rowid] != columns or match["more"].count("?") + 1 != len(names):
+    if names[: len(names) - gives_rowid] != columns or row.width != len(names):
         return None
     return PlainInsert(table, types, gives_rowid) if (types := kept_types(table)) else None
-
-
-def _is_on_columns(index: str) -> bool:
-    """And is not unique, so that it can refuse no row."""
-    terms = [word.key if word.kind == "sign" else "name" for word in parse(index).words if word.depth]
-    return {"where", "unique"}.isdisjoint(parse(index).mentions) and set(terms[1::2]) <= {","} and terms[-1] == "name"
 
 
 def _most_bytes(column: Row, kept: set[type]) -> int:
