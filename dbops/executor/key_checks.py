@@ -1,7 +1,9 @@
 """Foreign keys outside a write: at a commit, at DROP TABLE, and for PRAGMA foreign_key_check."""
 
-from collections.abc import Sequence
-from typing import Any
+import heapq
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
 
 from dbops.executor import reads, selects, writes
 from dbops.executor.debts import debt_of, orphan_query
@@ -9,15 +11,37 @@ from dbops.executor.linked_plans import policy_of
 from dbops.model import positions
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Fetch, Read, Refresh, Steps, diverted
-from dbops.model.packing import length
+from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import LOCAL, Table, quote
 from dbops.planner.accesses import Access
 from dbops.planner.preparing import analyse
 from dbops.storage.changes import Row
 from dbops.storage.scans import Scan
+from dbops.storage.spool import Spool
 from dbops.syntax.definitions import rowid_name
 from dbops.syntax.foreign_keys import VIOLATION, ForeignKey, declared_by, keys_from, keys_to
 from dbops.syntax.statement import parse
+
+
+class Orphans:
+    """A row for each: its table, its rowid, the parent table and the number of the key."""
+
+    def __init__(self, keys: Sequence[ForeignKey]) -> None:
+        self._keys = keys  # Those of a table stand together.
+        self._rowids = Spool()  # Each key is an origin.
+
+    def add(self, origin: int, rowids: Sequence[Row]) -> None:
+        """Those of one key come in order."""
+        self._rowids.add(pack(rowids), origin)
+
+    def __iter__(self) -> Iterator[Row]:
+        for _, origins in groupby(self._rowids.origins, lambda origin: self._keys[origin].child.id):
+            yield from heapq.merge(*map(self._of_key, origins), key=lambda row: row[1] or 0)
+
+    def _of_key(self, origin: int) -> Iterator[Row]:
+        key = self._keys[origin]
+        for batch in self._rowids.batches([origin]):
+            yield from ((key.child.name, rowid, key.declared.parent, key.declared.number) for (rowid,) in unpack(batch))
 
 
 def before_commit(attempt: Attempt) -> Steps[None]:
@@ -25,7 +49,7 @@ def before_commit(attempt: Attempt) -> Steps[None]:
     owed = {key for key, _ in debt.violations}
     for table in filter(None, map(schema.by_id.get, sorted({key[0] for key in owed} | debt.unchecked))):
         for key in keys_from(schema, table):
-            if key.id in owed or (table.id in debt.unchecked and (yield from _orphans(attempt, key, "1", " LIMIT 1"))):
+            if key.id in owed or (table.id in debt.unchecked and (yield from _has_orphans(attempt, key))):
                 raise SqlError(VIOLATION, "IntegrityError")
 
 
@@ -43,8 +67,7 @@ def _bears_on_drop(key: ForeignKey) -> bool:
     return bool(key.parent_places) and not (key.is_to_itself and key.declared.on_delete in harmless)
 
 
-def foreign_key_check(attempt: Attempt, name: str | None) -> Steps[list[Row]]:
-    """A row for each orphan: its table, its rowid, the parent table and the number of the key."""
+def foreign_key_check(attempt: Attempt, name: str | None) -> Steps[Orphans]:
     yield Refresh()
     schema = attempt.catalog.schema
     if name is not None and not (schema.table(name) or schema.view(name)):
@@ -57,23 +80,24 @@ def foreign_key_check(attempt: Attempt, name: str | None) -> Steps[list[Row]]:
         if key.parent and not key.parent_places:
             names = [each.replace('"', '""') for each in (key.child.name, key.declared.parent)]
             raise SqlError('foreign key mismatch - "{}" referencing "{}"'.format(*names), "OperationalError")
-    filled, found = (yield from _with_rows(attempt, [key.child for key in keys])), dict[int, list[Any]]()
-    for key in keys:
-        if (child := key.child).id in filled:
-            rowid = "NULL" if parse(child.sql).has("without rowid") else f"c.{rowid_name(child)}"
-            rows = yield from _orphans(
-                attempt, key, f"c.{quote(child.columns[child.key[0]].name)}" if child.has_integer_key else rowid
-            )
-            found.setdefault(child.id, []).extend(
-                (child.name, row[0], key.declared.parent, key.declared.number) for row in rows
-            )
-    return [row for rows in found.values() for row in sorted(rows, key=lambda row: row[1] or 0)]
+    filled, orphans = (yield from _with_rows(attempt, [key.child for key in keys])), Orphans(keys)
+    for origin, key in enumerate(keys):
+        if key.child.id in filled:
+            query = analyse(attempt, f"{orphan_query(key, _rowid(key.child))} ORDER BY 1")
+            yield from diverted(selects.run(attempt, query, ()), partial(orphans.add, origin))
+    return orphans
 
 
-def _orphans(attempt: Attempt, key: ForeignKey, results: str, ending: str = "") -> Steps[list[Row]]:
+def _rowid(child: Table) -> str:
+    if child.has_integer_key:
+        return f"c.{quote(child.columns[child.key[0]].name)}"
+    return "NULL" if parse(child.sql).has("without rowid") else f"c.{rowid_name(child)}"
+
+
+def _has_orphans(attempt: Attempt, key: ForeignKey) -> Steps[bool]:
     rows: list[Row] = []
-    yield from diverted(selects.run(attempt, analyse(attempt, orphan_query(key, results) + ending), ()), rows.extend)
-    return rows
+    yield from diverted(selects.run(attempt, analyse(attempt, f"{orphan_query(key, '1')} LIMIT 1"), ()), rows.extend)
+    return bool(rows)
 
 
 def _with_rows(attempt: Attempt, tables: Sequence[Table]) -> Steps[set[int]]:

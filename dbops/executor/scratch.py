@@ -5,7 +5,7 @@ transaction, whose rollback makes it ready for the next statement.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from random import Random
 from typing import Any, NamedTuple, Self, TypeVar
@@ -182,7 +182,7 @@ class Scratch:
     def _schema_to_show(self) -> Schema:
         return self._attempt.catalog.schema if self._blueprint.shows_all else visible_schema(self._attempt)
 
-    def _pragma_rows(self, pragma: Pragma) -> listing.Rows:
+    def _pragma_rows(self, pragma: Pragma) -> Iterable[Sequence[Any]]:
         """Describing a table takes about as long as a whole try may."""
         stop_if_asked()
         return pragmas.rows(self._attempt, self._visible, pragma)

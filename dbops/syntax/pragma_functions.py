@@ -1,6 +1,6 @@
 """Functions such as pragma_table_info, in place of SQLite's own, which would describe a scratch database."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from typing import Any
@@ -8,18 +8,19 @@ from typing import Any
 import apsw
 
 from dbops.model.schema import quote
-from dbops.syntax.listing import Rows
 from dbops.syntax.pragmas import ANSWERED, columns
 from dbops.syntax.statement import Pragma
 
 NAMES = frozenset([f"pragma_{name}" for name in ANSWERED])
+
+_Answering = Callable[[Pragma], Iterable[Sequence[Any]]]
 
 
 def among(names: Container[str]) -> tuple[str, ...]:
     return tuple(sorted(name for name in NAMES if name in names))
 
 
-def install(connection: apsw.Connection, function: str, answer: Callable[[Pragma], Rows]) -> None:
+def install(connection: apsw.Connection, function: str, answer: _Answering) -> None:
     table: Any = _Table(function.removeprefix("pragma_"), answer)
     connection.create_module(function, table, use_bestindex_object=True, eponymous_only=True, read_only=True)
 
@@ -35,7 +36,7 @@ def _parameters(name: str) -> list[str]:
 class _Table:
     """An APSW module, and its one virtual table."""
 
-    def __init__(self, name: str, answer: Callable[[Pragma], Rows]) -> None:
+    def __init__(self, name: str, answer: _Answering) -> None:
         self.name, self.answer, self.parameters = name, answer, _parameters(name)
 
     def Connect(self, *_: Any) -> tuple[str, "_Table"]:
@@ -68,25 +69,27 @@ class _Table:
 class _Cursor:
     def __init__(self, table: _Table) -> None:
         self._table, self._at = table, 0
-        self._rows: list[tuple[Any, ...]] = []
+        self._rest: Iterator[tuple[Any, ...]] = iter(())
+        self._row: tuple[Any, ...] = ()  # Empty at the end.
 
     def Filter(self, _: int, given: str, values: Sequence[Any]) -> None:
         table = self._table
         texts = {name: str(value) for name, value in zip(given.split(), values, strict=True) if value is not None}
         rows = table.answer(Pragma(texts.get("schema"), table.name, texts.get("arg")))
-        self._rows, self._at = [(*row, *map(texts.get, table.parameters)) for row in rows], 0
+        self._rest, self._at = ((*row, *map(texts.get, table.parameters)) for row in rows), 0
+        self.Next()
 
     def Eof(self) -> bool:
-        return self._at >= len(self._rows)
+        return not self._row
 
     def Next(self) -> None:
-        self._at += 1
+        self._row, self._at = next(self._rest, ()), self._at + 1
 
     def Column(self, number: int) -> Any:
-        return self._rows[self._at][number]
+        return self._row[number]
 
     def Rowid(self) -> int:
-        return self._at + 1
+        return self._at
 
     def Close(self) -> None:
         pass

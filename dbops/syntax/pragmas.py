@@ -1,5 +1,6 @@
 """What each PRAGMA answers, and what may be set. A setting is accepted only if it is honoured, or changes no result."""
 
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -50,7 +51,7 @@ _ADVICE = dict.fromkeys(("integrity_check", "quick_check"), "; p2node verify com
 
 class Answer(NamedTuple):
     names: tuple[str, ...]
-    rows: Rows
+    rows: Iterable[Sequence[Any]]
     state: Pairs = ()
 
 
@@ -76,7 +77,7 @@ def columns(name: str) -> tuple[str, ...]:
         return tuple(prepare(connection, f"PRAGMA {name}").names)
 
 
-def rows(attempt: Attempt, schema: Schema, pragma: Pragma) -> Rows:
+def rows(attempt: Attempt, schema: Schema, pragma: Pragma) -> Iterable[Sequence[Any]]:
     """For one that is no setting. `schema` is what the attempt's client may see."""
     database, name, argument = pragma
     if database is not None and fold(database) not in ("main", "temp"):
@@ -85,7 +86,7 @@ def rows(attempt: Attempt, schema: Schema, pragma: Pragma) -> Rows:
     if name == "foreign_key_check":
         if argument is not None and not (schema.table(argument) or schema.view(argument)):
             raise apsw.SQLError(f"no such table: {argument}")
-        return tuple([row for row in attempt.orphans if not is_temp and fold(row[0]) == fold(argument or row[0])])
+        return () if is_temp else (row for row in attempt.orphans if fold(row[0]) == fold(argument or row[0]))
     if name == "table_list":
         return tuple([row for row in listing.table_list(schema, argument) if row[0] == fold(database or row[0])])
     if name in IN_HEADER or name == "schema_version":
