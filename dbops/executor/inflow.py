@@ -36,7 +36,7 @@ class Inflow:
                 raise SqlError(rows[1], rows[0])
             self.sinks[slot](rows)
         except SqlError as error:
-            if not self.defers_errors:
+            if not (self.defers_errors or error.is_of_invalid_text):  # A query then goes on with another plan.
                 raise
             self.error = error
 

@@ -3,12 +3,13 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from dbops.executor import inputs
 from dbops.executor.driver import Driver, Tally
 from dbops.executor.scratch import Blueprint, Scratch, blueprint_for
 from dbops.model.brief import budget_for
+from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Dismiss, Done, Rows, Steps, Work
 from dbops.model.packing import unpack
 from dbops.model.positions import sort_key
@@ -16,20 +17,43 @@ from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.binder import bind
 from dbops.planner.expressions import as_variable
+from dbops.planner.itineraries import plain
 from dbops.planner.plans import Gather, Plan, plan_for, values_of
 from dbops.planner.relations import Section
 from dbops.storage.batches import BATCH_BYTES, Batcher
 from dbops.storage.spool import Spool
 from dbops.syntax.text import Bindings
 
+_Result = TypeVar("_Result")
+
 _NO_TABLES = Schema()
 _GROWTH = 4  # Of the first rows that it takes, each time that they were too few.
+
+
+class _Unsendable(SqlError):
+    """Text that is not UTF-8 had to travel, before any of the result had."""
 
 
 def run(
     attempt: Attempt, statement: Statement, bindings: Bindings, observe: Callable[[Driver], None] | None = None
 ) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
+    try:
+        return (yield from _run(attempt, statement, bindings, values, observe))
+    except _Unsendable:  # No stored row has such text, so only those travel now.
+        plan = Plan(Gather("it computes text that is not UTF-8", itinerary=plain(statement)))
+        done = yield from _follow(attempt, statement, bindings, values, Driver(attempt, plan, values), observe)
+        assert done
+        return done
+
+
+def _run(
+    attempt: Attempt,
+    statement: Statement,
+    bindings: Bindings,
+    values: Sequence[Any],
+    observe: Callable[[Driver], None] | None,
+) -> Steps[Done]:
     stretch = 1
     try:
         while not (done := (yield from _try(attempt, statement, bindings, values, stretch, observe))):
@@ -56,7 +80,19 @@ def _try(
         if (yield from driver.pin(is_last=is_last)) or not may_plan_again:
             break
         yield Dismiss(driver.number)  # A table has grown or shrunk.
-    spools = yield from driver.bring(is_last=is_last)
+    return (yield from _follow(attempt, statement, bindings, values, driver, observe))
+
+
+def _follow(
+    attempt: Attempt,
+    statement: Statement,
+    bindings: Bindings,
+    values: Sequence[Any],
+    driver: Driver,
+    observe: Callable[[Driver], None] | None,
+) -> Steps[Done | None]:
+    plan = driver.plan
+    spools = yield from _fetching(driver.bring(is_last=not statement.target), driver.number)
     if observe:
         observe(driver)
     if section := plan.passed_on:
@@ -64,7 +100,9 @@ def _try(
         yield from _merge(plan, section, spools[section], names) if plan.result.order else spools[section].stream(names)
     elif isinstance(plan.ending, Gather):
         with Scratch.borrow(attempt, statement.derived(blueprint_for)) as scratch:
-            fetched = yield from inputs.fill(attempt, statement, [bindings], scratch, itinerary=plan.ending.itinerary)
+            fetched = yield from _fetching(
+                inputs.fill(attempt, statement, [bindings], scratch, itinerary=plan.ending.itinerary)
+            )
             driver.gathered = Tally(*scratch.loaded, attempt.clock() - attempt.started)
             if fetched.limit and (yield from _count(scratch, statement.sql, bindings)) < fetched.limit:
                 return None
@@ -73,6 +111,17 @@ def _try(
     else:
         yield from _finish(attempt, plan, values, spools, statement.derived(names_of))
     return Done(missed=list(driver.missed))
+
+
+def _fetching(steps: Steps[_Result], execution: int = 0) -> Steps[_Result]:
+    try:
+        return (yield from steps)
+    except SqlError as error:
+        if not error.is_of_invalid_text:
+            raise
+        if execution:
+            yield Dismiss(execution)
+        raise _Unsendable(str(error), error.kind) from None
 
 
 def _count(scratch: Scratch, sql: str, bindings: Bindings) -> Steps[int]:

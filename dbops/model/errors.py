@@ -9,6 +9,7 @@ from elements.errors import Error
 from elements.state.sqlite import ERRORS, HEAP, error_class, is_damage, is_disk_fault
 
 MAX_ROW_BYTES = 24 * 2**20  # And of anything else that must travel in one frame.
+_INVALID_TEXT = "text is not valid Unicode"
 NOT_DML = "executemany() can only execute DML statements."
 
 _NO_TEMPORARY_FILE = (
@@ -40,13 +41,18 @@ class SqlError(Error):
         super().__init__(message)
         self.kind = kind
 
+    @property
+    def is_of_invalid_text(self) -> bool:
+        """Such text can be computed within SQLite, but can neither enter nor leave it."""
+        return self.kind == "DataError" and str(self).startswith(_INVALID_TEXT)
+
 
 def as_sql_error(error: Exception) -> SqlError:
     """SQLite's own words for one of its ERRORS, under the class that PEP 249 gives to that kind of fault."""
     if isinstance(error, apsw.NoMemError | MemoryError):
         return SqlError(_out_of_memory(), "OperationalError")
     if isinstance(error, UnicodeError):
-        return SqlError(f"text is not valid Unicode: {getattr(error, 'reason', error)}", "DataError")
+        return SqlError(f"{_INVALID_TEXT}: {getattr(error, 'reason', error)}", "DataError")
     if is_disk_fault(error):  # A statement writes only to temporary files.
         return SqlError(f"{error}: {_NO_TEMPORARY_FILE}", "OperationalError")
     return SqlError(_in_words(error), error_class(error).replace("DatabaseError", "ProgrammingError"))

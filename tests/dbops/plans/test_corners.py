@@ -2,6 +2,7 @@
 
 import pytest
 
+import p2node
 from dbops.planner.joins import Joins
 from tests.dbops.twin import Twin
 
@@ -80,3 +81,23 @@ def test_an_outer_join_ignores_trailing_spaces_under_rtrim(join, strategy):
     for name, spaces in ("a", ""), ("b", "  "):
         twin.create(f"{name} (s TEXT COLLATE RTRIM)", rows=[(f"{k}{spaces}",) for k in range(50)])
     twin.check(f"SELECT count(*), count(a.s) FROM a {join} JOIN b ON a.s = b.s", strategy=strategy)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "rehash"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT count(*) FROM t GROUP BY CAST(x'ff' AS TEXT) || a",
+        "SELECT hex(max(s || x'ff')), count(DISTINCT a || x'fe') FROM t",
+        "SELECT t.k, u.k FROM t JOIN u ON t.a || x'ff' = u.a || x'ff'",
+        "SELECT k FROM t ORDER BY s || x'ff' LIMIT 3",
+        "SELECT k FROM t ORDER BY k, s || x'ff' LIMIT 3",
+    ],
+)
+def test_text_that_is_not_utf_8_may_stand_within_a_query(twin, sql, strategy):
+    twin.check(sql, strategy=strategy)
+
+
+def test_text_that_is_not_utf_8_cannot_be_a_result(twin):
+    with pytest.raises(p2node.DataError, match="not valid Unicode"):
+        twin.cluster.sql("SELECT s || x'ff' FROM t")
