@@ -192,12 +192,15 @@ class Walk:
             count = sum(len(each.page) for each in cursors)
             if wanted := (yield from searches.sized(count, partial(self._lookups, cursors))):
                 self.found |= yield Fetch(wanted, is_last=False)
-            for cursor in cursors:
-                cursor.wind_up(self._count)
-                cursor.page, cursor.locators = [], []
+            yield from searches.sized(count, partial(self._wind_up, cursors))
             cursors = [each for each in cursors if each.rest]
             size, left = max(size * _GROWTH, costs.FEW_ROWS // _GROWTH), left - count
         return True
+
+    def _wind_up(self, cursors: Sequence[_Cursor]) -> None:
+        for cursor in cursors:
+            cursor.wind_up(self._count)
+            cursor.page, cursor.locators = [], []
 
     def _cursors_of(self, path: Path) -> list[_Cursor]:
         if path.index is None:

@@ -65,10 +65,8 @@ def first_count(attempt: Attempt, top: Top, values: Sequence[Any], columns: Sequ
         return 0
     if count > FEW_ROWS:
         sample, fragments = (yield from _sample(attempt, top.search)), attempt.catalog.fragments_of(table)
-        if (
-            count * LOOKUP > 2 * (sample.rows + _LONG_SCAN)
-            or count * len(fragments) * sum(sample.widths) > MAX_HELD_BYTES
-        ):
+        is_dear = top.is_sorted_inside and count * LOOKUP > 2 * (sample.rows + _LONG_SCAN)  # Else `choose` tells.
+        if is_dear or count * len(fragments) * sum(sample.widths) > MAX_HELD_BYTES:
             return 0
     return (
         count if top.is_sorted_inside or (yield from choose(attempt, top.search, [values], columns, count)).route else 0

@@ -23,7 +23,7 @@ from dbops.planner.paths import Path, Search, routes_for
 from dbops.planner.reach import Reach
 from dbops.planner.tree import Bound, Limit, Select, Source, Term
 
-MAX_ROWS = 10_000  # They are sorted in memory.
+MAX_ROWS = 50_000  # They are sorted in memory.
 _ONE = Limit((Constant("1"),), (Constant("0"),))
 
 

@@ -174,3 +174,10 @@ def test_keys_may_be_arithmetic(twin, value):
         twin.check(sql, (value,))
     twin.both("UPDATE sale SET amount = amount + 1 WHERE id IN (3 + 4, 9)")
     twin.check("SELECT * FROM sale WHERE id < 10")
+
+
+def test_a_far_page_is_walked_if_that_is_cheaper(twin):
+    ending = "FROM sale ORDER BY at LIMIT 5 OFFSET 600"
+    for results, is_walked in ("at", True), ("*", False):
+        assert ("through the index" in twin.cluster.explain(f"SELECT {results} {ending}")) == is_walked
+        twin.check(f"SELECT {results} {ending}", ordered=True)
