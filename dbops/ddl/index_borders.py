@@ -12,7 +12,7 @@ from dbops.model.packing import unpack
 from dbops.model.schema import Index, Table
 from dbops.storage.changes import Row
 from dbops.storage.layout import shape_of
-from dbops.storage.samples import Part, Sample
+from dbops.storage.samples import Part, Sampling
 from dbops.txn import index_values
 from dbops.txn.index_entries import entries_of, table_for
 
@@ -28,7 +28,7 @@ def sample_of(attempt: Attempt, table: Table) -> Steps[list[Part]]:
         parts.extend(Part(*part) for part in unpack(batch))
 
     if groups:
-        scan = Sample(shape_of(table), _SAMPLE_ROWS * most_fragments(attempt, table) // len(groups) + 1)
+        scan = Sampling(shape_of(table), _SAMPLE_ROWS * most_fragments(attempt, table) // len(groups) + 1)
         yield Fetch([Read(group, (), scan, take) for group in groups], is_last=True)
     return parts
 

@@ -16,7 +16,7 @@ from dbops.executor.held_changes import (
     BATCHES_PER_REPORT,
     Entries,
     Heard,
-    Report,
+    Summary,
     have_groups,
     last_batch,
     progress_batches,
@@ -174,11 +174,11 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
         if str(error) == NO_KEY:
             yield Restart("collision")
         raise
-    if any(report.has_collided for report in heard.reports):
+    if any(summary.has_collided for summary in heard.summaries):
         yield Restart("collision")
-    Ledger.of(attempt).note(table, max((report.largest_key for report in heard.reports), default=0))
+    Ledger.of(attempt).note(table, max((summary.largest_key for summary in heard.summaries), default=0))
     if spooled := heard.spooled(table, driver.number):
-        changed = sum(report.changed for report in heard.reports)
+        changed = sum(summary.changed for summary in heard.summaries)
         return Outcome(changed, at_leaders=[spooled, *heard.entries.patches(attempt.catalog, indexes)])
     yield Dismiss(driver.number)
     return Outcome(0)
@@ -215,12 +215,12 @@ class Assemble(NamedTuple):
                 with guarded(snapshot):
                     yield from progress_batches(assembler.run(received))
             except Collision:
-                yield last_batch(Report(group, 0, 0, has_collided=True))
+                yield last_batch(Summary(group, 0, 0, has_collided=True))
                 return
             made = assembler.held
             kept[group] = made.slices
             yield from made.entry_batches()
-            yield last_batch(Report(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
+            yield last_batch(Summary(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
 
         return read
 

@@ -24,7 +24,7 @@ BATCHES_PER_REPORT = 8
 _NO_ROWS = pack(())  # Begins a batch that has something else in it.
 
 
-class Report(NamedTuple):
+class Summary(NamedTuple):
     group: Group
     changed: int  # How many rows.
     slice_count: int
@@ -88,15 +88,15 @@ def progress_batches(row_counts: Iterable[int]) -> Iterator[bytes]:
         yield pack([None] * sum(some))
 
 
-def last_batch(report: Report) -> bytes:
-    return _NO_ROWS + pack((None, report))
+def last_batch(summary: Summary) -> bytes:
+    return _NO_ROWS + pack((None, summary))
 
 
 class Heard:
     """At the gateway."""
 
     def __init__(self) -> None:
-        self.reports: list[Report] = []
+        self.summaries: list[Summary] = []
         self.entries = Entries()
 
     def take(self, batch: bytes) -> None:
@@ -104,13 +104,13 @@ class Heard:
             return
         origin, content = unpack(batch[len(_NO_ROWS) :])
         if origin is None:
-            self.reports.append(Report(*content))
+            self.summaries.append(Summary(*content))
         else:
             self.entries.spool.add(content, origin)
 
     def spooled(self, table: Table, execution: int) -> Spooled | None:
-        counts = {each.group: each.slice_count for each in sorted(self.reports) if each.slice_count}
-        return Spooled(table, execution, counts, sum(each.changed for each in self.reports)) if counts else None
+        counts = {each.group: each.slice_count for each in sorted(self.summaries) if each.slice_count}
+        return Spooled(table, execution, counts, sum(each.changed for each in self.summaries)) if counts else None
 
 
 def have_groups(catalog: Catalog, table: Table) -> bool:

@@ -11,7 +11,7 @@ import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
-from dbops.executor.held_changes import Heard, Held, Report, have_groups, last_batch, progress_batches
+from dbops.executor.held_changes import Heard, Held, Summary, have_groups, last_batch, progress_batches
 from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Images, Outcome, Workbench
@@ -63,11 +63,11 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
     found = yield Fetch([read._replace(scan=update, is_small=False) for read in scans], is_last=False)
     yield Enlist(update.execution, [each.address for each in found.values()])
     outcome = Outcome(
-        sum(report.changed for report in heard.reports),
+        sum(summary.changed for summary in heard.summaries),
         edits=[
-            Edit(table, report.group, old_rows, new_rows)
-            for report in sorted(heard.reports)
-            for _, old_rows, new_rows in (unpack(report.images) if report.images else ())
+            Edit(table, summary.group, old_rows, new_rows)
+            for summary in sorted(heard.summaries)
+            for _, old_rows, new_rows in (unpack(summary.images) if summary.images else ())
         ],
     )
     if spooled := heard.spooled(table, update.execution):
@@ -124,7 +124,7 @@ class Update(NamedTuple):
             kept[group] = made.slices
             if self.is_total or not images:
                 yield from made.entry_batches()
-            yield last_batch(Report(group, patcher.changed, 0 if images else made.slice_count, images))
+            yield last_batch(Summary(group, patcher.changed, 0 if images else made.slice_count, images))
 
         return read
 

@@ -7,7 +7,7 @@ COLUMNS = """
     rejected INT, output INT, started REAL, finished REAL, PRIMARY KEY (job, run)"""
 
 
-class Run(NamedTuple):
+class RunRow(NamedTuple):
     job: str
     name: str
     tag: str  # In the names of its inboxes.

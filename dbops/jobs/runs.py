@@ -15,7 +15,7 @@ from dbops.executor.scope import Scope
 from dbops.jobs import inboxes
 from dbops.jobs.code import Order, Step
 from dbops.jobs.records import Keyed
-from dbops.jobs.run_row import COLUMNS, Run
+from dbops.jobs.run_row import COLUMNS, RunRow
 from dbops.model import requests
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
@@ -152,7 +152,7 @@ def _feed(attempt: Attempt, job: str, run: str, tag: str, offset: int, packed: b
     yield from scope.written.commit(edits if is_next else ())
     if not is_next:  # A client that took the run for whole would start the steps on a part of it.
         found = yield Nested(Fact("db::findRuns", (job, run)))
-        if not any(row.tag == tag and row.fed >= offset + len(keyed) for row in map(Run._make, found)):
+        if not any(row.tag == tag and row.fed >= offset + len(keyed) for row in map(RunRow._make, found)):
             raise SqlError(_GONE, "OperationalError")
 
 
@@ -214,7 +214,7 @@ def _tidy(attempt: Attempt) -> Steps[None]:
     """Drops the inboxes of runs that are over. A run has its row before it has those, so the schema is read first."""
     yield Refresh()
     schema, runs = attempt.catalog.schema, (yield Nested(_ALL_RUNS))
-    tags = [run.tag for run in map(Run._make, runs) if run.finished is None]
+    tags = [run.tag for run in map(RunRow._make, runs) if run.finished is None]
     needed = {table.id for tag in tags for table in inboxes.of_run(schema, tag)}
     kept = [table for table in schema.tables if table.id in needed or not table.name.startswith(inboxes.PREFIX)]
     if len(kept) < len(schema.tables):

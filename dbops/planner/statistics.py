@@ -134,7 +134,7 @@ def _take(attempt: Attempt, tables: Sequence[Table], is_last: bool) -> Steps[dic
     reads = []
     for table in tables:
         sites, sink = len(groups[table] or attempt.catalog.members), partial(take, parts[table])
-        scan = samples.Sample(shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1)
+        scan = samples.Sampling(shape_of(table, range(len(table.columns))), SAMPLE_ROWS // sites + 1)
         if table.placement == LOCAL:
             yield Survey(scan, sink)
         reads += [Read(group, (), scan, sink) for group in groups[table]]

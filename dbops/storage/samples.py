@@ -15,7 +15,7 @@ MAX_VALUE_LENGTH = 120
 
 
 @request_kind("sample")
-class Sample(NamedTuple):
+class Sampling(NamedTuple):
     shape: Shape
     rows: int
 
@@ -29,7 +29,7 @@ class Part(NamedTuple):
     sample: Sequence[Sequence[Any]]  # With long values cut short.
 
 
-def take(connection: apsw.Connection, group: Group, wanted: Sample) -> Iterator[bytes]:
+def take(connection: apsw.Connection, group: Group, wanted: Sampling) -> Iterator[bytes]:
     stored = find(connection, group, table_id_of(wanted.shape))
     if stored is None or not (count := connection.execute(f"SELECT count(*) FROM {stored.name}").get):
         return

@@ -11,7 +11,7 @@ import msgpack
 from dbops.jobs.code import Order, Step
 from dbops.jobs.inboxes import DONE, OUTPUT, REJECTED
 from dbops.jobs.records import Keyed, opened
-from dbops.jobs.run_row import Run
+from dbops.jobs.run_row import RunRow
 from elements.errors import Error
 from p2node._batch import results
 from p2node._batch.inputs import Source, Spooled, digest_of
@@ -67,8 +67,8 @@ class Runner:
         self._tag = sha256(f"{db.address} {self._now()} {job} {name}".encode()).hexdigest()[:16]
         self._conflicts = 0
 
-    def _find(self) -> Run | None:
-        return next((Run(*row) for row in self._ask("find", self._job, self._name)), None)
+    def _find(self) -> RunRow | None:
+        return next((RunRow(*row) for row in self._ask("find", self._job, self._name)), None)
 
     def discard(self) -> None:
         if (run := self._find()) is None:
@@ -101,19 +101,19 @@ class Runner:
             self._compare(run, spooled.digest)
             return self._complete(run, spooled.batches(run.fed), is_query=bool(source.query))
 
-    def _open(self, spooled: Spooled) -> Run:
+    def _open(self, spooled: Spooled) -> RunRow:
         """Another client's run, if that has come first."""
         about = msgpack.packb(self._steps), spooled.digest, spooled.count, self._output is not None
         self._ask("found")
         self._ask("open", self._job, self._name, self._tag, *about)
         return self._again(None)
 
-    def _again(self, tag: str | None) -> Run:
+    def _again(self, tag: str | None) -> RunRow:
         if (run := self._find()) is None or tag not in (None, run.tag):
             raise Unavailable(f"another client has discarded the run {self._name}, or begun it again")
         return run
 
-    def _compare(self, run: Run, digest: str) -> None:
+    def _compare(self, run: RunRow, digest: str) -> None:
         named = f"the run {self._name} of {self._job}"
         if run.input != digest:
             raise ProgrammingError(f"{named} began with a different input; give that, or another name for this run")
@@ -122,7 +122,7 @@ class Runner:
         if run.finished is None and run.wants_output and self._output is None:
             raise ProgrammingError(f"{named} began with a place for its output, and needs one again")
 
-    def _complete(self, run: Run, batches: Iterator[list[Keyed]], *, is_query: bool) -> Summary:
+    def _complete(self, run: RunRow, batches: Iterator[list[Keyed]], *, is_query: bool) -> Summary:
         if run.finished is None:
             self._ask("furnish", run.tag, self._steps)
             run = self._again(run.tag)._replace(fed=run.fed)
@@ -135,7 +135,7 @@ class Runner:
         self._ask("tidy")
         return Summary(run.records, run.rejected, run.output, was_finished=True)
 
-    def _finish(self, run: Run, batches: Iterator[list[Keyed]], is_query: bool) -> Summary:
+    def _finish(self, run: RunRow, batches: Iterator[list[Keyed]], is_query: bool) -> Summary:
         order = Order(self._job, self._digest, run.tag, self._rejects is not None)
         try:
             counts = self._work(run, order, batches, is_query)
@@ -154,7 +154,7 @@ class Runner:
         self._ask("tidy")
         return Summary(run.records, rejected, output, conflicts=self._conflicts)
 
-    def _results(self, run: Run, counts: Counts, kind: int) -> Iterator[bytes]:
+    def _results(self, run: RunRow, counts: Counts, kind: int) -> Iterator[bytes]:
         for number in [number for number, own in enumerate(counts) if own[kind]]:
             left = counts[number][kind]
             for records in map(msgpack.unpackb, self._node.values("results", run.tag, number, kind)):
@@ -163,7 +163,7 @@ class Runner:
             if left:  # Another client has finished the run, and its file must not give way to a shorter one.
                 raise OperationalError(f"{left:,} of the run's results are gone")
 
-    def _work(self, run: Run, order: Order, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
+    def _work(self, run: RunRow, order: Order, batches: Iterator[list[Keyed]], is_query: bool) -> Counts:
         """Feeds as much as each report has room for, until one says that the run is over."""
         fed = run.fed
         counts: Counts = [(0,) * 4] * len(self._steps)
@@ -191,7 +191,7 @@ class Runner:
                 self._ask("halt", self._tag, order)
 
 
-def _checked(counts: Counts, run: Run) -> Counts:
+def _checked(counts: Counts, run: RunRow) -> Counts:
     if counts[0][DONE] != run.records:
         taken = f"{counts[0][DONE]:,} of the run's {run.records:,} records"
         raise OperationalError(f"the first step has taken {taken}, and the rest are lost, as after forget --force")

@@ -9,7 +9,7 @@ from elements.errors import Error
 from elements.program import Program
 from p2node._cli.check import compile_and_warn
 from p2node._cli.options import compile_options, rules_option, watch_option
-from p2node._cli.sim_run import Run, written
+from p2node._cli.sim_run import NarratedSimulation, written
 from p2node._cli.sim_script import Action, Script, find_relation, time_of
 from p2node._terminal import printable
 
@@ -156,7 +156,7 @@ def sim(
     if until_s is None:
         until_s = _DEFAULT_RUN_S + (actions[-1].time if actions else 0)
 
-    run = Run(seed, latency, bandwidth, timed=counters, fused=not elements)
+    run = NarratedSimulation(seed, latency, bandwidth, timed=counters, fused=not elements)
     run.loss = loss
     run.print_watches(watches)
     if trace or traced:

@@ -40,7 +40,7 @@ class _LastingClient(SimulatedChannel):
         self.on_arrival(Fact(name, row))
 
 
-class Run(Simulation):
+class NarratedSimulation(Simulation):
     _replay: "Replay | None" = None
 
     def _tell(self, address: str, what: str, text: str) -> None:

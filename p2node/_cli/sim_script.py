@@ -13,7 +13,7 @@ from elements.runtime.workspace import misfit
 from elements.suggestions import did_you_mean
 from elements.values import brief
 from overlog import parse_tuple, tuple_variables
-from p2node._cli.sim_run import Run
+from p2node._cli.sim_run import NarratedSimulation
 from p2node._simulation.simulation import MAX_CLOCK_OFFSET_S
 
 _FORMS = {
@@ -35,7 +35,7 @@ _FORMS = {
 class Action(NamedTuple):
     time: float
     text: str
-    perform: Callable[[Run], None]
+    perform: Callable[[NarratedSimulation], None]
 
 
 def find_relation(program: Program, name: str, *, is_table: bool = False) -> Relation:
@@ -64,7 +64,7 @@ def time_of(text: str) -> float:
     return _number([*text.split(), ""][0], "a time in seconds; an action is like '10 crash n3'", math.inf)
 
 
-def _each(method: Callable[[Run, str], None], addresses: Sequence[str], run: Run) -> None:
+def _each(method: Callable[[NarratedSimulation, str], None], addresses: Sequence[str], run: NarratedSimulation) -> None:
     for address in addresses:
         method(run, address)
 
@@ -84,12 +84,12 @@ class Script:
             raise Error(f"{verb} is like '{_FORMS[verb]}'")
         return Action(time, f"{verb} {rest}".strip(), self._action(verb, rest.strip()))
 
-    def _action(self, verb: str, rest: str) -> Callable[[Run], None]:
+    def _action(self, verb: str, rest: str) -> Callable[[NarratedSimulation], None]:
         match verb:
             case "crash" | "restart" | "wipe" | "pause" | "resume":
                 nodes = self._nodes(rest)
                 self._follow(verb, nodes)
-                return partial(_each, getattr(Run, verb), nodes)
+                return partial(_each, getattr(NarratedSimulation, verb), nodes)
             case "cut":
                 ends = self._nodes(re.sub("-?>", " ", rest, count=1))
                 if len(ends) != 2 or ends[0] == ends[1] or re.search(r"^-?>|>$", rest):
@@ -109,7 +109,7 @@ class Script:
                 return lambda run: setattr(run, "loss", chance)
             case "send" | "delete":
                 return self._tuple(rest, is_delete=verb == "delete")
-        return Run.heal
+        return NarratedSimulation.heal
 
     def _follow(self, verb: str, nodes: Sequence[str]) -> None:
         if verb == "crash":
@@ -137,7 +137,7 @@ class Script:
             seen.update(group)
         return groups
 
-    def _tuple(self, text: str, *, is_delete: bool) -> Callable[[Run], None]:
+    def _tuple(self, text: str, *, is_delete: bool) -> Callable[[NarratedSimulation], None]:
         fact = parse_tuple(text, {"Node": self.addresses[0], "Client": "Client"})
         relation = find_relation(self.program, fact.name, is_table=is_delete)
         if problem := misfit(relation, fact.fields) or (
@@ -146,7 +146,7 @@ class Script:
             raise Error(problem)
         address = self._node(fact.fields[relation.location])
 
-        def perform(run: Run) -> None:
+        def perform(run: NarratedSimulation) -> None:
             client = run.client(address) if "Client" in tuple_variables(text) else None
             fields = parse_tuple(text, {"Node": self.addresses[0], "Client": client}).fields
             (run.delete if is_delete else run.send)(fact.name, *fields, at=address)
