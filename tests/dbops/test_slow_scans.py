@@ -62,7 +62,6 @@ def test_statements_outlast_slow_jobs(monkeypatch, prompt_outputs):
         cursor = patient.execute(sql)
         assert canonical(cursor.fetchall()) == canonical(oracle.execute(sql)), sql
         assert not cursor.messages and "doubt" not in [each.fields[2] for each in retries], sql
-        sim.run(2)  # A new table's fragments change leaders, which may restart a statement however quick it is.
 
 
 @pytest.mark.parametrize("placement", ["", "LOCAL"])
