@@ -15,7 +15,7 @@ from p2node._disk.store_file import PATIENCE_MS, connect
 LEAST_LIMIT_BYTES = 8 * 2**20  # SQLite itself lets it grow to half of this.
 _USUAL_LIMIT_BYTES = 512 * 2**20
 _CHECKPOINT_PAGES = 1000  # SQLite's default.
-_LARGE_COMMIT_PAGES, _EARLY_PAGES = 32, 250  # A checkpoint holds up the steps, so large commits get short ones.
+_EARLY_PAGES = 100  # A checkpoint holds up the steps, so a thread copies most pages before it is due.
 _MOST_PAGES = 2000  # For a checkpoint within a step. More pile up behind a snapshot.
 _FAILURES = apsw.Error, MemoryError
 
@@ -27,18 +27,18 @@ class WriteAheadLog:
         connection.set_wal_hook(self._after_commit)
 
     def _after_commit(self, connection: apsw.Connection, _name: str, pages: int) -> int:
-        added, self._pages = pages - self._pages, pages
-        if added < 0:  # It has started over.
+        if pages <= max(self._pages, self._copied):  # It has started over.
             self._copied = 0
-        if pages >= (_EARLY_PAGES if added >= _LARGE_COMMIT_PAGES else _CHECKPOINT_PAGES) and not self.is_behind:
+        self._pages = pages
+        if pages >= _CHECKPOINT_PAGES and pages - self._copied <= _MOST_PAGES:
             with suppress(*_FAILURES):
                 _, self._copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
         return apsw.SQLITE_OK
 
     @property
     def is_behind(self) -> bool:
-        """Whether commits leave the checkpoints to `copy_to_store`."""
-        return self._pages - self._copied > _MOST_PAGES
+        """Whether there is work for `copy_to_store`."""
+        return self._pages - self._copied > _EARLY_PAGES
 
     def size_bytes(self) -> int:
         with suppress(OSError):
