@@ -64,10 +64,10 @@ def f_hosts(data: bytes) -> list[int]:
 
 @element
 class Weigh:
-    """weighOwn(@N, Ticket, WantsAll, Led) -> weighedOwn(@N, Ticket, Loads), where Led is a list of [G, SpanEpoch].
+    """weighOwn(@N, Ticket, WantsAll, Led) -> weighedOwn(@N, Ticket, Loads), with Led as [G, SpanEpoch, HasSlices]s.
 
-    A load is [G, SpanEpoch, Leader, Rows, ReadsPerSecond, RowsWrittenPerSecond, MedianRead]. Those that have not
-    changed are left out, so that an idle table costs nothing however many fragments it has.
+    A load is [G, SpanEpoch, Leader, Rows, ReadsPerSecond, RowsWrittenPerSecond, MedianRead, HasSlices]. Those that
+    have not changed are left out, so that an idle table costs nothing however many fragments it has.
     """
 
     def __init__(self, context: Context) -> None:
@@ -78,9 +78,10 @@ class Weigh:
         node, ticket, wants_all, led = event.fields
         context, now, earlier, self._loads = self._context, self._context.now, self._loads, {}
         usage = context.shared(Usage)
-        for group, span_epoch in led:
+        for group, span_epoch, has_slices in led:
             used, rows = usage[group], usage.rows(group, context.read())
             rates = round(used.reads.at(now)), math.ceil(used.rows_written.at(now))
-            load = group, span_epoch, context.node_id, rows, *rates, used.median_read(now) if rates[0] else None
+            median = used.median_read(now) if rates[0] else None
+            load = group, span_epoch, context.node_id, rows, *rates, median, has_slices
             self._loads[group] = earlier[group] if group in earlier and earlier[group][0] == load else (load, now)
         yield node, ticket, [load for load, changed in self._loads.values() if wants_all or now < changed + _REPEAT_S]

@@ -3,6 +3,7 @@
 from collections import deque
 
 LEAST_BYTES, MOST_BYTES = 32 * 2**10, 4 * 2**20
+BUSY_BYTES = 128 * 2**10  # While the node has other requests. Each copy applies a slice in one step.
 _TRANSFER_S = 0.15  # What a slice's bytes may add to its commit.
 _ROUND_TRIPS = 7  # Even an empty commit takes over half as many, so smaller slices would gain little.
 _GROWTH = 4

@@ -8,13 +8,14 @@ rows into one splits the donor, and shifting all of a fragment's rows away makes
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dbops.cluster.pace import Pace
+from dbops.cluster.pace import BUSY_BYTES, Pace
 from dbops.model.catalog import Catalog, SpanChange
 from dbops.model.needs import EXCLUSIVE, WHOLE, WRITING, Attempt, Commit, Fetch, Lock, Part, Read, Refresh, Steps
 from dbops.model.packing import unpack
 from dbops.model.requests import request
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.layout import layout_of
+from dbops.storage.pacing import Traffic
 from dbops.storage.slices import Cut, Slice
 from dbops.txn.requests import NewSpan, part_for
 
@@ -63,7 +64,10 @@ def shift(
     schema = replace(catalog.schema, tables=tuple(tables.values()), views=())
     batches: list[bytes] = []
     pace = attempt.shared(Pace)
-    wanted = Slice(schema.to_plain(), is_upper, rows, at, pace.slice_bytes(donor, receiver, attempt.clock()))
+    most_bytes = pace.slice_bytes(donor, receiver, attempt.clock())
+    if attempt.shared(Traffic).is_busy(attempt.clock()):
+        most_bytes = min(most_bytes, BUSY_BYTES)
+    wanted = Slice(schema.to_plain(), is_upper, rows, at, most_bytes)
     yield Fetch([Read(donor, _EXCLUSIVE, wanted, batches.append)], False)
     cut = Cut(*unpack(batches.pop())[1])
     if cut.is_blocked and cut.at is None:

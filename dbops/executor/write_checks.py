@@ -10,7 +10,7 @@ from dbops.model.packing import unpack
 from dbops.storage import changes, patches, staging
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.overlays import Overlays
-from dbops.storage.pacing import SHORT_BYTES, Traffic
+from dbops.storage.pacing import SHORT_BYTES, SLICE_TURNS, Traffic
 from dbops.storage.patches import Patch
 from dbops.storage.staging import Slice
 from dbops.storage.usage import Usage
@@ -43,9 +43,10 @@ def CheckWrite(context: Context, event: Fact) -> Iterator[Fact]:
     write, traffic = read_write(fact), context.shared(Traffic)
     if isinstance(write, Slicing) and (piece := _to_stage(context, group, txn, write)):
         yield Fact("overlay", (node, group, txn))
-        yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag, traffic.pause_s(context.now)))
+        pause_s = traffic.pause_s(context.now, SLICE_TURNS)
+        yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag, pause_s))
         return
-    if not (isinstance(write, RowImages) and len(write.changes) > SHORT_BYTES):
+    if not (isinstance(write, NewSpan) or (isinstance(write, RowImages) and len(write.changes) > SHORT_BYTES)):
         traffic.append(context.now)
     data = _to_log(context, group, txn, write)
     beside = write.span if isinstance(write, NewSpan) else write.command if isinstance(write, WithCommand) else None

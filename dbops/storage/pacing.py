@@ -10,26 +10,37 @@ from elements.values import Fact, Row
 SHORT_BYTES = 16 * 2**10  # A larger write is itself bulk work.
 _LATELY_S = 0.5
 _REQUESTS = 6  # So many within that time are more than the writer's own.
-_PAUSE_S, _TURN_S, _LONGEST_PAUSE_S = 0.001, 0.015, 1.0
-_BUSY_PORTIONS = 4
+_LULL_S = 2.0  # Clients that are held up ask less often. So once the node is busy, as many within this time will do.
+_PAUSE_S, _TURN_S, _LONGEST_PAUSE_S = 0.001, 0.02, 1.0
+_BUSY_PORTIONS = 8
+SLICE_TURNS = 3  # What logging or applying a whole slice counts as.
 
 
-class Traffic(deque[float]):
-    """When a node last got its short requests."""
+class Traffic:
+    """Whether a node has short requests, and whose turn it is among its bulk work."""
 
     def __init__(self) -> None:
-        super().__init__(maxlen=_REQUESTS)
-        self._last_turn = 0.0
+        self._times: deque[float] = deque(maxlen=_REQUESTS)
+        self._busy_until = self._next_turn = 0.0
+
+    def append(self, now: float) -> None:
+        self._times.append(now)
+        if len(self._times) == _REQUESTS and now - self._times[0] < (_LULL_S if self.is_busy(now) else _LATELY_S):
+            self._busy_until = now + _LATELY_S
 
     def is_busy(self, now: float) -> bool:
-        return len(self) == _REQUESTS and now - self[0] < _LATELY_S
+        return now < self._busy_until
 
-    def pause_s(self, now: float) -> float:
-        """On a busy node all bulk work takes turns, or one fragment's steps would fill another's pauses."""
+    def pause_s(self, now: float, turns: int = 1) -> float:
+        """On a busy node all bulk work takes turns, or one fragment's steps would fill another's pauses.
+
+        A turn is mostly rest: a read crosses several nodes, and must not meet a step of bulk work at each.
+        """
         if not self.is_busy(now):
             return _PAUSE_S
-        self._last_turn = min(max(now, self._last_turn) + _TURN_S, now + _LONGEST_PAUSE_S)
-        return self._last_turn - now
+        start = min(max(now + _PAUSE_S, self._next_turn), now + _LONGEST_PAUSE_S)
+        self._next_turn = start + turns * _TURN_S
+        return start - now
 
 
 @element
@@ -42,4 +53,4 @@ def PaceSettling(context: Context, event: Fact) -> Iterator[Row]:
     *about, settled, done = event.fields
     traffic = context.shared(Traffic)
     number, count = done or (0, _BUSY_PORTIONS if settled and traffic.is_busy(context.now) else 1)
-    yield *about, settled, (number + 1, count), traffic.pause_s(context.now)
+    yield *about, settled, (number + 1, count), traffic.pause_s(context.now, SLICE_TURNS if count == 1 else 1)

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import apsw
 
 from dbops.model.catalog import Catalog, Group
 from dbops.model.packing import pack
-from dbops.model.positions import position
+from dbops.model.positions import positions
 from dbops.model.schema import HIDDEN_KEY, RANGE, Schema, Table, all_equal, quote
 from dbops.storage.batches import packed_batches
 from dbops.storage.changes import put_rows
@@ -20,6 +20,7 @@ from dbops.storage.layout import layout_of, shape_of, source
 from dbops.storage.scans import Reader, Visit, request_kind
 
 SLICE_ROWS = 10_000  # The most that one transaction moves, which bounds how long it holds its locks.
+_ROWS_AT_ONCE = 500
 _MAX_TIED_ROWS, _MAX_TIED_BYTES = 200_000, 16 * 2**20  # Rows with one position can only move together.
 
 
@@ -49,7 +50,7 @@ class Cut(NamedTuple):
 class _Entry(NamedTuple):
     place: bytes
     table: Table
-    key: Sequence[Any]
+    values: Sequence[Any]  # Of its key, and then of its partition key.
 
 
 class _Fragment:
@@ -61,23 +62,26 @@ class _Fragment:
             matches = all_equal(_names(table, table.key))
             self._lookups[table.id] = f"SELECT * FROM ({self._sources[table.id]}) WHERE {matches}"
 
-    def entries(self, order: str = "", limit: int = -1) -> Iterator[_Entry]:
-        """A range table can give just its first few. A hash table has to give all."""
+    def entries(self, order: str = "", limit: int = -1) -> Iterator[tuple[bytes, Table, Sequence[Any]]]:
+        """A range table can give just its first few. A hash table has to give all, so they are plain tuples."""
         for table in self._tables:
             partition, key = _names(table, table.partition), _names(table, table.key)
-            query = f"SELECT {', '.join(partition + key)} FROM ({self._sources[table.id]})"
+            query = f"SELECT {', '.join(key + partition)} FROM ({self._sources[table.id]})"
+            places = range(len(key), len(key) + len(table.partition))
             if order and table.placement == RANGE:
                 query += f" ORDER BY {', '.join(f'{name} {order}' for name in partition)} LIMIT {limit:d}"
             with closing(self._connection.execute(query)) as cursor:
-                for row in cursor:
-                    yield _Entry(position(table, row[: len(partition)]), table, row[len(partition) :])
+                while rows := list(islice(cursor, _ROWS_AT_ONCE)):
+                    yield from zip(positions(table, rows, places), repeat(table), rows)
 
     def nearest(self, is_upper: bool, count: int) -> list[_Entry]:
         pick = heapq.nlargest if is_upper else heapq.nsmallest
-        return pick(count, self.entries("DESC" if is_upper else "ASC", count), key=itemgetter(0))
+        entries = self.entries("DESC" if is_upper else "ASC", count)
+        return list(map(_Entry._make, pick(count, entries, key=itemgetter(0))))
 
     def row(self, entry: _Entry) -> Any:
-        return self._connection.execute(self._lookups[entry.table.id], entry.key).fetchall()[0]
+        key = entry.values[: len(entry.table.key) or 1]
+        return self._connection.execute(self._lookups[entry.table.id], key).fetchall()[0]
 
 
 def _names(table: Table, places: Sequence[int]) -> list[str]:
@@ -94,7 +98,8 @@ def drop_strays(connection: apsw.Connection, group: int, catalog: Catalog) -> No
     """Delete the rows that lie outside the fragment's span."""
     tables = [table for table in catalog.schema.tables if table.family == catalog.fragments[group].family]
     fragment = _Fragment(connection, group, tables)
-    for entry in [each for each in fragment.entries() if catalog.fragment_at(each.table, each.place) != group]:
+    entries = map(_Entry._make, fragment.entries())
+    for entry in [each for each in entries if catalog.fragment_at(each.table, each.place) != group]:
         put_rows(connection, group, layout_of(entry.table), (), [fragment.row(entry)])
 
 
@@ -102,7 +107,7 @@ def cut_slice(connection: apsw.Connection, group: Group, wanted: Slice) -> Itera
     fragment = _Fragment(connection, group, Schema.from_plain(wanted.schema).tables)
     is_upper = wanted.is_upper
     if is_upper is None:
-        is_upper = sum(1 if entry.place >= (wanted.at or b"") else -1 for entry in fragment.entries()) < 0
+        is_upper = sum(1 if place >= (wanted.at or b"") else -1 for place, _, _ in fragment.entries()) < 0
     count = min(SLICE_ROWS, 2 * wanted.rows if wanted.rows else SLICE_ROWS) + 2
     entries = fragment.nearest(is_upper, count)
     if len(entries) == count and entries[0].place == entries[-1].place:
