@@ -6,7 +6,7 @@ from typing import Any
 import apsw
 
 from dbops.model.catalog import Group, read_catalog
-from dbops.model.schema import NEVER, Schema
+from dbops.model.schema import Schema
 from dbops.storage import changes, indexing, layout, patches, slices, staging
 from dbops.storage.overlays import Overlays
 from dbops.storage.pacing import Traffic
@@ -96,10 +96,7 @@ class TidyTables:
         looked_at, self._looked_at = self._looked_at, None  # If this call fails, the next starts afresh.
         if schema is not self._schema:
             context.shared(Overlays).drop_unused(context.write(deferred=True))
-            usage = context.shared(Usage)
-            usage.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
-            for used in usage.values():
-                used.counts = None
+            context.shared(Usage).follow(schema, context.read())
         if schema is not self._schema or looked_at != context.read().pragma("schema_version"):
             store = context.write(deferred=True)
             layout.drop_tables_except(store, schema.by_id, schema.next_table_id)

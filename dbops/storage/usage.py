@@ -7,6 +7,7 @@ from typing import Any
 import apsw
 
 from dbops.model.catalog import Group
+from dbops.model.schema import NEVER, Schema
 from dbops.storage import layout
 
 WINDOW_S = 5.0
@@ -58,9 +59,26 @@ class GroupUsage:
 class Usage(dict[Group, GroupUsage]):
     # The ids of private tables. A job's records pass quickly, and moving borders for them would only undo its chunks.
     weightless: frozenset[int] = frozenset()
+    _final: frozenset[int] = frozenset()  # The tables that have a weight, and are not the entries of a draft.
 
     def __missing__(self, group: Group) -> GroupUsage:
         return self.setdefault(group, GroupUsage())
+
+    def follow(self, schema: Schema, connection: apsw.Connection) -> None:
+        """Counting reads a whole fragment, so a new schema keeps the counts that it does not put in doubt.
+
+        Those of a new index are in doubt, since its build and the writes beside it may both have made an entry.
+        """
+        self.weightless = frozenset([table.id for table in schema.tables if table.lapses_at == NEVER])
+        drafts = {index.entries for table in schema.tables for index in table.lookups if index.draft}
+        weighed = schema.by_id.keys() - self.weightless
+        earlier, self._final = self._final, frozenset(weighed - drafts)
+        new = self._final - earlier
+        for group, used in self.items():
+            if used.counts is None:
+                continue
+            if used.counts.keys() - weighed or (new and new & layout.tables_of(connection, group).keys()):
+                used.counts = None
 
     def rows(self, group: Group, connection: apsw.Connection) -> int:
         """Exact only on a replica that has applied all its log, since a copy and the log after it overlap."""

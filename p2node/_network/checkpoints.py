@@ -1,4 +1,4 @@
-"""Runs long checkpoints on a thread, and keeps the write-ahead log near its limit by a moment without snapshots."""
+"""Runs checkpoints on a thread, and keeps the write-ahead log near its limit by a moment without snapshots."""
 
 from collections.abc import Callable
 from contextlib import suppress

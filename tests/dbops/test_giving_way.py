@@ -1,6 +1,7 @@
 """Bulk work gives way: large writes and moves to short statements, and moves to large writes."""
 
 from dbops.cluster import pace
+from dbops.storage import layout
 from dbops.storage.pacing import Traffic
 from dbops.txn import slices
 from tests.dbops.clusters import cluster, settle
@@ -68,3 +69,19 @@ def test_a_move_takes_short_slices_on_a_busy_node(monkeypatch):
     settle(sim, "n0")
     counts = [each.fields[2] for each in moved]
     assert sum(counts) >= 700 and max(counts) * PAD <= pace.BUSY_BYTES
+
+
+def test_a_new_schema_has_only_its_new_tables_counted(monkeypatch):
+    sim, db = in_one_fragment(50)
+    sim.run(10)
+    counted, count_rows = [], layout.count_rows
+    monkeypatch.setattr(layout, "count_rows", lambda *where: counted.append(count_rows(*where)) or counted[-1])
+    db.execute("CREATE TABLE u (k INTEGER PRIMARY KEY) PARTITION BY RANGE (k) WITH (colocate = 't')")
+    db.execute("INSERT INTO u SELECT k FROM t WHERE k < 7")
+    db.execute("DROP TABLE u")
+    sim.run(10)
+    assert [row[4] for row in sim.table("n0", "db::load")] == [50]
+    counted.clear()
+    db.execute("CREATE TABLE other AS SELECT 1 AS k")
+    sim.run(10)
+    assert counted and not any(50 in each.values() for each in counted)
