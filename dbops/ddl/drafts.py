@@ -36,8 +36,9 @@ def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact) -> Step
 
 
 @request("db::enter", _PART + _DOING["fill"])
-def _enter(attempt: Attempt, draft: str, *run: Any) -> Steps[None]:
-    return index_builds.enter(attempt, draft, Run(*run))
+def _enter(attempt: Attempt, draft: str, lane: int, *run: Any) -> Steps[int]:
+    yield from index_builds.enter(attempt, draft, Run(*run))
+    return lane
 
 
 @request("db::dropDraft", _PART + _DISCARDING)

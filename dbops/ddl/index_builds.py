@@ -6,9 +6,9 @@ Only then may queries use it. A draft is named by its build, because the
 index's own name may be dropped and taken again meanwhile.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 from dbops.cluster.changes import Adoption
@@ -40,6 +40,7 @@ from dbops.model.packing import length, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
+from dbops.storage.batches import marks
 from dbops.storage.changes import Guess, pack_guesses
 from dbops.storage.layout import column_name
 from dbops.storage.pacing import Traffic
@@ -51,7 +52,8 @@ from elements.values import Fact
 
 _DROPPED = "the index was dropped before it was complete"
 _MAX_PRECHECKED_ROWS = 10_000
-_MAX_LANES = 8
+_LONG_RUN_ROWS, _SHORT_RUN_ROWS = 8000, 1000  # The second while other statements use the node.
+_MOST_RUNS = 8  # Under way at once.
 
 
 def find_draft(schema: Schema, name: str) -> tuple[Table, Index] | None:
@@ -93,22 +95,28 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
 
 
 def fill(attempt: Attempt, name: str) -> Steps[None]:
-    """The index's fragments are about equally large, so each lane of runs keeps to one, and they fill together."""
+    """Each of the index's fragments has a lane of runs, with one under way at a time. No lane waits for another."""
     table, index = yield from _draft(attempt, name)
     if not index.entries:
         return
-    runs = Runs()
-    yield from runs.fetch(attempt, table, index, is_last=True)
-    count = min(len(attempt.catalog.fragments_of(attempt.catalog.schema.by_id[index.entries])), _MAX_LANES)
 
     def is_busy() -> bool:
         return attempt.shared(Traffic).is_busy(attempt.clock())
 
-    for turn in zip_longest(*runs.lanes(count, is_busy)):
-        ready = list(filter(None, turn))
-        for some in [[run] for run in ready] if is_busy() else [ready]:
-            yield Together([Fact("db::enter", (name, *run)) for run in some])
-            yield Progress("indexing", sum(length(run.entries) for run in some))
+    runs = Runs()
+    yield from runs.fetch(attempt, table, index, is_last=True)
+    lanes = runs.lanes(lambda: _SHORT_RUN_ROWS if is_busy() else _LONG_RUN_ROWS)
+    waiting, under_way = deque(range(len(lanes))), dict[int, int]()  # How many entries each of those lanes has sent.
+    while True:
+        requests = []
+        while waiting and len(under_way) < (1 if is_busy() else _MOST_RUNS):
+            if run := next(lanes[lane := waiting.popleft()], None):
+                under_way[lane] = length(run.entries)
+                requests.append(Fact("db::enter", (name, lane, *run)))
+        if not under_way:
+            return
+        waiting.append(lane := (yield Together(requests)))
+        yield Progress("indexing", under_way.pop(lane))
 
 
 def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
@@ -130,8 +138,8 @@ def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
 def _removed(removals: Table, groups: Sequence[int], lock: bytes, run: Run) -> Steps[set[Any]]:
     """Those within the run's bounds. Whoever adds to them needs a key under this lock."""
     access, found = whole_rows(removals), set[Any]()
-    key, marks = ", ".join(map(column_name, removals.key)), ", ".join("?" * len(removals.key))
-    query = f"{access.unfiltered.sql} WHERE ({key}) >= ({marks}) AND ({key}) <= ({marks})"
+    key, given = ", ".join(map(column_name, removals.key)), marks(len(removals.key))
+    query = f"{access.unfiltered.sql} WHERE ({key}) >= {given} AND ({key}) <= {given}"
     scan = Scan([access.shape], query, [(*run.low, *run.high)])
 
     def take(batch: bytes) -> None:

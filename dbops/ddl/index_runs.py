@@ -1,10 +1,12 @@
 """All the entries of a new index, in order.
 
 Entered in any other order, each would cost a page of the store. So SQLite sorts each fragment's rows where they lie,
-and their entries travel as packed batches. The gateway orders those and joins them into runs, without looking inside.
-Only speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of the entries.
+and their entries travel as short packed runs. The gateway orders those and joins them into longer ones, without
+looking inside. Only speed depends on the order: in a few corners, such as negative keys, SQLite's is not that of
+the entries.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -15,21 +17,19 @@ import apsw
 
 from dbops.executor import reads
 from dbops.model.catalog import Catalog, Group, read_schema
-from dbops.model.needs import Attempt, Fetch, Steps, Work
-from dbops.model.packing import concatenated, first_of, length, pack, unpack
+from dbops.model.needs import Attempt, Fetch, Progress, Steps, Work
+from dbops.model.packing import concatenated, length, pack, unpack
 from dbops.model.positions import position
 from dbops.model.schema import HIDDEN_KEY, Column, Index, Table, alone, quote
-from dbops.storage.batches import BATCH_BYTES, Batcher
+from dbops.storage.batches import PIECE_ROWS, Batcher
 from dbops.storage.changes import Row
 from dbops.storage.layout import Overlaid, shape_of, source
 from dbops.storage.scans import Reader, Visit, guarded, request_kind
 from dbops.storage.spool import Spool
-from dbops.txn import index_values
-from dbops.txn.index_entries import by_group, entries_of
+from dbops.txn import index_values, slices
+from dbops.txn.index_entries import by_group, entries_of, table_for
 from dbops.txn.sorted_entries import inserting
 
-_RUN_ROWS, _LEAST_ROWS = 4000, 250  # The second is of one fragment's batch.
-_SHORTER = 4  # By so much while other statements use the node.
 _BOUND_BYTES = 256
 
 
@@ -51,10 +51,10 @@ class Run(NamedTuple):
 
 @request_kind("entries")
 class SortedEntries(NamedTuple):
-    """A batch has its greatest entry first, so that its first two tell its bounds."""
+    """It is answered with batches of Runs."""
 
     schema: bytes  # With only the table, and only that index.
-    batch_rows: int
+    borders: Sequence[bytes]  # Between the index's fragments. No run crosses one.
 
     def open(self, visit: Visit) -> Reader:
         return partial(self._batches, group=visit.seen)
@@ -63,26 +63,25 @@ class SortedEntries(NamedTuple):
         """Text that is not UTF-8 cannot be fetched. Entries that it then gives twice are still stored once."""
         with guarded(connection):
             try:
-                yield from self._sorted(connection, group, may_flatten=True)
+                yield from slices.filled(self._sorted(connection, group, may_flatten=True))
             except UnicodeDecodeError:
-                yield from self._sorted(connection, group, may_flatten=False)
+                yield from slices.filled(self._sorted(connection, group, may_flatten=False))
 
     def _sorted(self, connection: apsw.Connection, group: Group | Overlaid, *, may_flatten: bool) -> Iterator[bytes]:
         (table,) = read_schema(self.schema).tables
         (index,) = table.lookups
         narrow, narrow_index, results = _narrowed(table, index, may_flatten)
+        place_of = partial(position, table_for(table, index, index.entries))
         rows = f"FROM ({source(connection, group, shape_of(table))}) WHERE {table.condition(index) or 1}"
         with closing(connection.cursor()) as cursor:
             query = f"SELECT {', '.join(results)} {rows} ORDER BY {', '.join(_order(table, index, results))}"
             batcher = Batcher(cursor.execute(query))
-            while some := batcher.take(self.batch_rows):
-                made = sorted(map(tuple, entries_of(narrow, narrow_index, some)))
-                yield pack([made.pop(), *made])
-
-
-def _as_run(batch: bytes) -> Run:
-    ends = first_of(batch, 2)
-    return Run(_below(ends[-1]), _above(ends[0]), batch)
+            while some := batcher.take(PIECE_ROWS):
+                made = sorted(entries_of(narrow, narrow_index, some), key=tuple)
+                first, last = (bisect_right(self.borders, place_of(made[at])) for at in (0, -1)) if made else (0, 0)
+                cuts = [bisect_left(made, border, key=place_of) for border in self.borders[first:last]]
+                for start, end in pairwise(dict.fromkeys([0, *cuts, len(made)])):
+                    yield pack([Run(_below(made[start]), _above(made[end - 1]), pack(made[start:end]))])
 
 
 def _below(entry: Row) -> tuple[bytes, ...]:
@@ -128,48 +127,55 @@ class Runs:
     """Held at the gateway, on disk."""
 
     def __init__(self) -> None:
-        self._spool, self._batches = Spool(), list[tuple[tuple[bytes, ...], int, int]]()
+        self._spool, self._pieces = Spool(), list[tuple[tuple[bytes, ...], int, int]]()
 
     def fetch(self, attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[None]:
-        groups = attempt.catalog.fragments_of(table)
-        scan = SortedEntries(_alone(table, index), max(_RUN_ROWS // max(len(groups), _SHORTER), _LEAST_ROWS))
-        yield Fetch(reads.whole_table(table, groups, scan, self._take), is_last)
-        yield Work(self._batches.sort)
+        catalog = attempt.catalog
+        self._target = catalog.schema.by_id[index.entries]
+        self._borders = [catalog.fragments[group].start or b"" for group in catalog.fragments_of(self._target)[1:]]
+        scan = SortedEntries(_alone(table, index), self._borders)
+        yield Fetch(reads.whole_table(table, catalog.fragments_of(table), scan, self._take), is_last, "sorting")
+        yield Work(self._pieces.sort)
 
-    def _take(self, _: Group, batch: bytes) -> None:
-        if batch:
-            self._spool.add(batch, len(self._batches))
-            self._batches.append((_as_run(batch).low, len(self._batches), length(batch)))
+    def _take(self, _: Group, batch: bytes) -> Progress:
+        runs = list(map(Run._make, unpack(batch)))
+        for run in runs:
+            self._spool.add(pack(run), len(self._pieces))
+            self._pieces.append((run.low, len(self._pieces), length(run.entries)))
+        return Progress("sorting", sum(length(run.entries) for run in runs))
 
     def weights(self) -> list[tuple[tuple[bytes, ...], int]]:
-        """Where each batch starts, and how many entries it has."""
-        return [(low, count) for low, _, count in self._batches]
+        """Where each piece starts, and how many entries it has."""
+        return [(low, count) for low, _, count in self._pieces]
 
-    def lanes(self, count: int, is_busy: Callable[[], bool] = lambda: False) -> list[Iterator[Run]]:
-        """Each has an equal part of them, in order. While the node `is_busy`, runs are short, and so are steps."""
-        order = [number for _, number, _ in self._batches]
-        cuts = pairwise(len(order) * lane // count for lane in range(count + 1))
-        return [_joined(map(_as_run, self._spool.batches(order[slice(*cut)])), is_busy) for cut in cuts]
+    def lanes(self, most_rows: Callable[[], int]) -> list[Iterator[Run]]:
+        """The runs of each fragment, in order."""
+
+        def place_of(piece: tuple[Row, int, int]) -> bytes:
+            return position(self._target, piece[0])
+
+        cuts = [0, *(bisect_left(self._pieces, border, key=place_of) for border in self._borders), len(self._pieces)]
+        orders = ([number for _, number, _ in self._pieces[slice(*cut)]] for cut in pairwise(cuts))
+        return [_joined(map(Run._make, map(unpack, self._spool.batches(order))), most_rows) for order in orders]
 
 
 def _alone(table: Table, index: Index) -> bytes:
     return alone(table._replace(sql="", indexes=(), lookups=(index,), grants=()))
 
 
-def _joined(batches: Iterable[Run], is_busy: Callable[[], bool]) -> Iterator[Run]:
+def _joined(pieces: Iterable[Run], most_rows: Callable[[], int]) -> Iterator[Run]:
     held: list[Run] = []
     count = size_bytes = 0
-    for batch in batches:
-        most_rows = _RUN_ROWS // _SHORTER if is_busy() else _RUN_ROWS
-        if held and (count + length(batch.entries) > most_rows or size_bytes > BATCH_BYTES):
+    for piece in pieces:
+        count, size_bytes = count + length(piece.entries), size_bytes + len(piece.entries)
+        if held and (count > most_rows() or size_bytes > slices.SLICE_BYTES):
             yield _run_of(held)
-            held, count, size_bytes = [], 0, 0
-        held.append(batch)
-        count, size_bytes = count + length(batch.entries), size_bytes + len(batch.entries)
+            held, count, size_bytes = [], length(piece.entries), len(piece.entries)
+        held.append(piece)
     if held:
         yield _run_of(held)
 
 
-def _run_of(batches: Sequence[Run]) -> Run:
-    lows, highs, packed = zip(*batches, strict=True)
+def _run_of(pieces: Sequence[Run]) -> Run:
+    lows, highs, packed = zip(*pieces, strict=True)
     return Run(min(lows), max(highs), concatenated(packed))

@@ -25,6 +25,7 @@ from dbops.storage.changes import Row
 from dbops.storage.spool import Spool
 from dbops.syntax.statement import Parsed
 from dbops.txn import index_entries as entries
+from dbops.txn import slices
 from dbops.txn.edits import Edit
 from dbops.txn.write_set import Patches
 
@@ -72,14 +73,14 @@ def _enter(attempt: Attempt, scope: Scope, table: Table, index: Index) -> Steps[
     else:
         runs = Runs()
         yield from runs.fetch(attempt, table, index, is_last=False)
-        (lane,) = runs.lanes(1)
+        lane = chain.from_iterable(runs.lanes(lambda: slices.SLICE_ROWS))
         first = list(islice(lane, 2))
         if len(first) > 1:
             starts = yield Work(partial(even_starts, target, runs.weights(), most_fragments(attempt, table)))
             yield from scope.place(target, starts)
             catalog = attempt.catalog
-            slices = ((*each, None) for run in chain(first, lane) for each in run.changes(catalog, target))
-            return (yield from scope.written.add([], [Patches(target, catalog.fragments_of(target), slices)]))
+            sliced = ((*each, None) for run in chain(first, lane) for each in run.changes(catalog, target))
+            return (yield from scope.written.add([], [Patches(target, catalog.fragments_of(target), sliced)]))
         made = (unpack(run.entries) for run in first)
     while (some := (yield Work(partial(next, made, None)))) is not None:
         (group,) = attempt.catalog.fragments_of(target)

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, islice, repeat, zip_longest
+from functools import partial
+from itertools import chain, count, repeat, zip_longest
 from operator import add
 from typing import Any, NamedTuple
 
@@ -13,15 +14,15 @@ from dbops.executor.counters import Ledger
 from dbops.executor.driver import Driver
 from dbops.executor.executions import Executions
 from dbops.executor.held_changes import (
-    BATCHES_PER_REPORT,
     Entries,
     Heard,
-    Summary,
+    Receipt,
     have_groups,
-    last_batch,
-    progress_batches,
+    last_reply,
+    progress_replies,
+    some_progress,
 )
-from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion, sealed, stored_rows
+from dbops.executor.insertions import KEYS_PER_SITE, NO_KEY, Assembler, Insertion, Parcel, stored_rows
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Outcome
 from dbops.executor.write_plans import WritePlan
@@ -29,7 +30,7 @@ from dbops.model import keys, positions
 from dbops.model.catalog import Group
 from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import EXCLUSIVE, Attempt, Dismiss, Fetch, Lock, Progress, Read, Restart, Steps, Work, diverted
-from dbops.model.packing import length, pack, unpack
+from dbops.model.packing import pack, unpack
 from dbops.model.schema import LOCAL, Index, fold
 from dbops.planner.analysis import Statement
 from dbops.planner.expressions import as_variable
@@ -98,7 +99,7 @@ def are_many(rows: Spool) -> bool:
 def in_chunks(rows: Spool) -> tuple[Iterator[list[Any]], bool]:
     """And whether those are several."""
     most_bytes = _CHUNK_SLICES * slices.SLICE_BYTES
-    are_several = rows.size_bytes > most_bytes or sum(map(length, rows.batches())) > _CHUNK_ROWS
+    are_several = rows.size_bytes > most_bytes or rows.row_count > _CHUNK_ROWS
     large = joined(rows.batches(), most_bytes)
     return (some[at : at + _CHUNK_ROWS] for some in large for at in range(0, len(some), _CHUNK_ROWS)), are_several
 
@@ -108,20 +109,21 @@ def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool
     table, indexes = statement.derived(WritePlan).target.table, statement.derived(WritePlan).indexes
     catalog = attempt.catalog
     adds_key = rowids.leaves_out_key(statement.parsed.words, table)
-    row_count, floor = (yield Work(lambda: sum(map(length, rows.batches())))), 0
+    row_count, floor = rows.row_count, 0
     if adds_key or not table.key:
         floor = yield from numbering.Numbering(attempt).block(table, row_count)
     given: Iterator[Any] = chain.from_iterable(map(unpack, rows.batches()))
     write = RemoteWrite.of(attempt, statement, _one_row(statement, plan, adds_key=adds_key))
     insertion = Insertion(write, floor, attempt.random.getrandbits(62), _unsettled(statement, plan, adds_key=adds_key))
-    stored = stored_rows(insertion, 0, map(add, zip(count(floor + 1)), given) if adds_key else given)
-    by_group, last_rows = defaultdict[Group, Spool](Spool), list[Any]()
+    stored = stored_rows(insertion, 0, map(add, zip(count(floor + 1)), given) if adds_key else given, slices.SLICE_ROWS)
+    by_group, last_rows, parcel = defaultdict[Group, Spool](Spool), list[Any](), Parcel(table)
 
     def sort_by_group() -> Iterator[int]:
         for some, packed in stored:
             last_rows[:] = some[-1:]
             for group, own in positions.rows_by_group(catalog, table, some).items():
-                by_group[group].add(sealed(table, own, packed if len(own) == len(some) else pack(own)))
+                parcel.add(own, packed if len(own) == len(some) else pack(own))
+                by_group[group].add(parcel.take())
             yield len(some)
 
     entries, assemblers = Entries(), dict[Group, Assembler]()
@@ -144,13 +146,8 @@ def from_gateway(attempt: Attempt, statement: Statement, plan: Plan, rows: Spool
 
 def _worked_through(row_counts: Iterator[int]) -> Steps[None]:
     """Outside the step, a part at a time."""
-
-    def advance() -> list[int]:
-        with as_sql_errors():
-            return list(islice(row_counts, BATCHES_PER_REPORT))
-
-    while len(some := (yield Work(advance))) == BATCHES_PER_REPORT:
-        yield Progress("checking", sum(some))
+    while (rows := (yield Work(partial(as_sql_errors()(some_progress), row_counts)))) is not None:
+        yield Progress("checking", rows)
 
 
 def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: Plan) -> Steps[Outcome]:
@@ -174,11 +171,11 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
         if str(error) == NO_KEY:
             yield Restart("collision")
         raise
-    if any(summary.has_collided for summary in heard.summaries):
+    if any(receipt.has_collided for receipt in heard.receipts):
         yield Restart("collision")
-    Ledger.of(attempt).note(table, max((summary.largest_key for summary in heard.summaries), default=0))
+    Ledger.of(attempt).note(table, max((receipt.largest_key for receipt in heard.receipts), default=0))
     if spooled := heard.spooled(table, driver.number):
-        changed = sum(summary.changed for summary in heard.summaries)
+        changed = sum(receipt.changed for receipt in heard.receipts)
         return Outcome(changed, at_leaders=[spooled, *heard.entries.patches(attempt.catalog, indexes)])
     yield Dismiss(driver.number)
     return Outcome(0)
@@ -213,14 +210,14 @@ class Assemble(NamedTuple):
             assembler = Assembler(table, indexes, Entries(), (snapshot, seen))
             try:
                 with guarded(snapshot):
-                    yield from progress_batches(assembler.run(received))
+                    yield from progress_replies(assembler.run(received))
             except Collision:
-                yield last_batch(Summary(group, 0, 0, has_collided=True))
+                yield last_reply(Receipt(group, 0, 0, has_collided=True))
                 return
             made = assembler.held
             kept[group] = made.slices
-            yield from made.entry_batches()
-            yield last_batch(Summary(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
+            yield from made.entry_replies()
+            yield last_reply(Receipt(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
 
         return read
 

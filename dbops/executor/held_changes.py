@@ -4,15 +4,15 @@ The patches of a fragment's rows stay with its leader until they are staged. Ind
 they go to the gateway, which sorts them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
 from dbops.model.catalog import Catalog, Group
+from dbops.model.needs import Progress
 from dbops.model.packing import concatenated, pack, unpack
 from dbops.model.schema import Index, Table
-from dbops.storage.batches import packed_batches
 from dbops.storage.changes import Row, pack_changes
 from dbops.storage.layout import layout_of
 from dbops.storage.patches import CLEAR, Patch
@@ -20,17 +20,24 @@ from dbops.storage.spool import Spool
 from dbops.txn import slices, sorted_entries
 from dbops.txn.write_set import Patches, Spooled
 
-BATCHES_PER_REPORT = 8
-_NO_ROWS = pack(())  # Begins a batch that has something else in it.
+_BATCHES_PER_REPORT = 8
 
 
-class Summary(NamedTuple):
+class Receipt(NamedTuple):
     group: Group
     changed: int  # How many rows.
     slice_count: int
     images: bytes | None = None  # In place of slices and entries, if the rows are few.
     largest_key: int = 0  # Of new rows, if it is counted.
     has_collided: bool = False
+
+
+class Reply(NamedTuple):
+    """One of those that a leader streams to the gateway. The last has its Receipt."""
+
+    rows: int = 0  # That it has gone through since the last.
+    entries: tuple[int, bytes] | None = None  # A batch, after its origin in Entries.
+    receipt: Receipt | None = None
 
 
 class Entries:
@@ -41,8 +48,7 @@ class Entries:
 
     def add(self, index: Index, entries: Sequence[Row], *, are_new: bool) -> None:
         rows = entries if are_new else list(map(itemgetter(slice(-1)), entries))
-        whole = pack(rows)
-        for batch in [whole] * bool(rows) if len(whole) <= 2 * slices.SLICE_BYTES else packed_batches(rows):
+        for batch in slices.batches_of(pack(rows)):
             self.spool.add(batch, 2 * index.entries + are_new)
 
     def patches(self, catalog: Catalog, indexes: Sequence[Index]) -> list[Patches]:
@@ -76,41 +82,45 @@ class Held:
             self.slices.add(pack_changes([patch]), self.slice_count)
             self.slice_count, self._waiting = self.slice_count + 1, []
 
-    def entry_batches(self) -> Iterator[bytes]:
+    def entry_replies(self) -> Iterator[bytes]:
         spool = self.entries.spool
-        return (_NO_ROWS + pack((origin, batch)) for origin in spool.origins for batch in spool.batches([origin]))
+        for origin in spool.origins:
+            yield from (pack(Reply(entries=(origin, batch))) for batch in slices.filled(spool.batches([origin])))
 
 
-def progress_batches(row_counts: Iterable[int]) -> Iterator[bytes]:
-    """The gateway counts the rows of each batch as progress. These are all null, and a short write has none."""
-    rest = iter(row_counts)
-    while len(some := list(islice(rest, BATCHES_PER_REPORT))) == BATCHES_PER_REPORT:
-        yield pack([None] * sum(some))
+def some_progress(row_counts: Iterator[int]) -> int | None:
+    """Goes through the next few batches, and tells their rows. None at the end, so a short write reports nothing."""
+    some = list(islice(row_counts, _BATCHES_PER_REPORT))
+    return sum(some) if len(some) == _BATCHES_PER_REPORT else None
 
 
-def last_batch(summary: Summary) -> bytes:
-    return _NO_ROWS + pack((None, summary))
+def progress_replies(row_counts: Iterator[int]) -> Iterator[bytes]:
+    while (rows := some_progress(row_counts)) is not None:
+        yield pack(Reply(rows))
+
+
+def last_reply(receipt: Receipt) -> bytes:
+    return pack(Reply(receipt=receipt))
 
 
 class Heard:
     """At the gateway."""
 
     def __init__(self) -> None:
-        self.summaries: list[Summary] = []
+        self.receipts: list[Receipt] = []
         self.entries = Entries()
 
-    def take(self, batch: bytes) -> None:
-        if batch == _NO_ROWS or not batch.startswith(_NO_ROWS):
-            return
-        origin, content = unpack(batch[len(_NO_ROWS) :])
-        if origin is None:
-            self.summaries.append(Summary(*content))
-        else:
-            self.entries.spool.add(content, origin)
+    def take(self, packed: bytes) -> Progress:
+        rows, entries, receipt = unpack(packed) or Reply()
+        if entries:
+            self.entries.spool.add(entries[1], entries[0])
+        if receipt:
+            self.receipts.append(Receipt(*receipt))
+        return Progress("reading", rows)
 
     def spooled(self, table: Table, execution: int) -> Spooled | None:
-        counts = {each.group: each.slice_count for each in sorted(self.summaries) if each.slice_count}
-        return Spooled(table, execution, counts, sum(each.changed for each in self.summaries)) if counts else None
+        counts = {each.group: each.slice_count for each in sorted(self.receipts) if each.slice_count}
+        return Spooled(table, execution, counts, sum(each.changed for each in self.receipts)) if counts else None
 
 
 def have_groups(catalog: Catalog, table: Table) -> bool:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 
 from dbops.model.errors import SqlError
-from dbops.model.needs import Sink
+from dbops.model.needs import Progress, Sink
+from dbops.model.packing import length
 from elements.values import Row, Value
+
+_NO_ROWS = Progress("reading", 0)
 
 
 class StreamBroken(Exception):
@@ -26,15 +29,18 @@ class Inflow:
     defers_errors: bool = False  # A transaction goes on after one, so nothing may still be under way.
     error: SqlError | None = None
     expected: dict[Row, str] = field(default_factory=dict)  # The sender of each source that is known to stream.
+    progress: Progress = _NO_ROWS  # That of the last piece.
     _streams: dict[Row, _Stream] = field(default_factory=dict)
 
     def take_piece(self, slot: int, rows: bytes | Row) -> None:
+        self.progress = _NO_ROWS
         if not rows or self.error:
             return
         try:
             if isinstance(rows, tuple):
                 raise SqlError(rows[1], rows[0])
-            self.sinks[slot](rows)
+            told = self.sinks[slot](rows)
+            self.progress = told if isinstance(told, Progress) else Progress("reading", length(rows))
         except SqlError as error:
             if not (self.defers_errors or error.is_of_invalid_text):  # A query then goes on with another plan.
                 raise
@@ -44,6 +50,7 @@ class Inflow:
         """Returns whether that was the end of its source."""
         stream, (number, is_last) = self._streams.setdefault(source, _Stream(tag)), place
         if stream.tag != tag:
+            self.progress = _NO_ROWS
             return False
         if number != stream.batches:
             raise StreamBroken

@@ -17,7 +17,7 @@ from dbops.executor.plain_rows import kept_types
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.model.catalog import Group
 from dbops.model.errors import SqlError
-from dbops.model.packing import length, pack, unpack
+from dbops.model.packing import concatenated, length, pack, unpack
 from dbops.model.schema import Index, Table, quote
 from dbops.storage import patches
 from dbops.storage.batches import Batcher, PackedRows
@@ -46,14 +46,14 @@ class Insertion(NamedTuple):
     unsettled: Sequence[int] | None
 
 
-def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any]) -> Iterator[PackedRows]:
+def stored_rows(insertion: Insertion, origin: int, rows: Iterable[Any], most_rows: int) -> Iterator[PackedRows]:
     """With their defaults, affinities, generated columns and keys, once they have passed the constraints."""
     write = RemoteWrite(*insertion.write)
     bench = write.workbench(Random(insertion.seed + origin))
     table, floor = bench.target.table, insertion.floor + origin * KEYS_PER_SITE
     tests = _type_tests(table, insertion.unsettled)
     with bench.scratch:
-        for some, packed in Batcher(rows).with_rows(slices.SLICE_ROWS):
+        for some, packed in Batcher(rows).with_rows(most_rows):
             if tests is not None and all(kept.issuperset(map(type, map(itemgetter(at), some))) for at, kept in tests):
                 keyed = some if table.key else list(map(add, some, zip(count(floor + 1))))
                 yield keyed, packed if table.key else pack(keyed)
@@ -75,12 +75,30 @@ def _type_tests(table: Table, unsettled: Sequence[int] | None) -> list[tuple[int
     return [(at, kept) for at, kept in enumerate(types) if is_strict or at in unsettled or NoneType not in kept]
 
 
-def sealed(table: Table, rows: Sequence[Row], packed: bytes) -> bytes:
-    """A batch of stored rows for an Assembler. It ends by telling if their keys rise, so that it need not be read."""
-    keys = list(map(itemgetter(*key_places(table)), rows)) if is_counted(table) else []
-    return packed + (
-        _SEAL.pack(True, keys[0], keys[-1]) if keys and all(map(lt, keys, keys[1:])) else _SEAL.pack(False, 0, 0)
-    )
+class Parcel:
+    """Pieces that are to travel as one batch.
+
+    Stored rows for an Assembler end with a seal, which tells if their keys rise, so that they need not be read.
+    """
+
+    def __init__(self, target: Table | None) -> None:
+        self._is_sealed = target is not None
+        self._key_of = itemgetter(*key_places(target)) if target and is_counted(target) else None
+        self._pieces: list[bytes] = []
+        self._ends: list[int] | None = []  # The first and the last key, while they rise.
+        self.size_bytes = 0
+
+    def add(self, rows: Sequence[Row], packed: bytes) -> None:
+        self._pieces.append(packed)
+        self.size_bytes += len(packed)
+        if self._key_of and self._ends is not None:
+            keys = [*self._ends[1:], *map(self._key_of, rows)]
+            self._ends = [(self._ends or keys)[0], keys[-1]] if all(map(lt, keys, keys[1:])) else None
+
+    def take(self) -> bytes:
+        batch, ends = concatenated(self._pieces), self._ends
+        self._pieces, self._ends, self.size_bytes = [], [], 0
+        return batch + _SEAL.pack(bool(ends), *ends or (0, 0)) if self._is_sealed else batch
 
 
 class Assembler:
@@ -123,7 +141,7 @@ class Assembler:
         collations = [self._table.columns[at].collation for at in self._table.key] or ["BINARY"]
         with closing(Sorter(self._width, self._key, collations)) as sorter:
             for batch in received.batches():
-                sorter.add(unpack(batch[: -_SEAL.size]))
+                sorter.add(batch[: -_SEAL.size])
                 yield 0
             for rows, packed in Batcher(sorter.rows(one_for_each_key=True)).with_rows(slices.SLICE_ROWS):
                 self._add(packed, [rows[0][at] for at in self._key], [rows[-1][at] for at in self._key])

@@ -103,7 +103,7 @@ def ask(attempt: Attempt, request: Survey) -> Steps[Sequence[str]]:
     return ()
 
 
-def whole_table(table: Table, groups: Iterable[Group], scan: Any, take: Callable[[Group, bytes], None]) -> list[Read]:
+def whole_table(table: Table, groups: Iterable[Group], scan: Any, take: Callable[[Group, bytes], Any]) -> list[Read]:
     return [Read(group, [Lock(keys.lock_prefix(table), SHARED)], scan, partial(take, group)) for group in groups]
 
 

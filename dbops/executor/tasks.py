@@ -1,6 +1,7 @@
 """What one site does for one section: load its inputs, run the query, and sort the rows by where they go."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import repeat
@@ -9,14 +10,14 @@ from typing import Any, NamedTuple, Self
 import apsw
 from mmh3 import hash as hash32
 
-from dbops.executor.insertions import Insertion, sealed, stored_rows
+from dbops.executor.insertions import Insertion, Parcel, stored_rows
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.model import keys, positions
 from dbops.model.catalog import read_schema
 from dbops.model.packing import pack
 from dbops.model.schema import Table
 from dbops.planner.relations import FAN_IN, MERGE, ROUTE
-from dbops.storage.batches import BATCH_BYTES, Batcher, PackedRows
+from dbops.storage.batches import BATCH_BYTES, PIECE_ROWS, Batcher, PackedRows
 from dbops.storage.scans import Input, Reader, Scan, Visit, guarded, loaded, request_kind, rows_of
 from elements.values import Fact, Row
 
@@ -124,7 +125,8 @@ def perform(
         for index, group, origin in sites:
             with loaded(connection, own, lambda each: batches(each, index)), closing(connection.cursor()) as cursor:  # noqa: B023
                 rows = rows_of(cursor, 0 if group is None else group, task.scan, address)
-                made = stored_rows(task.insertion, origin, rows) if task.insertion else Batcher(rows).with_rows()
+                insertion, most_rows = task.insertion, sorter.piece_rows
+                made = stored_rows(insertion, origin, rows, most_rows) if insertion else Batcher(rows).with_rows()
                 yield from sorter.send(made, origin)
     yield sorter.report(sites[0].origin)
 
@@ -132,7 +134,8 @@ def perform(
 class _Sorter:
     def __init__(self, route: Route, target: Table | None) -> None:
         """`target`: the table that the rows are to be inserted into."""
-        self._route, self._target = route, target
+        self._route, self._parcels = route, [Parcel(target) for _ in route.addresses]
+        self.piece_rows = PIECE_ROWS * (len(route.addresses) // 8 + 1)
         self._rows = self._messages = self._size_bytes = 0
         self._counts = [0] * len(route.addresses)
 
@@ -148,36 +151,40 @@ class _Sorter:
 
     def send(self, batches: Iterable[PackedRows], origin: int) -> Iterator[Batch]:
         route = self._route
-        held: list[list[Any]] = [[] for _ in route.addresses]
-        taken = 0
         for batch, packed in batches:
             self._rows += len(batch)
             if route.how == ROUTE:
-                sites = _sites_of(route, batch) if len(held) > 1 else [0]
-                if sites.count(sites[0]) == len(sites) and not held[sites[0]]:
-                    yield from self._batch(sites[0], origin, self._sealed(batch, packed))
-                    continue
-                for index, row in zip(sites, batch, strict=True):
-                    held[index].append(row)
-                if (taken := taken + 1) >= min(len(held), _HELD_BYTES // BATCH_BYTES):
-                    yield from self._flush(held, origin)
-                    taken = 0
+                yield from self._sort(batch, packed, origin)
             elif route.how == MERGE:
                 yield from self._batch(origin // FAN_IN, origin, packed)
             else:
-                for index in range(len(held)):
+                for index in range(len(route.addresses)):
                     yield from self._batch(index, origin, packed, is_routed=False)
-        yield from self._flush(held, origin)
+        yield from self._flush(range(len(self._parcels)), origin)
 
-    def _flush(self, held: list[list[Any]], origin: int) -> Iterator[Batch]:
-        for index, rows in enumerate(held):
-            whole = pack(rows)
-            for each in Batcher(rows).with_rows() if len(whole) > 2 * BATCH_BYTES else [(rows, whole)] * bool(rows):
-                yield from self._batch(index, origin, self._sealed(*each))
-            rows.clear()
+    def _sort(self, batch: Sequence[Any], packed: bytes, origin: int) -> Iterator[Batch]:
+        for index, rows in _by_site(self._route, batch).items():
+            own, parcel = packed if rows is batch else pack(rows), self._parcels[index]
+            if parcel.size_bytes + len(own) > BATCH_BYTES:
+                yield from self._flush([index], origin)
+            parcel.add(rows, own)
+        if sum(parcel.size_bytes for parcel in self._parcels) > _HELD_BYTES:
+            yield from self._flush(range(len(self._parcels)), origin)
 
-    def _sealed(self, rows: Sequence[Any], packed: bytes) -> bytes:
-        return sealed(self._target, rows, packed) if self._target else packed
+    def _flush(self, indexes: Iterable[int], origin: int) -> Iterator[Batch]:
+        for index in indexes:
+            if self._parcels[index].size_bytes:
+                yield from self._batch(index, origin, self._parcels[index].take())
+
+
+def _by_site(route: Route, rows: Sequence[Any]) -> dict[int, Sequence[Any]]:
+    sites = _sites_of(route, rows) if len(route.addresses) > 1 else [0]
+    if sites.count(sites[0]) == len(sites):
+        return {sites[0]: rows}
+    found = defaultdict[int, Any](list)
+    for index, row in zip(sites, rows, strict=True):
+        found[index].append(row)
+    return found
 
 
 def _sites_of(route: Route, rows: Sequence[Sequence[Any]]) -> list[int]:

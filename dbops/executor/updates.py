@@ -11,7 +11,7 @@ import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
-from dbops.executor.held_changes import Heard, Held, Summary, have_groups, last_batch, progress_batches
+from dbops.executor.held_changes import Heard, Held, Receipt, have_groups, last_reply, progress_replies
 from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
 from dbops.executor.row_images import Images, Outcome, Workbench
@@ -26,7 +26,7 @@ from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.plans import values_of
 from dbops.storage import patches
-from dbops.storage.batches import Batcher
+from dbops.storage.batches import PIECE_ROWS, Batcher
 from dbops.storage.changes import Row, pack_changes
 from dbops.storage.layout import HIDDEN, Overlaid, column_name
 from dbops.storage.scans import Reader, Scan, Visit, guarded, pack_request, read_request, request_kind, rows_of
@@ -63,11 +63,11 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
     found = yield Fetch([read._replace(scan=update, is_small=False) for read in scans], is_last=False)
     yield Enlist(update.execution, [each.address for each in found.values()])
     outcome = Outcome(
-        sum(summary.changed for summary in heard.summaries),
+        sum(receipt.changed for receipt in heard.receipts),
         edits=[
-            Edit(table, summary.group, old_rows, new_rows)
-            for summary in sorted(heard.summaries)
-            for _, old_rows, new_rows in (unpack(summary.images) if summary.images else ())
+            Edit(table, receipt.group, old_rows, new_rows)
+            for receipt in sorted(heard.receipts)
+            for _, old_rows, new_rows in (unpack(receipt.images) if receipt.images else ())
         ],
     )
     if spooled := heard.spooled(table, update.execution):
@@ -115,7 +115,7 @@ class Update(NamedTuple):
             with guarded(snapshot):
                 for update in self, self._replace(needed=every_column):  # Only whole rows can tell if one is too long.
                     patcher = _Patcher(update, Random(seed))
-                    yield from progress_batches(patcher.run(snapshot, self._scan(), seen, address))
+                    yield from progress_replies(patcher.run(snapshot, self._scan(), seen, address))
                     made = patcher.held
                     made.flush()
                     images = _few_images(snapshot, seen, made)
@@ -123,8 +123,8 @@ class Update(NamedTuple):
                         break
             kept[group] = made.slices
             if self.is_total or not images:
-                yield from made.entry_batches()
-            yield last_batch(Summary(group, patcher.changed, 0 if images else made.slice_count, images))
+                yield from made.entry_replies()
+            yield last_reply(Receipt(group, patcher.changed, 0 if images else made.slice_count, images))
 
         return read
 
@@ -183,7 +183,7 @@ class _Patcher:
                     self.changed = count
                     return
             batcher = Batcher(rows(", ".join(map(column_name, self._read))))
-            while old_rows := batcher.take(slices.SLICE_ROWS):
+            while old_rows := batcher.take(min(2 * PIECE_ROWS, slices.SLICE_ROWS)):
                 bench = self._write.workbench(self._random, self._shared)
                 with bench.scratch:
                     steps = bench.scratch.evaluate(partial(self._change, bench, old_rows), is_small=False)

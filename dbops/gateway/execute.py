@@ -51,7 +51,8 @@ class _Run:
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
         self._reports: dict[int, list[Row]] = {}  # By section.
-        self._reports_due = self._nested_due = 0
+        self._reports_due = 0
+        self._phase = ""  # Of the Fetch under way.
         self._section_error: SqlError | None = None
         self._finish: Callable[[Value], Callable[[], Any]] = _as_it_is
         self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
@@ -90,6 +91,8 @@ class _Run:
         self._result = self._finish(value)
         if streams := self._resume_if_complete():
             self._emit("enlist", streams, True)
+            if self._phase:
+                self._emit("working")
 
     def found(self, group: Group, found: Row) -> None:
         about, pieces, stream = found
@@ -97,13 +100,15 @@ class _Run:
         self._take(pieces, [stream] if stream else ())
 
     def batch(self, execution: int, slot: int, origin: Row, place: Row, rows: bytes | Row, _: str | None) -> None:
-        # Scans end with their tables. What a query makes of them may be endless, and would fill the disk.
-        if execution in self._inflow.sinks or self._attempt.may_write or self._attempt.options.download:
-            self._progress("reading", length(rows) if rows and isinstance(rows, bytes) else 0)
-        if execution not in self._inflow.sinks:
-            return  # It is for a section, or it is late and was asked for by an earlier need.
+        if execution not in self._inflow.sinks:  # It is for a section, or it is late and was for an earlier need.
+            # Scans end with their tables. What a query makes of them may be endless, and would fill the disk.
+            if self._attempt.may_write or self._attempt.options.download:
+                self._progress("reading", length(rows) if rows and isinstance(rows, bytes) else 0)
+            return
         source, tag = (execution, origin[0]), origin[1]
-        if self._inflow.take_batch(source, tag, place, slot, rows) and self._result:
+        has_ended = self._inflow.take_batch(source, tag, place, slot, rows)
+        self._progress(*self._inflow.progress)
+        if has_ended and self._result:
             self._emit("streamEnded", execution, self._inflow.expected.get(source))
             self._resume_if_complete()
 
@@ -127,9 +132,7 @@ class _Run:
             self._resume(is_contested)
 
     def nestedOver(self, result: Value, error: Row | None) -> None:
-        self._nested_due = max(self._nested_due - 1, 0)
-        if error or not self._nested_due:
-            self._resume(result, SqlError(error[1], error[0]) if error else None)
+        self._resume(result, SqlError(error[1], error[0]) if error else None)
 
     def worked(self) -> None:
         self.is_working = False
@@ -143,6 +146,9 @@ class _Run:
             if self._attempt.has_computed:
                 self._attempt.has_computed = False
                 self._progress("computing", 0)
+            self._emit("working")
+        elif self._phase and self._result:  # It has its locks and its snapshots.
+            self._progress(self._phase, 0)
             self._emit("working")
 
     def more(self) -> None:
@@ -193,7 +199,7 @@ class _Run:
 
     def _meet(self, need: needs.Need) -> bool:
         """Returns whether the generator can go on at once."""
-        self._finish = _as_it_is
+        self._finish, self._phase = _as_it_is, ""
         match need:
             case needs.Columns(names):
                 self.outputs += self._request.columns(names)
@@ -223,7 +229,6 @@ class _Run:
             case needs.Nested(request):
                 self._emit("nest", request, self._left_s())
             case needs.Together(requests):
-                self._nested_due = len(requests)
                 for request in requests:
                     self._emit("nest", request, self._left_s())
             case needs.Build(draft, definition):
@@ -281,7 +286,7 @@ class _Run:
         return self._attempt.catalog.schema.version, self._attempt.catalog.span_epoch(group)
 
     def _fetch(self, fetch: needs.Fetch) -> None:
-        is_query = self._attempt.is_query
+        is_query, self._phase = self._attempt.is_query, fetch.phase
         by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
         for slot, read in zip(self._expect([read.sink for read in fetch.reads]), fetch.reads, strict=True):
             locks, scans = by_group.setdefault(read.group, ([], []))

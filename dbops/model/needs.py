@@ -19,7 +19,8 @@ from elements.values import Fact
 
 _Result = TypeVar("_Result")
 
-Sink: TypeAlias = Callable[[bytes], None]  # Takes one packed batch of rows, within a step. It may raise SqlError.
+# Takes one packed batch, within a step, and may raise SqlError. Unless that is of rows, it tells what progress it is.
+Sink: TypeAlias = Callable[[bytes], "Progress | None"]
 
 WHOLE = b""  # The start of every key: all of a fragment, and of every table in it.
 MAX_KEY_LOCKS = 32  # For each fragment. Beyond that, one lock on the table's rows there is cheaper.
@@ -61,6 +62,7 @@ class Fetch(NamedTuple):
 
     reads: Sequence[Read]
     is_last: bool
+    phase: str = ""  # For scans that are sure to end, but may be silent for long. They count as this progress.
 
 
 class Survey(NamedTuple):
@@ -107,7 +109,7 @@ class Nested(NamedTuple):
 
 
 class Together(NamedTuple):
-    """As Nested, for several requests at once, whose results are dropped. An error must end the attempt."""
+    """As Nested, for any number. It resumes when any that is under way ends. An error must end the attempt."""
 
     requests: Sequence[Any]
 

@@ -1,6 +1,6 @@
 """SQL values as opaque bytes. Rules take 1 and 1.0 for the same, and would pay for every field that they could see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgpack
@@ -35,11 +35,12 @@ def length(data: bytes) -> int:
     return int.from_bytes(data[1:3] if data[0] == 0xDC else data[1:5]) if data[0] >= 0xDC else data[0] & 0x0F
 
 
-def first_of(data: bytes, count: int) -> list[Any]:
-    """At most so many items of a packed list, whose others are not read."""
-    reader = msgpack.Unpacker(use_list=False)
+def items_of(data: bytes) -> Iterator[Any]:
+    """Of a packed list. Each is read only when it is asked for."""
+    reader: Any = msgpack.Unpacker(use_list=False, max_buffer_size=len(data))
     reader.feed(data)
-    return [reader.unpack() for _ in range(min(reader.read_array_header(), count))]
+    reader.read_array_header()
+    return iter(reader)
 
 
 def part_of(data: bytes, start: int, end: int) -> bytes:

@@ -13,6 +13,7 @@ from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.packing import listed, unpack
 
 BATCH_BYTES = 256 * 2**10
+PIECE_ROWS = 500  # As objects, so many stay in the processor's cache while one pass after another goes over them.
 _VALUES_AT_ONCE = 512
 
 PackedRows: TypeAlias = tuple[Sequence[Any], bytes]  # Some rows, and the same as a batch.
@@ -75,15 +76,22 @@ def joined(batches: Iterable[bytes], most_bytes: int) -> Iterator[list[Any]]:
         yield rows
 
 
-def execute_rows(connection: apsw.Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+def execute_rows(connection: apsw.Connection, sql: str, rows: Iterable[Sequence[Any]]) -> None:
     """As `executemany`, but about twice as quick: the statement's last `VALUES (?, ?, ...)` takes many rows at once."""
-    width = len(rows[0]) if rows else 0
+    rest = iter(rows)
+    some = list(islice(rest, 1))
+    width = len(some[0]) if some else 0
     count = _VALUES_AT_ONCE // max(width, 1)
-    if 1 < count <= len(rows) and (repeated := _repeated(sql, width, count)):
-        starts = range(0, len(rows) - count + 1, count)
-        connection.executemany(repeated, (reduce(iadd, rows[at : at + count], []) for at in starts))
-        rows = rows[len(rows) // count * count :]
-    connection.executemany(sql, rows)
+    some += islice(rest, max(count - 1, 0))
+
+    def joined_rows() -> Iterator[list[Any]]:
+        while len(some) == count:
+            yield reduce(iadd, some, [])
+            some[:] = islice(rest, count)
+
+    if 1 < count == len(some) and (repeated := _repeated(sql, width, count)):
+        connection.executemany(repeated, joined_rows())
+    connection.executemany(sql, chain(some, rest))
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 """What a write does to one group, as old and new row images. The log holds them, so this is a stored format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, filterfalse
 from operator import itemgetter
@@ -51,6 +51,10 @@ def put_rows(
         delete_keys(connection, group, layout, gone)
         if not rows:
             return
+    replace_rows(connection, group, layout, rows)
+
+
+def replace_rows(connection: apsw.Connection, group: Group, layout: bytes, rows: Iterable[Row]) -> None:
     execute_rows(connection, _replace(ensure(connection, group, layout), layout), rows)
 
 

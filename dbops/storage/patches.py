@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from dbops.model.catalog import Group
-from dbops.model.packing import length, pack, part_of, unpack
+from dbops.model.packing import items_of, length, pack, part_of, unpack
 from dbops.storage import changes, layout
 from dbops.storage.batches import execute_rows, marks
 from dbops.storage.changes import Change, Row, own_shape
@@ -30,7 +30,7 @@ class Patch(NamedTuple):
     action: int
     places: Sequence[int] = ()  # Of the columns that its rows have. In an update or a delete, the key's come first.
     rows: bytes = pack(())
-    needs_sorting: bool = False  # To go in quickly. Only for an insert of blobs with distinct keys.
+    is_run: bool = False  # An insert of a new index's entries, in any order. One that is there already stays.
 
     @property
     def names(self) -> list[str]:
@@ -70,9 +70,12 @@ def apply(connection: apsw.Connection, group: Group, change: Change | Patch) -> 
         if stored := layout.find(connection, group, table_id):
             layout.drop(connection, stored)
         layout.ensure(connection, group, change.layout)
+    elif change.is_run:  # Unlike a REPLACE this cannot abort, so SQLite keeps no journal for each statement.
+        into = f"{layout.ensure(connection, group, change.layout)} ({', '.join(change.names)})"
+        insert = f"INSERT OR IGNORE INTO {into} VALUES {marks(len(change.places))}"
+        execute_rows(connection, insert, sorted(unpack(change.rows)))
     elif change.action == INSERT:
-        rows = unpack(change.rows)
-        changes.put_rows(connection, group, change.layout, sorted(rows) if change.needs_sorting else rows)
+        changes.replace_rows(connection, group, change.layout, items_of(change.rows))
     elif change.action == DELETE:
         changes.delete_keys(connection, group, change.layout, unpack(change.rows))
     else:
@@ -81,12 +84,12 @@ def apply(connection: apsw.Connection, group: Group, change: Change | Patch) -> 
 
 
 def _update(connection: apsw.Connection, group: Group, patch: Patch) -> None:
-    found, names, rows = read_layout(patch.layout), patch.names, unpack(patch.rows)
+    found, names = read_layout(patch.layout), patch.names
     stored = layout.Stored(layout.ensure(connection, group, patch.layout), patch.layout)
     settings = ", ".join(f"{name} = excluded.{name}" for name in names[len(found.key) :])
     for table in filter(None, [stored, layout.find(connection, layout.twin_of(stored), found.table_id)]):
         insert = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {marks(len(names))}"
-        execute_rows(connection, f"{insert} ON CONFLICT DO UPDATE SET {settings}", rows)
+        execute_rows(connection, f"{insert} ON CONFLICT DO UPDATE SET {settings}", items_of(patch.rows))
 
 
 def guesses_of(inserting: bytes) -> bytes:

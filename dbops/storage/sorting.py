@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dbops.model.packing import items_of, length
 from dbops.storage.batches import execute_rows, marks
 from elements.state.sqlite import temporary
 
@@ -16,9 +17,9 @@ class Sorter:
         )
         self.count = 0
 
-    def add(self, rows: Sequence[Sequence[Any]]) -> None:
-        execute_rows(self._file, self._insert, rows)
-        self.count += len(rows)
+    def add(self, batch: bytes) -> None:
+        execute_rows(self._file, self._insert, items_of(batch))
+        self.count += length(batch)
 
     def rows(self, *, one_for_each_key: bool = False) -> Iterator[Any]:
         grouping = f"GROUP BY {self._order}" if one_for_each_key else ""

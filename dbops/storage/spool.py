@@ -1,5 +1,6 @@
 """Batches of rows from several origins, held until they are known to be complete."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any, Self
@@ -8,7 +9,7 @@ import apsw
 
 from dbops.model.errors import as_sql_error
 from dbops.model.needs import Columns, Rows, Steps
-from dbops.model.packing import unpack
+from dbops.model.packing import length, unpack
 from dbops.storage.batches import BATCH_BYTES, Batcher, joined
 from dbops.storage.room import Room
 from elements.state.sqlite import temporary
@@ -22,10 +23,12 @@ class Spool:
     def __init__(self) -> None:
         self.size_bytes = 0
         self._batches: dict[int, list[bytes | int]] = {}  # Each batch, or its place in the file.
+        self._row_counts: Counter[int] = Counter()
         self._file: apsw.Connection | None = None
 
     def add(self, batch: bytes, origin: int = 0) -> None:
         self.size_bytes += len(batch)
+        self._row_counts[origin] += length(batch) if batch else 0
         self._batches.setdefault(origin, []).append(batch if self.size_bytes <= _MEMORY_BYTES else self._spill(batch))
 
     def _spill(self, batch: bytes) -> int:
@@ -42,6 +45,10 @@ class Spool:
     @property
     def origins(self) -> list[int]:
         return sorted(self._batches)
+
+    @property
+    def row_count(self) -> int:
+        return sum(self._row_counts[origin] for origin in self._batches)
 
     def only(self, origins: Collection[int] | None) -> Self:
         if origins is not None:

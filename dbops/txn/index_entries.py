@@ -70,7 +70,7 @@ def entries_of(table: Table, index: Index, rows: Sequence[Row]) -> list[Row]:
     locators = pack_each(zip(places, key_values, strict=True))
     columns = [*map(positions.ordered_values, values, index.collations), own_keys, locators]
     entries: list[Row] = list(zip(*columns, strict=True))
-    may_be_long = sum(max(map(len, each)) for each in columns) > MAX_ROW_BYTES // 2
+    may_be_long = sum(len(b"".join(each)) for each in columns) > MAX_ROW_BYTES // 2
     if may_be_long and max(map(len, pack_each(entries))) > MAX_ROW_BYTES:
         limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB, in which a zero byte counts twice"
         raise SqlError(f"an entry of an index on {table.name} is over {limit}", "DataError")

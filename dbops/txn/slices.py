@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dbops.model.packing import length, pack, unpack
+from dbops.model.packing import concatenated, length, pack, unpack
 from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
 from dbops.txn.edits import Edit, change_of
 
@@ -42,9 +42,23 @@ def batches_of(packed: bytes) -> Iterator[bytes]:
         yield packed
 
 
+def filled(batches: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins neighbours, as long as they fit together."""
+    held: list[bytes] = []
+    for batch in batches:
+        if held and not fit_together([*held, batch]):
+            yield concatenated(held)
+            held = []
+        held.append(batch)
+    if held:
+        yield concatenated(held)
+
+
 def fit_together(batches: Sequence[bytes]) -> bool:
     """In one patch."""
-    return sum(map(length, batches)) <= SLICE_ROWS and sum(map(len, batches)) <= SLICE_BYTES
+    size_bytes = sum(map(len, batches))
+    most_rows = SLICE_ROWS * (2 if size_bytes > SLICE_BYTES // 2 else 1)  # With longer rows, syncs cost the most.
+    return sum(map(length, batches)) <= most_rows and size_bytes <= SLICE_BYTES
 
 
 def _packed(pieces: Sequence[tuple[int, Guess | Change]]) -> Packed:

@@ -9,7 +9,7 @@ from contextlib import closing
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import as_sql_errors
-from dbops.model.packing import pack, unpack
+from dbops.model.packing import pack
 from dbops.model.schema import Index, Table
 from dbops.storage import patches
 from dbops.storage.batches import Batcher, PackedRows
@@ -64,19 +64,21 @@ def added(catalog: Catalog, index: Index, batches: Iterable[bytes]) -> Patches:
 def inserting(table: Table, entries: bytes) -> bytes:
     """The changes that store this batch, which may be in any order."""
     places = list(range(len(table.columns)))
-    return pack_changes([patches.Patch(layout_of(table), patches.INSERT, places, entries, needs_sorting=True)])
+    return pack_changes([patches.Patch(layout_of(table), patches.INSERT, places, entries, is_run=True)])
 
 
 def _sorted(table: Table, width: int, batches: Iterable[bytes]) -> Iterator[PackedRows]:
     with as_sql_errors(), closing(Sorter(width, table.key, ["BINARY"] * len(table.key))) as sorter:
         for batch in batches:
-            sorter.add(unpack(batch))
+            sorter.add(batch)
         yield from Batcher(sorter.rows()).with_rows(slices.SLICE_ROWS)
 
 
 def _patches(
     catalog: Catalog, table: Table, action: int, rows: Sequence[Row], packed: bytes
 ) -> Iterator[tuple[Group, bytes]]:
-    for group, own in by_group(catalog, table, rows).items():
+    """The rows are in order."""
+    first, last = (catalog.fragment_at(table, positions.position(table, rows[at])) for at in (0, -1))
+    for group, own in [(first, rows)] if first == last else by_group(catalog, table, rows).items():
         for batch in slices.batches_of(packed if len(own) == len(rows) else pack(own)):
             yield group, pack_changes([patches.Patch(layout_of(table), action, list(range(len(own[0]))), batch)])

@@ -3,10 +3,11 @@
 import pytest
 
 import p2node
-from dbops.ddl import index_borders, index_runs
+from dbops.ddl import index_borders, index_builds, index_runs
 from dbops.ddl import index_builds as building
 from dbops.executor import updates
 from dbops.model.packing import pack
+from dbops.txn import slices
 from tests.dbops.clusters import cluster, settle
 
 UNIQUE = "CREATE UNIQUE INDEX i ON t (v)"
@@ -133,8 +134,10 @@ def test_a_build_finds_duplicates_that_came_after_its_first_look(monkeypatch, va
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    monkeypatch.setattr(index_runs, "_RUN_ROWS", 12)
-    monkeypatch.setattr(index_runs, "_LEAST_ROWS", 4)
+    monkeypatch.setattr(index_builds, "_LONG_RUN_ROWS", 12)
+    monkeypatch.setattr(index_builds, "_SHORT_RUN_ROWS", 4)
+    monkeypatch.setattr(slices, "SLICE_ROWS", 12)
+    monkeypatch.setattr(index_runs, "PIECE_ROWS", 4)
     monkeypatch.setattr(index_runs, "_BOUND_BYTES", 3)
     monkeypatch.setattr(index_borders, "_LEAST_ENTRIES", 15)
 
