@@ -175,6 +175,7 @@ def test_writes_go_on_while_runs_are_entered(short_runs, definition, index):
 def test_a_write_of_the_whole_table_goes_on_too(short_runs, monkeypatch, write):
     monkeypatch.setattr(updates, "_SMALL_SHARE", 2**20)
     monkeypatch.setattr(updates, "_FEW_ROWS", 1)
+    monkeypatch.setattr(index_builds, "_LONG_RUN_ROWS", 4)
     sim, db = cluster(2)
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v)")
     db.executemany("INSERT INTO t VALUES (?, ?)", [(k, k) for k in range(120)])
