@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dbops.executor import reads
 from dbops.executor.executions import MAX_KEPT_BYTES, Executions, Pin
 from dbops.executor.insertions import Insertion
-from dbops.executor.tasks import EVERY_SITE, Assignment, Feed, Report, Route, Site, Task
+from dbops.executor.tasks import EVERY_SITE, Assignment, Feed, Report, Routing, Site, Task
 from dbops.model.catalog import Group
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.keys import calculate
@@ -231,20 +231,20 @@ class Driver:
             return self._fragment_sites(section.to.table, self._attempt.catalog.fragments_of(section.to.table))
         return [site for user in users for site in self._sites[user]]
 
-    def _route(self, section: Section) -> Route:
+    def _routing(self, section: Section) -> Routing:
         slot, receivers = self.plan.slots[section], self._receivers(section)
         if section.how == COPY:
-            return Route(slot, COPY, list(dict.fromkeys(address for address, _ in receivers)))
+            return Routing(slot, COPY, list(dict.fromkeys(address for address, _ in receivers)))
         by_index = {site.index: address for address, site in receivers}
-        route = Route(slot, section.how, [by_index.get(index) for index in range(section.to.size)])
+        routing = Routing(slot, section.how, [by_index.get(index) for index in range(section.to.size)])
         if section.how != ROUTE:
-            return route
-        route = route._replace(columns=[list(section.variables).index(key) for key in section.keys])
+            return routing
+        routing = routing._replace(columns=[list(section.variables).index(key) for key in section.keys])
         if (table := section.to.table) is None:
-            return route._replace(collations=[key.collation for key in section.keys])
+            return routing._replace(collations=[key.collation for key in section.keys])
         catalog = self._attempt.catalog
         starts = [catalog.fragments[group].start or b"" for group in catalog.fragments_of(table)]
-        return route._replace(schema=alone(table), starts=starts)
+        return routing._replace(schema=alone(table), starts=starts)
 
     def _reuse(self, section: Section, delivered: _Delivered) -> frozenset[str]:
         """Skips a section whose receivers have its rows. They are struck off until this statement has got through."""
@@ -269,7 +269,7 @@ class Driver:
         feeds = [] if carried else [self._feeds[each] for each in self.plan.inputs[section]]
         scan = self.plan.scan_of(section, self._values, carried)
         snapshot = self.number if section.home.kind == MEMBERS else self._attempt.snapshot or self.number
-        return Task(self.plan.slots[section], scan, feeds, self._route(section), snapshot, insertion)
+        return Task(self.plan.slots[section], scan, feeds, self._routing(section), snapshot, insertion)
 
     def _work(
         self, where: Sequence[tuple[str, Site]], task: Task, inputs: Sequence[Section]
@@ -292,7 +292,7 @@ class Driver:
         totals = [sum(column) for column in zip(*(report.counts for report in reports), strict=True)]
         self._counts[section] = {
             (address, EVERY_SITE if section.how == COPY else index): count
-            for index, (address, count) in enumerate(zip(self._route(section).addresses, totals, strict=False))
+            for index, (address, count) in enumerate(zip(self._routing(section).addresses, totals, strict=False))
             if address
         }
         rows, messages, size_bytes = (sum(report[at] for report in reports) for at in (1, 2, 3))  # type: ignore[misc]

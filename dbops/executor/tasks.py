@@ -26,7 +26,7 @@ EVERY_SITE = -1  # In place of a site's index: rows for all the sites on a node.
 _HELD_BYTES = 16 * BATCH_BYTES  # Sorted, and not yet sent.
 
 
-class Route(NamedTuple):
+class Routing(NamedTuple):
     slot: int
     how: str
     addresses: Sequence[str | None]  # Of each site. None where no row can matter.
@@ -49,15 +49,17 @@ class Task(NamedTuple):
     number: int  # Of the section.
     scan: Scan | None  # Without one, the site only waits for its feeds.
     feeds: Sequence[Feed]
-    route: Route | None = None
+    routing: Routing | None = None
     snapshot: int = 0  # The number of the execution that pinned it.
     insertion: Insertion | None = None
 
     @classmethod
     def read(cls, plain: Sequence[Any]) -> Self:
-        number, scan, feeds, route, snapshot, insertion = plain
-        scan, route = scan and Scan(*scan), route and Route(*route)
-        return cls(number, scan, [Feed(*each) for each in feeds], route, snapshot, insertion and Insertion(*insertion))
+        number, scan, feeds, routing, snapshot, insertion = plain
+        scan, routing = scan and Scan(*scan), routing and Routing(*routing)
+        return cls(
+            number, scan, [Feed(*each) for each in feeds], routing, snapshot, insertion and Insertion(*insertion)
+        )
 
     def open(self, visit: Visit) -> Reader:
         """In a survey, which brings its inputs along. Its rows go to other sites, and its answer is its Report."""
@@ -106,7 +108,7 @@ class Report(NamedTuple):
     rows: int
     messages: int
     size_bytes: int
-    counts: Sequence[int]  # Of the batches to each of the route's sites.
+    counts: Sequence[int]  # Of the batches to each of the routing's sites.
 
 
 def perform(
@@ -117,10 +119,10 @@ def perform(
     address: str,
 ) -> Iterator[Batch | Report]:
     """`batches` gives an input's rows for a site's index."""
-    assert task.scan and task.route
+    assert task.scan and task.routing
     routed = {feed.slot for feed in task.feeds if feed.is_routed}
     own, common = ([each for each in task.scan.inputs if (each[0] in routed) == flag] for flag in (True, False))
-    sorter = _Sorter(task.route, task.insertion and RemoteWrite(*task.insertion.write).table)
+    sorter = _Sorter(task.routing, task.insertion and RemoteWrite(*task.insertion.write).table)
     with guarded(connection), loaded(connection, common, lambda each: batches(each, EVERY_SITE)):
         for index, group, origin in sites:
             with loaded(connection, own, lambda each: batches(each, index)), closing(connection.cursor()) as cursor:  # noqa: B023
@@ -132,38 +134,38 @@ def perform(
 
 
 class _Sorter:
-    def __init__(self, route: Route, target: Table | None) -> None:
+    def __init__(self, routing: Routing, target: Table | None) -> None:
         """`target`: the table that the rows are to be inserted into."""
-        self._route, self._parcels = route, [Parcel(target) for _ in route.addresses]
-        self.piece_rows = PIECE_ROWS * (len(route.addresses) // 8 + 1)
+        self._routing, self._parcels = routing, [Parcel(target) for _ in routing.addresses]
+        self.piece_rows = PIECE_ROWS * (len(routing.addresses) // 8 + 1)
         self._rows = self._messages = self._size_bytes = 0
-        self._counts = [0] * len(route.addresses)
+        self._counts = [0] * len(routing.addresses)
 
     def report(self, origin: int) -> Report:
         return Report(origin, self._rows, self._messages, self._size_bytes, self._counts)
 
     def _batch(self, index: int, origin: int, rows: bytes, *, is_routed: bool = True) -> Iterator[Batch]:
-        if address := self._route.addresses[index]:
+        if address := self._routing.addresses[index]:
             self._counts[index] += 1
             self._messages += 1
             self._size_bytes += len(rows)
-            yield Batch(address, self._route.slot, origin, index if is_routed else EVERY_SITE, rows)
+            yield Batch(address, self._routing.slot, origin, index if is_routed else EVERY_SITE, rows)
 
     def send(self, batches: Iterable[PackedRows], origin: int) -> Iterator[Batch]:
-        route = self._route
+        routing = self._routing
         for batch, packed in batches:
             self._rows += len(batch)
-            if route.how == ROUTE:
+            if routing.how == ROUTE:
                 yield from self._sort(batch, packed, origin)
-            elif route.how == MERGE:
+            elif routing.how == MERGE:
                 yield from self._batch(origin // FAN_IN, origin, packed)
             else:
-                for index in range(len(route.addresses)):
+                for index in range(len(routing.addresses)):
                     yield from self._batch(index, origin, packed, is_routed=False)
         yield from self._flush(range(len(self._parcels)), origin)
 
     def _sort(self, batch: Sequence[Any], packed: bytes, origin: int) -> Iterator[Batch]:
-        for index, rows in _by_site(self._route, batch).items():
+        for index, rows in _by_site(self._routing, batch).items():
             own, parcel = packed if rows is batch else pack(rows), self._parcels[index]
             if parcel.size_bytes + len(own) > BATCH_BYTES:
                 yield from self._flush([index], origin)
@@ -177,8 +179,8 @@ class _Sorter:
                 yield from self._batch(index, origin, self._parcels[index].take())
 
 
-def _by_site(route: Route, rows: Sequence[Any]) -> dict[int, Sequence[Any]]:
-    sites = _sites_of(route, rows) if len(route.addresses) > 1 else [0]
+def _by_site(routing: Routing, rows: Sequence[Any]) -> dict[int, Sequence[Any]]:
+    sites = _sites_of(routing, rows) if len(routing.addresses) > 1 else [0]
     if sites.count(sites[0]) == len(sites):
         return {sites[0]: rows}
     found = defaultdict[int, Any](list)
@@ -187,9 +189,9 @@ def _by_site(route: Route, rows: Sequence[Any]) -> dict[int, Sequence[Any]]:
     return found
 
 
-def _sites_of(route: Route, rows: Sequence[Sequence[Any]]) -> list[int]:
-    if route.schema:
-        (table,) = read_schema(route.schema).tables
-        return list(map(bisect_right, repeat(route.starts[1:]), positions.positions(table, rows, route.columns)))
-    encoded = keys.encode_columns(rows, route.columns, route.collations)
-    return [hash32(key) % len(route.addresses) for key in encoded]
+def _sites_of(routing: Routing, rows: Sequence[Sequence[Any]]) -> list[int]:
+    if routing.schema:
+        (table,) = read_schema(routing.schema).tables
+        return list(map(bisect_right, repeat(routing.starts[1:]), positions.positions(table, rows, routing.columns)))
+    encoded = keys.encode_columns(rows, routing.columns, routing.collations)
+    return [hash32(key) % len(routing.addresses) for key in encoded]

@@ -6,7 +6,7 @@ cannot go on, its generator is closed and a new one starts from the top, so it m
 It fails by raising SqlError, and ends by returning Done.
 """
 
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
@@ -335,7 +335,7 @@ class Attempt:
     snapshot: int = 0  # The execution whose snapshots it reads, if it does not take new ones.
     allotments: Allotments | None = None  # Of the statement that is running.
     ledger: Any = None  # Its dealings with the counters of keys, once it has any.
-    orphans: Sequence[Any] = ()  # What pragma_foreign_key_check shows to its statement.
+    orphans: Iterable[Any] = ()  # What pragma_foreign_key_check shows to its statement.
     is_trusted: bool = False  # Its SQL is the database's own, and may use private tables.
     started: float = field(init=False)  # By `clock`.
     committed: Catalog = field(init=False)  # `catalog`, without its transaction's own changes of the schema.
