@@ -36,9 +36,9 @@ def _advance(attempt: Attempt, phase: str, draft: str, definition: Fact) -> Step
 
 
 @request("db::enter", _PART + _DOING["fill"])
-def _enter(attempt: Attempt, draft: str, lane: int, *run: Any) -> Steps[int]:
+def _enter(attempt: Attempt, draft: str, number: int, *run: Any) -> Steps[int]:
     yield from index_builds.enter(attempt, draft, Run(*run))
-    return lane
+    return number
 
 
 @request("db::dropDraft", _PART + _DISCARDING)

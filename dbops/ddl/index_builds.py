@@ -6,9 +6,9 @@ Only then may queries use it. A draft is named by its build, because the
 index's own name may be dropped and taken again meanwhile.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from dbops.cluster.changes import Adoption
@@ -95,7 +95,10 @@ def _draft(attempt: Attempt, name: str) -> Steps[tuple[Table, Index]]:
 
 
 def fill(attempt: Attempt, name: str) -> Steps[None]:
-    """Each of the index's fragments has a lane of runs, with one under way at a time. No lane waits for another."""
+    """The index's fragments take turns to get a run, and each may have its next one waiting.
+
+    None gets further ahead. The gateway's own would, and would leave it no time to supply the others.
+    """
     table, index = yield from _draft(attempt, name)
     if not index.entries:
         return
@@ -106,17 +109,17 @@ def fill(attempt: Attempt, name: str) -> Steps[None]:
     runs = Runs()
     yield from runs.fetch(attempt, table, index, is_last=True)
     lanes = runs.lanes(lambda: _SHORT_RUN_ROWS if is_busy() else _LONG_RUN_ROWS)
-    waiting, under_way = deque(range(len(lanes))), dict[int, int]()  # How many entries each of those lanes has sent.
+    rest = filter(None, chain.from_iterable(zip_longest(*lanes)))
+    sent, under_way = 0, dict[int, int]()  # By the number of each run, how many entries it has.
     while True:
-        requests = []
-        while waiting and len(under_way) < (1 if is_busy() else _MOST_RUNS):
-            if run := next(lanes[lane := waiting.popleft()], None):
-                under_way[lane] = length(run.entries)
-                requests.append(Fact("db::enter", (name, lane, *run)))
+        window = 1 if is_busy() else min(2 * len(lanes), _MOST_RUNS)
+        more = dict(enumerate(islice(rest, max(min(under_way, default=sent) + window - sent, 0)), sent))
+        under_way |= {number: length(run.entries) for number, run in more.items()}
         if not under_way:
             return
-        waiting.append(lane := (yield Together(requests)))
-        yield Progress("indexing", under_way.pop(lane))
+        sent += len(more)
+        ended = yield Together([Fact("db::enter", (name, number, *run)) for number, run in more.items()])
+        yield Progress("indexing", under_way.pop(ended))
 
 
 def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
