@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from statistics import geometric_mean, median
 
 from p2node import Connection, Error
@@ -17,11 +18,12 @@ from p2node._bench.tpch.systems import fetch, filled_cluster, filled_duckdb, fil
 from p2node._columns import Cell
 
 _PLACED, _DEFAULT = "placed", "default"
-_INDEXED, _PLAIN, _DUCKDB = "indexed SQLite", "SQLite", "DuckDB"
+_INDEXED, _PLAIN, _FASTER, _DUCKDB = "indexed SQLite", "SQLite", "the faster SQLite", "DuckDB"
 _PLACEMENTS = {_PLACED: "one copy, colocated by hand", _DEFAULT: "the default placement and copies"}
 _BASELINES = {
     _INDEXED: "one SQLite file with the same foreign-key indexes",
     _PLAIN: "SQLite with only the primary keys",
+    _FASTER: "whichever SQLite file is faster for each query",
     _DUCKDB: "DuckDB",
 }
 _SLOW_S = 2  # A baseline that takes longer runs only once.
@@ -38,6 +40,10 @@ class _Result:
     def over(self, ours: str, baseline: str) -> float | None:
         return self.seconds[ours] / self.seconds[baseline] if self.seconds.keys() >= {ours, baseline} else None
 
+    def add_faster(self) -> None:
+        self.seconds[_FASTER] = min(self.seconds[_INDEXED], self.seconds[_PLAIN])
+        self.stopped += [_FASTER] * (_INDEXED in self.stopped and _PLAIN in self.stopped)
+
 
 def _fetch_within(limit_s: float, db: sqlite3.Connection, sql: str) -> Rows:
     timer = threading.Timer(limit_s, db.interrupt)  # A progress handler would slow it down.
@@ -51,16 +57,25 @@ def _fetch_within(limit_s: float, db: sqlite3.Connection, sql: str) -> Rows:
         timer.join()
 
 
-def _median_s(run: Callable[[], Rows], expected: Expected, rounds: int, *, is_baseline: bool) -> float | None:
-    """Of the rounds that follow one warm-up. None if any answer is wrong."""
+def _median_s(run: Callable[[], Rows], expected: Expected, rounds: int, limit_s: float = 0) -> float | None:
+    """Of the rounds that follow one warm-up. None if any answer is wrong. Only a baseline has a `limit_s`.
+
+    Infinite if half the rounds were stopped. One slow round must not count for all, which would favour p2node.
+    """
     times: list[float] = []
     for _ in range(1 + rounds):
-        seconds, rows = timed(run)
-        times.append(seconds)
-        if not expected.matches(rows):
-            return None
-        if is_baseline and times[0] > _SLOW_S:
+        try:
+            seconds, rows = timed(run)
+        except TimeoutError:
+            times.append(inf)
+        else:
+            times.append(seconds)
+            if not expected.matches(rows):
+                return None
+        if times[0] > _SLOW_S and limit_s > _SLOW_S:
             return times[0]
+        if 2 * times[1:].count(inf) >= rounds:
+            return inf
     return median(times[1:])
 
 
@@ -94,6 +109,7 @@ def compare(
             for name, ask in baselines.items():
                 _run_baseline(result, name, partial(ask, sql), expected, rounds, baseline_limit)
             progress(f"query {number}: " + ", ".join(f"{name} {s:.3f} s" for name, s in result.seconds.items()))
+            result.add_faster()
             results.append(result)
     title = f"Milliseconds at scale {scale:g} (derived from TPC-H, and not comparable with published TPC-H results)"
     report.tables[title] = [_table_row(each, list(baselines)) for each in results]
@@ -101,6 +117,7 @@ def compare(
     for ours in _PLACEMENTS:
         _against(report, ours, _INDEXED, results, nodes, baseline_limit)
         _worst(report, ours, results)
+        _against(report, ours, _FASTER, results, nodes, baseline_limit)
     for name in list(baselines)[1:]:
         _against(report, _PLACED, name, results, nodes, baseline_limit)
     if not duckdb:
@@ -112,7 +129,7 @@ def _run_ours(
 ) -> None:
     """One query's failure is counted, and leaves the others to run."""
     try:
-        if seconds := _median_s(partial(fetch, db, sql), expected, rounds, is_baseline=False):
+        if seconds := _median_s(partial(fetch, db, sql), expected, rounds):
             result.seconds[name] = seconds
         result.gathers[name] = _gathers(db, sql, lineitems)
     except Error as error:
@@ -122,9 +139,7 @@ def _run_ours(
 def _run_baseline(
     result: _Result, name: str, run: Callable[[], Rows], expected: Expected, rounds: int, limit_s: float
 ) -> None:
-    try:
-        seconds = _median_s(run, expected, rounds, is_baseline=True)
-    except TimeoutError:
+    if (seconds := _median_s(run, expected, rounds, limit_s)) == inf:
         seconds = limit_s
         result.stopped.append(name)
     if seconds:
@@ -135,7 +150,7 @@ def _run_baseline(
 
 def _table_row(result: _Result, baselines: Sequence[str]) -> dict[str, Cell]:
     row: dict[str, Cell] = {"query": result.number}
-    notes = [f"{name} stopped at the limit" for name in result.stopped]
+    notes = [f"{name} stopped at the limit" for name in baselines if name in result.stopped]
     for name in *_PLACEMENTS, *baselines:
         row[name] = 1000 * result.seconds[name] if name in result.seconds else None
         if name not in result.seconds:
@@ -175,7 +190,8 @@ def _against(report: Report, ours: str, name: str, results: Sequence[_Result], n
         return report.add(title, "No right answer to time")
     ours_s, theirs_s = (geometric_mean(each.seconds[side] for each in both) for side in (ours, name))
     stopped = [each.number for each in both if name in each.stopped]
-    baseline = name + _listed(f", stopped on {{}} and counted as {limit_s:g} s, which is against p2node", stopped)
+    counted = f"counted as {limit_s:g} s, less than it needs, which favours SQLite"
+    baseline = name + _listed(f", stopped on {{}} and {counted}", stopped)
     note = f", over only {len(both)} queries" if len(both) < len(results) else ""
     report.compare(title, "s", baseline, {"p2node_s": ours_s, "baseline_s": theirs_s, "stopped": len(stopped)}, note)
     ratios = {f"Q{each.number}": each.over(ours, name) or 0 for each in both}
