@@ -20,7 +20,7 @@ from dbops.model.schema import LOCAL, REPLICATED, Table
 from dbops.model.system_tables import COLUMNS
 from dbops.planner.accesses import Access, accesses
 from dbops.planner.analysis import Statement
-from dbops.planner.itineraries import Itinerary, Stop, identity_of, itinerary_for, plain
+from dbops.planner.itineraries import Itinerary, Lead, Stop, identity_of, itinerary_for, plain
 from dbops.planner.loops import indexes_for
 from dbops.planner.plans import reads_counts, values_of
 from dbops.planner.statistics import Statistics
@@ -93,9 +93,13 @@ class _Gathering:
         self.found: dict[Group, Found] = {}
         self._holds_locks = False
         self._seen: dict[Table, set[Any]] = {}
+        self._whole: set[Table] = set()  # One use has fetched all their rows.
+        self._asked: dict[tuple[int, ...], set[bytes]] = {}  # By a lead's subject.
 
     def stop_at(self, stop: Stop, value_sets: Sequence[Sequence[Any]], sink: Sink, mode: int) -> Steps[None]:
         access, lead = stop.access, stop.lead
+        if access.table in self._whole:
+            return
         if stop.is_shared:
             places = [list(access.columns).index(at) for at in identity_of(access.table)]
             sink = partial(_give_unseen, self._seen.setdefault(access.table, set()), itemgetter(*places), sink)
@@ -110,11 +114,22 @@ class _Gathering:
             if self._budget < (len(found) * stop.price if is_led else stop.cost_alone):
                 raise Overrun
             if is_led:
+                if stop.is_shared and not (found := self._unasked(lead, found)):
+                    return
                 access, value_sets = lead.given(value_sets[0], found)
         if stop.counts:
             yield from self._walk(stop, value_sets[0], sink)
         else:
             yield from self._add(access, value_sets, sink, mode)
+            if stop.is_shared and not any(reach.conditions for reach in access.reaches):
+                self._whole.add(access.table)
+
+    def _unasked(self, lead: Lead, found: list[Any]) -> list[Any]:
+        """Without the values whose rows another use of the table has fetched. Packed, 1 differs from 1.0."""
+        asked = self._asked.setdefault(lead.subject, set())
+        new = {packed: row for row in found if (packed := pack(row)) not in asked}
+        asked.update(new if lead.takes_all else ())
+        return list(new.values())
 
     def _walk(self, stop: Stop, values: Sequence[Any], sink: Sink) -> Steps[None]:
         rows: walks.Rows = {}

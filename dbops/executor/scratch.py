@@ -187,10 +187,11 @@ class Scratch:
         stop_if_asked()
         return pragmas.rows(self._attempt, self._visible, pragma)
 
-    def evaluate(self, call: Callable[[], _Result], *, is_small: bool = True) -> Steps[_Result]:
+    def evaluate(self, call: Callable[[], _Result], *, is_small: bool = True, is_query: bool = False) -> Steps[_Result]:
         """Call this, which uses `connection`, within the step if it is quick, and otherwise again as Work.
 
         The second call finds the database as `load` left it, and must not depend on the first.
+        `is_query`: it changes nothing, so there is nothing to undo between them.
         """
         if is_small and self._loaded_bytes <= _SMALL_BYTES:
             try:
@@ -200,13 +201,17 @@ class Scratch:
                 raise as_sql_error(error) from None
             except ERRORS:
                 pass
-            rollback(self.connection)
-            self._later_done = 0
-            self.connection.execute("BEGIN")
-            for insert, rows in self._loads:
-                self.connection.executemany(insert, rows)
+            if not (is_query and self.connection.in_transaction and self._later_done == len(self._later)):
+                self._load_again()
         result: _Result = yield Work(partial(self._work, call))
         return result
+
+    def _load_again(self) -> None:
+        rollback(self.connection)
+        self._later_done = 0
+        self.connection.execute("BEGIN")
+        for insert, rows in self._loads:
+            execute_rows(self.connection, insert, rows)
 
     def _work(self, call: Callable[[], _Result]) -> _Result:
         last_check = self._checks + self._attempt.timeout_s * _INSTRUCTIONS_PER_S / _CHECK_EVERY
@@ -246,7 +251,7 @@ class Scratch:
             return batcher, batcher.take()
 
         try:
-            batcher, rows = yield from self.evaluate(start)
+            batcher, rows = yield from self.evaluate(start, is_query=True)
             yield Columns(names)
             while rows:
                 yield Rows(rows)

@@ -6,7 +6,7 @@ inputs, which are rows from elsewhere in temporary tables.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain
@@ -100,8 +100,12 @@ class Scan(NamedTuple):
         return partial(self.batches, group=visit.seen, address=visit.context.address)
 
     def batches(self, connection: apsw.Connection, group: Group | Overlaid, address: str) -> Iterator[bytes]:
-        with guarded(connection), loaded(connection, self.inputs), closing(connection.cursor()) as cursor:
-            yield from packed_batches(rows_of(cursor, group, self, address))
+        with guarded(connection), loaded(connection, self.inputs):
+            sql, cursor = sql_of(connection, group, self.shapes, self.query, address), connection.cursor()
+            try:
+                yield from packed_batches(cursor.executemany(sql, self.value_sets))
+            finally:
+                cursor.close(force=True)  # Or it would complain of the sets that are left, if the reader stops early.
 
 
 @request_kind("share")

@@ -1,7 +1,10 @@
 """Joins, subqueries and writes follow the rows that they have to the rows that they need."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from dbops.executor import searches
 from dbops.planner import itineraries
 from tests.dbops.twin import Twin, canonical
 
@@ -128,6 +131,14 @@ def test_a_transaction_follows_its_own_rows(twin):
         assert canonical(db.execute(sql)) == canonical(twin.oracle.execute(sql))
         for each in db, twin.oracle:
             each.execute("ROLLBACK")
+
+
+@pytest.mark.parametrize(("first", "second", "times"), [("", "", 1), ("", "AND kind > 9", 1), ("AND kind > 9", "", 2)])
+def test_rows_that_one_use_of_a_table_has_fetched_serve_the_next(twin, monkeypatch, first, second, times):
+    monkeypatch.setattr(searches, "locate", locate := Mock(wraps=searches.locate))
+    total = "SELECT sum(kind) FROM sale WHERE customer = c.id"
+    twin.check(f"SELECT ({total} {first}), ({total} {second}) FROM customer c WHERE id IN (5, 6)")
+    assert sum(call.args[1].table.name == "sale" for call in locate.call_args_list) <= times
 
 
 def test_lookups_give_way_to_sections_when_the_sample_has_misled(twin, monkeypatch):
