@@ -49,7 +49,7 @@ def most_fragments(attempt: Attempt, table: Table) -> int:
 def _estimated_starts(table: Table, index: Index, parts: Sequence[Part], most: int) -> list[bytes]:
     """A sample's long values are cut short, so a term may fail on them."""
     weights = list[tuple[Row, float]]()
-    for rows, _, sample in parts:
+    for rows, _, sample, _ in parts:
         with as_sql_errors():
             entries = entries_of(table, index, index_values.evaluable(table, index, sample))
         weights += [(entry, rows / len(sample)) for entry in entries]

@@ -21,7 +21,6 @@ class Estimates:
         """`samples` are by table id. A statement without choices to make has none."""
         self._samples, self._values = samples, values
         self._columns: dict[Variable, tuple[Sample, int]] = {}
-        self._distinct: dict[Variable, float] = {}
         self._keys: list[tuple[frozenset[Variable], float]] = []
 
     def stored(self, reach: Reach) -> Stored:
@@ -58,10 +57,16 @@ class Estimates:
         """In the whole table that it comes from."""
         if variable not in self._columns:
             return _UNKNOWN_DISTINCT
-        if variable not in self._distinct:
-            sample, at = self._columns[variable]
-            self._distinct[variable] = max(sample.rows if sample.table.key == (at,) else sample.distinct(at), 1)
-        return self._distinct[variable]
+        sample, at = self._columns[variable]
+        return sample.distinct(at).likely
+
+    def distinct_beside(self, variable: Variable, other: Variable) -> float:
+        """Where it is compared with another table's key, it refers to that, unless its sample says otherwise."""
+        if variable in self._columns and other in self._columns:
+            (sample, at), (parent, key) = self._columns[variable], self._columns[other]
+            if parent.table.key == (key,) and sample.distinct(at).least <= parent.rows:
+                return min(self.distinct(variable), self.distinct(other))
+        return self.distinct(variable)
 
     def groups(self, variables: Iterable[Variable], rows: float) -> float:
         return max(min(prod(map(self.distinct, variables)), rows), 1)
@@ -72,7 +77,7 @@ class Estimates:
 
     def share_linked(self, links: Sequence[Link]) -> float:
         """Of all pairs of rows."""
-        values = prod(max(map(self.distinct, link)) for link in links)
+        values = prod(max(self.distinct_beside(one, other), self.distinct_beside(other, one)) for one, other in links)
         linked = {variable for link in links for variable in link}
         covered = [max(rows, 1) for key, rows in self._keys if len(key) > 1 and key <= linked]
         return 1 / min([values, *covered])

@@ -34,6 +34,7 @@ from dbops.planner.tree import Bound
 _Choice = TypeVar("_Choice")
 
 MAX_BORROWED = 64
+_SECTION_BYTES = 10_000  # Waiting for one more section takes as long as moving this much.
 _TASK_BYTES = 400  # What a section costs at each site, before any row.
 _SCAN_BYTES = 0.5  # Reading a row again takes as long as moving this much.
 SORT_BYTES = 2  # So does sorting one.
@@ -92,6 +93,7 @@ class Exchange:
         elif home.table and home.table.placement == REPLICATED and not keys:
             copies = 1  # The sites keep it.
         cost = cost_of(result) + size * copies + _TASK_BYTES * (home.size + (to.size if to.kind != HERE else 0))
+        cost += _SECTION_BYTES
         section = Section(result, result.outputs, to, ROUTE if keys else COPY, why, keys)
         placed = tuple([frozenset([key]) for key in keys])
         return Relation(to, (Received(section),), keys=placed, rows=result.rows, cost=cost)
@@ -170,7 +172,7 @@ class Exchange:
             tables = [leaf for leaf in self.leaves if link.left in leaf.variables and leaf.conditions]
             for donor in dict.fromkeys([host, *tables]):
                 count = self.estimates.groups([link.left], donor.rows)
-                share = count / max(map(self.estimates.distinct, link))
+                share = count * self.estimates.share_linked([link])
                 if share < 0.5 or self.strategy == "semijoin":
                     # Each site sends its own set, so a key that lies on several is sent by each of them.
                     sent = count if donor.is_whole_for([link.left]) else min(count * donor.home.size, donor.rows)

@@ -31,6 +31,7 @@ from dbops.syntax.text import Query
 
 _MAX_KEYS, _MAX_LISTED = 10_000, 2000
 _LEAST_BUDGET = 5 * FEW_ROWS * LOOKUP  # Starting again has its own cost.
+_LEEWAY = 1.5  # It is never given up for costing only so many times what was expected.
 _MANY_USES, _SMALL_ROWS = 8, 1000  # With so many tables, a section for each takes longer than gathering so many rows.
 
 _Firsts: TypeAlias = Mapping[Access, Sequence[int]]  # Stop.counts, for those that are to have any.
@@ -43,8 +44,18 @@ class Lead:
         (self._reach,), self._own, self._first_number = own.reaches, own, first_number
         self.table = leading.table
         self.columns = {ours: theirs for ours, theirs in tie.columns.items() if not self._is_fixed(ours)}
-        self._leading = leading
+        self.leading = leading
         self._listing: dict[tuple[int, ...], Access] = {}  # By the lengths of its lists.
+
+    @cached_property
+    def subject(self) -> tuple[int, ...]:
+        """The same for all leads that ask one table by the same columns."""
+        return self._own.table.id, *(self._reach.source.places[each] for each in self.columns)
+
+    @property
+    def takes_all(self) -> bool:
+        """It fetches every row that has its values."""
+        return not self._reach.conditions
 
     def _is_fixed(self, variable: Variable) -> bool:
         return len(self._reach.pinned.get(self._reach.source.places[variable], ())) == 1
@@ -97,11 +108,11 @@ class Lead:
     @cached_property
     def query(self) -> Query:
         """The values, from the leading table's rows in the scratch database."""
-        source = self._leading.source
+        source = self.leading.source
         names: dict[Any, str] = {each: quote(each.label) for each in source.variables}
         if source.has_hidden_key:
             names[source.variables[HIDDEN]] = rowid_names(self.table)[0]
-        conditions = [*self._leading.conditions, *((each, "NOTNULL") for each in self.columns.values())]
+        conditions = [*self.leading.conditions, *((each, "NOTNULL") for each in self.columns.values())]
         items, condition = (
             map(names.__getitem__, self.columns.values()),
             written(joined("AND", conditions), names.__getitem__),
@@ -140,7 +151,7 @@ class Stop(NamedTuple):
     lead: Lead | None = None
     most_keys: int = 0  # With more from its lead, it is better off without one.
     counts: Sequence[int] = ()  # If it takes only the access's `first_rows`: how many of each.
-    price: float = 0  # Of each of its lead's keys.
+    price: float = 0  # Of each of its lead's keys, with the lookups that its rows lead to.
     cost_alone: float = 0  # Without its lead.
 
 
@@ -156,6 +167,7 @@ class _Way(NamedTuple):
     fetched: float  # Rows.
     stop: Stop
     is_scan: bool = False
+    keys: float = 0  # From its lead.
 
 
 def identity_of(table: Table) -> list[int]:
@@ -287,6 +299,7 @@ class _Planner:
 
     def _judged(self, ways: Sequence[_Way], samples: Mapping[Table, Sample]) -> Itinerary:
         """Sections can follow primary keys too, but they scan where a global index would serve."""
+        ways = _priced(ways)
         itinerary = Itinerary([way.stop for way in ways], list(samples.values()))
         if any(way.stop.access.table not in samples for way in ways):
             return itinerary
@@ -296,8 +309,26 @@ class _Planner:
         is_led = bool(searched) or not any(way.is_scan for way in moved)
         if len(self.reaches) >= _MANY_USES:
             is_led, moved = True, [way for way in moved if not way.is_scan or way.fetched > _SMALL_ROWS]
-        is_short = is_led and all(way.fetched <= max(FEW_ROWS, spared / LOOKUP) for way in moved)
-        return itinerary._replace(is_short=is_short, budget=max(spared, _LEAST_BUDGET))
+        large = [way for way in moved if way.fetched > FEW_ROWS]
+        is_short = is_led and sum(way.fetched for way in large) <= spared / LOOKUP
+        expected = max((way.keys * way.stop.price for way in ways), default=0)
+        return itinerary._replace(is_short=is_short, budget=max(spared, _LEAST_BUDGET, _LEEWAY * expected))
+
+
+def _priced(ways: Sequence[_Way]) -> list[_Way]:
+    """More keys than expected mean more for all later stops, so an itinerary can be given up before it is long."""
+    later: dict[Source, float] = {}  # The cost of what follows each use.
+    priced = []
+    for way in reversed(ways):
+        stop = way.stop
+        if stop.lead:
+            following = sum(later.get(reach.source, 0) for reach in stop.access.reaches)
+            stop = stop._replace(price=stop.price + following / way.keys)
+            if stop.cost_alone > _LEAST_BUDGET:  # Or else it can do without its lead.
+                source = stop.lead.leading.source
+                later[source] = later.get(source, 0) + way.keys * stop.price
+        priced.append(way._replace(stop=stop))
+    return priced[::-1]
 
 
 def _counted(stops: Iterable[Stop], firsts: _Firsts) -> list[Stop]:
@@ -328,7 +359,7 @@ def _led_way(
     if not lead.located:
         return None
     size, keys = samples[lead.access.table].rows, estimates.groups(lead.columns.values(), leading)
-    distinct = list(map(estimates.distinct, lead.located))
+    distinct = [estimates.distinct_beside(each, lead.columns[each]) for each in lead.located]
     # Columns that refer to the leading table together are far from independent.
     combinations = max(min(prod(distinct), samples[lead.table].rows), *distinct)
     each = 1 if _finds_one(lead.access) else max(size / combinations, 1)
@@ -338,7 +369,7 @@ def _led_way(
     cost = max(size + keys * price, FEW_ROWS * LOOKUP) if lead.is_scan else keys * price
     most = min(max(alone.cost / price, FEW_ROWS), _MAX_KEYS if lead.is_direct else _MAX_LISTED / len(lead.columns))
     stop = alone.stop._replace(lead=lead, most_keys=int(most), counts=(), price=price, cost_alone=alone.cost)
-    return _Way(cost, keys * each, stop, lead.is_scan) if keys <= most and cost < alone.cost else None
+    return _Way(cost, keys * each, stop, lead.is_scan, keys) if keys <= most and cost < alone.cost else None
 
 
 def plain(statement: Statement) -> Itinerary:

@@ -3,7 +3,8 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from math import sqrt
+from typing import Any, NamedTuple
 
 import apsw
 
@@ -27,6 +28,13 @@ _COUNTS = Input(0, ["CREATE TEMP TABLE counts (n)"], "INSERT INTO counts VALUES 
 _ADD_COUNTS = Scan((), "SELECT sum(n) FROM counts", inputs=[_COUNTS])
 
 
+class Distinct(NamedTuple):
+    """How many values a column has."""
+
+    likely: float
+    least: float
+
+
 class Sample:
     def __init__(self, table: Table, parts: Sequence[samples.Part], sizes: Mapping[Group, int], now: float) -> None:
         self.table, self.sizes, self.taken_at = table, sizes, now
@@ -37,7 +45,8 @@ class Sample:
             for at in range(len(table.columns))
         ]
         self.is_stale = False
-        self._distinct: dict[int, float] = {}
+        self._starts = sum(part.starts for part in parts)
+        self._distinct: dict[int, Distinct] = {}
 
     @cached_property
     def _database(self) -> apsw.Connection:
@@ -58,16 +67,21 @@ class Sample:
             return 0.3
         return max(float(passing) / max(self.rows, 1), 0.5 / max(len(self._weighted), 1))
 
-    def distinct(self, at: int) -> float:
+    def distinct(self, at: int) -> Distinct:
         if at not in self._distinct:
             self._distinct[at] = self._estimate_distinct(at)
         return self._distinct[at]
 
-    def _estimate_distinct(self, at: int) -> float:
-        """Haas and Stokes's estimator."""
+    def _estimate_distinct(self, at: int) -> Distinct:
+        """Haas and Stokes's estimator. It rests on the sample's repeats, which may be fewer by chance."""
+        if self.table.key == (at,) or not self._weighted:
+            return Distinct(max(self.rows, 1), max(self.rows, 1))
         counts, size = Counter(row[at + 1] for row in self._weighted), len(self._weighted)
-        singles = sum(count == 1 for count in counts.values())
-        return len(counts) / (1 - (1 - size / self.rows) * singles / size) if size else 1
+        singles, unseen = sum(count == 1 for count in counts.values()), 1 - size / self.rows
+        missed = min(unseen * (2 * sqrt(size - len(counts)) + 3), singles / 2)
+        most = self._starts if self.table.key[:1] == (at,) else self.rows
+        likely, least = ((len(counts) - more) / (1 - unseen * (singles - 2 * more) / size) for more in (0, missed))
+        return Distinct(max(min(likely, most), 1), min(least, most))
 
 
 def _has_drifted(then: int, now: int) -> bool:

@@ -12,6 +12,7 @@ from dbops.storage.layout import Shape, find, read_layout, source, table_id_of
 from dbops.storage.scans import Reader, Visit, request_kind
 
 MAX_VALUE_LENGTH = 120
+_MAX_RUN = 100  # No more rows are counted that have the same start of their key.
 
 
 @request_kind("sample")
@@ -27,6 +28,7 @@ class Part(NamedTuple):
     rows: int
     widths: Sequence[float]  # In bytes, packed.
     sample: Sequence[Sequence[Any]]  # With long values cut short.
+    starts: float  # At most about so many values of the key's first column. Even spacing hides its repeats.
 
 
 def take(connection: apsw.Connection, group: Group, wanted: Sampling) -> Iterator[bytes]:
@@ -38,10 +40,13 @@ def take(connection: apsw.Connection, group: Group, wanted: Sampling) -> Iterato
     after = f"SELECT {key} FROM {stored.name} WHERE ({key}) > ({marks}) ORDER BY {key} LIMIT 1 OFFSET {step - 1}"
     by_key = f"{source(connection, group, wanted.shape)} WHERE ({key}) = ({marks})"
     found = connection.execute(f"SELECT {key} FROM {stored.name} ORDER BY {key} LIMIT 1 OFFSET {step // 2}").fetchall()
-    sizes, sample = [], []
+    run = f"SELECT count(*) FROM (SELECT 1 FROM {stored.name} WHERE {names[0]} = ? LIMIT {_MAX_RUN})"
+    sizes, sample, starts = [], [], 0.0
     while found:
         (row,) = connection.execute(by_key, found[0]).fetchall()
         sizes.append([len(pack(value)) for value in row])
         sample.append([value[:MAX_VALUE_LENGTH] if isinstance(value, str | bytes) else value for value in row])
+        starts += 1 / connection.execute(run, found[0][:1]).get if len(names) > 1 else 1
         found = connection.execute(after, found[0]).fetchall()
-    yield pack([Part(count, [sum(column) / len(column) for column in zip(*sizes, strict=True)], sample)])
+    widths = [sum(column) / len(column) for column in zip(*sizes, strict=True)]
+    yield pack([Part(count, widths, sample, count * starts / max(len(sample), 1))])

@@ -211,6 +211,24 @@ def test_an_outer_join_on_an_equality_does_not_try_every_pair(counted, on, join,
     assert found == [(expected, expected)]
 
 
+def test_an_exists_waits_for_the_join_that_leaves_few_rows(counted):
+    twin, instructions = counted
+    join = "SELECT count(*) FROM sale s JOIN item i ON s.code = i.code WHERE i.id % 100 = 0"
+    work = []
+    for sql in join, f"{join} AND NOT EXISTS (SELECT 1 FROM line WHERE sale = s.id AND n > s.item)":
+        twin.check(sql)
+        instructions.clear()
+        twin.cluster.sql(sql)
+        work.append(max(instructions))
+    assert work[1] < 1.2 * work[0]
+
+
+def test_repeats_in_the_start_of_a_key_are_expected(twin):
+    twin.check(sql := "SELECT sale, count(*) FROM line GROUP BY sale")
+    twin.cluster.sql("ANALYZE")
+    assert "about 4,500 rows" in twin.cluster.explain(sql)
+
+
 def test_a_semijoin_counts_the_keys_that_several_sites_send():
     twin, sql = Twin(8), "SELECT count(*), max(a.id + b.id) FROM a JOIN b USING (k)"
     twin.create("a (id INTEGER PRIMARY KEY, k INT)", rows=[(i, i % 200) for i in range(8000)])
