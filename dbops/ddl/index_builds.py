@@ -40,8 +40,7 @@ from dbops.model.packing import length, unpack
 from dbops.model.schema import LOCAL, Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
 from dbops.planner.preparing import analyse
-from dbops.storage.batches import marks
-from dbops.storage.changes import Guess, pack_guesses
+from dbops.storage.changes import Guess, between, pack_guesses
 from dbops.storage.layout import column_name
 from dbops.storage.pacing import Traffic
 from dbops.storage.scans import Scan
@@ -141,8 +140,7 @@ def enter(attempt: Attempt, name: str, run: Run) -> Steps[None]:
 def _removed(removals: Table, groups: Sequence[int], lock: bytes, run: Run) -> Steps[set[Any]]:
     """Those within the run's bounds. Whoever adds to them needs a key under this lock."""
     access, found = whole_rows(removals), set[Any]()
-    key, given = ", ".join(map(column_name, removals.key)), marks(len(removals.key))
-    query = f"{access.unfiltered.sql} WHERE ({key}) >= {given} AND ({key}) <= {given}"
+    query = f"{access.unfiltered.sql} WHERE {between(list(map(column_name, removals.key)))}"
     scan = Scan([access.shape], query, [(*run.low, *run.high)])
 
     def take(batch: bytes) -> None:

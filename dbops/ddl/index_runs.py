@@ -16,6 +16,7 @@ from typing import NamedTuple
 import apsw
 
 from dbops.executor import reads
+from dbops.executor.narrowing import projected
 from dbops.model.catalog import Catalog, Group, read_schema
 from dbops.model.needs import Attempt, Fetch, Progress, Steps, Work
 from dbops.model.packing import concatenated, length, pack, unpack
@@ -101,14 +102,12 @@ def _narrowed(table: Table, index: Index, may_flatten: bool) -> tuple[Table, Ind
     """
     is_flattened = may_flatten and index.name and not index_values.reads_dates(index)
     kept = sorted({*table.key, *table.partition, *([] if is_flattened else table.places(index))})
-    columns, results = [table.columns[at] for at in kept], [quote(table.columns[at].name) for at in kept]
+    narrow, results = projected(table, kept), [quote(table.columns[at].name) for at in kept]
     if is_flattened:
         ids = tuple(range(table.next_column_id, table.next_column_id + len(index.terms)))
-        columns += [Column(each, "", "BLOB") for each in ids]
+        narrow = narrow._replace(columns=(*narrow.columns, *(Column(each, "", "BLOB") for each in ids)))
         results += table.terms(index)
         index = index._replace(columns=ids, name="", terms=(), condition=())
-    key, partition = (tuple(map(kept.index, places)) for places in (table.key, table.partition))
-    narrow = table._replace(columns=tuple(columns), key=key, partition=partition)
     return narrow, index, results + [HIDDEN_KEY] * (not table.key)
 
 
@@ -127,14 +126,16 @@ class Runs:
     """Held at the gateway, on disk."""
 
     def __init__(self) -> None:
-        self._spool, self._pieces = Spool(), list[tuple[tuple[bytes, ...], int, int]]()
+        self._spool = Spool()
+        self._pieces: list[tuple[tuple[bytes, ...], int, int]] = []  # The low bound, origin and length of each.
 
     def fetch(self, attempt: Attempt, table: Table, index: Index, *, is_last: bool) -> Steps[None]:
         catalog = attempt.catalog
         self._target = catalog.schema.by_id[index.entries]
         self._borders = [catalog.fragments[group].start or b"" for group in catalog.fragments_of(self._target)[1:]]
         scan = SortedEntries(_alone(table, index), self._borders)
-        yield Fetch(reads.whole_table(table, catalog.fragments_of(table), scan, self._take), is_last, "sorting")
+        wanted = reads.whole_table(table, catalog.fragments_of(table), scan, self._take)
+        yield Fetch([read._replace(phase="sorting") for read in wanted], is_last)
         yield Work(self._pieces.sort)
 
     def _take(self, _: Group, batch: bytes) -> Progress:

@@ -29,7 +29,11 @@ def narrowed(table: Table, needed: frozenset[int]) -> tuple[Table, Sequence[int]
                 connection.execute(f"ALTER TABLE {quote(table.name)} DROP COLUMN {quote(table.columns[at].name)}")
                 del places[at]
         sql = connection.execute("SELECT sql FROM sqlite_master WHERE name = ?", (table.name,)).get
-    kept = list(places)
+    return projected(table, list(places))._replace(sql=sql), list(places)
+
+
+def projected(table: Table, kept: Sequence[int]) -> Table:
+    """With only the columns at these places, which must include its keys, and no indexes. Its SQL stays as it is."""
     key, partition = (tuple(map(kept.index, each)) for each in (table.key, table.partition))
     columns = tuple([table.columns[at] for at in kept])
-    return table._replace(sql=sql, columns=columns, key=key, partition=partition, indexes=(), lookups=()), kept
+    return table._replace(columns=columns, key=key, partition=partition, indexes=(), lookups=())

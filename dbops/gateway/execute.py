@@ -286,9 +286,10 @@ class _Run:
         return self._attempt.catalog.schema.version, self._attempt.catalog.span_epoch(group)
 
     def _fetch(self, fetch: needs.Fetch) -> None:
-        is_query, self._phase = self._attempt.is_query, fetch.phase
+        is_query = self._attempt.is_query
         by_group: dict[Group, tuple[list[needs.Lock], list[Row]]] = {}
         for slot, read in zip(self._expect([read.sink for read in fetch.reads]), fetch.reads, strict=True):
+            self._phase = self._phase or read.phase
             locks, scans = by_group.setdefault(read.group, ([], []))
             locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
             scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, read.position))

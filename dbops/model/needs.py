@@ -44,6 +44,7 @@ class Read(NamedTuple):
     is_small: bool = False  # A few lookups, which are tried within a step. Any other scan is a background job.
     cached_version: int | None = None  # The scan is skipped if the fragment is still at this version.
     position: bytes | None = None  # Where it starts, so that the balancer can tell which part of a fragment is hot.
+    phase: str = ""  # For a scan that is sure to end, but may be silent for long. Its time counts as this progress.
 
 
 class Found(NamedTuple):
@@ -62,7 +63,6 @@ class Fetch(NamedTuple):
 
     reads: Sequence[Read]
     is_last: bool
-    phase: str = ""  # For scans that are sure to end, but may be silent for long. They count as this progress.
 
 
 class Survey(NamedTuple):

@@ -37,10 +37,11 @@ def length(data: bytes) -> int:
 
 def items_of(data: bytes) -> Iterator[Any]:
     """Of a packed list. Each is read only when it is asked for."""
-    reader: Any = msgpack.Unpacker(use_list=False, max_buffer_size=len(data))
+    reader = msgpack.Unpacker(use_list=False, max_buffer_size=len(data))
     reader.feed(data)
     reader.read_array_header()
-    return iter(reader)
+    items: Iterator[Any] = reader
+    return items
 
 
 def part_of(data: bytes, start: int, end: int) -> bytes:

@@ -107,9 +107,7 @@ def has_keys_of(
 ) -> bool:
     """Whether there is a row at the key of any in this batch. Often none even lies between its first and its last."""
     found, stored = read_layout(layout), source(connection, seen, own_shape(layout))
-    key, given = f"({', '.join(found.key_names)})", marks(len(found.key))
-    between = f"SELECT 1 FROM ({stored}) WHERE {key} >= {given} AND {key} <= {given} LIMIT 1"
-    if not connection.execute(between, [*first_key, *last_key]).get:
+    if not _any_between(connection, f"({stored})", found.key_names, first_key, last_key):
         return False
     return any_present(connection, seen, pack_guesses([guess_for(found, unpack(batch))]))
 
@@ -139,8 +137,18 @@ def _lie_apart(connection: apsw.Connection, stored: Stored, keys: Sequence[Row])
     found = read_layout(stored.layout)
     if not found.has_integer_key:
         return False
-    query = f"SELECT 1 FROM {stored.name} WHERE {found.key_names[0]} BETWEEN ? AND ? LIMIT 1"
-    return not connection.execute(query, (min(map(itemgetter(0), keys)), max(map(itemgetter(0), keys)))).get
+    first, last = (pick(map(itemgetter(0), keys)) for pick in (min, max))
+    return not _any_between(connection, stored.name, found.key_names, [first], [last])
+
+
+def _any_between(connection: apsw.Connection, rows: str, names: Sequence[str], first: Row, last: Row) -> bool:
+    return bool(connection.execute(f"SELECT 1 FROM {rows} WHERE {between(names)} LIMIT 1", [*first, *last]).get)
+
+
+def between(names: Sequence[str]) -> str:
+    """The condition that these columns lie between two rows of parameters."""
+    key, given = f"({', '.join(names)})", marks(len(names))
+    return f"{key} >= {given} AND {key} <= {given}"
 
 
 @lru_cache(maxsize=4096)

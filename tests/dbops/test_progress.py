@@ -3,9 +3,11 @@
 import pytest
 
 import p2node
+from dbops.ddl.index_runs import SortedEntries
 from dbops.executor import updates
 from dbops.storage import batches
 from dbops.txn import slices
+from p2node._simulation import host
 from tests.dbops.clusters import cluster, settle
 
 ROWS = 150
@@ -52,6 +54,30 @@ def test_a_timeout_that_the_user_sets_bounds_the_whole(sim, autocommit):
         db.execute(WRITE)
         db.commit()
     assert sim.now - started < 11 and total(sim) == 0
+
+
+@pytest.mark.parametrize("autocommit", [True, False])
+def test_the_silent_sort_of_an_index_outlasts_the_default_timeout(sim, monkeypatch, autocommit):
+    sort, run_job, usual_s = SortedEntries._batches, host.Host._run_job, host._JOB_DELAY_S
+
+    def slow_sort(*arguments, **named):
+        """What the job gives from here on comes late."""
+        monkeypatch.setattr(host, "_JOB_DELAY_S", 45)
+        return sort(*arguments, **named)
+
+    def run_then_hurry(*arguments):
+        run_job(*arguments)
+        monkeypatch.setattr(host, "_JOB_DELAY_S", usual_s)
+
+    monkeypatch.setattr(host.Host, "_run_job", run_then_hurry)
+    monkeypatch.setattr(SortedEntries, "_batches", slow_sort)
+    db, started, seen = sim.connect("n0", autocommit=autocommit), sim.now, []
+    db._session.on_progress = seen.append
+    db.execute("UPDATE t SET n = 1 WHERE k = 0")
+    db.execute("CREATE INDEX by_n ON t (n)")
+    db.commit()
+    assert sim.now - started > 45 and "sorting" in {each.phase for each in seen}
+    assert db.execute("SELECT k FROM t WHERE n = 1").fetchall() == [(0,)]
 
 
 def test_a_write_that_gets_stuck_times_out(sim):
