@@ -180,7 +180,9 @@ class Exchange:
                     keys = self.send(block, guest.home, "the keys that can match, for a semijoin")
                     condition = link.right, "IN", Subquery(projection(keys, [link.left]), frozenset())
                     cost = guest.cost + keys.cost - donor.cost + donor.scanned * _SCAN_BYTES
-                    yield replace(guest.where([condition], min(share, 1)), cost=cost)
+                    reduced = replace(guest.where([condition], min(share, 1)), cost=cost)
+                    is_first = share * guest.scanned < guest.rows  # SQLite tests them in order.
+                    yield replace(reduced, conditions=(condition, *guest.conditions)) if is_first else reduced
 
 
 def _are_together(left: Relation, right: Relation, links: Sequence[Link]) -> bool:
