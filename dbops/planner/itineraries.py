@@ -321,11 +321,11 @@ def _priced(ways: Sequence[_Way]) -> list[_Way]:
     priced = []
     for way in reversed(ways):
         stop = way.stop
-        if stop.lead:
+        if lead := stop.lead:
             following = sum(later.get(reach.source, 0) for reach in stop.access.reaches)
             stop = stop._replace(price=stop.price + following / way.keys)
             if stop.cost_alone > _LEAST_BUDGET:  # Or else it can do without its lead.
-                source = stop.lead.leading.source
+                source = lead.leading.source
                 later[source] = later.get(source, 0) + way.keys * stop.price
         priced.append(way._replace(stop=stop))
     return priced[::-1]
