@@ -1,13 +1,14 @@
 """A node's copies of the REPLICATED tables that it reads. Each read still asks the leader whether its copy is good."""
 
 from collections import OrderedDict
+from functools import partial
 from typing import NamedTuple
 
 from dbops.executor.scratch import Scratch
 from dbops.model.catalog import Catalog
-from dbops.model.needs import SHARED, WHOLE, Lock, Read, Steps, Work
+from dbops.model.needs import SHARED, WHOLE, Lock, Read
+from dbops.model.packing import length
 from dbops.planner.accesses import Access
-from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.scans import Scan
 
 _MAX_TABLE_BYTES = 8 * 2**20
@@ -48,7 +49,8 @@ class Visit:
     def __init__(
         self, tables: CachedTables, key: tuple[int, Scan], copy: _Copy | None, scratch: Scratch, insert: str
     ) -> None:
-        self._tables, self._key, self._copy, self._sink = tables, key, copy, scratch.sink(insert)
+        self._tables, self._key, self._copy = tables, key, copy
+        self._sink, self._load = scratch.sink(insert), partial(scratch.load_batches, insert)
         self._batches: list[bytes] = []
         self._size_bytes = 0
         self.read = Read(key[0], [Lock(WHOLE, SHARED)], key[1], self._take, False, copy.version if copy else None)
@@ -59,18 +61,12 @@ class Visit:
             self._batches.append(batch)
         self._sink(batch)
 
-    def finish(self, version: int) -> Steps[None]:
+    def finish(self, version: int) -> None:
         copy = self._copy
         if copy is None or copy.version != version or self._batches:
             fits = self._size_bytes <= _MAX_TABLE_BYTES
             copy = _Copy(version, self._batches, self._size_bytes) if fits else None
-        elif copy.size_bytes > BATCH_BYTES:
-            yield Work(self._load_copy)
         else:
-            self._load_copy()
+            for batch in copy.batches:
+                self._load([batch], length(batch), len(batch))
         self._tables.keep(self._key, copy)
-
-    def _load_copy(self) -> None:
-        assert self._copy
-        for batch in self._copy.batches:
-            self._sink(batch)

@@ -173,7 +173,7 @@ class _Gathering:
     def _fetch(self, *, is_last: bool) -> Steps[None]:
         self.found |= yield Fetch(self._reads, is_last)
         for visit in self._visits:
-            yield from visit.finish(self.found[visit.read.group].version)
+            visit.finish(self.found[visit.read.group].version)
         self._reads, self._waiting, self._visits, self._holds_locks = [], [], [], True
 
     def finish(self, *, is_last: bool) -> Steps[None]:

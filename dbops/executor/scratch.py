@@ -15,12 +15,13 @@ import apsw
 from dbops.model.brief import TIGHTEST, Budget, briefly, budget_for
 from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_error
 from dbops.model.needs import Attempt, Columns, Rows, Sink, Steps, Work
-from dbops.model.packing import unpack
+from dbops.model.packing import length, unpack
 from dbops.model.schema import Schema
 from dbops.planner.analysis import Statement
 from dbops.planner.preparing import visible_schema
 from dbops.storage.batches import Batcher, execute_rows
 from dbops.storage.room import Room
+from dbops.storage.spool import Spool
 from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.ambient import Ambient
 from dbops.syntax.statement import Pragma
@@ -106,6 +107,7 @@ class Scratch:
         self._peak_bytes = 0
         self._loads: list[tuple[str, Sequence[Sequence[Any]]]] = []
         self._later: list[Callable[[], object]] = []
+        self._waiting: Spool | None = None  # What sinks were given for later. Each batch is an origin.
         self._loaded_bytes = self._checks = self._later_done = 0
         self._is_reusable = is_reusable
 
@@ -130,7 +132,7 @@ class Scratch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loads, self._later, self._visible = [], [], _NO_TABLES
+        self._loads, self._later, self._waiting, self._visible = [], [], None, _NO_TABLES
         if not self._is_reusable or self._loaded_bytes > _REUSABLE_BYTES or self._checks:
             self.connection.close()
             return
@@ -156,7 +158,7 @@ class Scratch:
             raise as_sql_error(error) from None
 
     def load_later(self, put: Callable[[], None], row_count: int, size_bytes: int) -> None:
-        """For an exact table, whose expressions run on each row. So `put` is called as part of `evaluate`."""
+        """`put` is called as part of `evaluate`, as it must be for an exact table, whose expressions run on rows."""
         self._count(row_count, size_bytes)
         self._later.append(put)
 
@@ -168,8 +170,38 @@ class Scratch:
         self._loaded_bytes += size_bytes
         self.loaded = self.loaded[0] + row_count, self.loaded[1] + 1, self._loaded_bytes
 
+    def load_batches(self, insert: str, batches: Iterable[bytes], row_count: int, size_bytes: int) -> None:
+        """At once while the input is small, and from then on as part of `evaluate`, which is then Work."""
+        if self._stays_small(size_bytes):
+            for batch in batches:
+                self.load(insert, unpack(batch), len(batch))
+        else:
+            self.load_later(partial(self._put, insert, batches), row_count, size_bytes)
+
     def sink(self, insert: str) -> Sink:
-        return lambda batch: self.load(insert, unpack(batch), len(batch))
+        return partial(self._take, insert)
+
+    def _take(self, insert: str, batch: bytes) -> None:
+        batches: Iterable[bytes] = [batch]
+        if not self._stays_small(len(batch)):
+            self._waiting = self._waiting or Spool()
+            self._waiting.add(batch, origin := len(self._later))
+            batches = self._waiting.batches([origin])
+        self.load_batches(insert, batches, length(batch), len(batch))
+
+    def _stays_small(self, more_bytes: int) -> bool:
+        return self._loaded_bytes + more_bytes <= _SMALL_BYTES
+
+    def _put(self, insert: str, batches: Iterable[bytes]) -> None:
+        for batch in batches:
+            if self._attempt.is_cancelled:
+                raise apsw.InterruptError
+            execute_rows(self.connection, insert, unpack(batch))
+
+    def finish_loading(self) -> Steps[None]:
+        """For a caller that uses `connection` without `evaluate`."""
+        if self._later_done < len(self._later):
+            yield from self.evaluate(lambda: None)
 
     def show_schema(self) -> None:
         """Make sqlite_master list the user's tables as declared. SQLite goes by the schema that it has in memory."""
@@ -239,7 +271,7 @@ class Scratch:
     def _call(self, call: Callable[[], _Result]) -> _Result:
         for put in self._later[self._later_done :]:
             put()
-        self._later_done = len(self._later)
+        self._later_done, self._waiting = len(self._later), None
         return call()
 
     def stream(self, sql: str, bindings: Bindings, names: Sequence[str]) -> Steps[None]:

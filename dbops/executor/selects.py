@@ -141,17 +141,9 @@ def _finish(
     text, by_slot = plan.last_text, {plan.slots[section]: spool for section, spool in spools.items()}
     setup = tuple([statement for each in text.inputs for statement in each.setup])
     with Scratch.borrow(attempt, Blueprint(_NO_TABLES, setup, budget=budget_for(text.query.sql))) as scratch:
-
-        def load() -> None:
-            for each in text.inputs:
-                for batch in by_slot[each.slot].batches():
-                    if not attempt.is_cancelled:
-                        scratch.sink(each.insert)(batch)
-
-        if sum(spool.size_bytes for spool in spools.values()) > BATCH_BYTES // 4:
-            yield Work(load)
-        else:
-            load()
+        for each in text.inputs:
+            spool = by_slot[each.slot]
+            scratch.load_batches(each.insert, spool.batches(), spool.row_count, spool.size_bytes)
         yield from scratch.stream(text.query.sql, text.query.values(values), names)
 
 

@@ -162,7 +162,8 @@ class _Chunk:
             wanted += [visit.read] if visit else reads.scans(attempt, access, (), scratch.sink(access.insert))
         found = yield Fetch(wanted, is_last=False)
         for visit in visits:
-            yield from visit.finish(found[visit.read.group].version)
+            visit.finish(found[visit.read.group].version)
+        yield from scratch.finish_loading()
         return bool(found[self._group].address == attempt.address)
 
     def _evaluate(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[Any]:

@@ -5,6 +5,7 @@ import pytest
 
 import p2node
 from dbops.executor import cached_tables
+from dbops.executor.scratch import Scratch
 from dbops.storage.batches import BATCH_BYTES
 from p2node import Error, NotSupportedError
 from p2node._local_cluster import LocalCluster
@@ -332,3 +333,18 @@ def test_a_blob_literal_need_not_be_text():
     twin = Twin()
     twin.create("t (k INTEGER PRIMARY KEY, v)", rows=[(1, b"\xff"), (2, b"a")])
     assert twin.check("SELECT k FROM t WHERE v = x'ff'").rows == [(1,)]
+
+
+@pytest.mark.parametrize("placement", ["", "REPLICATED"])
+def test_a_large_input_is_loaded_outside_the_step(placement, monkeypatch):
+    twin, in_step, load = Twin(), [], Scratch.load
+    twin.create("wide (k INTEGER PRIMARY KEY, s TEXT)", placement, [(k, f"{k:04}" * 1000) for k in range(400)])
+    twin.create("few (k INTEGER PRIMARY KEY, s TEXT)", rows=[(k, "") for k in range(3)])
+    monkeypatch.setattr(
+        Scratch, "load", lambda self, sql, rows, size=0: (in_step.append(size), load(self, sql, rows, size))
+    )
+    for _ in range(2):  # The second time, a REPLICATED table is cached.
+        twin.check("SELECT k, lag(s) OVER (ORDER BY s), (SELECT count(*) FROM sqlite_master) FROM wide")
+        twin.both("UPDATE few SET s = (SELECT max(s) FROM wide WHERE wide.k % 3 = few.k)")
+        twin.check("SELECT * FROM few")
+    assert in_step and sum(in_step) < BATCH_BYTES
