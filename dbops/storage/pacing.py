@@ -11,6 +11,7 @@ SHORT_BYTES = 16 * 2**10  # A larger write is itself bulk work.
 _LATELY_S = 0.5
 _REQUESTS = 6  # So many within that time are more than the writer's own.
 _LULL_S = 2.0  # Clients that are held up ask less often. So once the node is busy, as many within this time will do.
+_BRIEFLY_S = 0.03  # Requests with no bulk work between them may be the writer's own, which stop while it waits.
 _PAUSE_S, _TURN_S, _LONGEST_PAUSE_S = 0.001, 0.02, 1.0
 _BUSY_PORTIONS = 8
 SLICE_TURNS = 3  # What logging or applying a whole slice counts as.
@@ -22,13 +23,17 @@ class Traffic:
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=_REQUESTS)
         self._busy_until = self._next_turn = 0.0
+        self._has_bulk = False  # Since the last request.
 
     def append(self, now: float) -> None:
         self._times.append(now)
-        if len(self._times) == _REQUESTS and now - self._times[0] < (_LULL_S if self.is_busy(now) else _LATELY_S):
-            self._busy_until = now + _LATELY_S
+        if len(self._times) == _REQUESTS and now - self._times[0] < (_LULL_S if now < self._busy_until else _LATELY_S):
+            self._busy_until = max(self._busy_until, now + (_LATELY_S if self._has_bulk else _BRIEFLY_S))
+        self._has_bulk = False
 
     def is_busy(self, now: float) -> bool:
+        """Only bulk work asks."""
+        self._has_bulk = True
         return now < self._busy_until
 
     def pause_s(self, now: float, turns: int = 1) -> float:

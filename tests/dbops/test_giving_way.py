@@ -24,12 +24,21 @@ def join(sim):
 def test_a_node_stays_busy_while_its_clients_are_held_up():
     held_up, sparse = Traffic(), Traffic()
     for number in range(10):
+        held_up.pause_s(100 + number / 50)
         held_up.append(100 + number / 50)
+    held_up.pause_s(100.19)
     for now in [100.2 + number / 4 for number in range(20)]:
         for each in held_up, sparse:
             each.append(now)
         assert held_up.is_busy(now + 0.2) and not sparse.is_busy(now)
     assert not held_up.is_busy(now + 1)
+
+
+def test_the_writers_own_earlier_statements_do_not_slow_it():
+    traffic = Traffic()
+    for number in range(50):
+        traffic.append(100 + number / 500)
+    assert not traffic.is_busy(100.15)
 
 
 def test_moves_wait_for_a_large_write_but_not_for_ever(monkeypatch):
