@@ -83,6 +83,12 @@ class Catalog:
         starts, numbers = self._families[table.family]
         return numbers[bisect_right(starts, position) - 1]
 
+    def span_of(self, table: Table, fragment: int) -> tuple[bytes, bytes | None]:
+        """Its start, and that of the next, if there is one."""
+        starts, start = self._families[table.family][0], self.fragments[fragment].start or b""
+        after = bisect_right(starts, start)
+        return start, starts[after] if after < len(starts) else None
+
     def fragments_between(self, table: Table, low: bytes, high: bytes) -> list[int]:
         """Those that overlap the positions from `low` up to, but without, `high`."""
         starts, numbers = self._families[table.family]

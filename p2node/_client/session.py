@@ -3,6 +3,7 @@
 p2Execute(Node, Client, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options)
     -> p2Columns(Client, Id, Names) and any number of p2Rows(Client, Id, PackedRows), if there is a result
     -> p2Done(Client, Id, Changed, LastKey, Missed, Warnings, State) or p2Failed(Client, Id, Kind, Message)
+    -> or all in one, p2Result(Client, Id, Names or null, PackedRows or null, Changed, LastKey, State, Hint or null)
 p2More(Node, Client, Id)    makes room for one more batch
 p2Cancel(Node, Client, Id)  ends the statement
 
@@ -72,7 +73,7 @@ GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not
 PONG = "p2Pong"
 MAX_UNREAD_TUPLES = 100_000
 
-_REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
+_REPLIES = frozenset(("p2Result", "p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
 _NODES_TIMEOUT = re.compile(r"^(no \w+ within|the statement needs more than its timeout of) \S+ s\b")
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
@@ -231,7 +232,13 @@ class Session:
     def _update(self, statement: Statement, name: str, fields: Row) -> None:
         if isinstance(statement, Download):
             statement.has_moved = True
-        if name == "p2Rows":
+        if name == "p2Result":
+            statement.names, packed, statement.changed, statement.last_key, news, _ = fields
+            if packed:
+                statement.batches.append(packed)
+            self._note(statement, news)
+            statement.is_done = True
+        elif name == "p2Rows":
             statement.batches.append(fields[0])
             if statement.transaction or (not statement.is_streamed and len(statement.batches) > _FREE_BATCHES):
                 self._tell("p2More", statement)
