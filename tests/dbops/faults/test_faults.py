@@ -9,6 +9,7 @@ from dbops.model.catalog import read_catalog
 from overlog import Source, bundle
 from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
+from tests.dbops.faults.bugs import BUGS
 from tests.dbops.faults.clients import Clients
 from tests.dbops.faults.history import check_history, check_indexes, needs_a_fault
 from tests.dbops.faults.invariants import RaftChecker, Violation, require
@@ -107,50 +108,6 @@ def planted(right, wrong):
     name, text, includes = bundle(BUNDLED_FOLDERS[2] / "database.olg", BUNDLED_FOLDERS)
     assert sum(right in part for _, part in includes) == 1
     return ["ring.olg", Source(name, text, tuple((file, part.replace(right, wrong)) for file, part in includes))]
-
-
-# What is right, what is planted instead, and the invariant that must catch it.
-BUGS = {
-    "commit without a majority": (
-        "f_size(Matches) - QUORUM(Voters)",
-        "f_size(Matches) - 1",
-        "a leader has every applied entry",
-    ),
-    "a copy starts at term 0": (
-        "Snapshot), startTerm(@N, Group, Term) :-",
-        "Snapshot), startTerm(@N, Group, 0 * Term) :-",
-        "no term is below its log's",
-    ),
-    "readers do not wait for writers": (
-        "Other != Txn, f_clash(Locks, Theirs)",
-        "Other != Txn, f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1",
-        "dependencies and real time form no cycle",
-    ),
-    "a participant in doubt aborts by itself": (
-        "Result == ok(null) ? commit : abort",
-        "abort",
-        "a transaction takes effect once and whole, or not at all",
-    ),
-    "a transaction lets go of its locks between statements": (
-        "// Doubt.",
-        """letGoEarly release(@A, G, Txn), delete visited(@N, Txn, G, A) :- between(@N, Txn), visited(@N, Txn, G, A).
-        // Doubt.""",
-        "a transaction takes effect once and whole, or not at all",
-    ),
-    "new tables with rows appear when the catalog votes for them": (
-        "applyBeside apply(",
-        """tooEarly apply(@N, CATALOG, null, Command, Command) :-
-            apply{@N, Group: CATALOG, Command: prepare{Promise: promise{Changes: groupChanges{Beside: Command}}}},
-            amend(define(_, _, Drafts), _) := Command, Drafts != [].
-        applyBeside apply(""",
-        "a transaction takes effect once and whole, or not at all",
-    ),
-    "a stamp is shown before it is synced": (
-        "Count: integer) key(Node) durable.",
-        "Count: integer) key(Node) deferred. early stamp(@N, L, T, C + 1) :- beat{@N}, stamp(@N, L, T, C).",
-        "no rule fails and no node stops itself",
-    ),
-}
 
 
 @pytest.mark.parametrize("bug", BUGS)
