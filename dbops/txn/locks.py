@@ -1,38 +1,68 @@
-"""Comparing two sets of locks."""
+"""Locks as the rows of an index.
 
-from itertools import repeat
+A lock covers every key that starts with its own. So it also leaves an *intention* on each shorter start of its key, and
+a request finds all that clash with it by looking up a few pairs of a key and a mode.
+"""
 
-from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WRITING
+from collections.abc import Sequence
+from functools import lru_cache
+
+from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WHOLE, WRITING
 from elements.registry import function
 
-# The mode of a new schema as it commits. It keeps every newcomer out, but waits only for commits under way: any other
-# holder meets it at its next request. One that needs no new lock for that asks for VALIDATING.
+# The mode of a new schema as it commits, on WHOLE. It keeps every newcomer out, but waits only for commits under way:
+# any other holder meets it at its next request. One that needs no new lock for that asks for VALIDATING.
 FENCING, VALIDATING = WRITING + 1, WRITING + 2
+INTENTION = 8  # Added to a mode.
 
-_CLASHING = {  # By the mode that is wanted.
-    SHARED: (EXCLUSIVE, WRITING, FENCING),
-    EXCLUSIVE: (SHARED, EXCLUSIVE, WRITING, FENCING),
-    GLANCE: (WRITING, FENCING),
-    WRITING: (SHARED, EXCLUSIVE, GLANCE, WRITING, FENCING),
-    FENCING: (WRITING, FENCING),
-    VALIDATING: (FENCING,),
+_CLASHING = {  # By the mode that is wanted. FENCING clashes with all.
+    SHARED: (EXCLUSIVE, WRITING),
+    EXCLUSIVE: (SHARED, EXCLUSIVE, WRITING),
+    GLANCE: (WRITING,),
+    WRITING: (SHARED, EXCLUSIVE, GLANCE, WRITING),
+    FENCING: (WRITING,),
+    VALIDATING: (),
 }
+_TABLE_BYTES = 4
+_VALUE_BYTES = {ord("n"): 1, ord("i"): 9, ord("r"): 9}  # By the tags of model/keys.py.
+
+Locks = Sequence[tuple[bytes, int]]
 
 
-def _any_starts_with(keys: tuple[bytes, ...], starts: tuple[bytes, ...]) -> bool:
-    return any(map(bytes.startswith, keys, repeat(starts)))
+def _starts(key: bytes) -> list[bytes]:
+    """The shorter keys that a lock can have: WHOLE, the table, and then one more of its values each."""
+    starts, end = [WHOLE] if key else [], _TABLE_BYTES
+    while end < len(key):
+        starts.append(key[:end])
+        if size := _VALUE_BYTES.get(key[end]):
+            end += size
+        elif key[end] in b"tb":
+            end += 5 + int.from_bytes(key[end + 1 : end + 5])
+        else:  # It names values of an index, and has no parts.
+            break
+    return starts
+
+
+@lru_cache(maxsize=256)
+def _covering(start: bytes, mode: int) -> Locks:
+    fence = [(WHOLE, FENCING)] if start == WHOLE else []
+    return (*fence, *[(start, other) for other in _CLASHING[mode]])
 
 
 @function
-def f_clash(locks: tuple[tuple[bytes, int], ...], others: tuple[tuple[bytes, int], ...]) -> bool:
-    """A lock covers every key that starts with its own, which does the work of intention modes."""
-    keys, other_keys = tuple(dict(locks)), tuple(dict(others))
-    # A request is compared with every claim in its group, and few share a key. This finds that out without a loop.
-    if not (_any_starts_with(keys, other_keys) or _any_starts_with(other_keys, keys)):
-        return False
+def f_withIntentions(locks: Locks) -> Locks:
+    return (*locks, *{(start, mode + INTENTION): None for key, mode in locks for start in _starts(key)})
+
+
+@function
+def f_clashing(locks: Locks) -> Locks:
+    """The locks and intentions of others that would be in the way of these."""
+    found: list[tuple[bytes, int]] = []
+    for start, mode in {(start, mode): None for key, mode in locks for start in _starts(key)}:
+        found += _covering(start, mode) if len(start) <= _TABLE_BYTES else [(start, each) for each in _CLASHING[mode]]
     for key, mode in locks:
-        clashing = _CLASHING[mode]
-        for other, other_mode in others:
-            if other_mode in clashing and (key.startswith(other) or other.startswith(key)):
-                return True
-    return False
+        for other in _CLASHING[mode]:
+            found += (key, other), (key, other + INTENTION)
+        if not key:
+            found.append((WHOLE, FENCING))
+    return tuple(found)

@@ -1,8 +1,31 @@
 """No lock outlives its transaction, whatever becomes of the release."""
 
+from itertools import product
+
 import pytest
 
+from dbops.model.keys import encode_value
+from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WHOLE, WRITING
+from dbops.model.packing import pack
+from dbops.txn.locks import FENCING, VALIDATING, f_clashing, f_withIntentions
 from tests.dbops.clusters import cluster, settle
+
+HOLDING = ("claim", "locked", "lockedFor")
+
+
+def test_the_index_finds_exactly_the_locks_whose_keys_start_alike_and_whose_modes_clash():
+    clashes = {(SHARED, EXCLUSIVE), (EXCLUSIVE, EXCLUSIVE), *product([WRITING], [SHARED, EXCLUSIVE, GLANCE, WRITING])}
+    clashes |= {(b, a) for a, b in clashes} | {(FENCING, WRITING), *product(range(6), [FENCING])}
+    values = [b"", *(encode_value(each, "BINARY") for each in (None, 1, 0.5, "", "i", b"n"))]
+    keys = {table + a + b for table in (b"\0\0\0i", b"\0\0\0t") for a in values for b in values[:3]}
+    keys |= {WHOLE, b"\0\0\0i" + pack(((1,), b"i"))}
+    locks = [*product(keys, range(4)), (WHOLE, FENCING), (WHOLE, VALIDATING)]
+    rows = {lock: set(f_withIntentions([lock])) for lock in locks}
+    for key, mode in locks:
+        sought = f_clashing([(key, mode)])
+        assert {lock for lock in locks if not rows[lock].isdisjoint(sought)} == {
+            (other, its) for other, its in locks if (mode, its) in clashes and key[: len(other)] == other[: len(key)]
+        }
 
 
 @pytest.fixture
@@ -21,7 +44,7 @@ def locked():
 
 
 def is_freed(sim, within_s):
-    return sim.run(within_s, until=lambda: not any(sim.table("n0", f"db::{each}") for each in ("claim", "lockedFor")))
+    return sim.run(within_s, until=lambda: not any(sim.table("n0", f"db::{each}") for each in HOLDING))
 
 
 def test_a_live_gateway_keeps_its_locks(locked):

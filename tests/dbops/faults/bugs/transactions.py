@@ -2,8 +2,8 @@
 
 BUGS = {
     "readers do not wait for writers": (
-        "Other != Txn, f_clash(Locks, Theirs)",
-        "Other != Txn, f_clash(Locks, Theirs) && Locks[0][1] % 2 == 1",
+        "IsHeld), Other != Txn,",
+        "IsHeld), Other != Txn, Locks[0][1] % 2 == 1,",
         "dependencies and real time form no cycle",
     ),
     "a participant in doubt aborts by itself": (
