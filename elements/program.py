@@ -23,6 +23,7 @@ DEFAULT_MAX_DERIVATIONS = 2_000_000
 # An item is one of a list that grew, a match of an aggregate, or a match of a rule that joins its own view twice.
 ITEMS_PER_DERIVATION, CHARACTERS_PER_DERIVATION = 32, 256
 LINK_RESET = "sys::linkReset"
+AFTER_SYNC = "sys::afterSync"
 
 
 def change_event(table: str, change: str) -> str:
@@ -57,6 +58,8 @@ class Relation:
     arity: int | None = None  # None when no rule shows it.
     location: int = 0
     serial: bool = False
+    batched: bool = False  # Its tuples wait for the end of the turn, and are joined by their last field.
+    early: bool = False  # Its tuples need not wait for the sync.
     is_table: bool = False
     lifetime_s: float = math.inf
     size: float = math.inf
@@ -179,6 +182,15 @@ class Program:
             if strand.role is Role.EVENT:
                 by_trigger.setdefault(strand.trigger, []).append(strand)
         return by_trigger
+
+    @cached_property
+    def batched(self) -> dict[str, int | None]:
+        """With their numbers of fields."""
+        return {name: relation.arity for name, relation in self.relations.items() if relation.batched}
+
+    @cached_property
+    def early(self) -> frozenset[str]:
+        return frozenset(name for name, relation in self.relations.items() if relation.early)
 
     def modules_testing(self, value: Value) -> set[str | None]:
         """The modules with a rule that compares something with this constant."""

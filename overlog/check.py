@@ -245,7 +245,8 @@ def _plain_terms(
 def _check_timer_tuple(clause: Clause, relations: Relations) -> None:
     """A tuple that is written where it is delivered can be checked now, rather than when it is."""
     value = clause.head.fields[-1]
-    if clause.head.name in ("sys::emit", "sys::after") and isinstance(value, MakeFact) and value.name in relations:
+    is_delivered = clause.head.name in ("sys::emit", "sys::after", "sys::afterSync")
+    if is_delivered and isinstance(value, MakeFact) and value.name in relations:
         arity = relations[value.name].arity
         if arity is not None and arity != len(value.parts):
             name = value.name.rpartition("::")[2]

@@ -15,9 +15,21 @@ from overlog.literals import constant_value
 from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
 from overlog.names import Names, left_out
 from overlog.parse import as_atom
-from overlog.parse_declaration import meant_word
+from overlog.parse_declaration import EVENT_OPTIONS, meant_word
 from overlog.schema import Schema, no_such_field
-from overlog.syntax import Aggregated, Applied, Atom, Clause, Declaration, Owner, Statement, Symbol, all_terms, rewrite
+from overlog.syntax import (
+    Aggregated,
+    Applied,
+    Atom,
+    Clause,
+    Declaration,
+    FieldDeclaration,
+    Owner,
+    Statement,
+    Symbol,
+    all_terms,
+    rewrite,
+)
 from overlog.tokens import Token
 from overlog.typecheck import typed
 
@@ -80,13 +92,21 @@ class _Reader:
         self.result.positions.setdefault(name, position)
         self._arities[name] = len(declaration.fields), position
         self._locations[name] = declaration.location, position
-        self._flags |= {(flag, name): position for flag in ("durable", "deferred", "serial") if flag in options}
+        self._flags |= {(flag, name): position for flag in ("durable", "deferred", *EVENT_OPTIONS) if flag in options}
         if declaration.kind == "event":
             self._events[name] = position
+            if "batched" in options:
+                self._check_batched(name, declaration.fields[-1])
             return
         key = [self._place(name, field) for field in declaration.key] or range(len(declaration.fields))
         limits = options.get("lifetime"), options.get("size")
         self._add_table(name, position, limits, () if "keyless" in options else key, position)
+
+    def _check_batched(self, name: str, last: FieldDeclaration) -> None:
+        shape = self._shapes[name].fields[last.name.text]
+        if last.is_location or shape.base != "list" or shape.fields:
+            message = f"{self._shapes[name]} is batched, so its last field must be a list"
+            raise RuleError(last.name.position, message, "Give it a type, as in Items: list or Items: [integer].")
 
     def _place(self, relation: str, field: Token) -> int:
         if relation not in self._shapes:
@@ -260,7 +280,7 @@ class _Reader:
             if name != "periodic":
                 result.relations[name] = self._relation(name)
         for (flag, name), position in self._flags.items():
-            if (flag != "serial") != (name in self._tables):
+            if (flag not in EVENT_OPTIONS) != (name in self._tables):
                 kind = "a table, and only events can be" if name in self._tables else "not a table, so it cannot be"
                 raise RuleError(position, f"{name} is {kind} {flag}", did_you_mean(name, self._tables))
         for name, position in self._stage_relations.items():
@@ -277,7 +297,8 @@ class _Reader:
     def _relation(self, name: str) -> Relation:
         arity = self._arities[name][0] if name in self._arities else SYSTEM_EVENTS.get(name)
         location = self._locations[name][0] if name in self._locations else 0
-        relation = Relation(name, arity, location, serial=("serial", name) in self._flags, shape=self._shapes.get(name))
+        serial, batched, early = ((flag, name) in self._flags for flag in EVENT_OPTIONS)
+        relation = Relation(name, arity, location, serial, batched, early, shape=self._shapes.get(name))
         if name not in self._tables:
             return relation
         (lifetime_s, size, key), position = self._tables[name]

@@ -136,7 +136,7 @@ class Localizer:
     def _finish(self, clause: Clause, place: Expression) -> None:
         heads: list[tuple[Atom, bool]] = []
         for each in clause.split():
-            must_be_local = each.delete or each.head.name in ("sys::after", "sys::ready", "sys::stop", "sys::fail")
+            must_be_local = each.delete or (each.head.name in SYSTEM_HEADS and each.head.name != "sys::emit")
             heads += (self._through_event(each) if must_be_local and each.head.place != place else each).heads
         self.clauses.append(clause.with_heads(heads))
 

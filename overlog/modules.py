@@ -8,7 +8,7 @@ from overlog.syntax import (
     Symbol,
 )
 
-SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::ready": 1, "sys::stop": 1, "sys::fail": 2}
+SYSTEM_HEADS = {"sys::emit": 2, "sys::after": 4, "sys::afterSync": 2, "sys::ready": 1, "sys::stop": 1, "sys::fail": 2}
 SYSTEM_EVENTS = {"sys::linkReset": 2, "sys::linkBusy": 2, "sys::clientGone": 2}
 
 

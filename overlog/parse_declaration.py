@@ -12,12 +12,13 @@ from overlog.tokens import Token, bad_token
 _Item = TypeVar("_Item")
 _FORMS = {
     "table": "table name(@Node, Field: type) key(Field) lifetime(Seconds) size(Rows) durable owned by other(Field).",
-    "event": "event name(@Node, Field: type) serial.",
+    "event": "event name(@Node, Field: type) serial batched early.",
     "tuple": "tuple name(Field: type, Other).",
     "record": "record name(Field: type, Other).",
     "enum": "enum Name = one | other.",
 }
-_OPTIONS = {"table": ("key", "keyless", "lifetime", "size", "durable", "deferred", "owned"), "event": ("serial",)}
+EVENT_OPTIONS = "serial", "batched", "early"
+_OPTIONS = {"table": ("key", "keyless", "lifetime", "size", "durable", "deferred", "owned"), "event": EVENT_OPTIONS}
 
 
 def is_declaration(tokens: Sequence[Token], in_declaring_file: bool = False) -> bool:

@@ -11,7 +11,22 @@ from elements.strand.aggregate import Aggregate, Scope
 from elements.strand.branch import Branch
 from elements.strand.lookup import Skip
 from elements.strand.project import Project
-from elements.strand.sinks import After, Collect, Count, Delete, Emit, Enqueue, Fail, Insert, Ready, Send, Sink, Stop
+from elements.strand.sinks import (
+    After,
+    AfterSync,
+    Collect,
+    Count,
+    Delete,
+    Emit,
+    Enqueue,
+    Fail,
+    Hold,
+    Insert,
+    Ready,
+    Send,
+    Sink,
+    Stop,
+)
 from overlog.binding import flatten, free_variables, is_bound
 from overlog.check import Relations
 from overlog.order import Orderer, aggregated_value
@@ -20,6 +35,7 @@ from overlog.syntax import Aggregated, Atom, Clause, FreshVariables, Term, all_t
 _SYSTEM_SINKS: dict[str, type[Sink]] = {
     "sys::emit": Emit,
     "sys::after": After,
+    "sys::afterSync": AfterSync,
     "sys::ready": Ready,
     "sys::stop": Stop,
     "sys::fail": Fail,
@@ -95,6 +111,8 @@ class Planner:
             orderer.elements.append(Project(head.fields))
         if clause.delete or head.name in _SYSTEM_SINKS:
             sink = _SYSTEM_SINKS.get(head.name, Delete)
+        elif self._head.batched:
+            sink = Hold
         else:
             sink = Send if head.place != first.place else Insert if self._head.is_table else Enqueue
         return [*orderer.elements, sink(self._head)]

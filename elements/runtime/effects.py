@@ -1,8 +1,8 @@
 """What a node asks of its driver.
 
-After any number of steps a driver must, in this order: free the released snapshots, sync the store if it is dirty
-or there are jobs, pin each new snapshot and one for each job that has none, send, and arrange to wake the node at its
-deadline. It empties each list as it goes.
+A turn is any number of steps. To end one, a driver sends what `Node.end_turn` returns, and frees the released
+snapshots. If the store is dirty or there are jobs, it then syncs, pins each new snapshot and one for each job that has
+none, and ends a turn again. Last, it arranges to wake the node at its deadline. It empties each list as it goes.
 """
 
 from __future__ import annotations
@@ -52,7 +52,8 @@ class Derivation(NamedTuple):
 
 @dataclass(slots=True)
 class Effects:
-    sends: list[Send] = field(default_factory=list)
+    sends: list[Send] = field(default_factory=list)  # Until the turn ends. Some are for this node's later steps.
+    is_holding: bool = False  # Whether any of those is of a batched event, or of sys::afterSync.
     jobs: list[BackgroundJob | Snapshot] = field(default_factory=list)  # A snapshot here is to be pinned.
     releases: list[Snapshot] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

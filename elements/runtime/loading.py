@@ -87,6 +87,7 @@ def load_facts(workspace: Workspace, earlier: Program, stored: set[str]) -> None
     system_calls: dict[str, Callable[..., None]] = {
         "sys::emit": workspace.emit,
         "sys::after": workspace.after,
+        "sys::afterSync": workspace.after_sync,
         "sys::ready": workspace.ready,
         "sys::stop": workspace.stop,
         "sys::fail": workspace.stop_failing,

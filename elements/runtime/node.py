@@ -11,12 +11,13 @@ from random import Random
 import apsw
 
 from elements.errors import CodecError, Halt, Refused, StoreError
-from elements.program import LINK_RESET, Program, Relation, Rule
+from elements.program import AFTER_SYNC, LINK_RESET, Program, Relation, Rule
 from elements.runtime.admission import check_client_tuple, unheard
 from elements.runtime.dataflow import Dataflow
-from elements.runtime.effects import Effects, Observation
+from elements.runtime.effects import Effects, Observation, Send
 from elements.runtime.guard import TOO_DEEP, Runaway
 from elements.runtime.loading import Snapshot, load_facts, note_differences, restore, snapshot
+from elements.runtime.outgoing import Outgoing
 from elements.runtime.schedule import SHORTEST_DELAY_S, Schedule
 from elements.runtime.shipping import ROWS, Shipping
 from elements.runtime.stages import BackgroundJob, Stages
@@ -26,9 +27,11 @@ from elements.runtime.workspace import Identity, RuleCounters, Workspace, misfit
 from elements.state.durable import DurableTables
 from elements.state.sqlite import is_disk_fault
 from elements.state.store import Store
-from elements.values import Fact, Row, brief
+from elements.values import Fact, Row, Value, brief
 
 LINK_BUSY_S = 0.25
+_STEPS_PER_TURN = 1024  # For batches and sys::afterSync. The rest follow in later turns.
+_MAX_HELD = 1_000_000
 _REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
 
 
@@ -52,6 +55,8 @@ class Node:
         self._schedule = Schedule(self._timers)
         self._stages = Stages(store)
         self._shipping = Shipping(self._timers)
+        self._outgoing = Outgoing(identity.address)
+        self._synced_sends = 0  # So many of the turn's sends come from steps that ended with nothing to sync.
         self._watched: dict[str, None] = {}  # By the driver. A program's own watches go with it.
         self._ready_modules: set[str | None] = set()
         self.clock_offset_s = 0.0
@@ -75,6 +80,16 @@ class Node:
         """When to call `wake`. Infinite if there is nothing to wait for."""
         expiry, timer = self._workspace.ledger.next_expiry, self._timers.deadline
         return expiry if expiry < timer else timer
+
+    @property
+    def awaits_sync(self) -> bool:
+        """Whether the last turn has left tuples that wait for the sync."""
+        return bool(self._outgoing.waiting)
+
+    @property
+    def steps_after_sync(self) -> bool:
+        """Whether any of those is for sys::afterSync."""
+        return any(name == AFTER_SYNC for _, name, _, _ in self._outgoing.waiting)
 
     @property
     def wiring(self) -> FusedWiring | UnfusedWiring:
@@ -193,6 +208,47 @@ class Node:
         if self._timers.deadline <= now:
             self._step(now, self._timers.pop())
 
+    def end_turn(self, now: float) -> list[Send]:
+        """Take the steps that were held for this moment, and return the tuples that may leave."""
+        effects, outgoing = self.effects, self._outgoing
+        if not (effects.is_holding or self.store.is_dirty or outgoing.waiting or outgoing.local):
+            ready = effects.sends[:]
+            effects.sends.clear()
+            self._synced_sends = 0
+            return ready
+        ready = []
+        if outgoing.waiting and not self.store.is_dirty:
+            outgoing.take_waiting(ready)
+        self._sort_sends()
+        for _ in range(_STEPS_PER_TURN):
+            if not outgoing.local:
+                break
+            self._deliver(now, *outgoing.take_local())
+            self._sort_sends()
+        else:
+            if len(outgoing.local) > _MAX_HELD:
+                raise Halt(f"over {_MAX_HELD:,} batches wait for their steps, so the rules derive them without end")
+            self._timers.set("turn", now + SHORTEST_DELAY_S, None)
+        outgoing.take_remote(ready)
+        effects.is_holding = False
+        return ready
+
+    def _sort_sends(self) -> None:
+        if sends := self.effects.sends:
+            program, synced = self._workspace.program, self._synced_sends if self.store.is_dirty else len(sends)
+            if synced:
+                self._outgoing.add(sends[:synced], program, is_synced=True)
+            if synced < len(sends):
+                self._outgoing.add(sends[synced:], program, is_synced=False)
+            sends.clear()
+        self._synced_sends = 0
+
+    def _deliver(self, now: float, address: Value, name: str, row: Row, rule: Rule | None) -> None:
+        if name == AFTER_SYNC and rule:
+            self._step(now, partial(self._expire(now).emit, rule, *row))
+        else:
+            self.receive(now, name, row, address)
+
     def _expire(self, now: float) -> Workspace:
         if now >= self._workspace.ledger.next_expiry:
             if not self._step(now, self._expire_and_commit):
@@ -242,9 +298,11 @@ class Node:
             self.store.sync()  # The step is whole, and may have noted why the node must not run again.
             raise Halt(workspace.last_words)
         self._dataflow.arrival = workspace.failure_notes = None
+        if not self.store.is_dirty:
+            self._synced_sends = len(effects.sends)
         if watched := self._dataflow.watched:
-            for _, name, row, _ in effects.sends[sends:]:
-                if name in watched:
+            for destination, name, row, _ in effects.sends[sends:]:
+                if name in watched and destination != workspace.address:
                     effects.observations.append(Observation("send", name, row, workspace.address))
         return True
 

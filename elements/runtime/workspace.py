@@ -8,7 +8,15 @@ from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
 from elements.errors import Error, Halt
-from elements.program import CHARACTERS_PER_DERIVATION, ITEMS_PER_DERIVATION, Program, Relation, Rule, is_private
+from elements.program import (
+    AFTER_SYNC,
+    CHARACTERS_PER_DERIVATION,
+    ITEMS_PER_DERIVATION,
+    Program,
+    Relation,
+    Rule,
+    is_private,
+)
 from elements.registry import place_in_plugin
 from elements.runtime.effects import Derivation, Effects, Failure
 from elements.runtime.guard import Guard
@@ -111,10 +119,19 @@ class Workspace:
             (self.serial_events if relation.serial else self.events).append((relation.name, row))
 
     def route(self, rule: Rule, relation: Relation, row: Row) -> None:
-        if row[relation.location] == self.address:
+        if relation.batched:
+            self.hold(rule, relation, row)
+        elif row[relation.location] == self.address:
             self.accept(relation, row)
         else:
             self.sends.append((row[relation.location], relation.name, row, rule))
+
+    def hold(self, rule: Rule, relation: Relation, row: Row) -> None:
+        if type(row[-1]) is tuple:
+            self.sends.append((row[relation.location], relation.name, row, rule))
+            self.effects.is_holding = True
+        else:
+            self.fail(rule, f"{relation.name} is batched, so its last field must be a list, not {brief(row[-1])}")
 
     def emit(self, rule: Rule, destination: Value, fact: Value) -> None:
         if placed := self.place(rule, destination, fact):
@@ -144,6 +161,13 @@ class Workspace:
             self.fail(rule, f"{brief(fact)} is not a tuple")
         else:
             self.timer_changes.append((rule, key, delay_s, fact))
+
+    def after_sync(self, rule: Rule, _: Value, fact: Value) -> None:
+        if type(fact) is Fact:
+            self.sends.append((self.address, AFTER_SYNC, (self.address, fact), rule))
+            self.effects.is_holding = self.stages.store.is_dirty = True  # Deferred writes count too.
+        else:
+            self.fail(rule, f"{brief(fact)} is not a tuple")
 
     def ready(self, rule: Rule, _: Value) -> None:
         self.ready_modules.append(rule.module)

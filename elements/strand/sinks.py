@@ -85,6 +85,16 @@ class Send(Sink):
         code.line(f"else: {code.workspace('sends')}.append({message})")
 
 
+class Hold(Send):
+    """A tuple of a batched event, for this node or another. It waits for the end of the turn."""
+
+    def fuse(self, code: Code) -> None:
+        Sink.fuse(self, code)
+
+    def statement(self, code: Code, row: str) -> str:
+        return f"workspace.hold({code.constant(code.rule)}, {code.constant(self.relation)}, {row})"
+
+
 class _SystemCall(Sink):
     method: ClassVar[str]
 
@@ -105,6 +115,12 @@ class After(_SystemCall):
     """sys::after: sets, resets or cancels a timer when the step ends."""
 
     method = "after"
+
+
+class AfterSync(_SystemCall):
+    """sys::afterSync: delivers a tuple value here, once all that has been written is on disk."""
+
+    method = "after_sync"
 
 
 class Ready(_SystemCall):

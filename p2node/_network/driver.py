@@ -13,6 +13,7 @@ import trio
 from elements.codec import Encoder
 from elements.errors import CodecError, Halt, Refused
 from elements.program import Relation
+from elements.runtime.effects import Send
 from elements.runtime.node import Node
 from elements.runtime.stages import BackgroundJob, Snapshot
 from elements.values import Row, Value, brief
@@ -27,6 +28,7 @@ from p2node._network.outbox import Outbox
 from p2node._wire import frame
 
 _TIMERS_PER_FLUSH = 64
+_SYNCS_PER_FLUSH = 4
 _CLOCK_SLACK_S = 0.01  # A smaller difference between the two clocks is noise from reading them in turn.
 _FLUSHES_ALONE = 16  # How long it waits for company in vain before it stops, and then before it tries again.
 
@@ -92,16 +94,26 @@ class Driver:
     def flush(self) -> list[Outbox]:
         """Perform the effects of all steps so far. Return the congested queues that this added to."""
         node, effects = self.node, self.node.effects
-        if self._is_stopped:
-            return []
-        while effects.releases:
-            self.jobs.release(effects.releases.pop())
-        if (node.store.is_dirty or effects.jobs) and not self.sync():
-            return []
-        unstarted = self._start_jobs() if effects.jobs else ()
-        congested = self._send() if effects.sends else []
-        for job, error in unstarted:
-            self._fail_job(job, error)
+        congested: list[Outbox] = []
+        for syncs_left in range(_SYNCS_PER_FLUSH, -1, -1):
+            if self._is_stopped:
+                return []
+            try:
+                if sends := node.end_turn(self.now()):
+                    congested += self._send(sends)
+            except Halt as halt:
+                self._stop_for(halt)
+                return []
+            while effects.releases:
+                self.jobs.release(effects.releases.pop())
+            if not (node.store.is_dirty or effects.jobs):
+                break
+            if not syncs_left:  # Rules that write after each sync must not shut out all else.
+                self._set_alarm(self.now())
+                return congested
+            if self.sync() and effects.jobs:
+                for job, error in self._start_jobs():
+                    self.step(node.job_failed, job, error)
         if effects.failures or effects.observations:
             self._log()
         if (deadline := node.deadline) < self._alarm_time:
@@ -148,7 +160,7 @@ class Driver:
     async def run_timers(self) -> None:
         while True:
             self._alarm = trio.CancelScope()
-            self._set_alarm(self.node.deadline)
+            self._set_alarm(self.now() if self.node.store.is_dirty else self.node.deadline)
             with self._alarm:
                 await trio.sleep_forever()
             now = self.now()
@@ -185,15 +197,13 @@ class Driver:
         self.node.effects.jobs.clear()
         return unstarted
 
-    def _send(self) -> list[Outbox]:
-        sends = self.node.effects.sends
+    def _send(self, sends: list[Send]) -> list[Outbox]:
         written: dict[Outbox, None] = {}
         for destination, name, row, rule in sends:
             try:
                 written[self._write(destination, name, row)] = None
             except (AddressError, CodecError, Refused) as error:
                 self.node.report(self.now(), rule, f"dropped {name}: {error}")
-        sends.clear()
         for outbox in written:
             outbox.push()
         return [outbox for outbox in written if outbox.is_congested]

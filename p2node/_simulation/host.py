@@ -31,6 +31,8 @@ _JOB_DELAY_S = 0.0001
 
 class Host:
     _snapshots: Snapshots
+    longest_turn_s = 0.00005  # For which a turn with batched tuples may go on taking input.
+    longest_sync_s = 0.00005
 
     def __init__(
         self, identity: Identity, program: Program, random: Random, clock: Clock, network: Network, recorder: Recorder
@@ -44,7 +46,8 @@ class Host:
         self._disk = cache(open_memory)
         self._wake_at = math.inf
         self._resets: dict[str, float] = {}
-        self._is_loaded = False
+        self._is_loaded = self._is_lingering = self._is_syncing = False
+        self._pace = Random(f"{identity.node_id} pace")  # Its own, so that it does not change what the rules draw.
         self._clock_offset_s = 0.0  # How far its system's clock is ahead of virtual time.
         self._epoch = 0.0  # The same for its node's monotonic time.
         self.cluster_id = ""
@@ -77,6 +80,7 @@ class Host:
         for name in recorder.watches:
             node.watch(name)
         self.node, self._wake_at, self._is_loaded = node, math.inf, False
+        self._is_lingering = self._is_syncing = False
         # Its first step comes when time next runs, so that a watch made before then sees its facts.
         self.later(0.0, self._load)
 
@@ -190,30 +194,60 @@ class Host:
 
     def _perform(self, node: Node) -> None:
         effects = node.effects
-        while effects.releases:
-            self._snapshots.release(effects.releases.pop())
-        if node.store.is_dirty or effects.jobs:
-            node.store.sync()
-        if effects.jobs:
-            for job in effects.jobs:
-                if isinstance(job, Snapshot):
-                    self._snapshots.hold(job)
-                elif not job.is_dropped:
-                    self._run_job(job)
-            effects.jobs.clear()
-        if effects.sends:
-            send = self._network.send
-            for destination, name, row, rule in effects.sends:
-                send(self, destination, name, row, rule)
-            effects.sends.clear()
-        if effects.observations or effects.failures or effects.derivations:
-            self._recorder.take(self._clock.now, self.address, effects)
-        if node.is_stopping:
-            self.crash()
+        if effects.is_holding and not self._is_lingering and self._pace.random() < 0.5:
+            self._is_lingering = True
+            self.later(self._pace.random() * self.longest_turn_s, self._stop_lingering)
+        if not self._is_lingering or node.is_stopping:
+            self._end_turn(node)
         deadline = node.deadline
         if deadline < self._wake_at:
             self._wake_at = deadline
             self._clock.at(max(deadline - self._epoch, self._clock.now), self._wake, node, deadline)
+
+    def _stop_lingering(self, node: Node) -> None:
+        self._is_lingering = False
+        self._end_turn(node)
+
+    def _end_turn(self, node: Node) -> None:
+        effects, send = node.effects, self._network.send
+        while True:
+            sends = node.end_turn(self._clock.now + self._epoch)
+            for destination, name, row, rule in sends:
+                send(self, destination, name, row, rule)
+            while effects.releases:
+                self._snapshots.release(effects.releases.pop())
+            if not (node.store.is_dirty or effects.jobs):
+                break
+            # A sync takes time where that can be told from a slower link: after a send, or before a step.
+            if not (effects.jobs or node.is_stopping) and (self._is_syncing or sends or node.steps_after_sync):
+                if not self._is_syncing:
+                    self._is_syncing = True
+                    self.later((1 - self._pace.random()) * self.longest_sync_s, self._finish_sync)
+                return
+            self._sync(node)
+        if effects.observations or effects.failures or effects.derivations:
+            self._recorder.take(self._clock.now, self.address, effects)
+        if node.is_stopping and node is self.node:
+            self.crash()
+
+    def _finish_sync(self, node: Node) -> None:
+        self._is_syncing = False
+        self._sync(node)
+        self._end_turn(node)
+
+    def _sync(self, node: Node) -> None:
+        effects = node.effects
+        while effects.releases:
+            self._snapshots.release(effects.releases.pop())
+        node.store.sync()
+        for job in effects.jobs:
+            if isinstance(job, Snapshot):
+                self._snapshots.hold(job)
+            elif not job.is_dropped:
+                self._run_job(job)
+        effects.jobs.clear()
+        if effects.observations or effects.failures or effects.derivations:
+            self._recorder.take(self._clock.now, self.address, effects)
 
     def _run_job(self, job: BackgroundJob) -> None:
         """It runs at once. Only the results are delayed."""

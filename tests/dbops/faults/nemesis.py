@@ -16,18 +16,19 @@ _WEIGHTS |= {"split": 2, "cut": 1, "cut one way": 2, "loss": 2, "heal": 6}
 
 
 class FragileHost(Host):
-    """It can die between a step and its sync, or its sync and its sends."""
+    """It can die just before a sync, when its early tuples have left, or between the sync and the other sends."""
 
     doom = None
+    longest_turn_s, longest_sync_s = 0.002, 0.004
 
-    def _perform(self, node):
+    def _sync(self, node):
         if self.doom and node.store.is_dirty:
             if self.doom == "after sync":
                 node.store.sync()
                 self._recorder.take(self._clock.now, self.address, node.effects)
             self.doom = None
             raise Halt(PLANNED)
-        super()._perform(node)
+        super()._sync(node)
 
 
 class Nemesis:
