@@ -3,13 +3,17 @@
 A list's shade is its length modulo SHADES, so every append moves its entry in an index. Badges have few names, so a
 unique index on them is sometimes impossible, and sometimes in the way. A migration is part of a transaction that
 appends: it makes a table, or rebuilds that of the lists. Owners are deleted just as pets are given to them.
+
+Cells are only put and got, by key. That happens in bursts of single statements, which take the short path unless one
+of the transactions on the same cells is in their way.
 """
 
 from typing import NamedTuple
 
 from tests.dbops.faults.transactions import VANISH, Transaction
 
-KEYS, SHADES, BADGES, NAMES = 8, 3, 4, 12
+KEYS, SHADES, BADGES, NAMES, CELLS = 8, 3, 4, 12, 3
+FIRST = "first"  # What each cell holds at the start.
 INDEXES = {"by_shade": ("list", "shade"), "by_tag": ("mark", "tag"), "by_name": ("badge", "name")}
 UNIQUE = "by_name"
 UNDONE = "undone"  # The tag of what is rolled back to a savepoint.
@@ -27,6 +31,9 @@ class Step(NamedTuple):
     shade: int | None = None
     may_collide: bool = False  # With the unique index, or a foreign key.
     creates: tuple = ()  # Tables.
+    puts: int | None = None  # A cell.
+    gets: int | None = None
+    parameters: tuple = ()
 
 
 class Operation(NamedTuple):
@@ -57,6 +64,14 @@ def _mark(tag, *letters):
     return Step(f"INSERT INTO mark VALUES {rows}", inserts=tuple(tag + letter for letter in letters))
 
 
+def _put(tag, cell):
+    return Step("INSERT OR REPLACE INTO cell VALUES (?, ?)", parameters=(cell, tag), puts=cell)
+
+
+def _get(cell):
+    return Step("SELECT tag FROM cell WHERE k = ?", parameters=(cell,), gets=cell)
+
+
 class Clients:
     def __init__(self, sim, rng):
         self.operations = []
@@ -71,6 +86,8 @@ class Clients:
         db.executemany("INSERT INTO owner VALUES (?)", [(k,) for k in range(_OWNERS)])
         db.execute(f"CREATE TABLE mark (k TEXT PRIMARY KEY, tag TEXT) {placement}")
         db.execute("CREATE TABLE badge (k INTEGER PRIMARY KEY, name INTEGER) WITH (fragments = 2)")
+        db.execute(f"CREATE TABLE cell (k INTEGER PRIMARY KEY, tag TEXT) {placement.replace('4', '2')}")
+        db.executemany("INSERT INTO cell VALUES (?, ?)", [(k, FIRST) for k in range(CELLS)])
         db.executemany("INSERT INTO list VALUES (?, '', 0)", [(k,) for k in range(KEYS)])
         db.executemany("INSERT INTO badge VALUES (?, ?)", [(k, k) for k in range(BADGES)])
 
@@ -82,7 +99,7 @@ class Clients:
             pending = self._sim.submit(node, steps[0].sql)
         elif kind == "program":
             steps = self._writing(tag)
-            pending = self._sim.submit(node, [step.sql for step in steps])
+            pending = self._sim.submit(node, [(step.sql, step.parameters) for step in steps])
         else:
             steps = self._writing(tag) if kind == "transaction" else [self._query() for _ in range(3)]
             if kind == "transaction" and self._rng.random() < 0.3:
@@ -90,6 +107,32 @@ class Clients:
                 steps[at:at] = self._detour()
             pending = Transaction(self._sim, node, self._script(kind, steps))
         self.operations.append(Operation(tag, kind, steps, pending))
+
+    def are_done(self):
+        return all(each.pending.done for each in self.operations)
+
+    def burst(self, node):
+        """They reach the node together, and so share messages, entries and confirmations."""
+        for _ in range(self._rng.choice([1, 2, 5])):
+            tag = f"t{len(self.operations)}"
+            step = self._keyed(tag)
+            self.operations.append(
+                Operation(tag, "statement", [step], self._sim.submit(node, step.sql, step.parameters))
+            )
+
+    def _keyed(self, tag):
+        cell, key = self._rng.randrange(CELLS), self._rng.randrange(KEYS)
+        append = f"UPDATE list SET tags = tags || ?, shade = (shade + 1) % {SHADES} WHERE k = ?"
+        choices = [
+            (8, _get(cell)),
+            (5, _put(tag, cell)),
+            (1, Step("UPDATE cell SET tag = ? WHERE k = ?", parameters=(tag, cell), puts=cell)),
+            (3, Step("SELECT k, tags FROM list WHERE k = ?", parameters=(key,), shows=(key,))),
+            (3, Step(append, parameters=(f" {tag}", key), appends_to=(key,))),
+            (1, Step("INSERT INTO mark VALUES (?, ?)", parameters=(f"{tag}a", tag), inserts=(f"{tag}a",))),
+        ]
+        weights, steps = zip(*choices, strict=True)
+        return self._rng.choices(steps, weights)[0]
 
     def _query(self):
         (a, b), shade = self._rng.sample(range(KEYS), 2), self._rng.randrange(SHADES)
@@ -164,6 +207,9 @@ class Clients:
         extras = [_append(tag, b), _read(a), _read(c), self._query(), _mark(tag, "a"), self._rename()]
         extras.append(self._adoption(tag))
         steps = [_append(tag, a), *self._rng.sample(extras, self._rng.randint(1, 3))]
+        if self._rng.random() < 0.5:
+            cell = self._rng.randrange(CELLS)
+            steps += [_get(cell), _put(tag, self._rng.choice([cell, self._rng.randrange(CELLS)]))]
         self._rng.shuffle(steps)
         if self._rng.random() < 0.25:
             at = self._rng.randint(0, len(steps))
@@ -173,5 +219,5 @@ class Clients:
     def _script(self, kind, steps):
         rng, script = self._rng, ["BEGIN" if kind == "transaction" else "BEGIN READ ONLY"]
         for step in steps:
-            script += [step.sql, rng.choices([0, 0.01, 0.7, _IDLE_S], [60, 25, 14, 1])[0]]
+            script += [(step.sql, step.parameters), rng.choices([0, 0.01, 0.7, _IDLE_S], [60, 25, 14, 1])[0]]
         return script + rng.choices(["COMMIT", "ROLLBACK", VANISH], [8, 1, 1])

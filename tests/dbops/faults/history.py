@@ -2,6 +2,8 @@
 
 Each list shows the order of its writes, so every dependency between two transactions can be read off the results. The
 history is strictly serializable if those dependencies and the order in real time form no cycle.
+
+The cells add further dependencies (cells.py).
 """
 
 from collections import Counter
@@ -9,7 +11,8 @@ from collections import Counter
 import networkx
 
 import p2node
-from tests.dbops.faults.clients import INDEXES, KEYS, NAMES, SHADES, UNDONE, UNIQUE
+from tests.dbops.faults.cells import LAST, Cells
+from tests.dbops.faults.clients import FIRST, INDEXES, KEYS, NAMES, SHADES, UNDONE, UNIQUE
 from tests.dbops.faults.invariants import Violation, require
 from tests.dbops.faults.transactions import Transaction, Undone
 
@@ -37,7 +40,7 @@ def check_history(operations, db):
     require(UNDONE not in {*counts, *tables}, "what was rolled back to a savepoint leaves nothing", lists)
     orphans = db.execute("SELECT * FROM pet WHERE owner NOT IN (SELECT k FROM owner)").fetchall()
     require(not orphans, "every child has its parent", orphans)
-    graph = networkx.DiGraph()
+    graph, cells = networkx.DiGraph(), Cells(db.execute("SELECT k, tag FROM cell").fetchall())
     for tags in lists.values():
         networkx.add_path(graph, tags, why="write-write")
     for operation in operations:
@@ -53,15 +56,23 @@ def check_history(operations, db):
         require(effects in allowed, "a transaction takes effect once and whole, or not at all", evidence)
         if pending.error is None or (effects and isinstance(pending, Transaction)):
             _add_reads(graph, operation, lists)
+            cells.add_gets(operation)
+        if pending.error is None or effects or (unknown and not all_effects):
+            cells.add_puts(operation, is_sure=pending.error is None or bool(effects))
     _add_real_time(graph, operations)
-    if not networkx.is_directed_acyclic_graph(graph):
-        cycle = [(*edge, graph.edges[edge]["why"]) for edge in networkx.find_cycle(graph)]
-        raise Violation("dependencies and real time form no cycle", cycle)
+    cells.add_reads(graph)
+    while networkx.is_directed_acyclic_graph(graph):
+        if not cells.add_inferred(graph):
+            return
+    cycle = [(*edge, graph.edges[edge]["why"]) for edge in networkx.find_cycle(graph)]
+    raise Violation("dependencies and real time form no cycle", cycle)
 
 
 def _add_reads(graph, operation, lists):
     tag, appended, known, by_shade = operation.tag, set(), {}, []
     for step, rows in operation.results:
+        if step.gets is not None:
+            continue
         appended.update(step.appends_to)
         pairs = [pair for row in rows for pair in zip(row[::2], row[1::2], strict=True)]
         keys = sorted(k for k, _ in pairs)
@@ -85,20 +96,17 @@ def _add_real_time(graph, operations):
     """A chain of instants, so that the number of edges grows with the history and not with its square."""
     instants = [(each.pending.started, 0, each.tag) for each in operations]
     instants += [(each.pending.finished, 1, each.tag) for each in operations if each.pending.error is None]
-    networkx.add_path(graph, sorted(instants), why="real time")
+    networkx.add_path(graph, [FIRST, *sorted(instants), LAST], why="real time")
     graph.add_edges_from(((each[2], each) if each[1] else (each, each[2]) for each in instants), why="real time")
 
 
 def check_indexes(db):
     """A plus sign keeps a query from the index. Shades and names that no row has now are looked up too."""
-    tags = [tag for (tag,) in db.execute("SELECT DISTINCT +tag FROM mark").fetchall()]
-    values = {"list": range(SHADES), "badge": range(NAMES), "mark": tags}
     for (index,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'index' AND sql NOT NULL").fetchall():
         table, column = INDEXES[index]
-        for value in values[table]:
-            query = f"SELECT * FROM {table} WHERE {{}} = ? ORDER BY k"
-            looked_up, scanned = (
-                db.execute(query.format(each), (value,)).fetchall() for each in (column, f"+{column}")
-            )
+        rows = db.execute(f"SELECT +{column}, * FROM {table} ORDER BY k").fetchall()
+        for value in {"list": range(SHADES), "badge": range(NAMES)}.get(table) or sorted({row[0] for row in rows}):
+            looked_up = db.execute(f"SELECT * FROM {table} WHERE {column} = ? ORDER BY k", (value,)).fetchall()
+            scanned = [row[1:] for row in rows if row[0] == value]
             require(looked_up == scanned, "an index agrees with its table", (index, value))
             require(index != UNIQUE or len(scanned) <= 1, "a unique index has no value twice", (index, value))

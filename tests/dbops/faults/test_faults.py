@@ -21,13 +21,22 @@ claim locked behind queued committing orphaned owing todo visited attempt
 window unsent site execution surveyOpen statement quiet draft"""
 
 
+def _leftovers(sim, names):
+    return [(name, table) for name in names for table in TRANSIENT.split() if sim.table(name, f"db::{table}")]
+
+
+def _await(sim, has_happened, most_s, lingers=False):
+    deadline = sim.now + most_s
+    while sim.now < deadline and (lingers or not has_happened()):
+        sim.run(0.25)
+
+
 def _is_idle(sim, names):
     """A move's last entry reaches the followers after its statement has ended."""
     applied = {
         (group, index) for name in names for _, group, index in sim.table(name, "db::applied") if group != "local"
     }
-    is_busy = any(sim.table(name, table) for name in names for table in ("db::statement", "db::moving"))
-    return len(applied) == len(dict(applied)) and not is_busy
+    return len(applied) == len(dict(applied)) and not _leftovers(sim, names)
 
 
 def _check_nodes(sim, checker):
@@ -50,6 +59,7 @@ def run(seed, rules="chord.olg", strikes=12):
     defines = {"GRACE_S": rng.choice([4, 60]), "BACKLOG_BYTES": rng.choice([5000, 8_000_000])}
     if seed % 2:  # The tiny tables then split, shift and merge all the time.
         defines |= {"GROW_ROWS": 2, "SHRINK_ROWS": 2, "SMALL_ROWS": 1, "HOT_READS": 1}
+    lingers = seed % 25 == 24  # Until every timer of its statements has fired. That doubles the cost of a run.
     nemesis = Nemesis(seed, rng, rules, defines)
     sim, clients = nemesis.sim, Clients(nemesis.sim, rng)
     checker = RaftChecker(sim)
@@ -64,29 +74,29 @@ def run(seed, rules="chord.olg", strikes=12):
         for _ in range(rng.choice([4, 10, 20])):
             if up := nemesis.up():
                 clients.submit(rng.choice(up))
+                if rng.random() < 0.3:
+                    clients.burst(rng.choice(up))
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
         _check_nodes(sim, checker)
 
     nemesis.relent()
-    sim.run(35)
+    _await(sim, clients.are_done, 35, lingers)
     _heal(nemesis, checker)
     healed_from = len(clients.operations)
     for name in nemesis.names * 3:
         clients.submit(name)
-    sim.run(31)
+    clients.burst(rng.choice(nemesis.names))
+    _await(sim, clients.are_done, 31, lingers)
     errors = [each.pending.error for each in clients.operations[healed_from:] if needs_a_fault(each)]
     require(not errors, "a healed cluster serves every statement", errors)
     with sim.connect("n1", autocommit=True) as db:
         check_history(clients.operations, db)
         check_indexes(db)
     _heal(nemesis, checker)
-    for _ in range(10):  # The balancer may just have begun another move.
-        sim.run(1)
-        if _is_idle(sim, nemesis.names):
-            break
+    _await(sim, lambda: _is_idle(sim, nemesis.names), 40)  # The balancer may just have begun another move.
     checker.compare_copies(nemesis.names)
     _check_nodes(sim, checker)
-    left = [(name, table) for name in nemesis.names for table in TRANSIENT.split() if sim.table(name, f"db::{table}")]
+    left = _leftovers(sim, nemesis.names)
     require(not left, "an idle cluster keeps nothing of its statements", left)
     catalog = read_catalog(sim.table("n0", "db::catalog")[0][2])
     require(not any(each.drafter for each in catalog.fragments.values()), "no draft outlives its maker", catalog)

@@ -18,7 +18,8 @@ class Undone(Exception):
 class Transaction:
     """Each step is a statement, a pause in seconds, or VANISH. It ends as a Pending does, with rows for each statement.
 
-    A statement that breaks a constraint has no rows, and the transaction goes on.
+    A statement is its text, or (text, parameters). One that breaks a constraint has no rows, and the transaction
+    goes on.
     """
 
     def __init__(self, sim, node, steps):
@@ -36,12 +37,11 @@ class Transaction:
         self._statement, step = None, next(self._steps)
         if step is VANISH or self._channel.is_broken:
             self._finish(Undone())
-        elif isinstance(step, str):
-            self._id, self._statement = self._id + 1, Statement(step, [()])
+        elif isinstance(step, str | tuple):
+            sql, parameters = (step, ()) if isinstance(step, str) else step
+            self._id, self._statement = self._id + 1, Statement(sql, [parameters])
             self._deadline = self._clock.now + DEFAULT_TIMEOUT_S
-            self._send(
-                "p2Step", self._id, step, self._statement.packed, False, DEFAULT_TIMEOUT_S - 1, (), not self.rows
-            )
+            self._send("p2Step", self._id, sql, self._statement.packed, False, DEFAULT_TIMEOUT_S - 1, (), not self.rows)
         else:
             self._clock.at(self._clock.now + step, self._advance)
 
