@@ -17,7 +17,7 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
-claim locked behind queued committing orphaned owing todo visited attempt
+claim locked behind queued committing ready orphaned owing allApplied todo visited attempt
 window unsent site execution surveyOpen statement quiet draft"""
 
 

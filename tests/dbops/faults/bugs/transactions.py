@@ -19,10 +19,22 @@ BUGS = {
     ),
     "new tables with rows appear when the catalog votes for them": (
         "applyBeside apply(",
-        """tooEarly apply(@N, CATALOG, null, Command, Command) :-
-            apply{@N, Group: CATALOG, Command: prepare{Promise: promise{Changes: groupChanges{Beside: Command}}}},
+        """tooEarly propose(@N, CATALOG, null, Command, Command) :-
+            ready#insert{@N, Group: CATALOG, Changes: groupChanges{Beside: Command}},
             amend(define(_, _, Drafts), _) := Command, Drafts != [].
         applyBeside apply(""",
+        "a transaction takes effect once and whole, or not at all",
+    ),
+    "a home that has lost its changes commits": (
+        "lostVote    propose(@N, G, From, Why, decide(Txn, null, abort, []))",
+        "lostVote    propose(@N, G, From, Why, decide(Txn, null, commit, []))",
+        "a transaction takes effect once and whole, or not at all",
+    ),
+    "a home forgets a commit before the others have heard": (
+        "owing#delete{@N, Group: G, Txn}, notin owing{@N, Group: G, Txn}, serving{@N, Group: G}.",
+        """owing#insert{@N, Group: G, Txn}.
+        delete memo{@N, Group: G, Kind: "outcome", Key: Txn} :- apply{@N, Group: G, Command: forget(Txn)}.
+        forgetNow(@N, G) :- allApplied#insert{@N, Group: G}.""",
         "a transaction takes effect once and whole, or not at all",
     ),
 }
