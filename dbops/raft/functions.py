@@ -1,4 +1,4 @@
-"""Weighing a log entry, and comparing reigns."""
+"""Weighing log entries, and comparing reigns."""
 
 from elements.registry import function
 from elements.values import Fact, Row, Value
@@ -9,13 +9,25 @@ _ENTRY_OVERHEAD_BYTES = 1000
 def _payload_bytes(value: Value) -> int:
     if isinstance(value, Fact | tuple):
         return sum(map(_payload_bytes, value.fields if isinstance(value, Fact) else value))
-    return len(value) if isinstance(value, bytes) else 0
+    return len(value) if isinstance(value, bytes | str) else 0
 
 
 @function
 def f_weight(entry: Fact) -> int:
     """About how much memory a log entry takes."""
     return _ENTRY_OVERHEAD_BYTES + _payload_bytes(entry)
+
+
+@function
+def f_firstEntries(numbered: Row, limit_bytes: int) -> Row:
+    """Of [Index, Entry] pairs, the first entry, and those after it that fit."""
+    entries = []
+    for _, entry in numbered:
+        limit_bytes -= f_weight(entry)
+        if entries and limit_bytes < 0:
+            break
+        entries.append(entry)
+    return tuple(entries)
 
 
 def _reign_at(reigns: Row, index: int) -> Row | None:
