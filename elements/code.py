@@ -6,42 +6,44 @@ constant that lives in the function's globals.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from elements.expressions import Expression, MakeList
+
 if TYPE_CHECKING:
-    from elements.expressions import Expression
     from elements.program import Rule
 
 
 class Code:
     rule: Rule
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_batch: bool) -> None:
+        self.is_batch = is_batch  # The function takes many rows, and has one strand.
         self.constants: dict[str, Any] = {}
         self.setup: dict[str, str] = {}  # Expressions that are evaluated once for each node, and their names.
         self.lines: list[str] = []
-        self.depth = 0  # Every open block is a loop, so `continue` drops the current bindings.
+        self.shared: dict[str, str] = {}  # What all the strands of an event need from its row, and the names for it.
+        self.depth = 0
         self.deepest = 0
         self._constant_names: dict[int, str] = {}
         self._marks: list[int] = []
         self._variables: dict[str, str] = {}
         self._temporaries = 0
-        self._runs_once = False
+        self._drops: list[str] = []  # For each open block, the statement that drops the current bindings.
 
     @contextmanager
-    def strand(self, rule: Rule, *, for_each_row: bool) -> Iterator[None]:
+    def strand(self, rule: Rule) -> Iterator[None]:
         """A block for one strand, which dropping its last bindings leaves."""
-        self.rule, self._variables, self._runs_once = rule, {}, not for_each_row
-        self.line("for row in rows:" if for_each_row else "while True:")
-        self.depth = 1
-        self.line(f"{self.workspace('runs')}[{rule.number:d}] += 1")
+        self.rule, self._variables = rule, {}
+        self.mark()
+        if self.is_batch:
+            self.loop("row", "rows")
+        else:
+            self.once()
         yield
-        self.depth = 1
-        if self._runs_once:
-            self.line("break")
-        self.depth = 0
+        self.close()
 
     def constant(self, value: Any) -> str:
         if value is None:
@@ -52,6 +54,25 @@ class Code:
 
     def variable(self, name: str) -> str:
         return self._variables.setdefault(name, f"v{len(self._variables)}")
+
+    def bind_row(self, names: Sequence[str | None]) -> None:
+        """Bind variables to the fields of the strand's own tuple, which an event unpacks once for all its strands."""
+        fields = [f"f{position}" for position in range(len(names))]
+        if self.is_batch:
+            self.line(f"{', '.join(fields)}, = row")
+        else:
+            self.unpack_once("row", fields)
+        self._variables.update({name: field for name, field in zip(names, fields, strict=True) if name})
+
+    def unpack_once(self, parameter: str, names: Sequence[str]) -> None:
+        self.shared[parameter] = ", ".join(names) + ","
+
+    def about(self, name: str, template: str) -> str:
+        """Source for something of a variable that cannot fail. For an event's field, all strands share the result."""
+        source = template.format(variable := self.variable(name))
+        if self.is_batch or not variable.startswith("f"):
+            return f"({source})"
+        return self.shared.setdefault(source, f"s{len(self.shared)}")
 
     def temporary(self) -> str:
         self._temporaries += 1
@@ -68,7 +89,7 @@ class Code:
 
     @property
     def drop(self) -> str:
-        return "break" if self._runs_once and self.depth == 1 else "continue"
+        return self._drops[-1]
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
@@ -78,7 +99,15 @@ class Code:
 
     def loop(self, target: str, items: str) -> None:
         """What follows runs once for each item, up to the next `close`."""
-        self.line(f"for {target} in {items}:")
+        self._open(f"for {target} in {items}:", "continue")
+
+    def once(self) -> None:
+        """Bindings that are dropped from here to the next `close` skip only that far."""
+        self._open("while True:", "break")
+
+    def _open(self, header: str, drop: str) -> None:
+        self.line(header)
+        self._drops.append(drop)
         self.depth += 1
         self.deepest = max(self.deepest, self.depth)
 
@@ -86,8 +115,11 @@ class Code:
         self._marks.append(self.depth)
 
     def close(self) -> None:
-        """End the loops opened since the last `mark`."""
-        self.depth = self._marks.pop()
+        """End the blocks opened since the last `mark`."""
+        for _ in range(self.depth - self._marks.pop()):
+            if self._drops.pop() == "break":
+                self.line("break")
+            self.depth -= 1
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -113,6 +145,14 @@ class Code:
         name = self.temporary()
         self.assign(name, expression)
         return name
+
+    def keep(self, values: str, expression: Expression) -> None:
+        """Add the expression's value to a list, unless it is null."""
+        if isinstance(expression, MakeList):
+            self.line(f"{values}.append({self.value(expression)})")
+        else:
+            self.assign("value", expression)
+            self.line(f"if value is not None: {values}.append(value)")
 
     def spend(self, row: str) -> None:
         """Count one derivation, for the rule and against the step's limit."""

@@ -19,11 +19,11 @@ _ID, _BIG_INTEGER = 1, 2
 def _to_msgpack(value: Any) -> Any:
     kind = type(value)
     if kind is tuple:
-        return list(value)
+        return [*value]
     if kind is ID:
         return tuple.__new__(msgpack.ExtType, (_ID, value.to_bytes(20)))  # ExtType's own checks are slow.
     if isinstance(value, Fact):
-        return {value.name: list(value.fields)}
+        return {value.name: [*value.fields]}
     if isinstance(value, Record):
         return list(value)
     if kind is int and value.bit_length() <= MAX_INTEGER_BITS:
@@ -51,11 +51,15 @@ class Encoder:
 
     def __init__(self) -> None:
         # Strict types, or a small ID would come back as a plain integer.
-        self._pack = msgpack.Packer(default=_to_msgpack, strict_types=True, unicode_errors="surrogatepass").pack
+        self._pack = msgpack.Packer(default=_to_msgpack, strict_types=True).pack
 
     def encode(self, value: Value) -> bytes:
+        data: bytes
         try:
-            data: bytes = self._pack(value)
+            try:
+                data = self._pack([*value] if type(value) is tuple else value)
+            except UnicodeEncodeError:  # Allowing for a lone surrogate makes every string slower.
+                data = msgpack.packb(value, default=_to_msgpack, strict_types=True, unicode_errors="surrogatepass")
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise CodecError(f"cannot encode: {error}") from None
         return data

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from elements.codec import MAX_INTEGER_BITS
 from elements.operators import OPERATORS
 from elements.registry import Function
 from elements.values import Fact, Value, brief
@@ -172,6 +173,16 @@ _NATIVE = {
     "||": "(True if {} else False)",
     "?:": "({1} if {0} else {2})",
 }
+# Those that do so between an integer that passes this test and a small positive constant.
+_WITH_INTEGER = {
+    "+": f"{{}}.bit_length() < {MAX_INTEGER_BITS}",
+    "-": f"{{}}.bit_length() < {MAX_INTEGER_BITS}",
+    "%": "{} >= 0",
+}
+
+
+def _is_small_and_positive(expression: Expression) -> bool:
+    return isinstance(expression, Constant) and type(expression.value) is int and 0 < expression.value < 2**64
 
 
 @dataclass(frozen=True)
@@ -198,9 +209,17 @@ class Operation(Compound):
     def source(self, code: Code) -> str:
         if self.operator in _NATIVE:
             parts = [part.source(code) for part in self.parts]
+            if self.operator in ("==", "!=") and "None" in parts:
+                return f"({parts[0]} {'is' if self.operator == '==' else 'is not'} {parts[1]})"
             if self.operator in ("&&", "||"):
                 parts = [(" and " if self.operator == "&&" else " or ").join(parts)]
             return _NATIVE[self.operator].format(*parts)
+        if self.operator in _WITH_INTEGER and _is_small_and_positive(self.parts[1]):
+            left, right, name = self.parts[0].source(code), self.parts[1].source(code), code.temporary()
+            first, name = (left, left) if isinstance(self.parts[0], Variable) else (f"{name} := {left}", name)
+            is_plain = f"type({first}) is int and {_WITH_INTEGER[self.operator].format(name)}"
+            call = f"{code.constant(OPERATORS[self.operator])}({name}, {right})"
+            return f"({name} {self.operator} {right} if {is_plain} else {call})"
         call = f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
         if self.operator == "index" and isinstance(whole := self.parts[0], Variable) and self._has_fixed_place:
             name, place = whole.source(code), self.parts[1].source(code)  # A record's field needs no call.

@@ -11,11 +11,13 @@ _MAX_LOOPS = 16  # Python refuses more than 20 nested blocks, and a guarded expr
 
 def generate(strands: Sequence[Strand], is_timed: bool = False) -> tuple[str, Code]:
     """The source of `bind(workspace, clock)`, which returns the function for one node."""
-    code, is_batch = Code(), strands[0].role is not Role.EVENT
+    code = Code(is_batch=strands[0].role is not Role.EVENT)
+    runs = code.per_node(f"workspace.run_counter({code.constant(tuple([strand.rule.number for strand in strands]))})")
+    code.line(f"{runs}[0] += {'len(rows)' if code.is_batch else 1}")
     if is_timed:
         code.line("then = clock()")
     for strand in strands:
-        with code.strand(strand.rule, for_each_row=is_batch):
+        with code.strand(strand.rule):
             for element in strand.elements:
                 element.fuse(code)
         if is_timed:
@@ -23,7 +25,8 @@ def generate(strands: Sequence[Strand], is_timed: bool = False) -> tuple[str, Co
     lines = [
         "def bind(workspace, clock):",
         *(f"    {name} = {source}" for source, name in code.setup.items()),
-        f"    def fused({'rows, argument' if is_batch else 'row'}):",
+        f"    def fused({'rows, argument' if code.is_batch else 'row'}):",
+        *(f"        {names} = {source}" for source, names in code.shared.items()),
         *(f"        {line}" for line in code.lines),
         "    return fused",
     ]

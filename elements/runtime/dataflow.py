@@ -8,7 +8,7 @@ from elements.runtime.shipping import Shipping
 from elements.runtime.views import Views
 from elements.runtime.wiring import FusedWiring, UnfusedWiring
 from elements.runtime.workspace import Workspace
-from elements.state.table import Table
+from elements.state.table import Listener, Table
 from elements.values import Row, Value
 
 
@@ -66,55 +66,55 @@ class Dataflow:
         for table, row in workspace.inserts:
             table.insert(row, workspace.now)
         workspace.inserts.clear()
-        if workspace.ledger.views_are_stale:
+        ledger = workspace.ledger
+        if ledger.stale_strata:
             self.views.settle()
-        if workspace.ledger.changed:
-            self._announce(workspace.ledger.changed)
+        if ledger.changed:
+            self._announce(ledger.changed)
 
     def _announce(self, changed: list[Table]) -> None:
         """Turn the commit's net changes into the events of the next round: all deletes, then the rest."""
-        for table in self._with_fresh_rows:
-            table.fresh.clear()
-        self._with_fresh_rows = changed[:]
+        while self._with_fresh_rows:
+            self._with_fresh_rows.pop().fresh.clear()
         for table in changed:
-            on_delete, on_expire = table.listeners.get("delete"), table.expired and table.listeners.get("expire")
-            if on_delete or on_expire:
+            if table.on_delete or table.expired:
                 for key, old in table.before.items():
                     if old is not None and table.rows.get(key) != old:
-                        if on_delete:
-                            on_delete(old)
-                        if on_expire and key in table.expired:
-                            on_expire(old)
+                        if table.on_delete:
+                            table.on_delete(old)
+                        if table.on_expire and key in table.expired:
+                            table.on_expire(old)
+                table.expired.clear()
         for table in changed:
-            rows, on_insert, on_refresh = table.rows, table.listeners.get("insert"), table.listeners.get("refresh")
-            if on_insert or on_refresh:
+            if table.on_insert or table.on_refresh:
+                self._with_fresh_rows.append(table)
                 for key, old in table.before.items():
-                    if (new := rows.get(key)) is None:
+                    if (new := table.rows.get(key)) is None:
                         continue
                     if new != old:
-                        if on_insert:
-                            on_insert(new)
-                    elif on_refresh and (table, key) not in self._refreshed and table.entry(key):
+                        if table.on_insert:
+                            table.on_insert(new)
+                    elif table.on_refresh and (table, key) not in self._refreshed and table.entry(key):
                         self._refreshed.add((table, key))
-                        on_refresh(new)
+                        table.on_refresh(new)
                     else:
                         continue
                     table.fresh.add(id(new))
             table.before.clear()
-            if table.expired:
-                table.expired.clear()
         changed.clear()
 
     def _listen(self, table: Table) -> None:
-        table.announced = True
-        for change in ("insert", "delete", "expire", "refresh") if table.relation.is_soft else ("insert", "delete"):
-            if listener := self._listener(table.relation.name, change):
-                table.listeners[change] = listener
+        name, table.announced = table.relation.name, True
+        table.on_insert, table.on_delete = self._listener(name, "insert"), self._listener(name, "delete")
+        if table.relation.is_soft:
+            table.on_expire, table.on_refresh = self._listener(name, "expire"), self._listener(name, "refresh")
 
-    def _listener(self, name: str, change: str) -> Callable[[Row], None] | None:
+    def _listener(self, name: str, change: str) -> Listener | None:
         event, events = change_event(name, change), self.workspace.events
         fires, shipment = event in self.workspace.program.event_strands, self._shipments.get(name)
         is_watched = name in self.watched and change != "expire"
+        if not (shipment or is_watched):
+            return (lambda row: events.append((event, row))) if fires else None
 
         def tell_all(row: Row) -> None:
             if fires:
@@ -124,7 +124,7 @@ class Dataflow:
             if is_watched:
                 self._observe(change, name, row, (name, row) == self.arrival)
 
-        return tell_all if fires or shipment or is_watched else None
+        return tell_all
 
     def _observe_event(self, name: str, row: Row) -> None:
         self._observe("event", name, row, self.arrival is not None and row is self.arrival[1])

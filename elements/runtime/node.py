@@ -367,9 +367,7 @@ class Node:
             raise Halt(f"the views cannot be rebuilt: {error}") from None
         workspace = self._workspace
         if old.program is program:
-            workspace.runs[:], workspace.derived[:], workspace.seconds[:] = old.runs, old.derived, old.seconds
-            workspace.failed.clear()
-            workspace.failed.update(old.failed)
+            workspace.take_counters(old)
         for kind, length in reported:  # Nothing about the rebuilding is news.
             del kind[length:]
         workspace.events.clear()

@@ -17,15 +17,18 @@ from elements.values import Row
 
 BatchStrand: TypeAlias = Callable[[Sequence[Row], Any], None]
 
+_BATCH_ROWS = 1024  # What they derive then stays in the processor's cache until it is stored.
 
-def _hooks(table: Table, strand: Strand) -> Hooks:
+
+def _hooks(table: Table, strand: Strand, stratum: int) -> Hooks:
     table.hooks = table.hooks or Hooks()
     table.hooks.row_by_row |= strand.row_by_row
+    table.hooks.strata |= stratum
     return table.hooks
 
 
-def _calling(run: BatchStrand, argument: Any) -> Callable[[Sequence[Row]], None]:
-    return lambda rows: run(rows, argument)
+def _add_to(rows: Sequence[Row], collected: list[Row]) -> None:
+    collected += rows
 
 
 class _Aggregate:
@@ -37,15 +40,15 @@ class _Aggregate:
         self._counted: Counter[Row] = Counter()
         self.stale: set[bool] = set()  # Empty unless it has to be counted again.
 
-    def recount_with(self, strand: Strand, run: BatchStrand) -> None:
+    def recount_with(self, strand: Strand, run: BatchStrand, stratum: int) -> None:
         tables = self._workspace.tables
         self._recount = lambda: run(list(tables[strand.trigger].rows.values()), 1)
         for name in strand.trigger, *strand.reads:
-            hooks = _hooks(tables[name], strand)
-            hooks.after_add.append(self._mark_stale)
-            hooks.before_remove.append(self._mark_stale)
+            hooks = _hooks(tables[name], strand, stratum)
+            hooks.after_add.append((self._mark_stale, None))
+            hooks.before_remove.append((self._mark_stale, None))
 
-    def _mark_stale(self, rows: Sequence[Row]) -> None:
+    def _mark_stale(self, rows: Sequence[Row], _: None) -> None:
         self.stale.add(True)
 
     def settle(self) -> None:
@@ -74,12 +77,14 @@ class _Aggregate:
 
 
 class _Stratum:
-    def __init__(self, workspace: Workspace, definition: Stratum) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, definition: Stratum, bit: int) -> None:
+        self._workspace, self.bit = workspace, bit
         self.aggregates = {each.name: _Aggregate(workspace, each) for each in definition.aggregates}
         tables = [workspace.tables[name] for name in definition.tables]
         self._tables = {table.relation.name: table for table in tables if isinstance(table, ViewTable)}
-        self._suspects: dict[str, dict[Row, None]] = {name: {} for name in self._tables}
+        for table in self._tables.values():
+            table.stratum = bit
+        self._suspects: dict[str, dict[Row, Row | None]] = {name: {} for name in self._tables}
         # While all of these are empty, there is nothing to do.
         self.inputs: list[Sized] = [workspace.pending[name] for name in (*self.aggregates, *self._tables)]
         self.inputs += [table.vacated for table in self._tables.values()]
@@ -91,10 +96,10 @@ class _Stratum:
         if strand.role is Role.CHECK:
             self._checks.append((strand, run))
             return
-        hooks, unseen = _hooks(self._workspace.tables[strand.trigger], strand), list[Row]()
+        hooks, unseen = _hooks(self._workspace.tables[strand.trigger], strand, self.bit), list[Row]()
         positive = strand.role is Role.FOLLOW
-        (hooks.before_remove if positive else hooks.before_add).append(_calling(run, self._suspects[strand.target]))
-        (hooks.after_add if positive else hooks.after_remove).append(unseen.extend)
+        (hooks.before_remove if positive else hooks.before_add).append((run, (self._suspects[strand.target], ())))
+        (hooks.after_add if positive else hooks.after_remove).append((_add_to, unseen))
         self._growth.append((strand, run, unseen))
         self.inputs.append(unseen)
 
@@ -105,7 +110,8 @@ class _Stratum:
         if self._growth:
             self._delete_and_rederive()
         for table, rows in gained:
-            table.fill_vacancies()
+            if table.vacated:
+                table.fill_vacancies()
             if rows:
                 table.offer(rows)
         if self._growth:
@@ -151,42 +157,44 @@ class _Stratum:
                 self._derive(strand, run, rows)
 
     def _derive(self, strand: Strand, run: BatchStrand, rows: Sequence[Row]) -> None:
-        if not rows:
-            return
-        found: dict[Row, None] = {}
-        table = self._tables[strand.target]
-        run(rows, found)
-        if self._workspace.tracing:
-            for row in found:
-                if not table.holds(row):
-                    self._workspace.trace(strand.rule, "derive", table.relation, row)
-        if found:
-            self._workspace.spend(strand.rule, next(iter(found)), table.offer(found))
+        workspace, table = self._workspace, self._tables[strand.target]
+        for start in range(0, len(rows), _BATCH_ROWS):
+            found: dict[Row, Row] = {}
+            is_set = table.is_set
+            run(rows[start : start + _BATCH_ROWS], (found, table.rows if is_set else ()))
+            if workspace.tracing:
+                for row in found:
+                    if not table.holds(row):
+                        workspace.trace(strand.rule, "derive", table.relation, row)
+            if found:
+                workspace.spend(strand.rule, next(iter(found)), table.add_all(found) if is_set else table.offer(found))
 
 
 class Views:
     def __init__(self, workspace: Workspace, bind: Callable[[Strand], BatchStrand]) -> None:
-        self._ledger = workspace.ledger
-        self._strata = [_Stratum(workspace, definition) for definition in workspace.program.strata]
-        aggregates = {name: each for stratum in self._strata for name, each in stratum.aggregates.items()}
+        self._ledger, definitions = workspace.ledger, workspace.program.strata
+        self._strata = [_Stratum(workspace, definition, 1 << n) for n, definition in enumerate(definitions)]
         homes = {
             name: stratum
-            for stratum, definition in zip(self._strata, workspace.program.strata, strict=True)
-            for name in definition.tables
+            for stratum, definition in zip(self._strata, definitions, strict=True)
+            for name in (*definition.tables, *stratum.aggregates)
         }
         for strand in workspace.program.view_strands:
-            run = bind(strand)
+            run, home = bind(strand), homes[strand.target]
             if strand.role is Role.COUNT:
-                hooks = _hooks(workspace.tables[strand.trigger], strand)
-                hooks.after_add.append(_calling(run, 1))
-                hooks.before_remove.append(_calling(run, -1))
+                hooks = _hooks(workspace.tables[strand.trigger], strand, home.bit)
+                hooks.after_add.append((run, 1))
+                hooks.before_remove.append((run, -1))
             elif strand.role is Role.RECOUNT:
-                aggregates[strand.target].recount_with(strand, run)
+                home.aggregates[strand.target].recount_with(strand, run, home.bit)
             else:
-                homes[strand.target].add_recursive(strand, run)
+                home.add_recursive(strand, run)
 
     def settle(self) -> None:
-        for stratum in self._strata:
+        """Lowest stratum first, since each gives work only to later ones."""
+        ledger = self._ledger
+        while stale := ledger.stale_strata:
+            stratum = self._strata[(stale & -stale).bit_length() - 1]
+            ledger.stale_strata = stale ^ stratum.bit
             if any(stratum.inputs):
                 stratum.settle()
-        self._ledger.views_are_stale = False

@@ -93,6 +93,7 @@ class Workspace:
         self.sends = effects.sends
 
         self.runs = [0] * len(program.rules)
+        self._joint_runs: dict[tuple[int, ...], list[int]] = {}
         self.derived = [0] * len(program.rules)
         self.failed: dict[int, int] = defaultdict(int)
         self.seconds = [0.0] * len(program.rules)
@@ -103,9 +104,28 @@ class Workspace:
         kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
         return kind(relation, self.ledger)
 
+    def run_counter(self, rules: tuple[int, ...]) -> list[int]:
+        """One counter for these rules, since a fused function runs them all whenever it runs."""
+        return self._joint_runs.setdefault(rules, [0])
+
+    def _all_runs(self) -> list[int]:
+        runs = self.runs[:]
+        for rules, (count,) in self._joint_runs.items():
+            for number in rules:
+                runs[number] += count
+        return runs
+
+    def take_counters(self, old: Workspace) -> None:
+        """Go on counting from where another workspace of this program stopped."""
+        for counter in self._joint_runs.values():
+            counter[0] = 0
+        self.runs[:], self.derived[:], self.seconds[:] = old._all_runs(), old.derived, old.seconds
+        self.failed = old.failed
+
     def counters(self) -> list[RuleCounters]:
+        runs = self._all_runs()
         return [
-            RuleCounters(rule, self.runs[n], self.derived[n], self.failed.get(n, 0), self.seconds[n])
+            RuleCounters(rule, runs[n], self.derived[n], self.failed.get(n, 0), self.seconds[n])
             for n, rule in enumerate(self.program.rules)
         ]
 

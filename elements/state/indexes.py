@@ -9,6 +9,7 @@ from elements.values import Row, Value, order_key
 
 ORDERED_FROM_ROWS = 48  # Below this, scanning is faster than keeping order.
 
+Getter: TypeAlias = Callable[[Row], Value]
 Buckets: TypeAlias = dict[Value, dict[Value, Row]]  # Indexed fields -> key -> row. No bucket is empty.
 
 
@@ -16,37 +17,17 @@ def _no_fields(row: Row) -> Row:
     return ()
 
 
-def fields_getter(positions: tuple[int, ...]) -> Callable[[Row], Value]:
+def fields_getter(positions: tuple[int, ...]) -> Getter:
     """One field stands for itself; any other number of them make a tuple."""
     return itemgetter(*positions) if positions else _no_fields
 
 
-class HashIndex:
-    def __init__(self, positions: tuple[int, ...]) -> None:
-        self.buckets: Buckets = {}
-        self._fields = fields_getter(positions)
-
-    def add(self, key: Value, row: Row) -> None:
-        fields = self._fields(row)
-        if fields in self.buckets:
-            self.buckets[fields][key] = row
-        else:
-            self.buckets[fields] = {key: row}
-
-    def add_all(self, rows: dict[Value, Row]) -> None:
-        buckets, getter = self.buckets, self._fields
-        for key, row in rows.items():
-            try:
-                buckets[getter(row)][key] = row
-            except KeyError:
-                buckets[getter(row)] = {key: row}
-
-    def remove(self, key: Value, row: Row) -> None:
-        fields = self._fields(row)
-        bucket = self.buckets[fields]
-        del bucket[key]
-        if not bucket:
-            del self.buckets[fields]
+def add_to_buckets(buckets: Buckets, fields: Getter, rows: dict[Value, Row]) -> None:
+    for key, row in rows.items():
+        try:
+            buckets[fields(row)][key] = row
+        except KeyError:
+            buckets[fields(row)] = {key: row}
 
 
 class OrderedIndex:
@@ -69,7 +50,7 @@ class OrderedIndex:
         for key, row in rows.items():
             self.add(key, row)
 
-    def remove(self, key: Value, row: Row) -> None:
+    def remove(self, key: Value) -> None:
         self._entries.remove(self._by_key.pop(key))
 
     def between(self, prefix: Value, low: Value, high: Value, wraps: bool) -> list[Row]:

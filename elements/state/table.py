@@ -6,13 +6,14 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from elements.program import Relation
-from elements.state.indexes import Buckets, HashIndex, OrderedIndex, fields_getter
+from elements.state.indexes import Buckets, Getter, OrderedIndex, add_to_buckets, fields_getter
 from elements.values import Row, Value
 
-Hook: TypeAlias = Callable[[Sequence[Row]], None]
+Hook: TypeAlias = tuple[Callable[[Sequence[Row], Any], None], Any]  # What takes the rows, and its second argument.
+Listener: TypeAlias = Callable[[Row], None]
 Entry: TypeAlias = tuple[Row, float]  # A row and when it expires.
 
 
@@ -22,7 +23,7 @@ class Ledger:
 
     journal: list[tuple[Table, Value, Entry | None]] = field(default_factory=list)  # What each key held before.
     changed: list[Table] = field(default_factory=list)
-    views_are_stale: bool = False
+    stale_strata: int = 0  # A bit for each stratum of views that may have work to do.
     next_expiry: float = math.inf
 
 
@@ -35,12 +36,19 @@ class Hooks:
     before_remove: list[Hook] = field(default_factory=list)
     after_remove: list[Hook] = field(default_factory=list)
     row_by_row: bool = False
+    strata: int = 0  # A bit for each stratum that they give work to.
+
+
+def call(hooks: list[Hook], rows: Sequence[Row]) -> None:
+    for run, argument in hooks:
+        run(rows, argument)
 
 
 class Table:
     __slots__ = (
-        *("relation", "rows", "hooks", "announced", "before", "expired", "fresh", "listeners"),
-        *("_ledger", "_indexes", "_serial", "_key", "_ages"),
+        *("relation", "rows", "hooks", "announced", "before", "expired", "fresh"),
+        *("on_insert", "on_delete", "on_expire", "on_refresh"),
+        *("_ledger", "_hashed", "_ordered", "_serial", "_key", "_ages"),
     )
 
     def __init__(self, relation: Relation, ledger: Ledger) -> None:
@@ -48,12 +56,16 @@ class Table:
         self.rows: dict[Value, Row] = {}  # By key, in insertion order.
         self.hooks: Hooks | None = None
         self.announced = False  # Whether anything waits for its net changes.
-        self.listeners: dict[str, Callable[[Row], None]] = {}  # What each kind of net change sets off.
+        self.on_insert: Listener | None = None  # What each kind of net change sets off.
+        self.on_delete: Listener | None = None
+        self.on_expire: Listener | None = None
+        self.on_refresh: Listener | None = None
         self.before: dict[Value, Row | None] = {}  # For each key that this commit touched, what it held.
         self.expired: set[Value] = set()
         self.fresh: set[int] = set()  # The ids of the rows that the last commit inserted or refreshed.
         self._ledger = ledger
-        self._indexes: dict[object, HashIndex | OrderedIndex] = {}
+        self._hashed: list[tuple[tuple[int, ...], Getter, Buckets]] = []
+        self._ordered: dict[tuple[tuple[int, ...], int], OrderedIndex] = {}
         self._serial = 0
         self._key = None if relation.key is None else tuple if relation.key_is_row else fields_getter(relation.key)
         # The expiry of each row that was inserted directly, oldest first.
@@ -62,20 +74,20 @@ class Table:
             self._ages = OrderedDict()
 
     def index(self, positions: tuple[int, ...]) -> Buckets:
-        index = self._indexes.get(positions) or self._build(positions, HashIndex(positions))
-        assert isinstance(index, HashIndex)
-        return index.buckets
+        for indexed, _, buckets in self._hashed:
+            if indexed == positions:
+                return buckets
+        fields, buckets = fields_getter(positions), {}
+        add_to_buckets(buckets, fields, self.rows)
+        self._hashed.append((positions, fields, buckets))
+        return buckets
 
     def ordered(self, positions: tuple[int, ...], position: int) -> OrderedIndex:
-        name = positions, position
-        index = self._indexes.get(name) or self._build(name, OrderedIndex(positions, position))
-        assert isinstance(index, OrderedIndex)
-        return index
-
-    def _build(self, name: object, index: HashIndex | OrderedIndex) -> HashIndex | OrderedIndex:
-        index.add_all(self.rows)
-        self._indexes[name] = index
-        return index
+        if (positions, position) not in self._ordered:
+            index = OrderedIndex(positions, position)
+            index.add_all(self.rows)
+            self._ordered[positions, position] = index
+        return self._ordered[positions, position]
 
     def holds(self, row: Row) -> bool:
         return bool(self._keys_of(row))
@@ -100,22 +112,15 @@ class Table:
             key, row = self._serial, (*row,)  # A copy, since equal rows are told apart by identity.
         old = self.rows.get(key)
         if self._ages is None:
-            if old is None:
-                self._ledger.journal.append((self, key, None))
-            elif old == row:
-                return key
-            else:
-                self._ledger.journal.append((self, key, (old, math.inf)))
-                self._remove(key, old)
-            self._add(key, row)
+            if old != row:
+                self._ledger.journal.append((self, key, None if old is None else (old, math.inf)))
+                self._change(key, old, row)
             return key
         self._ledger.journal.append((self, key, None if old is None else self.entry(key)))
         if old is not None and key not in self._ages:
             self._displace(key, old)
         if old != row:
-            if old is not None:
-                self._remove(key, old)
-            self._add(key, row)
+            self._change(key, old, row)
         elif self.announced and self.relation.is_soft:
             self._note(key, old)
         self._renew(self._ages, key, now + self.relation.lifetime_s)
@@ -143,7 +148,7 @@ class Table:
         if self._key and self._ages is None:  # The common case, kept short.
             if (old := self.rows.get(key := self._key(row))) == row:
                 self._ledger.journal.append((self, key, (old, math.inf)))
-                self._remove(key, old)
+                self._change(key, old, None)
             return
         for key in self._keys_of(row):
             if self._ages is None or key in self._ages:  # A derived row would only come back.
@@ -175,38 +180,49 @@ class Table:
         self._ledger.journal.append((self, key, self.entry(key)))
         if self._ages is not None:
             del self._ages[key]
-        self._remove(key, self.rows[key])
+        self._change(key, self.rows[key], None)
 
     def _note(self, key: Value, old: Row | None) -> None:
         if not self.before:
             self._ledger.changed.append(self)
         self.before.setdefault(key, old)
 
-    def _run(self, hooks: list[Hook], rows: Sequence[Row]) -> None:
-        self._ledger.views_are_stale = True
-        for hook in hooks:
-            hook(rows)
-
-    def _add(self, key: Value, row: Row) -> None:
-        if self.hooks and self.hooks.before_add:
-            self._run(self.hooks.before_add, (row,))
-        self.rows[key] = row
-        for index in self._indexes.values():
-            index.add(key, row)
-        if self.announced:  # As _note, which is too hot to call.
-            if not self.before:
-                self._ledger.changed.append(self)
-            self.before.setdefault(key, None)
-        if self.hooks:
-            self._run(self.hooks.after_add, (row,))
-
-    def _remove(self, key: Value, row: Row) -> None:
-        if self.hooks:
-            self._run(self.hooks.before_remove, (row,))
-        del self.rows[key]
-        for index in self._indexes.values():
-            index.remove(key, row)
+    def _change(self, key: Value, old: Row | None, new: Row | None) -> None:
+        """Take the old row out and put the new one in. Every commit spends its time here, so it calls little."""
         if self.announced:
-            self._note(key, row)
-        if self.hooks and self.hooks.after_remove:
-            self._run(self.hooks.after_remove, (row,))
+            if not (before := self.before):
+                self._ledger.changed.append(self)
+            if key not in before:
+                before[key] = old
+        if hooks := self.hooks:
+            self._ledger.stale_strata |= hooks.strata
+        if old is not None:
+            if hooks:
+                for run, argument in hooks.before_remove:
+                    run((old,), argument)
+            del self.rows[key]
+            for _, fields, buckets in self._hashed:
+                bucket = buckets[indexed := fields(old)]
+                del bucket[key]
+                if not bucket:
+                    del buckets[indexed]
+            if self._ordered:
+                for index in self._ordered.values():
+                    index.remove(key)
+            if hooks and hooks.after_remove:
+                call(hooks.after_remove, (old,))
+        if new is not None:
+            if hooks and hooks.before_add:
+                call(hooks.before_add, (new,))
+            self.rows[key] = new
+            for _, fields, buckets in self._hashed:
+                if (indexed := fields(new)) in buckets:
+                    buckets[indexed][key] = new
+                else:
+                    buckets[indexed] = {key: new}
+            if self._ordered:
+                for index in self._ordered.values():
+                    index.add(key, new)
+            if hooks:
+                for run, argument in hooks.after_add:
+                    run((new,), argument)

@@ -27,7 +27,7 @@ class Scope(Element):
     def fuse(self, code: Code) -> None:
         code.line("matches = []")
         code.mark()
-        code.loop("_", "(None,)")
+        code.once()
 
 
 def _close_scope(code: Code) -> None:
@@ -81,8 +81,7 @@ class Aggregate(Element):
 
     def _fuse_one_value(self, code: Code, template: tuple[Expression, ...], position: int, kind: str) -> None:
         """The common case needs no groups, and no row for each match."""
-        code.assign("value", self.fields[position])
-        code.line("if value is not None: matches.append(value)")
+        code.keep("matches", self.fields[position])
         _close_scope(code)
         with code.guarded():
             code.line(f"{code.variable('$result')} = {code.constant(FOLDS[kind])}(matches)")

@@ -10,7 +10,7 @@ from elements.expressions import Bindings
 from elements.graph import Element, Graph
 from elements.program import Rule
 from elements.strand.lookup import Lookup, Skip
-from elements.strand.match import Names, extended, fuse_binding
+from elements.strand.match import Names, extended
 
 if TYPE_CHECKING:
     from elements.runtime.workspace import Workspace
@@ -54,7 +54,9 @@ class AntiJoin(Element):
         absent, key = code.temporary(), self.lookup.fuse_key(code)
         code.line(f"{absent} = True")
         code.mark()
-        fuse_binding(code, self.names, self.lookup.fuse(code, key, in_loop=True))
+        if self.lookup.by_key:
+            code.once()
+        self.lookup.fuse(code, key, self.names)
         for element in self.filters:
             element.fuse(code)
         code.line(f"{absent} = False; break")

@@ -18,7 +18,7 @@ class Branch(Element):
         first = self.inner[0]
         code.mark()
         if not isinstance(first, Project) or first.expression.can_fail():  # Dropping must spare the other heads.
-            code.loop("_", "(None,)")
+            code.once()
         for element in self.inner:
             element.fuse(code)
         code.close()

@@ -6,7 +6,7 @@ from elements.code import Code
 from elements.expressions import Bindings
 from elements.graph import Element
 from elements.strand.lookup import Lookup
-from elements.strand.match import Names, extended, fuse_binding, listed
+from elements.strand.match import Names, extended, listed
 
 
 @dataclass(eq=False)
@@ -19,7 +19,7 @@ class Join(Element):
             self.emit(extended(bindings, self.names, row))
 
     def fuse(self, code: Code) -> None:
-        fuse_binding(code, self.names, self.lookup.fuse(code, self.lookup.fuse_key(code)))
+        self.lookup.fuse(code, self.lookup.fuse_key(code), self.names)
 
     def detail(self) -> str:
         return f"{self.lookup.relation.name}({listed(self.names)}) {self.lookup}"

@@ -10,7 +10,7 @@ from elements.expressions import Bindings, Constant, Expression, MakeList, NodeC
 from elements.graph import FAILED, Element
 from elements.program import Relation
 from elements.state.indexes import ORDERED_FROM_ROWS
-from elements.strand.match import ROW
+from elements.strand.match import ROW, Names, fuse_binding, targets
 from elements.values import Row
 
 
@@ -83,24 +83,26 @@ class Lookup:
         """Source that is true if there is any row."""
         return f"({self.fuse_key(code)} in {self._container(code)})" if self._is_keyed else self._container(code)
 
-    def fuse(self, code: Code, key: str, *, in_loop: bool = False) -> str:
-        """Write what gives each row in turn, and return the row's name."""
+    def fuse(self, code: Code, key: str, names: Names) -> None:
+        """Write what binds these variables to each row in turn."""
         row, container = code.temporary(), self._container(code)
         if self.by_key:
-            if in_loop:
-                code.loop("_", "(None,)")
             code.line(f"{row} = {container}.get({key})")
             code.require(f"{row} is not None")
         else:
             rows = (
                 f"{container}.get({key}, {code.constant({})}).values()" if self.positions else f"{container}.values()"
             )
-            code.loop(row, self._fuse_range(code, self.range, rows, key) if self.range else rows)
+            rows = self._fuse_range(code, self.range, rows, key) if self.range else rows
+            if self.skip is Skip.NOTHING and any(names):
+                code.loop(targets(code, names), rows)
+                return
+            code.loop(row, rows)
         if self.skip is Skip.OWN_ROW:
             code.require(f"{row} is not row")
         elif self.skip is Skip.FRESH:
             code.require(f"id({row}) not in {code.table(self.relation.name, '.fresh')}")
-        return row
+        fuse_binding(code, names, row)
 
     @property
     def _is_keyed(self) -> bool:

@@ -18,9 +18,13 @@ def extended(bindings: Bindings, names: Names, fields: Row) -> Bindings:
     return bindings | {name: field for name, field in zip(names, fields, strict=True) if name}
 
 
+def targets(code: Code, names: Names) -> str:
+    return ", ".join(code.variable(name) if name else "_" for name in names) + ","
+
+
 def fuse_binding(code: Code, names: Names, fields: str) -> None:
     if any(names):
-        code.line("".join((code.variable(name) if name else "_") + ", " for name in names) + f"= {fields}")
+        code.line(f"{targets(code, names)} = {fields}")
 
 
 def listed(names: Names) -> str:
@@ -38,7 +42,8 @@ class Match(Element):
         self.emit(extended({ROW: row, ARGUMENT: argument}, self.names, row))
 
     def fuse(self, code: Code) -> None:
-        fuse_binding(code, self.names, "row")
+        if any(self.names):
+            code.bind_row(self.names)
 
     def detail(self) -> str:
         return f"{self.relation}({listed(self.names)})"

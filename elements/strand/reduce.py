@@ -15,6 +15,8 @@ from elements.expressions import Bindings, Call, Expression, Variable, written
 from elements.graph import FAILED, Element
 from elements.program import ITEMS_PER_DERIVATION
 from elements.registry import Function
+from elements.strand.join import Join
+from elements.strand.unnest import Unnest
 from elements.values import Value
 
 if TYPE_CHECKING:
@@ -41,16 +43,20 @@ class Keep(Element):
             bindings[self.values].append(value)
 
     def fuse(self, code: Code) -> None:
-        code.assign("value", self.argument)
-        code.line(f"if value is not None: {code.variable(self.values)}.append(value)")
+        code.keep(code.variable(self.values), self.argument)
 
     def detail(self) -> str:
         return str(self.argument)
 
 
+def _multiplies(element: Element) -> bool:
+    return isinstance(element, Unnest) or (isinstance(element, Join) and not element.lookup.by_key)
+
+
 class Reduce(Element):
     def __init__(self, name: str, kind: str, finders: tuple[Element, ...], keep: Keep) -> None:
         self.name, self.kind, self.inner, self._values = name, kind, (*finders, keep), keep.values
+        self._argument = keep.argument
 
     @property
     def _result(self) -> Expression:
@@ -65,15 +71,30 @@ class Reduce(Element):
             self.emit(bindings | {self.name: result})
 
     def fuse(self, code: Code) -> None:
+        if self.kind in ("min", "max") and not any(map(_multiplies, self.inner)):
+            self._fuse_only_value(code)
+            return
         values = code.variable(self._values)
         code.line(f"{values} = []")
         code.mark()
-        code.loop("_", "(None,)")
+        code.once()
         for element in self.inner:
             element.fuse(code)
         code.close()
         code.line(f"workspace.budget -= len({values}) // {ITEMS_PER_DERIVATION:d}")
         code.assign(code.variable(self.name), self._result)
+
+    def _fuse_only_value(self, code: Code) -> None:
+        """This is how rules read a row that may be missing, and it needs no list."""
+        value = code.temporary()
+        code.line(f"{value} = None")
+        code.mark()
+        code.once()
+        for element in self.inner[:-1]:
+            element.fuse(code)
+        code.assign(value, self._argument)
+        code.close()
+        code.line(f"{code.variable(self.name)} = {value}")
 
     def detail(self) -> str:
         return f"{written(self.name)} := {self.kind}"

@@ -169,14 +169,16 @@ class Count(Element):
 
 @dataclass(eq=False)
 class Collect(Element):
-    """Notes a row of a recursive view for its caller, who counts the rows that turn out to be new."""
+    """Notes a row of a recursive view for its caller, unless that knows it already."""
 
     output = None
     target: str
     nonlinear: bool  # The body joins the view with itself, so matches can far outnumber new rows.
 
     def process(self, bindings: Bindings) -> None:
-        bindings[ARGUMENT][bindings[HEAD]] = None
+        found, known = bindings[ARGUMENT]
+        if bindings[HEAD] not in known:
+            found[bindings[HEAD]] = bindings[HEAD]
         if self.nonlinear:
             self.workspace.budget -= 1 / ITEMS_PER_DERIVATION
             self.workspace.spend(self.rule, bindings[HEAD], 0)
@@ -184,7 +186,9 @@ class Collect(Element):
     def fuse(self, code: Code) -> None:
         if self.nonlinear:
             code.charge(1 / ITEMS_PER_DERIVATION, code.variable(HEAD))
-        code.line(f"argument[{code.variable(HEAD)}] = None")
+        row = code.variable(HEAD)
+        code.unpack_once("argument", ("found", "known"))
+        code.line(f"if {row} not in known: found[{row}] = {row}")
 
     def detail(self) -> str:
         return self.target

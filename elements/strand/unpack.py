@@ -27,9 +27,8 @@ class Unpack(Element):
         if self.tuple_name is None:
             code.require(f"type({parts}) is tuple")
         else:
-            code.require(
-                f"(type({parts}) is {code.constant(Fact)} and {parts}.name == {code.constant(self.tuple_name)})"
-            )
+            name = code.about(self.source, f"{{0}}.name if type({{0}}) is {code.constant(Fact)} else None")
+            code.require(f"{name} == {code.constant(self.tuple_name)}")
             parts += ".fields"
         code.require(f"len({parts}) == {len(self.names):d}")
         fuse_binding(code, self.names, parts)
