@@ -23,7 +23,7 @@ from dbops.executor.scratch import Scratch
 from dbops.model import positions
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import SqlError, as_sql_error, as_sql_errors
-from dbops.model.needs import MAX_CHANGE_BYTES, Options, Part
+from dbops.model.needs import MAX_CHANGE_BYTES, Options
 from dbops.model.packing import length, pack, pack_each, unpack
 from dbops.model.schema import Index, Schema, Table, quote
 from dbops.planner.accesses import whole_rows
@@ -101,7 +101,7 @@ class Outcome(NamedTuple):
     returned: Iterable[Sequence[Any]] = ()  # Batches of the rows of RETURNING.
     edits: Sequence[Edit] = ()
     more_edits: Iterable[Sequence[Edit]] = ()  # Those that are too many for memory, in runs. They come first.
-    at_leaders: Sequence[Part | Bulk] = ()  # Changes that are not row images.
+    at_leaders: Sequence[Bulk] = ()  # Changes that are not row images.
     debt: Any = None  # What the transaction owes to deferred foreign keys after it, if that has changed.
     last_changed: int | None = None  # By the last set of parameters, if there were several.
     total: int | None = None  # With what triggers and foreign keys have changed, if any ran.

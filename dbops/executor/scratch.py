@@ -6,6 +6,7 @@ transaction, whose rollback makes it ready for the next statement.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from random import Random
 from typing import Any, NamedTuple, Self, TypeVar
@@ -227,7 +228,7 @@ class Scratch:
         """
         if is_small and self._loaded_bytes <= _SMALL_BYTES:
             try:
-                with briefly(self.connection, self._blueprint.budget):
+                with self.briefly():
                     return self._call(call)
             except apsw.ConstraintError as error:
                 raise as_sql_error(error) from None
@@ -237,6 +238,9 @@ class Scratch:
                 self._load_again()
         result: _Result = yield Work(partial(self._work, call))
         return result
+
+    def briefly(self) -> AbstractContextManager[None]:
+        return briefly(self.connection, self._blueprint.budget)
 
     def _load_again(self) -> None:
         rollback(self.connection)

@@ -1,7 +1,7 @@
 """An UPDATE or a DELETE that needs nothing but each row itself. It runs at the leaders, a batch of rows at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cache, partial
 from operator import itemgetter
 from random import Random
@@ -11,15 +11,14 @@ import apsw
 
 from dbops.executor import reads
 from dbops.executor.executions import held
-from dbops.executor.held_changes import Heard, Held, Receipt, have_groups, last_reply, progress_replies
+from dbops.executor.held_changes import Heard, Held, Receipt, last_reply, progress_replies
 from dbops.executor.narrowing import narrowed
 from dbops.executor.remote_writes import RemoteWrite
-from dbops.executor.row_images import Images, Outcome, Workbench
+from dbops.executor.row_images import Outcome, Workbench
 from dbops.executor.write_plans import WritePlan
-from dbops.model.brief import briefly, budget_for
 from dbops.model.catalog import Catalog, Group
-from dbops.model.errors import MAX_ROW_BYTES, SqlError, as_sql_errors
-from dbops.model.needs import EXCLUSIVE, WRITING, Attempt, Dismiss, Enlist, Fetch, Lock, Steps, Work
+from dbops.model.errors import MAX_ROW_BYTES, as_sql_errors
+from dbops.model.needs import EXCLUSIVE, Attempt, Dismiss, Enlist, Fetch, Steps, Work
 from dbops.model.packing import pack, pack_each, unpack
 from dbops.model.schema import Index, Table, alone, fold
 from dbops.planner.accesses import accesses
@@ -32,10 +31,8 @@ from dbops.storage.layout import HIDDEN, Overlaid, column_name
 from dbops.storage.scans import Reader, Scan, Visit, guarded, pack_request, read_request, request_kind, rows_of
 from dbops.syntax.text import Bindings
 from dbops.txn import slices, sorted_entries
-from dbops.txn.edits import Edit, images_of, key_places
+from dbops.txn.edits import Edit, key_places
 from dbops.txn.index_entries import edits_for, entries_of
-from dbops.txn.requests import KeyedUpdate, RowImages, part_for
-from elements.runtime.stages import Context
 
 _Result = TypeVar("_Result")
 
@@ -52,10 +49,6 @@ def at_leaders(attempt: Attempt, statement: Statement, bindings: Bindings) -> St
     first, write = scans[0], RemoteWrite.of(attempt, statement, statement.sql)
     update = Update(attempt.next_execution(), write, bindings, pack_request(first.scan))
     plan, table, catalog = statement.derived(WritePlan), access.table, attempt.catalog
-    if access.is_point and len(first.locks) == len(scans) == 1 and first.is_small:
-        # One round: the leader locks, computes and logs. Unless that changes the row, it reports a collision.
-        locks = [Lock(lock.key, WRITING) for lock in first.locks]
-        return Outcome(1, at_leaders=[part_for(first.group, locks, KeyedUpdate(pack(update)))])
     # A build must hear of each entry that goes.
     is_total = "where" not in statement.mentions and not any(index.removals for index in plan.indexes)
     needed = [at for at, column in enumerate(table.columns) if fold(column.name) in statement.mentions]
@@ -84,14 +77,6 @@ def _with_entries(catalog: Catalog, table: Table, edits: Sequence[Edit]) -> list
     old_rows = [row for edit in edits for row in edit.old_rows]
     with as_sql_errors():
         return [*edits, *edits_for(catalog, table, old_rows, [row for edit in edits for row in edit.new_rows])]
-
-
-def may_run(attempt: Attempt, statement: Statement) -> bool:
-    """For a statement that `runs_at_data`. One by whole keys can do so only as all of its transaction's first try."""
-    (access,) = statement.derived(accesses)
-    if access.is_point:
-        return not (attempt.written or attempt.collisions)
-    return have_groups(attempt.catalog, access.table)
 
 
 @request_kind("update")
@@ -128,29 +113,10 @@ class Update(NamedTuple):
 
         return read
 
-    def at_once(self, context: Context, group: Group) -> RowImages | None:
-        """The changes, within the step. None if there are none, or it fails, or it would take long."""
-        bench = RemoteWrite(*self.write).workbench(context.random, context.shared)
-        steps = self._steps(bench, self._scan().batches(context.read(), group, context.address))
-        with bench.scratch, closing(steps), suppress(SqlError), briefly(context.read(), budget_for(self.scan)):
-            images = _finished(steps, may_work=False)
-            if images and any(images):
-                return images_of([Edit(bench.target.table, group, *images)])
-        return None
-
     def _scan(self) -> Scan:
         scan = read_request(self.scan)
         assert isinstance(scan, Scan)
         return scan
-
-    def _steps(self, bench: Workbench, batches: Iterable[bytes]) -> Steps[Images]:
-        def change() -> Images:
-            bench.execute(RemoteWrite(*self.write).sql, [self.bindings], many=False)
-            return bench.checked_images()
-
-        for batch in batches:
-            bench.load(batch)
-        return (yield from bench.scratch.evaluate(change))
 
 
 class _Patcher:
@@ -187,7 +153,7 @@ class _Patcher:
                 bench = self._write.workbench(self._random, self._shared)
                 with bench.scratch:
                     steps = bench.scratch.evaluate(partial(self._change, bench, old_rows), is_small=False)
-                    self.changed += _finished(steps, may_work=True) or 0
+                    self.changed += _finished(steps) or 0
                 yield len(old_rows)
 
     def rows_surely_fit(self, snapshot: apsw.Connection, scan: Scan, seen: Group | Overlaid, address: str) -> bool:
@@ -249,11 +215,11 @@ def _few_images(snapshot: apsw.Connection, seen: Group | Overlaid, made: Held) -
     return images and pack_changes([images])
 
 
-def _finished(steps: Steps[_Result], *, may_work: bool) -> _Result | None:
+def _finished(steps: Steps[_Result]) -> _Result | None:
     """There is no gateway here to meet the one need that scratch can have."""
     try:
         need = next(steps)
-        if may_work and isinstance(need, Work):
+        if isinstance(need, Work):
             steps.send(need.call())
     except StopIteration as stop:
         result: _Result = stop.value

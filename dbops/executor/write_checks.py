@@ -3,10 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from dbops.executor import keyed_updates
 from dbops.executor.executions import Executions
-from dbops.executor.updates import Update
 from dbops.model.catalog import Group
-from dbops.model.packing import unpack
+from dbops.model.packing import concatenated
 from dbops.storage import changes, patches, staging
 from dbops.storage.changes import Change, pack_changes
 from dbops.storage.overlays import Overlays
@@ -15,7 +15,7 @@ from dbops.storage.patches import Patch
 from dbops.storage.staging import Slice
 from dbops.storage.usage import Usage
 from dbops.txn.requests import (
-    KeyedUpdate,
+    KeyedUpdates,
     NewSpan,
     Replacements,
     RowImages,
@@ -63,8 +63,13 @@ def _to_log(context: Context, group: Group, txn: Row, write: Write | None) -> by
             return data
         case WithCommand(inner):
             return _to_log(context, group, txn, read_write(inner)) if inner else pack_changes([])
-        case KeyedUpdate(packed):
-            return _to_log(context, group, txn, Update(*unpack(packed)).at_once(context, group))
+        case KeyedUpdates(updates, beside):
+            if (computed := keyed_updates.computed(context, group, updates)) is None:
+                return None
+            if not beside:
+                return pack_changes(computed)
+            others = _to_log(context, group, txn, read_write(beside))
+            return others and concatenated([others, pack_changes(computed)])
     return None
 
 

@@ -3,7 +3,7 @@
 A write finds the rows to change and makes checked row images of them on a Workbench, or patches if they are many. The
 changes land in the transaction's write set, which commits. Only the place of the workbench differs between plans:
 
-    at the leaders   an UPDATE or DELETE that needs nothing but each row itself (updates.py)
+    at the leaders   an UPDATE or DELETE that needs nothing but each row itself (updates.py, keyed_updates.py)
     at the sites     an INSERT ... SELECT of many rows, which go straight to their fragments (copying.py)
     at the gateway   any write, on rows that are gathered; so also the others, after a collision (gathered_writes.py)
 
@@ -15,9 +15,10 @@ from functools import partial
 from typing import Any
 
 from dbops.cluster.commits import hold_schema
-from dbops.executor import copying, updates
+from dbops.executor import copying, keyed_updates, updates
 from dbops.executor.debts import debt_of
 from dbops.executor.gathered_writes import GatheredWrite
+from dbops.executor.held_changes import have_groups
 from dbops.executor.linked_plans import planned
 from dbops.executor.linked_writes import LinkedWrite
 from dbops.executor.row_images import Outcome
@@ -26,6 +27,7 @@ from dbops.model.connection_state import counts
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Commit, Done, Restart, Rows, Steps, Work, intercepted
 from dbops.model.schema import NOT_UNIQUE, Schema
+from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Statement
 from dbops.planner.consequences import Policy
 from dbops.planner.plans import is_searched
@@ -86,8 +88,12 @@ def _change(
 ) -> Steps[Outcome]:
     """Chooses the place."""
     linked = planned(attempt, statement, policy)
-    runs_at_data = not linked and len(parameter_sets) == 1 and statement.derived(WritePlan).runs_at_data
-    runs_at_data = runs_at_data and updates.may_run(attempt, statement)
+    is_alone = not (linked or attempt.written or attempt.collisions)
+    is_few = 0 < len(parameter_sets) <= keyed_updates.MAX_ROWS
+    if is_alone and is_few and statement.derived(keyed_updates.is_keyed_update):
+        write_set.postpone(keyed_updates.postponed(attempt, statement, parameter_sets))
+        return Outcome(len(parameter_sets), last_changed=1)
+    runs_at_data = not linked and len(parameter_sets) == 1 and _runs_at_leaders(attempt, statement)
     if runs_at_data and not (yield from is_searched(attempt, statement, parameter_sets[0])):
         return (yield from updates.at_leaders(attempt, statement, parameter_sets[0]))
     may_copy = statement.reads and not many and (not linked or linked.runs_row_by_row)
@@ -105,6 +111,14 @@ def _change(
     if linked:
         return (yield from LinkedWrite(attempt, linked, parameter_sets, many).run())
     return (yield from GatheredWrite(attempt, statement.derived(WritePlan), parameter_sets, many).run())
+
+
+def _runs_at_leaders(attempt: Attempt, statement: Statement) -> bool:
+    """A few rows by their keys are quicker to fetch."""
+    if not statement.derived(WritePlan).runs_at_data:
+        return False
+    (access,) = statement.derived(accesses)
+    return not access.is_point and have_groups(attempt.catalog, access.table)
 
 
 def _by_chunks(

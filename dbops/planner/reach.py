@@ -1,6 +1,6 @@
 """Which keys and fragments one use of a table can reach, by its conditions on constants."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import product, takewhile
@@ -68,6 +68,10 @@ class Reach:
         return self.is_keyed and len(self._key) >= len(self.table.key)
 
     @property
+    def names_one_key(self) -> bool:
+        return all(len(choices) == 1 for choices in self._key)
+
+    @property
     def key_length(self) -> int:
         return len(self._key)
 
@@ -122,14 +126,20 @@ def locates(table: Table, length: int) -> bool:
 
 def places_of(catalog: Catalog, table: Table, prefixes: Sequence[Sequence[Any]]) -> dict[Group, Place]:
     """For starts of primary keys, or for hidden keys."""
-    columns = [table.key.index(position) for position in table.partition] if table.key else [0]
     found: dict[Group, Place] = {}
+    for (group, start, lock_key), prefix in zip(located(catalog, table, prefixes), prefixes, strict=True):
+        own = found.setdefault(group, Place(start, {})).prefixes
+        assert own is not None
+        own[lock_key] = prefix
+    return found
+
+
+def located(catalog: Catalog, table: Table, prefixes: Sequence[Sequence[Any]]) -> Iterator[tuple[Group, bytes, bytes]]:
+    """The group, the position and the lock key of each."""
+    columns = [table.key.index(position) for position in table.partition] if table.key else [0]
     for prefix in prefixes:
         start = positions.position(table, [prefix[at] for at in columns])
-        own = found.setdefault(positions.group_at(catalog, table, start), Place(start, {})).prefixes
-        assert own is not None
-        own[keys.lock_key(table, prefix)] = prefix
-    return found
+        yield positions.group_at(catalog, table, start), start, keys.lock_key(table, prefix)
 
 
 def lock_keys(table: Table, place: Place) -> list[bytes]:

@@ -12,7 +12,7 @@ from dbops.model.schema import Table
 from dbops.storage.changes import Change, Guess, Row, pack_changes, pack_guesses
 from dbops.storage.layout import layout_of
 from dbops.txn.locks import VALIDATING
-from dbops.txn.requests import Replacements, RowImages, part_for
+from dbops.txn.requests import KeyedUpdates, Replacements, RowImages, part_for
 
 _MANY_ROWS = 500
 
@@ -27,6 +27,15 @@ class Edit(NamedTuple):
     absent: Sequence[Row] = ()  # Keys, or starts of keys, that it took to be free without looking.
     is_blind: bool = False  # The new rows replace whatever is at their keys. It is then its group's only edit.
     lock: bytes | None = None  # The key to lock, in place of those of its rows.
+
+
+class Postponed(NamedTuple):
+    """Keyed updates of one table in one group, which its leader computes as the transaction commits."""
+
+    table: Table
+    group: Group
+    locks: Sequence[Lock]
+    update: bytes
 
 
 def key_places(table: Table) -> tuple[int, ...]:
@@ -56,6 +65,18 @@ def parts_of(edits: Sequence[Edit], most_bytes: int = 0) -> list[Part]:
         write = Replacements(images.changes) if own[0].is_blind else images
         parts.append(part_for(group, [Lock(key, WRITING) for key in locked] or [Lock(WHOLE, VALIDATING)], write))
     return parts
+
+
+def with_postponed(parts: Sequence[Part], postponed: Sequence[Postponed]) -> list[Part]:
+    by_group: dict[Group, list[Postponed]] = {}
+    for each in postponed:
+        by_group.setdefault(each.group, []).append(each)
+    merged = {part.group: part for part in parts}
+    for group, own in by_group.items():
+        _, locks, beside = merged.get(group) or (group, (), None)
+        locks = [*locks, *(lock for each in own for lock in each.locks)]
+        merged[group] = part_for(group, locks, KeyedUpdates([each.update for each in own], beside))
+    return list(merged.values())
 
 
 def images_of(edits: Sequence[Edit], most_bytes: int = 0) -> RowImages:

@@ -18,8 +18,9 @@ class Replacements(NamedTuple):
     changes: bytes  # Only new rows. The leader looks up those that they replace.
 
 
-class KeyedUpdate(NamedTuple):
-    update: bytes  # An UPDATE or DELETE of one row, for the leader to run.
+class KeyedUpdates(NamedTuple):
+    updates: Sequence[bytes]  # For the leader to run (executor/keyed_updates.py).
+    beside: Fact | None  # RowImages of other tables.
 
 
 class NewSpan(NamedTuple):
@@ -62,7 +63,7 @@ class TrimmedSlice(NamedTuple):
 
 
 Slicing: TypeAlias = SentSlice | SpooledSlice | TrimmedSlice
-Write: TypeAlias = RowImages | Replacements | KeyedUpdate | NewSpan | WithCommand | Slicing
+Write: TypeAlias = RowImages | Replacements | KeyedUpdates | NewSpan | WithCommand | Slicing
 
 _NAMES = {kind: f"db::{kind.__name__[0].lower()}{kind.__name__[1:]}" for kind in get_args(Write)}
 _KINDS = {name: kind for kind, name in _NAMES.items()}

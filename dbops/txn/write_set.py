@@ -32,7 +32,7 @@ from dbops.model.schema import Table
 from dbops.storage import patches
 from dbops.storage.changes import pack_changes
 from dbops.txn import slices
-from dbops.txn.edits import Edit, TooLarge, are_many, parts_of
+from dbops.txn.edits import Edit, Postponed, TooLarge, are_many, parts_of, with_postponed
 from dbops.txn.net_changes import NetChanges
 from dbops.txn.requests import RowImages, SentSlice, SpooledSlice, part_for
 from dbops.txn.shares import Kept, Share
@@ -85,6 +85,7 @@ class WriteSet:
         self.is_shown = is_shown
         self.table_ids: set[int] = set()
         self._shares: dict[Group, Share] = {}
+        self.postponed: list[Postponed] = []
         self._statement = self._kept_bytes = 0
         self._first_writes: dict[int, int] = {}  # By table id. These three have the statements of their changes.
         self._debts: list[tuple[int, Any]] = [(0, None)]
@@ -115,10 +116,9 @@ class WriteSet:
     def _share(self, group: Group) -> Share:
         return self._shares.get(group) or self._shares.setdefault(group, Share(group, self._definitions))
 
-    def add(self, edits: Sequence[Edit], at_leaders: Sequence[Part | Bulk] = ()) -> Steps[None]:
+    def add(self, edits: Sequence[Edit], at_leaders: Sequence[Bulk] = ()) -> Steps[None]:
         """The edits of a statement, or of a part of one. Their guesses are about the rows before any of them."""
         for each in at_leaders:
-            assert not isinstance(each, Part)
             yield from self._add_bulk(each)
         if not edits:
             return
@@ -128,6 +128,11 @@ class WriteSet:
             yield Restart("collision")
         yield from _stage([self._sliced(group, statement, own) for group, own in (large or {}).items()])
         yield from self._spill(self._overfull({edit.group for edit in edits}))
+
+    def postpone(self, updates: Sequence[Postponed]) -> None:
+        """Nothing else may use their tables, and no rollback undoes them."""
+        self._begin(each.table for each in updates)
+        self.postponed += updates
 
     def add_all(self, runs: Iterable[Sequence[Edit]]) -> Steps[None]:
         """Each run of edits is made outside the step, and only when the last has been added."""
@@ -295,11 +300,10 @@ class WriteSet:
             if share := self._shares.pop(old, None):
                 share.group, self._shares[new] = new, share
 
-    def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Part | Bulk] = ()) -> Steps[None]:
+    def commit(self, last: Sequence[Edit] = (), at_leaders: Sequence[Bulk] = ()) -> Steps[None]:
         """With the changes of a last statement, which nothing will read. If there are none, it validates the reads."""
         for each in at_leaders:
-            if not isinstance(each, Part):
-                yield from self._add_bulk(each)
+            yield from self._add_bulk(each)
         if self._shares:
             yield from self.add(last)
             overfull = self._overfull(self._shares)
@@ -315,7 +319,7 @@ class WriteSet:
             tables = [table for table_id, table in share.staged_tables.items() if table_id in self.table_ids]
             if locks := [Lock(keys.lock_prefix(table), WRITING) for table in tables]:
                 parts.append(part_for(share.group, locks, RowImages(pack_changes(()))))
-        parts += [each for each in at_leaders if isinstance(each, Part)]
+        parts = with_postponed(parts, self.postponed) if self.postponed else parts
         # The first part's group is the home, which the others must be able to call.
         yield Commit(sorted(parts, key=lambda part: part.group == OWN_ROWS))
 
