@@ -11,11 +11,14 @@ Pairs: TypeAlias = tuple[tuple[str, Any], ...]
 COUNTS = "last_insert_rowid", "changes", "total_changes"  # Each is also an SQL function.
 
 
-def updated(state: Mapping[str, Any], news: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def update(state: dict[str, Any], news: Iterable[tuple[str, Any]]) -> None:
     """`total_changes` comes as an increase, since a connection's statements may run side by side."""
-    new = {**state, **dict(news)}
-    if increase := dict(news).get("total_changes"):
-        new["total_changes"] = state.get("total_changes", 0) + increase
+    for name, value in news:
+        state[name] = state.get(name, 0) + value if name == "total_changes" else value
+
+
+def updated(state: Mapping[str, Any], news: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    update(new := dict(state), news)
     return new
 
 

@@ -3,8 +3,8 @@
 It has no task of its own, and so needs no nursery: one of the tasks that wait reads for all of them.
 """
 
-from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -45,7 +45,7 @@ class AsyncCursor(BaseCursor["AsyncConnection"]):
         return await self._fetch(size)
 
     async def fetchall(self) -> list[SqlRow]:
-        return await self._fetch(-1)
+        return await self._fetch(-1) if self._statement else self._take(-1)
 
     def __aiter__(self) -> Self:
         return self
@@ -110,6 +110,7 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
         self._token = trio.lowlevel.current_trio_token()
         self._connecting = trio.Lock()
         self._turn = trio.StrictFIFOLock()  # A transaction takes one step at a time.
+        self._in_line = 0  # How many have the turn, or wait for it.
         self._is_reading = False
         self._waiters: dict[Statement | None, trio.Event] = {}  # None waits for a tuple.
 
@@ -118,7 +119,8 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
         return AsyncCursor(self)
 
     async def execute(self, sql: str, parameters: Parameters = ()) -> AsyncCursor:
-        return await AsyncCursor(self).execute(sql, parameters)
+        self._check_open()
+        return AsyncCursor(self)._adopt(await self._execute(Statement(sql, (parameters,))))
 
     async def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> AsyncCursor:
         return await AsyncCursor(self).executemany(sql, parameter_sets)
@@ -186,21 +188,38 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
     async def _execute(self, statement: Statement) -> Statement:
         await trio.lowlevel.checkpoint_if_cancelled()
         joined, interrupts = self._session.transaction, self._interrupts
-        try:
-            self._turn.acquire_nowait()
-        except trio.WouldBlock:
-            await self._turn.acquire()
-        try:
+        if self._in_line:
+            async with self._taking_turn():
+                self._check_open()
+                self._session.place(statement, joined)
+                if statement.transaction:
+                    return await self._run(statement, interrupts)
+        else:
             self._check_open()
             self._session.place(statement, joined)
             if statement.transaction:
-                return await self._run(statement, interrupts)
-        finally:
-            self._turn.release()
+                async with self._taking_turn():
+                    return await self._run(statement, interrupts)
         if statement.is_done:  # With nothing to wait for, other tasks must still get to run.
             await trio.lowlevel.cancel_shielded_checkpoint()
             return statement
         return await self._run(statement, interrupts)
+
+    @asynccontextmanager
+    async def _taking_turn(self) -> AsyncIterator[None]:
+        """If nobody is in line, no other task runs before the body."""
+        self._in_line += 1
+        try:
+            try:
+                self._turn.acquire_nowait()
+            except trio.WouldBlock:
+                await self._turn.acquire()
+            try:
+                yield
+            finally:
+                self._turn.release()
+        finally:
+            self._in_line -= 1
 
     def _drop_transaction(self) -> None:
         transaction = self._session.transaction
@@ -221,22 +240,35 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
     # One of them reads for all.
 
     async def _read_until(self, is_ready: Callable[[], bool], timeout_s: float, about: Statement | None) -> None:
-        with trio.move_on_after(max(timeout_s, 0)):
-            try:
-                while not is_ready():
-                    if self._channel.unsent:
-                        await self._drain()
-                    elif self._is_reading:
-                        await self._waiters.setdefault(about, trio.Event()).wait()
-                    else:
-                        await self._read()
+        now = trio.current_time()
+        deadline = now + timeout_s
+        try:
+            while not is_ready():
+                if now >= deadline:
+                    break
+                if self._channel.unsent or self._is_reading:
+                    with trio.move_on_at(deadline):
+                        await (self._drain() if self._channel.unsent else self._wait_for_reader(about))
+                else:
+                    self._is_reading = True
+                    try:
+                        await self._channel.wait_readable(deadline)
+                    finally:
+                        self._is_reading = False
+                    self._poll()
+                now = trio.current_time()
+            else:
                 return
-            finally:
+        finally:
+            if self._waiters:
                 self._wake(about)
                 if self._waiters and not self._is_reading:  # Another must take over.
                     self._wake(next(iter(self._waiters)))
         await trio.lowlevel.checkpoint()  # It may be this process that was held up, and with it the task that reads.
         self._poll()
+
+    async def _wait_for_reader(self, about: Statement | None) -> None:
+        await self._waiters.setdefault(about, trio.Event()).wait()
 
     def _wake(self, key: Statement | None) -> None:
         if key in self._waiters:
@@ -255,26 +287,21 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
                 self._disconnect(str(error))
             channel.abort()
 
-    async def _read(self) -> None:
-        self._is_reading = True
-        try:
-            await self._channel.wait_readable()
-        finally:
-            self._is_reading = False
-        self._poll()
-
     def _poll(self) -> bool:
         if self._session.failure or self._is_reading:  # The reader would sleep through an answer that another took.
             return False
         facts = []
         try:
             for fact in (facts := self._channel.arrived()):
-                self._wake(self._session.take(fact))
+                about = self._session.take(fact)
                 if fact.name == PONG:
                     self._wake_all()
+                elif about in self._waiters:
+                    self._wake(about)
         except OperationalError as error:
             self._disconnect(str(error))
-        self._flush()
+        if self._session.outbox:
+            self._flush()
         return bool(facts)
 
     async def _sleep(self, seconds: float) -> None:

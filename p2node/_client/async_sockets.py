@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 import trio
 
 from elements.values import Fact
+from p2node._client.alarm import Alarm
 from p2node._client.sockets import SocketChannel, read_tuple
 from p2node._errors import Unavailable
 from p2node._wire import READ_BYTES, ProtocolError
@@ -17,11 +18,13 @@ if TYPE_CHECKING:
 class AsyncChannel(SocketChannel):
     """Sending never waits, so a task can be cancelled at any point without leaving half a frame behind."""
 
+    now = staticmethod(trio.current_time)
+
     def __init__(self, node: str, timeout_s: float, keys: "Keys | None") -> None:
         super().__init__(node, timeout_s, keys)
-        self._socket.setblocking(False)
         self.unsent = bytearray()  # For `drain`.
         self._draining = trio.Lock()
+        self._alarm = Alarm(self._socket)
 
     @classmethod
     async def open(cls, node: str, timeout_s: float, keys: "Keys | None") -> Self:
@@ -34,9 +37,6 @@ class AsyncChannel(SocketChannel):
     def __del__(self) -> None:
         if hasattr(self, "unsent"):  # Nobody else has one whose opening was cancelled.
             self._socket.close()
-
-    def now(self) -> float:
-        return trio.current_time()
 
     def _put(self, data: bytes) -> None:
         self.unsent += self._tunnel.seal(data)
@@ -59,7 +59,10 @@ class AsyncChannel(SocketChannel):
                     return
                 self._push()
 
-    async def wait_readable(self) -> None:
+    async def wait_readable(self, deadline: float) -> None:
+        """It returns by the deadline, and may do so for no reason."""
+        if deadline < self._alarm.rings_at:
+            self._alarm.set(deadline)
         try:  # noqa: SIM105, since this is the hot path.
             await trio.lowlevel.wait_readable(self._socket)
         except trio.ClosedResourceError:
@@ -68,7 +71,7 @@ class AsyncChannel(SocketChannel):
     def arrived(self) -> list[Fact]:
         try:
             self._frames.feed(self._socket.recv(READ_BYTES))
-            return [read_tuple(value) for value in self._frames]
+            return list(map(read_tuple, self._frames))
         except BlockingIOError:
             return []
         except (OSError, ProtocolError) as error:
@@ -76,6 +79,7 @@ class AsyncChannel(SocketChannel):
 
     async def say_goodbye(self) -> None:
         """Closing with replies unread would reset the connection, and the node could lose the last tuples sent."""
+        self._alarm.stop()
         await self.drain()
         self._socket.shutdown(socket.SHUT_WR)
         while True:
@@ -84,6 +88,7 @@ class AsyncChannel(SocketChannel):
 
     def abort(self) -> None:
         self.unsent.clear()
+        self._alarm.stop()
         if self._socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self._socket)
             self._socket.close()

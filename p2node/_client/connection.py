@@ -44,7 +44,8 @@ class Connection(BaseConnection[BlockingChannel]):
         return Cursor(self)
 
     def execute(self, sql: str, parameters: Parameters = ()) -> Cursor:
-        return Cursor(self).execute(sql, parameters)
+        self._check_open()
+        return Cursor(self)._adopt(finish(self._execute(Statement(sql, (parameters,)))))
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters]) -> Cursor:
         return Cursor(self).executemany(sql, parameter_sets)
@@ -115,21 +116,25 @@ class Connection(BaseConnection[BlockingChannel]):
 
     async def _read_until(self, is_ready: Callable[[], bool], timeout_s: float, about: Statement | None) -> None:
         """After the timeout it still reads what has arrived, but does not follow a flood."""
+        if is_ready():
+            return
         deadline, late = self._channel.now() + timeout_s, 0
-        while not is_ready() and late < _MOST_LATE_TUPLES and self._poll(timeout_s):
+        while late < _MOST_LATE_TUPLES and self._poll(timeout_s) and not is_ready():
             timeout_s = max(deadline - self._channel.now(), 0)
             late += not timeout_s
 
     def _poll(self, timeout_s: float = 0) -> bool:
-        if self._session.failure:
+        session = self._session
+        if session.failure:
             return False
         try:
-            self._session.take(self._channel.receive(timeout_s))
+            session.take(self._channel.receive(timeout_s))
         except TimeoutError:
             return False
         except OperationalError as error:
             self._disconnect(str(error))
-        self._flush()
+        if session.outbox:
+            self._flush()
         return True
 
     async def _sleep(self, seconds: float) -> None:
@@ -140,8 +145,9 @@ class Connection(BaseConnection[BlockingChannel]):
 
     def _transmit(self, fact: Fact) -> None:
         with self._sending:
-            super()._transmit(fact)
-        self._flush()
+            BaseConnection._transmit(self, fact)
+        if self._session.outbox:
+            self._flush()
 
     def _flush(self) -> None:
         outbox = self._session.outbox

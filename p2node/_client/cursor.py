@@ -57,7 +57,8 @@ class BaseCursor(Generic[_Connection]):
         self._is_closed = True
 
     def __del__(self) -> None:
-        self._drop_result()
+        if self._statement:
+            self._drop_result()
 
     def __enter__(self) -> Self:
         return self
@@ -125,11 +126,17 @@ class BaseCursor(Generic[_Connection]):
     def _adopt(self, statement: Statement) -> Self:
         if statement.error and not statement.batches:
             raise statement.error
-        self._statement, self.rowcount = statement, statement.changed
-        self._describe(statement.names)
+        self.rowcount = statement.changed
         if statement.last_key is not None and not statement.is_many:
             self.lastrowid = statement.last_key
-        self._note_warnings(statement)
+        self._describe(statement.names)
+        if statement.is_whole and not self._converters:
+            self._statement = None
+            if statement.batches:
+                self._rows += statement.take_batch()
+        else:
+            self._statement = statement
+            self._note_warnings(statement)
         return self
 
     def _describe(self, columns: tuple[str, ...] | None) -> None:
@@ -159,6 +166,13 @@ class BaseCursor(Generic[_Connection]):
             else:
                 self._keep(batch)
             self._note_warnings(statement)  # Last, since a filter may make it raise.
+        return self._take(size)
+
+    def _take(self, size: int) -> list[SqlRow]:
+        """Of the rows that have come."""
+        if self._is_closed or self.connection._is_closed:
+            self._check_open()
+        rows = self._rows
         if 0 <= size < len(rows):
             return list(islice(iter(rows.popleft, None), int(size)))
         taken = list(rows)
@@ -187,7 +201,7 @@ class Cursor(BaseCursor["Connection"]):
         return finish(self._fetch(size))
 
     def fetchall(self) -> list[SqlRow]:
-        return finish(self._fetch(-1))
+        return finish(self._fetch(-1)) if self._statement else self._take(-1)
 
     def __iter__(self) -> Self:
         return self

@@ -7,7 +7,6 @@ suspend. In the blocking driver they block instead, so that `finish` runs any of
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from itertools import count
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from elements.values import Fact, Value
@@ -40,6 +39,9 @@ class Channel(Protocol):
 
     def send(self, fact: Fact) -> None:
         """Raises OperationalError only if the node cannot have got the whole tuple."""
+
+    def is_quiet(self) -> bool:
+        """True only if nothing has arrived, not even the connection's end. Asking is cheaper than trying to read."""
 
     def abort(self) -> None:
         """Close without waiting for the node."""
@@ -214,30 +216,33 @@ class BaseConnection(ABC, Generic[_Channel]):
 
     async def _run(self, statement: Statement, interrupts: int) -> Statement:
         """`interrupts` is how many there had been when the statement began."""
-        session = self._session
+        session, failures = self._session, 0
         deadline = self._channel.now() + session.timeout_s
         try:
-            for failures in count(1):
-                await self._attempt(statement, deadline, interrupts)
-                if not statement.can_retry:
-                    break
-                pause_s = session.pause_s(failures)
+            await self._attempt(statement, deadline, interrupts)
+            while statement.can_retry:
+                pause_s = session.pause_s(failures := failures + 1)
                 if not self._will_retry(statement, deadline - self._channel.now() - pause_s, interrupts):
                     break
                 await self._sleep(pause_s)
+                await self._attempt(statement, deadline, interrupts)
         except BaseException:
             session.abandon(statement)
             raise
         finally:
-            session.executed(statement)
-            self._flush()
+            if statement.transaction:
+                session.executed(statement, statement.transaction)
+            if session.outbox:
+                self._flush()
         return statement
 
     async def _attempt(self, statement: Statement, deadline: float, interrupts: int) -> None:
         session, now = self._session, self._channel.now
-        if statement.may_write and not statement.is_done:
+        if statement.may_write and not statement.is_done and not self._channel.is_quiet():
             self._poll()  # Sent to a node that has already gone, it would have an unknown outcome for no good reason.
-        if not session.needs_node(statement):
+        if statement.transaction:
+            statement.transaction.answer_unsent(statement)
+        if statement.is_done:
             return
         try:
             if session.failure:
@@ -276,12 +281,15 @@ class BaseConnection(ABC, Generic[_Channel]):
         session, now = self._session, self._channel.now
 
         def is_ready_or_has_moved() -> bool:
-            return is_ready() or bool(about and about.has_moved)
+            return is_ready() or (about is not None and about.has_moved)
 
         while True:
             latest = now() + timeout_s + session.timeout_s
-            self._flush()
-            await self._read_until(is_ready_or_has_moved, max(timeout_s, 0), about)
+            if session.outbox:
+                self._flush()
+            await self._read_until(is_ready_or_has_moved, timeout_s if timeout_s > 0 else 0, about)
+            if is_ready():
+                return
             while not is_ready_or_has_moved() and now() <= latest and self._poll():
                 pass  # It may be this process that was held up.
             if is_ready():

@@ -13,6 +13,8 @@ Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 _PLAIN_TYPES = frozenset({int, str, bytes, type(None)})
 _UNSIGNED_64 = b"\xcf"
+_SMALL_BYTES = 2**16
+_IDLE_PACKERS: list[msgpack.Packer] = []  # Making one costs more than using it, and threads cannot share one.
 MAX_REQUEST_BYTES = MAX_FRAME_BYTES - 2**12  # The rest of the frame is for addresses and lengths.
 
 
@@ -33,6 +35,8 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
     if isinstance(parameter_sets, PackedSets):
         check_size(text_size(sql) + len(parameter_sets.data))
         return parameter_sets.data
+    if type(parameter_sets) is tuple and len(parameter_sets) == 1 and (packed := _pack_small(sql, parameter_sets)):
+        return packed
     packer, parts = msgpack.Packer(), []
     size = text_size(sql)
     for parameters in parameter_sets:
@@ -49,6 +53,24 @@ def pack_parameters(sql: str, parameter_sets: Iterable[Parameters]) -> bytes:
             break
     check_size(size)
     return b"".join([packer.pack_array_header(len(parts)), *parts])
+
+
+def _pack_small(sql: str, only_set: tuple[Parameters]) -> bytes | None:
+    """The usual case: a few values that need no adapter. None leaves the rest, and all errors, to the caller."""
+    if type(only_set[0]) not in (tuple, list) or not _PLAIN_TYPES.issuperset(map(type, only_set[0])):
+        return None
+    try:
+        packer = _IDLE_PACKERS.pop()
+    except IndexError:
+        packer = msgpack.Packer()
+    try:
+        packed: bytes = packer.pack(only_set)
+    except (OverflowError, ValueError):
+        return None
+    if len(packed) + len(sql) > _SMALL_BYTES:  # The packer would keep its grown buffer.
+        return None
+    _IDLE_PACKERS.append(packer)
+    return None if _UNSIGNED_64 in packed else packed
 
 
 def text_size(sql: str) -> int:

@@ -48,7 +48,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from dbops.model.connection_state import Pairs, updated
+from dbops.model.connection_state import Pairs, update
 from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
 from p2node._client.download import Download
@@ -73,7 +73,7 @@ GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not
 PONG = "p2Pong"
 MAX_UNREAD_TUPLES = 100_000
 
-_REPLIES = frozenset(("p2Result", "p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
+_REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
 _NODES_TIMEOUT = re.compile(r"^(no \w+ within|the statement needs more than its timeout of) \S+ s\b")
 _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2More.
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
@@ -168,16 +168,16 @@ class Session:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:
                 options = (*options, ("again", transaction.previous_id))
-        statement.is_patient |= self._is_patient
-        if statement.is_patient:
-            options = (*options, ("patient", True))
+        if self._is_patient or statement.is_patient:
+            statement.is_patient = True
+            options += (("patient", True),)
         statement.id = self._last_id = self._last_id + 1
         self._running[statement.id] = statement
         if isinstance(statement, Subscription):
             watched = statement.id, statement.sql, statement.packed, statement.initial, statement.every_s
             timeout_s = int(self.timeout_s) if self.timeout_s % 1 == 0 else self.timeout_s  # As its error shows it.
             return Fact("p2Watch", (self.node, self.address, *watched, timeout_s))
-        timeout_s = round(max(left_s - 1, left_s * 0.9, 0), 3)
+        timeout_s = (left_s - 1 if left_s > 10 else max(left_s * 0.9, 0)) * 1000 // 1 / 1000
         request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, options
         if transaction:
             return Fact("p2Step", (self.node, self.address, transaction.id, *request, statement.is_first))
@@ -199,6 +199,8 @@ class Session:
         """Returns the statement that the tuple is about, if any. Raises OperationalError if the connection is over."""
         name, fields = fact.name, fact.fields
         self.liveness.has_spoken = True
+        if name == "p2Result" and len(fields) > 2:
+            return self._take_result(fields)
         if name == PONG:
             self.liveness.take_pong()
             return None
@@ -229,16 +231,24 @@ class Session:
                 self._running.pop(statement.id, None)
         return statement
 
+    def _take_result(self, fields: Row) -> Statement | None:
+        if statement := self._running.pop(fields[1], None):
+            try:
+                _, _, statement.names, packed, statement.changed, statement.last_key, news, _ = fields
+                if news or statement.may_write:
+                    self._note(statement, news)
+            except (TypeError, ValueError):
+                statement.fail(InterfaceError(f"{self.node} sent a malformed p2Result"))
+            else:
+                if packed:
+                    statement.batches.append(packed)
+                statement.is_done = statement.is_whole = True
+        return statement
+
     def _update(self, statement: Statement, name: str, fields: Row) -> None:
         if isinstance(statement, Download):
             statement.has_moved = True
-        if name == "p2Result":
-            statement.names, packed, statement.changed, statement.last_key, news, _ = fields
-            if packed:
-                statement.batches.append(packed)
-            self._note(statement, news)
-            statement.is_done = True
-        elif name == "p2Rows":
+        if name == "p2Rows":
             statement.batches.append(fields[0])
             if statement.transaction or (not statement.is_streamed and len(statement.batches) > _FREE_BATCHES):
                 self._tell("p2More", statement)
@@ -270,8 +280,7 @@ class Session:
                 self.state["changes"] = 0
 
     def _note(self, statement: Statement, news: Pairs) -> None:
-        if news:
-            self.state = updated(self.state, news)
+        update(self.state, news)
         if statement.may_write and not statement.transaction:  # It was a transaction by itself.
             self._stop_deferring()
 
@@ -341,15 +350,15 @@ class Session:
 
         `joined` was open when the statement began to wait for its turn. If that has failed, so does the statement.
         """
-        if isinstance(statement, Subscription):
-            return
         transaction, verb = joined if joined and joined.error else self.transaction, statement.verb
         if transaction is None:
+            if not verb or (verb == "WRITE" and self.autocommit):
+                return
             if statement.is_method:
                 statement.is_done = True
             elif statement.is_ending:
                 raise OperationalError(f"cannot {verb.lower()} - no transaction is active")
-            elif statement.begins or (verb == "WRITE" and not self.autocommit and not statement.is_scripted):
+            elif statement.begins or (verb == "WRITE" and not statement.is_scripted):
                 transaction = self.transaction = Transaction(is_savepoint=verb == "SAVEPOINT")
         elif verb == "BEGIN" and not transaction.error:
             raise OperationalError("cannot start a transaction within a transaction")
@@ -358,15 +367,7 @@ class Session:
         if transaction:
             transaction.add(statement)
 
-    def needs_node(self, statement: Statement) -> bool:
-        """If not, it is done."""
-        if statement.transaction:
-            statement.transaction.answer_unsent(statement)
-        return not statement.is_done
-
-    def executed(self, statement: Statement) -> None:
-        if not (transaction := statement.transaction):
-            return
+    def executed(self, statement: Statement, transaction: Transaction) -> None:
         is_rollback = statement.verb == "ROLLBACK"
         if statement.error and not transaction.error:
             is_opening = statement.verb == "BEGIN" or (transaction.is_savepoint and not transaction.savepoints)

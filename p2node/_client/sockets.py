@@ -2,6 +2,7 @@
 
 import math
 import os
+import select
 import socket
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,7 +38,8 @@ if TYPE_CHECKING:
 KeyFolder: TypeAlias = str | os.PathLike[str] | None
 
 GOODBYE_S = 1.0
-_LONGEST_WAIT_S = 1e9  # Sockets refuse much more.
+_LONGEST_WAIT_S = 1e9  # Sockets refuse much more,
+_LONGEST_POLL_S = 1e6  # and so does poll.
 
 
 def connect(
@@ -92,16 +94,28 @@ def read_welcome(value: Value) -> tuple[str, str, str]:
 
 
 def read_tuple(value: Value) -> Fact:
-    if not has_types(value, str, tuple):
+    if type(value) is not tuple or len(value) != 2 or type(value[0]) is not str or type(value[1]) is not tuple:
         raise ProtocolError("a frame that is not a tuple")
-    return Fact(*value)
+    return Fact(value[0], value[1])
+
+
+def _poll(poller: "select.poll", deadline: float) -> None:
+    """Raises TimeoutError."""
+    while (left_s := deadline - time.monotonic()) > _LONGEST_POLL_S:
+        if poller.poll(1000 * _LONGEST_POLL_S):
+            return
+    if not poller.poll(1000 * left_s if left_s > 0 else 0):
+        raise TimeoutError("timed out")
 
 
 class SocketChannel:
+    """It does its own waiting. A socket with a timeout would make twice the system calls."""
+
     node: str
     address: str
     cluster_id: str
     longest_wait_s = math.inf
+    now = staticmethod(time.monotonic)
 
     def __init__(
         self, node: str, timeout_s: float, keys: "Keys | None" = None, connect_timeout_s: float | None = None
@@ -131,19 +145,20 @@ class SocketChannel:
         while self.keys and not self._tunnel.holder:
             self._frames.feed(self._socket.recv(READ_BYTES))
             self._socket.sendall(self._tunnel.seal(b""))
+        self._socket.setblocking(False)
+        self._readable, self._writable = select.poll(), select.poll()
+        self._readable.register(self._socket, select.POLLIN)
+        self._writable.register(self._socket, select.POLLOUT)
         self.node, self.address, self.cluster_id = read_welcome(self._read(timeout_s))
 
     def dial(self, node: str, timeout_s: float) -> "SocketChannel":
         return SocketChannel(node, self._timeout_s, self.keys, timeout_s)
 
-    def now(self) -> float:
-        return time.monotonic()
-
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
     def send(self, fact: Fact) -> None:
-        self._write(fact.name, (fact.name, fact.fields))
+        self._write(fact.name, [fact.name, [*fact.fields]])
 
     def receive(self, timeout_s: float) -> Fact:
         if self._failure:
@@ -154,6 +169,9 @@ class SocketChannel:
             if isinstance(error, TimeoutError) and error.errno is None:  # Ours, rather than the kernel's verdict.
                 raise TimeoutError(f"nothing came from {self.node} within {timeout_s:g} s") from None
             raise self._broken(error) from None
+
+    def is_quiet(self) -> bool:
+        return not (self._failure or self._frames.held_bytes or self._readable.poll(0))
 
     def request(self, name: str, *arguments: Value) -> Iterator[Value]:
         """Ask the node itself, rather than its rules, and yield the items of the answer."""
@@ -193,28 +211,39 @@ class SocketChannel:
 
     def _put(self, data: bytes) -> None:
         try:
-            self._wait_at_most(self._timeout_s)
-            self._socket.sendall(self._tunnel.seal(data))
+            sealed = self._tunnel.seal(data)
+            try:
+                sent = self._socket.send(sealed)
+            except BlockingIOError:
+                sent = 0
+            if sent < len(sealed):
+                self._put_rest(memoryview(sealed)[sent:])
         except OSError as error:
             raise self._broken(error) from None
         except BaseException:  # Such as Ctrl-C. Nothing can follow half a frame.
             self._broken(ProtocolError("interrupted while sending"))
             raise
 
-    def _read(self, timeout_s: float) -> Value:
-        deadline = time.monotonic() + min(timeout_s, _LONGEST_WAIT_S)
-        while True:
-            for value in self._frames:
-                return value
-            self._wait_at_most(max(deadline - time.monotonic(), 0))
-            try:
-                self._frames.feed(self._socket.recv(READ_BYTES))
-            except BlockingIOError:
-                raise TimeoutError("timed out") from None
+    def _put_rest(self, rest: memoryview) -> None:
+        deadline = time.monotonic() + self._timeout_s
+        while rest:
+            _poll(self._writable, deadline)
+            with suppress(BlockingIOError):
+                rest = rest[self._socket.send(rest) :]
 
-    def _wait_at_most(self, timeout_s: float) -> None:
-        if timeout_s != self._socket.gettimeout():  # Setting it costs a system call.
-            self._socket.settimeout(timeout_s)
+    def _read(self, timeout_s: float) -> Value:
+        frames, deadline = self._frames, time.monotonic() + timeout_s
+        while True:
+            if frames.held_bytes:
+                for value in frames:
+                    return value
+            if self._socket.fileno() < 0:  # Its number may be another file's by now.
+                raise ProtocolError("the connection was closed")
+            _poll(self._readable, deadline)
+            try:  # noqa: SIM105, since this is the hot path.
+                frames.feed(self._socket.recv(READ_BYTES))
+            except BlockingIOError:
+                pass
 
     def _broken(self, error: Exception) -> OperationalError:
         self._socket.close()

@@ -25,6 +25,7 @@ class Statement:
     id = 0
     names: tuple[str, ...] | None = None
     is_done = False
+    is_whole = False  # It came in one tuple, with one batch at most and no warning.
     error: Error | None = None
     changed = -1
     last_key: int | None = None
@@ -45,7 +46,7 @@ class Statement:
         self.sql, self.packed, self.is_many = sql, pack_parameters(sql, parameter_sets), is_many
         parsed = parse(sql)
         self.may_write = parsed.may_write
-        self.verb = parsed.kind.name if parsed.kind in _OPENS_OR_ENDS else ""
+        self.verb = parsed.kind._name_ if parsed.kind in _OPENS_OR_ENDS else ""  # `name` is slow.
         self.is_streamed = not self.may_write  # Else all rows are taken at once, since the outcome comes after them.
         self.batches: deque[bytes] = deque()
 

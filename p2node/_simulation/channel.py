@@ -75,6 +75,9 @@ class SimulatedChannel:
             raise self._broken()
         return self._inbox.popleft()
 
+    def is_quiet(self) -> bool:
+        return False  # Something may be due at this very moment.
+
     def close(self) -> None:
         del self._network.clients[self.address]
         self.on_arrival = lambda fact: None

@@ -33,6 +33,9 @@ class Scripted:
             raise item
         return Fact(item[0], (self.address, *item[1:]))
 
+    def is_quiet(self):
+        return not self.inbox
+
     def abort(self):
         self.inbox.clear()
 
