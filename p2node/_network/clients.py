@@ -1,8 +1,8 @@
 """Serves one client: its tuples go to the rules, and its requests to the node."""
 
-import math
 import secrets
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import trio
@@ -14,6 +14,7 @@ from p2node._client.session import GOODBYE, REFUSED, starts_statement
 from p2node._keys.layout import CLIENT
 from p2node._network.driver import Driver
 from p2node._network.outbox import Outbox
+from p2node._network.poller import Pause
 from p2node._network.requests import Requests
 from p2node._network.tcp import Wire
 from p2node._wire import ANSWERED, ITEM, ProtocolError, frame, has_types
@@ -32,7 +33,7 @@ class ClientSession:
             self.address = (clients.restricted if holder.role == CLIENT else clients.signed)(self.address, holder.name)
         self._restricted_name = clients.name_in(self.address)
         self._outbox = Outbox()
-        self._is_winding_down = False
+        self._is_winding_down = self._has_said_goodbye = False
         self._goodbye = trio.CancelScope()
 
     async def run(self) -> None:
@@ -45,10 +46,6 @@ class ClientSession:
     @property
     def held_bytes(self) -> int:
         return self._wire.frames.held_bytes + self._outbox.held_bytes
-
-    @property
-    def _has_said_goodbye(self) -> bool:
-        return self._goodbye.deadline < math.inf
 
     def cut_off(self, cause: str) -> None:
         self._outbox.fail(cause)
@@ -65,32 +62,39 @@ class ClientSession:
         """Start no more statements. Once the last has ended, tell the client that it can send the rest elsewhere."""
         self._is_winding_down = True
         if not is_busy and not self._has_said_goodbye:
+            self._has_said_goodbye = True
             self._reply(GOODBYE)
             self._goodbye.deadline = trio.current_time() + _GOODBYE_S
 
     async def _read(self) -> None:
-        driver, jobs = self._driver, self._driver.node.effects.jobs
-        while True:
-            for value in self._wire.frames:
-                if self._has_said_goodbye:  # The client may be sending the same to another node.
-                    continue
-                if has_types(value, str, tuple):
-                    self._take(*value)
-                elif type(value) is Fact:
-                    await self._answer(value)
-                else:
-                    raise ProtocolError("a frame that is neither a tuple nor a request")
-                if jobs:  # A client that asks faster than the node can answer is slowed down, not refused.
-                    await self._wait_for_peers(driver.flush())
-                    await driver.jobs.wait_for_room()
-            await self._wait_for_peers(await driver.flush_together())
-            await self._wire.fill()
+        await self._driver.poller.serve(self._wire, self._take_frames, self._yield_to)
 
-    async def _wait_for_peers(self, congested: list[Outbox]) -> None:
-        for outbox in congested:
-            # Not for clients: this one may be sending everything before it reads anything.
-            if outbox not in self._driver.clients.values():
+    def _take_frames(self) -> Pause | None:
+        driver, jobs = self._driver, self._driver.node.effects.jobs
+        for value in self._wire.frames:
+            if self._has_said_goodbye:  # The client may be sending the same to another node.
+                continue
+            if type(value) is Fact:
+                return partial(self._answer, value)
+            if not has_types(value, str, tuple):
+                raise ProtocolError("a frame that is neither a tuple nor a request")
+            self._take(*value)
+            if jobs:  # A client that asks faster than the node can answer is slowed down, not refused.
+                if pause := self._yield_to(driver.flush()):
+                    return pause
+                if driver.jobs.is_crowded:
+                    return driver.jobs.wait_for_room
+        return None
+
+    def _yield_to(self, congested: list[Outbox]) -> Pause | None:
+        """Only to peers: this client may be sending everything before it reads anything."""
+
+        async def wait() -> None:
+            for outbox in of_peers:
                 await outbox.wait_for_room()
+
+        of_peers = [outbox for outbox in congested if outbox.is_peers]
+        return wait if of_peers else None
 
     def _take(self, name: str, row: Row) -> None:
         driver = self._driver
@@ -111,7 +115,7 @@ class ClientSession:
 
     async def _answer(self, request: Fact) -> None:
         driver, outbox = self._driver, self._outbox
-        driver.flush()
+        driver.flush(is_awaited=True)
         try:
             if self._restricted_name and request.name != "sync":
                 raise Refused(

@@ -1,6 +1,6 @@
 """Gives a node the time, and performs its effects: sync, pin, send, wake.
 
-Whichever task has a tuple runs the step itself, then flushes. Nothing here waits, so steps never interleave.
+Whichever task has tuples runs their steps itself, then flushes. Nothing here waits, so steps never interleave.
 """
 
 import math
@@ -25,12 +25,13 @@ from p2node._network.jobs import Jobs
 from p2node._network.links import Links
 from p2node._network.member import Member
 from p2node._network.outbox import Outbox
+from p2node._network.poller import Poller
 from p2node._wire import frame
 
 _TIMERS_PER_FLUSH = 64
 _SYNCS_PER_FLUSH = 4
 _CLOCK_SLACK_S = 0.01  # A smaller difference between the two clocks is noise from reading them in turn.
-_FLUSHES_ALONE = 16  # How long it waits for company in vain before it stops, and then before it tries again.
+_UNAWAITED_S = 0.01  # For so long, changes that nothing waits for may wait to share a later sync.
 
 
 class Driver:
@@ -49,13 +50,14 @@ class Driver:
         self.me = me
         self.links = Links(nursery, me, gate, self._lose_link, self.hear_bulk)
         self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
+        self.poller = Poller(self.flush, self.jobs.are_running)
         self.clients: dict[str, Outbox] = {}  # By reply address.
         self.encoder = Encoder()
         self.halt: Halt | None = None
         self.ready = trio.Event()
         self._nursery, self._watches, self._problems = nursery, watches, problems
-        self._is_stopped = self._is_gathering = False
-        self._patience = 0
+        self._is_stopped = False
+        self._sync_time = math.inf
         self._alarm, self._alarm_time = trio.CancelScope(), -math.inf
         self._epoch = time.time() - time.monotonic()  # Setting the system's clock must not move timers.
         for name in watches:
@@ -75,24 +77,11 @@ class Driver:
             except Halt as halt:
                 self._stop_for(halt)
 
-    async def flush_together(self) -> list[Outbox]:
-        """Flush, but first let the other tasks that have tuples share the sync and the writes.
+    def flush(self, *, is_awaited: bool = False) -> list[Outbox]:
+        """End the turn, and perform the effects of its steps. Return the congested queues that this added to.
 
-        That costs a turn of the event loop. So without a sync, it is kept up only while it finds company.
+        `is_awaited` says that the caller needs the store synced.
         """
-        self._patience -= 1
-        if self._patience < -_FLUSHES_ALONE:
-            self._patience = 1
-        if self._is_gathering:
-            self._patience = _FLUSHES_ALONE
-        if self.node.store.is_dirty or self._patience > 0:
-            self._is_gathering = True
-            await trio.lowlevel.cancel_shielded_checkpoint()
-            self._is_gathering = False
-        return self.flush()
-
-    def flush(self) -> list[Outbox]:
-        """Perform the effects of all steps so far. Return the congested queues that this added to."""
         node, effects = self.node, self.node.effects
         congested: list[Outbox] = []
         for syncs_left in range(_SYNCS_PER_FLUSH, -1, -1):
@@ -107,22 +96,31 @@ class Driver:
             while effects.releases:
                 self.jobs.release(effects.releases.pop())
             if not (node.store.is_dirty or effects.jobs):
+                self._sync_time = math.inf
                 break
             if not syncs_left:  # Rules that write after each sync must not shut out all else.
-                self._set_alarm(self.now())
-                return congested
+                self._sync_time = self.now()
+                break
+            if not (is_awaited or self._needs_sync()):
+                self._sync_time = min(self._sync_time, self.now() + _UNAWAITED_S)
+                break
             if self.sync() and effects.jobs:
                 for job, error in self._start_jobs():
                     self.step(node.job_failed, job, error)
         if effects.failures or effects.observations:
             self._log()
-        if (deadline := node.deadline) < self._alarm_time:
+        if (deadline := min(node.deadline, self._sync_time)) < self._alarm_time:
             self._set_alarm(deadline)
         if not self.ready.is_set() and node.ready:
             self.ready.set()
-        if node.is_stopping:
+        if node.is_stopping and self.sync():
             self._stop_for(None)
         return congested
+
+    def _needs_sync(self) -> bool:
+        node, effects = self.node, self.node.effects
+        is_noticed = effects.jobs or effects.observations or node.is_stopping or not self.ready.is_set()
+        return node.awaits_sync or bool(is_noticed)
 
     def sync(self) -> bool:
         """Returns whether the node goes on."""
@@ -160,7 +158,7 @@ class Driver:
     async def run_timers(self) -> None:
         while True:
             self._alarm = trio.CancelScope()
-            self._set_alarm(self.now() if self.node.store.is_dirty else self.node.deadline)
+            self._set_alarm(min(self.node.deadline, self._sync_time))
             with self._alarm:
                 await trio.sleep_forever()
             now = self.now()
@@ -168,12 +166,13 @@ class Driver:
                 if self.node.deadline > now:
                     break
                 self.step(self.node.wake)
-            await self.flush_together()
+            self.flush(is_awaited=self._sync_time <= now)
 
     def stop(self) -> None:
         """From now on, nothing runs, syncs or leaves."""
         self._is_stopped = True
         self.jobs.close()
+        self.poller.close()
 
     def _stop_for(self, halt: Halt | None) -> None:
         self.halt, self._is_stopped = halt, True

@@ -192,8 +192,15 @@ class Jobs:
         for snapshot in self._held.keys() - self._doomed:
             self._free(snapshot)
 
+    def are_running(self) -> bool:
+        return bool(self._runs)
+
+    @property
+    def is_crowded(self) -> bool:
+        return sum(lane.pins for lane in self._lanes) > _CROWD
+
     async def wait_for_room(self) -> None:
-        if sum(lane.pins for lane in self._lanes) > _CROWD:
+        if self.is_crowded:
             await self._finished.park()
 
     def close(self) -> None:

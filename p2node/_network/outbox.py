@@ -19,7 +19,7 @@ class Outbox:
 
     def __init__(self, *, is_peers: bool = False) -> None:
         """A peer's queue that overflows sends what it holds before it fails, or rules would resend that for ever."""
-        self._is_peers, self._is_full = is_peers, False
+        self.is_peers, self._is_full = is_peers, False
         self.failure = ""
         self.has_dropped = False
         self._queue = bytearray()
@@ -48,7 +48,7 @@ class Outbox:
             return
         self._queue += data
         self._is_full = len(self._queue) > MAX_QUEUE_BYTES
-        if self._is_full and not self._is_peers:
+        if self._is_full and not self.is_peers:
             self.fail(_OVERFLOW)
 
     def push(self) -> None:

@@ -83,6 +83,8 @@ class Process:
 
         async def drain() -> None:
             await self._server.drain()
+            if self._driver:
+                self._driver.flush(is_awaited=True)
             nursery.cancel_scope.cancel()
 
         if self._server.is_draining or nursery.cancel_scope.cancel_called:
@@ -130,6 +132,7 @@ class Process:
         nursery.start_soon(watch_room, disk.folder)
         nursery.start_soon(memory.collect_cycles)
         nursery.start_soon(driver.run_timers)
+        nursery.start_soon(driver.poller.run)
         nursery.start_soon(_explain_delay, node)
         driver.flush()
         if not landmark and self._rulebook.has_database and _MEET in self._rulebook.program.relations:

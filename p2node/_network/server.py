@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 import trio
 
@@ -178,31 +179,24 @@ class Server:
             earlier.cancel()
             driver.reset_link(peer.address)
         reader = self._readers[key] = trio.CancelScope()
-        with reader, self._gate.until_revoked(wire.frames.tunnel.holder), suppress(OSError):
-            await self._read_peer(wire, peer.address, reader)
+        with reader, self._gate.until_revoked(wire.frames.tunnel.holder), suppress(OSError, ProtocolError):
+            await driver.poller.serve(wire, partial(self._take_from_peer, wire, peer.address))
         if not reader.cancel_called:
             del self._readers[key]
             driver.reset_link(peer.address)
 
-    async def _read_peer(self, wire: Wire, peer: str, reader: trio.CancelScope) -> None:
-        """Return when the connection ends."""
-        driver, node = self._driver, self._driver.node
-        while not reader.cancel_called:
-            try:
-                for value in wire.frames:
-                    if has_types(value, str, tuple):
-                        driver.step(node.receive, *value, peer)
-                    elif has_types(value, str, tuple, str):
-                        driver.forward(*value)
-                    else:
-                        raise ProtocolError("a frame that is not a tuple")
-            except (ProtocolError, RecursionError) as error:
-                self._problems.say(f"closed the connection from {peer}: {error}")
-                return
-            if wire.report_progress():
-                driver.hear_bulk(peer)
-            await driver.flush_together()
-            try:
-                await wire.fill()
-            except ProtocolError:
-                return
+    def _take_from_peer(self, wire: Wire, peer: str) -> None:
+        driver, receive = self._driver, self._driver.node.receive
+        try:
+            for value in wire.frames:
+                if has_types(value, str, tuple):
+                    driver.step(receive, *value, peer)
+                elif has_types(value, str, tuple, str):
+                    driver.forward(*value)
+                else:
+                    raise ProtocolError("a frame that is not a tuple")
+        except (ProtocolError, RecursionError) as error:
+            self._problems.say(f"closed the connection from {peer}: {error}")
+            raise ProtocolError(str(error)) from None
+        if wire.report_progress():
+            driver.hear_bulk(peer)

@@ -55,6 +55,9 @@ class Wire:
     async def fill(self) -> None:
         """Wait for more bytes, and add them to `frames`."""
         await trio.lowlevel.wait_readable(self.socket)
+        self.read()
+
+    def read(self) -> None:
         try:
             data = self.socket.recv(READ_BYTES)
         except BlockingIOError:
