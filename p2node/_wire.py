@@ -97,6 +97,11 @@ def has_types(value: Value, *types: type) -> bool:
     return type(value) is tuple and tuple(map(type, value)) == types
 
 
+def is_tuple(value: Value) -> bool:
+    """Whether a frame holds a name and its fields."""
+    return type(value) is tuple and len(value) == 2 and type(value[0]) is str and type(value[1]) is tuple
+
+
 def greeting(kind: str, *fields: Value) -> bytes:
     return frame(Encoder(), (_MAGIC, PROTOCOL_VERSION, kind, fields))
 

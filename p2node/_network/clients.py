@@ -17,7 +17,7 @@ from p2node._network.outbox import Outbox
 from p2node._network.poller import Pause
 from p2node._network.requests import Requests
 from p2node._network.tcp import Wire
-from p2node._wire import ANSWERED, ITEM, ProtocolError, frame, has_types
+from p2node._wire import ANSWERED, ITEM, ProtocolError, frame, is_tuple
 
 CLIENT_GONE = "sys::clientGone"
 _ITEMS_PER_TURN = 256
@@ -74,9 +74,9 @@ class ClientSession:
         for value in self._wire.frames:
             if self._has_said_goodbye:  # The client may be sending the same to another node.
                 continue
-            if type(value) is Fact:
-                return partial(self._answer, value)
-            if not has_types(value, str, tuple):
+            if not is_tuple(value):
+                if type(value) is Fact:
+                    return partial(self._answer, value)
                 raise ProtocolError("a frame that is neither a tuple nor a request")
             self._take(*value)
             if jobs:  # A client that asks faster than the node can answer is slowed down, not refused.

@@ -50,7 +50,7 @@ class Driver:
         self.me = me
         self.links = Links(nursery, me, gate, self._lose_link, self.hear_bulk)
         self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
-        self.poller = Poller(self.flush, self.jobs.are_running)
+        self.poller = Poller(self.flush, self._free_s)
         self.clients: dict[str, Outbox] = {}  # By reply address.
         self.encoder = Encoder()
         self.halt: Halt | None = None
@@ -178,6 +178,9 @@ class Driver:
         self.halt, self._is_stopped = halt, True
         self._nursery.cancel_scope.cancel()
 
+    def _free_s(self) -> float:
+        return 0.0 if self.jobs.are_under_way else self._alarm_time - self._epoch - time.monotonic()
+
     def _set_alarm(self, deadline: float) -> None:
         self._alarm_time = deadline
         self._alarm.deadline = trio.current_time() + (deadline - self.now())
@@ -203,9 +206,11 @@ class Driver:
                 written[self._write(destination, name, row)] = None
             except (AddressError, CodecError, Refused) as error:
                 self.node.report(self.now(), rule, f"dropped {name}: {error}")
+        congested = []
         for outbox in written:
-            outbox.push()
-        return [outbox for outbox in written if outbox.is_congested]
+            if not outbox.push() and outbox.is_congested:
+                congested.append(outbox)
+        return congested
 
     def _write(self, destination: Value, name: str, row: Row) -> Outbox:
         if type(destination) is not str:

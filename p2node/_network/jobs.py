@@ -192,8 +192,9 @@ class Jobs:
         for snapshot in self._held.keys() - self._doomed:
             self._free(snapshot)
 
-    def are_running(self) -> bool:
-        return bool(self._runs)
+    @property
+    def are_under_way(self) -> bool:
+        return bool(self._queues or self._lanes[0].pins or self._lanes[1].pins)
 
     @property
     def is_crowded(self) -> bool:

@@ -51,12 +51,13 @@ class Outbox:
         if self._is_full and not self.is_peers:
             self.fail(_OVERFLOW)
 
-    def push(self) -> None:
-        """Send what the socket takes now, and leave the rest to the writer task."""
+    def push(self) -> bool:
+        """Send what the socket takes now, and leave the rest to the writer task. Return whether that was all."""
         if self._socket and not self._blocked.is_set():
             self._send(self._socket)
             if self._queue:
                 self._blocked.set()
+        return not self._queue
 
     def fail(self, cause: str) -> None:
         self.failure = self.failure or cause

@@ -15,7 +15,7 @@ from p2node._wire import ProtocolError
 Pause: TypeAlias = Callable[[], Awaitable[None]]  # What a connection's own task must do before it is read again.
 
 # A wake-up through trio costs as much as a small request. So after a turn the poller waits for the next one itself,
-# while trio has nothing else to run. That keeps new connections and web pages waiting for at most so long.
+# unless a timer or a job needs the loop. That keeps handshakes and web pages waiting for at most so long.
 _STAY_S = 0.004
 
 
@@ -32,9 +32,10 @@ async def _fail(error: Exception) -> None:
 
 
 class Poller:
-    def __init__(self, end_turn: Callable[[], list[Outbox]], expects_threads: Callable[[], bool]) -> None:
-        """`end_turn` returns the congested queues that it added to."""
-        self._end_turn, self._expects_threads = end_turn, expects_threads
+    def __init__(self, end_turn: Callable[[], list[Outbox]], free_s: Callable[[], float]) -> None:
+        """`end_turn` returns the congested queues that it added to, and `free_s` how long no task needs to run."""
+        self._end_turn, self._free_s = end_turn, free_s
+        self._leave_at = 0.0
         self._selector = selectors.DefaultSelector()
         self._readers: dict[int, _Reader] = {}
 
@@ -71,21 +72,19 @@ class Poller:
         selector: Any = self._selector  # Both epoll and kqueue have a descriptor of their own.
         while True:
             await trio.lowlevel.wait_readable(selector)
-            leave_at, wait_s = time.monotonic() + _STAY_S, 0.0
+            self._leave_at, wait_s = time.monotonic() + _STAY_S, 0.0
             while ready := selector.select(wait_s):
-                self._turn([key.fd for key, _ in ready])
-                others = trio.lowlevel.current_statistics()
-                wait_s = min(leave_at - time.monotonic(), others.seconds_to_next_deadline)
-                if wait_s <= 0 or others.tasks_runnable or self._expects_threads():
+                self._turn(ready)
+                if (wait_s := min(self._leave_at - time.monotonic(), self._free_s())) <= 0:
                     break
 
     def close(self) -> None:
         self._selector.close()
 
-    def _turn(self, numbers: list[int]) -> None:
+    def _turn(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
         readers = self._readers
-        for number in numbers:
-            if reader := readers.get(number):
+        for key, _ in ready:
+            if reader := readers.get(number := key.fd):
                 try:
                     reader.wire.read()
                     if pause := reader.take():
@@ -93,9 +92,9 @@ class Poller:
                 except (OSError, ProtocolError) as error:
                     self._wake(number, partial(_fail, error))
         if congested := self._end_turn():
-            for number in numbers:
-                if (reader := readers.get(number)) and reader.yield_to and (pause := reader.yield_to(congested)):
-                    self._wake(number, pause)
+            for key, _ in ready:
+                if (reader := readers.get(key.fd)) and reader.yield_to and (pause := reader.yield_to(congested)):
+                    self._wake(key.fd, pause)
 
     def _wake(self, number: int, pause: Pause) -> None:
         if reader := self._forget(number):
@@ -105,4 +104,5 @@ class Poller:
     def _forget(self, number: int) -> _Reader | None:
         if reader := self._readers.pop(number, None):
             self._selector.unregister(number)
+            self._leave_at = 0.0  # Its task is about to run.
         return reader

@@ -16,7 +16,7 @@ from p2node._network.member import Member
 from p2node._network.outbox import HIGH_WATER_BYTES
 from p2node._network.requests import Requests
 from p2node._network.tcp import HANDSHAKE_TIMEOUT_S, Wire
-from p2node._wire import ProtocolError, Rejected, describe, has_types
+from p2node._wire import ProtocolError, Rejected, describe, has_types, is_tuple
 
 MAX_CLIENTS = 2048
 MAX_CONNECTIONS = 8192  # With peers, and callers that have yet to say who they are.
@@ -189,8 +189,8 @@ class Server:
         driver, receive = self._driver, self._driver.node.receive
         try:
             for value in wire.frames:
-                if has_types(value, str, tuple):
-                    driver.step(receive, *value, peer)
+                if is_tuple(value):
+                    driver.step(receive, value[0], value[1], peer)
                 elif has_types(value, str, tuple, str):
                     driver.forward(*value)
                 else:
