@@ -5,12 +5,19 @@ from unittest import mock
 
 import pytest
 
+from overlog import Source
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults.invariants import RaftChecker, Violation, require
 from tests.dbops.faults.test_faults import planted
 
 GROUP = 1
 READ, WRITE = "SELECT v FROM t WHERE k = 0", "UPDATE t SET v = 'new' WHERE k = 0"
+NOTE_AND_WRITE = Source(
+    "note.olg",
+    """table noted(@Node, Text) durable.
+    noted(@N, Text), sql(@N, N, 0, Text, []) :- noteAndWrite(@N, Text).
+    """,
+)
 
 
 class Scene:
@@ -119,6 +126,18 @@ def a_group_of_one_that_loses_its_entry(rules):
     scene.check_read(sim.submit(scene.c, READ))
 
 
+def a_rule_that_stores_and_then_writes(rules):
+    scene = Scene([*rules, NOTE_AND_WRITE])
+    sim, a = scene.sim, scene.a
+    with scene.crashing_before_its_sync(a):
+        scene.finish(sim.submit(scene.b, "INSERT INTO t VALUES (1, null)"))
+        sim.send("noteAndWrite", a, WRITE)
+        sim.run(0.05)
+    sim.restart(a)
+    rows = scene.finish(sim.submit(scene.b, READ))
+    require(rows == [("old",)] or sim.table(a, "noted"), "nothing leaves before its rule's durable changes", rows)
+
+
 COUNTS_ITSELF_AT_ONCE = (
     "sys::afterSync(@N, synced(@N, Group, Term, Last + f_size(Entries), [Tag, Count + 1]))",
     "synced(@N, Group, Term, Last + f_size(Entries), null)",
@@ -140,12 +159,13 @@ BUGS = {
         "Commit), stamp{@N, Tag, Count}, Stamp := [Tag, Count + 1].",
     ),
     a_group_of_one_that_loses_its_entry: COUNTS_ITSELF_AT_ONCE,
+    a_rule_that_stores_and_then_writes: ('["insertData", "sql"]', "[]"),
 }
 
 
 @pytest.mark.parametrize("story", BUGS)
 def test_the_shortcut_is_safe(story):
-    story("chord.olg")
+    story(["chord.olg"])
 
 
 @pytest.mark.parametrize("story", BUGS)
