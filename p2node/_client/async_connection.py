@@ -161,7 +161,7 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
         return await self._receive(timeout)
 
     async def aclose(self) -> None:
-        self._is_closed = True
+        self._mark_closed()
         try:
             if not self._session.failure and not self._is_reading:
                 self._session.disconnected("the connection is closed")

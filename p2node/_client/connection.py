@@ -102,7 +102,7 @@ class Connection(BaseConnection[BlockingChannel]):
         if not self._is_closed and not self._session.failure:
             self._session.disconnected("the connection is closed")
             self._channel.close()
-        self._is_closed = True
+        self._mark_closed()
 
     def __enter__(self) -> Self:
         return self

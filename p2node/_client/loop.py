@@ -7,7 +7,7 @@ suspend. In the blocking driver they block instead, so that `finish` runs any of
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from elements.values import Fact, Value
 from p2node._client.download import Download
@@ -27,6 +27,9 @@ from p2node._errors import (
     ProgrammingError,
     Unavailable,
 )
+
+if TYPE_CHECKING:
+    from p2node._client.direct import Direct
 
 
 class Channel(Protocol):
@@ -95,6 +98,7 @@ class BaseConnection(ABC, Generic[_Channel]):
         self._is_closed = False
         self._interrupts = 0
         self._begun: Transaction | None = None
+        self._direct: Direct | None = None  # From the first hint on.
         session.connected(channel.node, channel.address, channel.cluster_id)
 
     # What a driver provides.
@@ -197,6 +201,13 @@ class BaseConnection(ABC, Generic[_Channel]):
         self._interrupts += 1
         self._session.interrupt()
         self._flush_from_anywhere()
+        if self._direct:
+            self._direct.interrupt()
+
+    def _mark_closed(self) -> None:
+        self._is_closed = True
+        if self._direct:
+            self._direct.close()
 
     def _check_uninterrupted(self, interrupts: int) -> None:
         if interrupts != self._interrupts:
@@ -216,8 +227,24 @@ class BaseConnection(ABC, Generic[_Channel]):
 
     async def _run(self, statement: Statement, interrupts: int) -> Statement:
         """`interrupts` is how many there had been when the statement began."""
+        started = self._channel.now()
+        is_alone = self._direct and type(statement) is Statement and not (statement.transaction or statement.is_many)
+        if not (self._direct and is_alone and await self._direct.ask(self, statement, started, interrupts)):
+            await self._ask(statement, started + self._session.timeout_s, interrupts)
+        if statement.hint:
+            self._learn(statement)
+        return statement
+
+    def _learn(self, statement: Statement) -> None:
+        if not self._direct:
+            from p2node._client.direct import Direct  # It imports SQLite, which would slow every command's start.
+
+            self._direct = Direct()
+        self._direct.leaders.learn(str(statement.sql), statement.hint, self._channel.now())
+
+    async def _ask(self, statement: Statement, deadline: float, interrupts: int) -> None:
+        """The connection's own node, or the next one."""
         session, failures = self._session, 0
-        deadline = self._channel.now() + session.timeout_s
         try:
             await self._attempt(statement, deadline, interrupts)
             while statement.can_retry:
@@ -234,7 +261,6 @@ class BaseConnection(ABC, Generic[_Channel]):
                 session.executed(statement, statement.transaction)
             if session.outbox:
                 self._flush()
-        return statement
 
     async def _attempt(self, statement: Statement, deadline: float, interrupts: int) -> None:
         session, now = self._session, self._channel.now
@@ -245,7 +271,7 @@ class BaseConnection(ABC, Generic[_Channel]):
         if statement.is_done:
             return
         try:
-            if session.failure:
+            if session.failure and not session.is_direct:
                 await self._reconnect(deadline)
             self._transmit(session.start(statement, deadline - now()))
         except OperationalError as error:
@@ -299,6 +325,10 @@ class BaseConnection(ABC, Generic[_Channel]):
             about.has_moved, timeout_s = False, session.timeout_s
         if isinstance(about, Subscription):
             session.give_up(about)
+        elif session.is_direct and about and not about.may_write:  # Other tasks' writes have longer.
+            session.abandon(about)
+            about.lose(session.silence())
+            self._flush()
         else:
             self._disconnect(session.silence())
 

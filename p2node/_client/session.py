@@ -13,6 +13,9 @@ of those starts its timeout anew.
 Options has a [Name, Value] for each option that is not at its default, and for each part of the connection's state
 that a State has set (dbops/model/connection_state.py).
 
+With the option ["hints", true], Hint says who leads the key, if that is another node (dbops/model/routes.py). With
+["direct", true], a statement that would not end in a p2Result fails instead, without effect.
+
 A program is a p2Execute whose Text is a list, and whose packed field has a [ParameterSets, IsMany] for each text. Its
 result has a row for each: (Names or null, Rows, Changed, LastKey).
 
@@ -72,6 +75,7 @@ REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answe
 GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not begin, what it has not answered.
 PONG = "p2Pong"
 MAX_UNREAD_TUPLES = 100_000
+DIRECT_READ_S = 2.0  # How long a key's leader has for a read, before the connection's own node is asked.
 
 _REPLIES = frozenset(("p2Columns", "p2Rows", "p2Done", "p2Failed", "p2Changes", "p2Busy"))
 _NODES_TIMEOUT = re.compile(r"^(no \w+ within|the statement needs more than its timeout of) \S+ s\b")
@@ -92,6 +96,7 @@ class Session:
     address: str
     liveness: Liveness
     detect_types = 0
+    is_direct = False  # It is beside the user's, for the keys that its node leads (direct.py).
     on_progress: Callable[[Progress], None] | None = None
 
     def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
@@ -108,7 +113,10 @@ class Session:
         self.transaction: Transaction | None = None  # One that has failed stays until a caller has been told.
         self._running: dict[int, Statement] = {}
         self._last_id = 0
-        self._cluster_id = ""
+        self.cluster_id = ""
+        self._fixed_options: Pairs = ()
+        if len(set(addresses)) > 1 and timeout_s >= 2 * DIRECT_READ_S:
+            self._fixed_options = (("hints", True),)
         self._strangers: set[str] = set()  # The addresses at which another cluster answered, when last tried.
         self._expects_tuples = self._had_goodbye = False
 
@@ -119,6 +127,16 @@ class Session:
         if detect_types:
             self.detect_types, self.state["declared_types"] = detect_types, True
         return self
+
+    def beside(self, address: str) -> "Session":
+        other = Session([address], self.timeout_s, True)
+        other.options, other.state, other._is_patient = self.options, self.state, self._is_patient
+        other.is_direct, other._fixed_options = True, (("hints", True), ("direct", True))
+        return other
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._running
 
     # Connecting.
 
@@ -134,10 +152,10 @@ class Session:
 
     def connected(self, node: str, address: str, cluster_id: str = "") -> None:
         """Raises Unavailable if the node is of another cluster than the first: its tables are not the same ones."""
-        if cluster_id and self._cluster_id not in ("", cluster_id):
+        if cluster_id and self.cluster_id not in ("", cluster_id):
             self._strangers.add(self.addresses[-1])
             raise Unavailable(f"lost the connection to {self.node}")
-        self._cluster_id = self._cluster_id or cluster_id
+        self.cluster_id = self.cluster_id or cluster_id
         self._strangers.clear()
         self.node, self.address, self.failure = node, address, ""
         self.liveness = Liveness(self.timeout_s)
@@ -163,7 +181,8 @@ class Session:
 
     def start(self, statement: Statement, left_s: float) -> Fact:
         """The request, for the driver to send. It leaves the node time to say why it ran out of time."""
-        transaction, options = statement.transaction, (*self.options.pairs, *self.state.items(), *statement.options)
+        transaction = statement.transaction
+        options = (*self.options.pairs, *self.state.items(), *statement.options, *self._fixed_options)
         if transaction and statement.is_first:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:
@@ -234,7 +253,7 @@ class Session:
     def _take_result(self, fields: Row) -> Statement | None:
         if statement := self._running.pop(fields[1], None):
             try:
-                _, _, statement.names, packed, statement.changed, statement.last_key, news, _ = fields
+                _, _, statement.names, packed, statement.changed, statement.last_key, news, statement.hint = fields
                 if news or statement.may_write:
                     self._note(statement, news)
             except (TypeError, ValueError):

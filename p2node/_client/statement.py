@@ -8,7 +8,7 @@ import msgpack
 
 from dbops.syntax.statement import CONTROL, Kind, parse
 from elements.errors import Error
-from elements.values import Fact
+from elements.values import Fact, Value
 from p2node._client.parameters import Parameters, pack_parameters
 from p2node._errors import InterfaceError, OutcomeUnknown, Unavailable
 
@@ -26,6 +26,7 @@ class Statement:
     names: tuple[str, ...] | None = None
     is_done = False
     is_whole = False  # It came in one tuple, with one batch at most and no warning.
+    hint: Value = None  # Of another node, which leads its key.
     error: Error | None = None
     changed = -1
     last_key: int | None = None

@@ -24,7 +24,10 @@ def measure(folder, *arguments, **environment):
 @pytest.mark.skipif(not shutil.which("etcd"), reason="etcd is not installed")
 @pytest.mark.soak
 def test_keyed_requests_are_compared_with_etcd(tmp_path):
-    read, write, reads, writes = (each["values"] for each in measure(tmp_path, *KEYED))
+    values = [each["values"] for each in measure(tmp_path, *KEYED)]
+    (read, write, reads, writes), (direct_read, *_, direct_writes) = values[::2], values[1::2]
+    assert direct_read["ratio"] == direct_read["direct_ms"] / read["p2node_ms"]
+    assert direct_writes["ratio"] == direct_writes["direct_per_s"] / writes["p2node_per_s"]
     assert all(each["ratio"] == each["p2node_ms"] / each["etcd_ms"] for each in (read, write))
     assert all(each["ratio"] == each["p2node_per_s"] / each["etcd_per_s"] for each in (reads, writes))
 
@@ -32,7 +35,7 @@ def test_keyed_requests_are_compared_with_etcd(tmp_path):
 @pytest.mark.soak
 def test_without_etcd_the_baseline_is_missing(tmp_path):
     measures = measure(tmp_path, *KEYED, PATH=str(tmp_path))
-    assert [(each["baseline"][:7], len(each["values"])) for each in measures] == [("Missing", 1)] * 4
+    assert [(each["baseline"][:7], len(each["values"])) for each in measures[::2]] == [("Missing", 1)] * 4
 
 
 @pytest.mark.soak

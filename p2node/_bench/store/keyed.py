@@ -1,13 +1,14 @@
 """Keyed reads and writes, on p2node and on etcd. One workload drives both, and every value read is checked.
 
 Requests go to the three nodes in turn, whichever leads the key, so on both sides about a third go to its leader.
+In lines of their own, p2node's connections are given all the addresses, and so learn to ask the leader.
 A client's `ask` writes a value, or without one returns the key's values.
 """
 
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, cycle, islice, product
 from pathlib import Path
 from random import Random
@@ -52,9 +53,9 @@ class _AsyncClient:
 @dataclass
 class System:
     name: str
-    addresses: Sequence[str]
-    dial: Callable[[str], _Client | EtcdClient]
-    dial_async: Callable[[str], Awaitable[_AsyncClient | AsyncEtcdClient]]
+    addresses: Sequence[Any]  # For each node, what a connection to it is given.
+    dial: Callable[[Any], _Client | EtcdClient]
+    dial_async: Callable[[Any], Awaitable[_AsyncClient | AsyncEtcdClient]]
     random: Random
     _written: dict[str, str] = field(default_factory=dict)
 
@@ -110,7 +111,7 @@ def _filled(system: System) -> Iterator[System]:
 
 @contextmanager
 def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
-    async def dial(address: str) -> _AsyncClient:
+    async def dial(address: str | list[str]) -> _AsyncClient:
         return _AsyncClient(await aconnect(address, autocommit=True, tls=cluster.admin_key))
 
     with fresh_cluster(keys=keys) as (cluster, db):
@@ -121,22 +122,31 @@ def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
             yield system
 
 
-def _compare(report: Report, title: str, unit: str, baseline: str, values: dict[str, float]) -> None:
-    if len(values) > 1:
-        return report.compare(title, unit, baseline, values)
-    (ours,) = values.values()
-    report.add(title, amount(ours, unit), "Missing: etcd is not installed", values)
+def _asking_leaders(system: System) -> System:
+    """The same cluster and values."""
+    addresses = list(system.addresses)
+    return replace(system, name="direct", addresses=[addresses[at:] + addresses[:at] for at in range(NODES)])
+
+
+def _compare(report: Report, title: str, how: str, unit: str, values: dict[str, float]) -> None:
+    """`values` are p2node's, p2node's when it asks the leaders, and etcd's if it is there."""
+    ours, direct, *theirs = values.items()
+    if theirs:
+        report.compare(f"{title}, {how}", unit, "etcd, asked alike", dict([ours, *theirs]))
+    else:
+        report.add(f"{title}, {how}", amount(ours[1], unit), "Missing: etcd is not installed", dict([ours]))
+    report.compare(f"{title}, asking each key's leader", unit, f"p2node, {how}", dict([direct, ours]))
 
 
 def _latency(report: Report, systems: Sequence[System], count: int, rounds: int, kind: str) -> None:
-    title, values = f"Keyed {kind}, median latency, asking each node in turn", {}
+    title, values = f"Keyed {kind}, median latency", {}
     turns = take_turns(title, rounds, systems, lambda system: system.latencies_ms(kind, count))
     for system, samples in zip(systems, (list(chain(*each)) for each in turns), strict=True):
         by_node = {f"node {number + 1}": median(samples[number::NODES]) for number in range(NODES)}
         row = {"request": kind, "system": system.name, **spread(samples), **by_node}
         report.tables.setdefault("Latency in ms, and its median by the node asked", []).append(row)
         values[f"{system.name}_ms"] = median(samples)
-    _compare(report, title, "ms", "etcd, asked alike", values)
+    _compare(report, title, "asking each node in turn", "ms", values)
 
 
 def _rates(systems: Sequence[System], seconds: float, rounds: int, kind: str) -> dict[str, float]:
@@ -147,6 +157,7 @@ def _rates(systems: Sequence[System], seconds: float, rounds: int, kind: str) ->
 def against_etcd(report: Report, only: list[str], requests: int, seconds: float, rounds: int, seed: int) -> None:
     with ExitStack() as stack:
         systems = [stack.enter_context(_p2node("p2node", seed))]
+        systems.append(_asking_leaders(systems[0]))
         if program := shutil.which("etcd"):
             progress(f"starting {NODES} etcd nodes")
             addresses = stack.enter_context(etcd_cluster(program, stack.enter_context(scratch_folder()), NODES))
@@ -157,8 +168,8 @@ def against_etcd(report: Report, only: list[str], requests: int, seconds: float,
         for kind in _KINDS if "latency" in only else ():
             _latency(report, systems, NODES * requests, rounds, kind)
         for kind in _KINDS if "throughput" in only else ():
-            title = f"Keyed {kind}s, {_IN_FLIGHT} in flight, spread over the nodes"
-            _compare(report, title, "a second", "etcd, asked alike", _rates(systems, seconds, rounds, kind))
+            title = f"Keyed {kind}s, {_IN_FLIGHT} in flight"
+            _compare(report, title, "spread over the nodes", "a second", _rates(systems, seconds, rounds, kind))
 
 
 def tls_cost(report: Report, seed: int, seconds: float, rounds: int) -> None:
