@@ -49,9 +49,9 @@ def _from_map(pairs: list[tuple[Any, Any]]) -> Fact:
 class Encoder:
     """Reuses its buffer, which makes small values several times cheaper. Not for sharing between threads."""
 
-    def __init__(self) -> None:
-        # Strict types, or a small ID would come back as a plain integer.
-        self._pack = msgpack.Packer(default=_to_msgpack, strict_types=True).pack
+    def __init__(self, *, has_ids: bool = True) -> None:
+        # Strict types, or a small ID would come back as a plain integer. They cost a call for each list.
+        self._pack = msgpack.Packer(default=_to_msgpack, strict_types=has_ids).pack
 
     def encode(self, value: Value) -> bytes:
         data: bytes

@@ -240,12 +240,12 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
     # One of them reads for all.
 
     async def _read_until(self, is_ready: Callable[[], bool], timeout_s: float, about: Statement | None) -> None:
+        if is_ready():
+            return self._pass_on_reading(about)
         now = trio.current_time()
         deadline = now + timeout_s
         try:
-            while not is_ready():
-                if now >= deadline:
-                    break
+            while now < deadline:
                 if self._channel.unsent or self._is_reading:
                     with trio.move_on_at(deadline):
                         await (self._drain() if self._channel.unsent else self._wait_for_reader(about))
@@ -256,16 +256,19 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
                     finally:
                         self._is_reading = False
                     self._poll()
+                if is_ready():
+                    return
                 now = trio.current_time()
-            else:
-                return
         finally:
-            if self._waiters:
-                self._wake(about)
-                if self._waiters and not self._is_reading:  # Another must take over.
-                    self._wake(next(iter(self._waiters)))
+            self._pass_on_reading(about)
         await trio.lowlevel.checkpoint()  # It may be this process that was held up, and with it the task that reads.
         self._poll()
+
+    def _pass_on_reading(self, about: Statement | None) -> None:
+        if self._waiters:
+            self._wake(about)
+            if self._waiters and not self._is_reading:
+                self._wake(next(iter(self._waiters)))
 
     async def _wait_for_reader(self, about: Statement | None) -> None:
         await self._waiters.setdefault(about, trio.Event()).wait()

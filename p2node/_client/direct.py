@@ -1,7 +1,7 @@
 """Sends a keyed statement straight to the node that leads its key, if that is at one of the user's addresses.
 
-Each such node gets a connection of its own, which shares the options and the state of the user's. It runs a statement on
-the short path or not at all, so nothing there depends on which node was asked. Whatever has had no effect there goes
+Each such node gets a connection of its own, which shares the options and the state of the user's. It runs a statement
+on the short path or not at all, so nothing there depends on which node was asked. Whatever has had no effect there goes
 to the connection's own node.
 """
 
@@ -32,6 +32,8 @@ class Direct:
 
     async def ask(self, db: _Connection, statement: Statement, now: float, interrupts: int) -> bool:
         """Returns whether the statement is over."""
+        if type(statement) is not Statement or statement.transaction or statement.is_many:
+            return False
         session, sql = db._session, str(statement.sql)
         leader = self.leaders.guess(sql, statement.packed, now)
         if leader is None or leader == session.node or session.failure:

@@ -228,8 +228,7 @@ class BaseConnection(ABC, Generic[_Channel]):
     async def _run(self, statement: Statement, interrupts: int) -> Statement:
         """`interrupts` is how many there had been when the statement began."""
         started = self._channel.now()
-        is_alone = self._direct and type(statement) is Statement and not (statement.transaction or statement.is_many)
-        if not (self._direct and is_alone and await self._direct.ask(self, statement, started, interrupts)):
+        if not (self._direct and await self._direct.ask(self, statement, started, interrupts)):
             await self._ask(statement, started + self._session.timeout_s, interrupts)
         if statement.hint:
             self._learn(statement)
@@ -310,12 +309,12 @@ class BaseConnection(ABC, Generic[_Channel]):
             return is_ready() or (about is not None and about.has_moved)
 
         while True:
-            latest = now() + timeout_s + session.timeout_s
             if session.outbox:
                 self._flush()
             await self._read_until(is_ready_or_has_moved, timeout_s if timeout_s > 0 else 0, about)
             if is_ready():
                 return
+            latest = now() + session.timeout_s
             while not is_ready_or_has_moved() and now() <= latest and self._poll():
                 pass  # It may be this process that was held up.
             if is_ready():

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 KeyFolder: TypeAlias = str | os.PathLike[str] | None
 
 GOODBYE_S = 1.0
+_STATEMENTS = "p2Execute", "p2Step"
 _LONGEST_WAIT_S = 1e9  # Sockets refuse much more,
 _LONGEST_POLL_S = 1e6  # and so does poll.
 
@@ -122,7 +123,7 @@ class SocketChannel:
     ) -> None:
         self._timeout_s = min(timeout_s, _LONGEST_WAIT_S)
         self.keys, self._tunnel = keys, keys.tunnel() if keys else Tunnel()
-        self._frames, self._encoder = Frames(self._tunnel), Encoder()
+        self._frames, self._encoder, self._sql_encoder = Frames(self._tunnel), Encoder(), Encoder(has_ids=False)
         self._failure = ""
         connect_timeout_s = min(connect_timeout_s or timeout_s, _LONGEST_WAIT_S)
         try:
@@ -158,7 +159,8 @@ class SocketChannel:
         time.sleep(seconds)
 
     def send(self, fact: Fact) -> None:
-        self._write(fact.name, [fact.name, [*fact.fields]])
+        name = fact.name
+        self._write(name, (name, fact.fields), self._sql_encoder if name in _STATEMENTS else self._encoder)
 
     def receive(self, timeout_s: float) -> Fact:
         if self._failure:
@@ -175,7 +177,7 @@ class SocketChannel:
 
     def request(self, name: str, *arguments: Value) -> Iterator[Value]:
         """Ask the node itself, rather than its rules, and yield the items of the answer."""
-        self._write(name, Fact(name, arguments))
+        self._write(name, Fact(name, arguments), self._encoder)
         while True:
             try:
                 reply = self.receive(self._timeout_s)
@@ -200,11 +202,11 @@ class SocketChannel:
     def abort(self) -> None:
         self._socket.close()
 
-    def _write(self, name: str, value: Value) -> None:
+    def _write(self, name: str, value: Value, encoder: Encoder) -> None:
         if self._failure:
             raise Unavailable(self._failure)
         try:
-            data = frame(self._encoder, value)
+            data = frame(encoder, value)
         except CodecError as error:
             raise ProgrammingError(f"cannot send {name}: {error}") from None
         self._put(data)
