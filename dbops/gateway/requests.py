@@ -5,6 +5,7 @@ from dbops.gateway.replies import BY_ASKER, Request
 from dbops.gateway.sessions import read_options, read_parameters
 from dbops.jobs import runs
 from dbops.model.clients import require_admin
+from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Done, Steps
 from dbops.model.requests import REQUESTS, Asker, request
 from elements.registry import function
@@ -20,6 +21,8 @@ def _execute(attempt: Attempt, text: Value, packed: Value, is_many: Value, optio
     """`text` is a statement, a program's list of them, or a request of a batch run."""
     if options:
         attempt.options = read_options(options)
+    if attempt.options.direct:  # Here it might reach other LOCAL rows than at its connection's own node.
+        raise SqlError("the statement cannot take the short path; nothing changed", "Unavailable")
     if isinstance(text, Fact):
         require_admin(attempt.client, "running a job")
         return runs.request(attempt, text.name, read_parameters("", packed))

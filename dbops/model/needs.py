@@ -260,10 +260,12 @@ class Options(NamedTuple):
     strategy: str = "auto"
     missed: str = "warn"
     reads: str = "current"
+    direct: bool = False  # It was sent past its connection's own node, so only the short path may run it.
     again: Any = None  # Names the transaction that this one repeats.
     script: bool = False  # In place of parameters, it has the statements that follow it (gateway/scripts.py).
     patient: bool = False  # Its timeout starts anew with each progress.
     download: bool = False  # Rows that reach the gateway or leave it are progress, however they were made.
+    hints: bool = False  # It wants to hear which node leads a key (model/routes.py).
     declared_types: bool = False  # Columns has (name, declared type) in place of each name.
     # Its state, which statements change by `Done.state`.
     foreign_keys: bool = True
