@@ -13,7 +13,7 @@ from elements.runtime.workspace import Identity, Workspace
 from elements.strand.antijoin import AntiJoin
 from elements.strand.branch import Branch
 from elements.strand.project import Project
-from elements.strand.sinks import After, Delete, Emit, Send, Sink
+from elements.strand.sinks import After, AfterSync, Delete, Emit, Send, Sink
 from elements.strand.stage import Stage
 from elements.values import ID
 from p2node._cli.graph_formats import Drawing
@@ -60,7 +60,7 @@ def _outputs(program: Program, strand: Strand, chain: Sequence[Element]) -> Iter
     last = chain[-1]
     if isinstance(last, Stage):
         yield from ((relation.name, "") for relation in [*last.definition.outputs, last.definition.fault] if relation)
-    elif isinstance(last, Emit | After):
+    elif isinstance(last, Emit | After | AfterSync):
         project = chain[-2]
         head = project.expression if isinstance(project, Project) else None
         carried = head.parts[-1] if isinstance(head, MakeList) else None

@@ -5,6 +5,7 @@ It holds the rows of all nodes together, so a location is just a first field. Vi
 An expression is ("var", name), ("const", value), ("any",), ("list", *items) or (operator, *operands). A body term is
 an Atom, ("bind", pattern, value), ("for", pattern, items), ("if", test) or ("of", pattern, kind, argument, terms), in
 an order that runs from left to right. A record is a list, and its field is ("field", record, position).
+A tuple value is ("tuple", name, *fields), and only sys::afterSync takes one.
 """
 
 import itertools
@@ -98,6 +99,7 @@ OPERATORS = {
     ">=": lambda left, right: less(right, left, True),
     "in": in_ring,
     "list": lambda *items: items,
+    "tuple": lambda name, *fields: (name, fields),
 }
 
 
@@ -146,7 +148,7 @@ def aggregates(rule):
 
 
 class Naive:
-    def __init__(self, tables, strata):
+    def __init__(self, tables, strata, batched=()):
         """`strata` lists groups of rules. Negation and aggregation in a view read only what earlier groups derive."""
         self.tables, self.strata = (
             tables,
@@ -158,6 +160,7 @@ class Naive:
         self.chosen = None  # Where derivable rows share a key, any may be held: `chosen(name)` gives the engine's rows.
         self._groups = defaultdict(dict)
         self._serials = itertools.count()
+        self._batched, self._batches, self._after_sync = batched, {}, []
 
     def _event(self, rule):
         return next((atom for atom in atoms(rule) if atom.change or atom.name not in self.tables), None)
@@ -327,7 +330,13 @@ class Naive:
                     deletes += [(name, self.rows[name][key]) for key in doomed]
                 else:
                     heads = results if aggregates(rule) else self._heads(rule, results)
-                    (inserts if name in self.tables else derived).extend((name, head) for head in heads)
+                    if name == "sys::afterSync":
+                        self._after_sync += [value for _, value in heads]
+                    elif name in self._batched:
+                        for *key, items in heads:
+                            self._batches.setdefault((name, *key), []).extend(items)
+                    else:
+                        (inserts if name in self.tables else derived).extend((name, head) for head in heads)
             events, fresh = derived, set()
         return deletes, inserts
 
@@ -350,6 +359,18 @@ class Naive:
             refreshed |= again
             (deletes, inserts), expired = self._round(events, fresh | again), ()
 
+    def _end_turn(self, now):
+        """The items of a batch are sorted, since rules run in another order here."""
+        while self._batches or self._after_sync:
+            if self._batches:
+                name, *key = first = next(iter(self._batches))
+                row = *key, tuple(sorted(self._batches.pop(first), key=rank))
+                if len(row[-1]) > 200:
+                    raise TooBig
+            else:
+                name, row = self._after_sync.pop(0)
+            self._step(now, *self._round([(name, row)], set()))
+
     def expire(self, now):
         while True:
             entries = [(entry[1], name, key) for name, rows in self.direct.items() for key, entry in rows.items()]
@@ -357,12 +378,15 @@ class Naive:
             if first > now:
                 return
             self._step(first, [], [], [(name, key) for expiry, name, key in entries if expiry == first])
+            self._end_turn(first)
 
     def send(self, now, name, row):
         self._step(now, *(([], [(name, row)]) if name in self.tables else self._round([(name, row)], set())))
+        self._end_turn(now)
 
     def delete(self, now, name, row):
         self._step(now, [(name, row)], [])
+        self._end_turn(now)
 
 
 def is_computed(field):

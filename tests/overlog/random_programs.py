@@ -42,6 +42,8 @@ class Spelling:
             return "_" if kind == "any" else parts[0] if kind == "var" else value_text(parts[0])
         if kind == "aggregate":
             return f"{parts[0]}<{self.text(parts[1])}>"
+        if kind == "tuple":
+            return f"{parts[0][1]}({', '.join(map(self.text, parts[1:]))})"
         if kind == "field":
             return f"{self.text(parts[0])}.{PAIR[parts[1][1]]}"
         if kind == "list" and len(parts) == 2 and self._by_name():
@@ -54,7 +56,9 @@ class Spelling:
     def term(self, term):
         if isinstance(term, Atom):
             fields = (
-                self._named(FIELDS, term.fields) if self._by_name() else f"(@{', '.join(map(self.text, term.fields))})"
+                self._named(FIELDS, term.fields)
+                if self._by_name() and "::" not in term.name
+                else f"(@{', '.join(map(self.text, term.fields))})"
             )
             return f"{'notin ' * term.negated}{term.name}{term.change}{fields}"
         if term[0] == "of":
@@ -76,8 +80,10 @@ def materialization(name, table):
     return f"materialize({name}, {lifetime}, {size}, keys({', '.join(str(n + 1) for n in table.key)}))."
 
 
-def declaration(name, columns, table):
+def declaration(name, columns, table, is_batched):
     head = f"{name}(@{', '.join(FIELDS[: len(columns)])})"
+    if is_batched:
+        return f"event {head[:-1]}: list) batched."
     if table is None:
         return f"event {head}."
     options = [f"key({', '.join(FIELDS[n] for n in table.key)})" if table.key else "keyless"]
@@ -97,13 +103,17 @@ class RandomProgram:
         self.is_declared = is_declared
         self.random, self.nodes, self.domain = Random(seed), nodes, domain
         self.columns, self.tables, self.strata = {}, {}, []
+        self.batched = []
         self.inputs = []  # What a test may send.
 
     def text(self):
         spelling = Spelling(Random(0) if self.is_declared else None)
         lines = [spelling.rule(rule) for stratum in self.strata for rule in stratum]
         if self.is_declared:
-            lines += [declaration(name, columns, self.tables.get(name)) for name, columns in self.columns.items()]
+            lines += [
+                declaration(name, columns, self.tables.get(name), name in self.batched)
+                for name, columns in self.columns.items()
+            ]
             lines += [f"record pair({', '.join(PAIR)}).", "enum Letter = s."]
         else:
             lines[:0] = [materialization(name, table) for name, table in self.tables.items()]
@@ -169,6 +179,26 @@ class RandomProgram:
             aggregate = not delete and (has_event or head not in self.tables) and self.chance(0.3)
             readable = list(self.tables) if has_event else tables
             rules.append(self.rule(head, readable, readable, first, change, aggregate, delete))
+        self.strata.append(rules)
+
+    def add_later_steps(self):
+        """Call it last: nothing reads what these steps derive, so their order does not matter."""
+        lower, tables = list(self.columns), list(self.tables)
+        batch, late = self.relation("batch"), self.relation("late")
+        self.batched.append(batch)
+
+        def hold(head):
+            if head.name == batch:
+                return Atom(batch, (*head.fields[:-1], ("list", *head.fields[-1:] * self.random.randrange(3))))
+            return Atom("sys::afterSync", (head.fields[0], ("tuple", ("const", late), *head.fields)))
+
+        rules = []
+        for head in batch, batch, batch, late:
+            first = self.random.choice(lower)
+            change = self.random.choice(["#insert", "#delete"]) if first in tables else ""
+            rule = self.rule(head, tables, tables, first, change)
+            rules.append(Rule(hold(rule.head), rule.body, others=tuple((hold(h), False) for h, _ in rule.others)))
+        rules.append(self.rule(self.relation("echo"), tables, tables, late))
         self.strata.append(rules)
 
     def rule(self, head, positive, negative, first=None, change="", aggregate=False, delete=False):

@@ -65,6 +65,8 @@ ERRORS = [
     ("out(@N) :- $link#update(@N, X).", "#update", "#insert"),
     ("$durable(lnik).", "lnik is not a table", "Did you mean link?"),
     ("$serial(link).", "only events", ""),
+    ("event many(@Node, $Items: integer) batched.", "its last field must be a list", "Items: list"),
+    ("table many(@Node, Items: list) $early.", "not an option of the table", ""),
     ("$sys::emitt(@N, 1) :- go(@N).", "sys::emitt", "sys::emit?"),
     ("out(@N) :- $m::secret(@N).", "private", "export"),
     ("$module late.", "first statement", ""),

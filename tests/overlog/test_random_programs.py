@@ -8,7 +8,7 @@ import networkx
 import pytest
 
 from elements.state.indexes import ORDERED_FROM_ROWS
-from tests.overlog.naive import Atom, Naive, Rule, TooBig
+from tests.overlog.naive import Atom, Naive, Rule, TooBig, rank
 from tests.overlog.random_programs import RandomProgram
 from tests.support import start, tables
 
@@ -51,7 +51,7 @@ def random_change(program, naive):
 
 
 def follow_on_one_node(program, steps):
-    naive = Naive(program.tables, program.strata)
+    naive = Naive(program.tables, program.strata, program.batched)
     sims = [start(program.text(), fused=fused) for fused in (True, False)]
     events = [name for name in program.columns if name not in program.tables]
     watches = [{name: sim.watch(name) for name in events} for sim in sims]
@@ -69,6 +69,9 @@ def follow_on_one_node(program, steps):
             assert sims[0].table("a", name) == sims[1].table("a", name), name
         fused, unfused = ([(name, each.fields) for name in events for each in seen[name]] for seen in watches)
         assert fused == unfused
+        for place, (name, row) in enumerate(fused):
+            if name in program.batched:
+                fused[place] = name, (*row[:-1], tuple(sorted(row[-1], key=rank)))
         assert Counter(fused) == naive.events
 
 
@@ -95,6 +98,8 @@ def test_events_triggers_and_soft_state(seeds, is_declared):
         program.inputs.append(program.relation("event"))
         for _ in range(5):
             program.add_views(keys=["row", "none"]) if program.chance(0.3) else program.add_reactions()
+        if is_declared:
+            program.add_later_steps()
         with explained(seed, program):
             follow_on_one_node(program, 30)
 
