@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from dbops.executor import reads
 from dbops.executor.executions import MAX_KEPT_BYTES, Executions, Pin
 from dbops.executor.insertions import Insertion
-from dbops.executor.tasks import EVERY_SITE, Assignment, Feed, Report, Routing, Site, Task
+from dbops.executor.tasks import EVERY_SITE, Assignment, Feed, Report, Routing, Site, Task, total
+from dbops.executor.waves import f_compact
 from dbops.model.catalog import Group
 from dbops.model.errors import MAX_ROW_BYTES, SqlError
 from dbops.model.keys import calculate
@@ -27,6 +28,7 @@ from dbops.model.needs import (
     Found,
     Lock,
     Perform,
+    PinCut,
     Read,
     Steps,
     Survey,
@@ -39,13 +41,14 @@ from dbops.planner.expressions import written
 from dbops.planner.plans import Plan, borrowable
 from dbops.planner.pruning import groups_of, members_of, order_of_visits
 from dbops.planner.reach import Place, is_few, lock_keys
-from dbops.planner.relations import COPY, FAN_IN, FRAGMENTS, GATEWAY, HASHED, MEMBERS, RELAYS, ROUTE, Section, Stored
+from dbops.planner.relations import COPY, FRAGMENTS, GATEWAY, HASHED, MEMBERS, ROUTE, Section, Stored
 from dbops.storage.scans import Input, Scan
 from dbops.storage.spool import Spool
 from dbops.syntax.text import Query
 from elements.state.sqlite import ERRORS
 
 _MAX_REMEMBERED = 256
+_NO_REPORT = Report(0, 0, 0, 0, (), nodes=0)
 
 
 class _Delivered(OrderedDict[bytes, frozenset[str]]):
@@ -80,7 +83,6 @@ class Driver:
         self._sites: dict[Section, list[tuple[str, Site]]] = {}
         self._feeds: dict[Section, Feed] = {}
         self._counts: dict[Section, dict[tuple[str, int], int]] = {}  # Of batches, by address and site.
-        self._relays = {attempt.address}
 
     def pin(self, *, is_last: bool, more: dict[Group, list[Lock]] | None = None) -> Steps[bool]:
         """Begins the execution, if the plan needs one. Returns whether the plan's statistics still hold."""
@@ -90,7 +92,13 @@ class Driver:
         for groups in self._needed.values():
             for group, needed in groups.items():
                 locks[group] = [*locks.get(group, ()), *_locks_for(needed)]
-        if locks:
+        attempt = self._attempt
+        is_alone = is_last and attempt.is_query and not attempt.written and attempt.options.reads != "stale"
+        if is_alone and len(locks) > 1 and (cut := (yield PinCut(self.number, locks))) is not None:
+            self._found = {group: Found(*found) for group, *found in cut}
+            if self._found.keys() != locks.keys():
+                raise SqlError("a cut was taken before all its fragments had answered", "InternalError")
+        elif locks:
             pins = [Read(group, each, Pin(self.number), lambda _: None) for group, each in locks.items()]
             self._found = yield Fetch(pins, is_last)
             yield Enlist(self.number, [each.address for each in self._found.values()])
@@ -145,9 +153,9 @@ class Driver:
         borrowed = yield from self._borrow()
         for section in plan.sections:
             self._sites[section] = self._sites_of(section, borrowed)
-        yield Enlist(
-            self.number, [attempt.address, *(address for sites in self._sites.values() for address, _ in sites)]
-        )
+        known = {each.address for each in self._found.values()}  # Those have their parents already.
+        others = [address for sites in self._sites.values() for address, _ in sites if address not in known]
+        yield Enlist(self.number, [attempt.address, *others])
         delivered: _Delivered = attempt.shared(_Delivered)
         holders = {section: self._reuse(section, delivered) for section in plan.sections}
         while ready := [
@@ -161,8 +169,8 @@ class Driver:
                 self._work(self._sites[section], self._task(section, insertion.get(section)), plan.inputs[section])
                 for section in ready
             ]
-            for section, reports in zip(ready, (yield from self._perform(work)), strict=True):
-                self._record(section, reports, started)
+            for section, report in zip(ready, (yield from self._perform(work)), strict=True):
+                self._record(section, report, started)
         for section, addresses in holders.items():
             digest = self._feeds[section].digest
             if digest and self._reported[section].size_bytes / max(len(addresses), 1) <= MAX_KEPT_BYTES / 2:
@@ -179,12 +187,13 @@ class Driver:
     def _spool(self, section: Section) -> Spool:
         return self._attempt.shared(Executions)[self._attempt.execution(self.number)].spool(self.plan.slots[section])
 
-    def _perform(self, work: Sequence[tuple[int, bytes, list[Assignment]]]) -> Steps[list[list[Report]]]:
+    def _perform(self, work: Sequence[tuple[int, bytes, list[tuple[str, Assignment]]]]) -> Steps[list[Report]]:
         """A node that has not reported must never pass for one that had no rows."""
-        answers = (yield Perform(self.number, work)) or [[] for _ in work]
-        if [len(reports) for reports in answers] != [len(assignments) for _, _, assignments in work]:
+        answers = (yield Perform(self.number, [each for each in work if each[2]])) or {}
+        reports = [Report(*answers.get(number, _NO_REPORT)) for number, _, _ in work]
+        if [report.nodes for report in reports] != [len(parts) for _, _, parts in work]:
             raise SqlError("a section ended before all its nodes had reported", "InternalError")
-        return [[Report(*report) for report in reports] for reports in answers]
+        return reports
 
     def _borrow(self) -> Steps[list[str]]:
         """One node for each site of the symbolic home. Those that are known to be up come first."""
@@ -205,19 +214,8 @@ class Driver:
         home = section.home
         if home.table:
             return self._fragment_sites(home.table, list(self._needed[section]))
-        if home.kind == RELAYS:
-            (below,) = [each for each in self.plan.inputs[section] if each.to == home]
-            addresses = [self._relay(address) for address, _ in self._sites[below][::FAN_IN]]
-        else:
-            addresses = borrowed if home.kind == HASHED else [] if home.kind == MEMBERS else [self._attempt.address]
+        addresses = borrowed if home.kind == HASHED else [] if home.kind == MEMBERS else [self._attempt.address]
         return [(address, Site(index, None, index)) for index, address in enumerate(addresses)]
-
-    def _relay(self, sender: str) -> str:
-        """No node combines rows twice, as long as there is one that has not yet."""
-        nodes = [sender, *(each.address for each in reversed(self._found.values()))]
-        address = next((each for each in nodes if each not in self._relays), sender)
-        self._relays.add(address)
-        return address
 
     def _fragment_sites(self, table: Table, groups: Sequence[Group]) -> list[tuple[str, Site]]:
         indexes: dict[Group, int] = {group: at for at, group in enumerate(self._attempt.catalog.fragments_of(table))}
@@ -269,11 +267,16 @@ class Driver:
         feeds = [] if carried else [self._feeds[each] for each in self.plan.inputs[section]]
         scan = self.plan.scan_of(section, self._values, carried)
         snapshot = self.number if section.home.kind == MEMBERS else self._attempt.snapshot or self.number
-        return Task(self.plan.slots[section], scan, feeds, self._routing(section), snapshot, insertion)
+        task = Task(self.plan.slots[section], scan, feeds, self._routing(section), snapshot, insertion)
+        return task._replace(merge=self._merge(section), gateway=self._attempt.address if insertion else None)
+
+    def _merge(self, section: Section) -> Scan | None:
+        text = self.plan.merges.get(section)
+        return Scan((), text.query.sql, [text.query.values(self._values)], text.inputs) if text else None
 
     def _work(
         self, where: Sequence[tuple[str, Site]], task: Task, inputs: Sequence[Section]
-    ) -> tuple[int, bytes, list[Assignment]]:
+    ) -> tuple[int, bytes, list[tuple[str, Assignment]]]:
         by_node: dict[str, list[Site]] = {}
         for address, site in where:
             by_node.setdefault(address, []).append(site)
@@ -285,18 +288,16 @@ class Driver:
                 for index in ([EVERY_SITE] if section.how == COPY else [site.index for site in sites])
                 if (count := self._counts[section].get((address, index)))
             ]
-            assignments.append(Assignment(address, sites, expected))
-        return task.number, pack(task), assignments
+            assignments.append((address, Assignment(sites, expected)))
+        return task.number, f_compact(task), assignments
 
-    def _record(self, section: Section, reports: Sequence[Report], started: float) -> None:
-        totals = [sum(column) for column in zip(*(report.counts for report in reports), strict=True)]
+    def _record(self, section: Section, report: Report, started: float) -> None:
         self._counts[section] = {
             (address, EVERY_SITE if section.how == COPY else index): count
-            for index, (address, count) in enumerate(zip(self._routing(section).addresses, totals, strict=False))
+            for index, (address, count) in enumerate(zip(self._routing(section).addresses, report.counts, strict=False))
             if address
         }
-        rows, messages, size_bytes = (sum(report[at] for report in reports) for at in (1, 2, 3))  # type: ignore[misc]
-        self._reported[section] = Tally(rows, messages, size_bytes, self._attempt.clock() - started)
+        self._reported[section] = Tally(*report[1:4], self._attempt.clock() - started)
 
     def _run_at_members(self, section: Section, insertion: Insertion | None) -> Steps[None]:
         """Its inputs come here first, and go down the broadcast tree with it."""
@@ -315,12 +316,11 @@ class Driver:
         task = self._task(section, insertion, carried)
         yield from self._ask(section, Survey(task, lambda batch: reports.append(Report(*unpack(batch)))))
         self._feeds[section] = self._feeds[section]._replace(origins=sorted(report.origin for report in reports))
-        self._record(section, reports, started)
+        self._record(section, total(reports) if reports else _NO_REPORT, started)
 
     def _survey(self, section: Section, spool: Spool, carried: Sequence[Input] = ()) -> Steps[None]:
         """Brings a section's rows from the members to this node."""
-        values, text, started = self._values, self.plan.merges.get(section), self._attempt.clock()
-        merge = text and Scan((), text.query.sql, [text.query.values(values)], text.inputs)
+        values, merge, started = self._values, self._merge(section), self._attempt.clock()
         answers = yield from self._ask(section, Survey(self.plan.scan_of(section, values, carried), spool.add, merge))
         # Rows that are merged up the tree arrive as one batch, but took a message from each member.
         self._read[section] = spool, answers if merge else None, self._attempt.clock() - started

@@ -1,14 +1,16 @@
 """What a node holds for the queries that it takes part in: snapshots, inputs, and tasks that wait for those."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dbops.executor.tasks import EVERY_SITE, Assignment, Task
+from dbops.executor.tasks import EVERY_SITE, Assignment, Report, Site, Task
 from dbops.model.catalog import Group
 from dbops.storage.layout import Overlaid
-from dbops.storage.scans import Visit, request_kind
+from dbops.storage.scans import Visit, pack_request, request_kind
 from dbops.storage.spool import Spool
+from elements.registry import function
 from elements.runtime.stages import Snapshot
 from elements.values import Fact, Row
 
@@ -22,11 +24,12 @@ _MAX_ENDED = 4096
 class Execution:
     snapshot: Snapshot | None = None
     spools: dict[tuple[int, int], Spool] = field(default_factory=dict)  # By slot and site.
-    waiting: list[tuple[Task, Assignment]] = field(default_factory=list)
+    waiting: list[tuple[Task, Assignment, Callable[[Report], Fact]]] = field(default_factory=list)
     seen: dict[Group | None, Group | Overlaid] = field(default_factory=dict)  # What the snapshot is to show of each.
     slices: dict[Group | None, Spool] = field(default_factory=dict)  # Of changes that wait to be staged.
     failure: Any = None  # Why a batch could not be kept. Every task fails with it.
-    gateway: str | None = None
+    parent: str | None = None  # The first node that asked for anything of it.
+    merges: dict[int, tuple[Task, Site]] = field(default_factory=dict)  # To run last in the wave with this ticket.
 
     def spool(self, slot: int, site: int = EVERY_SITE) -> Spool:
         return self.spools.get((slot, site)) or self.spools.setdefault((slot, site), Spool())
@@ -67,11 +70,11 @@ class Executions(dict[Row, Execution]):
         return True
 
 
-def held(visit: Visit, number: int) -> Execution:
+def held(visit: Visit, number: int, parent: str | None = None) -> Execution:
     """For a request that leaves something on this node. Its gateway must Enlist the node, and Dismiss the execution."""
     execution = visit.context.shared(Executions)[*visit.txn, number]
-    execution.gateway = visit.gateway
-    visit.notices.append(Fact("held", (visit.context.address, visit.txn, number, visit.gateway, False)))
+    execution.parent = parent or visit.gateway
+    visit.notices.append(Fact("held", (visit.context.address, visit.txn, number, execution.parent, False)))
     return execution
 
 
@@ -80,10 +83,17 @@ class Pin(NamedTuple):
     """Hold a snapshot for the execution with this number."""
 
     execution: int
+    parent: str | None = None  # In a wave, where the caller is the node itself.
 
     def open(self, visit: Visit) -> list[bytes]:
-        context, execution = visit.context, held(visit, self.execution)
+        context, execution = visit.context, held(visit, *self)
         if execution.snapshot:  # The groups that it was pinned for are still locked, so the later one serves all.
             context.release(execution.snapshot)
         execution.snapshot, execution.seen[visit.group] = context.pin(), visit.seen
         return []
+
+
+@function
+def f_pinScans(number: int, parent: str) -> list[Row]:
+    """The Scans of a read that only pins."""
+    return [(number, pack_request(Pin(number, parent)), False, None, None)]

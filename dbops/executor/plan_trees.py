@@ -22,7 +22,6 @@ from dbops.planner.reach import Reach
 from dbops.planner.reader import term_pieces
 from dbops.planner.relations import (
     COPY,
-    HASHED,
     HERE,
     MEMBERS,
     Block,
@@ -80,7 +79,7 @@ def _section(
     if section.home.table:
         place = f"{len(groups_of(catalog, section, values))} of {place}"
     verb = "sends" if section.to.is_single or section.how != COPY else "broadcasts"
-    tree = " up the broadcast tree" if section.merge else ""
+    tree = "" if not section.merge else " up the broadcast tree" if section.home.kind == MEMBERS else " up a tree"
     size_kb = section.rows * plan.estimates.width(section.variables) / 1000
     size = f" (about {_counted(section.rows, 'row')}, {size_kb:,.1f} kB)"
     by = f" by {words.listed((key,) for key in section.keys)}" if section.keys else ""
@@ -98,7 +97,7 @@ def _place(home: Home) -> str:
         return f"{_counted(home.size, 'fragment')} of {home.table.name}"
     if home.kind in (HERE, MEMBERS):
         return "the node that was asked" if home.kind == HERE else "every member"
-    return _counted(home.size, "borrowed node" if home.kind == HASHED else "relay")
+    return _counted(home.size, "borrowed node")
 
 
 def _counted(count: float, noun: str) -> str:

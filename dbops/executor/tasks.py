@@ -16,7 +16,7 @@ from dbops.model import keys, positions
 from dbops.model.catalog import read_schema
 from dbops.model.packing import pack
 from dbops.model.schema import Table
-from dbops.planner.relations import FAN_IN, MERGE, ROUTE
+from dbops.planner.relations import ROUTE
 from dbops.storage.batches import BATCH_BYTES, PIECE_ROWS, Batcher, PackedRows
 from dbops.storage.scans import Input, Reader, Scan, Visit, guarded, loaded, request_kind, rows_of
 from elements.values import Fact, Row
@@ -52,13 +52,18 @@ class Task(NamedTuple):
     routing: Routing | None = None
     snapshot: int = 0  # The number of the execution that pinned it.
     insertion: Insertion | None = None
+    merge: Scan | None = None  # Its rows go up the tree of its wave, and this makes fewer of them wherever some meet.
+    gateway: str | None = None  # To be told how many rows have gone to other nodes.
 
     @classmethod
     def read(cls, plain: Sequence[Any]) -> Self:
-        number, scan, feeds, routing, snapshot, insertion = plain
-        scan, routing = scan and Scan(*scan), routing and Routing(*routing)
-        return cls(
-            number, scan, [Feed(*each) for each in feeds], routing, snapshot, insertion and Insertion(*insertion)
+        task = cls(*plain)
+        return task._replace(
+            scan=task.scan and Scan(*task.scan),
+            feeds=[Feed(*each) for each in task.feeds],
+            routing=task.routing and Routing(*task.routing),
+            insertion=task.insertion and Insertion(*task.insertion),
+            merge=task.merge and Scan(*task.merge),
         )
 
     def open(self, visit: Visit) -> Reader:
@@ -87,7 +92,8 @@ class Site(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    address: str
+    """One node's work on a task."""
+
     sites: Sequence[Site]
     expected: Sequence[tuple[int, int, int]]  # A slot, a site's index, and how many batches were sent there.
 
@@ -109,6 +115,13 @@ class Report(NamedTuple):
     messages: int
     size_bytes: int
     counts: Sequence[int]  # Of the batches to each of the routing's sites.
+    nodes: int = 1  # How many it speaks for.
+
+
+def total(reports: Sequence[Report]) -> Report:
+    rows, messages, size_bytes = (sum(column) for column in zip(*(each[1:4] for each in reports), strict=True))
+    counts = [sum(column) for column in zip(*(each.counts for each in reports), strict=True)]
+    return Report(0, rows, messages, size_bytes, counts, sum(each.nodes for each in reports))
 
 
 def perform(
@@ -157,8 +170,6 @@ class _Sorter:
             self._rows += len(batch)
             if routing.how == ROUTE:
                 yield from self._sort(batch, packed, origin)
-            elif routing.how == MERGE:
-                yield from self._batch(origin // FAN_IN, origin, packed)
             else:
                 for index in range(len(routing.addresses)):
                     yield from self._batch(index, origin, packed, is_routed=False)

@@ -1,7 +1,7 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
-In:  begin, proceed (the need is met), found and batch (rows), performed, nestedOver, worked, lookIn, more (the
-     client has room), wake, stop.
+In:  begin, proceed (the need is met), found and batch (rows), performed, taskFailed, nestedOver, worked, lookIn,
+     more (the client has room), wake, stop.
 Out: a need (see model/needs.py), replies to the client, madeProgress, working, and retry, giveUp or finished.
 """
 
@@ -50,10 +50,9 @@ class _Run:
         self._turn: list[bool] = []
         self._inflow = Inflow({})
         self._found: dict[Group, needs.Found] = {}
-        self._reports: dict[int, list[Row]] = {}  # By section.
-        self._reports_due = 0
+        self._reports: dict[int, Row] = {}  # By section.
+        self._performing: needs.Perform | None = None
         self._phase = ""  # Of the Fetch under way.
-        self._section_error: SqlError | None = None
         self._finish: Callable[[Value], Callable[[], Any]] = _as_it_is
         self._result: Callable[[], Any] | None = None  # Known, and waiting only for streams to end.
 
@@ -112,19 +111,18 @@ class _Run:
             self._emit("streamEnded", execution, self._inflow.expected.get(source))
             self._resume_if_complete()
 
-    def performed(self, section: int, report: Row, error: Row | None) -> None:
-        if not self._reports_due:
-            return
-        self._reports[section].append(report)
-        self._reports_due -= 1
-        self._progress("reading", 0)
-        if error:
-            self._section_error = self._section_error or SqlError(error[1], error[0])
-            if not self._attempt.written:  # A transaction goes on, so it must not get the other reports later.
-                self._reports_due = 0
-        if not self._reports_due:
-            failure, self._section_error = self._section_error, None
-            self._resume(list(self._reports.values()), failure)
+    def performed(self, execution: int, section: int, report: Row) -> None:
+        if self._performing and self._performing.execution == execution:
+            self._reports[section] = report
+            self._progress("reading", 0)
+            if len(self._reports) == len(self._performing.sections):
+                self._performing = None
+                self._resume(self._reports)
+
+    def taskFailed(self, execution: int, error: Row) -> None:
+        if self._performing and self._performing.execution == execution:
+            self._performing = None
+            self._resume(None, SqlError(error[1], error[0]))
 
     def wake(self, is_contested: bool) -> None:
         if self.is_idle:
@@ -216,6 +214,9 @@ class _Run:
                 return True
             case needs.Fetch():
                 self._fetch(need)
+            case needs.PinCut(execution, locks):
+                glances = {group: [(key, needs.GLANCE) for key, _ in each] for group, each in locks.items()}
+                self._emit("pinCut", execution, [(at, self._planned_on(at), each) for at, each in glances.items()])
             case needs.Enlist(execution, addresses):
                 self._emit("enlist", [(execution, address) for address in dict.fromkeys(addresses)], False)
                 return True
@@ -314,11 +315,10 @@ class _Run:
         return False
 
     def _perform(self, perform: needs.Perform) -> bool:
-        self._reports = {section: [] for section, _, _ in perform.sections}
-        self._reports_due = sum(len(assignments) for _, _, assignments in perform.sections)
-        for _, task, assignments in perform.sections:
-            self._emit("deal", perform.execution, self._attempt.address, task, assignments)
-        return not self._reports_due
+        self._reports, self._performing = {}, perform if perform.sections else None
+        for section, task, parts in perform.sections:
+            self._emit("deal", perform.execution, Fact("db::runTask", (section, task)), parts)
+        return not perform.sections
 
     def _survey(self, survey: needs.Survey) -> None:
         members = {

@@ -78,6 +78,16 @@ class Survey(NamedTuple):
     members: Collection[str] | None = None  # Only these have rows that matter. No other is reported, or need be asked.
 
 
+class PinCut(NamedTuple):
+    """As a last Fetch that only pins snapshots for this execution, but through a tree. Its sites need no Enlist.
+
+    Resumes with each group followed by its Found, or with None, having done nothing, if a tree is of no use.
+    """
+
+    execution: int
+    locks: dict[Group, list[Lock]]
+
+
 class Enlist(NamedTuple):
     """These nodes are sites of the execution with this number. The attempt ends if one of them is lost."""
 
@@ -90,7 +100,7 @@ class Suspects(NamedTuple):
 
 
 class Perform(NamedTuple):
-    """Run sections, each a number, a packed Task and its Assignments. Resumes with a list of Reports for each."""
+    """Run sections, each a number, a packed Task, and addresses with their Assignments. Resumes with Reports by number."""
 
     execution: int
     sections: Sequence[tuple[int, bytes, Sequence[Any]]]
@@ -249,7 +259,7 @@ class Done(NamedTuple):
 Need: TypeAlias = (
     Fetch | Survey | Enlist | Suspects | Perform | Dismiss | Nested | Build | Revisit | Await
     | Answer | Restart | Stage | Commit | Refresh | Define | Amend | Inspect | Work | Study | Inquire
-    | TakeKeys | Together | Progress | Columns | Rows
+    | PinCut | TakeKeys | Together | Progress | Columns | Rows
 )  # fmt: skip
 Steps: TypeAlias = Generator[Need, Any, _Result]
 

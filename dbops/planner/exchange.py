@@ -9,14 +9,11 @@ from dbops.planner.estimates import Estimates
 from dbops.planner.expressions import Constant, Link, Piece, Subquery, Variable, ordered
 from dbops.planner.relations import (
     COPY,
-    FAN_IN,
     FRAGMENTS,
     GATEWAY,
     HASHED,
     HERE,
     MEMBERS,
-    MERGE,
-    RELAYS,
     ROUTE,
     Block,
     Home,
@@ -39,6 +36,7 @@ _TASK_BYTES = 400  # What a section costs at each site, before any row.
 _SCAN_BYTES = 0.5  # Reading a row again takes as long as moving this much.
 SORT_BYTES = 2  # So does sorting one.
 _TREE_FROM_NODES = 8
+_FAN_IN = 4  # About how many sites' rows reach the root of a tree.
 _MAX_CARRIED_BYTES = 8 * 2**20  # Rows for every member travel inside the request.
 
 
@@ -105,13 +103,13 @@ class Exchange:
             return as_relation(result)
         is_wide = min(home.size, self.nodes) > _TREE_FROM_NODES or self.strategy == "tree"
         by_tree = merge if self.strategy != "distributed" else None
-        while by_tree and is_wide and home.kind != MEMBERS and home.size > FAN_IN:
-            home = Home(RELAYS, -(-home.size // FAN_IN), below=home)
-            section = Section(result, result.outputs, home, MERGE, f"{why}, combined on the way")
-            result = by_tree(Relation(home, (Received(section),), rows=result.rows, cost=cost_of(result)))
-            result = replace(result, rows=max(section.rows / FAN_IN, 1))
+        is_merged = home.kind == MEMBERS or (is_wide and home.size > _FAN_IN)
         relation = self.send(result, GATEWAY, why)
-        if by_tree and home.kind == MEMBERS:
+        if by_tree and is_merged and home.kind != MEMBERS:
+            rows = max(result.rows * _FAN_IN / home.size, 1)
+            spared = (result.rows - rows) * self.estimates.width(result.outputs) * self.nodes
+            relation = replace(relation, rows=rows, cost=relation.cost - spared - _TASK_BYTES * (home.size - _FAN_IN))
+        if by_tree and is_merged:
             (received,) = relation.parts
             assert isinstance(received, Received)
             received.section.merge = by_tree(relation)

@@ -112,7 +112,9 @@ class Plan:
     def needs_execution(self) -> bool:
         """Or else each section only reads stored rows and sends them to the gateway, which an ordinary read can do."""
         return any(
-            section.to != GATEWAY or section.home.kind not in (FRAGMENTS, MEMBERS) or self.inputs[section]
+            section.to != GATEWAY
+            or self.inputs[section]
+            or (section.home.kind != MEMBERS and (section.merge or section.home.kind != FRAGMENTS))
             for section in self.sections
         )
 

@@ -10,23 +10,21 @@ from dbops.planner.expressions import Constant, Expression, Variable, as_variabl
 from dbops.planner.reach import Reach
 from dbops.planner.tree import Limit, Term
 
-HERE, FRAGMENTS, MEMBERS, HASHED, RELAYS = "here", "fragments", "members", "hashed", "relays"
-COPY, ROUTE, MERGE = "copy", "route", "merge"
-FAN_IN = 4
+HERE, FRAGMENTS, MEMBERS, HASHED = "here", "fragments", "members", "hashed"
+COPY, ROUTE = "copy", "route"
 
 Keys: TypeAlias = tuple[frozenset[Variable | Constant], ...]  # For each column that places a row, all that equals it.
 
 
 @dataclass(frozen=True)
 class Home:
-    """A set of sites: the node that was asked, one family's fragments, every member, some nodes that are borrowed for
-    the statement (Bubba's symbolic home), or one relay for every few sites of another home.
+    """A set of sites: the node that was asked, one family's fragments, every member, or some nodes that are borrowed
+    for the statement (Bubba's symbolic home).
     """
 
     kind: str
     size: int = 1
     family: int = 0
-    below: "Home | None" = None
     table: Table | None = field(default=None, compare=False)
 
     @property
