@@ -121,7 +121,7 @@ def test_statistics_follow_the_table():
 def test_partial_aggregates_are_combined_on_the_way_in_a_large_cluster():
     twin = Twin(nodes=16)
     twin.create("t (k INTEGER PRIMARY KEY, g)", "WITH (fragments = 16)", [(k, k % 3) for k in range(400)])
-    assert "to 4 relays" in twin.cluster.explain("SELECT g, sum(k) FROM t GROUP BY g")
+    assert "sends up a tree to this node" in twin.cluster.explain("SELECT g, sum(k) FROM t GROUP BY g")
     twin.check("SELECT g, sum(k) FROM t GROUP BY g")
 
 
