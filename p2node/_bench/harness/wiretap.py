@@ -25,7 +25,7 @@ def _rows_in_visit(fields: Row) -> int:
 
 # The relations that take a query out, those that bring its result back, and how to count the table rows in a tuple.
 QUERY = "ring::spread", "ring::walking", "ring::visit", "db::assign", "db::endExecution"
-RESULT = "ring::report", "db::batch", "db::performed"
+RESULT = "ring::report", "db::batch", "db::handIn"
 SCAN = "db::scan"
 _ROWS: dict[str, Callable[[Row], int]] = {
     "ring::visit": _rows_in_visit,

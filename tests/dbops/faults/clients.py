@@ -120,6 +120,12 @@ class Clients:
                 Operation(tag, "statement", [step], self._sim.submit(node, step.sql, step.parameters))
             )
 
+    def scan(self, node):
+        """A plan of several sections, which pins its cut in waves."""
+        step = Step("SELECT k + 0, max(tags) FROM list GROUP BY 1", shows=tuple(range(KEYS)))
+        pending = self._sim.submit(node, step.sql, strategy="rehash")
+        self.operations.append(Operation(f"t{len(self.operations)}", "statement", [step], pending))
+
     def _keyed(self, tag):
         cell, key = self._rng.randrange(CELLS), self._rng.randrange(KEYS)
         append = f"UPDATE list SET tags = tags || ?, shade = (shade + 1) % {SHADES} WHERE k = ?"

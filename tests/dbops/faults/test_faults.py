@@ -18,7 +18,7 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
 claim locked behind queued committing ready orphaned owing allApplied todo visited attempt
-window unsent site execution surveyOpen statement quiet draft"""
+window unsent site execution wave due handedIn pinned surveyOpen statement quiet draft"""
 
 
 def _leftovers(sim, names):
@@ -59,6 +59,7 @@ def run(seed, rules="chord.olg", strikes=12):
     defines = {"GRACE_S": rng.choice([4, 60]), "BACKLOG_BYTES": rng.choice([5000, 8_000_000])}
     if seed % 2:  # The tiny tables then split, shift and merge all the time.
         defines |= {"GROW_ROWS": 2, "SHRINK_ROWS": 2, "SMALL_ROWS": 1, "HOT_READS": 1}
+    defines["FAN_OUT"] = 1 + seed % 3  # So that a few nodes make a tree.
     lingers = seed % 25 == 24  # Until every timer of its statements has fired. That doubles the cost of a run.
     nemesis = Nemesis(seed, rng, rules, defines)
     sim, clients = nemesis.sim, Clients(nemesis.sim, rng)
@@ -76,6 +77,8 @@ def run(seed, rules="chord.olg", strikes=12):
                 clients.submit(rng.choice(up))
                 if rng.random() < 0.3:
                     clients.burst(rng.choice(up))
+                if rng.random() < 0.2:
+                    clients.scan(rng.choice(up))
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
         _check_nodes(sim, checker)
 
