@@ -1,7 +1,7 @@
 """The gateway's way through a plan's sections.
 
 Sections that only read stored rows and send them here are ordinary reads. Any other plan is an execution: it pins one
-consistent cut, and then runs its sections in waves, each at its own sites.
+consistent cut, and then runs each section at its own sites, once its inputs have been sent.
 """
 
 import math

@@ -100,7 +100,7 @@ class Suspects(NamedTuple):
 
 
 class Perform(NamedTuple):
-    """Run sections, each a number, a packed Task, and addresses with their Assignments. Resumes with Reports by number."""
+    """Run sections, each a number, a packed Task, and each node's Assignment. Resumes with a Report by number."""
 
     execution: int
     sections: Sequence[tuple[int, bytes, Sequence[Any]]]

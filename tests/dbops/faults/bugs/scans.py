@@ -4,7 +4,8 @@ BUGS = {
     "a node in a wave unlocks before all have pinned": (
         "confirmOwn  callOwn(@N, G, forWave(Ticket, Txn, Number), toValidate(Txn)) :-",
         """unlockEarly release(@N, G, Txn) :- outcome(@N, G, forWave{Txn}, ok(_)).
-        due(@N, Ticket, [G]), sys::after(@N, [Ticket, G], 0, outcome(@N, G, forWave(Ticket, Txn, Number), ok(null))) :-""",
+        due(@N, Ticket, [G]),
+        sys::after(@N, [Ticket, G], 0, outcome(@N, G, forWave(Ticket, Txn, Number), ok(null))) :-""",
         "dependencies and real time form no cycle",
     ),
 }
