@@ -122,7 +122,7 @@ class Clients:
 
     def scan(self, node):
         """A plan of several sections, which pins its cut in waves."""
-        step = Step("SELECT k + 0, max(tags) FROM list GROUP BY 1", shows=tuple(range(KEYS)))
+        step = Step("SELECT DISTINCT k + 0, tags FROM list", shows=tuple(range(KEYS)))
         pending = self._sim.submit(node, step.sql, strategy="rehash")
         self.operations.append(Operation(f"t{len(self.operations)}", "statement", [step], pending))
 
