@@ -16,6 +16,7 @@ from dbops.syntax.rowids import has_autoincrement
 from elements.registry import function
 
 Counter: TypeAlias = tuple[int, int]  # A table's id, and the epoch of its sequence.
+News: TypeAlias = tuple[Group, Counter, int, float]  # Which counter is to hear of which key, and after how long.
 Tops: TypeAlias = Mapping[Counter, tuple[Table, int]]
 
 END = 2**63 - 2**40  # No counter goes on from here, which leaves room for the requests that are under way.
@@ -47,8 +48,29 @@ class _Known:
         return self.spare[0] if self.spare and self.spare[1] == self.last else self.last
 
 
-class _Counters(OrderedDict[Counter, _Known]):
+class Counters(OrderedDict[Counter, _Known]):
     """A node's."""
+
+    def known(self, counter: Counter, group: Group) -> _Known:
+        if counter not in self:
+            self[counter] = _Known(group)
+            if len(self) > _MAX_KNOWN:
+                self.popitem(last=False)
+        return self[counter]
+
+    def stored(self, counter: Counter, group: Group, top: int, now: float) -> Iterator[News]:
+        """Keys up to this one are committed. A load of explicit keys makes few requests."""
+        known = self.known(counter, group)
+        if (key := min(top, END)) > known.floor:
+            known.last, known.spare = max(known.last, key), None
+            delay_s = max(known.tell_at - now, 0)
+            if not delay_s:
+                known.tell_at = now + _TELL_EVERY_S
+            yield known.group, counter, known.last, delay_s
+
+
+def _group_for(table: Table) -> Group:
+    return OWN_ROWS if table.placement == LOCAL else CATALOG
 
 
 class Ledger:
@@ -67,12 +89,7 @@ class Ledger:
         return ledger
 
     def _known(self, table: Table) -> _Known:
-        counters: _Counters = self._attempt.shared(_Counters)
-        if (counter := counter_of(table)) not in counters:
-            counters[counter] = _Known(OWN_ROWS if table.placement == LOCAL else CATALOG)
-            if len(counters) > _MAX_KNOWN:
-                counters.popitem(last=False)
-        return counters[counter]
+        return self._attempt.shared(Counters).known(counter_of(table), _group_for(table))
 
     def is_private(self, table: Table) -> bool:
         """Whether its transaction has made the table or set its sequence. Then nobody else counts there."""
@@ -155,18 +172,8 @@ class Ledger:
         for table, floor, top in list(self._taken.values()):
             self.give_back(table, floor, top)
 
-    def committed(self, has_rows: bool) -> Iterator[tuple[Group, Counter, int, float]]:
-        """What to tell which counter, and after how long. A load of explicit keys makes few such requests.
-
-        Even a commit without rows uses up what it took, as an ignored row does with AUTOINCREMENT.
-        """
+    def committed(self, has_rows: bool) -> Iterator[News]:
+        """Even a commit without rows uses up what it took, as an ignored row does with AUTOINCREMENT."""
         now, tops, self.tops, self._taken = self._attempt.clock(), self.tops, {}, {}
         for counter, (table, top) in tops.items() if has_rows else ():
-            known = self._known(table)
-            if (key := min(top, END)) > known.floor:
-                known.last, known.spare = max(known.last, key), None
-                if now < known.tell_at:
-                    yield known.group, counter, known.last, known.tell_at - now
-                else:
-                    known.tell_at = now + _TELL_EVERY_S
-                    yield known.group, counter, known.last, 0
+            yield from self._attempt.shared(Counters).stored(counter, _group_for(table), top, now)

@@ -38,6 +38,13 @@ class Admission:
             if second.late >= max(_LEAST_LATE, _LATE_SHARE * second.ended):
                 self._behind_until = now + _WARY_S
 
+    def note_short(self, count: int, now: float) -> None:
+        """So many have taken the short path. Any that is late there comes back as an attempt."""
+        self._second(now).ended += count
+
+    def is_behind(self, now: float) -> bool:
+        return now < self._behind_until
+
     def _second(self, now: float) -> _Second:
         if int(now) != self._present.start:
             self._previous = self._present if int(now) == self._present.start + 1 else _Second(int(now) - 1)
@@ -47,7 +54,7 @@ class Admission:
     def refusal(self, open_count: int, now: float) -> str | None:
         if open_count > MAX_STATEMENTS:
             return f"this node is overloaded: it is at its limit of {MAX_STATEMENTS} statements at once"
-        if now >= self._behind_until:
+        if not self.is_behind(now):
             return None
         per_second = max(self._second(now).ended, self._previous.ended)
         if len(self._since) < max(_ALWAYS_TAKEN, per_second * _DELAY_S):

@@ -381,7 +381,7 @@ class Execute:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._runs: dict[Row, _Run] = {}
-        self._admission = Admission()
+        self._admission = context.shared(Admission)
 
     def __call__(self, event: Fact) -> list[Fact]:
         name, txn, fields = event.name, event.fields[1], event.fields[2:]

@@ -75,6 +75,11 @@ class Reach:
     def key_length(self) -> int:
         return len(self._key)
 
+    @property
+    def only_key(self) -> list[Value] | None:
+        """If it names no more than one."""
+        return [choices[0] for choices in self._key] if all(len(choices) == 1 for choices in self._key) else None
+
     def prefixes(self, value_sets: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
         return _combinations(self._key, value_sets)
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import apsw
 
@@ -186,10 +187,45 @@ def _directory(connection: apsw.Connection, query: str, parameters: tuple[Any, .
         return []
 
 
+class _Found(dict[tuple[Group, int], Stored]):
+    """What `find` has found in a store. It keeps nothing from a change until the commit, since that may be undone."""
+
+    is_settled = False
+
+    def settle(self) -> bool:
+        self.is_settled = True
+        return False  # For a commit hook: go on.
+
+
+_FOUND: WeakKeyDictionary[apsw.Connection, _Found] = WeakKeyDictionary()
+
+
+def remember(connection: apsw.Connection) -> None:
+    """Lets `find` keep its answers. Only for the store's own connection, through which every change passes."""
+    if connection not in _FOUND:
+        found = _FOUND[connection] = _Found()
+        found.is_settled = not connection.in_transaction
+        connection.set_commit_hook(found.settle, id=_Found)
+
+
+def _change_directory(connection: apsw.Connection, sql: str, parameters: tuple[Any, ...]) -> None:
+    if (found := _FOUND.get(connection)) is not None:
+        found.clear()
+        found.is_settled = False
+    _directory(connection, sql, parameters)
+
+
 def find(connection: apsw.Connection, group: Group, table_id: int) -> Stored | None:
+    found = _FOUND.get(connection)
+    if found and (stored := found.get((group, table_id))):
+        return stored
     query = "SELECT 'rows_' || number, layout FROM stored_tables WHERE owner = ? AND table_id = ?"
-    found = _directory(connection, query, (group, table_id))
-    return Stored(*found[0]) if found else None
+    if not (rows := _directory(connection, query, (group, table_id))):
+        return None
+    stored = Stored(*rows[0])
+    if found is not None and found.is_settled:
+        found[group, table_id] = stored
+    return stored
 
 
 def tables_of(connection: apsw.Connection, group: Group) -> dict[int, Stored]:
@@ -240,7 +276,8 @@ def alter(connection: apsw.Connection, stored: Stored, wanted: bytes, kept_index
         connection.execute(f"ALTER TABLE {stored.name} ADD COLUMN {_definition(column)}")
     _index(connection, stored.name, old.indexes, kept_indexes)
     stored = stored._replace(layout=pack(new._replace(indexes=tuple(kept_indexes))))
-    connection.execute("UPDATE stored_tables SET layout = ? WHERE number = ?", (stored.layout, stored.number))
+    query = "UPDATE stored_tables SET layout = ? WHERE number = ?"
+    _change_directory(connection, query, (stored.layout, stored.number))
     return stored
 
 
@@ -257,7 +294,7 @@ def replace_by_twin(connection: apsw.Connection, stored: Stored) -> None:
     for twin in tables_of(connection, twin_of(stored)).values():
         _drop_triggers(connection, twin)
     _discard(connection, stored)
-    connection.execute("UPDATE stored_tables SET owner = ? WHERE owner = ?", (owner, twin_of(stored)))
+    _change_directory(connection, "UPDATE stored_tables SET owner = ? WHERE owner = ?", (owner, twin_of(stored)))
 
 
 def _index(connection: apsw.Connection, table: str, old: Sequence[Any], new: Sequence[Any]) -> None:
@@ -276,7 +313,7 @@ def _index(connection: apsw.Connection, table: str, old: Sequence[Any], new: Seq
 def _create(connection: apsw.Connection, group: Group, layout: bytes) -> str:
     wanted = read_layout(layout)
     connection.execute(_DIRECTORY)
-    connection.execute("INSERT INTO stored_tables VALUES (NULL, ?, ?, ?)", (group, wanted.table_id, layout))
+    _change_directory(connection, "INSERT INTO stored_tables VALUES (NULL, ?, ?, ?)", (group, wanted.table_id, layout))
     name = f"rows_{connection.last_insert_rowid()}"
     body = f"{', '.join(map(_definition, wanted.columns))}, PRIMARY KEY ({', '.join(wanted.key_names)})"
     connection.execute(f"CREATE TABLE {name} ({body}){'' if wanted.has_integer_key else ' WITHOUT ROWID'}")
@@ -295,7 +332,7 @@ def count_rows(connection: apsw.Connection, group: Group) -> dict[int, int]:
 def move_group(connection: apsw.Connection, old: Group, new: Group) -> None:
     """The tables of `old` take the place of those of `new`. No row moves."""
     drop_group(connection, new)
-    _directory(connection, "UPDATE stored_tables SET owner = ? WHERE owner = ?", (new, old))
+    _change_directory(connection, "UPDATE stored_tables SET owner = ? WHERE owner = ?", (new, old))
 
 
 def drop_group(connection: apsw.Connection, group: Group) -> None:
@@ -324,7 +361,7 @@ def _discard(connection: apsw.Connection, stored: Stored) -> None:
     """DROP TABLE visits every page, so a large table goes to the trash."""
     if connection.execute(f"SELECT 1 FROM dbstat WHERE name = ? LIMIT 1 OFFSET {_FEW_PAGES}", (stored.name,)).get:
         query = "UPDATE stored_tables SET owner = ?, table_id = -number WHERE number = ?"
-        connection.execute(query, (_TRASH, stored.number))
+        _change_directory(connection, query, (_TRASH, stored.number))
     else:
         destroy(connection, stored)
 
@@ -334,4 +371,5 @@ def in_trash(connection: apsw.Connection) -> list[Stored]:
 
 
 def destroy(connection: apsw.Connection, stored: Stored) -> None:
-    connection.execute(f"DROP TABLE {stored.name}; DELETE FROM stored_tables WHERE number = ?", (stored.number,))
+    connection.execute(f"DROP TABLE {stored.name}")
+    _change_directory(connection, "DELETE FROM stored_tables WHERE number = ?", (stored.number,))

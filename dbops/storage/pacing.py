@@ -31,6 +31,10 @@ class Traffic:
             self._busy_until = max(self._busy_until, now + (_LATELY_S if self._has_bulk else _BRIEFLY_S))
         self._has_bulk = False
 
+    def extend(self, now: float, count: int) -> None:
+        for _ in range(min(count, _REQUESTS)):
+            self.append(now)
+
     def is_busy(self, now: float) -> bool:
         """Only bulk work asks."""
         self._has_bulk = True

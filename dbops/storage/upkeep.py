@@ -32,6 +32,7 @@ def ApplyChanges(context: Context, event: Fact) -> None:
     closeOverlay(@N, G, Txn)
     """
     store, group = context.write(deferred=True), event.fields[1]
+    layout.remember(store)
     match event.name, event.fields[2:]:
         case "store", [[data, beside]]:
             _apply(context, group, data, beside)

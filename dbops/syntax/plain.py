@@ -1,10 +1,11 @@
-"""Recognising an INSERT and an index that compute nothing."""
+"""Recognising plain forms: an INSERT of one row, and an INSERT and an index that compute nothing."""
 
 import re
 from typing import NamedTuple
 
 from dbops.model.schema import fold
 from dbops.syntax.statement import Parsed
+from dbops.syntax.words import Word
 
 _INSERT = r"(?:insert|insert or abort) into \S+ (?:\( [^()]* \) )?values \( (?P<row>\?(?: , \?)*) \)"
 
@@ -21,6 +22,29 @@ def parameter_row(insert: Parsed) -> ParameterRow | None:
         return None
     names = [fold(word.name) for word in insert.words if word.depth and word.kind in ("quoted", "bare")]
     return ParameterRow(names, match["row"].count("?"))
+
+
+class OnlyRow(NamedTuple):
+    names: list[str]  # Of the columns, folded. Empty if the statement lists none.
+    items: list[list[Word]]
+
+
+def only_row(insert: Parsed) -> OnlyRow | None:
+    """If it has VALUES with one row. It must have no subquery, and SQLite must have accepted it."""
+    words = insert.words
+    start = next((at for at, word in enumerate(words) if word.key == "values"), 0)
+    if not start or words[start - 1].key == "default":
+        return None
+    end = next(at for at in range(start + 2, len(words)) if not words[at].depth)
+    if [word.key for word in words[end + 1 : end + 2]] == [","]:
+        return None
+    items: list[list[Word]] = [[]]
+    for word in words[start + 2 : end]:
+        if (word.key, word.depth) == (",", 1):
+            items.append([])
+        else:
+            items[-1].append(word)
+    return OnlyRow([fold(word.name) for word in words[:start] if word.depth and word.kind != "sign"], items)
 
 
 def is_plain_index(index: Parsed) -> bool:
