@@ -106,7 +106,9 @@ class Server:
         self.is_draining = True
         with trio.move_on_after(_DRAIN_S):
             while self._sessions:
+                self._driver.flush()  # Requests that wait for a batch are in no table yet.
                 busy = {client for _, _, client, *_ in self._driver.rows("db::statement")}
+                busy.update(each[0][0] for *_, passengers in self._driver.rows("db::flight") for each in passengers)
                 for session in self._sessions:
                     session.wind_down(is_busy=session.address in busy)
                 self._driver.flush()
