@@ -145,7 +145,7 @@ def test_a_schema_cannot_outgrow_its_limit_but_can_always_shrink(monkeypatch):
     ["v LIKE ?", "v GLOB ?", "instr(v, ?)", "trim(v, ?) = ''", "\"REPLACE\"/**/(v, ?, '') = ''", "json_valid(v || ?)"],
 )
 def test_a_large_value_meets_a_function_only_outside_the_step(call, monkeypatch):
-    db, oracle = cluster(1)[1], one_sqlite()
+    db, oracle = cluster(1, defines={"SHORT_PATH": False})[1], one_sqlite()
     for each in db, oracle:
         each.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v, n)")
         each.executemany("INSERT INTO t VALUES (?, ?, 0)", [(1, "a" * 40_000), (2, "a" * 3000), (3, "a")])

@@ -108,6 +108,7 @@ def workload(sim, rng):
     restricted = sim.connect("n2", timeout=4, client="analyst")
     yield lambda: transfer(db, rng)
     yield lambda: db.execute("UPDATE account SET note = ? WHERE k = ?", (str(rng.random()), rng.randrange(ACCOUNTS)))
+    yield lambda: db.execute("INSERT OR IGNORE INTO account VALUES (1, -1, 0, '')")
     yield lambda: expect(db, "SELECT sum(balance), count(*) FROM account", [(0, ACCOUNTS)])
     yield lambda: expect(db, "SELECT zeroblob(5000) FROM account", [(bytes(5000),)] * ACCOUNTS)
     yield lambda: expect(moving, "SELECT count(*) FROM account a JOIN account b ON a.twin = b.twin", [(ACCOUNTS,)])
