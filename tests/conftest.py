@@ -1,6 +1,7 @@
 """Keeps the cycle collector from walking the same compiled programs all through the run."""
 
 import gc
+from collections import Counter
 
 import pytest
 
@@ -11,3 +12,12 @@ def _collect_between_files():
     gc.set_threshold(1_000_000)
     yield
     gc.collect()
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The totals of what tests have counted, such as the faults that they have caused."""
+    totals = Counter()
+    for report in terminalreporter.getreports("passed"):
+        totals.update(dict(report.user_properties))
+    for name, total in totals.items():
+        terminalreporter.write_line(f"{total:,} {name}")

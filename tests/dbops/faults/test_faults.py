@@ -25,6 +25,11 @@ def _leftovers(sim, names):
     return [(name, table) for name in names for table in TRANSIENT.split() if sim.table(name, f"db::{table}")]
 
 
+def _drafts(sim):
+    catalog = read_catalog(sim.table("n0", "db::catalog")[0][2])
+    return [each for each in catalog.fragments.values() if each.drafter]
+
+
 def _await(sim, has_happened, most_s, lingers=False):
     deadline = sim.now + most_s
     while sim.now < deadline and (lingers or not has_happened()):
@@ -36,7 +41,7 @@ def _is_idle(sim, names):
     applied = {
         (group, index) for name in names for _, group, index in sim.table(name, "db::applied") if group != "local"
     }
-    return len(applied) == len(dict(applied)) and not _leftovers(sim, names)
+    return len(applied) == len(dict(applied)) and not _leftovers(sim, names) and not _drafts(sim)
 
 
 def _check_nodes(sim, checker):
@@ -53,7 +58,7 @@ def _heal(nemesis, checker):
         raise Violation("the cluster heals", f"{error}, after {nemesis.story}") from None
 
 
-def run(seed, rules="chord.olg", strikes=12):
+def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
     defines = {"GRACE_S": rng.choice([4, 60]), "BACKLOG_BYTES": rng.choice([5000, 8_000_000])}
@@ -68,6 +73,7 @@ def run(seed, rules="chord.olg", strikes=12):
         nemesis.add()
         sim.run(0.3)
     clients.create(sim.connect("n0", autocommit=True), by_range=seed % 4 == 1)
+    nemesis.tears_due = 1
     for _ in range(strikes):
         nemesis.strike()
         if rng.random() < 0.1:
@@ -83,6 +89,7 @@ def run(seed, rules="chord.olg", strikes=12):
         _check_nodes(sim, checker)
 
     nemesis.relent()
+    record("crashes between a send and its sync", nemesis.tears)
     _await(sim, clients.are_done, 35, lingers)
     _heal(nemesis, checker)
     healed_from = len(clients.operations)
@@ -101,8 +108,7 @@ def run(seed, rules="chord.olg", strikes=12):
     _check_nodes(sim, checker)
     left = _leftovers(sim, nemesis.names)
     require(not left, "an idle cluster keeps nothing of its statements", left)
-    catalog = read_catalog(sim.table("n0", "db::catalog")[0][2])
-    require(not any(each.drafter for each in catalog.fragments.values()), "no draft outlives its maker", catalog)
+    require(not _drafts(sim), "no draft outlives its maker", _drafts(sim))
     return clients.operations
 
 
@@ -113,8 +119,11 @@ QUICK_SEEDS = 0, 195  # In the second, a fragment is asked to retire while it is
 @pytest.mark.parametrize(
     "seed", [s if s in QUICK_SEEDS else pytest.param(s, marks=pytest.mark.soak) for s in range(SEEDS)]
 )
-def test_history_is_strictly_serializable_and_the_cluster_heals(seed):
-    assert any(operation.pending.error is None for operation in run(seed))
+def test_history_is_strictly_serializable_and_the_cluster_heals(seed, request):
+    counts = {}
+    assert any(operation.pending.error is None for operation in run(seed, record=counts.__setitem__))
+    request.node.user_properties += counts.items()
+    assert all(counts.values()) or seed not in QUICK_SEEDS
 
 
 def planted(right, wrong):
