@@ -8,8 +8,9 @@ import trio
 from p2node._disk.write_ahead_log import LEAST_LIMIT_BYTES, WriteAheadLog
 from p2node._network.driver import Driver
 from p2node._network.jobs import Jobs
+from p2node._network.ticks import tick
 
-_POLL_S, _QUICK_POLL_S = 0.1, 0.01
+_POLL_S = 0.01
 _GRACE_S = 0.5  # For held snapshots to end by themselves, as those of most queries do.
 _FIRST_PATIENCE_S = 2.0
 
@@ -18,7 +19,7 @@ async def bound_log(driver: Driver, log: WriteAheadLog, limit_bytes: int | None,
     """A running job is never broken off. If one outlasts the wait, the next wait is twice as long."""
     patience_s, stuck_at_bytes = _FIRST_PATIENCE_S, 0
     while True:
-        await trio.sleep(_POLL_S)
+        await tick()
         if log.is_behind:
             await _copy(log)
         size_bytes = log.size_bytes()
@@ -48,5 +49,5 @@ async def _copy(log: WriteAheadLog) -> None:
 async def _unpinned(jobs: Jobs, within_s: float) -> bool:
     with trio.move_on_after(within_s):
         while jobs.has_snapshots:
-            await trio.sleep(_QUICK_POLL_S)
+            await trio.sleep(_POLL_S)
     return not jobs.has_snapshots

@@ -5,11 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-import trio
-
 from dbops.storage.room import Room
-
-_POLL_S = 0.1
+from p2node._network.ticks import tick
 
 
 async def watch_room(folder: Path) -> None:
@@ -18,7 +15,7 @@ async def watch_room(folder: Path) -> None:
         is_shared = _temporary_folder().stat().st_dev == folder.stat().st_dev
         while is_shared:
             Room.free_bytes = shutil.disk_usage(folder).free
-            await trio.sleep(_POLL_S)
+            await tick()
 
 
 def _temporary_folder() -> Path:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import trio
 
 from p2node._keys.layout import ADMIN, CLIENT, NODE, Holder
+from p2node._network.ticks import tick
 from p2node._wire import Rejected, Tunnel
 
 if TYPE_CHECKING:
     from p2node._keys.tls import Keys
 
 _TLS_HANDSHAKE = 0x16  # The first byte of TLS. A plain greeting starts with 0.
-_POLL_S = 0.25
 
 
 class Gate:
@@ -59,8 +59,8 @@ class Gate:
                 self._inside.pop(scope, None)
 
     async def expel_revoked(self) -> None:
-        while True:
-            await trio.sleep(_POLL_S)
+        while self._keys:
+            await tick(2)
             names = self.revoked()
             for scope, holder in self._inside.items():
                 if holder.name in names:

@@ -12,8 +12,8 @@ from elements.values import brief
 from p2node._network import descriptors, log
 from p2node._network.driver import Driver
 from p2node._network.rulebook import Installed, Rulebook
+from p2node._network.ticks import tick
 
-_POLL_S = 0.25
 _RETRY_S = 2.0
 
 
@@ -49,7 +49,7 @@ class Installer:
     async def follow_catalog(self) -> None:
         while True:
             await self.catch_up()
-            await trio.sleep(_POLL_S)
+            await tick(2)
 
     async def catch_up(self) -> None:
         """Run the catalog's files, in place of those that it had before. One that fails is only reported."""

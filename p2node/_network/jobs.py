@@ -69,6 +69,8 @@ class _Run:
         self.error: Exception | None = None
         self.is_intact = True  # Whether the connection is as it was before the job.
         self.waiting = trio.CancelScope()
+        self.handover = threading.Lock()  # Held from an output's leaving the thread until there is room for the next.
+        self.on_room: Callable[[], None] = self.handover.release
         self._limiters: list[trio.CapacityLimiter] = []
 
     async def acquire(self, limiter: trio.CapacityLimiter) -> None:
@@ -263,15 +265,22 @@ class Jobs:
         job, token, ended = run.job, trio.lowlevel.current_trio_token(), trio.Event()
 
         def deliver(relation: Relation, row: Row) -> None:
-            trio.from_thread.run(self._deliver, run, relation, row, trio_token=token)
+            """The job makes its next output while the node takes this one."""
+            run.handover.acquire()
+            token.run_sync_soon(self._deliver, run, relation, row)
 
         def work() -> None:
             try:
-                with suppress(trio.Cancelled):  # The node is stopping.
-                    run.work(deliver)
+                run.work(deliver)
             finally:
                 with suppress(trio.RunFinishedError):
-                    token.run_sync_soon(ended.set)
+                    token.run_sync_soon(end)
+
+        def end() -> None:
+            if run.handover.locked():  # Its last output has met congestion, which the snapshot's next job would add to.
+                run.on_room = ended.set
+            else:
+                ended.set()
 
         self._runs[job.snapshot or run] = run
         with run.waiting:
@@ -300,13 +309,20 @@ class Jobs:
         if run.error and not job.is_dropped:
             self._on_failure(job, run.error)
 
-    async def _deliver(self, run: _Run, relation: Relation, row: Row) -> None:
-        if not run.job.is_dropped and (congested := self._on_output(run.job, relation, row)):
-            run.give_up(run.lane.turns)  # One slow reader must not hold up the jobs of others.
-            with trio.CancelScope() as run.waiting:
-                for outbox in congested:
-                    await outbox.wait_for_room()
-                await run.acquire(run.lane.turns)
+    def _deliver(self, run: _Run, relation: Relation, row: Row) -> None:
+        is_wanted = not (run.job.is_dropped or self._nursery.cancel_scope.cancel_called)
+        if is_wanted and (congested := self._on_output(run.job, relation, row)):
+            self._nursery.start_soon(self._wait_for_readers, run, congested)
+        else:
+            run.handover.release()
+
+    async def _wait_for_readers(self, run: _Run, congested: list[Outbox]) -> None:
+        run.give_up(run.lane.turns)  # One slow reader must not hold up the jobs of others.
+        with trio.CancelScope() as run.waiting:
+            for outbox in congested:
+                await outbox.wait_for_room()
+            await run.acquire(run.lane.turns)
+        run.on_room()
 
     async def _interrupt(self, snapshot: Snapshot) -> None:
         """Again and again, since SQLite forgets an interrupt that comes between two statements.

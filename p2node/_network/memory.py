@@ -14,10 +14,10 @@ import trio
 from elements.errors import Error
 from elements.state.sqlite import HEAP
 from p2node._network import cgroups
+from p2node._network.ticks import tick
 
 LEAST_LIMIT_BYTES = 128 * 2**20
 _C_LIBRARY = ctypes.CDLL(None)
-_POLL_S = 0.1
 _TIDY_EVERY_S = 2.0
 _COLLECT_EVERY_S = 5.0
 _COLLECTING_SHARE = 0.005  # Of the time, at most: a large heap is walked less often.
@@ -70,7 +70,7 @@ async def watch(limit_bytes: int, shed: Callable[[str], None]) -> None:
     """Call `shed`, with the reason, again and again while the process is over the limit."""
     resident_bytes, tidied_at = _meter(), -_TIDY_EVERY_S
     while True:
-        await trio.sleep(_POLL_S)
+        await tick()
         if resident_bytes() <= limit_bytes:
             continue
         if trio.current_time() - tidied_at > _TIDY_EVERY_S:
