@@ -43,7 +43,7 @@ class Scene:
 
     def leader_of(self, k):
         catalog = read_catalog(self.sim.table("n0", "db::catalog")[0][2])
-        table = catalog.schema.tables["kv"]
+        table = next(each for each in catalog.schema.tables if each.name == "kv")
         group = catalog.fragment_at(table, positions.position(table, [k]))
         return next(node for node in NODES for row in self.sim.table(node, "db::serving") if row[1] == group)
 

@@ -103,7 +103,8 @@ class Clients:
         else:
             steps = self._writing(tag) if kind == "transaction" else [self._query() for _ in range(3)]
             if kind == "transaction" and self._rng.random() < 0.3:
-                at = self._rng.randint(0, len(steps))
+                places = [at + 1 for at, step in enumerate(steps) if step.sql != "DROP TABLE list"]
+                at = self._rng.choice([0, *places])
                 steps[at:at] = self._detour()
             pending = Transaction(self._sim, node, self._script(kind, steps))
         self.operations.append(Operation(tag, kind, steps, pending))
