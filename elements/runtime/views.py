@@ -17,7 +17,7 @@ from elements.values import Row
 
 BatchStrand: TypeAlias = Callable[[Sequence[Row], Any], None]
 
-_BATCH_ROWS = 1024  # What they derive then stays in the processor's cache until it is stored.
+_BATCH_ROWS = 256
 
 
 def _hooks(table: Table, strand: Strand, stratum: int) -> Hooks:
@@ -152,22 +152,26 @@ class _Stratum:
                 unseen[:] = filter(self._workspace.tables[strand.trigger].holds, unseen)
         while any(unseen for _, _, unseen in self._growth):
             for strand, run, unseen in self._growth:
-                rows = unseen[:]
-                unseen.clear()
+                # Depth first, a set meets its duplicates while the processor's cache still holds them. Where rows
+                # compete for a key, breadth first lets the shortest derivation win.
+                start = -_BATCH_ROWS if self._tables[strand.target].is_set else 0
+                rows = unseen[start:]
+                del unseen[start:]
                 self._derive(strand, run, rows)
 
     def _derive(self, strand: Strand, run: BatchStrand, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
         workspace, table = self._workspace, self._tables[strand.target]
-        for start in range(0, len(rows), _BATCH_ROWS):
-            found: dict[Row, Row] = {}
-            is_set = table.is_set
-            run(rows[start : start + _BATCH_ROWS], (found, table.rows if is_set else ()))
-            if workspace.tracing:
-                for row in found:
-                    if not table.holds(row):
-                        workspace.trace(strand.rule, "derive", table.relation, row)
-            if found:
-                workspace.spend(strand.rule, next(iter(found)), table.add_all(found) if is_set else table.offer(found))
+        found: dict[Row, Row] = {}
+        is_set = table.is_set
+        run(rows, (found, table.rows if is_set else ()))
+        if workspace.tracing:
+            for row in found:
+                if not table.holds(row):
+                    workspace.trace(strand.rule, "derive", table.relation, row)
+        if found:
+            workspace.spend(strand.rule, next(iter(found)), table.add_all(found) if is_set else table.offer(found))
 
 
 class Views:
