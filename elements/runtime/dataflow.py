@@ -41,19 +41,20 @@ class Dataflow:
 
     def run(self) -> None:
         """Alternate rounds and commits until a round changes nothing."""
-        workspace, drain = self.workspace, self.wiring.drain
+        workspace = self.workspace
         while True:
-            drain()
+            if workspace.events:
+                self.wiring.drain()
             if workspace.inserts or workspace.deletes:
                 self.commit()
-            if workspace.next_round:
-                for output in workspace.next_round:
-                    workspace.route(*output)
-                workspace.next_round.clear()
-            elif not (workspace.events or workspace.inserts or workspace.deletes):
+            elif not workspace.next_round:
                 if not workspace.serial_events:
                     break
                 workspace.events.append(workspace.serial_events.popleft())
+            if workspace.next_round:
+                for rule, relation, row in workspace.next_round:
+                    workspace.route(rule, relation, row)
+                workspace.next_round.clear()
         if self._refreshed:
             self._refreshed.clear()
 
@@ -63,9 +64,10 @@ class Dataflow:
             for table, row in workspace.deletes:
                 table.delete(row)
             workspace.deletes.clear()
-        for table, row in workspace.inserts:
-            table.insert(row, workspace.now)
-        workspace.inserts.clear()
+        if workspace.inserts:
+            for table, row in workspace.inserts:
+                table.insert(row, workspace.now)
+            workspace.inserts.clear()
         ledger = workspace.ledger
         if ledger.stale_strata:
             self.views.settle()

@@ -153,8 +153,13 @@ class Node:
         if relation is None or len(row) != relation.arity or row[relation.location] != workspace.address:
             self._receive_unusual(now, name, row, source)
             return
-        self._dataflow.arrival, self._dataflow.source = (name, row), source
-        workspace.accept(relation, row)
+        dataflow = self._dataflow
+        dataflow.arrival = arrival = name, row
+        dataflow.source = source
+        if relation.is_table:
+            workspace.accept(relation, row)
+        else:
+            workspace.events.append(arrival)
         self._step(now)
 
     def _receive_unusual(self, now: float, name: str, row: Row, source: str | None) -> None:
@@ -272,7 +277,7 @@ class Node:
 
     def _step(self, now: float, begin: Callable[[], None] | None = None) -> bool:
         """Return False if the step was undone."""
-        workspace, effects = self._workspace, self.effects
+        workspace, effects, dataflow = self._workspace, self.effects, self._dataflow
         workspace.now, workspace.budget = now, workspace.guard.first_stretch
         if not workspace.guard.is_fresh:
             workspace.guard.reset()
@@ -280,7 +285,7 @@ class Node:
         try:
             if begin:
                 begin()
-            self._dataflow.run()
+            dataflow.run()
             if workspace.failure_notes is not None and (
                 workspace.timer_changes or effects.sends[sends:] or effects.jobs[jobs:]
             ):
@@ -297,12 +302,12 @@ class Node:
         if workspace.last_words is not None:
             self.store.sync()  # The step is whole, and may have noted why the node must not run again.
             raise Halt(workspace.last_words)
-        self._dataflow.arrival = workspace.failure_notes = None
+        dataflow.arrival = workspace.failure_notes = None
         if not self.store.is_dirty:
             self._synced_sends = len(effects.sends)
-        if watched := self._dataflow.watched:
+        if dataflow.watched:
             for destination, name, row, _ in effects.sends[sends:]:
-                if name in watched and destination != workspace.address:
+                if name in dataflow.watched and destination != workspace.address:
                     effects.observations.append(Observation("send", name, row, workspace.address))
         return True
 

@@ -5,7 +5,7 @@ from functools import partial
 from elements.program import Periodic, Program, Rule
 from elements.runtime.timers import Timers
 from elements.runtime.workspace import Workspace
-from elements.values import Fact
+from elements.values import Value
 
 SHORTEST_DELAY_S = 1e-6  # So that a timer which sets itself cannot stop a simulation's clock.
 _LONGEST_DELAY_S = 1e15
@@ -43,12 +43,13 @@ class Schedule:
         """Carry out the step's `sys::after` tuples."""
         workspace = self.workspace
         for rule, key, delay_s, fact in workspace.timer_changes:
-            if delay_s is None or fact is None:
+            if delay_s is None:
                 self._timers.cancel((rule.module, "after", key))
-            else:
-                deadline = workspace.now + min(max(delay_s, SHORTEST_DELAY_S), _LONGEST_DELAY_S)
-                self._timers.set((rule.module, "after", key), deadline, partial(self._deliver, rule, fact))
+                continue
+            if not SHORTEST_DELAY_S <= delay_s <= _LONGEST_DELAY_S:
+                delay_s = min(max(delay_s, SHORTEST_DELAY_S), _LONGEST_DELAY_S)
+            self._timers.set((rule.module, "after", key), workspace.now + delay_s, partial(self._deliver, rule, fact))
         workspace.timer_changes.clear()
 
-    def _deliver(self, rule: Rule, fact: Fact) -> None:
+    def _deliver(self, rule: Rule, fact: Value) -> None:
         self.workspace.emit(rule, self.workspace.address, fact)

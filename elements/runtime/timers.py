@@ -1,46 +1,47 @@
 """A node's timers: `periodic`, `sys::after` and the runtime's own. Each firing is a step."""
 
-import heapq
 import math
 from collections.abc import Hashable
+from heapq import heapify, heappop, heappush
 from typing import Any
+
+_MAX_DEAD = 64  # Beyond as many as are alive.
 
 
 class Timers:
     def __init__(self) -> None:
         self.deadline = math.inf
-        self._heap: list[tuple[float, int, Hashable, Any]] = []
-        self._current: dict[Hashable, int] = {}  # Entries of the heap with another number were reset or cancelled.
+        # Each entry is [deadline, number, key, action]. One that is reset or cancelled is cut to its first two items.
+        self._heap: list[list[Any]] = []
+        self._current: dict[Hashable, list[Any]] = {}
         self._count = 0
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._current
 
     def set(self, key: Hashable, deadline: float, action: Any) -> None:
-        was_set = key in self._current
+        if key in self._current:
+            self.cancel(key)
         self._count += 1
-        self._current[key] = self._count
-        heapq.heappush(self._heap, (deadline, self._count, key, action))
-        if was_set:
-            self._tidy()
-        elif deadline < self.deadline:
+        entry = self._current[key] = [deadline, self._count, key, action]
+        heappush(self._heap, entry)
+        if deadline < self.deadline:
             self.deadline = deadline
 
     def cancel(self, key: Hashable) -> None:
-        if self._current.pop(key, None):
-            self._tidy()
+        if entry := self._current.pop(key, None):
+            del entry[2:]
+            heap = self._heap
+            if entry is heap[0]:
+                while heap and len(heap[0]) == 2:
+                    heappop(heap)
+                self.deadline = heap[0][0] if heap else math.inf
+            elif len(heap) > 2 * len(self._current) + _MAX_DEAD:
+                heap[:] = self._current.values()
+                heapify(heap)
 
     def pop(self) -> Any:
         """The action of the timer that is due at `deadline`."""
-        _, _, key, action = heapq.heappop(self._heap)
-        del self._current[key]
-        self._tidy()
+        _, _, key, action = self._heap[0]
+        self.cancel(key)
         return action
-
-    def _tidy(self) -> None:
-        heap, current = self._heap, self._current
-        if len(heap) > 2 * len(current) + 64:
-            heap[:] = sorted(entry for entry in heap if current.get(entry[2]) == entry[1])
-        while heap and current.get(heap[0][2]) != heap[0][1]:
-            heapq.heappop(heap)
-        self.deadline = heap[0][0] if heap else math.inf

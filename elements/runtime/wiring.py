@@ -101,4 +101,8 @@ class FusedWiring:
         events, handlers = self._events, self._handlers
         while events:
             name, row = events.popleft()
-            (handlers.get(name) or self._connect(name))(row)
+            try:
+                handler = handlers[name]
+            except KeyError:
+                handler = self._connect(name)
+            handler(row)

@@ -62,6 +62,12 @@ def in_words(error: Exception) -> str:
 
 
 class Workspace:
+    __slots__ = (  # Python keeps so many attributes in a dictionary otherwise, and every strand reads them.
+        *("program", "address", "node_id", "landmark", "random", "now", "clock_offset_s", "tracing", "stages"),
+        *("ledger", "tables", "events", "serial_events", "next_round", "inserts", "deletes", "pending"),
+        *("timer_changes", "ready_modules", "is_stopping", "failure_notes", "last_words", "effects", "sends"),
+        *("runs", "_joint_runs", "derived", "failed", "seconds", "guard", "budget"),
+    )
     stages: Stages
 
     def __init__(self, program: Program, identity: Identity, random: Random, effects: Effects) -> None:
@@ -175,7 +181,7 @@ class Workspace:
     def after(self, rule: Rule, _: Value, key: Value, delay_s: Value, fact: Value) -> None:
         if delay_s is None:
             self.timer_changes.append((rule, key, None, None))
-        elif not isinstance(delay_s, int | float) or delay_s != delay_s:
+        elif not isinstance(delay_s, (float, int)) or delay_s != delay_s:
             self.fail(rule, f"{brief(delay_s)} is not a number of seconds")
         elif type(fact) is not Fact:
             self.fail(rule, f"{brief(fact)} is not a tuple")

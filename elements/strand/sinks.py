@@ -102,7 +102,8 @@ class _SystemCall(Sink):
         getattr(self.workspace, self.method)(self.rule, *row)
 
     def statement(self, code: Code, row: str) -> str:
-        return f"workspace.{self.method}({code.constant(code.rule)}, *{row})"
+        fields = "".join(f", {row}[{position:d}]" for position in range(self.relation.arity or 0))
+        return f"workspace.{self.method}({code.constant(code.rule)}{fields})"
 
 
 class Emit(_SystemCall):

@@ -145,7 +145,7 @@ class Host:
             self._held.append((self.receive, name, row, source))
         elif node := self.node:
             try:
-                node.receive(self.now, name, row, source)
+                node.receive(self._clock.now + self._epoch, name, row, source)
                 self._perform(node)
             except Halt as error:
                 self._halt(error)

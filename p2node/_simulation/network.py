@@ -67,7 +67,7 @@ class Network:
     def send(self, source: Host, destination: Value, name: str, row: Row, rule: Rule | None) -> None:
         # Values cross the network unchanged, so the tuple is encoded for its size and limits, and delivered as it is.
         try:
-            size = len(self._encode((name, row))) + _LENGTH_BYTES
+            size = len(self._encode([name, [*row]])) + _LENGTH_BYTES
             if size > MAX_FRAME_BYTES:
                 raise CodecError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
         except CodecError as error:

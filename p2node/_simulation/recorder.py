@@ -41,7 +41,8 @@ class Recorder:
             if observation.kind in ("event", "insert", "delete"):
                 for seen in self.watches.get(observation.name, ()):
                     seen.append(Seen(now, address, observation.kind, observation.fields, observation.source))
-        self.fail(failure._replace(time=now) for failure in effects.failures)  # A node's own clock may be off.
+        if effects.failures:
+            self.fail(failure._replace(time=now) for failure in effects.failures)  # A node's own clock may be off.
         for taken in effects.derivations, effects.observations, effects.failures:
             taken.clear()
 
