@@ -1,7 +1,7 @@
 """Execute: runs each attempt's generator, turning what it needs into events and the rules' answers into results.
 
-In:  begin, proceed (the need is met), found and batch (rows), performed, taskFailed, nestedOver, worked, lookIn,
-     more (the client has room), wake, stop.
+In:  begin, proceed (the need is met), found and batch (rows), siteReported, performed, taskFailed, nestedOver,
+     worked, lookIn, more (the client has room), wake, stop.
 Out: a need (see model/needs.py), replies to the client, madeProgress, working, and retry, giveUp or finished.
 """
 
@@ -111,10 +111,12 @@ class _Run:
             self._emit("streamEnded", execution, self._inflow.expected.get(source))
             self._resume_if_complete()
 
+    def siteReported(self) -> None:
+        self._progress("reading", 0)
+
     def performed(self, execution: int, section: int, report: Row) -> None:
         if self._performing and self._performing.execution == execution:
             self._reports[section] = report
-            self._progress("reading", 0)
             if len(self._reports) == len(self._performing.sections):
                 self._performing = None
                 self._resume(self._reports)

@@ -4,6 +4,7 @@ import pytest
 
 import p2node
 from dbops.executor.executions import Executions
+from p2node._simulation.host import Host
 from tests.dbops.clusters import cluster, settle
 
 NAMES = [f"n{number}" for number in range(6)]
@@ -125,9 +126,22 @@ def test_a_wound_reaches_the_gateway_and_the_scan_sees_one_cut(sim):
     assert sim.run(1, until=lambda: not held(sim))
 
 
+def test_a_slow_tree_lasts_and_each_report_is_progress(sim, monkeypatch):
+    delays_s, run_job = {"n3": 1.5, "n5": 3.0, "n4": 4.5}, Host._run_job
+
+    def run_late(host, job):
+        host.later(delays_s.pop(host.address, 0), lambda _: run_job(host, job))
+
+    monkeypatch.setattr(Host, "_run_job", run_late)
+    attempts, reports, pending = sim.watch("db::begin"), sim.watch("db::madeProgress"), start(sim)
+    assert finish(sim, pending) == ANSWER
+    assert len(attempts) == 1
+    assert {round(2 * (each.time - pending.started)) / 2 for each in reports} == {1.5, 3.0, 4.5}
+
+
 def test_an_error_at_a_leaf_is_the_error_of_the_statement(sim):
     for key in range(0, ROWS, 10):
-        pending = start(sim, f"SELECT sum(abs(-9223372036854775807 - (k = {key}))  > 0) FROM t")
+        pending = start(sim, f"SELECT sum(abs(-9223372036854775807 - (k = {key})) > 0) FROM t")
         sim.run(until=lambda pending=pending: pending.done)
         assert "integer overflow" in str(pending.error)
     assert sim.run(1, until=lambda: not held(sim))
