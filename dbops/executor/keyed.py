@@ -1,13 +1,12 @@
-"""RunKeyed: a leader runs a batch of statements that each name one key (txn/keyed.olg).
+"""RunKeyed: a leader runs batches of statements that each name one key (txn/keyed.olg).
 
 A get is the user's own text, run on the stored table under the user's names. A put runs in an exact copy of its table,
 which holds only the row at its key. One that fails, or would take long, has no result and no effect.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import groupby
-from random import Random
 from typing import Any, NamedTuple, TypeAlias
 
 import apsw
@@ -17,9 +16,9 @@ from dbops.executor.row_images import Target
 from dbops.model.brief import briefly
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.connection_state import counts
-from dbops.model.needs import Lock
+from dbops.model.needs import WRITING
 from dbops.model.packing import pack, unpack
-from dbops.model.schema import Schema, Table, all_equal, quote
+from dbops.model.schema import Table, all_equal, quote
 from dbops.storage import layout
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.changes import Change, Row, pack_changes
@@ -36,17 +35,21 @@ from elements.values import Fact
 
 Result: TypeAlias = tuple[bytes | None, int, int | None, Any]  # Packed rows, and the fields of needs.Done that matter.
 
-_MOST_BYTES = 8 * BATCH_BYTES  # Of one batch's results and row images. The statements beyond that are left out.
+_MOST_STATEMENTS = 1000  # In one step. Later batches are left out,
+_MOST_BYTES = 8 * BATCH_BYTES  # as are the statements whose results and row images go beyond this.
 _MOST_RETURNED_BYTES = 1024  # The rows of RETURNING stay in the outcome's memo.
 _MAX_BENCHES = 64
 _NO_ROWID = -(2**63) + 2
 
 
 class _Item(NamedTuple):
-    place: int
     plan: KeyedPlan
     values: Sequence[Any]
     lock_key: bytes
+    position: bytes
+    now: float  # At its gateway.
+    results: list[Result | None]  # Its batch's,
+    place: int  # where its own goes.
 
 
 class _Bench:
@@ -92,9 +95,9 @@ def _shape(plan: KeyedPlan) -> layout.Shape:
 
 @element
 class RunKeyed:
-    """runBatch(@N, G, From, Txn, Batch, Catalog, Taken) -> ranBatch(@N, G, From, Txn, Horizon, Locks, Changes, Results)
+    """runBatches(@N, G, IsPut, Batches, Taken, Catalog) -> ranBatches(@N, G, Outcomes, Locks, Changes)
 
-    Taken has the starts of keys that others have locked. Catalog is null if the batch is out of date.
+    Taken has the starts of keys that others have locked. Changes is null if there is nothing to log.
     """
 
     def __init__(self, context: Context) -> None:
@@ -103,38 +106,35 @@ class RunKeyed:
         self._room_bytes = 0
 
     def __call__(self, event: Fact) -> Iterator[Row]:
-        node, group, asker, txn, batch, catalog, taken = event.fields
-        _, locks, packed, horizon = batch.fields
-        context, statements = self._context, unpack(packed)
-        items = self._items(read_catalog(catalog).schema, statements, locks, taken) if catalog else []
-        results: list[Result | None] = [None] * len(locks)
-        self._room_bytes, changes = _MOST_BYTES, None
+        node, group, is_put, batches, taken, catalog = event.fields
+        context, schema, changes = self._context, read_catalog(catalog).schema, None
+        shared, plans = context.shared, context.shared(KeyedPlans)
+        items, outcomes, is_asked_again = list[_Item](), [], False
+        for txn, asker, horizon, (_, locks, statements), is_current in batches:
+            outcomes.append((txn, asker, horizon, results := [None] * len(locks)))
+            is_asked_again |= not locks
+            if is_current and len(items) < _MOST_STATEMENTS:
+                items += [
+                    _Item(plan, values, key, position, txn[0], results, place)
+                    for place, (sql, values, position) in enumerate(unpack(statements))
+                    if not (key := locks[place][0]).startswith(taken) and (plan := plans.of(shared, schema, sql))
+                ]
+        self._room_bytes = _MOST_BYTES
         layout.remember(context.read())
-        if items and items[0].plan.is_put:
-            changes = self._put(group, items, results, now=txn[0])
+        if is_put:
+            changes = self._put(group, items) or (pack_changes(()) if is_asked_again else None)
         else:
-            self._get(group, items, results)
-        done = [at for at, result in enumerate(results) if result]
+            self._get(group, items)
+        done = [item for item in items if item.results[item.place]]
         used, now = context.shared(Usage)[group], context.now
-        if done and items[0].plan.is_put:
-            used.writes.add(len(done), now)
-        elif done:
-            used.reads.add(len(done), now)
-            used.places_read.extend([(now, statements[at][2]) for at in done])
+        (used.writes if is_put else used.reads).add(len(done), now)
+        if not is_put:
+            used.places_read.extend([(now, item.position) for item in done])
         context.shared(Traffic).extend(now, len(done))
-        held: list[Lock] = [locks[at] for at in done] if changes else []
-        yield node, group, asker, txn, horizon, held, changes, results if done else ()
+        held = [(item.lock_key, WRITING) for item in done] if changes else ()
+        yield node, group, [each if any(each[3]) else (*each[:3], ()) for each in outcomes], held, changes
 
-    def _items(self, schema: Schema, statements: Row, locks: Sequence[Lock], taken: tuple[bytes, ...]) -> list[_Item]:
-        shared = self._context.shared
-        plans = shared(KeyedPlans)
-        return [
-            _Item(place, plan, values, key)
-            for place, ((sql, values, _), (key, _)) in enumerate(zip(statements, locks, strict=True))
-            if not key.startswith(taken) and (plan := plans.of(shared, schema, sql))
-        ]
-
-    def _get(self, group: Group, items: Sequence[_Item], results: list[Result | None]) -> None:
+    def _get(self, group: Group, items: Sequence[_Item]) -> None:
         store = self._context.read()
         for plan, alike in groupby(items, lambda item: item.plan):
             rows = layout.source(store, group, _shape(plan))
@@ -149,15 +149,14 @@ class RunKeyed:
                         continue
                     packed = pack(found) if found else None
                     if self._has_room(len(packed or b"")):
-                        results[item.place] = packed, -1, None, ()
+                        item.results[item.place] = packed, -1, None, ()
 
-    def _put(self, group: Group, items: Sequence[_Item], results: list[Result | None], now: float) -> bytes | None:
+    def _put(self, group: Group, items: Sequence[_Item]) -> bytes | None:
         """Each sees those before it. Returns their net changes."""
-        store = self._context.read()
+        store, random = self._context.read(), self._context.random
         images: dict[bytes, tuple[bytes, Row | None, Row | None]] = {}  # By lock key: a layout, an old and a new row.
         for plan, alike in groupby(items, lambda item: item.plan):
             bench = self._bench(plan)
-            bench.ambient.reset(now, partial(Random, self._context.random.getrandbits(64)))
             lookup = f"SELECT * FROM ({layout.source(store, group, bench.shape)}) WHERE {bench.has_key}"
             with briefly(store, plan.budget), briefly(bench.connection, plan.budget):
                 for item in alike:
@@ -167,13 +166,14 @@ class RunKeyed:
                         else:
                             found = store.execute(lookup, plan.key_for(item.values)).fetchall()
                             old = present = found[0] if found else None
+                        bench.ambient.reset(item.now, lambda: random)
                         outcome = bench.run(item, present)
                     except ERRORS as error:
                         if is_damage(error):
                             raise
                         continue
                     if outcome and self._has_room(len(pack((old, outcome[0])))):
-                        images[item.lock_key], results[item.place] = (bench.layout, old, outcome[0]), outcome[1]
+                        images[item.lock_key], item.results[item.place] = (bench.layout, old, outcome[0]), outcome[1]
         return _net_changes(images.values())
 
     def _has_room(self, size_bytes: int) -> bool:

@@ -26,9 +26,7 @@ _MOST_CHARACTERS_WITH_LITERALS = 4000  # A longer text mostly has many rows, and
 
 @element
 def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
-    """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Passengers, PlannedOn, Locks, Statements) for each batch,
-    and unrouted(@N, Requests)
-    """
+    """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Passengers, Batch) for each, and unrouted(@N, Requests)"""
     node, data, requests = event.fields
     admission, now = context.shared(Admission), context.now
     if data is None or admission.is_behind(now):
@@ -48,7 +46,7 @@ def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
     for (group, is_put), items in batches.items():
         passengers, locks, statements = zip(*items, strict=True)
         planned_on = catalog.schema.version, catalog.span_epoch(group)
-        yield Fact("routed", (node, group, is_put, passengers, planned_on, locks, pack(statements)))
+        yield Fact("routed", (node, group, is_put, passengers, (planned_on, locks, pack(statements))))
     if others:
         yield Fact("unrouted", (node, others))
     admission.note_short(len(requests) - len(others), now)
