@@ -89,6 +89,7 @@ def _edit(context: Context, group: Group, updates: Sequence[_Update]) -> Edit | 
         with scratch.briefly():
             bench.put(list(old.values()))
             for each in updates:
+                scratch.set_time(each.write.now)
                 if bench.execute(each.write.sql, each.parameter_sets, many=True).changed != len(each.keys):
                     return None
             present = bench.checked_images(lists_rows=True).new_rows

@@ -239,6 +239,9 @@ class Scratch:
         result: _Result = yield Work(partial(self._work, call))
         return result
 
+    def set_time(self, now: float) -> None:
+        self._ambient.now = now
+
     def briefly(self) -> AbstractContextManager[None]:
         return briefly(self.connection, self._blueprint.budget)
 

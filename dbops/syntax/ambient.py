@@ -27,7 +27,7 @@ def places_of_time(function: str) -> tuple[int, ...]:
 class Ambient:
     def __init__(self, connection: apsw.Connection, reads_clock: bool) -> None:
         """Date functions are replaced only if `reads_clock`, because SQLite's own are several times faster."""
-        self._now = 0.0
+        self.now = 0.0
         self._make_random: Callable[[], Random] = Random
         self._random: Random | None = None
         connection.create_scalar_function("random", lambda *_: self._generator().getrandbits(64) - 2**63, 0)
@@ -40,7 +40,7 @@ class Ambient:
                 connection.create_scalar_function(name, partial(self._date, function), 0)
 
     def reset(self, now: float, make_random: Callable[[], Random]) -> None:
-        self._now, self._make_random, self._random = now, make_random, None
+        self.now, self._make_random, self._random = now, make_random, None
 
     def _generator(self) -> Random:
         if self._random is None:  # Seeding one costs as much as a keyed read.
@@ -62,5 +62,5 @@ class Ambient:
             if len(given) == at and name != "timediff":
                 given.append("now")
             if at < len(given) and (word := str(given[at]).lower()) in ("now", *SUBSECOND):
-                given[at : at + 1] = [as_text(self._now), *[word] * (word != "now" and name != "timediff")]
+                given[at : at + 1] = [as_text(self.now), *[word] * (word != "now" and name != "timediff")]
         return self._calendar.execute(f"SELECT {name}({', '.join('?' * len(given))})", given).get

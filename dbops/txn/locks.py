@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WHOLE, WRITING
-from elements.registry import function
+from elements.registry import add_function
 
 # The mode of a new schema as it commits, on WHOLE. It keeps every newcomer out, but waits only for commits under way:
 # any other holder meets it at its next request. One that needs no new lock for that asks for VALIDATING.
@@ -23,7 +23,7 @@ _CLASHING = {  # By the mode that is wanted. FENCING clashes with all.
     FENCING: (WRITING,),
     VALIDATING: (),
 }
-_TABLE_BYTES = 4
+TABLE_BYTES = 4
 _VALUE_BYTES = {ord("n"): 1, ord("i"): 9, ord("r"): 9}  # By the tags of model/keys.py.
 
 Locks = Sequence[tuple[bytes, int]]
@@ -31,7 +31,7 @@ Locks = Sequence[tuple[bytes, int]]
 
 def _starts(key: bytes) -> list[bytes]:
     """The shorter keys that a lock can have: WHOLE, the table, and then one more of its values each."""
-    starts, end = [WHOLE] if key else [], _TABLE_BYTES
+    starts, end = [WHOLE] if key else [], TABLE_BYTES
     while end < len(key):
         starts.append(key[:end])
         if size := _VALUE_BYTES.get(key[end]):
@@ -49,20 +49,22 @@ def _covering(start: bytes, mode: int) -> Locks:
     return (*fence, *[(start, other) for other in _CLASHING[mode]])
 
 
-@function
 def f_withIntentions(locks: Locks) -> Locks:
     return (*locks, *{(start, mode + INTENTION): None for key, mode in locks for start in _starts(key)})
 
 
-@function
 def f_clashing(locks: Locks) -> Locks:
     """The locks and intentions of others that would be in the way of these."""
     found: list[tuple[bytes, int]] = []
     for start, mode in {(start, mode): None for key, mode in locks for start in _starts(key)}:
-        found += _covering(start, mode) if len(start) <= _TABLE_BYTES else [(start, each) for each in _CLASHING[mode]]
+        found += _covering(start, mode) if len(start) <= TABLE_BYTES else [(start, each) for each in _CLASHING[mode]]
     for key, mode in locks:
         for other in _CLASHING[mode]:
             found += (key, other), (key, other + INTENTION)
         if not key:
             found.append((WHOLE, FENCING))
     return tuple(found)
+
+
+add_function(f_withIntentions)
+add_function(f_clashing)

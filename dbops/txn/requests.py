@@ -70,7 +70,11 @@ _KINDS = {name: kind for kind, name in _NAMES.items()}
 
 
 def part_for(group: Group, locks: Sequence[Lock], write: Write) -> Part:
-    return Part(group, locks, Fact(_NAMES[type(write)], write))
+    return Part(group, locks, as_fact(write))
+
+
+def as_fact(write: Write) -> Fact:
+    return Fact(_NAMES[type(write)], tuple(write))
 
 
 def read_write(fact: Fact) -> Write:

@@ -246,7 +246,7 @@ def test_an_unread_cursor_keeps_no_outcomes():
     sim.run(3)  # Until then it counts as a short statement.
     for k in range(2000, 2030):
         db.execute("INSERT INTO t VALUES (?, 0)", (k,))
-        sim.run(0.001)
+        sim.run(0.06)  # A horizon serves for less.
     assert sum(memo[2] == "outcome" for memo in sim.table("n0", "db::memo")) < 4 and len(cursor.fetchall()) == 1500
 
 

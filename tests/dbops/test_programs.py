@@ -92,3 +92,73 @@ def test_a_program_of_keyed_writes_reads_nothing_and_logs_once_at_its_home(twin)
     assert not scans
     assert Counter(logged.values()) == {"db::prepare": 2, "db::commitHome": 1, "db::finishAll": 2, "db::forgetAll": 1}
     assert db.execute("SELECT min(v), max(v), (SELECT count(*) FROM b) FROM a").fetchall() == [(2, 2, KEYS + 1)]
+
+
+def transfer(twin, payer, payee, amount=1, at="n1"):
+    sets = [(-amount, payer), (amount, payee)]
+    return twin.cluster.sim.submit(at, [("UPDATE a SET v = v + ? WHERE k = ?", sets)])
+
+
+@pytest.fixture
+def pairs(twin):
+    """Disjoint pairs of keys. The first lies in two fragments, so the others board while it commits."""
+    sim, apart = twin.cluster.sim, None
+    for key in range(1, KEYS):
+        seen, pending = sim.watch("db::twoPhase"), transfer(twin, 0, key, 0)
+        sim.run(1)
+        assert pending.done
+        apart = apart or (seen and key)
+    rest = [key for key in range(1, KEYS) if key != apart]
+    return [(0, apart), *zip(rest[::2], rest[1::2], strict=True)]
+
+
+def balances(twin):
+    return dict(twin.cluster.sql("SELECT k, v FROM a").rows)
+
+
+def test_programs_that_come_together_commit_as_one_unless_they_share_a_key(twin, pairs):
+    sim = twin.cluster.sim
+    aboard, pendings = sim.watch("db::aboard"), [transfer(twin, *pair) for pair in [*pairs, pairs[-1]]]
+    sim.run(0.5)
+    assert [(each.done, each.error) for each in pendings] == [(True, None)] * (len(pairs) + 1)
+    assert [each.kind for each in aboard].count("insert") == len(pairs) - 1
+    assert sorted(balances(twin).values()) == [-2, *[-1] * (len(pairs) - 1), *[1] * (len(pairs) - 1), 2]
+
+
+def test_a_members_error_is_its_own(twin, pairs):
+    aboard = twin.cluster.sim.watch("db::aboard")
+    *sound, broken = [transfer(twin, *pair, amount=1 if pair != pairs[-1] else 40) for pair in pairs]
+    twin.cluster.sim.run(0.5)
+    assert aboard and isinstance(broken.error, p2node.IntegrityError)
+    assert all(each.done and each.error is None for each in sound)
+    assert sorted(balances(twin).values()) == [*[-1] * len(sound), 0, 0, *[1] * len(sound)]
+
+
+def test_a_members_wait_for_a_lock_is_its_own(twin, pairs):
+    sim = twin.cluster.sim
+    holder = sim.connect("n0", autocommit=True)
+    holder.execute("BEGIN")
+    holder.execute("UPDATE a SET v = 5 WHERE k = ?", pairs[-1][:1])
+    sim.run(0.1)  # So that it is the older.
+    aboard, (*free, blocked) = sim.watch("db::aboard"), [transfer(twin, *pair) for pair in pairs]
+    sim.run(1.5)
+    assert aboard and not blocked.done
+    assert all(each.done and each.error is None for each in free)
+    holder.commit()
+    assert sim.run(1, until=lambda: blocked.done) and blocked.error is None
+    assert sum(balances(twin).values()) == 5
+    assert not sim.table("n1", "db::attempt") and not sim.table("n1", "db::setback")
+
+
+@pytest.mark.parametrize("phase", ["prepare", "decide"])
+def test_members_take_effect_once_though_the_links_break(twin, pairs, phase):
+    sim = twin.cluster.sim
+    pendings = [transfer(twin, *pair) for pair in pairs]
+    assert sim.run(1, until=lambda: any(row[1][3] < 0 and row[2] == phase for row in sim.table("n1", "db::todo")))
+    for other in "n0", "n2":
+        sim.cut(other, "n1", one_way=True)
+    sim.run(5)
+    sim.heal()
+    assert sim.run(20, until=lambda: all(each.done for each in pendings))
+    assert [each.error for each in pendings] == [None] * len(pairs)
+    assert sorted(balances(twin).values()) == [-1] * len(pairs) + [1] * len(pairs)

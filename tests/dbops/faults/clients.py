@@ -55,6 +55,11 @@ def _append(tag, *keys):
     return Step(f"UPDATE list SET {change} WHERE {where} RETURNING k, tags", appends_to=keys, shows=keys)
 
 
+def _blind_append(tag, key):
+    sql = f"UPDATE list SET tags = tags || ?, shade = (shade + 1) % {SHADES} WHERE k = ?"
+    return Step(sql, parameters=(f" {tag}", key), appends_to=(key,))
+
+
 def _read(key):
     return Step(f"SELECT k, tags FROM list WHERE k = {key}", shows=(key,))
 
@@ -121,6 +126,14 @@ class Clients:
                 Operation(tag, "statement", [step], self._sim.submit(node, step.sql, step.parameters))
             )
 
+    def convoy(self, node):
+        """Programs that read nothing. Those that come while the first is committing may commit as one."""
+        for _ in range(4):
+            tag = f"t{len(self.operations)}"
+            steps = [_mark(tag, "a", "b"), _blind_append(tag, self._rng.randrange(KEYS))]
+            pending = self._sim.submit(node, [(step.sql, step.parameters) for step in steps])
+            self.operations.append(Operation(tag, "program", steps, pending))
+
     def scan(self, node):
         """A plan of several sections, which pins its cut in waves."""
         step = Step("SELECT DISTINCT k + 0, tags FROM list", shows=tuple(range(KEYS)))
@@ -129,13 +142,12 @@ class Clients:
 
     def _keyed(self, tag):
         cell, key = self._rng.randrange(CELLS), self._rng.randrange(KEYS)
-        append = f"UPDATE list SET tags = tags || ?, shade = (shade + 1) % {SHADES} WHERE k = ?"
         choices = [
             (8, _get(cell)),
             (5, _put(tag, cell)),
             (1, Step("UPDATE cell SET tag = ? WHERE k = ?", parameters=(tag, cell), puts=cell)),
             (3, Step("SELECT k, tags FROM list WHERE k = ?", parameters=(key,), shows=(key,))),
-            (3, Step(append, parameters=(f" {tag}", key), appends_to=(key,))),
+            (3, _blind_append(tag, key)),
             (1, Step("INSERT INTO mark VALUES (?, ?)", parameters=(f"{tag}a", tag), inserts=(f"{tag}a",))),
         ]
         weights, steps = zip(*choices, strict=True)

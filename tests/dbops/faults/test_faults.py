@@ -17,7 +17,7 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
-claim locked behind queued committing ready orphaned owing allApplied todo visited attempt
+claim locked behind queued committing ready orphaned owing allApplied todo visited attempt boarding aboard
 window unsent site execution wave due handedIn pinned surveyOpen statement quiet draft"""
 
 
@@ -85,6 +85,8 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
                     clients.burst(rng.choice(up))
                 if rng.random() < 0.2:
                     clients.scan(rng.choice(up))
+                if rng.random() < 0.1:
+                    clients.convoy(rng.choice(up))
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
         _check_nodes(sim, checker)
 

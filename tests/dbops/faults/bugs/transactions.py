@@ -37,4 +37,15 @@ BUGS = {
         forgetNow(@N, G) :- allApplied#insert{@N, Group: G}.""",
         "a transaction takes effect once and whole, or not at all",
     ),
+    "a convoy's members succeed when it fails": (
+        'scatter     retry(@N, Txn, "convoy"),',
+        "scatter     proceed(@N, Txn, null),",
+        "a transaction takes effect once and whole, or not at all",
+    ),
+    "keyed updates hold no locks once they are computed": (
+        "admitted{@N, Group: G, Txn, Locks, From, Holds: true, IsCurrent: true}.",
+        """admitted{@N, Group: G, Txn, Locks: Wanted, From, Holds: true, Action, IsCurrent: true},
+            Locks := f_name(Action) == "db::toWrite" && f_name(Action[0]) == "db::keyedUpdates" ? [] : Wanted.""",
+        "a transaction takes effect once and whole, or not at all",
+    ),
 }
