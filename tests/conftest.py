@@ -5,6 +5,15 @@ from collections import Counter
 
 import pytest
 
+from tests.recompiling import share_work
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_compiling():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        share_work(monkeypatch)
+        yield
+
 
 @pytest.fixture(scope="module", autouse=True)
 def _collect_between_files():

@@ -61,10 +61,11 @@ def _heal(nemesis, checker):
 def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
-    defines = {"GRACE_S": rng.choice([4, 60]), "BACKLOG_BYTES": rng.choice([5000, 8_000_000])}
+    variant = rng.randrange(4)  # With few of them, the runs of a process share their compiled programs.
+    defines = {"GRACE_S": [4, 60][variant % 2], "BACKLOG_BYTES": [5000, 8_000_000][variant // 2]}
     if seed % 2:  # The tiny tables then split, shift and merge all the time.
         defines |= {"GROW_ROWS": 2, "SHRINK_ROWS": 2, "SMALL_ROWS": 1, "HOT_READS": 1}
-    defines["FAN_OUT"] = 1 + seed % 3  # So that a few nodes make a tree.
+    defines["FAN_OUT"] = 1 + (variant + seed % 2) % 3  # So that a few nodes make a tree.
     lingers = seed % 25 == 24  # Until every timer of its statements has fired. That doubles the cost of a run.
     nemesis = Nemesis(seed, rng, rules, defines)
     sim, clients = nemesis.sim, Clients(nemesis.sim, rng)
@@ -115,7 +116,7 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
 
 
 SEEDS = int(os.environ.get("FAULT_SEEDS", "500"))
-QUICK_SEEDS = 0, 195  # In the second, a fragment is asked to retire while it is still home to a transaction.
+QUICK_SEEDS = 0, 1  # Fragments stay as they are in the first, and split and merge in the second.
 
 
 @pytest.mark.parametrize(
