@@ -4,6 +4,7 @@ The time is monotonic, and starts at the system's. Any method that takes it may 
 must neither sync nor send.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from random import Random
@@ -268,8 +269,8 @@ class Node:
 
     def _expire_rows(self) -> None:
         workspace = self._workspace
-        soft = [table for table in workspace.tables.values() if table.relation.is_soft]
-        workspace.ledger.next_expiry = min(table.expire(workspace.now) for table in soft)
+        expiries = [table.expire(workspace.now) for table in workspace.soft_tables if table.rows]
+        workspace.ledger.next_expiry = min(expiries, default=math.inf)
 
     def _expire_and_commit(self) -> None:
         self._expire_rows()

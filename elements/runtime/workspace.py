@@ -64,7 +64,7 @@ def in_words(error: Exception) -> str:
 class Workspace:
     __slots__ = (  # Python keeps so many attributes in a dictionary otherwise, and every strand reads them.
         *("program", "address", "node_id", "landmark", "random", "now", "clock_offset_s", "tracing", "stages"),
-        *("ledger", "tables", "events", "serial_events", "next_round", "inserts", "deletes", "pending"),
+        *("ledger", "tables", "soft_tables", "events", "serial_events", "next_round", "inserts", "deletes", "pending"),
         *("timer_changes", "ready_modules", "is_stopping", "failure_notes", "last_words", "effects", "sends"),
         *("runs", "_joint_runs", "derived", "failed", "seconds", "guard", "budget"),
     )
@@ -80,6 +80,7 @@ class Workspace:
 
         self.ledger = Ledger()
         self.tables = {name: self._table(relation) for name, relation in program.relations.items() if relation.is_table}
+        self.soft_tables = [table for table in self.tables.values() if table.relation.is_soft]
         for table in self.tables.values():
             if isinstance(table, AnnotatedTable) and table.relation.annotated_in:
                 table.annotated = self.tables[table.relation.annotated_in]
