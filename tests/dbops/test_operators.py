@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from overlog import Source
+from overlog import Source, bundle
 from p2node import ID, Fact
+from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import cluster, request, settle
 
 OPERATORS = """
@@ -20,7 +21,7 @@ mapAnswer(@N, T, 1) :- spin(@N, T).
 sys::after(@N, T, 1, mapAnswer(@N, T, 1)) :- mapRows(@N, T, "later", _, _).
 mapAnswer(@Other, T, 1) :- mapRows(@N, T, "elsewhere", Other, _).
 """
-RULES = ["examples/semijoin.olg", Source("operators.olg", OPERATORS)]
+RULES = [bundle("examples/semijoin.olg", BUNDLED_FOLDERS), Source("operators.olg", OPERATORS)]  # Texts compile once.
 PLACEMENTS = {
     "hashed": "PARTITION BY HASH (k)",
     "ranged": "PARTITION BY RANGE (k)",
@@ -172,6 +173,7 @@ def test_an_operator_is_exact_while_rows_move():
     sim, db = start_balancing(1, 5)
     moves, retries = sim.watch("db::moved"), sim.watch("db::retry")
     while len(moves) < 4:
+        sim.run(60, until=lambda: any(sim.table(f"n{number}", "db::moving") for number in range(5)))
         assert sum(mapped(db, "ranged", "sum", 0)) == sum(k for k, _ in ROWS) and sim.now < 60
     assert any(retry.node == "n0" and retry.fields[2] == "stale" for retry in retries)
 
