@@ -35,6 +35,8 @@ class Direct:
         if type(statement) is not Statement or statement.transaction or statement.is_many:
             return False
         session, sql = db._session, str(statement.sql)
+        if not session.options.may_go_direct(statement.may_write):
+            return False
         leader = self.leaders.guess(sql, statement.packed, now)
         if leader is None or leader == session.node or session.failure:
             return False

@@ -92,6 +92,7 @@ class BaseConnection(ABC, Generic[_Channel]):
     strategy: str = _option("strategy")
     missed: str = _option("missed")
     reads: str = _option("reads")
+    direct: str = _option("direct")
 
     def __init__(self, channel: _Channel, session: Session) -> None:
         self._channel, self._session = channel, session

@@ -114,9 +114,9 @@ class Session:
         self._running: dict[int, Statement] = {}
         self._last_id = 0
         self.cluster_id = ""
-        self._fixed_options: Pairs = ()
+        self._hint_options: Pairs = ()
         if len(set(addresses)) > 1 and timeout_s >= 2 * DIRECT_READ_S:
-            self._fixed_options = (("hints", True),)
+            self._hint_options = (("hints", True),)
         self._strangers: set[str] = set()  # The addresses at which another cluster answered, when last tried.
         self._expects_tuples = self._had_goodbye = False
 
@@ -131,7 +131,7 @@ class Session:
     def beside(self, address: str) -> "Session":
         other = Session([address], self.timeout_s, True)
         other.options, other.state, other._is_patient = self.options, self.state, self._is_patient
-        other.is_direct, other._fixed_options = True, (("hints", True), ("direct", True))
+        other.is_direct, other._hint_options = True, (("hints", True), ("direct", True))
         return other
 
     @property
@@ -182,7 +182,9 @@ class Session:
     def start(self, statement: Statement, left_s: float) -> Fact:
         """The request, for the driver to send. It leaves the node time to say why it ran out of time."""
         transaction = statement.transaction
-        options = (*self.options.pairs, *self.state.items(), *statement.options, *self._fixed_options)
+        options = (*self.options.pairs, *self.state.items(), *statement.options)
+        if self._hint_options and not transaction and self.options.may_go_direct(statement.may_write):
+            options += self._hint_options
         if transaction and statement.is_first:
             transaction.id = self._last_id = self._last_id + 1
             if transaction.previous_id:

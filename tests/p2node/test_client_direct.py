@@ -30,7 +30,7 @@ class Scene:
         self._seen = self.sim.watch("p2Execute")
 
     def connect(self, addresses=NODES):
-        db = self.sim.connect(addresses, autocommit=True)
+        db = self.sim.connect(addresses, autocommit=True, direct="all")
         for k in KEYS:
             db.execute(GET, (k,)), db.execute(ADD, (0, k))
         return db
@@ -66,6 +66,15 @@ def test_each_key_goes_to_its_leader_among_the_addresses_given(calm):
     assert list(calm.sim._network.clients) == [calm.admin.address]
 
 
+def test_writes_go_there_only_on_request(calm):
+    k = calm.key_at("n1")
+    with calm.sim.connect(NODES, autocommit=True) as db:
+        for expected, choice in (["n1", "n0"], "all"), (["n1", "n1"], "none"), (["n0", "n0"], "reads"):
+            db.execute(GET, (k,)), db.execute(ADD, (0, k))
+            assert calm.asked(db, GET, k)[0] + calm.asked(db, ADD, 0, k)[0] == expected
+            db.direct = choice
+
+
 def test_a_transaction_and_a_quiet_connection_ask_their_own_node(calm):
     with calm.connect() as db:
         k, steps = calm.key_at("n1"), calm.sim.watch("p2Step")
@@ -85,7 +94,7 @@ def test_results_errors_and_counts_are_those_of_sqlite(calm):
             return type(error).__name__
 
     rng, oracle = Random(1), sqlite3.connect(":memory:", isolation_level=None)
-    with calm.sim.connect(NODES, autocommit=True) as db:
+    with calm.sim.connect(NODES, autocommit=True, direct="all") as db:
         db.execute("CREATE TABLE t (k TEXT COLLATE NOCASE PRIMARY KEY, v) WITHOUT ROWID WITH (fragments = 3)")
         oracle.execute("CREATE TABLE t (k TEXT COLLATE NOCASE PRIMARY KEY, v) WITHOUT ROWID")
         for n in range(150):
@@ -173,7 +182,7 @@ async def test_tasks_ask_the_leaders_over_tls_under_other_names(tmp_path):
     with LocalCluster((), data=tmp_path / "data", keys=tmp_path) as nodes:
         nodes.start(2)
         names = [address.replace("127.0.0.1", "localhost") for address in nodes.addresses]
-        async with p2node.aconnect(names, autocommit=True, tls=nodes.admin_key) as db:
+        async with p2node.aconnect(names, autocommit=True, tls=nodes.admin_key, direct="all") as db:
             await db.execute(TABLE)
             await db.executemany(PUT, [(k, 0) for k in KEYS])
             nodes.settle()

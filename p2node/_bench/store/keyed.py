@@ -1,7 +1,7 @@
 """Keyed reads and writes, on p2node and on etcd. One workload drives both, and every value read is checked.
 
 Requests go to the three nodes in turn, whichever leads the key, so on both sides about a third go to its leader.
-In lines of their own, p2node's connections are given all the addresses, and so learn to ask the leader.
+In lines of their own, p2node's connections are given all the addresses and direct="all", and so ask the leader.
 A client's `ask` writes a value, or without one returns the key's values.
 """
 
@@ -111,13 +111,18 @@ def _filled(system: System) -> Iterator[System]:
 
 @contextmanager
 def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
-    async def dial(address: str | list[str]) -> _AsyncClient:
-        return _AsyncClient(await aconnect(address, autocommit=True, tls=cluster.admin_key))
+    def dial(address: str | list[str]) -> _Client:
+        db = cluster.connect(address)
+        db.direct = "all"  # With one address, that means nothing.
+        return _Client(db)
+
+    async def dial_async(address: str | list[str]) -> _AsyncClient:
+        return _AsyncClient(await aconnect(address, autocommit=True, tls=cluster.admin_key, direct="all"))
 
     with fresh_cluster(keys=keys) as (cluster, db):
         db.execute("CREATE TABLE kv (k TEXT PRIMARY KEY, v TEXT)")
         cluster.settle()
-        system = System(name, cluster.addresses, lambda address: _Client(cluster.connect(address)), dial, Random(seed))
+        system = System(name, cluster.addresses, dial, dial_async, Random(seed))
         with _filled(system):
             yield system
 
