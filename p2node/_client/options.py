@@ -1,4 +1,4 @@
-"""A connection's options. The client acts on `direct`. It only checks the others, and sends them with each statement."""
+"""A connection's options. The client acts on `direct`. It checks the others, and sends them with each statement."""
 
 from elements.values import Row
 from p2node._errors import ProgrammingError
@@ -23,7 +23,7 @@ class Options:
         return self._values[name]
 
     def may_go_direct(self, may_write: bool) -> bool:
-        """Writes only on request: the loss of any leader, and not only of the connection's node, leaves one in doubt."""
+        """Writes only on request: the loss of any leader, not only of the connection's node, leaves one in doubt."""
         return self._values["direct"] == "all" or (self._values["direct"] == "reads" and not may_write)
 
     def __setitem__(self, name: str, value: str) -> None:
