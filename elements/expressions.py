@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from elements.codec import MAX_INTEGER_BITS
 from elements.operators import OPERATORS
 from elements.registry import Function
+from elements.shortcuts import with_shortcut
 from elements.values import Fact, Value, brief
 
 if TYPE_CHECKING:
@@ -157,8 +157,10 @@ class Call(Compound):
 
     def source(self, code: Code) -> str:
         first = "workspace, " if self.function.reads_node else ""
-        call = f"{code.constant(self.function.call)}({first}{self._sources(code)})"
-        return f"{code.workspace('weigh')}({call})" if self.function.grows else call
+        call = f"{code.constant(self.function.call)}({first}{{}})"
+        if self.function.grows:
+            call = f"{code.workspace('weigh')}({call})"
+        return with_shortcut(code, self.function.name, [part.source(code) for part in self.parts], call)
 
     def __str__(self) -> str:
         return f"{self.function.name}({self._listed()})"
@@ -173,16 +175,6 @@ _NATIVE = {
     "||": "(True if {} else False)",
     "?:": "({1} if {0} else {2})",
 }
-# Those that do so between an integer that passes this test and a small positive constant.
-_WITH_INTEGER = {
-    "+": f"{{}}.bit_length() < {MAX_INTEGER_BITS}",
-    "-": f"{{}}.bit_length() < {MAX_INTEGER_BITS}",
-    "%": "{} >= 0",
-}
-
-
-def _is_small_and_positive(expression: Expression) -> bool:
-    return isinstance(expression, Constant) and type(expression.value) is int and 0 < expression.value < 2**64
 
 
 @dataclass(frozen=True)
@@ -214,18 +206,12 @@ class Operation(Compound):
             if self.operator in ("&&", "||"):
                 parts = [(" and " if self.operator == "&&" else " or ").join(parts)]
             return _NATIVE[self.operator].format(*parts)
-        if self.operator in _WITH_INTEGER and _is_small_and_positive(self.parts[1]):
-            left, right, name = self.parts[0].source(code), self.parts[1].source(code), code.temporary()
-            first, name = (left, left) if isinstance(self.parts[0], Variable) else (f"{name} := {left}", name)
-            is_plain = f"type({first}) is int and {_WITH_INTEGER[self.operator].format(name)}"
-            call = f"{code.constant(OPERATORS[self.operator])}({name}, {right})"
-            return f"({name} {self.operator} {right} if {is_plain} else {call})"
-        call = f"{code.constant(OPERATORS[self.operator])}({self._sources(code)})"
-        if self.operator == "index" and isinstance(whole := self.parts[0], Variable) and self._has_fixed_place:
-            name, place = whole.source(code), self.parts[1].source(code)  # A record's field needs no call.
-            return f"({name}[{place}] if type({name}) is tuple and len({name}) > {place} else {call})"
+        call = f"{code.constant(OPERATORS[self.operator])}({{}})"
         has_number = any(isinstance(part, Constant) and isinstance(part.value, int | float) for part in self.parts)
-        return f"{code.workspace('weigh')}({call})" if self.operator == "+" and not has_number else call
+        if self.operator == "+" and not has_number:
+            call = f"{code.workspace('weigh')}({call})"
+        name = "field" if self.operator == "index" and self._has_fixed_place else self.operator
+        return with_shortcut(code, name, [part.source(code) for part in self.parts], call)
 
     def __str__(self) -> str:
         parts = [f"({part})" if isinstance(part, Operation) else str(part) for part in self.parts]

@@ -64,12 +64,12 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes, ID})
 
 def to_value(thing: object) -> Value:
     """Turn a Python object into a value: lists become tuples. Raises TypeError for anything else."""
+    if isinstance(thing, (tuple, list)):
+        if _SCALARS.issuperset(map(type, thing)):
+            return tuple(thing)
+        return tuple([item if type(item) in _SCALARS else to_value(item) for item in thing])
     if type(thing) in _SCALARS:
         return thing
-    if type(thing) is tuple and _SCALARS.issuperset(map(type, thing)):
-        return thing
-    if isinstance(thing, (tuple, list)):
-        return tuple([item if type(item) in _SCALARS else to_value(item) for item in thing])
     if isinstance(thing, Fact) and isinstance(thing.name, str):
         return Fact(thing.name, to_value(thing.fields))
     if isinstance(thing, bytes | bytearray | memoryview):

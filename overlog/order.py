@@ -1,6 +1,7 @@
 """Orders the terms of one local body, and picks the element and the index for each."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from elements.expressions import Constant, Expression, MakeFact, MakeList, Operation, Variable, is_wildcard
 from elements.graph import Element
@@ -37,6 +38,22 @@ def aggregated_value(kind: str, value: Expression) -> Expression:
         return value
     is_null = Operation((value, Constant(None)), "==")  # So that a value that is no number drops its own match only.
     return Operation((is_null, Constant(None), Operation((value,), "number")), "?:")
+
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def _narrowed(finders: Sequence[Element], fold: Fold) -> tuple[Element, ...]:
+    """The greatest value up to a bound, or the least from one, is in the rows that are nearest to that bound."""
+    first = fold.argument.parts[0] if isinstance(fold.argument, MakeList) and fold.argument.parts else fold.argument
+    match finders:
+        case [Join(Lookup(range=Range() as within) as lookup, names), Select(Operation(parts, operator)) as select]:
+            is_field = first == Variable(names[within.position] or "")
+            if is_field and operator in ORDERINGS and first in parts and not fold.argument.can_fail():
+                operator = operator if parts[0] == first else _MIRRORED[operator]
+                if fold.kind == ("max" if operator.startswith("<") else "min"):
+                    return Join(replace(lookup, range=replace(within, nearest=operator)), names), select
+    return tuple(finders)
 
 
 class Orderer:
@@ -122,7 +139,7 @@ class Orderer:
             inner.finish()
             (name,) = self._match([term.pattern])
             keep = Keep(aggregated_value(term.kind, term.argument), self._fresh().name)
-            self.elements.append(Reduce(name or "", term.kind, tuple(inner.elements), keep))
+            self.elements.append(Reduce(name or "", term.kind, _narrowed(inner.elements, term), keep))
         elif isinstance(term, Condition):
             self.elements.append(Select(term.test))
         elif is_bound(term.value, self.bound):

@@ -1,7 +1,8 @@
 """Secondary indexes on a table."""
 
 import math
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ ORDERED_FROM_ROWS = 48  # Below this, scanning is faster than keeping order.
 
 Getter: TypeAlias = Callable[[Row], Value]
 Buckets: TypeAlias = dict[Value, dict[Value, Row]]  # Indexed fields -> key -> row. No bucket is empty.
+
+_SEARCHES = {"<": (bisect_left, 0), "<=": (bisect_right, 0), ">": (bisect_right, 1), ">=": (bisect_left, 1)}
 
 
 def _no_fields(row: Row) -> Row:
@@ -28,6 +31,29 @@ def add_to_buckets(buckets: Buckets, fields: Getter, rows: dict[Value, Row]) -> 
             buckets[fields(row)][key] = row
         except KeyError:
             buckets[fields(row)] = {key: row}
+
+
+class Ladder:
+    """The few rows of a small table, on a rung for each value of one field. It lasts until the table changes."""
+
+    __slots__ = "_rungs", "_values"
+
+    def __init__(self, rows: Collection[Row], position: int) -> None:
+        self._values: list[Value] | None = None  # Only numbers are sure to sort as they compare.
+        self._rungs = [rows]
+        if all(isinstance(row[position], (int, float)) and row[position] == row[position] for row in rows):
+            rungs: dict[Value, list[Row]] = {}
+            for row in rows:
+                rungs.setdefault(row[position], []).append(row)
+            self._values = sorted(rungs)
+            self._rungs = [(), *map(rungs.__getitem__, self._values), ()]
+
+    def nearest(self, operator: str, bound: Value) -> Collection[Row]:
+        """At least the rows that come closest to the bound, of those whose field stands in this order to it."""
+        if self._values is None:
+            return self._rungs[0]
+        search, step = _SEARCHES[operator]
+        return self._rungs[search(self._values, bound) + step]
 
 
 class OrderedIndex:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from elements.program import Relation
-from elements.state.indexes import Buckets, Getter, OrderedIndex, add_to_buckets, fields_getter
+from elements.state.indexes import Buckets, Getter, Ladder, OrderedIndex, add_to_buckets, fields_getter
 from elements.values import Row, Value
 
 Hook: TypeAlias = tuple[Callable[[Sequence[Row], Any], None], Any]  # What takes the rows, and its second argument.
@@ -48,7 +48,7 @@ class Table:
     __slots__ = (
         *("relation", "rows", "hooks", "announced", "before", "expired", "fresh"),
         *("on_insert", "on_delete", "on_expire", "on_refresh"),
-        *("_ledger", "_hashed", "_ordered", "_serial", "_key", "_ages"),
+        *("_ledger", "_hashed", "_ordered", "_ladders", "_serial", "_key", "_ages"),
     )
 
     def __init__(self, relation: Relation, ledger: Ledger) -> None:
@@ -66,6 +66,7 @@ class Table:
         self._ledger = ledger
         self._hashed: list[tuple[tuple[int, ...], Getter, Buckets]] = []
         self._ordered: dict[tuple[tuple[int, ...], int], OrderedIndex] = {}
+        self._ladders: dict[int, Ladder] = {}
         self._serial = 0
         self._key = None if relation.key is None else tuple if relation.key_is_row else fields_getter(relation.key)
         # The expiry of each row that was inserted directly, oldest first.
@@ -88,6 +89,11 @@ class Table:
             index.add_all(self.rows)
             self._ordered[positions, position] = index
         return self._ordered[positions, position]
+
+    def ladder(self, position: int) -> Ladder:
+        if position not in self._ladders:
+            self._ladders[position] = Ladder(self.rows.values(), position)
+        return self._ladders[position]
 
     def holds(self, row: Row) -> bool:
         return bool(self._keys_of(row))
@@ -201,6 +207,8 @@ class Table:
                 for run, argument in hooks.before_remove:
                     run((old,), argument)
             del self.rows[key]
+            if self._ladders:
+                self._ladders.clear()
             for _, fields, buckets in self._hashed:
                 bucket = buckets[indexed := fields(old)]
                 del bucket[key]
@@ -215,6 +223,8 @@ class Table:
             if hooks and hooks.before_add:
                 call(hooks.before_add, (new,))
             self.rows[key] = new
+            if self._ladders:
+                self._ladders.clear()
             for _, fields, buckets in self._hashed:
                 if (indexed := fields(new)) in buckets:
                     buckets[indexed][key] = new

@@ -30,6 +30,7 @@ class Range:
     low: Expression | None
     high: Expression | None
     wraps: bool = False  # A ring interval, which may have low above high.
+    nearest: str = ""  # If only the rows closest to the one bound matter: how the field is compared with it.
 
     @property
     def bounds(self) -> Expression:
@@ -120,6 +121,11 @@ class Lookup:
         code.line(f"if len({rows}) >= {ORDERED_FROM_ROWS:d}:")
         code.line(f"    try: {rows} = {index}.between({key}, *{bounds.bounds.source(code)}, {bounds.wraps})")
         code.line("    except Exception: pass")
+        if bounds.nearest and not self.positions and (bound := bounds.low or bounds.high):
+            ladder = f"{code.table(self.relation.name)}.ladder({bounds.position:d})"
+            code.line("else:")
+            code.line(f"    try: {rows} = {ladder}.nearest({code.constant(bounds.nearest)}, {bound.source(code)})")
+            code.line("    except Exception: pass")
         return rows
 
     def __str__(self) -> str:

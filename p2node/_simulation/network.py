@@ -5,7 +5,7 @@ A crash, a partition or a cut is silent. The ends of a connection that it breaks
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING, NamedTuple
@@ -49,9 +49,8 @@ class Network:
         self.loss = 0.0
         self.groups: dict[str, int] | None = None
         self.cuts: set[tuple[str, str]] = set()  # By sender and receiver.
-        self.received: Counter[str] = Counter()
         self.arrivals: Counter[tuple[str, str]] | None = None  # By sender and receiver, if somebody wants them.
-        self.counts: dict[str, list[int]] = {}  # Messages and bytes, by relation.
+        self.counts: dict[str, list[int]] = defaultdict(lambda: [0, 0])  # Messages and bytes, by relation.
         self._clock, self._random, self._bandwidth = clock, random, bandwidth
         self._least_s, self._spread_s = latency_s[0], latency_s[1] - latency_s[0]
         self._encode = Encoder().encode
@@ -73,8 +72,7 @@ class Network:
         except CodecError as error:
             source.drop(rule, f"dropped {name}: {error}")
             return
-        link = source.links.get(destination)
-        client = None
+        link, client = source.links.get(destination), None
         if link is None:
             client = self.clients.get(destination)
             if client and client.host is source:
@@ -82,10 +80,10 @@ class Network:
                 return
             link = self._connect(source, client.host.address if client else destination)
         if not client and (link or destination in self.hosts):
-            count = self.counts.get(name) or self.counts.setdefault(name, [0, 0])
+            count = self.counts[name]
             count[0] += 1
             count[1] += size
-        if link and self.cuts and (source.address, link.target.address) in self.cuts:  # The way back is open.
+        if self.cuts and link and (source.address, link.target.address) in self.cuts:  # The way back is open.
             source.reset_later(link.target.address, TIMEOUT_S)
             link = None
         if link is None:
@@ -133,7 +131,7 @@ class Network:
         if client:
             client.deliver(name, row)
         else:
-            self.received[link.target.address] += 1
+            link.target.received += 1
             if self.arrivals is not None:
                 self.arrivals[link.source.address, link.target.address] += 1
             link.target.receive(name, row, link.source.address)

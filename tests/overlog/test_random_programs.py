@@ -10,7 +10,7 @@ import pytest
 from elements.state.indexes import ORDERED_FROM_ROWS
 from tests.overlog.naive import Atom, Naive, Rule, TooBig, rank
 from tests.overlog.random_programs import RandomProgram
-from tests.support import start, tables
+from tests.support import rows, start, tables
 
 
 def seeds(quick, soak):
@@ -73,6 +73,8 @@ def follow_on_one_node(program, steps):
             if name in program.batched:
                 fused[place] = name, (*row[:-1], tuple(sorted(row[-1], key=rank)))
         assert Counter(fused) == naive.events
+    fused, unfused = ([(each.runs, each.derived, each.failed) for each in sim.counters()] for sim in sims)
+    assert fused == unfused
 
 
 @seeds(30, 1000)
@@ -198,6 +200,20 @@ def check_ranges(program):
         sim.run(1)
         expected = Counter({event: count for event, count in naive.events.items() if event[0] != "ask"})
         assert Counter((name, each.fields) for name in names for each in seen[name]) == expected
+
+
+def test_a_closure_that_grows_in_many_batches():
+    graph = networkx.gnm_random_graph(60, 400, seed=1, directed=True)
+    sim = start(
+        tables("edge 2,3", "path 2,3")
+        + """edge(@N, A, B) :- add(@N, Edges), for [A, B] in Edges.
+        delete edge(@N, A, B) :- cut(@N, Edges), for [A, B] in Edges.
+        path(@N, A, B) :- edge(@N, A, B). path(@N, A, C) :- path(@N, A, B), edge(@N, B, C)."""
+    )
+    cut = list(graph.edges)[:300]
+    for name, edges, left in ("add", list(graph.edges), graph), ("cut", cut, networkx.restricted_view(graph, [], cut)):
+        sim.send(name, "a", edges)
+        assert rows(sim, "path") == sorted(networkx.transitive_closure(networkx.DiGraph(left)).edges)
 
 
 def test_retraction_in_a_dense_cyclic_graph_costs_no_more_than_a_few_builds():
