@@ -3,8 +3,10 @@
 import sqlite3
 from random import Random
 
+import pytest
+
 import p2node
-from tests.dbops.clusters import cluster
+from tests.dbops.clusters import cluster, settle
 from tests.support import one_sqlite
 
 TABLES = {
@@ -72,3 +74,99 @@ def test_both_paths_answer_as_sqlite_does():
         sql = f"SELECT * FROM {table.split()[0]} ORDER BY k, w"
         assert outcome(short, sql, ()) == outcome(oracle, sql, ())
     assert sum(bool(each.fields[-1]) for each in answers) > 250
+
+
+SCHEMA = """
+CREATE TABLE t (k INTEGER PRIMARY KEY, v TEXT, n NUMERIC, u, at DEFAULT (date('now')));
+CREATE INDEX by_u ON t (u);
+CREATE TABLE parent (k PRIMARY KEY, v);
+CREATE TABLE child (k PRIMARY KEY, up REFERENCES parent ON DELETE CASCADE);
+CREATE TABLE fired (k PRIMARY KEY, v);
+CREATE TRIGGER note AFTER UPDATE ON fired BEGIN UPDATE parent SET v = new.v; END;
+CREATE TABLE stamped (k INTEGER PRIMARY KEY, at DEFAULT (date('now') IS NOT NULL), v);
+CREATE TABLE stored_tables (number PRIMARY KEY, layout);
+INSERT INTO t (k, v, n, u, at) VALUES (1, 'a', 0, 1, 0), (2, printf('%.*c', 40000, 'a'), 0, 2, 0);
+INSERT INTO parent VALUES (1, 0), (2, 0);
+INSERT INTO child VALUES (1, 1);
+INSERT INTO fired VALUES (1, 0);
+INSERT INTO stored_tables VALUES (1, 'mine');
+"""
+SHORT = [
+    "SELECT v, n + 1 FROM t WHERE k = 1 AND v LIKE 'A%'",
+    "SELECT * FROM t WHERE k = 7",
+    "UPDATE t SET n = n + 1 WHERE k = 1",
+    "UPDATE parent SET v = 5 WHERE k = 1",
+    "INSERT INTO fired VALUES (2, 0)",
+    "INSERT INTO stamped (k, v) VALUES (70, random() IS NULL)",
+    "SELECT layout FROM stored_tables WHERE number = 1",
+]
+GENERAL = [
+    "INSERT INTO stamped (v) VALUES (1) RETURNING k",
+    "SELECT layout FROM main.stored_tables WHERE number = 1",
+    "SELECT length(v), v GLOB '*b' FROM t WHERE k = 2",
+    "UPDATE t SET n = instr(v, 'b') + 1 WHERE k = 2",
+    "SELECT n FROM t WHERE k IN (1, 2) ORDER BY k",
+    "SELECT (SELECT count(*) FROM t) FROM t WHERE k = 1",
+    "SELECT rowid, changes() FROM t WHERE k = 1",
+    "UPDATE t SET u = 9 WHERE k = 1",
+    "UPDATE stamped SET k = 3 WHERE k = 70",
+    "UPDATE fired SET v = 8 WHERE k = 1",
+    "INSERT INTO child VALUES (2, 3)",
+    "DELETE FROM parent WHERE k = 1",
+    "INSERT INTO fired VALUES (2, 1)",
+    "INSERT INTO fired VALUES (3, 1), (4, 1)",
+]
+
+
+@pytest.fixture(scope="module")
+def shop():
+    sim, db = cluster(3, defines={"BALANCE": False})
+    db.executescript(SCHEMA)
+    settle(sim, "n0")
+    for address in "n0", "n1", "n2":  # Each then knows the leaders.
+        for table in "t", "parent", "fired", "stamped", "stored_tables":
+            sim.connect(address).execute(f"SELECT count(*) FROM {table} WHERE random()").fetchall()
+    return sim, db
+
+
+def test_only_a_statement_that_needs_nothing_but_its_row_takes_the_short_path(shop):
+    (sim, db), oracle = shop, one_sqlite()
+    for sql in ["PRAGMA foreign_keys = ON", *SCHEMA.strip().split("\n")]:
+        oracle.execute(sql)
+    statements = sim.watch("db::accepted")
+    for sql in SHORT + GENERAL:
+        statements.clear()
+        assert outcome(db, sql, ()) == outcome(oracle, sql, ()), sql
+        assert any(each.fields[2] == db.address for each in statements) == (sql in GENERAL), sql
+    for table in "t", "parent", "child", "fired", "stamped":
+        assert outcome(db, sql := f"SELECT * FROM {table} ORDER BY k", ()) == outcome(oracle, sql, ())
+
+
+def test_puts_of_a_hot_key_share_entries(shop):
+    sim, db = shop
+    db.execute("INSERT INTO stored_tables VALUES (2, 0)")
+    entries, statements, puts = sim.watch("db::putting"), sim.watch("db::accepted"), []
+    for number in range(60):
+        sql = "UPDATE stored_tables SET layout = layout + 1 WHERE number = 2 RETURNING layout"
+        puts.append(sim.submit(f"n{number % 3}", sql))
+        sim.run(0.0002)
+    sim.run(1)
+    assert sorted(put.rows for put in puts) == [[(count,)] for count in range(1, 61)]
+    assert len({each.fields for each in entries}) < 15
+    assert not statements
+
+
+def test_grants_and_declared_types_hold_on_the_short_path(shop):
+    sim, db = shop
+    get, answers = "SELECT k, v, v || '' FROM t WHERE k = 1", sim.watch("db::landed")
+    db.execute("GRANT SELECT ON t TO reader")
+    sim.run(1)
+    with sim.connect("n1", autocommit=True, client="reader") as reader:
+        reader._session.detecting(sqlite3.PARSE_DECLTYPES)
+        assert reader.execute(get).fetchall() == [(1, "a", "a")]
+        assert answers[-1].fields[3][0][1] == (("k", "INTEGER"), ("v", "TEXT"), ("v || ''", None))
+        with pytest.raises(p2node.ProgrammingError, match="no UPDATE grant"):
+            reader.execute("UPDATE t SET n = 0 WHERE k = 1")
+        db.execute("REVOKE SELECT ON t FROM reader")
+        with pytest.raises(p2node.ProgrammingError, match="permission denied"):
+            reader.execute(get)

@@ -1,0 +1,111 @@
+"""The short path for one key, at the moments that its shortcuts have to get right."""
+
+import pytest
+
+import p2node
+from tests.dbops.clusters import cluster, settle
+from tests.dbops.faults.bugs.keyed import BUGS
+from tests.dbops.faults.test_faults import planted
+
+HOSTS = "n0", "n1", "n2"
+ADD, GET = "UPDATE {} SET v = v + ? WHERE k = 1", "SELECT v FROM {} WHERE k = 1"
+
+
+class Scene:
+    """Each table has one fragment, with the row (1, 0). The gateway g holds no copy, and knows their leaders."""
+
+    def __init__(self, rules="chord.olg", tables="a", replicas=3):
+        self.sim, db = cluster(len(HOSTS), rules=rules)
+        self.sim.add("g", rules=rules, join="n0", defines={"HOLDS_REPLICAS": False})
+        for table in tables:
+            db.execute(f"CREATE TABLE {table} (k PRIMARY KEY, v) WITH (fragments = 1, replicas = {replicas})")
+        self.sim.run(2)
+        settle(self.sim, "n0")
+        self.db, self.leaders = self.sim.connect("g", autocommit=True), {}
+        for table in tables:
+            self.db.execute(f"INSERT INTO {table} VALUES (1, 0)")
+            flights = self.sim.watch("db::flight")
+            assert self.value(table) == 0
+            self.leaders[table] = flights[0].fields[3]
+
+    def value(self, table="a"):
+        ((value,),) = self.db.execute(GET.format(table)).fetchall()
+        return value
+
+    def finish(self, pending):
+        assert self.sim.run(40, until=lambda: pending.done)
+        return pending
+
+
+def get_during_a_commit(rules):
+    scene = Scene(rules, "ab", replicas=1)
+    scene.sim.cut(*scene.leaders.values())
+    assert not scene.finish(scene.sim.submit("g", [(ADD.format(table), [1]) for table in "ab"])).error
+    gets = [scene.sim.submit("g", GET.format(table)) for table in "ab"]
+    scene.sim.run(0.2)
+    scene.sim.heal()
+    return [scene.finish(get).rows for get in gets] == [[(1,)], [(1,)]]
+
+
+def put_during_a_transaction(rules):
+    scene = Scene(rules)
+    with scene.sim.connect("n0") as other:
+        other.execute(ADD.format("a"), [1])
+        scene.sim.run(0.01)  # So that it is the older.
+        put = scene.sim.submit("g", ADD.format("a"), [10])
+        scene.sim.run(0.02)
+        other.commit()
+    return not scene.finish(put).error and scene.value() == 11
+
+
+def put_whose_answer_is_lost(rules):
+    scene = Scene(rules)
+    stores = scene.sim.watch("db::store")
+    put = scene.sim.submit("g", f"{ADD.format('a')} RETURNING v", [1])
+    scene.sim.run(until=lambda: stores)
+    scene.sim.crash(scene.leaders["a"])
+    return scene.finish(put).rows == [(1,)] and scene.value() == 1
+
+
+SCENES = {
+    "a get ignores a commit under way": get_during_a_commit,
+    "a put ignores a lock": put_during_a_transaction,
+    "a put in doubt is run again": put_whose_answer_is_lost,
+}
+
+
+@pytest.mark.parametrize("scene", SCENES.values())
+def test_a_shortcut_keeps_the_order_of_transactions(scene):
+    assert scene("chord.olg")
+
+
+@pytest.mark.parametrize("bug", SCENES)
+@pytest.mark.soak
+def test_its_scene_catches_a_planted_bug(bug):
+    assert not SCENES[bug](planted(*BUGS[bug][:2]))
+
+
+def test_a_silent_leader_leaves_puts_in_doubt_and_gets_unanswered():
+    scene = Scene()
+    sim, get, put = scene.sim, GET.format("a"), "DELETE FROM a WHERE k = 1"
+    sim.pause(scene.leaders["a"])
+    began, cancelled = sim.now, [sim.submit("g", sql) for sql in (get, put)]
+    for each in cancelled:
+        sim.send("p2Cancel", "g", each._session.address, each._statement.id)
+    for sql, error in (get, p2node.Unavailable), (put, p2node.OutcomeUnknown):
+        with pytest.raises(error, match=r"no answer within 1\.2 s"):
+            sim.connect("g", timeout=1.2, autocommit=True).execute(sql)
+    assert sim.now - began < 2.4
+    assert [(str(each.error), each.finished - began < 0.6) for each in cancelled] == [
+        ("interrupted; nothing changed", True),
+        ("interrupted; the statement may have taken effect", True),
+    ]
+    assert not [table for table in ("flight", "delayed", "statement") if sim.table("g", f"db::{table}")]
+    assert not [row for row in sim.table("g", "db::sent") if row[2].name == "db::ofBatch"]
+
+
+def test_a_put_that_was_lost_on_its_way_runs_once():
+    scene = Scene()
+    scene.sim.crash(scene.leaders["a"])
+    assert scene.db.execute(ADD.format("a"), [1]).rowcount == 1
+    assert scene.value() == 1
