@@ -69,7 +69,7 @@ class _Bench:
         connection, target = self.connection, self._target
         connection.execute("BEGIN")
         try:
-            if old:
+            if old and not item.plan.is_blind:
                 connection.execute(target.insert, old if len(old) == len(target.given) else self._given(old))
             connection.set_last_insert_rowid(_NO_ROWID)
             returned = connection.execute(item.plan.statement.sql, item.values).fetchall()

@@ -35,11 +35,14 @@ class KeyedPlan:
     def __init__(self, statement: Statement, table: Table, key: Sequence[Value]) -> None:
         self.statement, self.table, self._key = statement, table, key
         self.is_put = statement.target is not None
+        self.is_blind = self.is_put and statement.derived(WritePlan).may_write_blind  # The old row makes no difference.
         self.budget = min(map(budget_for, statement.texts))
         self.names = tuple(statement.result_names) or None
         self.typed_names = self.names and tuple(zip(self.names, statement.result_types, strict=True))
         self.counter = counter_of(table) if statement.kind == "INSERT" and table.has_integer_key else None
         self._partition = [table.key.index(place) for place in table.partition]
+        self._hashes_key = table.placement == HASH and table.partition == table.key
+        self._prefix_bytes = len(keys.lock_prefix(table))
         numbers = [key[at].number - 1 for at in self._partition]
         self.partition_parameters = numbers if min(numbers) >= 0 else None
 
@@ -48,7 +51,10 @@ class KeyedPlan:
 
     def place_of(self, key: Sequence[Any]) -> tuple[bytes, bytes]:
         """Its lock key and its position."""
-        return keys.lock_key(self.table, key), positions.position(self.table, [key[at] for at in self._partition])
+        lock_key = keys.lock_key(self.table, key)
+        if self._hashes_key:
+            return lock_key, positions.hashes([lock_key[self._prefix_bytes :]])[0]
+        return lock_key, positions.position(self.table, [key[at] for at in self._partition])
 
 
 class KeyedPlans:

@@ -18,6 +18,7 @@ from dbops.storage.layout import Layout, Overlaid, Shape, Stored, ensure, find, 
 Row: TypeAlias = Sequence[Any]
 
 _PROBE_KEYS = 64  # Keys looked up by one statement. A fixed number keeps that statement prepared.
+_FEW_ROWS = 32
 _MAX_PARAMETERS = 32_766
 
 
@@ -55,7 +56,11 @@ def put_rows(
 
 
 def replace_rows(connection: apsw.Connection, group: Group, layout: bytes, rows: Iterable[Row]) -> None:
-    execute_rows(connection, _replace(ensure(connection, group, layout), layout), rows)
+    sql = _replace(ensure(connection, group, layout), layout)
+    if isinstance(rows, tuple) and len(rows) < _FEW_ROWS:
+        connection.executemany(sql, rows)
+    else:
+        execute_rows(connection, sql, rows)
 
 
 def delete_keys(connection: apsw.Connection, group: Group, layout: bytes, keys: Sequence[Row]) -> None:

@@ -139,7 +139,8 @@ def test_only_a_statement_that_needs_nothing_but_its_row_takes_the_short_path(sh
         assert outcome(db, sql, ()) == outcome(oracle, sql, ()), sql
         assert any(each.fields[2] == db.address for each in statements) == (sql in GENERAL), sql
     for table in "t", "parent", "child", "fired", "stamped":
-        assert outcome(db, sql := f"SELECT * FROM {table} ORDER BY k", ()) == outcome(oracle, sql, ())
+        sql = f"SELECT * FROM {table} ORDER BY k"
+        assert outcome(db, sql, ()) == outcome(oracle, sql, ())
 
 
 def test_puts_of_a_hot_key_share_entries(shop):
