@@ -87,6 +87,45 @@ def test_a_backlog_is_weighed_once_and_trimmed_in_slices():
     assert [len(_rows(sim, name, "log")) for name in ("n0", "n1", "n2")] == [1, 1, 1]
 
 
+@pytest.mark.parametrize("limit", [{"CATCH_UP_ENTRIES": 4}, {"CATCH_UP_BYTES": 5000}])
+def test_a_follower_catches_up_in_bounded_messages(limit):
+    sim, db = _table(3, defines=limit)
+    away = "n1" if _leader(sim, ["n0", "n1", "n2"]) == "n2" else "n2"
+    sim.crash(away)
+    sim.run(4)
+    _write(sim, db, range(1, 31))
+    messages = sim.watch("db::appendEntries")
+    sim.restart(away)
+    sim.run(2)
+    sizes = [len(seen.fields[7]) for seen in messages if seen.node == away and seen.fields[1] == 1]
+    assert (max(sizes), sum(sizes)) == (4, 30)
+    assert sim.connect(away, reads="stale").execute("SELECT count(*) FROM t").fetchall() == [(31,)]
+
+
+def test_a_follower_takes_the_new_entries_of_a_message_that_starts_before_its_log():
+    sim, db = _table(3)
+    leader = _leader(sim, ["n0", "n1", "n2"])
+    follower = "n1" if leader == "n2" else "n2"
+    messages, replies = sim.watch("db::appendEntries"), sim.watch("db::appendEntriesReply")
+    _write(sim, db, [1])
+    sim.run(0.5)
+    ((trimmed,),) = _rows(sim, follower, "firstIndex")
+    sim.pause(follower)
+    _write(sim, db, [2])
+    old, new = [seen.fields for seen in messages if seen.node not in (leader, follower) and seen.fields[1] == 1]
+    assert old[4] < trimmed
+    sim.crash(follower)
+    sim.cut(leader, follower, one_way=True)
+    sim.restart(follower)
+    sim.run(3.5)
+    replies.clear()
+    for entries in old[7], old[7] + new[7]:
+        sim.send("db::appendEntries", follower, *old[1:7], entries, *old[8:])
+        sim.run(0.1)
+    assert [seen.fields[4] for seen in replies if seen.node == leader] == [trimmed, trimmed + 1]
+    assert _rows(sim, follower, "log")[-1] == (trimmed + 1, new[6], new[7][0])
+
+
 def test_no_log_is_kept_for_a_follower_that_needs_a_copy_anyway():
     sim, db = _table(3, defines={"BACKLOG_BYTES": 50_000})
     leader = _leader(sim, ["n0", "n1", "n2"])
