@@ -97,7 +97,7 @@ class _Convoy:
         return len(self.shares) > 1 and _entries(len(self.shares)) < self.entries_alone
 
     def formed(self) -> Row:
-        """The largest share is the home's, which is logged and not also kept as a promise."""
+        """The largest shares come first, since the home's is logged and not also kept as a promise."""
         shares = sorted(self.shares.items(), key=lambda item: -len(item[1].locks))
         writes = [(group, each.planned_on, tuple(each.locks.items()), each.write()) for group, each in shares]
         return tuple(self.members), tuple([group for group, _ in shares]), tuple(writes)

@@ -38,8 +38,8 @@ BUGS = {
         "a transaction takes effect once and whole, or not at all",
     ),
     "a convoy's members succeed when it fails": (
-        'scatter     retry(@N, Txn, "convoy"),',
-        "scatter     proceed(@N, Txn, null),",
+        'retry(@N, Txn, Cause == "conflict" ? Cause : "convoy"),',
+        "proceed(@N, Txn, null),",
         "a transaction takes effect once and whole, or not at all",
     ),
     "keyed updates hold no locks once they are computed": (
