@@ -39,7 +39,7 @@ def is_keyed_update(statement: Statement) -> bool:
     if not (statement.target and statement.derived(WritePlan).runs_at_data):
         return False
     (access,) = statement.derived(accesses)
-    return access.is_point and access.reaches[0].names_one_key
+    return access.is_point and access.reaches[0].only_key is not None
 
 
 def postponed(attempt: Attempt, statement: Statement, parameter_sets: Sequence[Bindings]) -> list[Postponed]:

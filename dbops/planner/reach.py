@@ -68,10 +68,6 @@ class Reach:
         return self.is_keyed and len(self._key) >= len(self.table.key)
 
     @property
-    def names_one_key(self) -> bool:
-        return all(len(choices) == 1 for choices in self._key)
-
-    @property
     def key_length(self) -> int:
         return len(self._key)
 

@@ -162,3 +162,11 @@ def test_members_take_effect_once_though_the_links_break(twin, pairs, phase):
     assert sim.run(20, until=lambda: all(each.done for each in pendings))
     assert [each.error for each in pendings] == [None] * len(pairs)
     assert sorted(balances(twin).values()) == [-1] * len(pairs) + [1] * len(pairs)
+
+
+def test_convoys_that_wait_for_each_other_do_not_wait_to_be_disbanded(twin, pairs):
+    sim = twin.cluster.sim
+    retries, pendings = sim.watch("db::retry"), [transfer(twin, *pair, at=at) for at in ("n0", "n1") for pair in pairs]
+    assert sim.run(0.5, until=lambda: all(each.done for each in pendings))
+    assert any(each.fields[1][3] < 0 for each in retries)
+    assert sorted(balances(twin).values()) == [-2] * len(pairs) + [2] * len(pairs)

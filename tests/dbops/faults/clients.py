@@ -18,6 +18,7 @@ INDEXES = {"by_shade": ("list", "shade"), "by_tag": ("mark", "tag"), "by_name": 
 UNIQUE = "by_name"
 UNDONE = "undone"  # The tag of what is rolled back to a savepoint.
 _OWNERS = 100
+_BACKLOG = 20  # Operations under way. Beyond that, more programs on the few lists only make a run slow.
 _IDLE_S = 12  # Longer than a node lets a quiet client keep others waiting.
 
 
@@ -128,7 +129,7 @@ class Clients:
 
     def convoy(self, node):
         """Programs that read nothing. Those that come while the first is committing may commit as one."""
-        for _ in range(4):
+        for _ in range(4 if sum(not each.pending.done for each in self.operations) < _BACKLOG else 0):
             tag = f"t{len(self.operations)}"
             steps = [_mark(tag, "a", "b"), _blind_append(tag, self._rng.randrange(KEYS))]
             pending = self._sim.submit(node, [(step.sql, step.parameters) for step in steps])
