@@ -26,9 +26,8 @@ def bounded(sequence: Value) -> Value:
 
 def _arithmetic(symbol: str, compute: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     def apply(left: Value, right: Value) -> Value:
-        left_type, right_type = type(left), type(right)
-        if left_type not in _NUMBERS or right_type not in _NUMBERS:
-            if symbol == "+" and left_type is right_type and left_type in (str, bytes):
+        if type(left) not in _NUMBERS or type(right) not in _NUMBERS:
+            if symbol == "+" and type(left) is type(right) and type(left) in (str, bytes):
                 return bounded(left + right)
             raise TypeError(f"cannot compute {brief(left)} {symbol} {brief(right)}")
         result = compute(left, right)
@@ -36,7 +35,7 @@ def _arithmetic(symbol: str, compute: Callable[[Value, Value], Value]) -> Callab
             if result != result:  # NaN equals nothing, so a view could never take such a row back.
                 raise ArithmeticError(f"{brief(left)} {symbol} {brief(right)} is not a number")
             return result
-        if left_type is ID or right_type is ID:
+        if type(left) is ID or type(right) is ID:
             return _new(ID, result & ID_MASK)
         if result.bit_length() > MAX_INTEGER_BITS:
             raise OverflowError(f"an integer is over the limit of {MAX_INTEGER_BITS} bits")

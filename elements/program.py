@@ -192,6 +192,16 @@ class Program:
     def early(self) -> frozenset[str]:
         return frozenset(name for name, relation in self.relations.items() if relation.early)
 
+    @cached_property
+    def skipping_fresh(self) -> frozenset[str]:
+        """The tables whose new rows some trigger must tell from the older ones."""
+        from elements.strand.join import Join
+        from elements.strand.lookup import Skip
+
+        triggers = [strand for strand in self.strands if "#" in strand.trigger]
+        lookups = [element.lookup for strand in triggers for element in strand.walk() if isinstance(element, Join)]
+        return frozenset(lookup.relation.name for lookup in lookups if lookup.skip is Skip.FRESH)
+
     def modules_testing(self, value: Value) -> set[str | None]:
         """The modules with a rule that compares something with this constant."""
         return self._modules_testing.get(value, set())

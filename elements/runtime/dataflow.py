@@ -86,10 +86,10 @@ class Dataflow:
                             table.on_delete(old)
                         if table.on_expire and key in table.expired:
                             table.on_expire(old)
-                table.expired.clear()
+                if table.expired:
+                    table.expired.clear()
         for table in changed:
             if table.on_insert or table.on_refresh:
-                self._with_fresh_rows.append(table)
                 for key, old in table.before.items():
                     if (new := table.rows.get(key)) is None:
                         continue
@@ -101,12 +101,15 @@ class Dataflow:
                         table.on_refresh(new)
                     else:
                         continue
-                    table.fresh.add(id(new))
+                    if table.notes_fresh:
+                        table.fresh.add(id(new))
+                        self._with_fresh_rows.append(table)
             table.before.clear()
         changed.clear()
 
     def _listen(self, table: Table) -> None:
         name, table.announced = table.relation.name, True
+        table.notes_fresh = name in self.workspace.program.skipping_fresh
         table.on_insert, table.on_delete = self._listener(name, "insert"), self._listener(name, "delete")
         if table.relation.is_soft:
             table.on_expire, table.on_refresh = self._listener(name, "expire"), self._listener(name, "refresh")

@@ -218,7 +218,7 @@ class Node:
         """Take the steps that were held for this moment, and return the tuples that may leave."""
         effects, outgoing = self.effects, self._outgoing
         if not (effects.is_holding or self.store.is_dirty or outgoing.waiting or outgoing.local):
-            ready = effects.sends[:]
+            ready = [*effects.sends]
             effects.sends.clear()
             self._synced_sends = 0
             return ready

@@ -237,7 +237,7 @@ class Stages:
         try:
             for relation, output in _checked(definition, self._instance(definition)(self.event)):
                 workspace.spend(definition.rule, output)  # As they come, since an element may yield without end.
-                outputs.append((relation, output))
+                outputs.append((definition.rule, relation, output))
         except Halt:
             raise
         except Exception as error:
@@ -248,9 +248,10 @@ class Stages:
             self.fail(definition, self.event, error)
             return
         self.store.end_element(keep=True)
-        for relation, output in outputs:
-            workspace.trace(definition.rule, "derive", relation, output)
-            workspace.next_round.append((definition.rule, relation, output))
+        workspace.next_round += outputs
+        if workspace.tracing:
+            for rule, relation, output in outputs:
+                workspace.trace(rule, "derive", relation, output)
 
     def fail(self, definition: StageDefinition, event: Fact, error: Exception) -> None:
         """The element, or a job that it started, has raised this."""

@@ -46,7 +46,7 @@ def call(hooks: list[Hook], rows: Sequence[Row]) -> None:
 
 class Table:
     __slots__ = (
-        *("relation", "rows", "hooks", "announced", "before", "expired", "fresh"),
+        *("relation", "rows", "hooks", "announced", "before", "expired", "fresh", "notes_fresh"),
         *("on_insert", "on_delete", "on_expire", "on_refresh"),
         *("_ledger", "_hashed", "_ordered", "_ladders", "_serial", "_key", "_ages"),
     )
@@ -63,6 +63,7 @@ class Table:
         self.before: dict[Value, Row | None] = {}  # For each key that this commit touched, what it held.
         self.expired: set[Value] = set()
         self.fresh: set[int] = set()  # The ids of the rows that the last commit inserted or refreshed.
+        self.notes_fresh = False
         self._ledger = ledger
         self._hashed: list[tuple[tuple[int, ...], Getter, Buckets]] = []
         self._ordered: dict[tuple[tuple[int, ...], int], OrderedIndex] = {}
