@@ -5,7 +5,6 @@ which holds only the row at its key. One that fails, or would take long, has no 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,15 +59,15 @@ class _Bench:
         self.ambient = Ambient(self.connection, reads_clock)
         for sql in mirrors.exact(table, names_node=False):
             self.connection.execute(sql)
-        self.layout, self.shape = layout.layout_of(table), layout.shape_of(table)
+        self.layout = layout.layout_of(table)
         self.has_key = all_equal(rowids.key_names(table))
         self._has_rowids = table.has_integer_key or bool(rowids.rowid_names(table))
 
     def run(self, item: _Item, old: Row | None) -> tuple[Row | None, Result] | None:
         """The row that it leaves at its key, and its result."""
         connection, target = self.connection, self._target
-        connection.execute("BEGIN")
         try:
+            connection.execute("BEGIN")
             if old and not item.plan.is_blind:
                 connection.execute(target.insert, old if len(old) == len(target.given) else self._given(old))
             connection.set_last_insert_rowid(_NO_ROWID)
@@ -86,11 +85,6 @@ class _Bench:
 
     def _given(self, row: Row) -> Row:
         return [row[at] for at in self._target.given]
-
-
-@lru_cache(maxsize=1024)
-def _shape(plan: KeyedPlan) -> layout.Shape:
-    return layout.shape_of(plan.table)
 
 
 @element
@@ -111,7 +105,8 @@ class RunKeyed:
         shared, plans = context.shared, context.shared(KeyedPlans)
         items, outcomes, is_asked_again = list[_Item](), [], False
         for txn, asker, horizon, (_, locks, statements), is_current in batches:
-            outcomes.append((txn, asker, horizon, results := [None] * len(locks)))
+            results: list[Result | None] = [None] * len(locks)
+            outcomes.append((txn, asker, horizon, results))
             is_asked_again |= not locks
             if is_current and len(items) < _MOST_STATEMENTS:
                 items += [
@@ -137,7 +132,7 @@ class RunKeyed:
     def _get(self, group: Group, items: Sequence[_Item]) -> None:
         store = self._context.read()
         for plan, alike in groupby(items, lambda item: item.plan):
-            rows = layout.source(store, group, _shape(plan))
+            rows = layout.source(store, group, plan.shape)
             sql = f"WITH {quote(plan.table.name)} AS NOT MATERIALIZED ({rows}) {plan.statement.sql}"
             with briefly(store, plan.budget):
                 for item in alike:
@@ -157,7 +152,7 @@ class RunKeyed:
         images: dict[bytes, tuple[bytes, Row | None, Row | None]] = {}  # By lock key: a layout, an old and a new row.
         for plan, alike in groupby(items, lambda item: item.plan):
             bench = self._bench(plan)
-            lookup = f"SELECT * FROM ({layout.source(store, group, bench.shape)}) WHERE {bench.has_key}"
+            lookup = f"SELECT * FROM ({layout.source(store, group, plan.shape)}) WHERE {bench.has_key}"
             with briefly(store, plan.budget), briefly(bench.connection, plan.budget):
                 for item in alike:
                     try:
@@ -184,7 +179,7 @@ class RunKeyed:
 
     def _bench(self, plan: KeyedPlan) -> _Bench:
         key = plan.table, plan.statement.reads_clock
-        bench = self._benches[key] = self._benches.pop(key, None) or _Bench(*key)
+        bench = self._benches[key] = self._benches.pop(key) if key in self._benches else _Bench(*key)
         if len(self._benches) > _MAX_BENCHES:
             del self._benches[next(iter(self._benches))]
         return bench

@@ -20,6 +20,7 @@ from dbops.planner.expressions import Constant
 from dbops.planner.plans import reads_counts
 from dbops.planner.preparing import permit_of
 from dbops.planner.reach import locates
+from dbops.storage.layout import shape_of
 from dbops.syntax import rowids
 from dbops.syntax.plain import only_row
 from dbops.syntax.statement import MAX_CACHED, Parsed, parse
@@ -34,11 +35,12 @@ _CHANCE = "random", "randomblob"
 class KeyedPlan:
     def __init__(self, statement: Statement, table: Table, key: Sequence[Value]) -> None:
         self.statement, self.table, self._key = statement, table, key
+        self.shape = shape_of(table)
         self.is_put = statement.target is not None
         self.is_blind = self.is_put and statement.derived(WritePlan).may_write_blind  # The old row makes no difference.
         self.budget = min(map(budget_for, statement.texts))
         self.names = tuple(statement.result_names) or None
-        self.typed_names = self.names and tuple(zip(self.names, statement.result_types, strict=True))
+        self.typed_names = tuple(zip(statement.result_names, statement.result_types, strict=True)) or None
         self.counter = counter_of(table) if statement.kind == "INSERT" and table.has_integer_key else None
         self._partition = [table.key.index(place) for place in table.partition]
         self._hashes_key = table.placement == HASH and table.partition == table.key

@@ -68,7 +68,8 @@ def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, b
     if not (plan := shared(KeyedPlans).of(shared, schema, text, name_in(client))):
         return None
     values = plan.statement.parameters.values(bindings)
-    if None in (key := plan.key_for(values)):
+    key = plan.key_for(values)
+    if any(each is None or each != each for each in key):  # SQLite binds NaN as NULL.
         return None
     lock_key, position = plan.place_of(key)
     group, hint = catalog.fragment_at(plan.table, position), None

@@ -143,6 +143,12 @@ def test_only_a_statement_that_needs_nothing_but_its_row_takes_the_short_path(sh
         assert outcome(db, sql, ()) == outcome(oracle, sql, ())
 
 
+@pytest.mark.parametrize("key", [None, float("nan")])
+def test_no_key_is_null(shop, key):
+    with pytest.raises(p2node.IntegrityError, match="NOT NULL"):
+        shop[1].execute("INSERT INTO parent VALUES (?, 0)", [key])
+
+
 def test_puts_of_a_hot_key_share_entries(shop):
     sim, db = shop
     db.execute("INSERT INTO stored_tables VALUES (2, 0)")
