@@ -40,7 +40,6 @@ class Host:
         self.address, self.program = identity.address, program
         self.node: Node | None = None
         self.links: dict[str, Link] = {}
-        self.received = 0  # Tuples from other hosts.
         self.earlier = Totals()  # What it counted before each crash.
         self._identity, self._random = identity, random
         self._clock, self._network, self._recorder = clock, network, recorder
