@@ -57,7 +57,7 @@ class Node:
         self._stages = Stages(store)
         self._shipping = Shipping(self._timers)
         self._outgoing = Outgoing(identity.address)
-        self._synced_sends = 0  # So many of the turn's sends come from steps that ended with nothing to sync.
+        self._clean_sends = 0  # So many of the turn's sends come from steps that ended with nothing to commit.
         self._watched: dict[str, None] = {}  # By the driver. A program's own watches go with it.
         self._ready_modules: set[str | None] = set()
         self.clock_offset_s = 0.0
@@ -84,13 +84,13 @@ class Node:
 
     @property
     def awaits_sync(self) -> bool:
-        """Whether the last turn has left tuples that wait for the sync."""
-        return bool(self._outgoing.waiting)
+        """Whether the last turn has left tuples that wait for another commit."""
+        return self.store.commits + 1 in self._outgoing.waiting
 
     @property
     def steps_after_sync(self) -> bool:
-        """Whether any of those is for sys::afterSync."""
-        return any(name == AFTER_SYNC for _, name, _, _ in self._outgoing.waiting)
+        """Whether a tuple of sys::afterSync waits."""
+        return any(name == AFTER_SYNC for sends in self._outgoing.waiting.values() for _, name, _, _ in sends)
 
     @property
     def wiring(self) -> FusedWiring | UnfusedWiring:
@@ -216,16 +216,17 @@ class Node:
 
     def end_turn(self, now: float) -> list[Send]:
         """Take the steps that were held for this moment, and return the tuples that may leave."""
-        effects, outgoing = self.effects, self._outgoing
-        if not (effects.is_holding or self.store.is_dirty or outgoing.waiting or outgoing.local):
+        effects, outgoing, store = self.effects, self._outgoing, self.store
+        is_synced = not store.is_dirty and store.commits == store.synced_commits
+        if is_synced and not (effects.is_holding or outgoing.waiting or outgoing.local):
             ready = [*effects.sends]
             effects.sends.clear()
-            self._synced_sends = 0
+            self._clean_sends = 0
             return ready
         ready = []
-        if outgoing.waiting and not self.store.is_dirty:
-            outgoing.take_waiting(ready)
         self._sort_sends()
+        if outgoing.waiting:
+            outgoing.take_waiting(ready, store.synced_commits)
         for _ in range(_STEPS_PER_TURN):
             if not outgoing.local:
                 break
@@ -235,19 +236,19 @@ class Node:
             if len(outgoing.local) > _MAX_HELD:
                 raise Halt(f"over {_MAX_HELD:,} batches wait for their steps, so the rules derive them without end")
             self._timers.set("turn", now + SHORTEST_DELAY_S, None)
-        outgoing.take_remote(ready)
+        outgoing.take_remote(ready, store.synced_commits)
         effects.is_holding = False
         return ready
 
     def _sort_sends(self) -> None:
         if sends := self.effects.sends:
-            program, synced = self._workspace.program, self._synced_sends if self.store.is_dirty else len(sends)
-            if synced:
-                self._outgoing.add(sends[:synced], program, is_synced=True)
-            if synced < len(sends):
-                self._outgoing.add(sends[synced:], program, is_synced=False)
+            program, clean = self._workspace.program, self._clean_sends if self.store.is_dirty else len(sends)
+            if clean:
+                self._outgoing.add(sends[:clean], program, self.store.commits)
+            if clean < len(sends):
+                self._outgoing.add(sends[clean:], program, self.store.commits + 1)
             sends.clear()
-        self._synced_sends = 0
+        self._clean_sends = 0
 
     def _deliver(self, now: float, address: Value, name: str, row: Row, rule: Rule | None) -> None:
         if name == AFTER_SYNC and rule:
@@ -305,7 +306,7 @@ class Node:
             raise Halt(workspace.last_words)
         dataflow.arrival = workspace.failure_notes = None
         if not self.store.is_dirty:
-            self._synced_sends = len(effects.sends)
+            self._clean_sends = len(effects.sends)
         if dataflow.watched:
             for destination, name, row, _ in effects.sends[sends:]:
                 if name in dataflow.watched and destination != workspace.address:

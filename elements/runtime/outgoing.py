@@ -16,10 +16,10 @@ MAX_BATCH_BYTES = 2**18
 class _Parcel:
     """One tuple, or the batch that it has begun."""
 
-    __slots__ = "_bytes", "_first", "_items", "link", "needs_sync"
+    __slots__ = "_bytes", "_first", "_items", "commit", "link"
 
-    def __init__(self, first: Send, link: Value, needs_sync: bool) -> None:
-        self._first, self.link, self.needs_sync = first, link, needs_sync
+    def __init__(self, first: Send, link: Value, commit: int) -> None:
+        self._first, self.link, self.commit = first, link, commit
         self._items: list[Value] | None = None  # A lone tuple is neither copied nor measured.
         self._bytes = 0
 
@@ -51,45 +51,42 @@ class Outgoing:
     def __init__(self, address: str) -> None:
         self._address, self._encoder = address, Encoder()
         self.local: deque[tuple[Value, _Parcel]] = deque()  # For steps of this node, each with what it is open to.
-        self.waiting: list[Send] = []  # For the sync.
-        self._waiting_links: set[Value] = set()
+        self.waiting: dict[int, list[Send]] = {}  # By the number of the commit that must be on disk first.
+        self._waiting_links: dict[Value, int] = {}
         self._remote: list[_Parcel] = []
         self._open_here: dict[Value, _Parcel] = {}
         self._open: dict[Value, dict[Value, _Parcel]] = {}  # By link, then by all but the last field.
 
-    def add(self, sends: Iterable[Send], program: Program, *, is_synced: bool) -> None:
-        """`is_synced` says that the steps which derived these saw nothing that is not on disk."""
+    def add(self, sends: Iterable[Send], program: Program, commit: int) -> None:
+        """The steps that derived these saw nothing later than the commit with this number."""
         address, batched, early = self._address, program.batched, program.early
         for send in sends:
             link, name, row, _ = send
             if link == address:
-                self._add_local(send, is_synced)
+                self._add_local(send, commit)
                 continue
             if type(link) is str and "/" in link and (peer := link.partition("/")[0]) != address:
                 link = peer  # Tuples for another node's client go through that node.
-            needs_sync = not is_synced and name not in early
+            awaited = 0 if name in early else commit
             if batched.get(name) == len(row) and type(row[-1]) is tuple:
                 batches, key = self._open.setdefault(link, {}), (name, row[:-1])
                 batch = batches.get(key)
-                if batch and batch.needs_sync == needs_sync and batch.join(row[-1], self._encoder):
+                if batch and batch.commit == awaited and batch.join(row[-1], self._encoder):
                     continue
-                parcel = batches[key] = _Parcel(send, link, needs_sync)
+                parcel = batches[key] = _Parcel(send, link, awaited)
             else:
                 self._open.pop(link, None)  # What comes later must not overtake this.
-                parcel = _Parcel(send, link, needs_sync)
+                parcel = _Parcel(send, link, awaited)
             self._remote.append(parcel)
 
-    def _add_local(self, send: Send, is_synced: bool) -> None:
+    def _add_local(self, send: Send, commit: int) -> None:
         _, name, row, _ = send
         if name == AFTER_SYNC:
-            if is_synced:
-                self.local.append((None, _Parcel(send, None, False)))
-            else:
-                self.waiting.append(send)
+            self.waiting.setdefault(commit, []).append(send)
             return
         batch = self._open_here.get(key := (name, row[:-1]))
         if not (batch and batch.join(row[-1], self._encoder)):
-            batch = self._open_here[key] = _Parcel(send, None, False)
+            batch = self._open_here[key] = _Parcel(send, None, 0)
             self.local.append((key, batch))
 
     def take_local(self) -> Send:
@@ -98,23 +95,25 @@ class Outgoing:
             del self._open_here[key]
         return parcel.close()
 
-    def take_remote(self, ready: list[Send]) -> None:
+    def take_remote(self, ready: list[Send], synced: int) -> None:
         """Add those that may leave now to `ready`. The others wait, and so does all that follows them on a link."""
+        links = self._waiting_links
         for parcel in self._remote:
-            if parcel.needs_sync or parcel.link in self._waiting_links:
-                self._waiting_links.add(parcel.link)
-                self.waiting.append(parcel.close())
+            commit = max(parcel.commit, links.get(parcel.link, 0)) if links else parcel.commit
+            if commit > synced:
+                links[parcel.link] = commit
+                self.waiting.setdefault(commit, []).append(parcel.close())
             else:
                 ready.append(parcel.close())
         self._remote.clear()
         self._open.clear()
 
-    def take_waiting(self, ready: list[Send]) -> None:
-        """The store has been synced."""
-        for send in self.waiting:
-            if send[0] == self._address:
-                self._add_local(send, True)
-            else:
-                ready.append(send)
-        self.waiting.clear()
-        self._waiting_links.clear()
+    def take_waiting(self, ready: list[Send], synced: int) -> None:
+        """So many commits are on disk."""
+        while self.waiting and (commit := min(self.waiting)) <= synced:
+            for send in self.waiting.pop(commit):
+                if send[0] == self._address:
+                    self.local.append((None, _Parcel(send, None, 0)))
+                else:
+                    ready.append(send)
+            self._waiting_links = {link: last for link, last in self._waiting_links.items() if last > synced}

@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from errno import EDQUOT, ENOSPC
 from pathlib import Path
 
 import apsw
@@ -23,6 +24,7 @@ from p2node._disk.store_file import (
     make_private,
     read_format,
 )
+from p2node._disk.syncer import Syncer
 from p2node._disk.write_ahead_log import WriteAheadLog
 from p2node._syncing import make_folder, sync_folder
 
@@ -34,7 +36,6 @@ _KEPT_LOG_BYTES = 64 * 2**20  # A pinned snapshot makes the write-ahead log grow
 class Disk:
     def __init__(self, file: Path, connection: apsw.Connection, *, is_durable: bool) -> None:
         self._file, self.folder, self._connection = file, file.parent, connection
-        self.store = Store(lambda: connection, is_durable=is_durable)
         self.log = WriteAheadLog(file, connection)
         is_new = not read_format(connection, file)
         connection.pragma("journal_mode", "WAL")
@@ -53,6 +54,10 @@ class Disk:
         connection.execute("UPDATE node_identity SET boot_count = boot_count + 1")
         node_id, cluster_id, boot_count = connection.execute("SELECT * FROM node_identity").get
         connection.execute("COMMIT")
+        self.syncer = Syncer(connection.filename_wal) if is_durable else None
+        if self.syncer:
+            connection.pragma("synchronous", "NORMAL")
+        self.store = Store(lambda: connection, is_durable=is_durable, syncer=self.syncer)
         self.node_id = ID(int.from_bytes(node_id))
         self.cluster_id: str = cluster_id  # Empty until the node has founded or joined a cluster.
         self.boot_count: int = boot_count
@@ -60,7 +65,9 @@ class Disk:
     def enter_cluster(self, cluster_id: str) -> None:
         try:
             self._connection.execute("UPDATE node_identity SET cluster_id = ?", (cluster_id,))
-        except apsw.Error as error:
+            if self.syncer:
+                self.syncer.sync()
+        except (apsw.Error, OSError) as error:
             raise StoreError(f"cannot write to {self._file}: {error}") from None
         self.cluster_id = cluster_id
 
@@ -83,6 +90,8 @@ def open_disk(folder: Path | None, say: Callable[[str], None] = lambda _: None) 
             fcntl.flock(stack.enter_context((folder / "lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             file = _checked_store(folder, say)
             disk = Disk(file, stack.enter_context(closing(connect(file, is_writable=True))), is_durable=is_durable)
+            if disk.syncer:
+                stack.callback(disk.syncer.close)
             sync_folder(folder)
         except BlockingIOError:
             raise StoreError(f"the data directory {folder} is in use by another node") from None
@@ -143,4 +152,4 @@ def _about_damage(folder: Path, error: BaseException | None) -> str:
 def _lacks_space(error: BaseException | None) -> bool:
     """SQLite reports a quota or a limit on file size as a plain failure to write."""
     codes = apsw.SQLITE_FULL, apsw.SQLITE_IOERR_WRITE, apsw.SQLITE_IOERR_SHMSIZE
-    return getattr(error, "extendedresult", None) in codes
+    return getattr(error, "extendedresult", None) in codes or getattr(error, "errno", None) in (ENOSPC, EDQUOT)

@@ -6,6 +6,7 @@ Whichever task has tuples runs their steps itself, then flushes. Nothing here wa
 import math
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 
 import apsw
 import trio
@@ -31,6 +32,7 @@ from p2node._wire import frame
 _TIMERS_PER_FLUSH = 64
 _SYNCS_PER_FLUSH = 4
 _CLOCK_SLACK_S = 0.01  # A smaller difference between the two clocks is noise from reading them in turn.
+_STALL_S = 0.1  # Steps go on during a sync for only so long, since what they leave has to wait.
 _UNAWAITED_S = 0.01  # For so long, changes that nothing waits for may wait to share a later sync.
 
 
@@ -57,7 +59,9 @@ class Driver:
         self.ready = trio.Event()
         self._nursery, self._watches, self._problems = nursery, watches, problems
         self._is_stopped = False
-        self._sync_time = math.inf
+        self._sync_time = self._stall_time = math.inf
+        if disk.syncer:
+            self.poller.listen(disk.syncer.fileno(), partial(self._use_store, node.store.finish_sync))
         self._alarm, self._alarm_time = trio.CancelScope(), -math.inf
         self._epoch = time.time() - time.monotonic()  # Setting the system's clock must not move timers.
         for name in watches:
@@ -82,7 +86,7 @@ class Driver:
 
         `is_awaited` says that the caller needs the store synced.
         """
-        node, effects = self.node, self.node.effects
+        node, effects, store = self.node, self.node.effects, self.node.store
         congested: list[Outbox] = []
         for syncs_left in range(_SYNCS_PER_FLUSH, -1, -1):
             if self._is_stopped:
@@ -95,18 +99,18 @@ class Driver:
                 return []
             while effects.releases:
                 self.jobs.release(effects.releases.pop())
-            if not (node.store.is_dirty or effects.jobs):
+            if not (store.is_dirty or effects.jobs or store.synced_commits < store.commits):
                 self._sync_time = math.inf
                 break
             if not syncs_left:  # Rules that write after each sync must not shut out all else.
                 self._sync_time = self.now()
                 break
-            if not (is_awaited or self._needs_sync()):
-                self._sync_time = min(self._sync_time, self.now() + _UNAWAITED_S)
+            if is_awaited or effects.jobs or effects.observations or node.is_stopping or not self.ready.is_set():
+                if self.sync() and effects.jobs:
+                    for job, error in self._start_jobs():
+                        self.step(node.job_failed, job, error)
+            elif not self._advance_sync():
                 break
-            if self.sync() and effects.jobs:
-                for job, error in self._start_jobs():
-                    self.step(node.job_failed, job, error)
         if effects.failures or effects.observations:
             self._log()
         if (deadline := min(node.deadline, self._sync_time)) < self._alarm_time:
@@ -117,16 +121,26 @@ class Driver:
             self._stop_for(None)
         return congested
 
-    def _needs_sync(self) -> bool:
-        node, effects = self.node, self.node.effects
-        is_noticed = effects.jobs or effects.observations or node.is_stopping or not self.ready.is_set()
-        return node.awaits_sync or bool(is_noticed)
+    def _advance_sync(self) -> bool:
+        """Start or finish a sync if it is time to, and return whether one has ended."""
+        store, now = self.node.store, self.now()
+        if store.synced_commits < store.commits:
+            self._sync_time = math.inf  # Its end brings another flush.
+            return now >= self._stall_time and self._use_store(store.finish_sync)
+        if not self.node.awaits_sync and now < self._sync_time:
+            self._sync_time = min(self._sync_time, now + _UNAWAITED_S)
+            return False
+        self._sync_time, self._stall_time = math.inf, now + _STALL_S
+        return self._use_store(store.start_sync) and store.synced_commits == store.commits
 
     def sync(self) -> bool:
         """Returns whether the node goes on."""
+        return self._use_store(self.node.store.sync)
+
+    def _use_store(self, method: Callable[[], None]) -> bool:
         try:
             if not self._is_stopped:
-                self.node.store.sync()
+                method()
         except Halt as halt:
             self._stop_for(halt)
         return not self._is_stopped
@@ -166,7 +180,7 @@ class Driver:
                 if self.node.deadline > now:
                     break
                 self.step(self.node.wake)
-            self.flush(is_awaited=self._sync_time <= now)
+            self.flush()
 
     def stop(self) -> None:
         """From now on, nothing runs, syncs or leaves."""

@@ -68,6 +68,10 @@ class Poller:
                 pause = reader.pauses.pop()
             await pause()
 
+    def listen(self, descriptor: int, hear: Callable[[], object]) -> None:
+        """Call `hear` within a turn whenever this can be read."""
+        self._selector.register(descriptor, selectors.EVENT_READ, hear)
+
     async def run(self) -> None:
         selector: Any = self._selector  # Both epoll and kqueue have a descriptor of their own.
         while True:
@@ -84,7 +88,9 @@ class Poller:
     def _turn(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
         readers = self._readers
         for key, _ in ready:
-            if reader := readers.get(number := key.fd):
+            if key.data:
+                key.data()
+            elif reader := readers.get(number := key.fd):
                 try:
                     reader.wire.read()
                     if pause := reader.take():

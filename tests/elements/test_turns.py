@@ -1,6 +1,7 @@
 """Batched and early events, and sys::afterSync."""
 
 from random import Random
+from unittest.mock import Mock
 
 import apsw
 import pytest
@@ -31,7 +32,7 @@ many(@N, "again", Items) :- many(@N, "again", Items).
 
 @pytest.fixture(params=[True, False], ids=["fused", "unfused"])
 def node(request):
-    store = Store(lambda: apsw.Connection(":memory:"), is_durable=True)
+    store = Store(lambda: apsw.Connection(":memory:"), is_durable=True, syncer=Mock())
     node = Node(Identity("a", ID(1), "a"), Random(1), store, fused=request.param)
     node.load(0, compile_text(RULES))
     store.sync()
@@ -102,6 +103,18 @@ def test_only_early_tuples_and_those_of_earlier_steps_leave_before_the_sync(node
     node.store.sync()
     assert turn(node) == [("plain", "b", 4), ("fast", "b", 5), ("fast", "b", 7)]
     assert node.table("got") == [("a", "synced", 2)]
+
+
+def test_steps_during_a_sync_wait_for_it_or_for_the_next(node):
+    assert turn(node, ("keep", 1), ("say", "b", 1)) == []
+    node.store.start_sync()
+    assert turn(node, ("say", "c", 2), ("hurry", "d", 2)) == [("fast", "d", 2)]
+    assert turn(node, ("keep", 3), ("say", "b", 3), ("hurry", "b", 4), ("hurry", "c", 4)) == []
+    node.store.finish_sync()
+    assert turn(node, ("hurry", "b", 5)) == [("plain", "b", 1), ("plain", "c", 2), ("fast", "c", 4)]
+    assert node.table("got") == [("a", "synced", 1)] and node.awaits_sync
+    node.store.sync()
+    assert turn(node) == [("plain", "b", 3), ("fast", "b", 4), ("fast", "b", 5)]
 
 
 def test_a_simulated_crash_can_fall_between_an_early_tuple_and_the_sync(tmp_path):

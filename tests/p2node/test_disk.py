@@ -1,15 +1,18 @@
+import errno
+import math
+import os
 import random
 import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import apsw
 import pytest
 
 from elements.errors import Halt, StoreError
-from p2node._disk import APPLICATION_ID, FORMAT_VERSION, STORE_FILE, open_disk
+from p2node._disk import APPLICATION_ID, FORMAT_VERSION, STORE_FILE, open_disk, syncer
 
 
 def test_a_store_keeps_its_identity_and_counts_boots(tmp_path):
@@ -20,8 +23,29 @@ def test_a_store_keeps_its_identity_and_counts_boots(tmp_path):
     with open_disk(folder) as second, open_disk(tmp_path / "other") as other, closing(second.open_reader()) as reader:
         assert (second.node_id, second.cluster_id, second.boot_count) == (first.node_id, "c", 2)
         assert other.node_id != first.node_id
-        assert second.store.connection.execute("PRAGMA synchronous").fetchall() == [(2,)]
         assert reader.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+
+
+@pytest.mark.parametrize("patience", [0, math.inf], ids=["on a thread", "at once"])
+def test_each_commit_is_synced_before_the_next_and_a_failed_sync_halts(tmp_path, monkeypatch, patience):
+    def sync_data(descriptor):
+        assert os.path.samestat(os.fstat(descriptor), os.stat(tmp_path / f"{STORE_FILE}-wal"))
+        seen.append(reader.execute("PRAGMA schema_version").get)
+        if len(seen) == 4:
+            raise OSError(errno.EIO, "it broke")
+
+    seen = []
+    monkeypatch.setattr(syncer, "_SLOW_IN_A_ROW", patience)
+    monkeypatch.setattr(syncer, "_sync_data", sync_data)
+    with open_disk(tmp_path) as disk, closing(disk.open_reader()) as reader:
+        store, first = disk.store, reader.execute("PRAGMA schema_version").get
+        for number, sync in enumerate([store.start_sync, store.start_sync, store.sync, store.start_sync]):
+            store.begin().execute(f"CREATE TABLE t{number} (x)")
+            with pytest.raises(Halt, match="it broke") if number == 3 else nullcontext():
+                sync()
+                if number == 3:
+                    store.finish_sync()
+    assert seen == [first + 1, first + 2, first + 3, first + 4] and store.synced_commits == 3
 
 
 def test_without_a_folder_nothing_is_left(tmp_path, monkeypatch):
