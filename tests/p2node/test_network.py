@@ -212,3 +212,40 @@ def test_connect_tries_addresses_in_order_and_names_the_causes(pair, nodes):
         p2node.connect([dead, silent], timeout=0.2)
     with pytest.raises(p2node.ProgrammingError, match="HOST:PORT"):
         p2node.connect("nowhere")
+
+
+SLOW_DISK = """
+import pathlib, time
+from p2node._disk import syncer
+
+def sync_data(descriptor):
+    while pathlib.Path(__file__).with_name("stuck").exists():
+        time.sleep(0.01)
+
+syncer._sync_data, syncer._SLOW_IN_A_ROW = sync_data, 0
+import p2node._network.driver
+p2node._network.driver._STALL_S = 60
+"""
+TURNS = """
+table kept(@Node, X) durable.
+event many(@Node, Client, Xs: list) batched.
+event ahead(@Client, Xs: list) early.
+many(@N, Client, [X]) :- keep(@N, Client, Xs), for X in Xs.
+kept(@N, Xs), ahead(@Client, Xs), sys::afterSync(@N, safe(@N, Client, Xs)) :- many(@N, Client, Xs).
+saved(@Client, Xs) :- safe(@N, Client, Xs).
+"""
+
+
+def test_steps_go_on_and_early_tuples_leave_while_the_disk_syncs(nodes, tmp_path):
+    rules, plugin = nodes.file("turns.olg", TURNS), nodes.file("slow_disk.py", SLOW_DISK)
+    node = nodes.start("--rules", rules, "--plugin", plugin, "--data", tmp_path / "data")
+    batches = (1, 2, 3), (4, 5)
+    with p2node.connect(node.address) as db:
+        (tmp_path / "stuck").touch()
+        for batch in batches:
+            db.send("keep", db.node, db.address, batch)
+            assert db.receive(WAIT_S) == p2node.Fact("ahead", (db.address, batch))
+        with pytest.raises(TimeoutError):
+            db.receive(0.05)
+        (tmp_path / "stuck").unlink()
+        assert [db.receive(WAIT_S) for _ in batches] == [p2node.Fact("saved", (db.address, each)) for each in batches]
