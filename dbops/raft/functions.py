@@ -21,7 +21,7 @@ def f_weight(entry: Fact) -> int:
 @function
 def f_firstEntries(numbered: Row, limit_bytes: int) -> Row:
     """Of [Index, Entry] pairs, the first entry, and those after it that fit."""
-    entries = []
+    entries: list[Value] = []
     for _, entry in numbered:
         limit_bytes -= f_weight(entry)
         if entries and limit_bytes < 0:
