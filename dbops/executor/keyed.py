@@ -14,7 +14,6 @@ from dbops.executor.keyed_plans import KeyedPlan, KeyedPlans
 from dbops.executor.row_images import Target
 from dbops.model.brief import briefly
 from dbops.model.catalog import Group, read_catalog
-from dbops.model.connection_state import counts
 from dbops.model.needs import WRITING
 from dbops.model.packing import pack, unpack
 from dbops.model.schema import Table, all_equal, quote
@@ -32,7 +31,7 @@ from elements.runtime.stages import Context
 from elements.state.sqlite import ERRORS, is_damage, rollback
 from elements.values import Fact
 
-Result: TypeAlias = tuple[bytes | None, int, int | None, Any]  # Packed rows, and the fields of needs.Done that matter.
+Result: TypeAlias = tuple[bytes | None, int, int | None]  # Packed rows, Changed and LastKey. A stored format.
 
 _MOST_STATEMENTS = 1000  # In one step. Later batches are left out,
 _MOST_BYTES = 8 * BATCH_BYTES  # as are the statements whose results and row images go beyond this.
@@ -81,7 +80,7 @@ class _Bench:
             return None
         refuse_now(target.table, rows)
         last_key = rowids.of_row(target.table, rows[0]) if has_inserted and self._has_rowids else None
-        return rows[0] if rows else None, (packed, changed, last_key, counts(last_key, changed, changed))
+        return rows[0] if rows else None, (packed, changed, last_key)
 
     def _given(self, row: Row) -> Row:
         return [row[at] for at in self._target.given]
@@ -127,7 +126,7 @@ class RunKeyed:
             used.places_read.extend([(now, item.position) for item in done])
         context.shared(Traffic).extend(now, len(done))
         held = [(item.lock_key, WRITING) for item in done] if changes else ()
-        yield node, group, [each if any(each[3]) else (*each[:3], ()) for each in outcomes], held, changes
+        yield node, group, [(*about, pack(own) if any(own) else b"") for *about, own in outcomes], held, changes
 
     def _get(self, group: Group, items: Sequence[_Item]) -> None:
         store = self._context.read()
@@ -144,7 +143,7 @@ class RunKeyed:
                         continue
                     packed = pack(found) if found else None
                     if self._has_room(len(packed or b"")):
-                        item.results[item.place] = packed, -1, None, ()
+                        item.results[item.place] = packed, -1, None
 
     def _put(self, group: Group, items: Sequence[_Item]) -> bytes | None:
         """Each sees those before it. Returns their net changes."""

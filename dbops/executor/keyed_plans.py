@@ -133,7 +133,9 @@ def _named_key(statement: Statement) -> list[Value] | None:
     if [len(select.sources) for select in statement.derived(bind).selects] != [1]:
         return None
     (access,) = statement.derived(accesses)
-    return access.reaches[0].only_key if access.is_point else None
+    key = access.reaches[0].only_key if access.is_point else None
+    numbers = [number for each in key or () for number in (each.query.numbers if each.query else [each.number])]
+    return key if max(numbers, default=0) <= len(statement.parameters.names) else None  # The clock comes after those.
 
 
 def _inserted_key(statement: Statement, table: Table) -> list[Value] | None:

@@ -10,14 +10,15 @@ from dbops.gateway.sessions import read_options, read_parameters
 from dbops.model import routes
 from dbops.model.catalog import CATALOG, Catalog, read_catalog
 from dbops.model.clients import name_in
+from dbops.model.connection_state import counts
 from dbops.model.errors import SqlError
 from dbops.model.needs import GLANCE, WRITING
-from dbops.model.packing import pack
+from dbops.model.packing import pack, unpack
 from dbops.planner.comparisons import Unserved
 from dbops.storage.pacing import Traffic
 from dbops.syntax.literals import template_of
 from dbops.syntax.statement import parse
-from elements.registry import element
+from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
 
@@ -77,6 +78,13 @@ def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, b
         hint = routes.hint(catalog, plan.table, group, plan.partition_parameters, "")[1:]  # Rules add the leader.
     passenger = asked, plan.typed_names if options.declared_types else plan.names, hint, plan.counter
     return (group, plan.is_put), (passenger, (lock_key, WRITING if plan.is_put else GLANCE), (text, values, position))
+
+
+@function
+def f_keyedResults(packed: bytes) -> Row:
+    """As a leader has made them, each with the news for its connection. A get has changed -1 rows."""
+    results = unpack(packed) if packed else ()
+    return tuple([each and (*each, counts(each[2], each[1], each[1]) if each[1] >= 0 else ()) for each in results])
 
 
 @element

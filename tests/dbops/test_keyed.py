@@ -108,6 +108,7 @@ GENERAL = [
     "SELECT n FROM t WHERE k IN (1, 2) ORDER BY k",
     "SELECT (SELECT count(*) FROM t) FROM t WHERE k = 1",
     "SELECT rowid, changes() FROM t WHERE k = 1",
+    "UPDATE parent SET v = 1 WHERE k = CURRENT_DATE",
     "UPDATE t SET u = 9 WHERE k = 1",
     "UPDATE stamped SET k = 3 WHERE k = 70",
     "UPDATE fired SET v = 8 WHERE k = 1",
@@ -138,6 +139,7 @@ def test_only_a_statement_that_needs_nothing_but_its_row_takes_the_short_path(sh
         statements.clear()
         assert outcome(db, sql, ()) == outcome(oracle, sql, ()), sql
         assert any(each.fields[2] == db.address for each in statements) == (sql in GENERAL), sql
+    assert not sim.errors
     for table in "t", "parent", "child", "fired", "stamped":
         sql = f"SELECT * FROM {table} ORDER BY k"
         assert outcome(db, sql, ()) == outcome(oracle, sql, ())
