@@ -6,12 +6,13 @@ a lost one is withdrawn, those with another derivation come back, and growth the
 
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
+from functools import partial
 from typing import Any, TypeAlias
 
 from elements.program import MaintainedAggregate, Role, Strand, Stratum
 from elements.runtime.workspace import Workspace
 from elements.state.groups import Groups
-from elements.state.table import Hooks, Table
+from elements.state.table import Hook, Hooks, Table
 from elements.state.view_table import ViewTable
 from elements.values import Row
 
@@ -25,6 +26,17 @@ def _hooks(table: Table, strand: Strand, stratum: int) -> Hooks:
     table.hooks.row_by_row |= strand.row_by_row
     table.hooks.strata |= stratum
     return table.hooks
+
+
+def _hook_lazily(hooks: list[Hook], bind: Callable[[], BatchStrand], sign: int) -> None:
+    """A node starts sooner for not generating the strands of tables that are still empty."""
+    place = len(hooks)
+
+    def first_run(rows: Sequence[Row], sign: int) -> None:
+        hooks[place] = (run := bind()), sign
+        run(rows, sign)
+
+    hooks.append((first_run, sign))
 
 
 def _add_to(rows: Sequence[Row], collected: list[Row]) -> None:
@@ -184,15 +196,15 @@ class Views:
             for name in (*definition.tables, *stratum.aggregates)
         }
         for strand in workspace.program.view_strands:
-            run, home = bind(strand), homes[strand.target]
+            home = homes[strand.target]
             if strand.role is Role.COUNT:
                 hooks = _hooks(workspace.tables[strand.trigger], strand, home.bit)
-                hooks.after_add.append((run, 1))
-                hooks.before_remove.append((run, -1))
+                _hook_lazily(hooks.after_add, partial(bind, strand), 1)
+                _hook_lazily(hooks.before_remove, partial(bind, strand), -1)
             elif strand.role is Role.RECOUNT:
-                home.aggregates[strand.target].recount_with(strand, run, home.bit)
+                home.aggregates[strand.target].recount_with(strand, bind(strand), home.bit)
             else:
-                home.add_recursive(strand, run)
+                home.add_recursive(strand, bind(strand))
 
     def settle(self) -> None:
         """Lowest stratum first, since each gives work only to later ones."""
