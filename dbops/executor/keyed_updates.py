@@ -5,6 +5,7 @@ or would take long, the leader reports a collision, and the next attempt reads t
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from dbops.executor.remote_writes import RemoteWrite
@@ -76,9 +77,7 @@ def computed(context: Context, group: Group, updates: Sequence[bytes]) -> list[C
 
 def _edit(context: Context, group: Group, updates: Sequence[_Update]) -> Edit | None:
     """They are of one table, and each sees those before it."""
-    write = updates[0].write
-    for other, _, _ in updates[1:]:
-        write = write.together_with(other)
+    write = reduce(RemoteWrite.together_with, {each.write.sql: each.write for each in updates}.values())
     bench, store = write.workbench(context.random, context.shared), context.read()
     table, access, scratch = bench.target.table, bench.target.access, bench.scratch
     with scratch:

@@ -125,7 +125,7 @@ def _to_postpone(schema: Schema, analysed: Sequence[_Analysed]) -> list[_Analyse
         _, statement, sets = each
         if statement.derived(reads_counts) or (statement.target and may_have_consequences(schema, statement.target)):
             return []
-        if sets and statement.derived(keyed_updates.is_keyed_update):
+        if statement.derived(keyed_updates.is_keyed_update) and sets:
             keyed.append(each)
         else:
             used.update(table.name for table in statement.mentioned)

@@ -24,7 +24,7 @@ def _taken_apart(fact: Fact) -> tuple[Sequence[bytes], RowImages | None] | None:
         case RowImages() as images:
             return (), images
         case KeyedUpdates(updates, beside):
-            return updates, beside and RowImages(*beside.fields)
+            return updates, RowImages(*beside.fields) if beside else None
     return None
 
 

@@ -26,15 +26,14 @@ BUGS = {
         "a transaction takes effect once and whole, or not at all",
     ),
     "a home that has lost its changes commits": (
-        "lostVote    propose(@N, G, From, Why, decide(Txn, null, abort, []))",
-        "lostVote    propose(@N, G, From, Why, decide(Txn, null, commit, []))",
+        """decide(Txn, null, abort, [])) :-
+                deciding{@N, Group: G, From, Why, Txn},""",
+        "decide(Txn, null, commit, Others)) :- deciding{@N, Group: G, From, Why, Txn, Others},",
         "a transaction takes effect once and whole, or not at all",
     ),
-    "a home forgets a commit before the others have heard": (
-        "owing#delete{@N, Group: G, Txn}, notin owing{@N, Group: G, Txn}, serving{@N, Group: G}.",
-        """owing#insert{@N, Group: G, Txn}.
-        delete memo{@N, Group: G, Kind: "outcome", Key: Txn} :- apply{@N, Group: G, Command: forget(Txn)}.
-        forgetNow(@N, G) :- allApplied#insert{@N, Group: G}.""",
+    "a shared finish aborts": (
+        "finishEach  conclude(@N, G, Txn, commit)",
+        "finishEach  conclude(@N, G, Txn, abort)",
         "a transaction takes effect once and whole, or not at all",
     ),
     "a convoy's members succeed when it fails": (
