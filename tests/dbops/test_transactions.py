@@ -196,7 +196,7 @@ def test_a_failed_unique_build_leaves_nothing(placement, columns):
 
 
 def test_overload_is_refused_quickly():
-    sim, db = cluster(3, latency=0.005)
+    sim, db = cluster(3, latency=0.005, defines={"SHORT_PATH": False})  # Which would keep up with this.
     db.execute("CREATE TABLE t (k PRIMARY KEY, v)")
     db.execute("INSERT INTO t VALUES (1, 0)")
     writes = []
@@ -407,7 +407,7 @@ def test_a_dump_of_sqlite_loads():
 
 
 def test_a_slow_node_refuses_too_and_recovers():
-    sim, db = cluster(3, latency=0.05)
+    sim, db = cluster(3, latency=0.05, defines={"SHORT_PATH": False})
     db.execute("CREATE TABLE t (k PRIMARY KEY, v)")
     db.execute("INSERT INTO t VALUES (1, 0)")
     writes = []

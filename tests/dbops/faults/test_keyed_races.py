@@ -104,6 +104,19 @@ def test_a_silent_leader_leaves_puts_in_doubt_and_gets_unanswered():
     assert not [row for row in sim.table("g", "db::sent") if row[2].name == "db::ofBatch"]
 
 
+def test_no_flight_follows_a_late_one():
+    scene = Scene()
+    scene.sim.pause(scene.leaders["a"])
+    puts = [scene.sim.submit("g", ADD.format("a"), [1])]
+    scene.sim.run(0.6)
+    puts.append(scene.sim.submit("g", ADD.format("a"), [1]))
+    scene.sim.run(0.1)
+    assert not scene.sim.table("g", "db::flight")
+    scene.sim.resume(scene.leaders["a"])
+    assert not any(scene.finish(put).error for put in puts)
+    assert scene.value() == 2
+
+
 def test_a_put_that_was_lost_on_its_way_runs_once():
     scene = Scene()
     scene.sim.crash(scene.leaders["a"])
