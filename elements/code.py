@@ -6,14 +6,14 @@ constant that lives in the function's globals.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from elements.expressions import Expression, MakeList
 
 if TYPE_CHECKING:
-    from elements.program import Rule
+    from elements.program import Rule, Strand
 
 
 class Code:
@@ -25,6 +25,7 @@ class Code:
         self.setup: dict[str, str] = {}  # Expressions that are evaluated once for each node, and their names.
         self.lines: list[str] = []
         self.shared: dict[str, str] = {}  # What all the strands of an event need from its row, and the names for it.
+        self.next_event: str | None = None  # The event whose strands come next in this function.
         self.depth = 0
         self.deepest = 0
         self._constant_names: dict[int, str] = {}
@@ -32,6 +33,28 @@ class Code:
         self._variables: dict[str, str] = {}
         self._temporaries = 0
         self._drops: list[str] = []  # For each open block, the statement that drops the current bindings.
+
+    def take_lines(self) -> list[str]:
+        """Those written since the last call, after what they share."""
+        lines = [*(f"{names} = {source}" for source, names in self.shared.items()), *self.lines]
+        self.lines, self.shared = [], {}
+        return lines
+
+    def source(self, functions: dict[str, list[str]]) -> str:
+        """Of `bind`, which returns these functions for one node. They are given as signature and lines."""
+        lines = ["def bind(workspace, clock):"]
+        # As defaults, since each cell of a closure is one more place to fetch from memory.
+        per_node = "".join(f", {name}={source}" for source, name in self.setup.items())
+        for signature, body in functions.items():
+            lines.append(f"    def {signature[:-1]}, workspace=workspace{per_node}):")
+            lines += [f"        {line}" for line in body]
+        return "\n".join([*lines, f"    return {', '.join(signature.partition('(')[0] for signature in functions)}"])
+
+    def load(self, source: str, file: str) -> Callable[..., Any]:
+        namespace = dict(self.constants)
+        exec(compile(source, file, "exec"), namespace)
+        bind: Callable[..., Any] = namespace["bind"]
+        return bind
 
     @contextmanager
     def strand(self, rule: Rule) -> Iterator[None]:
@@ -83,6 +106,9 @@ class Code:
 
     def workspace(self, attribute: str) -> str:
         return self.per_node(f"workspace.{attribute}")
+
+    def run_counter(self, strands: Sequence[Strand]) -> str:
+        return self.per_node(f"workspace.run_counter({self.constant(tuple([each.rule.number for each in strands]))})")
 
     def table(self, name: str, attribute: str = "") -> str:
         return self.per_node(f"workspace.tables[{self.constant(name)}]{attribute}")

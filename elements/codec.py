@@ -9,11 +9,12 @@ from typing import Any
 import msgpack
 
 from elements.errors import CodecError
-from elements.values import ID, Fact, Record, Value
+from elements.values import ID, Fact, Record, Row, Value
 
 MAX_FRAME_BYTES = 32 * 2**20
 MAX_INTEGER_BITS = 4096
 _ID, _BIG_INTEGER = 1, 2
+_AS_LONG_AS_AN_ID = bytes(21)
 
 
 def _to_msgpack(value: Any) -> Any:
@@ -52,6 +53,14 @@ class Encoder:
     def __init__(self, *, has_ids: bool = True) -> None:
         # Strict types, or a small ID would come back as a plain integer. They cost a call for each list.
         self._pack = msgpack.Packer(default=_to_msgpack, strict_types=has_ids).pack
+        self._pack_alike = msgpack.Packer(default=_to_same_size, strict_types=True).pack
+
+    def size(self, name: str, row: Row) -> int:
+        """The length of `encode((name, row))`, with less work."""
+        try:
+            return len(self._pack_alike([name, [*row]]))
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            return len(self.encode((name, row)))
 
     def encode(self, value: Value) -> bytes:
         data: bytes
@@ -63,6 +72,10 @@ class Encoder:
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise CodecError(f"cannot encode: {error}") from None
         return data
+
+
+def _to_same_size(value: Any) -> Any:
+    return [*value] if type(value) is tuple else _AS_LONG_AS_AN_ID if type(value) is ID else _to_msgpack(value)
 
 
 def encode(value: Value) -> bytes:

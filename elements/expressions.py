@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -206,12 +207,16 @@ class Operation(Compound):
             if self.operator in ("&&", "||"):
                 parts = [(" and " if self.operator == "&&" else " or ").join(parts)]
             return _NATIVE[self.operator].format(*parts)
+        parts = [part.source(code) for part in self.parts]
+        if all(type(code.constants.get(part)) in (int, float) for part in parts):
+            with suppress(Exception):  # It must fail each time that it runs.
+                return code.constant(OPERATORS[self.operator](*map(code.constants.get, parts)))
         call = f"{code.constant(OPERATORS[self.operator])}({{}})"
         has_number = any(isinstance(part, Constant) and isinstance(part.value, int | float) for part in self.parts)
         if self.operator == "+" and not has_number:
             call = f"{code.workspace('weigh')}({call})"
         name = "field" if self.operator == "index" and self._has_fixed_place else self.operator
-        return with_shortcut(code, name, [part.source(code) for part in self.parts], call)
+        return with_shortcut(code, name, parts, call)
 
     def __str__(self) -> str:
         parts = [f"({part})" if isinstance(part, Operation) else str(part) for part in self.parts]

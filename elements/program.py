@@ -173,6 +173,7 @@ class Program:
     announced: frozenset[str] = frozenset()  # The tables whose changes something waits for.
     max_derivations: int = DEFAULT_MAX_DERIVATIONS
     warnings: tuple[str, ...] = ()
+    chains: dict[str, tuple[tuple[Strand, ...], ...]] = field(default_factory=dict)  # See `fusion.chain`.
     fused: dict[object, Callable[..., Any] | None] = field(default_factory=dict)  # Generated on first use.
 
     @cached_property

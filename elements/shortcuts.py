@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from elements.codec import MAX_INTEGER_BITS
+from elements.values import ID, ID_MASK
 
 if TYPE_CHECKING:
     from elements.code import Code
@@ -25,17 +26,28 @@ _SHORTCUTS = {
     ("f_min", 2): ("({a} if {a} <= {b} else {b})", "{integers}"),
     ("f_max", 2): ("({a} if {a} >= {b} else {b})", "{integers}"),
 }
+# The same where one argument is known to be of another type.
+_WITH: dict[tuple[object, ...], tuple[str, str]] = {
+    ("+", ID): (f"{{new}}({{ID}}, {{a}} + {{b}} & {ID_MASK:d})", "type({A}) is type({B})"),
+    ("-", ID): (f"{{new}}({{ID}}, {{a}} - {{b}} & {ID_MASK:d})", "type({A}) is type({B})"),
+    ("/", float): ("{r}", "{integers} and {b} and ({r} := {a} / {b}) == {r}"),
+}
 
 
 def with_shortcut(code: Code, name: str, arguments: Sequence[str], call: str) -> str:
     """`call` is the source of the general case, with {} for its arguments."""
-    shortcut = _SHORTCUTS.get((name, len(arguments)))
     constants = [code.constants[source] for source in arguments if source in code.constants]
-    if not shortcut or len(constants) == len(arguments) or any(type(value) is not int for value in constants):
+    kinds = {type(value) for value in constants} - {int}
+    if code.setup.get("workspace.node_id") in arguments:
+        kinds.add(ID)
+    shortcut = _SHORTCUTS.get((name, len(arguments))) if not kinds else _WITH.get((name, *kinds))
+    if not shortcut or len(constants) == len(arguments):
         return call.format(", ".join(arguments))
     held = [source if source.isidentifier() else code.temporary() for source in arguments]
     first = [each if each == source else f"{each} := {source}" for each, source in zip(held, arguments, strict=True)]
     integers = " is ".join([*(f"type({source})" for source in first if source not in code.constants), "int"])
     names = {"a": held[0], "b": held[-1], "A": first[0], "integers": integers, "r": code.temporary()}
+    if ID in kinds:
+        names |= {"ID": code.constant(ID), "new": code.constant(int.__new__), "B": first[-1]}
     value, test = (part.format_map(names) for part in shortcut)
     return f"({value} if {test} else {call.format(', '.join(held))})"

@@ -6,7 +6,7 @@ A node compiles too seldom for this to be worth the memory.
 from functools import lru_cache
 from importlib import import_module
 
-from elements import fusion
+from elements import code
 
 
 def share_work(monkeypatch):
@@ -33,4 +33,4 @@ def share_work(monkeypatch):
     monkeypatch.setattr(preprocess, "_file", file)
     monkeypatch.setattr(preprocess, "tokenize", tokens)
     monkeypatch.setattr(parse, "_statement", statement)
-    monkeypatch.setattr(fusion, "compile", lru_cache(5000)(compile), raising=False)
+    monkeypatch.setattr(code, "compile", lru_cache(5000)(compile), raising=False)

@@ -1,6 +1,7 @@
 """One program's tables and strands on one node, and the rounds and commits that make up a step."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from elements.program import change_event
 from elements.runtime.effects import Observation
@@ -11,14 +12,27 @@ from elements.runtime.workspace import Workspace
 from elements.state.table import Listener, Table
 from elements.values import Row, Value
 
+Arrival: TypeAlias = tuple[str, Row, str | None]  # The outside tuple of a step, and its sender.
+
 
 class Dataflow:
+    __slots__ = (
+        "_refreshed",
+        "_shipments",
+        "_shipping",
+        "_with_fresh_rows",
+        "arrival",
+        "views",
+        "watched",
+        "wiring",
+        "workspace",
+    )
+
     def __init__(
         self, workspace: Workspace, shipping: Shipping, *, fused: bool, clock: Callable[[], float] | None
     ) -> None:
         self.workspace = workspace
-        self.arrival: tuple[str, Row] | None = None  # The outside tuple of this step, and its sender.
-        self.source: str | None = None
+        self.arrival: Arrival | None = None
         self.watched: set[str] = set()
         self.wiring: FusedWiring | UnfusedWiring
         if fused:
@@ -127,7 +141,7 @@ class Dataflow:
             if shipment:
                 self._shipping.ship(shipment, row, change == "insert")
             if is_watched:
-                self._observe(change, name, row, (name, row) == self.arrival)
+                self._observe(change, name, row, self.arrival is not None and (name, row) == self.arrival[:2])
 
         return tell_all
 
@@ -135,5 +149,5 @@ class Dataflow:
         self._observe("event", name, row, self.arrival is not None and row is self.arrival[1])
 
     def _observe(self, kind: str, name: str, row: Row, arrived: bool) -> None:
-        source = self.source if arrived else self.workspace.address
+        source = self.arrival[2] if arrived and self.arrival else self.workspace.address
         self.workspace.effects.observations.append(Observation(kind, name, row, source))

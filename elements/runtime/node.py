@@ -14,7 +14,7 @@ import apsw
 from elements.errors import CodecError, Halt, Refused, StoreError
 from elements.program import AFTER_SYNC, LINK_RESET, Program, Relation, Rule
 from elements.runtime.admission import check_client_tuple, unheard
-from elements.runtime.dataflow import Dataflow
+from elements.runtime.dataflow import Arrival, Dataflow
 from elements.runtime.effects import Effects, Observation, Send
 from elements.runtime.guard import TOO_DEEP, Runaway
 from elements.runtime.loading import Snapshot, load_facts, note_differences, restore, snapshot
@@ -37,6 +37,12 @@ _REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
 
 
 class Node:
+    __slots__ = (
+        *("identity", "store", "effects", "is_stopping", "clock_offset_s", "_workspace", "_dataflow", "_clean_sends"),
+        *("_reports_sends", "_timers", "_outgoing", "_schedule", "_stages", "_shipping", "_durable", "_watched"),
+        *("_random", "_fused", "_tracing", "_clock", "_ready_modules"),
+    )
+
     def __init__(
         self,
         identity: Identity,
@@ -59,6 +65,7 @@ class Node:
         self._outgoing = Outgoing(identity.address)
         self._clean_sends = 0  # So many of the turn's sends come from steps that ended with nothing to commit.
         self._watched: dict[str, None] = {}  # By the driver. A program's own watches go with it.
+        self._reports_sends = False
         self._ready_modules: set[str | None] = set()
         self.clock_offset_s = 0.0
         self._build(Program({}, (), ()), {}, 0.0)
@@ -102,9 +109,10 @@ class Node:
     def counters(self) -> list[RuleCounters]:
         return self._workspace.counters()
 
-    def watch(self, name: str) -> None:
+    def watch(self, name: str, *, with_sends: bool = True) -> None:
         """Report what happens to this relation in `effects.observations`."""
         self._watched[name] = None
+        self._reports_sends |= with_sends
         self._dataflow.watch(name)
 
     def correct_clock(self, now: float, offset_s: float) -> None:
@@ -153,15 +161,12 @@ class Node:
         relation = workspace.program.relations.get(name)
         if relation is None or len(row) != relation.arity or row[relation.location] != workspace.address:
             self._receive_unusual(now, name, row, source)
-            return
-        dataflow = self._dataflow
-        dataflow.arrival = arrival = name, row
-        dataflow.source = source
-        if relation.is_table:
+        elif relation.is_table:
             workspace.accept(relation, row)
+            self._step(now, None, (name, row, source))
         else:
-            workspace.events.append(arrival)
-        self._step(now)
+            workspace.events.append((name, row))
+            self._step(now, None, (name, row, source))
 
     def _receive_unusual(self, now: float, name: str, row: Row, source: str | None) -> None:
         workspace, relation = self._workspace, self._workspace.relation(name)
@@ -176,8 +181,7 @@ class Node:
             return
         # The sender may know this node by another name, such as localhost.
         row = (*row[: relation.location], workspace.address, *row[relation.location + 1 :])
-        self._dataflow.arrival, self._dataflow.source = (name, row), source
-        self._step(now, partial(workspace.accept, relation, row))
+        self._step(now, partial(workspace.accept, relation, row), (name, row, source))
 
     def delete(self, now: float, name: str, row: Row) -> None:
         workspace = self._expire(now)
@@ -187,6 +191,7 @@ class Node:
         """Tuples to or from this peer may have been lost. A driver must call this after each loss."""
         self._expire(now).now = now
         self._shipping.link_reset(peer)
+        self._workspace.is_plain = False
         self.receive(now, LINK_RESET, (self.identity.address, peer), None)
 
     def link_busy(self, now: float, peer: str) -> None:
@@ -217,13 +222,15 @@ class Node:
     def end_turn(self, now: float) -> list[Send]:
         """Take the steps that were held for this moment, and return the tuples that may leave."""
         effects, outgoing, store = self.effects, self._outgoing, self.store
-        is_synced = not store.is_dirty and store.commits == store.synced_commits
-        if is_synced and not (effects.is_holding or outgoing.waiting or outgoing.local):
-            ready = [*effects.sends]
-            effects.sends.clear()
-            self._clean_sends = 0
-            return ready
-        ready = []
+        ready: list[Send] = []
+        if not (store.is_dirty or effects.is_holding or outgoing.waiting or outgoing.local):
+            if not effects.sends:
+                return ready
+            if store.commits == store.synced_commits:
+                ready += effects.sends
+                effects.sends.clear()
+                self._clean_sends = 0
+                return ready
         self._sort_sends()
         if outgoing.waiting:
             outgoing.take_waiting(ready, store.synced_commits)
@@ -277,41 +284,50 @@ class Node:
         self._expire_rows()
         self._dataflow.commit()
 
-    def _step(self, now: float, begin: Callable[[], None] | None = None) -> bool:
+    def _step(self, now: float, begin: Callable[[], None] | None = None, arrival: Arrival | None = None) -> bool:
         """Return False if the step was undone."""
         workspace, effects, dataflow = self._workspace, self.effects, self._dataflow
-        workspace.now, workspace.budget = now, workspace.guard.first_stretch
-        if not workspace.guard.is_fresh:
+        workspace.now, workspace.budget, dataflow.arrival = now, workspace.first_stretch, arrival
+        if not workspace.is_plain:  # As the last step left it.
             workspace.guard.reset()
         sends, jobs, observations = len(effects.sends), len(effects.jobs), len(effects.observations)
         try:
             if begin:
                 begin()
-            dataflow.run()
-            if workspace.failure_notes is not None and (
-                workspace.timer_changes or effects.sends[sends:] or effects.jobs[jobs:]
-            ):
-                workspace.failure_notes.append(
-                    "its rules must end within their step, but left a message, a timer or a job"
-                )
-            self._finish_step()
+            dataflow.wiring.drain()
+            if begin or workspace.inserts or workspace.deletes or not workspace.is_plain:
+                self._go_on(sends, jobs)
+            elif workspace.timer_changes:
+                self._schedule.apply_changes()
         except (Runaway, RecursionError, CodecError) as error:
             del effects.sends[sends:], effects.jobs[jobs:], effects.observations[observations:]
             self._abort(error, now)
             return False
         except apsw.Error as error:
             raise Halt(f"the store failed: {error}") from error
+        dataflow.arrival = None
+        if effects.sends:
+            if not self.store.is_dirty:
+                self._clean_sends = len(effects.sends)
+            if self._reports_sends:
+                for destination, name, row, _ in effects.sends[sends:]:
+                    if name in dataflow.watched and destination != workspace.address:
+                        effects.observations.append(Observation("send", name, row, workspace.address))
+        return True
+
+    def _go_on(self, sends: int, jobs: int) -> None:
+        """The rest of a step that is more than one plain round. It began with so many sends and jobs."""
+        workspace, effects = self._workspace, self.effects
+        self._dataflow.run()
+        if workspace.failure_notes is not None and (
+            workspace.timer_changes or effects.sends[sends:] or effects.jobs[jobs:]
+        ):
+            workspace.failure_notes.append("its rules must end within their step, but left a message, a timer or a job")
+        self._finish_step()
         if workspace.last_words is not None:
             self.store.sync()  # The step is whole, and may have noted why the node must not run again.
             raise Halt(workspace.last_words)
-        dataflow.arrival = workspace.failure_notes = None
-        if not self.store.is_dirty:
-            self._clean_sends = len(effects.sends)
-        if dataflow.watched:
-            for destination, name, row, _ in effects.sends[sends:]:
-                if name in dataflow.watched and destination != workspace.address:
-                    effects.observations.append(Observation("send", name, row, workspace.address))
-        return True
+        workspace.failure_notes, workspace.is_plain = None, workspace.guard.is_fresh
 
     def _abort(self, error: BaseException, now: float) -> None:
         if not isinstance(error, Runaway):
@@ -351,6 +367,7 @@ class Node:
         self._stages.workspace = self._schedule.workspace = workspace
         self._shipping.attach(workspace)
         self._dataflow = Dataflow(workspace, self._shipping, fused=self._fused, clock=self._clock)
+        self._reports_sends |= bool(program.watches)
         for name in [*self._watched, *program.watches]:
             self._dataflow.watch(name)
         is_durable = any(relation.durable for relation in program.relations.values())

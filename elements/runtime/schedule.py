@@ -1,7 +1,5 @@
 """The timers that rules ask for: `periodic` and `sys::after`."""
 
-from functools import partial
-
 from elements.program import Periodic, Program, Rule
 from elements.runtime.timers import Timers
 from elements.runtime.workspace import Workspace
@@ -14,6 +12,7 @@ _LONGEST_DELAY_S = 1e15
 class Schedule:
     """Outlives a change of program, so that installing rules does not restart the other rules' timers."""
 
+    __slots__ = "_timers", "workspace"
     workspace: Workspace
 
     def __init__(self, timers: Timers) -> None:
@@ -30,7 +29,7 @@ class Schedule:
 
     def _set(self, periodic: Periodic, due: float, fired: int) -> None:
         jitter_s = self.workspace.random.random() * periodic.jitter_s if periodic.jitter_s else 0.0
-        self._timers.set(periodic.event, due + jitter_s, partial(self._fire, periodic, due, fired + 1))
+        self._timers.set(periodic.event, due + jitter_s, self._fire, (periodic, due, fired + 1))
 
     def _fire(self, periodic: Periodic, due: float, fired: int) -> None:
         workspace = self.workspace
@@ -42,13 +41,13 @@ class Schedule:
     def apply_changes(self) -> None:
         """Carry out the step's `sys::after` tuples."""
         workspace = self.workspace
-        for rule, key, delay_s, fact in workspace.timer_changes:
+        for rule, (_, key, delay_s, fact) in workspace.timer_changes:
             if delay_s is None:
                 self._timers.cancel((rule.module, "after", key))
                 continue
             if not SHORTEST_DELAY_S <= delay_s <= _LONGEST_DELAY_S:
                 delay_s = min(max(delay_s, SHORTEST_DELAY_S), _LONGEST_DELAY_S)
-            self._timers.set((rule.module, "after", key), workspace.now + delay_s, partial(self._deliver, rule, fact))
+            self._timers.set((rule.module, "after", key), workspace.now + delay_s, self._deliver, (rule, fact))
         workspace.timer_changes.clear()
 
     def _deliver(self, rule: Rule, fact: Value) -> None:

@@ -232,6 +232,7 @@ class Stages:
 
     def run(self, definition: StageDefinition, name: str, row: Row) -> None:
         workspace = self.workspace
+        workspace.is_plain = False
         kind = definition.shapes[name].named if name in definition.shapes else Fact
         jobs, outputs, self.event = len(workspace.effects.jobs), [], kind(name, row)
         try:

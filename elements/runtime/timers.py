@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from functools import partial
 from heapq import heapify, heappop, heappush
 from typing import Any
 
@@ -9,9 +10,11 @@ _MAX_DEAD = 64  # Beyond as many as are alive.
 
 
 class Timers:
+    __slots__ = "_count", "_current", "_heap", "deadline"
+
     def __init__(self) -> None:
         self.deadline = math.inf
-        # Each entry is [deadline, number, key, action]. One that is reset or cancelled is cut to its first two items.
+        # Each entry is [deadline, number, key, action, arguments]. One that is reset or cancelled is cut to two items.
         self._heap: list[list[Any]] = []
         self._current: dict[Hashable, list[Any]] = {}
         self._count = 0
@@ -19,11 +22,11 @@ class Timers:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._current
 
-    def set(self, key: Hashable, deadline: float, action: Any) -> None:
+    def set(self, key: Hashable, deadline: float, action: Any, arguments: tuple[Any, ...] = ()) -> None:
         if key in self._current:
             self.cancel(key)
         self._count += 1
-        entry = self._current[key] = [deadline, self._count, key, action]
+        entry = self._current[key] = [deadline, self._count, key, action, arguments]
         heappush(self._heap, entry)
         if deadline < self.deadline:
             self.deadline = deadline
@@ -42,6 +45,6 @@ class Timers:
 
     def pop(self) -> Any:
         """The action of the timer that is due at `deadline`."""
-        _, _, key, action = self._heap[0]
+        _, _, key, action, arguments = self._heap[0]
         self.cancel(key)
-        return action
+        return partial(action, *arguments) if arguments else action

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeAlias
 
-from elements.fusion import fuse
+from elements.fusion import Chain, chain, fuse
 from elements.graph import Element, Graph
 from elements.program import Role, Strand
 from elements.runtime.workspace import Workspace
@@ -64,6 +65,8 @@ def _each(handlers: Sequence[Callable[[Row], None]]) -> Callable[[Row], None]:
 class FusedWiring:
     """One function for each event, and a loop in place of the queue and the demux."""
 
+    __slots__ = "_clock", "_events", "_handlers", "_observe", "_watched", "_workspace"
+
     def __init__(
         self, workspace: Workspace, watched: set[str], observe: Observer, clock: Callable[[], float] | None
     ) -> None:
@@ -71,29 +74,33 @@ class FusedWiring:
         self._events = workspace.events
         self._handlers: dict[str, Callable[[Row], None]] = {}
 
-    def bind(self, *strands: Strand) -> Callable[..., None]:
-        workspace, key = self._workspace, (strands, self._clock is not None)
-        if key not in workspace.program.fused:
-            workspace.program.fused[key] = fuse(*key)
-        if bind := workspace.program.fused[key]:
-            fused: Callable[..., None] = bind(workspace, self._clock)
+    def bind(self, strand: Strand) -> Callable[..., None]:
+        if fused := self._fuse(((strand,),)):
             return fused
-        if len(strands) > 1:
-            return _each([self.bind(strand) for strand in strands])
-        elements = [element.attach(workspace, strands[0].rule) for element in strands[0].elements]
+        elements = [element.attach(self._workspace, strand.rule) for element in strand.elements]
         Graph().chain(elements)
-        return _runner(elements[0], strands[0].role)
+        return _runner(elements[0], strand.role)
+
+    def _fuse(self, events: Chain) -> Callable[..., None] | None:
+        binds, key = self._workspace.program.fused, (events, self._clock is not None)
+        if key not in binds:
+            binds[key] = fuse(*key)
+        return bind(self._workspace, self._clock) if (bind := binds[key]) else None
 
     def rewire(self) -> None:
         """The watched relations have changed."""
         self._handlers.clear()
 
     def _connect(self, name: str) -> Callable[[Row], None]:
-        strands = self._workspace.program.event_strands.get(name)
-        handler = self.bind(*strands) if strands else _ignore
+        program = self._workspace.program
+        handler: Callable[[Row], None] = _ignore
+        if strands := program.event_strands.get(name):
+            own, *others = program.chains.get(name) or program.chains.setdefault(name, chain(program, name))
+            unwatched = takewhile(lambda strands: strands[0].trigger not in self._watched, others)
+            handler = self._fuse((own, *unwatched)) or _each(list(map(self.bind, strands)))
         if name in self._watched:
             handler = _each([partial(self._observe, name), handler])
-        if name.partition("#")[0] in self._workspace.program.relations:  # Outsiders can make up any number of names.
+        if name.partition("#")[0] in program.relations:  # Outsiders can make up any number of names.
             self._handlers[name] = handler
         return handler
 

@@ -27,6 +27,7 @@ from elements.values import ID, Fact, Row, Value, brief
 if TYPE_CHECKING:
     from elements.runtime.stages import Stages
 
+_NUMBERS = float, int
 _MAX_FAILURES = 1000  # Reported between two visits of the driver. The counters miss none.
 
 
@@ -66,7 +67,7 @@ class Workspace:
         *("program", "address", "node_id", "landmark", "random", "now", "clock_offset_s", "tracing", "stages"),
         *("ledger", "tables", "soft_tables", "events", "serial_events", "next_round", "inserts", "deletes", "pending"),
         *("timer_changes", "ready_modules", "is_stopping", "failure_notes", "last_words", "effects", "sends"),
-        *("runs", "_joint_runs", "derived", "failed", "seconds", "guard", "budget"),
+        *("runs", "_joint_runs", "derived", "failed", "seconds", "guard", "first_stretch", "budget", "is_plain"),
     )
     stages: Stages
 
@@ -91,11 +92,12 @@ class Workspace:
         self.inserts: list[tuple[Table, Row]] = []
         self.deletes: list[tuple[Table, Row]] = []
         self.pending: dict[str, dict[Row, int]] = defaultdict(dict)  # Changes in derivation counts, by target.
-        self.timer_changes: list[tuple[Rule, Value, float | None, Fact | None]] = []
+        self.timer_changes: list[tuple[Rule, Row]] = []  # Tuples of sys::after.
         self.ready_modules: list[str | None] = []
         self.is_stopping = False
         self.failure_notes: list[str] | None = None  # An element's, until the step ends.
         self.last_words: str | None = None  # Why the rules want the node to end with a failure.
+        self.is_plain = False  # So far the step has only derived ordinary tuples and set timers.
         self.effects = effects
         self.sends = effects.sends
 
@@ -105,7 +107,8 @@ class Workspace:
         self.failed: dict[int, int] = defaultdict(int)
         self.seconds = [0.0] * len(program.rules)
         self.guard = Guard(program, self.derived)
-        self.budget: float = self.guard.first_stretch
+        self.first_stretch = self.guard.first_stretch
+        self.budget: float = self.first_stretch
 
     def _table(self, relation: Relation) -> Table:
         kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
@@ -142,8 +145,11 @@ class Workspace:
     def accept(self, relation: Relation, row: Row) -> None:
         if relation.is_table:
             self.inserts.append((self.tables[relation.name], row))
+        elif relation.serial:
+            self.serial_events.append((relation.name, row))
+            self.is_plain = False
         else:
-            (self.serial_events if relation.serial else self.events).append((relation.name, row))
+            self.events.append((relation.name, row))
 
     def route(self, rule: Rule, relation: Relation, row: Row) -> None:
         if relation.batched:
@@ -179,15 +185,14 @@ class Workspace:
             return None
         return relation, (*fields[: relation.location], destination, *fields[relation.location + 1 :])
 
-    def after(self, rule: Rule, _: Value, key: Value, delay_s: Value, fact: Value) -> None:
-        if delay_s is None:
-            self.timer_changes.append((rule, key, None, None))
-        elif not isinstance(delay_s, (float, int)) or delay_s != delay_s:
-            self.fail(rule, f"{brief(delay_s)} is not a number of seconds")
-        elif type(fact) is not Fact:
-            self.fail(rule, f"{brief(fact)} is not a tuple")
+    def after(self, rule: Rule, here: Value, key: Value, delay_s: Value, fact: Value) -> None:
+        is_number = isinstance(delay_s, _NUMBERS) and delay_s == delay_s
+        if (is_number and type(fact) is Fact) or delay_s is None:
+            self.timer_changes.append((rule, (here, key, delay_s, fact)))
         else:
-            self.timer_changes.append((rule, key, delay_s, fact))
+            self.fail(
+                rule, f"{brief(fact)} is not a tuple" if is_number else f"{brief(delay_s)} is not a number of seconds"
+            )
 
     def after_sync(self, rule: Rule, _: Value, fact: Value) -> None:
         if type(fact) is Fact:
@@ -198,11 +203,13 @@ class Workspace:
 
     def ready(self, rule: Rule, _: Value) -> None:
         self.ready_modules.append(rule.module)
+        self.is_plain = False
 
     def stop(self, rule: Rule, _: Value) -> None:
-        self.is_stopping = True
+        self.is_stopping, self.is_plain = True, False
 
     def stop_failing(self, rule: Rule, _: Value, message: Value) -> None:
+        self.is_plain = False
         if self.last_words is None:
             self.last_words = message if isinstance(message, str) else brief(message)
 
@@ -234,6 +241,7 @@ class Workspace:
             self.overdraw(rule, row)
 
     def overdraw(self, rule: Rule, row: Row) -> None:
+        self.is_plain = False
         self.budget = self.guard.extend(-self.budget, rule, row)
 
     def weigh(self, value: Value) -> Value:

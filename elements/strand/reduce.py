@@ -81,8 +81,11 @@ class Reduce(Element):
         for element in self.inner:
             element.fuse(code)
         code.close()
-        code.line(f"workspace.budget -= len({values}) // {ITEMS_PER_DERIVATION:d}")
-        code.assign(code.variable(self.name), self._result)
+        code.line(f"if (size := len({values})) > 1: workspace.budget -= size // {ITEMS_PER_DERIVATION:d}")
+        result = self._result.source(code)
+        with code.guarded():
+            shortcut = f"{values}[0] if size == 1 else " if self.kind in ("min", "max") else ""
+            code.line(f"{code.variable(self.name)} = {shortcut}{result}")
 
     def _fuse_only_value(self, code: Code) -> None:
         """This is how rules read a row that may be missing, and it needs no list."""

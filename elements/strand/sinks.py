@@ -47,8 +47,18 @@ class Enqueue(Sink):
         self.workspace.accept(self.relation, row)
 
     def statement(self, code: Code, row: str) -> str:
-        queue = code.workspace("serial_events" if self.relation.serial else "events")
-        return f"{queue}.append(({code.constant(self.relation.name)}, {row}))"
+        if self.relation.serial:
+            return f"workspace.accept({code.constant(self.relation)}, {row})"
+        return f"{code.workspace('events')}.append(({code.constant(self.relation.name)}, {row}))"
+
+    def fuse(self, code: Code) -> None:
+        row = code.variable(HEAD)
+        if self.relation.name != code.next_event:
+            super().fuse(code)
+            return
+        code.spend(row)
+        code.line(f"if first or {code.workspace('events')}: {self.statement(code, row)}")
+        code.line(f"else: first = {row}")
 
 
 class Insert(Enqueue):
@@ -116,6 +126,10 @@ class After(_SystemCall):
     """sys::after: sets, resets or cancels a timer when the step ends."""
 
     method = "after"
+
+    def statement(self, code: Code, row: str) -> str:
+        changes, general = code.workspace("timer_changes"), super().statement(code, row)
+        return f"{changes}.append(({code.constant(code.rule)}, {row})) if {row}[2] is None else {general}"
 
 
 class AfterSync(_SystemCall):

@@ -41,6 +41,7 @@ class Host:
         self.node: Node | None = None
         self.links: dict[str, Link] = {}
         self.earlier = Totals()  # What it counted before each crash.
+        self.received = 0  # Tuples from other nodes.
         self._identity, self._random = identity, random
         self._clock, self._network, self._recorder = clock, network, recorder
         self._disk = cache(open_memory)
@@ -78,7 +79,7 @@ class Host:
             self._identity, self._random, store, fused=recorder.fused, tracing=recorder.tracing, clock=recorder.timer
         )
         for name in recorder.watches:
-            node.watch(name)
+            node.watch(name, with_sends=False)
         self.node, self._wake_at, self._is_loaded = node, math.inf, False
         self._is_lingering = self._is_syncing = False
         # Its first step comes when time next runs, so that a watch made before then sees its facts.
@@ -143,7 +144,7 @@ class Host:
     def receive(self, name: str, row: Row, source: str | None) -> None:
         if self._held is not None:
             self._held.append((self.receive, name, row, source))
-        elif node := self.node:
+        elif (node := self.node) is not None:
             try:
                 node.receive(self._clock.now + self._epoch, name, row, source)
                 self._perform(node)
@@ -193,8 +194,7 @@ class Host:
                 self._halt(error)
 
     def _perform(self, node: Node) -> None:
-        effects = node.effects
-        if effects.is_holding and not self._is_lingering and self._pace.random() < 0.5:
+        if node.effects.is_holding and not self._is_lingering and self._pace.random() < 0.5:
             self._is_lingering = True
             self.later(self._pace.random() * self.longest_turn_s, self._stop_lingering)
         if not self._is_lingering or node.is_stopping:
@@ -209,11 +209,11 @@ class Host:
         self._end_turn(node)
 
     def _end_turn(self, node: Node) -> None:
-        effects, send = node.effects, self._network.send
+        effects = node.effects
         while True:
             sends = node.end_turn(self._clock.now + self._epoch)
             for destination, name, row, rule in sends:
-                send(self, destination, name, row, rule)
+                self._network.send(self, destination, name, row, rule)
             while effects.releases:
                 self._snapshots.release(effects.releases.pop())
             if not (node.store.is_dirty or effects.jobs):

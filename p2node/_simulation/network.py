@@ -36,6 +36,7 @@ class Link:
 
     source: Host
     target: Host
+    sender: str  # The source's address, which saves each arrival a visit to that host.
     last_arrival: float = 0.0
     free_at: float = 0.0
     is_broken: bool = False
@@ -49,12 +50,11 @@ class Network:
         self.loss = 0.0
         self.groups: dict[str, int] | None = None
         self.cuts: set[tuple[str, str]] = set()  # By sender and receiver.
-        self.received: Counter[str] = Counter()
         self.arrivals: Counter[tuple[str, str]] | None = None  # By sender and receiver, if somebody wants them.
         self.counts: dict[str, list[int]] = defaultdict(lambda: [0, 0])  # Messages and bytes, by relation.
         self._clock, self._random, self._bandwidth = clock, random, bandwidth
         self._least_s, self._spread_s = latency_s[0], latency_s[1] - latency_s[0]
-        self._encode = Encoder().encode
+        self._size = Encoder().size
 
     def latency(self) -> float:
         return self._least_s + self._spread_s * self._random.random()
@@ -65,9 +65,9 @@ class Network:
         return self.groups is None or self.groups.get(source.address, -1) == self.groups.get(target.address, -1)
 
     def send(self, source: Host, destination: Value, name: str, row: Row, rule: Rule | None) -> None:
-        # Values cross the network unchanged, so the tuple is encoded for its size and limits, and delivered as it is.
+        # Values cross the network unchanged, so the tuple is only measured, and delivered as it is.
         try:
-            size = len(self._encode([name, [*row]])) + _LENGTH_BYTES
+            size = self._size(name, row) + _LENGTH_BYTES
             if size > MAX_FRAME_BYTES:
                 raise CodecError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
         except CodecError as error:
@@ -123,7 +123,10 @@ class Network:
             if isinstance(destination, str):
                 source.reset_later(destination, TIMEOUT_S)
             return None
-        source.links[destination], target.links[source.address] = Link(source, target), Link(target, source)
+        source.links[destination], target.links[source.address] = (
+            Link(source, target, source.address),
+            Link(target, source, target.address),
+        )
         return source.links[destination]
 
     def _arrive(self, link: Link, name: str, row: Row, client: SimulatedChannel | None) -> None:
@@ -132,10 +135,10 @@ class Network:
         if client:
             client.deliver(name, row)
         else:
-            self.received[link.target.address] += 1
+            link.target.received += 1
             if self.arrivals is not None:
-                self.arrivals[link.source.address, link.target.address] += 1
-            link.target.receive(name, row, link.source.address)
+                self.arrivals[link.sender, link.target.address] += 1
+            link.target.receive(name, row, link.sender)
 
     def _break(self, one: Host, other: Host, noticed_after_s: float) -> None:
         for host, peer in (one, other), (other, one):
@@ -149,7 +152,7 @@ class Network:
             if host.node and self._can_reach(host, peer):
                 continue
             if host.node and self._can_reach(peer, host):
-                link.is_broken, host.links[peer.address] = True, Link(host, peer)
+                link.is_broken, host.links[peer.address] = True, Link(host, peer, host.address)
                 host.reset_later(peer.address, TIMEOUT_S)
                 peer.reset_later(host.address, TIMEOUT_S)
             else:

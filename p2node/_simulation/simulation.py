@@ -150,7 +150,7 @@ class Simulation:
         seen: list[Seen] = []
         self._recorder.watches.setdefault(name, []).append(seen)
         for node in self._nodes():
-            node.watch(name)
+            node.watch(name, with_sends=False)
         return seen
 
     def _nodes(self) -> list[Node]:
@@ -254,7 +254,7 @@ class Simulation:
     @property
     def received(self) -> Counter[str]:
         """How many tuples each node has received from the others."""
-        return self._network.received
+        return +Counter({address: host.received for address, host in self._network.hosts.items()})
 
     @property
     def traffic(self) -> dict[str, Traffic]:

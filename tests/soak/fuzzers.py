@@ -88,7 +88,7 @@ def rules(data):
         assert str(error)
         return
     for strand in program.strands:
-        fuse([strand], is_timed=False)
+        fuse(((strand,),), is_timed=False)
 
 
 def rule_examples():
