@@ -146,7 +146,11 @@ class RunKeyed:
                         item.results[item.place] = packed, -1, None
 
     def _put(self, group: Group, items: Sequence[_Item]) -> bytes | None:
-        """Each sees those before it. Returns their net changes."""
+        """Each sees those before it. Returns their net changes, or None if none of them has changed a row.
+
+        Puts that undo each other need their entry too: a gateway in doubt must not run its own again.
+        """
+        has_effect = False
         store, random = self._context.read(), self._context.random
         images: dict[bytes, tuple[bytes, Row | None, Row | None]] = {}  # By lock key: a layout, an old and a new row.
         for plan, alike in groupby(items, lambda item: item.plan):
@@ -168,7 +172,8 @@ class RunKeyed:
                         continue
                     if outcome and self._has_room(len(pack((old, outcome[0])))):
                         images[item.lock_key], item.results[item.place] = (bench.layout, old, outcome[0]), outcome[1]
-        return _net_changes(images.values())
+                        has_effect = has_effect or _differ(present, outcome[0])
+        return _net_changes(images.values()) if has_effect else None
 
     def _has_room(self, size_bytes: int) -> bool:
         if size_bytes > min(self._room_bytes, BATCH_BYTES):
@@ -184,11 +189,15 @@ class RunKeyed:
         return bench
 
 
-def _net_changes(images: Iterable[tuple[bytes, Row | None, Row | None]]) -> bytes | None:
+def _differ(old: Row | None, new: Row | None) -> bool:
+    return old != new or pack(old) != pack(new)  # 1 and 1.0 are equal to Python.
+
+
+def _net_changes(images: Iterable[tuple[bytes, Row | None, Row | None]]) -> bytes:
     by_layout: dict[bytes, tuple[list[Row], list[Row]]] = {}
     for table, old, new in images:
-        if old != new or pack(old) != pack(new):  # 1 and 1.0 are equal to Python.
+        if _differ(old, new):
             old_rows, new_rows = by_layout.setdefault(table, ([], []))
             old_rows += [old] if old else []
             new_rows += [new] if new else []
-    return pack_changes([Change(table, *rows) for table, rows in by_layout.items()]) if by_layout else None
+    return pack_changes([Change(table, *rows) for table, rows in by_layout.items()])

@@ -122,3 +122,22 @@ def test_a_put_that_was_lost_on_its_way_runs_once():
     scene.sim.crash(scene.leaders["a"])
     assert scene.db.execute(ADD.format("a"), [1]).rowcount == 1
     assert scene.value() == 1
+
+
+def test_puts_of_two_gateways_that_undo_each_other_run_once_each():
+    scene = Scene()
+    sim, leader = scene.sim, scene.leaders["a"]
+    followers = [host for host in HOSTS if host != leader]
+    for host in followers:
+        sim.pause(host)
+    sim.submit(leader, "INSERT INTO a VALUES (2, 0)")  # Both wait for its entry, and so run together.
+    sim.run(0.01)
+    puts = [sim.submit("g", ADD.format("a"), [1]), sim.submit(leader, ADD.format("a"), [-1])]
+    assert sim.run(0.1, until=lambda: len(sim.table(leader, "db::waitingPuts")) == 2)
+    sim.cut(leader, "g", one_way=True)
+    for host in followers:
+        sim.resume(host)
+    scene.finish(puts[1])
+    sim.heal()
+    assert not any(scene.finish(put).error for put in puts)
+    assert scene.value() == 0
