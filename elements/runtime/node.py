@@ -237,8 +237,12 @@ class Node:
         for _ in range(_STEPS_PER_TURN):
             if not outgoing.local:
                 break
-            self._deliver(now, *outgoing.take_local())
-            self._sort_sends()
+            send, depth = outgoing.take_local()
+            if depth < self._workspace.program.max_derivations:
+                self._deliver(now, *send)
+            else:
+                self._end_loop(now, send, depth)
+            self._sort_sends(depth + 1)
         else:
             if len(outgoing.local) > _MAX_HELD:
                 raise Halt(f"over {_MAX_HELD:,} batches wait for their steps, so the rules derive them without end")
@@ -247,13 +251,20 @@ class Node:
         effects.is_holding = False
         return ready
 
-    def _sort_sends(self) -> None:
+    def _end_loop(self, now: float, send: Send, depth: int) -> None:
+        _, name, _, rule = send
+        message = f"dropped {name}, since {depth:,} batches in a row have each derived the next (MAX_DERIVATIONS)"
+        if rule and rule.strict:
+            raise Halt(f"{rule}: {message} (the module is strict, so the node stops)")
+        self.report(now, rule, message)
+
+    def _sort_sends(self, depth: int = 0) -> None:
         if sends := self.effects.sends:
             program, clean = self._workspace.program, self._clean_sends if self.store.is_dirty else len(sends)
             if clean:
-                self._outgoing.add(sends[:clean], program, self.store.commits)
+                self._outgoing.add(sends[:clean], program, self.store.commits, depth)
             if clean < len(sends):
-                self._outgoing.add(sends[clean:], program, self.store.commits + 1)
+                self._outgoing.add(sends[clean:], program, self.store.commits + 1, depth)
             sends.clear()
         self._clean_sends = 0
 

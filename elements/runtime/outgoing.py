@@ -16,12 +16,13 @@ MAX_BATCH_BYTES = 2**18
 class _Parcel:
     """One tuple, or the batch that it has begun."""
 
-    __slots__ = "_bytes", "_first", "_items", "commit", "link"
+    __slots__ = "_bytes", "_first", "_items", "commit", "depth", "link"
 
     def __init__(self, first: Send, link: Value, commit: int) -> None:
         self._first, self.link, self.commit = first, link, commit
         self._items: list[Value] | None = None  # A lone tuple is neither copied nor measured.
         self._bytes = 0
+        self.depth = 0  # So many batches of this node have led to it, each in the step of the one before.
 
     def join(self, items: Row, encoder: Encoder) -> bool:
         """Returns whether there was room."""
@@ -57,13 +58,13 @@ class Outgoing:
         self._open_here: dict[Value, _Parcel] = {}
         self._open: dict[Value, dict[Value, _Parcel]] = {}  # By link, then by all but the last field.
 
-    def add(self, sends: Iterable[Send], program: Program, commit: int) -> None:
+    def add(self, sends: Iterable[Send], program: Program, commit: int, depth: int) -> None:
         """The steps that derived these saw nothing later than the commit with this number."""
         address, batched, early = self._address, program.batched, program.early
         for send in sends:
             link, name, row, _ = send
             if link == address:
-                self._add_local(send, commit)
+                self._add_local(send, commit, depth)
                 continue
             if type(link) is str and "/" in link and (peer := link.partition("/")[0]) != address:
                 link = peer  # Tuples for another node's client go through that node.
@@ -79,21 +80,25 @@ class Outgoing:
                 parcel = _Parcel(send, link, awaited)
             self._remote.append(parcel)
 
-    def _add_local(self, send: Send, commit: int) -> None:
+    def _add_local(self, send: Send, commit: int, depth: int) -> None:
         _, name, row, _ = send
         if name == AFTER_SYNC:
             self.waiting.setdefault(commit, []).append(send)
             return
         batch = self._open_here.get(key := (name, row[:-1]))
-        if not (batch and batch.join(row[-1], self._encoder)):
+        if batch and batch.join(row[-1], self._encoder):
+            batch.depth = min(batch.depth, depth)
+        else:
             batch = self._open_here[key] = _Parcel(send, None, 0)
+            batch.depth = depth
             self.local.append((key, batch))
 
-    def take_local(self) -> Send:
+    def take_local(self) -> tuple[Send, int]:
+        """The next, and its depth."""
         key, parcel = self.local.popleft()
         if self._open_here.get(key) is parcel:
             del self._open_here[key]
-        return parcel.close()
+        return parcel.close(), parcel.depth
 
     def take_remote(self, ready: list[Send], synced: int) -> None:
         """Add those that may leave now to `ready`. The others wait, and so does all that follows them on a link."""

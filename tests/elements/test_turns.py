@@ -15,7 +15,7 @@ from elements.values import ID
 from tests.support import compile_text
 
 RULES = """
-#define MAX_DERIVATIONS 1000
+#define MAX_DERIVATIONS 2500
 event many(@Node, Key, Items: list) batched.
 event fast(@Node, Value: any) early.
 table kept(@Node, Value) durable.
@@ -94,6 +94,16 @@ def test_batches_without_end_do_not_hold_the_turn(node):
     node.wake(node.deadline)
     turn(node)
     assert len(node.table("got")) == 2 * steps
+
+
+def test_a_loop_of_batches_ends_with_an_error_unless_input_feeds_it(node):
+    for _ in range(3):
+        turn(node, ("add", "a", "again", ()))
+    assert not node.effects.failures
+    for _ in range(2):
+        turn(node)
+    assert "dropped many, since 2,500 batches in a row have each derived the next" in str(*node.effects.failures)
+    assert len(node.table("got")) == 2 * 1024 + 2500
 
 
 def test_only_early_tuples_and_those_of_earlier_steps_leave_before_the_sync(node):
