@@ -39,7 +39,7 @@ class Admission:
                 self._behind_until = now + _WARY_S
 
     def note_short(self, count: int, now: float) -> None:
-        """So many have taken the short path. Any that is late there comes back as an attempt."""
+        """So many more have taken the short path, and count as ended in time until they leave it."""
         self._second(now).ended += count
 
     def is_behind(self, now: float) -> bool:

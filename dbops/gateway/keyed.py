@@ -88,6 +88,12 @@ def f_keyedResults(packed: bytes) -> Row:
 
 
 @element
+def NoteFallback(context: Context, event: Fact) -> None:
+    """fellBack(@N): one that was routed has not ended after all, and must not hide that the general path is behind."""
+    context.shared(Admission).note_short(-1, context.now)
+
+
+@element
 def NoteKeys(context: Context, event: Fact) -> Iterator[Row]:
     """keysGiven(@N, Txn, [[Counter, Key or null], ...]) -> keyStored(@N, Txn, G, Counter, Key, Delay)"""
     node, txn, given = event.fields

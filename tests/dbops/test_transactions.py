@@ -431,3 +431,15 @@ def test_slow_watches_do_not_make_a_node_refuse_a_lone_writer():
         db.execute("INSERT INTO own VALUES (?)", (key,))
         sim.run(0.15)
     assert db.execute("SELECT count(*) FROM own").fetchall() == [(20,)]
+
+
+def test_puts_that_fall_back_to_a_queue_are_refused_too():
+    sim, db = cluster(3, latency=0.05)
+    db.execute("CREATE TABLE t (k PRIMARY KEY, v)")
+    db.execute("INSERT INTO t VALUES (1, 0)")
+    sim.run(3)
+    writes = []
+    for number in range(220):  # The first few take the general path, and every later one finds them in its way.
+        writes.append(sim.submit("n0", f"UPDATE t SET v = v + 1 WHERE k = {'(SELECT 1)' if number < 5 else 1}"))
+        sim.run(0.01)
+    assert any("overloaded" in str(pending.error) for pending in writes)
