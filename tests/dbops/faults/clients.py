@@ -8,6 +8,7 @@ Cells are only put and got, by key. That happens in bursts of single statements,
 of the transactions on the same cells is in their way.
 """
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from tests.dbops.faults.transactions import VANISH, Transaction
@@ -18,7 +19,6 @@ INDEXES = {"by_shade": ("list", "shade"), "by_tag": ("mark", "tag"), "by_name": 
 UNIQUE = "by_name"
 UNDONE = "undone"  # The tag of what is rolled back to a savepoint.
 _OWNERS = 100
-_BACKLOG = 20  # Operations under way. Beyond that, more programs on the few lists only make a run slow.
 _IDLE_S = 12  # Longer than a node lets a quiet client keep others waiting.
 
 
@@ -82,6 +82,7 @@ class Clients:
     def __init__(self, sim, rng):
         self.operations = []
         self._sim, self._rng = sim, rng
+        self._sent_to = defaultdict(list)
 
     def create(self, db, by_range):
         placement = "PARTITION BY RANGE (k)" if by_range else "WITH (fragments = 4)"
@@ -113,7 +114,14 @@ class Clients:
                 at = self._rng.choice([0, *places])
                 steps[at:at] = self._detour()
             pending = Transaction(self._sim, node, self._script(kind, steps))
-        self.operations.append(Operation(tag, kind, steps, pending))
+        self._add(node, Operation(tag, kind, steps, pending))
+
+    def _add(self, node, operation):
+        self.operations.append(operation)
+        self._sent_to[node].append(operation.pending)
+
+    def waiting_at(self, node):
+        return sum(not pending.done for pending in self._sent_to[node])
 
     def are_done(self):
         return all(each.pending.done for each in self.operations)
@@ -123,23 +131,21 @@ class Clients:
         for _ in range(self._rng.choice([1, 2, 5])):
             tag = f"t{len(self.operations)}"
             step = self._keyed(tag)
-            self.operations.append(
-                Operation(tag, "statement", [step], self._sim.submit(node, step.sql, step.parameters))
-            )
+            self._add(node, Operation(tag, "statement", [step], self._sim.submit(node, step.sql, step.parameters)))
 
     def convoy(self, node):
         """Programs that read nothing. Those that come while the first is committing may commit as one."""
-        for _ in range(4 if sum(not each.pending.done for each in self.operations) < _BACKLOG else 0):
+        for _ in range(4):
             tag = f"t{len(self.operations)}"
             steps = [_mark(tag, "a", "b"), _blind_append(tag, self._rng.randrange(KEYS))]
             pending = self._sim.submit(node, [(step.sql, step.parameters) for step in steps])
-            self.operations.append(Operation(tag, "program", steps, pending))
+            self._add(node, Operation(tag, "program", steps, pending))
 
     def scan(self, node):
         """A plan of several sections, which pins its cut in waves."""
         step = Step("SELECT DISTINCT k + 0, tags FROM list", shows=tuple(range(KEYS)))
         pending = self._sim.submit(node, step.sql, strategy="rehash")
-        self.operations.append(Operation(f"t{len(self.operations)}", "statement", [step], pending))
+        self._add(node, Operation(f"t{len(self.operations)}", "statement", [step], pending))
 
     def _keyed(self, tag):
         cell, key = self._rng.randrange(CELLS), self._rng.randrange(KEYS)

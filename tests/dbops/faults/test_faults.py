@@ -58,6 +58,18 @@ def _heal(nemesis, checker):
         raise Violation("the cluster heals", f"{error}, after {nemesis.story}") from None
 
 
+def _offer_load(clients, nodes, rng):
+    """A node has only so many clients. On so few rows, a backlog costs about its square in wounds and retries."""
+    for start, chance, most_waiting in [
+        (clients.submit, 1, 4),
+        (clients.burst, 0.3, 10),
+        (clients.scan, 0.2, 4),
+        (clients.convoy, 0.1, 4),
+    ]:
+        if rng.random() < chance and (free := [node for node in nodes if clients.waiting_at(node) < most_waiting]):
+            start(rng.choice(free))
+
+
 def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
@@ -80,14 +92,7 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
         if rng.random() < 0.1:
             nemesis.add()
         for _ in range(rng.choice([4, 10, 20])):
-            if up := nemesis.up():
-                clients.submit(rng.choice(up))
-                if rng.random() < 0.3:
-                    clients.burst(rng.choice(up))
-                if rng.random() < 0.2:
-                    clients.scan(rng.choice(up))
-                if rng.random() < 0.1:
-                    clients.convoy(rng.choice(up))
+            _offer_load(clients, nemesis.up(), rng)
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
         _check_nodes(sim, checker)
 
