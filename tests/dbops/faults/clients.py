@@ -81,6 +81,7 @@ def _get(cell):
 class Clients:
     def __init__(self, sim, rng):
         self.operations = []
+        self.may_idle = True
         self._sim, self._rng = sim, rng
         self._sent_to = defaultdict(list)
 
@@ -245,5 +246,6 @@ class Clients:
     def _script(self, kind, steps):
         rng, script = self._rng, ["BEGIN" if kind == "transaction" else "BEGIN READ ONLY"]
         for step in steps:
-            script += [(step.sql, step.parameters), rng.choices([0, 0.01, 0.7, _IDLE_S], [60, 25, 14, 1])[0]]
+            (pause_s,) = rng.choices([0, 0.01, 0.7, _IDLE_S], [60, 25, 14, self.may_idle])
+            script += [(step.sql, step.parameters), pause_s]
         return script + rng.choices(["COMMIT", "ROLLBACK", VANISH], [8, 1, 1])

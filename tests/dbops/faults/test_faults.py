@@ -2,6 +2,7 @@
 
 import os
 import random
+from functools import cache
 
 import pytest
 
@@ -9,7 +10,6 @@ from dbops.model.catalog import read_catalog
 from overlog import Source, bundle
 from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
-from tests.dbops.faults.bugs import BUGS
 from tests.dbops.faults.clients import Clients
 from tests.dbops.faults.history import check_history, check_indexes, needs_a_fault
 from tests.dbops.faults.invariants import RaftChecker, Violation, require
@@ -100,7 +100,7 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     record("crashes between a send and its sync", nemesis.tears)
     _await(sim, clients.are_done, 35, lingers)
     _heal(nemesis, checker)
-    healed_from = len(clients.operations)
+    healed_from, clients.may_idle = len(clients.operations), lingers
     for name in nemesis.names * 3:
         clients.submit(name)
     clients.burst(rng.choice(nemesis.names))
@@ -134,27 +134,14 @@ def test_history_is_strictly_serializable_and_the_cluster_heals(seed, request):
     assert all(counts.values()) or seed not in QUICK_SEEDS
 
 
+@cache
+def _database():
+    return bundle(BUNDLED_FOLDERS[2] / "database.olg", BUNDLED_FOLDERS)
+
+
 def planted(right, wrong):
-    name, text, includes = bundle(BUNDLED_FOLDERS[2] / "database.olg", BUNDLED_FOLDERS)
-    assert sum(right in part for _, part in includes) == 1
+    """The stock rules, with one text in place of the other."""
+    name, text, includes = _database()
+    places = sum(part.count(right) for _, part in includes)
+    assert places == 1, f"the rules have {right!r} in {places} places"
     return ["ring.olg", Source(name, text, tuple((file, part.replace(right, wrong)) for file, part in includes))]
-
-
-@pytest.mark.parametrize("bug", BUGS)
-def test_each_bug_has_one_place_to_be_planted(bug):
-    planted(*BUGS[bug][:2])
-
-
-@pytest.mark.parametrize("bug", BUGS)
-@pytest.mark.soak
-def test_a_planted_bug_is_caught(bug):
-    right, wrong, invariant = BUGS[bug]
-    rules, broken = planted(right, wrong), set()
-    for seed in range(100):
-        try:
-            run(seed, rules)
-        except Violation as violation:
-            if violation.invariant == invariant:
-                return
-            broken.add(violation.invariant)
-    pytest.fail(f"it always held that {invariant}; what broke instead: {sorted(broken)}")

@@ -1,11 +1,15 @@
 """Scans through a tree with inner nodes, and faults in each of its waves."""
 
+from unittest import mock
+
 import pytest
 
 import p2node
 from dbops.executor.executions import Executions
 from p2node._simulation.host import Host
 from tests.dbops.clusters import cluster, settle
+from tests.dbops.faults.bugs import BUGS
+from tests.dbops.faults.test_faults import planted
 
 NAMES = [f"n{number}" for number in range(6)]
 INNER, LEAF = "n1", "n3"  # The gateway n0 asks n1 and n2. Then n1 asks n3 and n5, and n2 asks n4.
@@ -14,18 +18,27 @@ SCAN = "SELECT k % 2, count(*), sum(v) FROM t GROUP BY 1"
 ANSWER = [(0, ROWS // 2, 0), (1, ROWS // 2, 0)]
 HELD = "claim", "execution", "site", "wave", "due", "handedIn", "pinned", "pinners", "starving"
 WAVES = "pinAll", "validateAll", "db::runTask"
+BUG = "a node in a wave unlocks before all have pinned"
 
 
-@pytest.fixture(scope="module")
-def filled():
-    sim, db = cluster(len(NAMES), defines={"FAN_OUT": 2})
+def fill(rules):
+    sim, db = cluster(len(NAMES), rules=rules, defines={"FAN_OUT": 2})
     db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v) WITH (fragments = 6)")
     db.executemany("INSERT INTO t VALUES (?, 0)", [(k,) for k in range(ROWS)])
     return sim
 
 
+@pytest.fixture(scope="module")
+def filled():
+    return fill("chord.olg")
+
+
 @pytest.fixture
 def sim(filled):
+    return warm(filled)
+
+
+def warm(filled):
     """Every node leads a fragment, and the gateway knows which."""
     settle(filled, "n0")
     for _ in range(60):
@@ -124,6 +137,34 @@ def test_a_wound_reaches_the_gateway_and_the_scan_sees_one_cut(sim):
     assert finish(sim, pending) == ANSWER
     assert ("n0", "conflict") in {(each.node, each.fields[3]) for each in setbacks}
     assert sim.run(1, until=lambda: not held(sim))
+
+
+def sum_of_a_scan_that_a_write_overtakes(sim):
+    """The order to pin reaches the leaf late."""
+    leaf, orders = sim._host(LEAF), []
+
+    def receive(*message):
+        orders.append(message) if message[0] == "db::assign" and not orders else Host.receive(leaf, *message)
+
+    with mock.patch.object(leaf, "receive", receive):
+        pending = start(sim)
+        sim.run(0.05)
+        write = sim.submit("n4", "UPDATE t SET v = v + 1")
+        sim.run(0.2)
+    leaf.receive(*orders[0])
+    total = sum(row[2] for row in finish(sim, pending))
+    finish(sim, write)
+    finish(sim, sim.submit("n4", "UPDATE t SET v = 0"))
+    return total
+
+
+def test_no_write_comes_between_the_pins_of_a_scan(sim):
+    assert sum_of_a_scan_that_a_write_overtakes(sim) in (0, ROWS)
+
+
+@pytest.mark.soak
+def test_a_planted_bug_lets_it():
+    assert sum_of_a_scan_that_a_write_overtakes(warm(fill(planted(*BUGS[BUG][:2])))) not in (0, ROWS)
 
 
 def test_a_slow_tree_lasts_and_each_report_is_progress(sim, monkeypatch):

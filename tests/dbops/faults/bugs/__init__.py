@@ -1,6 +1,6 @@
 """Bugs to plant in the rules, from the BUGS of every file here.
 
-Each is a name for three texts: what is right, which must occur in one rule file, what is planted instead, and the
+Each is a name for three texts: what is right, which must occur once in the rules, what is planted instead, and the
 invariant that must catch it.
 """
 

@@ -31,6 +31,11 @@ BUGS = {
         "decide(Txn, null, commit, Others)) :- deciding{@N, Group: G, From, Why, Txn, Others},",
         "a transaction takes effect once and whole, or not at all",
     ),
+    "a wounded attempt decides while its retry is queued": (
+        "press(@N, Txn, Phase, G, Request), attempt{@N, Txn}, notin givenIn(@N, Txn).",
+        "press(@N, Txn, Phase, G, Request), attempt{@N, Txn}.",
+        "a transaction takes effect once and whole, or not at all",
+    ),
     "a shared finish aborts": (
         "finishEach  conclude(@N, G, Txn, commit)",
         "finishEach  conclude(@N, G, Txn, abort)",
