@@ -1,9 +1,11 @@
 """One program's tables and strands on one node, and the rounds and commits that make up a step."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from elements.program import change_event
+from elements.runtime.commits import guarded_listener, specialize
 from elements.runtime.effects import Observation
 from elements.runtime.shipping import Shipping
 from elements.runtime.views import Views
@@ -37,6 +39,7 @@ class Dataflow:
         self.wiring: FusedWiring | UnfusedWiring
         if fused:
             self.wiring = FusedWiring(workspace, self.watched, self._observe_event, clock)
+            workspace.ledger.on_busy = self._specialize
         else:
             self.wiring = UnfusedWiring(workspace, self.watched, self._observe_event)
         self.views = Views(workspace, self.wiring.bind)
@@ -50,8 +53,10 @@ class Dataflow:
     def watch(self, name: str) -> None:
         self.watched.add(name)
         self.wiring.rewire()
-        if name in self.workspace.tables:
-            self._listen(self.workspace.tables[name])
+        if table := self.workspace.tables.get(name.partition("#")[0]):
+            table.generalize()
+            if table.announced or name in self.workspace.tables:
+                self._listen(table)
 
     def run(self) -> None:
         """Alternate rounds and commits until a round changes nothing."""
@@ -76,11 +81,11 @@ class Dataflow:
         workspace = self.workspace
         if workspace.deletes:
             for table, row in workspace.deletes:
-                table.delete(row)
+                table.remove(row)
             workspace.deletes.clear()
         if workspace.inserts:
             for table, row in workspace.inserts:
-                table.insert(row, workspace.now)
+                table.put(row, workspace.now)
             workspace.inserts.clear()
         ledger = workspace.ledger
         if ledger.stale_strata:
@@ -121,18 +126,26 @@ class Dataflow:
             table.before.clear()
         changed.clear()
 
-    def _listen(self, table: Table) -> None:
-        name, table.announced = table.relation.name, True
-        table.notes_fresh = name in self.workspace.program.skipping_fresh
-        table.on_insert, table.on_delete = self._listener(name, "insert"), self._listener(name, "delete")
-        if table.relation.is_soft:
-            table.on_expire, table.on_refresh = self._listener(name, "expire"), self._listener(name, "refresh")
+    def _specialize(self, table: Table) -> None:
+        if table.announced:
+            self._listen(table, is_busy=True)
+        specialize(self.workspace, table)
 
-    def _listener(self, name: str, change: str) -> Listener | None:
+    def _listen(self, table: Table, *, is_busy: bool = False) -> None:
+        name, table.announced = table.relation.name, True
+        listener = partial(self._listener, name, is_busy)
+        table.notes_fresh = name in self.workspace.program.skipping_fresh
+        table.on_insert, table.on_delete = listener("insert"), listener("delete")
+        if table.relation.is_soft:
+            table.on_expire, table.on_refresh = listener("expire"), listener("refresh")
+
+    def _listener(self, name: str, is_busy: bool, change: str) -> Listener | None:
         event, events = change_event(name, change), self.workspace.events
         fires, shipment = event in self.workspace.program.event_strands, self._shipments.get(name)
         is_watched = name in self.watched and change != "expire"
         if not (shipment or is_watched):
+            if fires and is_busy and event not in self.watched and (guarded := guarded_listener(self.workspace, event)):
+                return guarded
             return (lambda row: events.append((event, row))) if fires else None
 
         def tell_all(row: Row) -> None:

@@ -279,6 +279,7 @@ class Node:
             if not self._step(now, self._expire_and_commit):
                 for table in self._workspace.tables.values():  # The rows go all the same, and no rule hears of it.
                     table.hooks = None
+                    table.generalize()
                 self._expire_rows()
                 self._finish_step()
                 self._undo(self.program, snapshot(self._workspace), now)

@@ -12,6 +12,8 @@ from elements.program import Relation
 from elements.state.indexes import Buckets, Getter, Ladder, OrderedIndex, add_to_buckets, fields_getter
 from elements.values import Row, Value
 
+BUSY_CHANGES = 200  # After so many, a table is worth the time that generating its code takes.
+
 Hook: TypeAlias = tuple[Callable[[Sequence[Row], Any], None], Any]  # What takes the rows, and its second argument.
 Listener: TypeAlias = Callable[[Row], None]
 Entry: TypeAlias = tuple[Row, float]  # A row and when it expires.
@@ -25,6 +27,7 @@ class Ledger:
     changed: list[Table] = field(default_factory=list)
     stale_strata: int = 0  # A bit for each stratum of views that may have work to do.
     next_expiry: float = math.inf
+    on_busy: Callable[[Table], None] | None = None
 
 
 @dataclass(slots=True)
@@ -39,16 +42,22 @@ class Hooks:
     strata: int = 0  # A bit for each stratum that they give work to.
 
 
+_NO_HOOKS = Hooks()
+
+
 def call(hooks: list[Hook], rows: Sequence[Row]) -> None:
     for run, argument in hooks:
         run(rows, argument)
 
 
 class Table:
+    """`put`, `remove` and `change` do as `insert`, `delete` and `_change`, in generated code once it is busy."""
+
     __slots__ = (
         *("relation", "rows", "hooks", "announced", "before", "expired", "fresh", "notes_fresh"),
         *("on_insert", "on_delete", "on_expire", "on_refresh"),
         *("_ledger", "_hashed", "_ordered", "_ladders", "_serial", "_key", "_ages"),
+        *("put", "remove", "change", "has_other_indexes", "_other_hashed", "_changes"),
     )
 
     def __init__(self, relation: Relation, ledger: Ledger) -> None:
@@ -74,6 +83,7 @@ class Table:
         self._ages: OrderedDict[Value, float] | None = None
         if relation.is_soft or relation.size < math.inf or relation.derived:
             self._ages = OrderedDict()
+        self.generalize()
 
     def index(self, positions: tuple[int, ...]) -> Buckets:
         for indexed, _, buckets in self._hashed:
@@ -82,6 +92,8 @@ class Table:
         fields, buckets = fields_getter(positions), {}
         add_to_buckets(buckets, fields, self.rows)
         self._hashed.append((positions, fields, buckets))
+        self._other_hashed.append(self._hashed[-1])
+        self.has_other_indexes = True
         return buckets
 
     def ordered(self, positions: tuple[int, ...], position: int) -> OrderedIndex:
@@ -89,11 +101,13 @@ class Table:
             index = OrderedIndex(positions, position)
             index.add_all(self.rows)
             self._ordered[positions, position] = index
+            self.has_other_indexes = True
         return self._ordered[positions, position]
 
     def ladder(self, position: int) -> Ladder:
         if position not in self._ladders:
             self._ladders[position] = Ladder(self.rows.values(), position)
+            self.has_other_indexes = True
         return self._ladders[position]
 
     def holds(self, row: Row) -> bool:
@@ -121,13 +135,13 @@ class Table:
         if self._ages is None:
             if old != row:
                 self._ledger.journal.append((self, key, None if old is None else (old, math.inf)))
-                self._change(key, old, row)
+                self.change(key, old, row)
             return key
         self._ledger.journal.append((self, key, None if old is None else self.entry(key)))
         if old is not None and key not in self._ages:
             self._displace(key, old)
         if old != row:
-            self._change(key, old, row)
+            self.change(key, old, row)
         elif self.announced and self.relation.is_soft:
             self._note(key, old)
         self._renew(self._ages, key, now + self.relation.lifetime_s)
@@ -152,11 +166,6 @@ class Table:
         return keys
 
     def delete(self, row: Row) -> None:
-        if self._key and self._ages is None:  # The common case, kept short.
-            if (old := self.rows.get(key := self._key(row))) == row:
-                self._ledger.journal.append((self, key, (old, math.inf)))
-                self._change(key, old, None)
-            return
         for key in self._keys_of(row):
             if self._ages is None or key in self._ages:  # A derived row would only come back.
                 self._delete_key(key)
@@ -187,7 +196,7 @@ class Table:
         self._ledger.journal.append((self, key, self.entry(key)))
         if self._ages is not None:
             del self._ages[key]
-        self._change(key, self.rows[key], None)
+        self.change(key, self.rows[key], None)
 
     def _note(self, key: Value, old: Row | None) -> None:
         if not self.before:
@@ -195,45 +204,81 @@ class Table:
         self.before.setdefault(key, old)
 
     def _change(self, key: Value, old: Row | None, new: Row | None) -> None:
-        """Take the old row out and put the new one in. Every commit spends its time here, so it calls little."""
+        """Take the old row out and put the new one in."""
         if self.announced:
-            if not (before := self.before):
-                self._ledger.changed.append(self)
-            if key not in before:
-                before[key] = old
-        if hooks := self.hooks:
-            self._ledger.stale_strata |= hooks.strata
+            self._note(key, old)
+        hooks = self.hooks or _NO_HOOKS
+        self._ledger.stale_strata |= hooks.strata
         if old is not None:
-            if hooks:
-                for run, argument in hooks.before_remove:
-                    run((old,), argument)
+            for run, argument in hooks.before_remove:
+                run((old,), argument)
             del self.rows[key]
-            if self._ladders:
-                self._ladders.clear()
-            for _, fields, buckets in self._hashed:
-                bucket = buckets[indexed := fields(old)]
-                del bucket[key]
-                if not bucket:
-                    del buckets[indexed]
-            if self._ordered:
-                for index in self._ordered.values():
-                    index.remove(key)
-            if hooks and hooks.after_remove:
-                call(hooks.after_remove, (old,))
+            if self.has_other_indexes:
+                self.unindex(key, old)
+            for run, argument in hooks.after_remove:
+                run((old,), argument)
         if new is not None:
-            if hooks and hooks.before_add:
-                call(hooks.before_add, (new,))
+            for run, argument in hooks.before_add:
+                run((new,), argument)
             self.rows[key] = new
-            if self._ladders:
-                self._ladders.clear()
-            for _, fields, buckets in self._hashed:
-                if (indexed := fields(new)) in buckets:
-                    buckets[indexed][key] = new
-                else:
-                    buckets[indexed] = {key: new}
-            if self._ordered:
-                for index in self._ordered.values():
-                    index.add(key, new)
-            if hooks:
-                for run, argument in hooks.after_add:
-                    run((new,), argument)
+            if self.has_other_indexes:
+                self.add_to_indexes(key, new)
+            for run, argument in hooks.after_add:
+                run((new,), argument)
+        self._changes += 1
+        if self._changes == BUSY_CHANGES and self._ledger.on_busy:
+            self._ledger.on_busy(self)
+
+    def unindex(self, key: Value, row: Row) -> None:
+        self._ladders.clear()
+        for _, fields, buckets in self._other_hashed:
+            bucket = buckets[indexed := fields(row)]
+            del bucket[key]
+            if not bucket:
+                del buckets[indexed]
+        if self._ordered:
+            for index in self._ordered.values():
+                index.remove(key)
+
+    def add_to_indexes(self, key: Value, row: Row) -> None:
+        self._ladders.clear()
+        for _, fields, buckets in self._other_hashed:
+            if (indexed := fields(row)) in buckets:
+                buckets[indexed][key] = row
+            else:
+                buckets[indexed] = {key: row}
+        if self._ordered:
+            for index in self._ordered.values():
+                index.add(key, row)
+
+    @property
+    def is_plain(self) -> bool:
+        """Keyed, and without lifetime, size or derived rows."""
+        return self._key is not None and self._ages is None
+
+    @property
+    def hash_indexes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(positions for positions, _, _ in self._hashed)
+
+    def specialize(self, generated: Any) -> None:
+        """Use code that keeps today's hash indexes itself: `put` and `remove` for a plain table, or else `change`."""
+        if self.is_plain:
+            self.put, self.remove = generated
+            self.change = self._change_afresh
+        else:
+            self.change = generated
+        self._other_hashed = []
+        self.has_other_indexes = bool(self._ordered or self._ladders)
+
+    def _change_afresh(self, key: Value, old: Row | None, new: Row | None) -> None:
+        """For a caller of `insert` or `delete`. Only the general code can serve it."""
+        self.generalize()
+        self._change(key, old, new)
+
+    def generalize(self) -> None:
+        """Drop generated code, as is needed when `hooks` or `announced` change."""
+        self.put: Callable[[Row, float], object] = self.insert
+        self.remove: Callable[[Row], None] = self.delete
+        self.change: Callable[[Value, Row | None, Row | None], None] = self._change
+        self._other_hashed, self._changes = [*self._hashed], 0
+        self.has_other_indexes = bool(self._hashed or self._ordered or self._ladders)

@@ -49,7 +49,7 @@ class ViewTable(Table):
             if held is None:
                 if self._waiting:
                     self._stop_waiting(key, row)
-                self._change(key, None, row)
+                self.change(key, None, row)
                 added += 1
             elif held != row or self._is_direct(key):
                 self._waiting.setdefault(key, {})[row] = None
@@ -80,7 +80,7 @@ class ViewTable(Table):
         held = self.rows.get(key)
         if held is None or held != row or self._is_direct(key):
             return self._stop_waiting(key, row)
-        self._change(key, held, None)
+        self.change(key, held, None)
         if key in self._waiting:
             self.vacated.append(key)
         return True

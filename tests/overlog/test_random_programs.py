@@ -13,6 +13,11 @@ from tests.overlog.random_programs import RandomProgram
 from tests.support import rows, start, tables
 
 
+@pytest.fixture(autouse=True)
+def tables_are_soon_busy(monkeypatch):
+    monkeypatch.setattr("elements.state.table.BUSY_CHANGES", 3)
+
+
 def seeds(quick, soak):
     """Ranges of seeds: a few for every run, and many for the soak."""
     long = [pytest.param(range(n, n + 200), marks=pytest.mark.soak, id=str(n)) for n in range(1000, 1000 + soak, 200)]
