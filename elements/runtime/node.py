@@ -38,9 +38,9 @@ _REBUILD_LEEWAY = 10  # Views that grew over many steps are rebuilt in one.
 
 class Node:
     __slots__ = (
-        *("identity", "store", "effects", "is_stopping", "clock_offset_s", "_workspace", "_dataflow", "_clean_sends"),
-        *("_reports_sends", "_timers", "_outgoing", "_schedule", "_stages", "_shipping", "_durable", "_watched"),
-        *("_random", "_fused", "_tracing", "_clock", "_ready_modules"),
+        *("identity", "store", "effects", "is_stopping", "has_work", "clock_offset_s", "_workspace", "_dataflow"),
+        *("_clean_sends", "_reports_sends", "_timers", "_outgoing", "_schedule", "_stages", "_shipping", "_durable"),
+        *("_watched", "_random", "_fused", "_tracing", "_clock", "_ready_modules"),
     )
 
     def __init__(
@@ -57,6 +57,7 @@ class Node:
         self.identity, self.store = identity, store
         self.effects = Effects()
         self.is_stopping = False  # The rules want the driver to end this node, once it has performed the effects.
+        self.has_work = True  # If not, the steps since the last turn have left only tuples, timers and reports.
         self._random, self._fused, self._tracing, self._clock = random, fused and not tracing, tracing, clock
         self._timers = Timers()
         self._schedule = Schedule(self._timers)
@@ -222,15 +223,13 @@ class Node:
     def end_turn(self, now: float) -> list[Send]:
         """Take the steps that were held for this moment, and return the tuples that may leave."""
         effects, outgoing, store = self.effects, self._outgoing, self.store
-        ready: list[Send] = []
-        if not (store.is_dirty or effects.is_holding or outgoing.waiting or outgoing.local):
-            if not effects.sends:
-                return ready
-            if store.commits == store.synced_commits:
-                ready += effects.sends
-                effects.sends.clear()
-                self._clean_sends = 0
-                return ready
+        is_synced = not store.is_dirty and store.commits == store.synced_commits
+        if is_synced and not (effects.is_holding or outgoing.waiting or outgoing.local):
+            ready = [*effects.sends]
+            effects.sends.clear()
+            self._clean_sends, self.has_work = 0, False
+            return ready
+        ready, self.has_work = [], True
         self._sort_sends()
         if outgoing.waiting:
             outgoing.take_waiting(ready, store.synced_commits)
@@ -330,6 +329,7 @@ class Node:
     def _go_on(self, sends: int, jobs: int) -> None:
         """The rest of a step that is more than one plain round. It began with so many sends and jobs."""
         workspace, effects = self._workspace, self.effects
+        self.has_work = True
         self._dataflow.run()
         if workspace.failure_notes is not None and (
             workspace.timer_changes or effects.sends[sends:] or effects.jobs[jobs:]
@@ -393,7 +393,7 @@ class Node:
 
     def _undo(self, program: Program, rows: Snapshot, now: float) -> None:
         """Start again from the rows as they were. It is rare, so simplicity matters more than speed."""
-        old, effects = self._workspace, self.effects
+        old, effects, self.has_work = self._workspace, self.effects, True
         reported = [(kind, len(kind)) for kind in (effects.failures, effects.observations, effects.derivations)]
         self.store.end_step(keep=False)
         try:

@@ -59,6 +59,11 @@ class Table:
         *("_ledger", "_hashed", "_ordered", "_ladders", "_serial", "_key", "_ages"),
         *("put", "remove", "change", "has_other_indexes", "_other_hashed", "_changes"),
     )
+    put: Callable[[Row, float], object]
+    remove: Callable[[Row], None]
+    change: Callable[[Value, Row | None, Row | None], None]
+    _other_hashed: list[tuple[tuple[int, ...], Getter, Buckets]]  # Those that no generated code keeps.
+    _changes: int
 
     def __init__(self, relation: Relation, ledger: Ledger) -> None:
         self.relation = relation
@@ -277,8 +282,6 @@ class Table:
 
     def generalize(self) -> None:
         """Drop generated code, as is needed when `hooks` or `announced` change."""
-        self.put: Callable[[Row, float], object] = self.insert
-        self.remove: Callable[[Row], None] = self.delete
-        self.change: Callable[[Value, Row | None, Row | None], None] = self._change
+        self.put, self.remove, self.change = self.insert, self.delete, self._change
         self._other_hashed, self._changes = [*self._hashed], 0
         self.has_other_indexes = bool(self._hashed or self._ordered or self._ladders)

@@ -194,11 +194,19 @@ class Host:
                 self._halt(error)
 
     def _perform(self, node: Node) -> None:
-        if node.effects.is_holding and not self._is_lingering and self._pace.random() < 0.5:
-            self._is_lingering = True
-            self.later(self._pace.random() * self.longest_turn_s, self._stop_lingering)
-        if not self._is_lingering or node.is_stopping:
-            self._end_turn(node)
+        effects = node.effects
+        if node.has_work or effects.is_holding or self._is_lingering:
+            if effects.is_holding and not self._is_lingering and self._pace.random() < 0.5:
+                self._is_lingering = True
+                self.later(self._pace.random() * self.longest_turn_s, self._stop_lingering)
+            if not self._is_lingering or node.is_stopping:
+                self._end_turn(node)
+        else:
+            if effects.sends:
+                for destination, name, row, rule in node.end_turn(self._clock.now + self._epoch):
+                    self._network.send(self, destination, name, row, rule)
+            if effects.observations or effects.failures or effects.derivations:
+                self._recorder.take(self._clock.now, self.address, effects)
         deadline = node.deadline
         if deadline < self._wake_at:
             self._wake_at = deadline
