@@ -217,3 +217,21 @@ def test_a_gateway_forgets_the_leaders_of_dropped_fragments():
         db.execute("DROP TABLE t")
     sim.run(1)
     assert {group for _, group, _, _ in sim.table("n0", "db::leaderAt")} == {0, "local"}
+
+
+def test_a_follower_that_loses_its_leader_applies_what_it_knows_to_be_committed():
+    """A forced `forget` goes on from its rows."""
+    sim, db = cluster(3)
+    db.execute("CREATE TABLE t (k PRIMARY KEY) WITH (fragments = 1)")
+    sim.run(2)
+    settle(sim, "n0")
+    *others, survivor = sorted(["n0", "n1", "n2"], key=lambda n: 1 not in [r[1] for r in sim.table(n, "db::serving")])
+    db = sim.connect(others[0], autocommit=True)
+    sim.run(1)
+    for key in range(3):
+        db.execute("INSERT INTO t VALUES (?)", [key])
+    for name in others:
+        sim.crash(name)
+    sim.run(4)
+    rows = sim.connect(survivor, reads="stale").execute("SELECT k FROM t ORDER BY k").fetchall()
+    assert rows[:2] == [(0,), (1,)]
