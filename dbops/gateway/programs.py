@@ -72,14 +72,14 @@ class _Program:
         for is_definition, found in groupby(range(len(parsed)), lambda at: parsed[at].kind is Kind.DEFINITION):
             places = list(found)
             if is_definition or self.scope.has_own_schema:
-                waves = [[at] for at in places]
+                tiers = [[at] for at in places]
             else:
                 analysed = yield from with_refresh(partial(self._analysed, places))
                 left = self._postpone(analysed) if len(places) == len(parsed) else analysed
-                waves = _waves(self._attempt.catalog.schema, left)
-            for wave in waves:
-                for first in range(0, len(wave), _MAX_TOGETHER):
-                    runs = [self._run(at) for at in wave[first : first + _MAX_TOGETHER]]
+                tiers = _tiers(self._attempt.catalog.schema, left)
+            for tier in tiers:
+                for first in range(0, len(tier), _MAX_TOGETHER):
+                    runs = [self._run(at) for at in tier[first : first + _MAX_TOGETHER]]
                     yield from runs[0] if len(runs) == 1 else _together(runs)
 
     def _run(self, at: int) -> Steps[None]:
@@ -165,11 +165,11 @@ class _Result:
         return None
 
 
-def _waves(schema: Schema, analysed: Sequence[_Analysed]) -> list[list[int]]:
+def _tiers(schema: Schema, analysed: Sequence[_Analysed]) -> list[list[int]]:
     """Each statement comes after the earlier ones that write a table it uses, or use the table it writes."""
     if any(statement.derived(reads_counts) for _, statement, _ in analysed):  # Those go by the order of all the writes.
         return [[each.place] for each in analysed]
-    waves: list[list[int]] = []
+    tiers: list[list[int]] = []
     after_write: dict[str, int] = {}
     after_use: dict[str, int] = {}
     for at, statement, _ in analysed:
@@ -177,12 +177,12 @@ def _waves(schema: Schema, analysed: Sequence[_Analysed]) -> list[list[int]]:
         if statement.target and may_have_consequences(schema, statement.target):
             target.append(_ANY_TABLE)
         used = [*(table.name for table in statement.mentioned), *target, _ANY_TABLE]
-        wave = max([0, *(after_write.get(name, 0) for name in used), *(after_use.get(name, 0) for name in target)])
-        waves += [[]] if wave == len(waves) else []
-        waves[wave].append(at)
-        after_use |= {name: max(wave + 1, after_use.get(name, 0)) for name in used}
-        after_write |= dict.fromkeys(target, wave + 1)
-    return waves
+        tier = max([0, *(after_write.get(name, 0) for name in used), *(after_use.get(name, 0) for name in target)])
+        tiers += [[]] if tier == len(tiers) else []
+        tiers[tier].append(at)
+        after_use |= {name: max(tier + 1, after_use.get(name, 0)) for name in used}
+        after_write |= dict.fromkeys(target, tier + 1)
+    return tiers
 
 
 def _together(runs: Sequence[Steps[None]]) -> Steps[None]:
