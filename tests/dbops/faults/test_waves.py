@@ -167,16 +167,17 @@ def test_a_planted_bug_lets_it():
     assert sum_of_a_scan_that_a_write_overtakes(warm(fill(planted(*BUGS[BUG][:2])))) not in (0, ROWS)
 
 
-def test_a_slow_tree_lasts_and_each_report_is_progress(sim, monkeypatch):
+def test_a_slow_tree_lasts_and_each_report_is_progress(monkeypatch):
+    sim = warm(fill("chord.olg"))  # In the shared one, news of an earlier test's fault may yet end an attempt.
     delays_s, run_job = {"n3": 1.5, "n5": 3.0, "n4": 4.5}, Host._run_job
 
     def run_late(host, job):
         host.later(delays_s.pop(host.address, 0), lambda _: run_job(host, job))
 
     monkeypatch.setattr(Host, "_run_job", run_late)
-    attempts, reports, pending = sim.watch("db::begin"), sim.watch("db::madeProgress"), start(sim)
+    retries, reports, pending = sim.watch("db::retry"), sim.watch("db::madeProgress"), start(sim)
     assert finish(sim, pending) == ANSWER
-    assert len(attempts) == 1
+    assert not retries
     assert {round(2 * (each.time - pending.started)) / 2 for each in reports} == {1.5, 3.0, 4.5}
 
 
