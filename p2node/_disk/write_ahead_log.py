@@ -15,7 +15,7 @@ from p2node._disk.store_file import PATIENCE_MS, connect
 LEAST_LIMIT_BYTES = 8 * 2**20  # SQLite itself lets it grow to half of this.
 _USUAL_LIMIT_BYTES = 512 * 2**20
 _CHECKPOINT_PAGES = 1000  # SQLite's default.
-_EARLY_PAGES = 100  # A checkpoint holds up the steps, so a thread copies most pages before it is due.
+_EARLY_PAGES = 700  # A checkpoint holds up the steps, so a thread copies most pages before it is due.
 _MOST_PAGES = 2000  # For a checkpoint within a step. More pile up behind a snapshot.
 _FAILURES = apsw.Error, MemoryError
 
