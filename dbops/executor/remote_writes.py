@@ -36,11 +36,6 @@ class RemoteWrite(NamedTuple):
     def table(self) -> Table:
         return read_schema(self.schema).tables[0]
 
-    def together_with(self, other: "RemoteWrite") -> "RemoteWrite":
-        """One whose workbench serves both. They have the same target."""
-        reads_clock, names_rowid = self.reads_clock or other.reads_clock, self.names_rowid or other.names_rowid
-        return self._replace(sql=f"{self.sql}\n;{other.sql}", reads_clock=reads_clock, names_rowid=names_rowid)
-
     def workbench(self, random: Random, shared: Any = None) -> Workbench:
         """A background job must not use the node's pools, so it passes no `shared`."""
 

@@ -105,6 +105,11 @@ def _computes_dates(*declarations: str) -> bool:
     return bool(calls) and not any(call.is_impure for call in calls)
 
 
+def computes_dates(table: Table) -> bool:
+    """If not, `refuse_now` passes any row."""
+    return _computes_dates(*mirrors.exact(table, names_node=False))
+
+
 def refuse_now(table: Table, rows: Sequence[Sequence[Any]]) -> None:
     """A row can bring 'now' to a date function too. SQLite's own functions find that out."""
     if not _computes_dates(*(declarations := mirrors.exact(table, names_node=False))):
