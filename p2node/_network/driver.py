@@ -222,8 +222,10 @@ class Driver:
                 self.node.report(self.now(), rule, f"dropped {name}: {error}")
         congested = []
         for outbox in written:
-            if not outbox.push() and outbox.is_congested:
-                congested.append(outbox)
+            if not outbox.push():
+                self.poller.leave()
+                if outbox.is_congested:
+                    congested.append(outbox)
         return congested
 
     def _write(self, destination: Value, name: str, row: Row) -> Outbox:

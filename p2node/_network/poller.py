@@ -15,8 +15,8 @@ from p2node._wire import ProtocolError
 Pause: TypeAlias = Callable[[], Awaitable[None]]  # What a connection's own task must do before it is read again.
 
 # A wake-up through trio costs as much as a small request. So after a turn the poller waits for the next one itself,
-# unless a timer or a job needs the loop. That keeps handshakes and web pages waiting for at most so long.
-_STAY_S = 0.004
+# unless a timer, a job or a full socket needs the loop. Handshakes and web pages wait for at most so long.
+_STAY_S = 0.01
 
 
 class _Reader(NamedTuple):
@@ -82,6 +82,10 @@ class Poller:
                 if (wait_s := min(self._leave_at - time.monotonic(), self._free_s())) <= 0:
                     break
 
+    def leave(self) -> None:
+        """Another task is about to run."""
+        self._leave_at = 0.0
+
     def close(self) -> None:
         self._selector.close()
 
@@ -110,5 +114,5 @@ class Poller:
     def _forget(self, number: int) -> _Reader | None:
         if reader := self._readers.pop(number, None):
             self._selector.unregister(number)
-            self._leave_at = 0.0  # Its task is about to run.
+            self.leave()
         return reader
