@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from dbops.model.catalog import read_catalog
+from dbops.storage import layout
 from overlog import Source, bundle
 from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
@@ -30,6 +31,14 @@ def _drafts(sim):
     return [each for each in catalog.fragments.values() if each.drafter]
 
 
+def _strays(sim, names):
+    """A follower that applies an entry after its table was dropped has that table again, until it next tidies."""
+    schema = read_catalog(sim.table("n0", "db::catalog")[0][2]).schema
+    stored = [(name, each) for name in names for each in layout.tables_in_use(sim._host(name)._disk())]
+    ids = [(name, layout.read_layout(each.layout).table_id) for name, each in stored]
+    return [(name, each) for name, each in ids if each < schema.next_table_id and each not in schema.by_id]
+
+
 def _await(sim, has_happened, most_s, lingers=False):
     deadline = sim.now + most_s
     while sim.now < deadline and (lingers or not has_happened()):
@@ -41,7 +50,7 @@ def _is_idle(sim, names):
     applied = {
         (group, index) for name in names for _, group, index in sim.table(name, "db::applied") if group != "local"
     }
-    return len(applied) == len(dict(applied)) and not _leftovers(sim, names) and not _drafts(sim)
+    return len(applied) == len(dict(applied)) and not (_leftovers(sim, names) or _drafts(sim) or _strays(sim, names))
 
 
 def _check_nodes(sim, checker):
@@ -112,6 +121,7 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
         check_indexes(db)
     _heal(nemesis, checker)
     _await(sim, lambda: _is_idle(sim, nemesis.names), 40)  # The balancer may just have begun another move.
+    require(not _strays(sim, nemesis.names), "no node keeps a dropped table", _strays(sim, nemesis.names))
     checker.compare_copies(nemesis.names)
     _check_nodes(sim, checker)
     left = _leftovers(sim, nemesis.names)

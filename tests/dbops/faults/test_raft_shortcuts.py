@@ -100,6 +100,15 @@ def a_leader_that_loses_what_one_follower_has(rules):
     require(rows == [("new",)] or not is_acknowledged, "an acknowledged write is synced on a majority", rows)
 
 
+def a_leader_that_is_cut_off(rules):
+    scene = Scene(rules)
+    sim = scene.sim
+    sim.partition([scene.a], [scene.b, scene.c])
+    write = sim.submit(scene.a, WRITE)
+    sim.run(0.5)
+    require(not write.done, "an acknowledged write is synced on a majority", write)
+
+
 def a_leader_that_loses_what_both_followers_have(rules):
     scene = Scene(rules)
     sim, checker = scene.sim, RaftChecker(scene.sim)
@@ -153,6 +162,7 @@ BUGS = {
             readsAtHand{@N, Group, Reads}, pendingRead(@N, Group, Tag, Acks, Earlier).
         askAll askVoters""",
     ),
+    a_leader_that_is_cut_off: ("f_size(Matches) - QUORUM(Voters)", "f_size(Matches) - 1"),
     a_leader_that_loses_what_one_follower_has: COUNTS_ITSELF_AT_ONCE,
     a_leader_that_loses_what_both_followers_have: (
         "Commit), syncedStamp(@N, Stamp).",

@@ -3,7 +3,7 @@
 BUGS = {
     "readers do not wait for writers": (
         "IsHeld), Other != Txn,",
-        "IsHeld), Other != Txn, Locks[0][1] % 2 == 1,",
+        "IsHeld), Other != Txn, Locks != [] && Locks[0].Mode % 2 == 1,",
         "dependencies and real time form no cycle",
     ),
     "a participant in doubt aborts by itself": (
