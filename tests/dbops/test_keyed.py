@@ -179,3 +179,24 @@ def test_grants_and_declared_types_hold_on_the_short_path(shop):
         db.execute("REVOKE SELECT ON t FROM reader")
         with pytest.raises(p2node.ProgrammingError, match="permission denied"):
             reader.execute(get)
+
+
+def test_a_busy_key_returns_to_the_short_path_after_a_transaction_has_locked_it():
+    sim, db = cluster(3, latency=0.001, defines={"BALANCE": False})
+    db.executescript("CREATE TABLE hot (k PRIMARY KEY, n) WITH (fragments = 1); INSERT INTO hot VALUES (1, 0)")
+    writers, sent = dict.fromkeys(range(9)), []
+
+    def keep_busy():
+        for number, pending in writers.items():
+            if not pending or pending.done:
+                writers[number] = sim.submit(f"n{number % 3}", "UPDATE hot SET n = n + 1 WHERE k = ?", (1,))
+                sent.append(writers[number])
+
+    sim.run(0.02, until=keep_busy)
+    program = sim.submit("n1", ["SELECT n FROM hot WHERE k = 1", "UPDATE hot SET n = n + 1 WHERE k = 1"])
+    sim.run(0.15, until=keep_busy)
+    fallbacks, earlier = sim.watch("db::passOn"), len(sent)
+    sim.run(0.04, until=keep_busy)
+    assert program.done and len(sent) > earlier and not list(fallbacks)
+    sim.run(1)
+    assert db.execute("SELECT n FROM hot").fetchall() == [(len(sent) + 1,)]
