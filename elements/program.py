@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -173,6 +174,7 @@ class Program:
     announced: frozenset[str] = frozenset()  # The tables whose changes something waits for.
     max_derivations: int = DEFAULT_MAX_DERIVATIONS
     warnings: tuple[str, ...] = ()
+    early_runs: dict[str, int] = field(default_factory=lambda: defaultdict(int))  # Until each event is busy.
     chains: dict[str, tuple[tuple[Strand, ...], ...]] = field(default_factory=dict)  # See `fusion.chain`.
     fused: dict[object, Callable[..., Any] | None] = field(default_factory=dict)  # Generated on first use.
 

@@ -13,6 +13,8 @@ from elements.strand.demux import Demux
 from elements.strand.queue import Queue
 from elements.values import Row
 
+BUSY_RUNS = 100  # After so many, an event is worth generating again with those that follow it.
+
 Observer: TypeAlias = Callable[[str, Row], None]
 
 
@@ -95,14 +97,29 @@ class FusedWiring:
         program = self._workspace.program
         handler: Callable[[Row], None] = _ignore
         if strands := program.event_strands.get(name):
-            own, *others = program.chains.get(name) or program.chains.setdefault(name, chain(program, name))
-            unwatched = takewhile(lambda strands: strands[0].trigger not in self._watched, others)
-            handler = self._fuse((own, *unwatched)) or _each(list(map(self.bind, strands)))
+            is_busy = program.early_runs[name] >= BUSY_RUNS
+            handler = self._fuse(self._chain(name) if is_busy else (tuple(strands),)) or _each(
+                list(map(self.bind, strands))
+            )
+            if not is_busy:
+                handler = partial(self._count_run, name, handler)
         if name in self._watched:
             handler = _each([partial(self._observe, name), handler])
         if name.partition("#")[0] in program.relations:  # Outsiders can make up any number of names.
             self._handlers[name] = handler
         return handler
+
+    def _count_run(self, name: str, handler: Callable[[Row], None], row: Row) -> None:
+        runs = self._workspace.program.early_runs
+        runs[name] += 1
+        if runs[name] >= BUSY_RUNS:
+            self._handlers.pop(name, None)
+        handler(row)
+
+    def _chain(self, name: str) -> Chain:
+        program = self._workspace.program
+        own, *others = program.chains.get(name) or program.chains.setdefault(name, chain(program, name))
+        return own, *takewhile(lambda strands: strands[0].trigger not in self._watched, others)
 
     def drain(self) -> None:
         events, handlers = self._events, self._handlers

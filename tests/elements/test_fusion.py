@@ -62,7 +62,8 @@ def test_strands_that_share_a_row_keep_their_order_and_their_counters_through_an
     assert counters[:4] == [(4, 1, 0), (4, 4, 0), (4, 1, 0), (4, 1, 0)]
 
 
-def test_events_that_run_in_line_keep_their_places_in_the_queue():
+def test_events_that_run_in_line_keep_their_places_in_the_queue(monkeypatch):
+    monkeypatch.setattr("elements.runtime.wiring.BUSY_RUNS", 0)
     text = """
         a(@N, X) :- go(@N, List), for X in List.
         out(@N, "go", List) :- go(@N, List).

@@ -14,8 +14,9 @@ from tests.support import rows, start, tables
 
 
 @pytest.fixture(autouse=True)
-def tables_are_soon_busy(monkeypatch):
+def all_is_soon_busy(monkeypatch):
     monkeypatch.setattr("elements.state.table.BUSY_CHANGES", 3)
+    monkeypatch.setattr("elements.runtime.wiring.BUSY_RUNS", 2)
 
 
 def seeds(quick, soak):
@@ -60,6 +61,8 @@ def follow_on_one_node(program, steps):
     sims = [start(program.text(), fused=fused) for fused in (True, False)]
     events = [name for name in program.columns if name not in program.tables]
     watches = [{name: sim.watch(name) for name in events} for sim in sims]
+    if events:  # A watched event never runs in line.
+        sims.append(start(program.text()))
     if not events and not any(name.startswith("effect") for name in program.tables):
         naive.chosen = lambda name: sims[0].table("a", name)
     for now in range(steps):
@@ -71,15 +74,15 @@ def follow_on_one_node(program, steps):
         naive.expire(now + 1)
         assert_same_tables(sims[0], naive, program)
         for name in program.tables:
-            assert sims[0].table("a", name) == sims[1].table("a", name), name
+            assert all(sim.table("a", name) == sims[1].table("a", name) for sim in sims), name
         fused, unfused = ([(name, each.fields) for name in events for each in seen[name]] for seen in watches)
         assert fused == unfused
         for place, (name, row) in enumerate(fused):
             if name in program.batched:
                 fused[place] = name, (*row[:-1], tuple(sorted(row[-1], key=rank)))
         assert Counter(fused) == naive.events
-    fused, unfused = ([(each.runs, each.derived, each.failed) for each in sim.counters()] for sim in sims)
-    assert fused == unfused
+    fused, *others = ([(each.runs, each.derived, each.failed) for each in sim.counters()] for sim in sims)
+    assert all(other == fused for other in others)
 
 
 @seeds(30, 1000)
