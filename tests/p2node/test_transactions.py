@@ -157,3 +157,17 @@ def test_no_isolation_level_means_autocommit(sim, db):
 def test_an_empty_list_in_a_program_is_no_sets_unless_there_are_no_parameters(db):
     parts = [ADD, "INSERT INTO account VALUES (:id, 1)", "UPDATE account SET balance = length('?')"]
     assert [cursor.rowcount for cursor in db.execute_program([(sql, []) for sql in parts])] == [0, 0, 2]
+
+
+def test_a_transaction_that_thinks_between_its_read_and_its_write_wins_on_a_hot_key(sim, db):
+    rivals, tries = [], []
+
+    def double(db):
+        tries.append(db.execute("SELECT balance FROM account WHERE id = 1").fetchone()[0])
+        rivals.append(sim.submit("n1", ADD, (1, 1)))
+        sim.run(0.5)
+        db.execute("UPDATE account SET balance = ? WHERE id = 1", (2 * tries[-1],))
+
+    db.transact(double)
+    sim.run(until=lambda: all(rival.done for rival in rivals))
+    assert tries == [10, 11] and balances(db) == [23, 10]
