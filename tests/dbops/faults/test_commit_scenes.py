@@ -1,10 +1,15 @@
 """Moments in a commit across fragments that few seeds meet, as they are and with a planted bug."""
 
+from random import Random
+
 import pytest
 
 from dbops.model.catalog import CATALOG
 from overlog import Source
+from tests.dbops.clusters import cluster
 from tests.dbops.faults.bugs import BUGS
+from tests.dbops.faults.clients import Clients
+from tests.dbops.faults.history import check_history
 from tests.dbops.faults.invariants import Violation, require
 from tests.dbops.faults.test_faults import planted
 from tests.dbops.faults.test_keyed_races import ADD, HOSTS, Scene
@@ -62,7 +67,23 @@ def a_gateway_that_dies_as_the_catalog_votes(rules):
     require(not made, WHOLE, made)
 
 
+def scans_while_participants_wait_for_the_outcome(rules):
+    sim, db = cluster(len(HOSTS), rules=rules)
+    clients = Clients(sim, Random(1))
+    clients.create(db, by_range=False)
+    for gateway in HOSTS * 3:
+        sim.cut(*(name for name in HOSTS if name != gateway))
+        for start in clients.convoy, clients.scan:
+            start(gateway)
+            sim.run(0.1)
+        sim.heal()
+        assert sim.run(20, until=clients.are_done)
+    sim.run(1)
+    check_history(clients.operations, db)
+
+
 SCENES = {
+    "readers do not wait for writers": scans_while_participants_wait_for_the_outcome,
     "a participant in doubt aborts by itself": a_participant_that_asks_before_it_is_told,
     "a wounded attempt decides while its retry is queued": a_wound_that_comes_with_the_last_vote,
     "new tables with rows appear when the catalog votes for them": a_gateway_that_dies_as_the_catalog_votes,
