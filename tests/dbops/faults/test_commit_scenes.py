@@ -78,7 +78,7 @@ def scans_while_participants_wait_for_the_outcome(rules):
             sim.run(0.1)
         sim.heal()
         assert sim.run(20, until=clients.are_done)
-    sim.run(1)
+    assert sim.run(10, until=lambda: not any(sim.table(name, "db::claim") for name in HOSTS))
     check_history(clients.operations, db)
 
 
