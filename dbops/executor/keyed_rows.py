@@ -77,7 +77,7 @@ class _Benches(dict[tuple[int, bool], _Bench]):
 
     def of(self, table: Table, reads_clock: bool) -> _Bench:
         key = id(table), reads_clock
-        bench = self[key] = self.pop(key, None) or _Bench(table, reads_clock)
+        bench = self[key] = self.pop(key) if key in self else _Bench(table, reads_clock)
         if len(self) > _MAX_BENCHES:
             del self[next(iter(self))]
         return bench
