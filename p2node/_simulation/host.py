@@ -41,7 +41,6 @@ class Host:
         self.node: Node | None = None
         self.links: dict[str, Link] = {}
         self.earlier = Totals()  # What it counted before each crash.
-        self.received = 0  # Tuples from other nodes.
         self._identity, self._random = identity, random
         self._clock, self._network, self._recorder = clock, network, recorder
         self._disk = cache(open_memory)

@@ -254,7 +254,7 @@ class Simulation:
     @property
     def received(self) -> Counter[str]:
         """How many tuples each node has received from the others."""
-        return +Counter({address: host.received for address, host in self._network.hosts.items()})
+        return self._network.received
 
     @property
     def traffic(self) -> dict[str, Traffic]:
