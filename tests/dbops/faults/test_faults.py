@@ -1,5 +1,6 @@
 """The database under seeded faults. A failure names its seed, and the same seed gives the same run."""
 
+import gc
 import os
 import random
 from functools import cache
@@ -80,6 +81,8 @@ def _offer_load(clients, nodes, rng):
 
 
 def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
+    gc.collect()  # The last run's cluster, whose disks the collector does not count.
+    gc.freeze()
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
     variant = rng.randrange(4)  # With few of them, the runs of a process share their compiled programs.
