@@ -1,4 +1,4 @@
-"""RunKeyed: a leader runs batches of statements that each name one key (txn/keyed.olg).
+"""RunKeyed: a leader runs flights of statements that each name one key (txn/keyed.olg).
 
 A get is the user's own text, run on the stored table under the user's names. A put runs as keyed_rows.py says.
 One that fails, or would take long, has no result and no effect.
@@ -27,7 +27,7 @@ from elements.values import Fact
 
 Result: TypeAlias = tuple[bytes | None, int, int | None]  # Packed rows, Changed and LastKey. A stored format.
 
-_MOST_STATEMENTS = 1000  # In one step. Later batches are left out,
+_MOST_STATEMENTS = 1000  # In one step. Later flights are left out,
 _MOST_BYTES = 8 * BATCH_BYTES  # as are the statements whose results and row images go beyond this.
 _MOST_RETURNED_BYTES = 1024  # The rows of RETURNING stay in the outcome's memo.
 
@@ -38,13 +38,13 @@ class _Item(NamedTuple):
     lock_key: bytes
     position: bytes
     now: float  # At its gateway.
-    results: list[Result | None]  # Its batch's,
+    results: list[Result | None]  # Its flight's,
     place: int  # where its own goes.
 
 
 @element
 class RunKeyed:
-    """runBatches(@N, G, IsPut, Batches, Taken, Catalog) -> ranBatches(@N, G, Outcomes, Locks, Changes)
+    """runFlights(@N, G, IsPut, Flights, Taken, Catalog) -> ranFlights(@N, G, Outcomes, Locks, Changes)
 
     Taken has the starts of keys that others have locked. Changes is null if there is nothing to log.
     """
@@ -54,11 +54,11 @@ class RunKeyed:
         self._room_bytes = 0
 
     def __call__(self, event: Fact) -> Iterator[Row]:
-        node, group, is_put, batches, taken, catalog = event.fields
+        node, group, is_put, flights, taken, catalog = event.fields
         context, schema, changes = self._context, read_catalog(catalog).schema, None
         shared, plans = context.shared, context.shared(KeyedPlans)
         items, outcomes, is_asked_again = list[_Item](), [], False
-        for txn, asker, horizon, (_, locks, statements), is_current in batches:
+        for txn, asker, horizon, (_, locks, statements), is_current in flights:
             results: list[Result | None] = [None] * len(locks)
             outcomes.append((txn, asker, horizon, results))
             is_asked_again |= not locks

@@ -1,4 +1,4 @@
-"""RouteKeyed: sorts the statements at hand into a batch of gets and one of puts for each group (keyed.olg)."""
+"""RouteKeyed: sorts the statements at hand into a flight of gets and one of puts for each group (keyed.olg)."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,24 +27,24 @@ _MOST_CHARACTERS_WITH_LITERALS = 4000  # A longer text mostly has many rows, and
 
 @element
 def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
-    """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Passengers, Batch) for each, and unrouted(@N, Requests)"""
+    """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Passengers, Flight) for each, and unrouted(@N, Requests)"""
     node, data, requests = event.fields
     admission, now = context.shared(Admission), context.now
     if data is None or admission.is_behind(now):
         yield Fact("unrouted", (node, requests))
         return
     catalog, others = read_catalog(data), []
-    batches: dict[tuple[int, bool], list[tuple[Row, Row, Row]]] = {}
+    flights: dict[tuple[int, bool], list[tuple[Row, Row, Row]]] = {}
     for asked in requests:
         try:
             found = _route(context, catalog, asked)
         except (SqlError, Unserved, TypeError, ValueError):
             found = None
         if found:
-            batches.setdefault(found[0], []).append(found[1])
+            flights.setdefault(found[0], []).append(found[1])
         else:
             others.append(asked)
-    for (group, is_put), items in batches.items():
+    for (group, is_put), items in flights.items():
         passengers, locks, statements = zip(*items, strict=True)
         planned_on = catalog.schema.version, catalog.span_epoch(group)
         yield Fact("routed", (node, group, is_put, passengers, (planned_on, locks, pack(statements))))
@@ -55,7 +55,7 @@ def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
 
 
 def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, bool], tuple[Row, Row, Row]] | None:
-    """Its batch, and its passenger, lock and statement there."""
+    """Its flight, and its passenger, lock and statement there."""
     client, _, text, packed, _, pairs = asked
     options, schema, shared = read_options(pairs), catalog.schema, context.shared
     if options.strategy != "auto" or options.reads != "current" or options.script or options.download:

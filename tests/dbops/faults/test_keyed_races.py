@@ -101,7 +101,7 @@ def test_a_silent_leader_leaves_puts_in_doubt_and_gets_unanswered():
         ("interrupted; the statement may have taken effect", True),
     ]
     assert not [table for table in ("flight", "delayed", "statement") if sim.table("g", f"db::{table}")]
-    assert not [row for row in sim.table("g", "db::sent") if row[2].name == "db::ofBatch"]
+    assert not [row for row in sim.table("g", "db::sent") if row[2].name == "db::ofFlight"]
 
 
 def test_no_flight_follows_a_late_one():

@@ -2,8 +2,8 @@
 
 BUGS = {
     "a get ignores a commit under way": (
-        "Writer.Try != BATCH_TRY",
-        "Writer.Try == BATCH_TRY",
+        "Writer.Try != FLIGHT_TRY",
+        "Writer.Try == FLIGHT_TRY",
         "dependencies and real time form no cycle",
     ),
     "a put ignores a lock": (
