@@ -6,6 +6,7 @@ run has lacked nothing. That one is what a single SQLite would have done. So rou
 consequences, and not with the number of rows.
 """
 
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -115,8 +116,9 @@ class LinkedWrite:
         attempt, plan, catalog = self._attempt, self._plan, self._attempt.catalog
         self._scratch, self._connection = scratch, scratch.connection
         self._ambient = Ambient(scratch.connection, plan.blueprint(attempt.address).reads_clock)
-        has, gates = self._demands.has, plan.gates.probes
-        scratch.connection.create_scalar_function(HAS, lambda gate, *values: has(gates[gate], values))
+        # The collector cannot see through SQLite, so a strong reference would keep a crashed simulated node for ever.
+        demands, gates = weakref.proxy(self._demands), plan.gates.probes
+        scratch.connection.create_scalar_function(HAS, lambda gate, *values: demands.has(gates[gate], values))
         switch(scratch.connection, triggers=False, keys=False)
         self._benches = {
             table.id: Workbench(target_of(catalog.schema, table.name), scratch, names_rowid=plan.names_rowid)

@@ -82,6 +82,7 @@ def _offer_load(clients, nodes, rng):
 
 def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     gc.collect()  # The last run's cluster, whose disks the collector does not count.
+    gc.collect()  # Its suspended generators were only closed by the first.
     gc.freeze()
     rng = random.Random(seed)
     # Short patience and little log, so that members are replaced and copies are made within the run.
