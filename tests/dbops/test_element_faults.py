@@ -67,6 +67,12 @@ def transfer(db, rng):
         db.rollback()
 
 
+def insert_twice(db):
+    """It leaves the short path for its error."""
+    with pytest.raises(p2node.IntegrityError):
+        db.execute("INSERT INTO account VALUES (1, -1, 0, '')")
+
+
 def read_snapshot(sim, db, other):
     """A reader that is in a writer's way moves to a snapshot."""
     db.execute("BEGIN READ ONLY")
@@ -109,6 +115,7 @@ def workload(sim, rng):
     yield lambda: transfer(db, rng)
     yield lambda: db.execute("UPDATE account SET note = ? WHERE k = ?", (str(rng.random()), rng.randrange(ACCOUNTS)))
     yield lambda: db.execute("INSERT OR IGNORE INTO account VALUES (1, -1, 0, '')")
+    yield lambda: insert_twice(db)
     yield lambda: expect(db, "SELECT sum(balance), count(*) FROM account", [(0, ACCOUNTS)])
     yield lambda: expect(db, "SELECT zeroblob(5000) FROM account", [(bytes(5000),)] * ACCOUNTS)
     yield lambda: expect(moving, "SELECT count(*) FROM account a JOIN account b ON a.twin = b.twin", [(ACCOUNTS,)])

@@ -42,6 +42,7 @@ def test_large_writes_commit_at_the_first_try(size_mib, gateways):
     noticed = upsets(sim)
     for k, gateway in enumerate(gateways[1:]):
         sim.submit(gateway, "INSERT INTO t VALUES (?, ?)", (k, bytes(size_mib * MIB)))
+        sim.run(0.05)  # Two in one fragment clash. The younger must come second, or it is wounded.
     db.execute("INSERT INTO t VALUES (-1, ?)", (bytes(size_mib * MIB),))
     sim.run(30)
     assert not noticed()

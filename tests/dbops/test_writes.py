@@ -286,5 +286,6 @@ def test_bad_parameters_change_nothing(twin, sql, parameters):
 
 
 def test_replace_reads_nothing_first(twin):
+    twin.cluster.sim.run(0.1)  # The commit that filled the table still holds its locks.
     assert all(twin.write("INSERT OR REPLACE INTO t VALUES (?, 1)", (k,)).round_trips <= 2 for k in (5, 6, 7, 900))
     twin.check("SELECT * FROM t")
