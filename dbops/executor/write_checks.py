@@ -43,10 +43,12 @@ def CheckWrite(context: Context, event: Fact) -> Iterator[Fact]:
     write, traffic = read_write(fact), context.shared(Traffic)
     if isinstance(write, Slicing) and (piece := _to_stage(context, group, txn, write)):
         yield Fact("overlay", (node, group, txn))
+        traffic.writers.append(txn)
         pause_s = traffic.pause_s(context.now, SLICE_TURNS)
         yield Fact("sliceChecked", (node, group, txn, write.number, tuple(piece), tag, pause_s))
         return
-    if not (isinstance(write, NewSpan) or (isinstance(write, RowImages) and len(write.changes) > SHORT_BYTES)):
+    is_large = isinstance(write, NewSpan) or (isinstance(write, RowImages) and len(write.changes) > SHORT_BYTES)
+    if not (is_large or txn in traffic.writers):
         traffic.append(context.now)
     data = _to_log(context, group, txn, write)
     beside = write.span if isinstance(write, NewSpan) else write.command if isinstance(write, WithCommand) else None

@@ -13,7 +13,7 @@ _REQUESTS = 6  # So many within that time are more than the writer's own.
 _LULL_S = 2.0  # Clients that are held up ask less often. So once the node is busy, as many within this time will do.
 _BRIEFLY_S = 0.03  # Requests with no bulk work between them may be the writer's own, which stop while it waits.
 _PAUSE_S, _TURN_S, _LONGEST_PAUSE_S = 0.001, 0.02, 1.0
-_BUSY_PORTIONS = 8
+_BUSY_PORTIONS, _SLICES = 8, 16
 SLICE_TURNS = 3  # What logging or applying a whole slice counts as.
 
 
@@ -23,13 +23,16 @@ class Traffic:
     def __init__(self) -> None:
         self._times: deque[float] = deque(maxlen=_REQUESTS)
         self._busy_until = self._next_turn = 0.0
-        self._has_bulk = False  # Since the last request.
+        self._has_bulk = self._had_bulk = False  # Since the last request, and just before it.
+        self.writers: deque[Row] = deque(maxlen=_SLICES)  # Of the latest slices. Their commits are not short requests.
 
     def append(self, now: float) -> None:
         self._times.append(now)
         if len(self._times) == _REQUESTS and now - self._times[0] < (_LULL_S if now < self._busy_until else _LATELY_S):
-            self._busy_until = max(self._busy_until, now + (_LATELY_S if self._has_bulk else _BRIEFLY_S))
-        self._has_bulk = False
+            # One request amid bulk work may be the writer's next, which waits for its rows to be in place.
+            are_others = self._has_bulk and (self._had_bulk or now + _BRIEFLY_S < self._busy_until)
+            self._busy_until = max(self._busy_until, now + (_LATELY_S if are_others else _BRIEFLY_S))
+        self._has_bulk, self._had_bulk = False, self._has_bulk
 
     def extend(self, now: float, count: int) -> None:
         for _ in range(min(count, _REQUESTS)):

@@ -39,6 +39,8 @@ def test_the_writers_own_earlier_statements_do_not_slow_it():
     for number in range(50):
         traffic.append(100 + number / 500)
     assert not traffic.is_busy(100.15)
+    traffic.append(100.2)  # Its next statement.
+    assert not traffic.is_busy(100.25)
 
 
 def test_moves_wait_for_a_large_write_but_not_for_ever(monkeypatch):
