@@ -128,7 +128,9 @@ def f_isEnrolled(data: bytes, entry: Row) -> bool:
 
 @function
 def f_isDead(data: bytes, node_id: ID) -> bool:
-    return read_catalog(data).members[node_id].is_dead
+    """Given up, or forgotten."""
+    member = read_catalog(data).members.get(node_id)
+    return member is None or member.is_dead
 
 
 @function
