@@ -36,6 +36,10 @@ class Scene:
     def rows(self, name, table):
         return [row[2:] for row in self.sim.table(name, f"db::{table}") if row[1] == GROUP]
 
+    def progress_of(self, follower):
+        node_id = self.sim._host(follower)._identity.node_id
+        return node_id, dict(self.rows(self.a, "nextIndex"))[node_id]
+
     def finish(self, pending):
         assert self.sim.run(20, until=lambda: pending.done)
         assert pending.error is None
@@ -135,6 +139,44 @@ def a_group_of_one_that_loses_its_entry(rules):
     scene.check_read(sim.submit(scene.c, READ))
 
 
+def a_caller_that_has_not_synced_the_entry(rules):
+    scene = Scene(rules)
+    sim = scene.sim
+    sim.crash(scene.c)
+    sim._host(scene.b)._is_syncing = True  # And that never ends.
+    write = sim.submit(scene.b, WRITE)
+    sim.run(0.05)
+    require(not write.done, "an acknowledged write is synced on a majority", write)
+    assert scene.rows(scene.a, "foretold")
+
+
+def a_caller_that_lacks_the_entry(rules):
+    scene = Scene(rules)
+    sim = scene.sim
+    sim.crash(scene.c)
+    sim.delete("db::nextIndex", scene.a, GROUP, *scene.progress_of(scene.b))  # As while it is being probed.
+    write = sim.submit(scene.b, WRITE)
+    sim.run(0.05)
+    require(not write.done, "an acknowledged write is synced on a majority", write)
+    assert scene.rows(scene.a, "foretold")
+
+
+def a_read_before_the_leader_knows_of_the_commit(rules):
+    scene = Scene(rules)
+    sim, a = scene.sim, scene.a
+    sim.pause(scene.c)
+    write = sim.submit(scene.b, WRITE)
+    assert sim.run(0.1, until=lambda: scene.rows(a, "putting"))
+    sim.cut(scene.b, a, one_way=True)
+    scene.finish(write)
+    read = sim.submit(a, READ)
+    sim.run(0.01)
+    assert scene.rows(a, "putting")
+    sim.resume(scene.c)
+    scene.check_read(read)
+    assert read.finished - write.finished < 0.1  # It has not left the short path.
+
+
 def a_rule_that_stores_and_then_writes(rules):
     scene = Scene([*rules, NOTE_AND_WRITE])
     sim, a = scene.sim, scene.a
@@ -169,6 +211,15 @@ BUGS = {
         "Commit), stamp{@N, Tag, Count}, Stamp := [Tag, Count + 1].",
     ),
     a_group_of_one_that_loses_its_entry: COUNTS_ITSELF_AT_ONCE,
+    a_caller_that_has_not_synced_the_entry: (
+        "sys::afterSync(@N, reply(@N, Group, Why, Result))",
+        "reply(@N, Group, Why, Result)",
+    ),
+    a_caller_that_lacks_the_entry: (
+        "Why, Result), log{@N, Group, Index, Term},",
+        "Why, Result), Index > 0,",
+    ),
+    a_read_before_the_leader_knows_of_the_commit: ("(foretold(@N, G, Put),", "(foretold(@N, G, Put), G < 0,"),
     a_rule_that_stores_and_then_writes: ('["insertData", "sql"]', "[]"),
 }
 
