@@ -139,6 +139,8 @@ class MakeFact(Compound):
         return Fact(self.name, self._values(bindings, workspace))
 
     def source(self, code: Code) -> str:
+        if not self.parts:
+            return code.constant(Fact(self.name))
         return f"{code.constant(Fact)}({code.constant(self.name)}, ({self._sources(code)}))"
 
     def __str__(self) -> str:
@@ -178,6 +180,14 @@ _NATIVE = {
 }
 
 
+def _is_bare_tuple(code: Code, source: str, constant: str) -> str | None:
+    """The test for a tuple value without fields, if that is the constant. Its own `==` would be a call."""
+    if type(wanted := code.constants.get(constant)) is not Fact or wanted.fields or not source.isidentifier():
+        return None
+    is_named = f"type({source}) is {code.constant(Fact)} and {source}.name == {code.constant(wanted.name)}"
+    return f"({is_named} and not {source}.fields)"
+
+
 @dataclass(frozen=True)
 class Operation(Compound):
     operator: str
@@ -204,6 +214,8 @@ class Operation(Compound):
             parts = [part.source(code) for part in self.parts]
             if self.operator in ("==", "!=") and "None" in parts:
                 return f"({parts[0]} {'is' if self.operator == '==' else 'is not'} {parts[1]})"
+            if self.operator == "==" and (test := _is_bare_tuple(code, *parts) or _is_bare_tuple(code, *parts[::-1])):
+                return test
             if self.operator in ("&&", "||"):
                 parts = [(" and " if self.operator == "&&" else " or ").join(parts)]
             return _NATIVE[self.operator].format(*parts)

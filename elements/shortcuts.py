@@ -22,6 +22,8 @@ _SHORTCUTS = {
     ("/", 2): ("{a} // {b}", "{integers} and {a} >= 0 and {b} > 0"),
     ("%", 2): ("{a} % {b}", "{integers} and {a} >= 0 and {b} > 0"),
     ("field", 2): ("{a}[{b}]", "type({A}) is tuple and len({a}) > {b}"),  # An index that is a constant from 0.
+    ("index", 2): ("{a}[{b}]", "(type({A}), type({B})) == (tuple, int) and 0 <= {b} < len({a})"),
+    ("list", 1): ("{a}", "type({A}) is tuple"),
     ("f_size", 1): ("len({a})", "type({A}) is tuple"),
     ("f_min", 2): ("({a} if {a} <= {b} else {b})", "{integers}"),
     ("f_max", 2): ("({a} if {a} >= {b} else {b})", "{integers}"),
@@ -46,8 +48,8 @@ def with_shortcut(code: Code, name: str, arguments: Sequence[str], call: str) ->
     held = [source if source.isidentifier() else code.temporary() for source in arguments]
     first = [each if each == source else f"{each} := {source}" for each, source in zip(held, arguments, strict=True)]
     integers = " is ".join([*(f"type({source})" for source in first if source not in code.constants), "int"])
-    names = {"a": held[0], "b": held[-1], "A": first[0], "integers": integers, "r": code.temporary()}
+    names = {"a": held[0], "b": held[-1], "A": first[0], "B": first[-1], "integers": integers, "r": code.temporary()}
     if ID in kinds:
-        names |= {"ID": code.constant(ID), "new": code.constant(int.__new__), "B": first[-1]}
+        names |= {"ID": code.constant(ID), "new": code.constant(int.__new__)}
     value, test = (part.format_map(names) for part in shortcut)
     return f"({value} if {test} else {call.format(', '.join(held))})"
