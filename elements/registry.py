@@ -28,6 +28,7 @@ class Function:
 
 FUNCTIONS: dict[str, Function] = {}
 ELEMENTS: dict[str, Callable[..., Any]] = {}
+TRUSTED_ELEMENTS: set[Callable[..., Any]] = set()
 _PLUGIN_MODULES: set[str] = set()
 
 
@@ -85,3 +86,9 @@ def element(definition: _Callable) -> _Callable:
     _admit(definition.__name__, definition, ELEMENTS.get(definition.__name__))
     ELEMENTS[definition.__name__] = definition
     return definition
+
+
+def trusted_element(definition: _Callable) -> _Callable:
+    """A bundled element whose fields are values throughout, with no Python list, so that nothing need convert them."""
+    TRUSTED_ELEMENTS.add(definition)
+    return element(definition)

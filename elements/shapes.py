@@ -52,6 +52,10 @@ class Shape:
         getters = {name: property(partial(read, n, shape)) for n, (name, shape) in enumerate(self.fields.items())}
         return type(str(self), (Record if is_record else Fact,), {"__slots__": (), "__reduce__": plain, **getters})
 
+    @cached_property
+    def _typed_fields(self) -> list[tuple[int, str, Shape]]:
+        return [(place, name, shape) for place, (name, shape) in enumerate(self.fields.items()) if shape.base != "any"]
+
     def describes(self, value: Value) -> bool:
         """Whether the value has the outline of this record or tuple."""
         if self.base == "tuple":
@@ -78,8 +82,8 @@ class Shape:
         return self.misfit_of_fields(value.fields if type(value) is Fact else value) if self.fields else None
 
     def misfit_of_fields(self, values: tuple[Value, ...]) -> str | None:
-        for (name, shape), value in zip(self.fields.items(), values, strict=True):
-            if problem := shape.misfit(value):
+        for place, name, shape in self._typed_fields:
+            if problem := shape.misfit(values[place]):
                 return f"in {self}.{name}, {problem}"
         return None
 

@@ -6,6 +6,7 @@ One that fails, or would take long, has no result and no effect.
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from dbops.executor.keyed_plans import KeyedPlan, KeyedPlans
@@ -14,13 +15,12 @@ from dbops.model.brief import briefly
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.needs import WRITING
 from dbops.model.packing import pack, unpack
-from dbops.model.schema import quote
 from dbops.storage import layout
 from dbops.storage.batches import BATCH_BYTES
 from dbops.storage.changes import Row, pack_changes
 from dbops.storage.pacing import Traffic
 from dbops.storage.usage import Usage
-from elements.registry import element
+from elements.registry import trusted_element
 from elements.runtime.stages import Context
 from elements.state.sqlite import ERRORS, is_damage
 from elements.values import Fact
@@ -30,6 +30,7 @@ Result: TypeAlias = tuple[bytes | None, int, int | None]  # Packed rows, Changed
 _MOST_STATEMENTS = 1000  # In one step. Later flights are left out,
 _MOST_BYTES = 8 * BATCH_BYTES  # as are the statements whose results and row images go beyond this.
 _MOST_RETURNED_BYTES = 1024  # The rows of RETURNING stay in the outcome's memo.
+_PLAN = attrgetter("plan")
 
 
 class _Item(NamedTuple):
@@ -42,7 +43,7 @@ class _Item(NamedTuple):
     place: int  # where its own goes.
 
 
-@element
+@trusted_element
 class RunKeyed:
     """runFlights(@N, G, IsPut, Flights, Taken, Catalog) -> ranFlights(@N, G, Outcomes, Locks, Changes)
 
@@ -80,14 +81,14 @@ class RunKeyed:
         if not is_put:
             used.places_read.extend([(now, item.position) for item in done])
         context.shared(Traffic).extend(now, len(done))
-        held = [(item.lock_key, WRITING) for item in done] if changes else ()
-        yield node, group, [(*about, pack(own) if any(own) else b"") for *about, own in outcomes], held, changes
+        held = tuple([(item.lock_key, WRITING) for item in done]) if changes else ()
+        packed = tuple([(*about, pack(own) if any(own) else b"") for *about, own in outcomes])
+        yield node, group, packed, held, changes
 
     def _get(self, group: Group, items: Sequence[_Item]) -> None:
         store = self._context.read()
-        for plan, alike in groupby(items, lambda item: item.plan):
-            rows = layout.source(store, group, plan.shape)
-            sql = f"WITH {quote(plan.table.name)} AS NOT MATERIALIZED ({rows}) {plan.statement.sql}"
+        for plan, alike in groupby(items, _PLAN):
+            sql = plan.reading(layout.source(store, group, plan.shape))
             with briefly(store, plan.budget):
                 for item in alike:
                     try:
@@ -106,7 +107,7 @@ class RunKeyed:
         Puts that undo each other need their entry too: a gateway in doubt must not run its own again.
         """
         rows = KeyedRows(self._context, group)
-        for plan, alike in groupby(items, lambda item: item.plan):
+        for plan, alike in groupby(items, _PLAN):
             with rows.of_table(plan.table, plan.statement.reads_clock, plan.budget):
                 for _, values, lock_key, _, now, results, place in alike:
                     key = plan.key_for(values)

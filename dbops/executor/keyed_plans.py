@@ -10,7 +10,7 @@ from dbops.model import keys, positions
 from dbops.model.brief import budget_for
 from dbops.model.errors import SqlError
 from dbops.model.needs import Shared
-from dbops.model.schema import HASH, RANGE, Schema, Table, fold
+from dbops.model.schema import HASH, RANGE, Schema, Table, fold, quote
 from dbops.planner.accesses import accesses
 from dbops.planner.analysis import Analyst, Statement
 from dbops.planner.binder import bind
@@ -42,11 +42,16 @@ class KeyedPlan:
         self.names = tuple(statement.result_names) or None
         self.typed_names = tuple(zip(statement.result_names, statement.result_types, strict=True)) or None
         self.counter = counter_of(table) if statement.kind == "INSERT" and table.has_integer_key else None
+        self._head = f"WITH {quote(table.name)} AS NOT MATERIALIZED"
         self._partition = [table.key.index(place) for place in table.partition]
         self._hashes_key = table.placement == HASH and table.partition == table.key
         self._prefix_bytes = len(keys.lock_prefix(table))
         numbers = [key[at].number - 1 for at in self._partition]
         self.partition_parameters = numbers if min(numbers) >= 0 else None
+
+    def reading(self, rows: str) -> str:
+        """The user's query, with this SELECT in place of its table."""
+        return f"{self._head} ({rows}) {self.statement.sql}"
 
     def key_for(self, values: Sequence[Any]) -> list[Any]:
         return [each.given(values) for each in self._key]

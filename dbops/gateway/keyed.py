@@ -18,14 +18,14 @@ from dbops.planner.comparisons import Unserved
 from dbops.storage.pacing import Traffic
 from dbops.syntax.literals import template_of
 from dbops.syntax.statement import parse
-from elements.registry import element, function
+from elements.registry import add_function, element, trusted_element
 from elements.runtime.stages import Context
 from elements.values import Fact, Row
 
 _MOST_CHARACTERS_WITH_LITERALS = 4000  # A longer text mostly has many rows, and would be cut up twice.
 
 
-@element
+@trusted_element
 def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
     """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Passengers, Flight) for each, and unrouted(@N, Requests)"""
     node, data, requests = event.fields
@@ -49,7 +49,7 @@ def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
         planned_on = catalog.schema.version, catalog.span_epoch(group)
         yield Fact("routed", (node, group, is_put, passengers, (planned_on, locks, pack(statements))))
     if others:
-        yield Fact("unrouted", (node, others))
+        yield Fact("unrouted", (node, tuple(others)))
     admission.note_short(len(requests) - len(others), now)
     context.shared(Traffic).extend(now, len(requests) - len(others))
 
@@ -70,8 +70,9 @@ def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, b
         return None
     values = plan.statement.parameters.values(bindings)
     key = plan.key_for(values)
-    if any(each is None or each != each for each in key):  # SQLite binds NaN as NULL.
-        return None
+    for each in key:
+        if each is None or each != each:  # SQLite binds NaN as NULL.
+            return None
     lock_key, position = plan.place_of(key)
     group, hint = catalog.fragment_at(plan.table, position), None
     if options.hints and values is given and plan.partition_parameters:
@@ -80,7 +81,7 @@ def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, b
     return (group, plan.is_put), (passenger, (lock_key, WRITING if plan.is_put else GLANCE), (text, values, position))
 
 
-@function
+@add_function
 def f_keyedResults(packed: bytes) -> Row:
     """As a leader has made them, each with the news for its connection. A get has changed -1 rows."""
     results = unpack(packed) if packed else ()

@@ -6,8 +6,7 @@ A function in Python cannot be bounded at all, so a try ends where it would call
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import apsw
@@ -27,7 +26,7 @@ _SEARCHING = Budget(4096, 4000)
 TIGHTEST = Budget(256, 4000)
 _IN_PYTHON = Budget(0, 4000)
 
-_CHECKS = 5
+_PASSES = (False,) * 5  # What the checks of a budget say before the one that stops the statement.
 _PATTERN_BYTES = 64
 _MAY_BE_SLOW = re.compile(rb"like|glob|instr|replace|trim|unhex|_patch")
 _CALLS = re.compile(rb'\b(\w++)["`\]]?\s*(?:\(|/\*|--)')
@@ -49,18 +48,23 @@ def _calls_plugin(folded: bytes) -> bool:
     return any(name.decode() in SQL_FUNCTIONS for name in _CALLS.findall(folded))
 
 
-@contextmanager
-def briefly(connection: apsw.Connection, budget: Budget) -> Iterator[None]:
+class briefly:
     """Any error of SQLite's within this block may be due to the budget, except that of a constraint."""
-    checks = iter(range(_CHECKS))  # SQLite counts on from a statement's earlier runs, so the first may come at once.
-    connection.set_progress_handler(lambda: next(checks, None) is None, budget.instructions // _CHECKS)
-    value_bytes = connection.limit(apsw.SQLITE_LIMIT_LENGTH, budget.value_bytes or TIGHTEST.value_bytes)
-    pattern_bytes = connection.limit(apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, _PATTERN_BYTES)
-    before = MUST_STOP.set(lambda: True)
-    try:
-        yield
-    finally:
-        MUST_STOP.reset(before)
+
+    def __init__(self, connection: apsw.Connection, budget: Budget) -> None:
+        self._connection, self._budget = connection, budget
+
+    def __enter__(self) -> None:
+        connection, budget = self._connection, self._budget
+        # SQLite counts on from a statement's earlier runs, so the first check may come at once.
+        connection.set_progress_handler(partial(next, iter(_PASSES), True), budget.instructions // len(_PASSES))
+        self._value_bytes = connection.limit(apsw.SQLITE_LIMIT_LENGTH, budget.value_bytes or TIGHTEST.value_bytes)
+        self._pattern_bytes = connection.limit(apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, _PATTERN_BYTES)
+        self._before = MUST_STOP.set(lambda: True)
+
+    def __exit__(self, *_: object) -> None:
+        connection = self._connection
+        MUST_STOP.reset(self._before)
         connection.set_progress_handler(None)
-        connection.limit(apsw.SQLITE_LIMIT_LENGTH, value_bytes)
-        connection.limit(apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, pattern_bytes)
+        connection.limit(apsw.SQLITE_LIMIT_LENGTH, self._value_bytes)
+        connection.limit(apsw.SQLITE_LIMIT_LIKE_PATTERN_LENGTH, self._pattern_bytes)

@@ -5,18 +5,20 @@ from elements.program import Program, is_private
 from elements.runtime.workspace import Workspace, misfit
 from elements.shapes import Shape
 from elements.suggestions import did_you_mean
-from elements.values import Fact, Row, Value, brief
+from elements.values import Fact, Row, brief
 
 _LONGEST_NAME = 100  # Comparing a longer one with every relation would hold up the node.
 
 
-def _private_name(value: Value) -> str | None:
-    unseen = [value]
-    while unseen:
-        value = unseen.pop()
-        if type(value) is Fact and is_private(value.name):
-            return value.name
-        unseen += [part for part in (value if type(value) is tuple else value.fields) if type(part) in (Fact, tuple)]
+def _private_name(row: Row) -> str | None:
+    unseen = list(row)
+    for value in unseen:  # It grows meanwhile.
+        if type(value) is tuple:
+            unseen += value
+        elif type(value) is Fact:
+            if is_private(value.name):
+                return value.name
+            unseen += value.fields
     return None
 
 
@@ -28,7 +30,7 @@ def _wrong_type(shape: Shape, row: Row) -> str | None:
 
 
 def check_client_tuple(workspace: Workspace, name: str, row: Row) -> None:
-    if private := _private_name(Fact(name, row)):
+    if private := name if is_private(name) else _private_name(row):
         raise Refused(f"{brief(private)} is private, so a client cannot send it")
     relation = workspace.relation(name)
     if problem := misfit(relation, row):

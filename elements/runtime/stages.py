@@ -11,7 +11,7 @@ import apsw
 from elements.errors import Halt
 from elements.functions import f_systemTime
 from elements.program import Relation
-from elements.registry import is_bundled
+from elements.registry import TRUSTED_ELEMENTS, is_bundled
 from elements.runtime.workspace import RuleCounters, Workspace, in_words, misfit
 from elements.shapes import Shape
 from elements.state import dbapi
@@ -42,7 +42,9 @@ def _checked(definition: StageDefinition, outputs: Outputs) -> Iterator[tuple[Re
             relation = definition.outputs[0]
         else:
             raise TypeError("an element yields Facts, or tuples of fields if its stage has one output")
-        row = to_value(output.fields if isinstance(output, Fact) else output)
+        row = output.fields if isinstance(output, Fact) else output
+        if definition.element not in TRUSTED_ELEMENTS:
+            row = to_value(row)
         if len(row) != relation.arity and (problem := misfit(relation, row)):
             raise ValueError(problem)
         yield relation, row
