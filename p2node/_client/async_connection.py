@@ -17,7 +17,8 @@ from p2node._client.loop import BaseConnection, Result, first_to_answer
 from p2node._client.parameters import Parameters
 from p2node._client.program import Part
 from p2node._client.progress import DEFAULT_TIMEOUT_S
-from p2node._client.session import PONG, Session
+from p2node._client.protocol import PONG
+from p2node._client.session import Session
 from p2node._client.sockets import GOODBYE_S, KeyFolder, addresses_in, keys_in
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription

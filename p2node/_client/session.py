@@ -1,52 +1,6 @@
-"""The client's side of the SQL protocol. It does no I/O, so blocking, trio and simulated clients all share it.
+"""The client's side of the protocol. It does no I/O, so blocking, trio and simulated clients all share it."""
 
-p2Execute(Node, Client, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options)
-    -> p2Columns(Client, Id, Names) and any number of p2Rows(Client, Id, PackedRows), if there is a result
-    -> p2Done(Client, Id, Changed, LastKey, Missed, Warnings, State) or p2Failed(Client, Id, Kind, Message)
-    -> or all in one, p2Result(Client, Id, Names or null, PackedRows or null, Changed, LastKey, State, Hint or null)
-p2More(Node, Client, Id)    makes room for one more batch
-p2Cancel(Node, Client, Id)  ends the statement
-
-While it makes progress, it gets p2Busy(Client, Id, [Phase, Rows]) now and then. With the option ["patient", true], each
-of those starts its timeout anew.
-
-Options has a [Name, Value] for each option that is not at its default, and for each part of the connection's state
-that a State has set (dbops/model/connection_state.py).
-
-With the option ["hints", true], Hint says who leads the key, if that is another node (dbops/model/routes.py). With
-["direct", true], a statement that would not end in a p2Result fails instead, without effect.
-
-A program is a p2Execute whose Text is a list, and whose packed field has a [ParameterSets, IsMany] for each text. Its
-result has a row for each: (Names or null, Rows, Changed, LastKey).
-
-A burst of a script is a p2Execute or a p2Step with the option ["script", true], whose packed field has the texts that
-follow Text. Changed is how many of them all have run. It ends, without an error, before one that would fail.
-
-p2Step(Node, Client, T, Id, Text, PackedParameterSets, IsMany, TimeoutSeconds, Options, IsFirst)
-    is a statement of the transaction T, which is numbered from the same counter as Id. One runs at a time.
-    -> the replies above, with Id. Such a p2Failed leaves T open, and another p2Columns starts the result afresh.
-    -> p2Failed(Client, T, Kind, Message) ends T. It may come at any time, and more than once.
-p2More(Node, Client, T)    answers every p2Rows of a step
-p2Cancel(Node, Client, T)  ends the whole transaction, as a broken connection does
-
-Any statement can be the first step, so BEGIN is optional. The p2Done of COMMIT, END or ROLLBACK ends T. The first step
-of a retry has the option ["again", PreviousT], so that the transaction keeps its age. A step with the option
-["download", true] also has its timeout anew with each p2More. The p2Busy of a step has T for its Id.
-No RELEASE ends T, so a client sends COMMIT in place of one that releases the savepoint with which T began.
-
-p2Watch(Node, Client, Id, Text, PackedParameterSets, Initial, EverySeconds or null, TimeoutSeconds)
-    has one set of parameters, and belongs to no transaction.
-    -> any number of p2Changes(Client, Id, Names, Packed, IsLast, Missed)
-    -> p2Failed(Client, Id, Kind, Message) ends it, at any time, as when it goes unconfirmed for the timeout
-p2More(Node, Client, Id)    lets the node send the next p2Changes
-p2Cancel(Node, Client, Id)  ends it, without a reply
-p2Ping(Node, Client)        -> p2Pong(Client), which shows that the node still runs
-
-Packed is a list of [Diff, PackedRow]. The messages up to one with IsLast make one consistent change, once netted by
-PackedRow. The first change always comes: it is the current result, or empty if Initial is false. Missed lists the
-members of a LOCAL table that are silent now.
-"""
-
+import math
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -58,6 +12,7 @@ from p2node._client.download import Download
 from p2node._client.liveness import Liveness
 from p2node._client.options import Options
 from p2node._client.progress import Patience, Progress
+from p2node._client.protocol import GOODBYE, PONG, REFUSED
 from p2node._client.statement import SqlRow, Statement
 from p2node._client.subscription import Change, Subscription
 from p2node._client.transaction import Transaction
@@ -71,9 +26,6 @@ from p2node._errors import (
     error_named,
 )
 
-REFUSED = "sys::refused"  # sys::refused(Client, Reason, Name): the node's answer to a tuple that it cannot take.
-GOODBYE = "sys::goodbye"  # The node is stopping. It has not begun, and will not begin, what it has not answered.
-PONG = "p2Pong"
 MAX_UNREAD_TUPLES = 100_000
 DIRECT_READ_S = 2.0  # How long a key's leader has for a read, before the connection's own node is asked.
 
@@ -83,10 +35,6 @@ _FREE_BATCHES = 2  # The node sends four unasked, so a short result needs no p2M
 _LONGEST_TIMEOUT_S = 1e8  # Nodes and sockets refuse much more.
 _RETRY_PAUSE_S = 0.1
 _FIRST_CONFLICT_PAUSE_S, _MOST_DOUBLINGS = 0.002, 7
-
-
-def starts_statement(name: str, fields: Row) -> bool:
-    return name in ("p2Execute", "p2Watch") or (name == "p2Step" and fields[-1:] == (True,))
 
 
 class Session:
@@ -198,7 +146,7 @@ class Session:
             watched = statement.id, statement.sql, statement.packed, statement.initial, statement.every_s
             timeout_s = int(self.timeout_s) if self.timeout_s % 1 == 0 else self.timeout_s  # As its error shows it.
             return Fact("p2Watch", (self.node, self.address, *watched, timeout_s))
-        timeout_s = (left_s - 1 if left_s > 10 else max(left_s * 0.9, 0)) * 1000 // 1 / 1000
+        timeout_s = math.floor(1000 * max(left_s - 1, left_s * 0.9, 0)) / 1000  # Messages show it.
         request = statement.id, statement.sql, statement.packed, statement.is_many, timeout_s, options
         if transaction:
             return Fact("p2Step", (self.node, self.address, transaction.id, *request, statement.is_first))

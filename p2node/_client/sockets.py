@@ -15,7 +15,8 @@ from elements.values import Fact, Value
 from p2node._addresses import DEFAULT_ADDRESS, AddressError, split_address
 from p2node._client.connection import Connection, open_connection
 from p2node._client.progress import DEFAULT_TIMEOUT_S
-from p2node._client.session import REFUSED, Session
+from p2node._client.protocol import REFUSED
+from p2node._client.session import Session
 from p2node._errors import NotAdmitted, OperationalError, ProgrammingError, Unavailable
 from p2node._wire import (
     ANSWERED,

@@ -10,7 +10,7 @@ import trio
 from dbops.model import clients
 from elements.errors import Error, Refused
 from elements.values import Fact, Row, Value
-from p2node._client.session import GOODBYE, REFUSED, starts_statement
+from p2node._client.protocol import GOODBYE, REFUSED, starts_statement
 from p2node._keys.layout import CLIENT
 from p2node._network.driver import Driver
 from p2node._network.outbox import Outbox

@@ -8,7 +8,7 @@ from elements.codec import MAX_FRAME_BYTES, encode
 from elements.errors import CodecError, Refused
 from elements.runtime.node import Node
 from elements.values import Fact, Row
-from p2node._client.session import REFUSED
+from p2node._client.protocol import REFUSED
 from p2node._errors import OperationalError, ProgrammingError
 from p2node._simulation.clock import Clock
 from p2node._simulation.host import Host
