@@ -53,6 +53,11 @@ def f_withIntentions(locks: Locks) -> Locks:
     return (*locks, *{(start, mode + INTENTION): None for key, mode in locks for start in _starts(key)})
 
 
+def f_isIntention(mode: int) -> bool:
+    """As a comparison in a rule, this would have all locks kept in order."""
+    return mode >= INTENTION
+
+
 def f_clashing(locks: Locks) -> Locks:
     """The locks and intentions of others that would be in the way of these."""
     found: list[tuple[bytes, int]] = []
@@ -67,4 +72,5 @@ def f_clashing(locks: Locks) -> Locks:
 
 
 add_function(f_withIntentions)
+add_function(f_isIntention)
 add_function(f_clashing)
