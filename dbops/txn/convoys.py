@@ -109,7 +109,10 @@ def _entries(groups: int) -> int:
 
 
 def f_convoys(waiting: Sequence[tuple[Row, Writes]]) -> Row:
-    """The members, the groups and the writes of each. One that is to go alone is a single member, without writes."""
+    """The members, the groups and the writes of each. One that is to go alone is a single member, without writes.
+
+    Those that are left out wait for the next convoy.
+    """
     convoys, alone = [_Convoy()], []
     for txn, writes in waiting:
         if convoys[-1].admits(writes):
@@ -119,6 +122,8 @@ def f_convoys(waiting: Sequence[tuple[Row, Writes]]) -> Row:
         else:
             convoys.append(_Convoy())
             convoys[-1].add(txn, writes)
+    if convoys[0].pays and len(alone) < len(convoys[0].members):
+        alone.clear()
     alone += [txn for each in convoys if not each.pays for txn in each.members]
     return *[each.formed() for each in convoys if each.pays], *[((txn,), (), ()) for txn in alone]
 
