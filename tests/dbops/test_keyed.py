@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 import p2node
+from dbops.storage.usage import WINDOW_S
 from tests.dbops.clusters import cluster, settle
 from tests.support import one_sqlite
 
@@ -163,6 +164,17 @@ def test_puts_of_a_hot_key_share_entries(shop):
     assert sorted(put.rows for put in puts) == [[(count,)] for count in range(1, 61)]
     assert len({each.fields for each in entries}) < 15
     assert not statements
+
+
+def test_gets_count_as_heat_at_their_leader(shop):
+    sim, db = shop
+    statements, began = sim.watch("db::accepted"), sim.now
+    while sim.now < began + 2 * WINDOW_S:
+        sim.submit("n0", "SELECT * FROM stored_tables WHERE number = 2")
+        sim.run(0.1)
+    assert not statements
+    hot = db.execute("SELECT table_name, role, round(heat) FROM p2_replicas WHERE heat > 1").fetchall()
+    assert hot == [("stored_tables", "leader", 10)]
 
 
 def test_grants_and_declared_types_hold_on_the_short_path(shop):

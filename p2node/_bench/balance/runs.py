@@ -8,7 +8,7 @@ from dbops.storage import layout
 from p2node import Simulation
 from p2node._bench.harness.command import require
 from p2node._bench.harness.simulated import Database
-from p2node._bench.harness.wiretap import SCAN
+from p2node._bench.harness.wiretap import FLIGHT, SCAN
 from p2node._columns import Cell
 
 _TICK_S = 0.5
@@ -147,10 +147,10 @@ def busiest_share(seed: int, minds_heat: bool, warm_up_s: float = 90) -> float:
     db.execute(_CREATE)
     db.executemany("INSERT INTO t VALUES (?)", [(key,) for key in range(16_000)])
     cluster.settle()
-    random, scans, measured_from = Random(seed), sim.watch(SCAN), sim.now + warm_up_s
+    random, gets, scans, measured_from = Random(seed), sim.watch(FLIGHT), sim.watch(SCAN), sim.now + warm_up_s
     while sim.now < measured_from + 20:
         key, end = random.randrange(7000, 7160), sim.now + 0.02
         require(db.execute("SELECT k FROM t WHERE k = ?", (key,)).fetchall() == [(key,)], "a read was wrong")
         sim.run(max(end - sim.now, 0))
-    served = Counter(seen.node for seen in scans if seen.time >= measured_from)
+    served = Counter(seen.node for seen in [*gets, *scans] if seen.time >= measured_from)
     return max(served.values()) / served.total()

@@ -27,6 +27,7 @@ def _rows_in_visit(fields: Row) -> int:
 QUERY = "ring::spread", "ring::walking", "ring::visit", "db::assign", "db::endExecution"
 RESULT = "ring::report", "db::batch", "db::handIn"
 SCAN = "db::scan"
+FLIGHT = "db::runFlights"  # What a leader does for a get or a put, in place of a scan.
 _ROWS: dict[str, Callable[[Row], int]] = {
     "ring::visit": _rows_in_visit,
     "ring::report": _rows_in_report,
