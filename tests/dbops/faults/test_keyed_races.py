@@ -141,3 +141,22 @@ def test_puts_of_two_gateways_that_undo_each_other_run_once_each():
     sim.heal()
     assert not any(scene.finish(put).error for put in puts)
     assert scene.value() == 0
+
+
+@pytest.mark.parametrize(("stall_s", "gives_up"), [(0.1, False), (0.3, True)])
+def test_a_put_behind_a_commit_sleeps_until_that_or_its_patience_ends(stall_s, gives_up):
+    scene = Scene()
+    sim, leader = scene.sim, scene.leaders["a"]
+    followers = [host for host in HOSTS if host != leader]
+    for host in followers:
+        sim.pause(host)
+    sim.submit("g", "UPDATE a SET v = 1")
+    assert sim.run(0.1, until=lambda: sim.table(leader, "db::committing"))
+    looks, fallbacks = sim.watch("db::takePuts"), sim.watch("db::passOn")
+    put = sim.submit("g", ADD.format("a"), [10])
+    sim.run(stall_s)
+    for host in followers:
+        sim.resume(host)
+    assert sim.run(0.02, until=lambda: put.done)
+    assert (len(list(looks)), bool(list(fallbacks))) == (2, gives_up)
+    assert scene.value() == 11
