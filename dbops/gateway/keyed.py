@@ -27,7 +27,7 @@ _MOST_CHARACTERS_WITH_LITERALS = 4000  # A longer text mostly has many rows, and
 
 @trusted_element
 def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
-    """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Passengers, Flight) for each, and unrouted(@N, Requests)"""
+    """route(@N, Catalog, Requests) -> routed(@N, G, IsPut, Statements, Flight) for each, and unrouted(@N, Requests)"""
     node, data, requests = event.fields
     admission, now = context.shared(Admission), context.now
     if data is None or admission.is_behind(now):
@@ -45,9 +45,9 @@ def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
         else:
             others.append(asked)
     for (group, is_put), items in flights.items():
-        passengers, locks, statements = zip(*items, strict=True)
+        statements, locks, runs = zip(*items, strict=True)
         planned_on = catalog.schema.version, catalog.span_epoch(group)
-        yield Fact("routed", (node, group, is_put, passengers, (planned_on, locks, pack(statements))))
+        yield Fact("routed", (node, group, is_put, statements, (planned_on, locks, pack(runs))))
     if others:
         yield Fact("unrouted", (node, tuple(others)))
     admission.note_short(len(requests) - len(others), now)
@@ -55,7 +55,7 @@ def RouteKeyed(context: Context, event: Fact) -> Iterator[Fact]:
 
 
 def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, bool], tuple[Row, Row, Row]] | None:
-    """Its flight, and its passenger, lock and statement there."""
+    """Its flight, and there its keyedStatement, its lock and what the leader runs."""
     client, _, text, packed, _, pairs = asked
     options, schema, shared = read_options(pairs), catalog.schema, context.shared
     if options.strategy != "auto" or options.reads != "current" or options.script or options.download:
@@ -77,8 +77,8 @@ def _route(context: Context, catalog: Catalog, asked: Row) -> tuple[tuple[int, b
     group, hint = catalog.fragment_at(plan.table, position), None
     if options.hints and values is given and plan.partition_parameters:
         hint = routes.hint(catalog, plan.table, group, plan.partition_parameters, "")[1:]  # Rules add the leader.
-    passenger = asked, plan.typed_names if options.declared_types else plan.names, hint, plan.counter
-    return (group, plan.is_put), (passenger, (lock_key, WRITING if plan.is_put else GLANCE), (text, values, position))
+    statement = asked, plan.typed_names if options.declared_types else plan.names, hint, plan.counter
+    return (group, plan.is_put), (statement, (lock_key, WRITING if plan.is_put else GLANCE), (text, values, position))
 
 
 @add_function

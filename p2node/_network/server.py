@@ -108,7 +108,7 @@ class Server:
             while self._sessions:
                 self._driver.flush()  # Requests that wait for a batch are in no table yet.
                 busy = {client for _, _, client, *_ in self._driver.rows("db::statement")}
-                busy.update(each[0][0] for *_, passengers in self._driver.rows("db::flight") for each in passengers)
+                busy.update(each[0][0] for *_, statements in self._driver.rows("db::flight") for each in statements)
                 for session in self._sessions:
                     session.wind_down(is_busy=session.address in busy)
                 self._driver.flush()

@@ -101,7 +101,7 @@ def transfer(twin, payer, payee, amount=1, at="n1"):
 
 @pytest.fixture
 def pairs(twin):
-    """Disjoint pairs of keys. The first lies in two fragments, so the others board while it commits."""
+    """Disjoint pairs of keys. The first lies in two fragments, so the others wait while it commits."""
     sim, apart = twin.cluster.sim, None
     for key in range(1, KEYS):
         seen, pending = sim.watch("db::twoPhase"), transfer(twin, 0, key, 0)
@@ -118,31 +118,49 @@ def balances(twin):
 
 def test_programs_that_come_together_commit_as_one_unless_they_share_a_key(twin, pairs):
     sim = twin.cluster.sim
-    aboard, pendings = sim.watch("db::aboard"), [transfer(twin, *pair) for pair in [*pairs, pairs[-1]]]
+    components, pendings = sim.watch("db::component"), [transfer(twin, *pair) for pair in [*pairs, pairs[-1]]]
     sim.run(0.5)
     assert [(each.done, each.error) for each in pendings] == [(True, None)] * (len(pairs) + 1)
-    assert [each.kind for each in aboard].count("insert") == len(pairs) - 1
+    assert [each.kind for each in components].count("insert") == len(pairs) - 1
     assert sorted(balances(twin).values()) == [-2, *[-1] * (len(pairs) - 1), *[1] * (len(pairs) - 1), 2]
 
 
-def test_a_members_error_is_its_own(twin, pairs):
-    aboard = twin.cluster.sim.watch("db::aboard")
+def test_programs_behind_a_slow_composite_gather_but_do_not_wait_for_it_long(twin, pairs):
+    sim = twin.cluster.sim
+    holder = sim.connect("n0", autocommit=True)
+    holder.execute("BEGIN")
+    holder.execute("UPDATE a SET v = 5 WHERE k = ?", pairs[1][:1])
+    sim.run(0.1)
+    middle = len(pairs) // 2
+    _, blocked, *_ = [transfer(twin, *pair) for pair in pairs[:middle]]
+    assert sim.run(0.1, until=lambda: sim.table("n1", "db::component"))
+    rounds, late = sim.watch("db::compose"), []
+    for pair in pairs[middle:]:
+        late.append(transfer(twin, *pair))
+        sim.run(0.1 / middle)
+    sim.run(0.2)
+    assert len(rounds) == 1 and not blocked.done
+    assert [(each.done, each.error) for each in late] == [(True, None)] * len(late)
+
+
+def test_a_components_error_is_its_own(twin, pairs):
+    components = twin.cluster.sim.watch("db::component")
     *sound, broken = [transfer(twin, *pair, amount=1 if pair != pairs[-1] else 40) for pair in pairs]
     twin.cluster.sim.run(0.5)
-    assert aboard and isinstance(broken.error, p2node.IntegrityError)
+    assert components and isinstance(broken.error, p2node.IntegrityError)
     assert all(each.done and each.error is None for each in sound)
     assert sorted(balances(twin).values()) == [*[-1] * len(sound), 0, 0, *[1] * len(sound)]
 
 
-def test_a_members_wait_for_a_lock_is_its_own(twin, pairs):
+def test_a_components_wait_for_a_lock_is_its_own(twin, pairs):
     sim = twin.cluster.sim
     holder = sim.connect("n0", autocommit=True)
     holder.execute("BEGIN")
     holder.execute("UPDATE a SET v = 5 WHERE k = ?", pairs[-1][:1])
     sim.run(0.1)  # So that it is the older.
-    aboard, (*free, blocked) = sim.watch("db::aboard"), [transfer(twin, *pair) for pair in pairs]
+    components, (*free, blocked) = sim.watch("db::component"), [transfer(twin, *pair) for pair in pairs]
     sim.run(1.5)
-    assert aboard and not blocked.done
+    assert components and not blocked.done
     assert all(each.done and each.error is None for each in free)
     holder.commit()
     assert sim.run(1, until=lambda: blocked.done) and blocked.error is None
@@ -164,7 +182,7 @@ def test_members_take_effect_once_though_the_links_break(twin, pairs, phase):
     assert sorted(balances(twin).values()) == [-1] * len(pairs) + [1] * len(pairs)
 
 
-def test_convoys_that_wait_for_each_other_do_not_wait_to_be_disbanded(twin, pairs):
+def test_composites_that_wait_for_each_other_do_not_wait_to_be_disbanded(twin, pairs):
     sim = twin.cluster.sim
     retries, pendings = sim.watch("db::retry"), [transfer(twin, *pair, at=at) for at in ("n0", "n1") for pair in pairs]
     assert sim.run(0.5, until=lambda: all(each.done for each in pendings))

@@ -134,7 +134,7 @@ class Clients:
             step = self._keyed(tag)
             self._add(node, Operation(tag, "statement", [step], self._sim.submit(node, step.sql, step.parameters)))
 
-    def convoy(self, node):
+    def composite(self, node):
         """Programs that read nothing. Those that come while the first is committing may commit as one."""
         for _ in range(4):
             tag = f"t{len(self.operations)}"

@@ -73,7 +73,7 @@ def scans_while_participants_wait_for_the_outcome(rules):
     clients.create(db, by_range=False)
     for gateway in HOSTS * 3:
         sim.cut(*(name for name in HOSTS if name != gateway))
-        for start in clients.convoy, clients.scan:
+        for start in clients.composite, clients.scan:
             start(gateway)
             sim.run(0.1)
         sim.heal()

@@ -14,7 +14,7 @@ from tests.dbops.faults.test_faults import planted
 NODES = "n0", "n1", "n2"
 PLANTED = [
     "keyed updates hold no locks once they are computed",
-    "a convoy's members succeed when it fails",
+    "a composite's components succeed when it fails",
     "a home that has lost its changes commits",
     "a shared finish aborts",
 ]
@@ -26,7 +26,7 @@ def run(rules):
     clients.create(db, by_range=False)
     for number in range(6):
         for node in NODES:
-            clients.convoy(node)
+            clients.composite(node)
         if number % 2 and sim.run(0.1, until=lambda: votes(sim)):
             sim.send("db::unlock", *votes(sim)[0])  # As a change of leader does.
         assert sim.run(20, until=clients.are_done)

@@ -19,7 +19,7 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
-claim locked behind queued committing ready orphaned owing allApplied todo visited attempt boarding aboard
+claim locked behind queued committing ready orphaned owing untold allApplied todo visited attempt composable component
 window unsent site execution wave due handedIn pinned surveyOpen statement quiet draft"""
 
 
@@ -74,7 +74,7 @@ def _offer_load(clients, nodes, rng):
         (clients.submit, 1, 4),
         (clients.burst, 0.3, 10),
         (clients.scan, 0.2, 4),
-        (clients.convoy, 0.1, 4),
+        (clients.composite, 0.1, 4),
     ]:
         if rng.random() < chance and (free := [node for node in nodes if clients.waiting_at(node) < most_waiting]):
             start(rng.choice(free))

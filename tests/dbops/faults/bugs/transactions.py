@@ -41,8 +41,8 @@ BUGS = {
         "finishEach  conclude(@N, G, Txn, abort)",
         "a transaction takes effect once and whole, or not at all",
     ),
-    "a convoy's members succeed when it fails": (
-        'retry(@N, Txn, Cause == "conflict" ? Cause : "convoy"),',
+    "a composite's components succeed when it fails": (
+        'retry(@N, Txn, Cause == "conflict" ? Cause : "composite"),',
         "proceed(@N, Txn, null),",
         "a transaction takes effect once and whole, or not at all",
     ),

@@ -1,4 +1,4 @@
-"""Which commits may share a convoy (convoys.olg), and what that then asks of each group."""
+"""Which commits may share a composite (composites.olg), and what that then asks of each group."""
 
 from collections.abc import Sequence
 from itertools import repeat
@@ -11,10 +11,10 @@ from dbops.txn.requests import KeyedUpdates, RowImages, as_fact, read_write
 from elements.registry import add_function
 from elements.values import Fact, Row
 
-_MEMBER_BYTES = 16 * 2**10
-_MEMBER_LOCKS = 2 * MAX_KEY_LOCKS
-_GROUP_LOCKS = 4 * MAX_KEY_LOCKS  # A leader computes a convoy's share within one step.
-_MOST_MEMBERS = 32
+_COMPONENT_BYTES = 16 * 2**10
+_COMPONENT_LOCKS = 2 * MAX_KEY_LOCKS
+_GROUP_LOCKS = 4 * MAX_KEY_LOCKS  # A leader computes a composite's share within one step.
+_MOST_COMPONENTS = 32
 
 Writes = Sequence[tuple[Group, Row, Locks, Fact]]  # As groupWrite.
 
@@ -28,7 +28,7 @@ def _taken_apart(fact: Fact) -> tuple[Sequence[bytes], RowImages | None] | None:
     return None
 
 
-def f_mayBoard(writes: Writes) -> bool:
+def f_isComposable(writes: Writes) -> bool:
     """Whether they are a few small changes of rows in fragments, under locks on their keys."""
     size_bytes = count = 0
     for group, _, locks, fact in writes:
@@ -39,11 +39,11 @@ def f_mayBoard(writes: Writes) -> bool:
         updates, images = parts
         size_bytes += sum(map(len, updates)) + (len(images.changes) if images else 0)
         count += len(locks)
-    return 0 < count <= _MEMBER_LOCKS and size_bytes <= _MEMBER_BYTES
+    return 0 < count <= _COMPONENT_LOCKS and size_bytes <= _COMPONENT_BYTES
 
 
 class _Share:
-    """One group's part of a convoy."""
+    """One group's part of a composite."""
 
     def __init__(self, planned_on: Row) -> None:
         self.planned_on = planned_on
@@ -73,20 +73,20 @@ def _any_starts_with(keys: Sequence[bytes], starts: tuple[bytes, ...]) -> bool:
     return any(map(bytes.startswith, keys, repeat(starts)))
 
 
-class _Convoy:
+class _Composite:
     def __init__(self) -> None:
-        self.members: list[Row] = []
+        self.components: list[Row] = []
         self.shares: dict[Group, _Share] = {}
         self.entries_alone = 0
 
     def admits(self, writes: Writes) -> bool:
-        return len(self.members) < _MOST_MEMBERS and all(
+        return len(self.components) < _MOST_COMPONENTS and all(
             group not in self.shares or self.shares[group].admits(planned_on, locks)
             for group, planned_on, locks, _ in writes
         )
 
     def add(self, txn: Row, writes: Writes) -> None:
-        self.members.append(txn)
+        self.components.append(txn)
         self.entries_alone += _entries(len(writes))
         for group, planned_on, locks, fact in writes:
             self.shares.setdefault(group, _Share(planned_on)).add(locks, fact)
@@ -96,11 +96,11 @@ class _Convoy:
         """In one group it would commit in one phase, and could not disband while it waited for a lock."""
         return len(self.shares) > 1 and _entries(len(self.shares)) < self.entries_alone
 
-    def formed(self) -> Row:
+    def composed(self) -> Row:
         """The largest shares come first, since the home's is logged and not also kept as a promise."""
         shares = sorted(self.shares.items(), key=lambda item: -len(item[1].locks))
         writes = [(group, each.planned_on, tuple(each.locks.items()), each.write()) for group, each in shares]
-        return tuple(self.members), tuple([group for group, _ in shares]), tuple(writes)
+        return tuple(self.components), tuple([group for group, _ in shares]), tuple(writes)
 
 
 def _entries(groups: int) -> int:
@@ -108,25 +108,25 @@ def _entries(groups: int) -> int:
     return 2 * groups - 1
 
 
-def f_convoys(waiting: Sequence[tuple[Row, Writes]]) -> Row:
-    """The members, the groups and the writes of each. One that is to go alone is a single member, without writes.
+def f_composites(waiting: Sequence[tuple[Row, Writes]]) -> Row:
+    """The components, the groups and the writes of each. One that is to go alone is a single component, without writes.
 
-    Those that are left out wait for the next convoy.
+    Those that are left out wait for the next composite.
     """
-    convoys, alone = [_Convoy()], []
+    composites, alone = [_Composite()], []
     for txn, writes in waiting:
-        if convoys[-1].admits(writes):
-            convoys[-1].add(txn, writes)
-        elif len(convoys[-1].members) < _MOST_MEMBERS // 2:
+        if composites[-1].admits(writes):
+            composites[-1].add(txn, writes)
+        elif len(composites[-1].components) < _MOST_COMPONENTS // 2:
             alone.append(txn)
         else:
-            convoys.append(_Convoy())
-            convoys[-1].add(txn, writes)
-    if convoys[0].pays and len(alone) < len(convoys[0].members):
+            composites.append(_Composite())
+            composites[-1].add(txn, writes)
+    if composites[0].pays and len(alone) < len(composites[0].components):
         alone.clear()
-    alone += [txn for each in convoys if not each.pays for txn in each.members]
-    return *[each.formed() for each in convoys if each.pays], *[((txn,), (), ()) for txn in alone]
+    alone += [txn for each in composites if not each.pays for txn in each.components]
+    return *[each.composed() for each in composites if each.pays], *[((txn,), (), ()) for txn in alone]
 
 
-add_function(f_mayBoard)
-add_function(f_convoys)
+add_function(f_isComposable)
+add_function(f_composites)
