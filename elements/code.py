@@ -108,7 +108,8 @@ class Code:
         return self.per_node(f"workspace.{attribute}")
 
     def run_counter(self, strands: Sequence[Strand]) -> str:
-        return self.per_node(f"workspace.run_counter({self.constant(tuple([each.rule.number for each in strands]))})")
+        rules = self.constant(tuple([each.rule.number for each in strands]))
+        return f"{self.workspace('counts')}[{self.workspace(f'run_counter({rules})')}]"
 
     def table(self, name: str, attribute: str = "") -> str:
         return self.per_node(f"workspace.tables[{self.constant(name)}]{attribute}")
@@ -182,7 +183,7 @@ class Code:
 
     def spend(self, row: str) -> None:
         """Count one derivation, for the rule and against the step's limit."""
-        self.line(f"{self.workspace('derived')}[{self.rule.number:d}] += 1")
+        self.line(f"{self.workspace('counts')}[{self.rule.number:d}] += 1")
         self.charge(1, row)
 
     def charge(self, derivations: float, row: str) -> None:

@@ -162,7 +162,7 @@ class Call(Compound):
         first = "workspace, " if self.function.reads_node else ""
         call = f"{code.constant(self.function.call)}({first}{{}})"
         if self.function.grows:
-            call = f"{code.workspace('weigh')}({call})"
+            call = f"workspace.weigh({call})"
         return with_shortcut(code, self.function.name, [part.source(code) for part in self.parts], call)
 
     def __str__(self) -> str:
@@ -226,7 +226,7 @@ class Operation(Compound):
         call = f"{code.constant(OPERATORS[self.operator])}({{}})"
         has_number = any(isinstance(part, Constant) and isinstance(part.value, int | float) for part in self.parts)
         if self.operator == "+" and not has_number:
-            call = f"{code.workspace('weigh')}({call})"
+            call = f"workspace.weigh({call})"
         name = "field" if self.operator == "index" and self._has_fixed_place else self.operator
         return with_shortcut(code, name, parts, call)
 

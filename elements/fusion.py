@@ -36,7 +36,7 @@ def generate(*events: Sequence[Strand], is_timed: bool = False) -> tuple[str, Co
     code, body = Code(is_batch=events[0][0].role is not Role.EVENT), []
     for strands, following in zip(events, [*events[1:], None], strict=True):
         code.next_event = following[0].trigger if following else None
-        code.line(f"{code.run_counter(strands)}[0] += {'len(rows)' if code.is_batch else 1}")
+        code.line(f"{code.run_counter(strands)} += {'len(rows)' if code.is_batch else 1}")
         if following:
             code.line("first = None")
         _fuse_strands(code, strands, is_timed)

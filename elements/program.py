@@ -175,6 +175,7 @@ class Program:
     max_derivations: int = DEFAULT_MAX_DERIVATIONS
     warnings: tuple[str, ...] = ()
     early_runs: dict[str, int] = field(default_factory=lambda: defaultdict(int))  # Until each event is busy.
+    run_counters: dict[tuple[int, ...], int] = field(default_factory=dict)  # See `Workspace.run_counter`.
     chains: dict[str, tuple[tuple[Strand, ...], ...]] = field(default_factory=dict)  # See `fusion.chain`.
     fused: dict[object, Callable[..., Any] | None] = field(default_factory=dict)  # Generated on first use.
 

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from elements.expressions import Expression, MakeFact, MakeList, Variable, is_wildcard, written
+from elements.expressions import Constant, Expression, MakeFact, MakeList, Variable, is_wildcard, written
 from elements.program import Periodic, Relation
 from elements.suggestions import did_you_mean
+from elements.values import Fact
 from overlog.binding import closure, flatten, free_variables, free_within
 from overlog.errors import RuleError
 from overlog.literals import constant_value
@@ -242,10 +243,22 @@ def _plain_terms(
     return body
 
 
+def _is_no_tuple(value: Expression) -> bool:
+    return isinstance(value, MakeList) or (isinstance(value, Constant) and type(value.value) is not Fact)
+
+
+def _may_cancel(head: Atom) -> bool:
+    """A sys::after whose delay is null ignores its last field."""
+    return head.name == "sys::after" and not (isinstance(delay := head.fields[2], Constant) and delay.value is not None)
+
+
 def _check_timer_tuple(clause: Clause, relations: Relations) -> None:
     """A tuple that is written where it is delivered can be checked now, rather than when it is."""
     value = clause.head.fields[-1]
     is_delivered = clause.head.name in ("sys::emit", "sys::after", "sys::afterSync")
+    if is_delivered and _is_no_tuple(value) and not _may_cancel(clause.head):
+        hint = "Write the tuple to deliver, such as tick(@N)."
+        raise RuleError(clause.head.position, f"{clause.head.name} delivers a tuple, and {value} is not one", hint)
     if is_delivered and isinstance(value, MakeFact) and value.name in relations:
         arity = relations[value.name].arity
         if arity is not None and arity != len(value.parts):

@@ -125,7 +125,7 @@ def guarded_listener(workspace: Workspace, event: str) -> Listener | None:
             return {}
         code.lines = [
             f"if {' or '.join(guards)}: {code.workspace('events')}.append(({code.constant(event)}, row))",
-            f"else: {code.run_counter(strands)}[0] += 1",
+            f"else: {code.run_counter(strands)} += 1",
         ]
         return {"listen(row)": code.take_lines()}
 

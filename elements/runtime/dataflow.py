@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
 from elements.program import change_event
 from elements.runtime.commits import guarded_listener, specialize
@@ -10,11 +9,9 @@ from elements.runtime.effects import Observation
 from elements.runtime.shipping import Shipping
 from elements.runtime.views import Views
 from elements.runtime.wiring import FusedWiring, UnfusedWiring
-from elements.runtime.workspace import Workspace
+from elements.runtime.workspace import Arrival, Workspace
 from elements.state.table import Listener, Table
 from elements.values import Row, Value
-
-Arrival: TypeAlias = tuple[str, Row, str | None]  # The outside tuple of a step, and its sender.
 
 
 class Dataflow:
@@ -23,7 +20,6 @@ class Dataflow:
         "_shipments",
         "_shipping",
         "_with_fresh_rows",
-        "arrival",
         "views",
         "watched",
         "wiring",
@@ -34,7 +30,6 @@ class Dataflow:
         self, workspace: Workspace, shipping: Shipping, *, fused: bool, clock: Callable[[], float] | None
     ) -> None:
         self.workspace = workspace
-        self.arrival: Arrival | None = None
         self.watched: set[str] = set()
         self.wiring: FusedWiring | UnfusedWiring
         if fused:
@@ -154,13 +149,16 @@ class Dataflow:
             if shipment:
                 self._shipping.ship(shipment, row, change == "insert")
             if is_watched:
-                self._observe(change, name, row, self.arrival is not None and (name, row) == self.arrival[:2])
+                arrival = self.workspace.arrival
+                self._observe(change, name, row, arrival if arrival and (name, row) == arrival[:2] else None)
 
         return tell_all
 
     def _observe_event(self, name: str, row: Row) -> None:
-        self._observe("event", name, row, self.arrival is not None and row is self.arrival[1])
+        arrival = self.workspace.arrival
+        self._observe("event", name, row, arrival if arrival and row is arrival[1] else None)
 
-    def _observe(self, kind: str, name: str, row: Row, arrived: bool) -> None:
-        source = self.arrival[2] if arrived and self.arrival else self.workspace.address
-        self.workspace.effects.observations.append(Observation(kind, name, row, source))
+    def _observe(self, kind: str, name: str, row: Row, arrival: Arrival | None) -> None:
+        effects = self.workspace.effects
+        effects.observations.append(Observation(kind, name, row, arrival[2] if arrival else self.workspace.address))
+        effects.is_bare = False

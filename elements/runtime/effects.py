@@ -54,6 +54,9 @@ class Derivation(NamedTuple):
 class Effects:
     sends: list[Send] = field(default_factory=list)  # Until the turn ends. Some are for this node's later steps.
     is_holding: bool = False  # Whether any of those is of a batched event, or of sys::afterSync.
+    # A driver may set this once it is done, unless `Node.has_work`. While it holds, steps have left only sends
+    # that may leave at once, and the deadline has come no nearer. So the driver need only send them.
+    is_bare: bool = False
     jobs: list[BackgroundJob | Snapshot] = field(default_factory=list)  # A snapshot here is to be pinned.
     releases: list[Snapshot] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)

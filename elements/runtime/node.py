@@ -14,7 +14,7 @@ import apsw
 from elements.errors import CodecError, Halt, Refused, StoreError
 from elements.program import AFTER_SYNC, LINK_RESET, Program, Relation, Rule
 from elements.runtime.admission import check_client_tuple, unheard
-from elements.runtime.dataflow import Arrival, Dataflow
+from elements.runtime.dataflow import Dataflow
 from elements.runtime.effects import Effects, Observation, Send
 from elements.runtime.guard import TOO_DEEP, Runaway
 from elements.runtime.loading import Snapshot, load_facts, note_differences, restore, snapshot
@@ -24,7 +24,7 @@ from elements.runtime.shipping import ROWS, Shipping
 from elements.runtime.stages import BackgroundJob, Stages
 from elements.runtime.timers import Timers
 from elements.runtime.wiring import FusedWiring, UnfusedWiring
-from elements.runtime.workspace import Identity, RuleCounters, Workspace, misfit
+from elements.runtime.workspace import Arrival, Identity, RuleCounters, Workspace, misfit
 from elements.state.durable import DurableTables
 from elements.state.sqlite import is_disk_fault
 from elements.state.store import Store
@@ -40,7 +40,7 @@ class Node:
     __slots__ = (
         *("identity", "store", "effects", "is_stopping", "has_work", "clock_offset_s", "_workspace", "_dataflow"),
         *("_clean_sends", "_reports_sends", "_timers", "_outgoing", "_schedule", "_stages", "_shipping", "_durable"),
-        *("_watched", "_random", "_fused", "_tracing", "_clock", "_ready_modules"),
+        *("_watched", "_random", "_fused", "_tracing", "_clock", "_ready_modules", "_handlers"),
     )
 
     def __init__(
@@ -86,7 +86,7 @@ class Node:
 
     @property
     def deadline(self) -> float:
-        """When to call `wake`. Infinite if there is nothing to wait for."""
+        """When to call `wake`, which may find nothing due. Infinite if there is nothing to wait for."""
         expiry, timer = self._workspace.ledger.next_expiry, self._timers.deadline
         return expiry if expiry < timer else timer
 
@@ -163,10 +163,8 @@ class Node:
         if relation is None or len(row) != relation.arity or row[relation.location] != workspace.address:
             self._receive_unusual(now, name, row, source)
         elif relation.is_table:
-            workspace.accept(relation, row)
-            self._step(now, None, (name, row, source))
+            self._step(now, partial(workspace.accept, relation, row), (name, row, source))
         else:
-            workspace.events.append((name, row))
             self._step(now, None, (name, row, source))
 
     def _receive_unusual(self, now: float, name: str, row: Row, source: str | None) -> None:
@@ -217,8 +215,9 @@ class Node:
     def wake(self, now: float) -> None:
         """Expire what is over, and fire one timer if one is due."""
         self._expire(now)
-        if self._timers.deadline <= now:
-            self._step(now, self._timers.pop())
+        self._timers.sort()
+        if self._timers.deadline <= now and (action := self._timers.pop()):
+            self._step(now, action)
 
     def end_turn(self, now: float) -> list[Send]:
         """Take the steps that were held for this moment, and return the tuples that may leave."""
@@ -295,18 +294,27 @@ class Node:
         self._expire_rows()
         self._dataflow.commit()
 
-    def _step(self, now: float, begin: Callable[[], None] | None = None, arrival: Arrival | None = None) -> bool:
-        """Return False if the step was undone."""
-        workspace, effects, dataflow = self._workspace, self.effects, self._dataflow
-        workspace.now, workspace.budget, dataflow.arrival = now, workspace.first_stretch, arrival
+    def _step(self, now: float, begin: Callable[[], None] | None, arrival: Arrival | None = None) -> bool:
+        """Without `begin`, it begins with the event that has arrived. Return False if the step was undone."""
+        workspace, effects = self._workspace, self.effects
+        workspace.now, workspace.budget, workspace.arrival = now, workspace.first_stretch, arrival
         if not workspace.is_plain:  # As the last step left it.
             workspace.guard.reset()
-        sends, jobs, observations = len(effects.sends), len(effects.jobs), len(effects.observations)
+        sends = len(effects.sends)
+        if effects.is_bare:
+            jobs = observations = 0
+        else:
+            jobs, observations = len(effects.jobs), len(effects.observations)
         try:
             if begin:
                 begin()
-            dataflow.wiring.drain()
-            if begin or workspace.inserts or workspace.deletes or not workspace.is_plain:
+                workspace.is_plain = False
+            elif arrival:
+                name, row, _ = arrival
+                (self._handlers.get(name) or self.wiring.connect(name))(row)
+            if workspace.events:
+                self._dataflow.wiring.drain()
+            if not workspace.is_plain:
                 self._go_on(sends, jobs)
             elif workspace.timer_changes:
                 self._schedule.apply_changes()
@@ -316,20 +324,25 @@ class Node:
             return False
         except apsw.Error as error:
             raise Halt(f"the store failed: {error}") from error
-        dataflow.arrival = None
+        workspace.arrival = None
         if effects.sends:
-            if not self.store.is_dirty:
+            if not effects.is_bare and not self.store.is_dirty:
                 self._clean_sends = len(effects.sends)
             if self._reports_sends:
-                for destination, name, row, _ in effects.sends[sends:]:
-                    if name in dataflow.watched and destination != workspace.address:
-                        effects.observations.append(Observation("send", name, row, workspace.address))
+                self._observe_sends(sends)
         return True
+
+    def _observe_sends(self, first: int) -> None:
+        effects, address = self.effects, self.identity.address
+        for destination, name, row, _ in effects.sends[first:]:
+            if name in self._dataflow.watched and destination != address:
+                effects.observations.append(Observation("send", name, row, address))
+                effects.is_bare = False
 
     def _go_on(self, sends: int, jobs: int) -> None:
         """The rest of a step that is more than one plain round. It began with so many sends and jobs."""
         workspace, effects = self._workspace, self.effects
-        self.has_work = True
+        self.has_work, effects.is_bare = True, False
         self._dataflow.run()
         if workspace.failure_notes is not None and (
             workspace.timer_changes or effects.sends[sends:] or effects.jobs[jobs:]
@@ -379,6 +392,7 @@ class Node:
         self._stages.workspace = self._schedule.workspace = workspace
         self._shipping.attach(workspace)
         self._dataflow = Dataflow(workspace, self._shipping, fused=self._fused, clock=self._clock)
+        self._handlers = self._dataflow.wiring.handlers
         self._reports_sends |= bool(program.watches)
         for name in [*self._watched, *program.watches]:
             self._dataflow.watch(name)
@@ -393,7 +407,8 @@ class Node:
 
     def _undo(self, program: Program, rows: Snapshot, now: float) -> None:
         """Start again from the rows as they were. It is rare, so simplicity matters more than speed."""
-        old, effects, self.has_work = self._workspace, self.effects, True
+        old, effects = self._workspace, self.effects
+        self.has_work, effects.is_bare = True, False
         reported = [(kind, len(kind)) for kind in (effects.failures, effects.observations, effects.derivations)]
         self.store.end_step(keep=False)
         try:

@@ -26,6 +26,7 @@ class Schedule:
         for event, periodic in after.items():
             if event not in before:
                 self._set(periodic, now + periodic.delay_s, 0)
+        self._timers.sort()
 
     def _set(self, periodic: Periodic, due: float, fired: int) -> None:
         jitter_s = self.workspace.random.random() * periodic.jitter_s if periodic.jitter_s else 0.0
@@ -47,7 +48,8 @@ class Schedule:
                 continue
             if not SHORTEST_DELAY_S <= delay_s <= _LONGEST_DELAY_S:
                 delay_s = min(max(delay_s, SHORTEST_DELAY_S), _LONGEST_DELAY_S)
-            self._timers.set((rule.module, "after", key), workspace.now + delay_s, self._deliver, (rule, fact))
+            if self._timers.set((rule.module, "after", key), workspace.now + delay_s, self._deliver, (rule, fact)):
+                workspace.effects.is_bare = False
         workspace.timer_changes.clear()
 
     def _deliver(self, rule: Rule, fact: Value) -> None:

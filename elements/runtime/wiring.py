@@ -33,7 +33,8 @@ class UnfusedWiring:
         self.graph = Graph()
         self.strands: dict[Strand, list[Element]] = {}
         self._watched, self._observe = watched, observe
-        self._demux = Demux()
+        self._events, self._demux = workspace.events, Demux()
+        self.handlers: dict[str, Callable[[Row], None]] = {}
         self.graph.connect(Queue(workspace.events), self._demux)
         for strand in workspace.program.strands:
             elements = self.strands[strand] = [element.attach(workspace, strand.rule) for element in strand.elements]
@@ -44,6 +45,9 @@ class UnfusedWiring:
 
     def bind(self, strand: Strand) -> Callable[..., None]:
         return _runner(self.strands[strand][0], strand.role)
+
+    def connect(self, name: str) -> Callable[[Row], None]:
+        return lambda row: self._events.append((name, row))
 
     def rewire(self) -> None:
         pass
@@ -67,14 +71,14 @@ def _each(handlers: Sequence[Callable[[Row], None]]) -> Callable[[Row], None]:
 class FusedWiring:
     """One function for each event, and a loop in place of the queue and the demux."""
 
-    __slots__ = "_clock", "_events", "_handlers", "_observe", "_watched", "_workspace"
+    __slots__ = "_clock", "_events", "_observe", "_watched", "_workspace", "handlers"
 
     def __init__(
         self, workspace: Workspace, watched: set[str], observe: Observer, clock: Callable[[], float] | None
     ) -> None:
         self._workspace, self._watched, self._observe, self._clock = workspace, watched, observe, clock
         self._events = workspace.events
-        self._handlers: dict[str, Callable[[Row], None]] = {}
+        self.handlers: dict[str, Callable[[Row], None]] = {}
 
     def bind(self, strand: Strand) -> Callable[..., None]:
         if fused := self._fuse(((strand,),)):
@@ -91,9 +95,10 @@ class FusedWiring:
 
     def rewire(self) -> None:
         """The watched relations have changed."""
-        self._handlers.clear()
+        self.handlers.clear()
 
-    def _connect(self, name: str) -> Callable[[Row], None]:
+    def connect(self, name: str) -> Callable[[Row], None]:
+        """What takes an event that `handlers` lacks."""
         program = self._workspace.program
         handler: Callable[[Row], None] = _ignore
         if strands := program.event_strands.get(name):
@@ -104,16 +109,17 @@ class FusedWiring:
             if not is_busy:
                 handler = partial(self._count_run, name, handler)
         if name in self._watched:
-            handler = _each([partial(self._observe, name), handler])
+            observe = partial(self._observe, name)
+            handler = _each([observe, handler]) if strands else observe
         if name.partition("#")[0] in program.relations:  # Outsiders can make up any number of names.
-            self._handlers[name] = handler
+            self.handlers[name] = handler
         return handler
 
     def _count_run(self, name: str, handler: Callable[[Row], None], row: Row) -> None:
         runs = self._workspace.program.early_runs
         runs[name] += 1
         if runs[name] >= BUSY_RUNS:
-            self._handlers.pop(name, None)
+            self.handlers.pop(name, None)
         handler(row)
 
     def _chain(self, name: str) -> Chain:
@@ -122,11 +128,11 @@ class FusedWiring:
         return own, *takewhile(lambda strands: strands[0].trigger not in self._watched, others)
 
     def drain(self) -> None:
-        events, handlers = self._events, self._handlers
+        events, handlers = self._events, self.handlers
         while events:
             name, row = events.popleft()
             try:
                 handler = handlers[name]
             except KeyError:
-                handler = self._connect(name)
+                handler = self.connect(name)
             handler(row)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from random import Random
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from elements.errors import Error, Halt
 from elements.program import (
@@ -26,6 +26,8 @@ from elements.values import ID, Fact, Row, Value, brief
 
 if TYPE_CHECKING:
     from elements.runtime.stages import Stages
+
+Arrival: TypeAlias = tuple[str, Row, str | None]  # The outside tuple of a step, and its sender.
 
 _NUMBERS = float, int
 _MAX_FAILURES = 1000  # Reported between two visits of the driver. The counters miss none.
@@ -67,7 +69,7 @@ class Workspace:
         *("program", "address", "node_id", "landmark", "random", "now", "clock_offset_s", "tracing", "stages"),
         *("ledger", "tables", "soft_tables", "events", "serial_events", "next_round", "inserts", "deletes", "pending"),
         *("timer_changes", "ready_modules", "is_stopping", "failure_notes", "last_words", "effects", "sends"),
-        *("runs", "_joint_runs", "derived", "failed", "seconds", "guard", "first_stretch", "budget", "is_plain"),
+        *("arrival", "runs", "counts", "failed", "seconds", "guard", "first_stretch", "budget", "is_plain"),
     )
     stages: Stages
 
@@ -98,15 +100,16 @@ class Workspace:
         self.failure_notes: list[str] | None = None  # An element's, until the step ends.
         self.last_words: str | None = None  # Why the rules want the node to end with a failure.
         self.is_plain = False  # So far the step has only derived ordinary tuples and set timers.
+        self.arrival: Arrival | None = None
         self.effects = effects
         self.sends = effects.sends
 
         self.runs = [0] * len(program.rules)
-        self._joint_runs: dict[tuple[int, ...], list[int]] = {}
-        self.derived = [0] * len(program.rules)
+        # What each rule has derived, and then the runs of fused code. One list is one place to fetch from memory.
+        self.counts = [0] * len(program.rules)
         self.failed: dict[int, int] = defaultdict(int)
         self.seconds = [0.0] * len(program.rules)
-        self.guard = Guard(program, self.derived)
+        self.guard = Guard(program, self.counts)
         self.first_stretch = self.guard.first_stretch
         self.budget: float = self.first_stretch
 
@@ -114,28 +117,30 @@ class Workspace:
         kind = AnnotatedTable if relation.annotated_in else ViewTable if relation.derived else Table
         return kind(relation, self.ledger)
 
-    def run_counter(self, rules: tuple[int, ...]) -> list[int]:
-        """One counter for these rules, since a fused function runs them all whenever it runs."""
-        return self._joint_runs.setdefault(rules, [0])
+    def run_counter(self, rules: tuple[int, ...]) -> int:
+        """The place in `counts` of one counter for these rules, since a fused function runs them all together."""
+        places = self.program.run_counters
+        place = places.setdefault(rules, len(self.runs) + len(places))
+        self.counts += [0] * (place + 1 - len(self.counts))
+        return place
 
     def _all_runs(self) -> list[int]:
         runs = self.runs[:]
-        for rules, (count,) in self._joint_runs.items():
+        for rules, count in zip(self.program.run_counters, self.counts[len(runs) :], strict=False):
             for number in rules:
                 runs[number] += count
         return runs
 
     def take_counters(self, old: Workspace) -> None:
         """Go on counting from where another workspace of this program stopped."""
-        for counter in self._joint_runs.values():
-            counter[0] = 0
-        self.runs[:], self.derived[:], self.seconds[:] = old._all_runs(), old.derived, old.seconds
+        self.counts[:] = old.counts + [0] * (len(self.counts) - len(old.counts))
+        self.runs[:], self.seconds[:] = old.runs, old.seconds
         self.failed = old.failed
 
     def counters(self) -> list[RuleCounters]:
         runs = self._all_runs()
         return [
-            RuleCounters(rule, runs[n], self.derived[n], self.failed.get(n, 0), self.seconds[n])
+            RuleCounters(rule, runs[n], self.counts[n], self.failed.get(n, 0), self.seconds[n])
             for n, rule in enumerate(self.program.rules)
         ]
 
@@ -145,6 +150,7 @@ class Workspace:
     def accept(self, relation: Relation, row: Row) -> None:
         if relation.is_table:
             self.inserts.append((self.tables[relation.name], row))
+            self.is_plain = False
         elif relation.serial:
             self.serial_events.append((relation.name, row))
             self.is_plain = False
@@ -162,7 +168,7 @@ class Workspace:
     def hold(self, rule: Rule, relation: Relation, row: Row) -> None:
         if type(row[-1]) is tuple:
             self.sends.append((row[relation.location], relation.name, row, rule))
-            self.effects.is_holding = True
+            self.effects.is_holding, self.effects.is_bare = True, False
         else:
             self.fail(rule, f"{relation.name} is batched, so its last field must be a list, not {brief(row[-1])}")
 
@@ -198,6 +204,7 @@ class Workspace:
         if type(fact) is Fact:
             self.sends.append((self.address, AFTER_SYNC, (self.address, fact), rule))
             self.effects.is_holding = self.stages.store.is_dirty = True  # Deferred writes count too.
+            self.effects.is_bare = False
         else:
             self.fail(rule, f"{brief(fact)} is not a tuple")
 
@@ -216,6 +223,7 @@ class Workspace:
     def trace(self, rule: Rule, action: str, relation: Relation, row: Row) -> None:
         if self.tracing and relation.name != "sys::emit":
             self.effects.derivations.append(Derivation(rule, action, relation.name, row, relation.location))
+            self.effects.is_bare = False
 
     def fail(self, rule: Rule, cause: Exception | str) -> None:
         """An expression or element failed, which only a strict module does not survive."""
@@ -231,11 +239,12 @@ class Workspace:
     def report(self, rule: Rule | None, message: str) -> None:
         if rule and rule.number < len(self.program.rules) and self.program.rules[rule.number] is rule:
             self.failed[rule.number] += 1
+        self.effects.is_bare = False
         if len(self.effects.failures) < _MAX_FAILURES:
             self.effects.failures.append(Failure(self.now, self.address, rule, message))
 
     def spend(self, rule: Rule, row: Row, derivations: int = 1) -> None:
-        self.derived[rule.number] += derivations
+        self.counts[rule.number] += derivations
         self.budget -= derivations
         if self.budget < 0:
             self.overdraw(rule, row)

@@ -34,26 +34,33 @@ def add_to_buckets(buckets: Buckets, fields: Getter, rows: dict[Value, Row]) -> 
 
 
 class Ladder:
-    """The few rows of a small table, on a rung for each value of one field. It lasts until the table changes."""
+    """The few rows of a small table, on a rung for each value of one field. It is built at the first search."""
 
-    __slots__ = "_rungs", "_values"
+    __slots__ = "_position", "_rows", "_values", "rungs"
 
     def __init__(self, rows: Collection[Row], position: int) -> None:
-        self._values: list[Value] | None = None  # Only numbers are sure to sort as they compare.
-        self._rungs = [rows]
+        self._rows, self._position = rows, position
+        self._values: Row | None = None
+        self.rungs: tuple[Collection[Row], ...] = ()  # The table empties this at each change.
+
+    def _build(self) -> None:
+        rows, position = self._rows, self._position
+        self._values, self.rungs = None, (rows,)  # Only numbers are sure to sort as they compare.
         if all(isinstance(row[position], (int, float)) and row[position] == row[position] for row in rows):
             rungs: dict[Value, list[Row]] = {}
             for row in rows:
                 rungs.setdefault(row[position], []).append(row)
-            self._values = sorted(rungs)
-            self._rungs = [(), *map(rungs.__getitem__, self._values), ()]
+            self._values = tuple(sorted(rungs))
+            self.rungs = ((), *[tuple(rungs[value]) for value in self._values], ())
 
     def nearest(self, operator: str, bound: Value) -> Collection[Row]:
         """At least the rows that come closest to the bound, of those whose field stands in this order to it."""
+        if not self.rungs:
+            self._build()
         if self._values is None:
-            return self._rungs[0]
+            return self._rows
         search, step = _SEARCHES[operator]
-        return self._rungs[search(self._values, bound) + step]
+        return self.rungs[search(self._values, bound) + step]
 
 
 class OrderedIndex:

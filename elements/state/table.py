@@ -235,7 +235,9 @@ class Table:
             self._ledger.on_busy(self)
 
     def unindex(self, key: Value, row: Row) -> None:
-        self._ladders.clear()
+        if self._ladders:
+            for ladder in self._ladders.values():
+                ladder.rungs = ()
         for _, fields, buckets in self._other_hashed:
             bucket = buckets[indexed := fields(row)]
             del bucket[key]
@@ -246,7 +248,9 @@ class Table:
                 index.remove(key)
 
     def add_to_indexes(self, key: Value, row: Row) -> None:
-        self._ladders.clear()
+        if self._ladders:
+            for ladder in self._ladders.values():
+                ladder.rungs = ()
         for _, fields, buckets in self._other_hashed:
             if (indexed := fields(row)) in buckets:
                 buckets[indexed][key] = row

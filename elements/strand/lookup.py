@@ -116,13 +116,14 @@ class Lookup:
 
     def _fuse_range(self, code: Code, bounds: Range, all_rows: str, key: str) -> str:
         rows = code.temporary()
-        index = f"{code.table(self.relation.name)}.ordered({code.constant(self.positions)}, {bounds.position:d})"
+        table = f"workspace.tables[{code.constant(self.relation.name)}]"
+        index = f"{table}.ordered({code.constant(self.positions)}, {bounds.position:d})"
         code.line(f"{rows} = {all_rows}")
         code.line(f"if len({rows}) >= {ORDERED_FROM_ROWS:d}:")
         code.line(f"    try: {rows} = {index}.between({key}, *{bounds.bounds.source(code)}, {bounds.wraps})")
         code.line("    except Exception: pass")
         if bounds.nearest and not self.positions and (bound := bounds.low or bounds.high):
-            ladder = f"{code.table(self.relation.name)}.ladder({bounds.position:d})"
+            ladder = code.table(self.relation.name, f".ladder({bounds.position:d})")
             code.line("else:")
             code.line(f"    try: {rows} = {ladder}.nearest({code.constant(bounds.nearest)}, {bound.source(code)})")
             code.line("    except Exception: pass")

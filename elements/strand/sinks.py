@@ -11,7 +11,7 @@ from elements.expressions import Bindings
 from elements.graph import Element
 from elements.program import ITEMS_PER_DERIVATION, Relation
 from elements.strand.match import ARGUMENT, HEAD
-from elements.values import Row
+from elements.values import Fact, Row
 
 
 @dataclass(eq=False)
@@ -61,11 +61,15 @@ class Enqueue(Sink):
         code.line(f"else: first = {row}")
 
 
+def _for_commit(code: Code, changes: str, table: Relation, row: str) -> str:
+    return f"{code.workspace(changes)}.append(({code.table(table.name)}, {row})); workspace.is_plain = False"
+
+
 class Insert(Enqueue):
     """A row for a local table, at the commit."""
 
     def statement(self, code: Code, row: str) -> str:
-        return f"{code.workspace('inserts')}.append(({code.table(self.relation.name)}, {row}))"
+        return _for_commit(code, "inserts", self.relation, row)
 
 
 class Delete(Sink):
@@ -75,9 +79,10 @@ class Delete(Sink):
 
     def take(self, row: Row) -> None:
         self.workspace.deletes.append((self.workspace.tables[self.relation.name], row))
+        self.workspace.is_plain = False
 
     def statement(self, code: Code, row: str) -> str:
-        return f"{code.workspace('deletes')}.append(({code.table(self.relation.name)}, {row}))"
+        return _for_commit(code, "deletes", self.relation, row)
 
 
 class Send(Sink):
@@ -129,7 +134,8 @@ class After(_SystemCall):
 
     def statement(self, code: Code, row: str) -> str:
         changes, general = code.workspace("timer_changes"), super().statement(code, row)
-        return f"{changes}.append(({code.constant(code.rule)}, {row})) if {row}[2] is None else {general}"
+        is_sound = f"type({row}[2]) is float and {row}[2] >= 0.0 and type({row}[3]) is {code.constant(Fact)}"
+        return f"{changes}.append(({code.constant(code.rule)}, {row})) if {row}[2] is None or {is_sound} else {general}"
 
 
 class AfterSync(_SystemCall):

@@ -40,6 +40,7 @@ class Host:
         self.address, self.program = identity.address, program
         self.node: Node | None = None
         self.links: dict[str, Link] = {}
+        self.received = 0  # Tuples from other nodes.
         self.earlier = Totals()  # What it counted before each crash.
         self._identity, self._random = identity, random
         self._clock, self._network, self._recorder = clock, network, recorder
@@ -146,7 +147,8 @@ class Host:
         elif (node := self.node) is not None:
             try:
                 node.receive(self._clock.now + self._epoch, name, row, source)
-                self._perform(node)
+                if node.effects.sends or not node.effects.is_bare:
+                    self._perform(node)
             except Halt as error:
                 self._halt(error)
 
@@ -185,7 +187,7 @@ class Host:
         if self._held is not None:
             self._held.append((self._wake, node, due))
         elif due == self._wake_at and node is self.node:
-            self._wake_at = math.inf
+            self._wake_at, node.effects.is_bare = math.inf, False
             try:
                 node.wake(max(self.now, due))
                 self._perform(node)
@@ -194,6 +196,12 @@ class Host:
 
     def _perform(self, node: Node) -> None:
         effects = node.effects
+        if effects.is_bare:
+            for destination, name, row, rule in effects.sends:
+                self._network.send(self, destination, name, row, rule)
+            effects.sends.clear()
+            if effects.is_bare:  # Unless one was dropped.
+                return
         if node.has_work or effects.is_holding or self._is_lingering:
             if effects.is_holding and not self._is_lingering and self._pace.random() < 0.5:
                 self._is_lingering = True
@@ -206,6 +214,7 @@ class Host:
                     self._network.send(self, destination, name, row, rule)
             if effects.observations or effects.failures or effects.derivations:
                 self._recorder.take(self._clock.now, self.address, effects)
+        effects.is_bare = not (node.has_work or effects.is_holding or self._is_lingering)
         deadline = node.deadline
         if deadline < self._wake_at:
             self._wake_at = deadline

@@ -50,7 +50,6 @@ class Network:
         self.loss = 0.0
         self.groups: dict[str, int] | None = None
         self.cuts: set[tuple[str, str]] = set()  # By sender and receiver.
-        self.received: Counter[str] = Counter()
         self.arrivals: Counter[tuple[str, str]] | None = None  # By sender and receiver, if somebody wants them.
         self.counts: dict[str, list[int]] = defaultdict(lambda: [0, 0])  # Messages and bytes, by relation.
         self._clock, self._random, self._bandwidth = clock, random, bandwidth
@@ -136,7 +135,7 @@ class Network:
         if client:
             client.deliver(name, row)
         else:
-            self.received[link.target.address] += 1
+            link.target.received += 1
             if self.arrivals is not None:
                 self.arrivals[link.sender, link.target.address] += 1
             link.target.receive(name, row, link.sender)

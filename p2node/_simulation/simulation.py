@@ -254,7 +254,7 @@ class Simulation:
     @property
     def received(self) -> Counter[str]:
         """How many tuples each node has received from the others."""
-        return self._network.received
+        return Counter({address: host.received for address, host in self._network.hosts.items() if host.received})
 
     @property
     def traffic(self) -> dict[str, Traffic]:
