@@ -234,10 +234,13 @@ class Table:
         if self._changes == BUSY_CHANGES and self._ledger.on_busy:
             self._ledger.on_busy(self)
 
+    def _empty_ladders(self) -> None:
+        for ladder in self._ladders.values():
+            ladder.rungs = ()
+
     def unindex(self, key: Value, row: Row) -> None:
         if self._ladders:
-            for ladder in self._ladders.values():
-                ladder.rungs = ()
+            self._empty_ladders()
         for _, fields, buckets in self._other_hashed:
             bucket = buckets[indexed := fields(row)]
             del bucket[key]
@@ -249,8 +252,7 @@ class Table:
 
     def add_to_indexes(self, key: Value, row: Row) -> None:
         if self._ladders:
-            for ladder in self._ladders.values():
-                ladder.rungs = ()
+            self._empty_ladders()
         for _, fields, buckets in self._other_hashed:
             if (indexed := fields(row)) in buckets:
                 buckets[indexed][key] = row

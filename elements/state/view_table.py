@@ -62,7 +62,7 @@ class ViewTable(Table):
             self._ledger.stale_strata |= hooks.strata
             call(hooks.before_add, batch)
         self.rows.update(new)
-        self._ladders.clear()
+        self._empty_ladders()
         for _, fields, buckets in self._hashed:
             add_to_buckets(buckets, fields, new)
         for index in self._ordered.values():
