@@ -194,3 +194,19 @@ def test_strict_stops_the_node_before_anything_is_synced_or_sent():
     assert "test.olg:3" in sim.errors[0].message
     sim.restart("a")
     assert rows(sim, "t") == [(1,)]
+
+
+def test_the_nearest_row_follows_a_recursive_view_as_it_grows_and_shrinks():
+    sim = start(
+        tables("edge 2,3", "seen 2,3")
+        + """
+        seen(@N, 0, B) :- edge(@N, 0, B).
+        seen(@N, 0, B) :- seen(@N, 0, A), edge(@N, A, B).
+        out(@N, Best) :- go(@N, Bound), Best := max<X> of (seen(@N, _, X), X <= Bound).
+        """
+    )
+    edges = [("edge", 0, 1), ("edge", 2, 5), ("edge", 1, 2), ("edge", 5, 7), ("edge", 7, 9)]
+    found = outputs(sim, *[each for edge in edges for each in (edge, ("go", 8))])
+    assert found == [(1,), (1,), (5,), (7,), (7,)]
+    sim.delete("edge", "a", 1, 2)
+    assert outputs(sim, ("go", 8)) == [(1,)]
