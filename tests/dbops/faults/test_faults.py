@@ -20,7 +20,8 @@ from tests.dbops.faults.nemesis import PLANNED, Nemesis
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
 claim locked behind queued committing ready orphaned owing untold allApplied todo visited attempt composable component
-window unsent site execution wave due handedIn pinned surveyOpen statement quiet draft"""
+window unsent site execution wave due handedIn pinned surveyOpen statement quiet draft
+flight waitingPuts putting foretold waitingGets"""
 
 
 def _leftovers(sim, names):
