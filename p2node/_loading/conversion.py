@@ -1,6 +1,5 @@
 """A column's cells into values of its type."""
 
-import json
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -8,7 +7,7 @@ from enum import Enum
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from p2node._loading.numbers import INTEGERS, MISSING, Number, parse_number, parse_plain
+from p2node._loading.numbers import MISSING, Number, parse_number, parse_plain
 from p2node._loading.records import shown
 
 _SQLITE_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
@@ -27,9 +26,6 @@ class Type(Enum):
         return self.name if self in (Type.INTEGER, Type.REAL, Type.TEXT) else ""
 
 
-_JSON_KINDS = {Type.INTEGER: (int, bool), Type.REAL: (int, bool, float), Type.TEXT: (str, list, dict)}
-
-
 class Misfit(str):
     """In place of a value: why the cell cannot be stored."""
 
@@ -44,7 +40,7 @@ class Column(NamedTuple):
 
 
 class Converter:
-    """Each method gives a column's values, and whether its type holds them all."""
+    """Gives a column's values, and whether its type holds them all."""
 
     def __init__(self, column: Column, mark: str | None, nulls: frozenset[str], memory_cells: int) -> None:
         self._column, self._mark, self._nulls, self._memory_cells = column, mark, nulls, memory_cells
@@ -70,32 +66,27 @@ class Converter:
         if plain and (is_real or isinstance(plain[0], int)):
             self._known.update(zip(cells, map(float, plain) if is_real else plain, strict=True))
             return True
-        values = {cell: _from_text(self._column, cell, self._mark) for cell in cells}
+        values = {cell: from_text(self._column, cell, self._mark) for cell in cells}
         self._known.update(values)
-        return _all_fit(self._column, values.values())
-
-    def from_json(self, cells: Sequence[Any]) -> tuple[Sequence[Any], bool]:
-        values = [None if cell is None else _from_json(self._column, cell, self._nulls) for cell in cells]
-        has_other_kinds = not {*map(type, cells)} <= {type(None), *_JSON_KINDS.get(self._column.type, ())}
-        return values, _all_fit(self._column, values) and not has_other_kinds
+        return all_fit(self._column, values.values())
 
 
 def _look_up(cells: Sequence[str], values: dict[str, Any]) -> Sequence[Any]:
     return itemgetter(*cells)(values) if len(cells) > 1 else [values[cell] for cell in cells]
 
 
-def _all_fit(column: Column, values: Iterable[Any]) -> bool:
+def all_fit(column: Column, values: Iterable[Any]) -> bool:
     kinds = set(map(type, values))
     if column.type is Type.UNKNOWN:
         return kinds <= {type(None)}
     return Misfit not in kinds and not (column.type is Type.INTEGER and float in kinds)
 
 
-def _from_text(column: Column, cell: str, mark: str | None) -> Any:
+def from_text(column: Column, cell: str, mark: str | None) -> Any:
     if column.type in (Type.UNKNOWN, Type.ANY):
         return cell if cell.strip() else None
     if (number := parse_number(cell, mark, column.is_forced)) is not None:
-        return _from_number(column, number, cell)
+        return from_number(column, number, cell)
     if column.type is Type.NUMERIC and not _SQLITE_NUMBER.fullmatch(cell):
         return cell
     if cell.strip() in MISSING:
@@ -110,7 +101,7 @@ def _from_text(column: Column, cell: str, mark: str | None) -> Any:
     return Misfit(f"{where} is not a number. If it means NULL, give it as --null. {_as_text(column)}")
 
 
-def _from_number(column: Column, number: Number, cell: str) -> Number | Misfit:
+def from_number(column: Column, number: Number, cell: str) -> Number | Misfit:
     where = f"{shown(cell)} in column {column.name}"
     if column.type is Type.REAL:
         if float(number) != number and not column.is_forced:
@@ -124,13 +115,3 @@ def _from_number(column: Column, number: Number, cell: str) -> Number | Misfit:
 
 def _as_text(column: Column) -> str:
     return f"To keep it as it is, load into a new table with {column.type_flag('text')}."
-
-
-def _from_json(column: Column, cell: Any, nulls: frozenset[str]) -> Any:
-    if isinstance(cell, int | float) and column.type is not Type.TEXT and (isinstance(cell, float) or cell in INTEGERS):
-        return _from_number(column, cell + 0, str(cell))  # Adding makes true 1.
-    if not isinstance(cell, str):
-        cell = json.dumps(cell, ensure_ascii=False, separators=(",", ":"))
-    if cell in nulls:
-        return None
-    return cell if column.type in (Type.TEXT, Type.ANY, Type.UNKNOWN) else _from_text(column, cell, ".")

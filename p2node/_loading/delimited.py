@@ -1,6 +1,7 @@
 """CSV and its kin, as columns of texts."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 
@@ -17,6 +18,7 @@ class Delimited:
         self.separator: str = self._dialect["delimiter"]
         self._passages = chain([Passage(first_line, "".join(lines[first_line - head.line :]))], rest)
         self._options, self._note = options, note
+        self.left_out = Counter[str]()
         self._header = [heading.strip() for heading in self.headings]
         # Separators at the end of the header promise no cells.
         named = [place for place, heading in enumerate(self.headings, 1) if heading]

@@ -1,10 +1,9 @@
 """What the cells seen so far say about the type of each column, and about the file's decimal mark."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from p2node._loading.conversion import Type
-from p2node._loading.numbers import INTEGERS, MISSING, Number, parse_number, parse_plain
+from p2node._loading.numbers import MISSING, Number, parse_number, parse_plain
 from p2node._loading.records import Chunk, InputError, shown
 
 _LONG = 10**18  # Only some numbers of 19 digits fit an integer, so all of them count as codes.
@@ -89,27 +88,6 @@ def evidence_of_numbers(chunks: Iterable[Chunk], place: int) -> TextEvidence:
         numbers = {cell for cell in set(cells) if any(parse_number(cell, mark) is not None for mark in ".,")}
         evidence.see([cell if cell in numbers else "" for cell in cells], chunk.lines)
     return evidence
-
-
-class JsonEvidence:
-    def __init__(self) -> None:
-        self._numbers, self._has_text, self._has_long_integers = _Numbers(), False, False
-
-    def see(self, cells: Sequence[Any], lines: Sequence[int]) -> None:
-        for cell in cells:
-            if isinstance(cell, int) and cell not in INTEGERS:
-                self._has_long_integers = True
-            elif isinstance(cell, int | float):
-                self._numbers.add(cell)
-            elif cell is not None:
-                self._has_text = True
-
-    def type(self, mark: str | None) -> Type:
-        if self._numbers.is_empty:
-            return Type.TEXT if self._has_text or self._has_long_integers else Type.UNKNOWN
-        if self._has_text or self._numbers.type is Type.TEXT:
-            return Type.ANY
-        return Type.TEXT if self._has_long_integers else self._numbers.type
 
 
 def decimal_mark(columns: dict[str, TextEvidence], separator: str) -> str | None:

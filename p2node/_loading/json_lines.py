@@ -20,8 +20,6 @@ def is_json(text: str) -> bool:
 
 
 class JsonLines:
-    separator = ""
-
     def __init__(self, head: Passage, rest: Iterator[Passage]) -> None:
         start = head.text.lstrip()
         if start.startswith("[") or re.match(r"\{\s*\n", start):
@@ -32,6 +30,7 @@ class JsonLines:
         self._passages = chain([head], rest)
         self._decode = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_constant).decode
         self.headings: list[str] = []  # Grows as keys turn up.
+        self.left_out = Counter[str]()
 
     def chunks(self) -> Iterator[Chunk]:
         for passage in self._passages:

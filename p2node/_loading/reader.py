@@ -4,24 +4,22 @@ Types come from a sample at the start of the file. Each later cell is still chec
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import compress
 from typing import Any
 
-from p2node._loading.conversion import Column, Converter, Misfit, Type
+from p2node._loading.conversion import Column, Misfit, Type
 from p2node._loading.decoding import between, passages
-from p2node._loading.delimited import Delimited
-from p2node._loading.inference import JsonEvidence, TextEvidence, decimal_mark, evidence_of_numbers
+from p2node._loading.format import Format
 from p2node._loading.json_lines import JsonLines, is_json
-from p2node._loading.layout import shows_layout
 from p2node._loading.names import column_names, find_name
-from p2node._loading.oddities import explain_text, warn_of_totals
 from p2node._loading.records import BadRow, Batch, Chunk, InputError, Note, Options, counted, shown
 from p2node._loading.source import Source
+from p2node._loading.text_cells import open_delimited
+from p2node._loading.typed_cells import TypedCells
 
 SAMPLE_CHARACTERS = 2**21
-_REMEMBERED_CELLS = 200_000
 
 
 class SampleMisled(Exception):
@@ -37,24 +35,23 @@ class Reader(ExitStack):
     def __init__(self, path: str, options: Options, note: Note, surveys_all: bool = False) -> None:
         super().__init__()
         self._options, self._note = options, note
-        self._evidence: list[TextEvidence | JsonEvidence] = []
         self._given: dict[str, Column] = {}
         self._columns: dict[int, Column] = {}  # By their place in the file.
-        self._mark = options.decimal
         with ExitStack() as opened:
             if surveys_all:
                 with Source(path) as source:
-                    self._parser = _parser(source, options, note)
+                    self._parser, self._cells = _open(source, options, note)
                     for chunk in self._parser.chunks():
-                        self._see(chunk)
+                        self._cells.see(chunk)
             headings = self._parser.headings if surveys_all else None
             self.source = opened.enter_context(Source(path))
-            self._parser = _parser(self.source, options, note)
+            self._parser, cells = _open(self.source, options, note)
+            self._cells = self._cells if surveys_all else cells
             self._parser.headings = headings or self._parser.headings  # The survey may have met more JSON keys.
             self._chunks = self._parser.chunks()
             self._sample = _take_sample(self._chunks)
             for chunk in self._sample:
-                self._see(chunk)
+                self._cells.see(chunk)
             self._choose_columns()
             self.enter_context(opened.pop_all())
 
@@ -82,13 +79,12 @@ class Reader(ExitStack):
 
     def settle(self) -> list[Column]:
         """Decide the types. Raises if the decimal mark is ambiguous."""
-        self._decide_mark(self._sample)
+        self._decide(self._sample)
         for place, column in self._columns.items():
             self._columns[place] = self._given.get(column.name) or self._inferred(place)
-            is_inferred_text = self._columns[place].type is Type.TEXT and column.name not in self._given
-            if is_inferred_text and isinstance(self._parser, Delimited):
-                explain_text(column.name, self._sample[0], place, self._mark, self._options.nulls, self._note)
-        self._make_converters()
+        inferred = {place: column for place, column in self._columns.items() if column.name not in self._given}
+        self._cells.explain(inferred, self._sample[0])
+        self._converters = self._cells.converters(self._columns)
         return self.columns
 
     def batches(self, can_start_again: bool = False) -> Iterator[Batch]:
@@ -104,30 +100,23 @@ class Reader(ExitStack):
             values, fits = self._convert(chunk)
             strays = self._strays(chunk)
             if strays or not fits:
-                self._see(chunk)
-                self._decide_mark([chunk])
+                self._cells.see(chunk)
+                self._decide([chunk])
                 if can_start_again and (strays or self._has_new_types()):
                     raise SampleMisled
                 self._fill_unknown_types()
-                self._make_converters()
+                self._converters = self._cells.converters(self._columns)
                 values, fits = self._convert(chunk)
             yield _batch(chunk, values, strays if fits else {**strays, **_misfits(values)})
-        if last and isinstance(self._parser, Delimited):
-            warn_of_totals(last, self._note)
-
-    def _see(self, chunk: Chunk) -> None:
-        while len(self._evidence) < len(chunk.columns):
-            is_text = isinstance(self._parser, Delimited)
-            self._evidence.append(TextEvidence(self._options.nulls) if is_text else JsonEvidence())
-        for evidence, cells in zip(self._evidence, chunk.columns, strict=False):
-            evidence.see(cells, chunk.lines)
+        if last:
+            self._cells.finish(last)
 
     def _choose_columns(self) -> None:
         headings, options = self._parser.headings, self._options
         places = [
             place
-            for place, evidence in enumerate(self._evidence)
-            if headings[place] or not any(headings) or evidence.type(None) is not Type.UNKNOWN
+            for place in range(len(headings) if self._sample else 0)
+            if headings[place] or not any(headings) or self._cells.type(place) is not Type.UNKNOWN
         ]
         if not places:
             bad_rows = [row for chunk in self._sample for row in chunk.bad_rows]
@@ -146,21 +135,11 @@ class Reader(ExitStack):
             raise InputError(f"{flag} names {shown(wanted)}, but the columns are {', '.join(names)}")
         return name
 
-    def _decide_mark(self, chunks: Iterable[Chunk]) -> None:
-        if self._mark or not isinstance(self._parser, Delimited):
-            return
-        witnesses = {}
-        for place, column in self._columns.items():
-            evidence, wanted = self._evidence[place], self._given.get(column.name, column).type
-            if isinstance(evidence, TextEvidence) and wanted is not Type.TEXT:
-                has_stray_text = wanted is not Type.UNKNOWN and evidence.has_text
-                witnesses[column.name] = evidence_of_numbers(chunks, place) if has_stray_text else evidence
-        self._mark = decimal_mark(witnesses, self._parser.separator)
-        if self._mark == "," and self._parser.separator != ";":
-            self._note("read commas in numbers as decimal commas. If they are not, give --decimal .")
+    def _decide(self, chunks: Sequence[Chunk]) -> None:
+        self._cells.decide({place: self._given.get(c.name, c) for place, c in self._columns.items()}, chunks)
 
     def _inferred(self, place: int) -> Column:
-        return Column(self._columns[place].name, self._evidence[place].type(self._mark))
+        return Column(self._columns[place].name, self._cells.type(place))
 
     def _has_new_types(self) -> bool:
         return any(c.name not in self._given and c != self._inferred(place) for place, c in self._columns.items())
@@ -170,18 +149,11 @@ class Reader(ExitStack):
             if column.type is Type.UNKNOWN:
                 self._columns[place] = self._inferred(place)
 
-    def _make_converters(self) -> None:
-        share = _REMEMBERED_CELLS // len(self._columns)
-        self._converters = {
-            place: Converter(column, self._mark, self._options.nulls, share) for place, column in self._columns.items()
-        }
-
     def _convert(self, chunk: Chunk) -> tuple[list[Sequence[Any]], bool]:
-        convert = Converter.from_texts if isinstance(self._parser, Delimited) else Converter.from_json
         absent: list[Any] = [None] * len(chunk.lines)  # For a JSON key that comes only later.
         converted = [
-            convert(converter, chunk.columns[place] if place < len(chunk.columns) else absent)
-            for place, converter in self._converters.items()
+            convert(chunk.columns[place] if place < len(chunk.columns) else absent)
+            for place, convert in self._converters.items()
         ]
         return [values for values, _ in converted], all(fits for _, fits in converted)
 
@@ -199,15 +171,13 @@ class Reader(ExitStack):
         return strays
 
 
-def _parser(source: Source, options: Options, note: Note) -> Delimited | JsonLines:
+def _open(source: Source, options: Options, note: Note) -> Format:
     rest = between(passages(source.blocks(), options.encoding, note), (options.skip or 0) + 1, options.to_line)
     for head in rest:
         if head.text.strip(",; \t\r\n"):
             if options.format == "jsonl" or (options.format is None and is_json(head.text)):
-                return JsonLines(head, rest)
-            while source.can_pause and not shows_layout(head.lines(), options) and (more := next(rest, None)):
-                head = head._replace(text=head.text + more.text)
-            return Delimited(head, rest, options, note)
+                return Format(JsonLines(head, rest), TypedCells(options))
+            return open_delimited(head, rest, source.can_pause, options, note)
     raise InputError("there is nothing to load")
 
 
