@@ -17,13 +17,14 @@ class Type(Enum):
     INTEGER = "integer"
     REAL = "real"
     TEXT = "text"
+    BLOB = "blob"
     UNKNOWN = "unknown"  # Every cell so far was empty.
     ANY = "any"  # JSON numbers and strings, each as it is.
     NUMERIC = "numeric"  # For a column such as a DATE, in which SQLite turns into a number whatever looks like one.
 
     @property
     def declaration(self) -> str:
-        return self.name if self in (Type.INTEGER, Type.REAL, Type.TEXT) else ""
+        return self.name if self in (Type.INTEGER, Type.REAL, Type.TEXT, Type.BLOB) else ""
 
 
 class Misfit(str):

@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-_SUFFIXES = re.compile(r"(\.(csv|tsv|tab|psv|txt|dat|json|jsonl|ndjson))?(\.(gz|zip|bz2|xz))?$", re.IGNORECASE)
+_SUFFIXES = re.compile(
+    r"(\.(csv|tsv|tab|psv|txt|dat|json|jsonl|ndjson|parquet|pq|arrows?|feather|ipc|xls[xmb]?|ods))?"
+    r"(\.(gz|zip|bz2|xz))?$",
+    re.IGNORECASE,
+)
 
 
 def table_name(path: str) -> str:

@@ -1,0 +1,37 @@
+"""How CSV tells text from NULL, numbers and blobs. The writer and the reader share this.
+
+As in PostgreSQL's COPY, a cell in quotes is text, and a bare one is whatever it looks like.
+"""
+
+import re
+
+from p2node._loading.numbers import INFINITIES, MISSING, parse_number
+
+SEPARATORS = "\t;,|"  # Among equals, the one that is rarer in text wins.
+NULL_ROW = "\\N"  # The first cell of a row of NULLs, which would else be a blank row.
+QUOTED = "\ud800"  # The reader puts this before a cell that was in quotes. No decoded text has a lone surrogate.
+BLOB = re.compile(r"\\x(?:[0-9a-f]{2})*+")
+# Apostrophes may come first, so that text which already has one gets another, and the reader can always take one off.
+FORMULA = re.compile(r"'*+(?:[\t\r]|\s*+(?![-+][0-9]+(?:\.[0-9]+)?\Z)[-+=@])")
+_SYNTAX = re.compile(f'[{SEPARATORS}"\r\n\0\x1a]|^\\s|^\ufeff')
+_OPENING = re.compile(r"[#\[{]|sep=", re.IGNORECASE)  # A comment, JSON, or Excel's name of the separator.
+
+
+def is_guarded(text: str) -> bool:
+    return text.startswith("'") and bool(FORMULA.match(text))
+
+
+def heading_needs_quotes(name: str) -> bool:
+    return not name or bool(_SYNTAX.search(name) or _OPENING.match(name)) or is_guarded(name)
+
+
+def needs_quotes(text: str, heading: str) -> bool:
+    bare = text.strip()
+    if bare in MISSING or bare in INFINITIES or bare == heading or _SYNTAX.search(text):
+        return True
+    return is_guarded(text) or bool(BLOB.fullmatch(text)) or parse_number(text, ".") is not None
+
+
+def quoted_cells(before: str) -> re.Pattern[str]:
+    """Finds each cell in quotes that starts a line or follows one of these characters."""
+    return re.compile(f'"(?<![^{re.escape(before)}\r\n]")((?:[^"]++|"")*+)"')
