@@ -29,6 +29,7 @@ class Options:
     types: Mapping[str, str] = field(default_factory=dict)
     nulls: frozenset[str] = frozenset()
     pad: bool = False
+    raw: bool = False
     from_line: int = 1
     to_line: int | None = None
 
