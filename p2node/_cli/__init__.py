@@ -10,7 +10,7 @@ import click
 from elements.errors import Error
 from elements.version import VERSION
 from p2node._cli.options import node_options
-from p2node._terminal import printable
+from p2node._terminal import escape_what_the_locale_lacks, printable
 
 # A module is imported only when its command runs, so that client commands start fast.
 _COMMANDS = {
@@ -82,6 +82,7 @@ class _Commands(click.Group):
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         """Around `invoke` would miss --help and --version. Click has already ended quietly at a broken pipe."""
+        escape_what_the_locale_lacks()
         try:
             return super().main(*arguments, **options)
         except OSError as error:  # A full disk under the output, say.

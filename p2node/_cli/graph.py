@@ -8,7 +8,7 @@ from p2node._cli.check import compile_and_warn
 from p2node._cli.graph_drawings import element_graph, rule_graph
 from p2node._cli.graph_formats import as_dot, as_mermaid
 from p2node._cli.options import compile_options
-from p2node._terminal import printable
+from p2node._terminal import pipe_utf8, printable
 
 
 def _named(program: Program, what: str, wanted: Sequence[str], names: Callable[[Rule], set[str]]) -> set[Rule]:
@@ -44,4 +44,5 @@ def graph(
     rules = _named(program, "rule", labels, lambda rule: {rule.label, f"{rule.file}:{rule.line}"})
     rules &= _named(program, "module", modules, lambda rule: {rule.module or rule.file, rule.file})
     drawing = (element_graph if kind == "elements" else rule_graph)(program, rules)
+    pipe_utf8()
     click.echo("\n".join((as_dot if notation == "dot" else as_mermaid)(drawing)))

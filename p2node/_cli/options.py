@@ -15,6 +15,14 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 _LONGEST_TIMEOUT_S = 1e9  # Sockets refuse much more.
 
 
+def sql_text(_context: click.Context, _parameter: click.Parameter, text: str | None) -> str | None:
+    """An argument that the locale could not decode is taken for UTF-8, as a script is."""
+    try:
+        return text and text.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise click.BadParameter("it is not UTF-8 text") from None
+
+
 def address(text: str) -> str:
     """The type of an option that takes HOST:PORT."""
     try:

@@ -1,20 +1,49 @@
 """Writes a result as it arrives, as a table, CSV or JSON."""
 
-import csv
-import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, repeat
-from types import SimpleNamespace
-from typing import Any, TypeAlias
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import IO, Any
 
+from p2node._cli.copying import note
 from p2node._columns import Layout, pad, width_of
+from p2node._exporting.json_text import as_json, as_json_lines
+from p2node._exporting.rows import Batches
 from p2node._terminal import printable
 
-Batches: TypeAlias = Iterable[Sequence[Sequence[Any]]]
-# The last argument is the terminal's width, or None for a pipe or a file.
-Format: TypeAlias = Callable[[Sequence[str], Batches, int | None], Iterator[str]]
+FORMATS = "table", "csv", "tsv", "json", "jsonl"
 
-_JSON_WORDS = {"None": "null", "inf": "9e999", "-inf": "-9e999"}  # JSON has no infinity, but parsers round these to it.
+
+class Writer:
+    """The format of a command's results."""
+
+    def __init__(self, format_name: str, raw: bool = False) -> None:
+        self.format_name, self._raw = format_name, raw
+        self._has_noted = False
+
+    def texts(self, names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
+        match self.format_name:
+            case "table":
+                return as_table(names, batches, terminal_width)
+            case "json":
+                return as_json(names, batches)
+            case "jsonl":
+                return as_json_lines(names, batches)
+        from p2node._exporting.csv_text import as_csv
+
+        separator = "," if self.format_name == "csv" else "\t"
+        texts = as_csv(names, batches, separator=separator, raw=self._raw, on_formula=self._note_formula)
+        return map(printable, texts) if terminal_width else texts
+
+    def _note_formula(self) -> None:
+        if not self._has_noted:
+            self._has_noted = True
+            note("text that a spreadsheet would run as a formula has an apostrophe before it. --raw leaves it out.")
+
+
+def width_of_terminal(file: IO[Any]) -> int | None:
+    """None for a pipe or a file."""
+    return shutil.get_terminal_size().columns if file.isatty() else None
 
 
 def _cell(value: Any) -> str:
@@ -43,66 +72,3 @@ def _as_records(titles: Sequence[str], batches: Batches) -> Iterator[str]:
     for number, row in enumerate(chain.from_iterable(batches), 1):
         lines = (f"{pad(title, width)}  {_cell(value)}\n" for title, value in zip(titles, row, strict=True))
         yield f"-- row {number}\n" + "".join(lines)
-
-
-def as_csv(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
-    """NULL is an empty cell, and a blob is hexadecimal."""
-    for batch in chain([[names]], batches):
-        if bytes in map(type, chain.from_iterable(batch)):
-            batch = [[each.hex() if type(each) is bytes else each for each in row] for row in batch]
-        # The writer quotes only the line breaks that are in its own terminator, so that must hold both kinds.
-        lines: list[str] = []
-        csv.writer(SimpleNamespace(write=lines.append)).writerows(batch)
-        text = "\n".join([*map(str.removesuffix, lines, repeat("\r\n")), ""])
-        yield printable(text) if terminal_width else text
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """An object cannot hold a name twice, so later ones are numbered, as SQLite does in a subquery."""
-    keys: list[str] = []
-    for name in names:
-        key, number = name, 0
-        while key in keys or (number and key in names):
-            key = f"{name}:{(number := number + 1)}"
-        keys.append(key)
-    return keys
-
-
-def _json(value: Any) -> str:
-    if isinstance(value, str):
-        return json.encoder.encode_basestring(value) if value.isprintable() else json.dumps(value)
-    if isinstance(value, bytes):
-        return json.dumps({"bytes": value.hex()})
-    return _JSON_WORDS.get(text := repr(value), text)
-
-
-def _json_column(values: Sequence[Any]) -> Iterable[str]:
-    """As `_json` of each, with shortcuts for a column of one type."""
-    kinds = set(map(type, values))
-    if kinds <= {int, float, type(None)}:
-        texts = list(map(repr, values))
-        return map(_JSON_WORDS.get, texts, texts)
-    return map(json.encoder.encode_basestring if kinds == {str} and "".join(values).isprintable() else _json, values)
-
-
-def json_objects(names: Sequence[str]) -> Callable[[Sequence[Any]], str]:
-    """A function that writes a row as an object."""
-    form = _object_form(names)
-    return lambda row: form % tuple(map(_json, row))
-
-
-def _object_form(names: Sequence[str]) -> str:
-    return "{" + ", ".join(_json(name).replace("%", "%%") + ": %s" for name in _distinct(names)) + "}"
-
-
-def as_json(names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
-    """A result that fails midway lacks its closing bracket, so that no parser takes it for complete."""
-    form, opening = _object_form(names), "["
-    for batch in batches:
-        columns = map(_json_column, zip(*batch, strict=True))
-        yield opening + ",\n ".join(map(form.__mod__, zip(*columns, strict=True)))
-        opening = ",\n "
-    yield "[]\n" if opening == "[" else "]\n"
-
-
-FORMATS: dict[str, Format] = {"table": as_table, "csv": as_csv, "json": as_json}

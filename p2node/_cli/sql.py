@@ -2,15 +2,17 @@ import io
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
 
 from dbops.syntax.scripts import steps_by_block
 from elements.errors import Error
-from p2node._cli.options import client_options
-from p2node._cli.results import FORMATS
+from p2node._cli.export import FILE_FORMATS, exporting, format_for
+from p2node._cli.options import client_options, sql_text
+from p2node._cli.results import FORMATS, Writer
+from p2node._cli.signals import interrupt_once
 from p2node._cli.sql_console import Console
 from p2node._client.options import CHOICES
 from p2node._client.script import Pipeline
@@ -27,20 +29,29 @@ def _connection_option(name: str, meaning: str) -> Callable[[Callable[..., Any]]
 
 
 @click.command()
-@click.argument("script", metavar="[STATEMENT]", required=False)
+@click.argument("script", metavar="[STATEMENT]", required=False, callback=sql_text)
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(list(FORMATS)),
-    default="table",
-    show_default=True,
-    help="How to print results. json is one array of objects for each.",
+    type=click.Choice(FILE_FORMATS),
+    help="How to write results. json is one array of objects for each.  [default: table, or by the suffix of --output]",
 )
+@click.option("--output", "-o", metavar="FILE", help="Write the result to a file, whole or not at all.")
+@click.option("--raw", is_flag=True, help="In CSV, put no apostrophe before text that a spreadsheet would run.")
 @_connection_option("strategy", "Force this plan wherever it applies.")
 @_connection_option("missed", "What to do if members do not answer for a LOCAL table.")
 @_connection_option("reads", "Whether a query outside a transaction may read the nearest copy, which can lag.")
 @client_options
-def sql(script: str | None, format_name: str, node: str, timeout_s: float, tls: str | None, **options: str) -> None:
+def sql(
+    script: str | None,
+    format_name: str | None,
+    output: str | None,
+    raw: bool,
+    node: str,
+    timeout_s: float,
+    tls: str | None,
+    **options: str,
+) -> None:
     """Run SQL from the argument or from stdin, or open a shell.
 
     Each statement commits by itself, unless it comes after BEGIN. A script stops at the first that fails, and a
@@ -49,17 +60,32 @@ def sql(script: str | None, format_name: str, node: str, timeout_s: float, tls: 
     \b
     p2node sql 'SELECT * FROM p2_nodes'
     p2node sql --format csv < report.sql
+    p2node sql 'SELECT * FROM sale' --output sale.parquet
     """
-    with connect(node, timeout_s, autocommit=True, tls=tls, detect_types=0, **options) as db:
-        console = Console(db, format_name)
-        if script is not None and script != "-":
-            _run(console, [io.StringIO(script, newline="\n")], names_lines="\n" in script.strip())
-        elif script or not sys.stdin.isatty():
-            _run(console, _input_blocks(), names_lines=True)
-        else:
+    is_shell = script is None and sys.stdin.isatty()
+    if output is not None:
+        if is_shell:
+            raise click.UsageError("--output needs a statement, or a script on stdin")
+        format_name = format_for(output, format_name)
+        if click.get_current_context().get_parameter_source("missed") is click.core.ParameterSource.DEFAULT:
+            options["missed"] = "error"  # The file would outlive the warning, and look whole.
+        interrupt_once()
+    elif format_name and format_name not in FORMATS:
+        raise click.UsageError(f"--format {format_name} needs --output")
+    writer = Writer(format_name or "table", raw)
+    with (
+        nullcontext() if output is None else exporting(output, writer) as export,
+        connect(node, timeout_s, autocommit=True, tls=tls, detect_types=0, **options) as db,
+    ):
+        console = Console(db, writer, export)
+        if is_shell:
             from p2node._cli.sql_shell import run_shell
 
             run_shell(console, timeout_s, tls)
+        elif script is None or script == "-":
+            _run(console, _input_blocks(), names_lines=True)
+        else:
+            _run(console, [io.StringIO(script, newline="\n")], names_lines="\n" in script.strip())
 
 
 def _input_blocks() -> Iterator[list[str]]:

@@ -1,17 +1,19 @@
 """Runs the statements and dot commands of a script or a shell, and prints what comes of them."""
 
-import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
 
+from dbops.syntax.statement import Kind, parse
 from elements.errors import Error
+from p2node._cli.copying import progress_display
+from p2node._cli.export import Export
 from p2node._cli.progress_line import ProgressLine
-from p2node._cli.results import FORMATS
+from p2node._cli.results import FORMATS, Writer, width_of_terminal
 from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
 from p2node._client.loop import finish
@@ -19,13 +21,13 @@ from p2node._client.partial import leave_to
 from p2node._client.script import Pipeline, Steps
 from p2node._client.statement import SqlRow
 from p2node._client.transaction import ROLLED_BACK
-from p2node._errors import OperationalError, ProgrammingError
-from p2node._terminal import counted, printable
+from p2node._errors import OperationalError, OutcomeUnknown, ProgrammingError
+from p2node._terminal import counted, pipe_utf8, printable
 
 COMMANDS = {
     ".tables": "List the tables and views.",
     ".schema [NAME]": "Show how everything was created, or one table or view.",
-    ".format table|csv|json": "Choose how results are printed.",
+    ".format NAME": f"Print results as one of {', '.join(FORMATS)}.",
     ".help": "Show this list.",
     ".quit": "Leave, as does Ctrl-D.",
 }
@@ -40,10 +42,10 @@ def _report(outcome: str, started: float) -> None:
 
 
 class Console:
-    def __init__(self, db: Connection, format_name: str) -> None:
+    def __init__(self, db: Connection, writer: Writer, export: Export | None = None) -> None:
         leave_to(__name__)
         self.db = db
-        self._format = FORMATS[format_name]
+        self._writer, self._export = writer, export
         self._rows = 0
         self._is_interrupted = False
         self._progress = ProgressLine()
@@ -76,24 +78,67 @@ class Console:
 
     def _statement(self, sql: str) -> None:
         started, self._rows = time.perf_counter(), 0
-        with self._interruptible(), self.db.execute(sql) as cursor:
-            if cursor.description:
-                width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-                for text in self._format([column[0] for column in cursor.description], self._batches(cursor), width):
-                    self._progress.clear()
-                    sys.stdout.write(text)
-                    sys.stdout.flush()
+        with self._interruptible(), self._keeping_changes(sql), self.db.execute(sql) as cursor:
+            names = [column[0] for column in cursor.description or ()]
+            if names and self._export:
+                self._write_result(self._export, names, cursor)
+            elif names:
+                self._print_result(names, cursor)
         for _, warning in cursor.messages:
             click.echo(f"warning: {printable(str(warning))}", err=True)
         changed = f"{counted(cursor.rowcount, 'row')} changed" if cursor.rowcount >= 0 else "done"
         _report(counted(self._rows, "row") if cursor.description else changed, started)
 
-    def _batches(self, cursor: Cursor) -> Iterator[list[SqlRow]]:
-        while rows := cursor.fetchmany(_BATCH_ROWS):
+    def _print_result(self, names: list[str], cursor: Cursor) -> None:
+        if self._writer.format_name != "table":
+            pipe_utf8()
+        width = width_of_terminal(sys.stdout)
+        for text in self._writer.texts(names, self._batches(lambda: cursor.fetchmany(_BATCH_ROWS)), width):
+            self._progress.clear()
+            sys.stdout.write(text)
+            sys.stdout.flush()
+
+    def _write_result(self, export: Export, names: list[str], cursor: Cursor) -> None:
+        def fetch() -> list[SqlRow]:
+            """The rows that have come, since a fixed number of large ones could fill the memory."""
+            show("reading", self._rows)
+            return cursor.fetchmany(1) + cursor._take(_BATCH_ROWS)
+
+        def count_written(rows: int) -> None:
+            show("writing", rows)
+            self._stop_if_interrupted()
+
+        with self._progress.hidden(), progress_display() as show:
+            export.write(names, self._batches(fetch), count_written)
+        self._stop_if_interrupted()
+
+    def _batches(self, fetch: Callable[[], list[SqlRow]]) -> Iterator[list[SqlRow]]:
+        while rows := fetch():
             self._rows += len(rows)
             yield rows
-            if self._is_interrupted:
-                raise OperationalError("interrupted while printing the result")
+            self._stop_if_interrupted()
+
+    def _stop_if_interrupted(self) -> None:
+        if self._is_interrupted:
+            raise OperationalError("interrupted while writing the result")
+
+    @contextmanager
+    def _keeping_changes(self, sql: str) -> Iterator[None]:
+        """What a DELETE returns exists nowhere else. So it commits only once that is in the file, which then stays."""
+        if not (export := self._export) or parse(sql).kind is not Kind.WRITE or not parse(sql).has("returning"):
+            yield
+            return
+        export.expect_result()
+        if commits := not self.db.in_transaction:
+            self.db.begin()
+        yield
+        export.holds_changes = True
+        try:
+            if commits:
+                self.db.commit()
+        except Error as error:
+            export.holds_changes = isinstance(error, OutcomeUnknown)
+            raise
 
     @contextmanager
     def _interruptible(self) -> Iterator[None]:
@@ -131,7 +176,11 @@ class Console:
                 if not self._print(query, name.strip("\"'")):
                     raise ProgrammingError(f"no such table: {name}")
             case [".format", name] if name in FORMATS:
-                self._format = FORMATS[name]
+                if self._export:
+                    raise ProgrammingError(".format cannot change the format of --output")
+                self._writer.format_name = name
+            case [".format", *_]:
+                raise ProgrammingError(f".format takes one of {', '.join(FORMATS)}")
             case [".help"]:
                 click.echo("\n".join(f"{usage:24}{purpose}" for usage, purpose in COMMANDS.items()))
             case [".quit" | ".exit"]:
@@ -142,6 +191,7 @@ class Console:
     def _print(self, query: str, *parameters: str) -> bool:
         with self._interruptible():
             rows = self.db.execute(query, parameters).fetchall()
+        pipe_utf8()
         for (text,) in rows:
             click.echo(printable(text))
         return bool(rows)

@@ -6,20 +6,20 @@ from contextlib import suppress
 
 import click
 
-from p2node._cli.options import client_options, seconds
-from p2node._cli.results import json_objects
+from p2node._cli.options import client_options, seconds, sql_text
 from p2node._cli.signals import interrupt_once
 from p2node._client.partial import leave_to
 from p2node._client.sockets import connect
 from p2node._client.subscription import Change
 from p2node._client.watch import Watch
-from p2node._terminal import printable
+from p2node._exporting.json_text import json_objects
+from p2node._terminal import pipe_utf8, printable
 
 _LOOK_AROUND_S = 0.25  # A silent member, a closed pipe and a resized terminal bring no change to wake up for.
 
 
 @click.command()
-@click.argument("query")
+@click.argument("query", callback=sql_text)
 @click.option(
     "--format",
     "format_name",
@@ -81,6 +81,7 @@ def _is_pipe_closed() -> bool:
 
 
 def _print_lines(names: list[str], changes: Iterator[Change]) -> None:
+    pipe_utf8()
     as_object = json_objects(names)
     for change in changes:
         sys.stdout.writelines(f'{{"diff": {diff}, "row": {as_object(row)}}}\n' for diff, row in change)

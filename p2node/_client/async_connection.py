@@ -48,6 +48,9 @@ class AsyncCursor(BaseCursor["AsyncConnection"]):
     async def fetchall(self) -> list[SqlRow]:
         return await self._fetch(-1) if self._statement else self._take(-1)
 
+    async def fetch_arrow_table(self) -> Any:
+        return await self._fetch_arrow_table()
+
     def __aiter__(self) -> Self:
         return self
 

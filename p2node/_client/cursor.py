@@ -168,6 +168,13 @@ class BaseCursor(Generic[_Connection]):
             self._note_warnings(statement)  # Last, since a filter may make it raise.
         return self._take(size)
 
+    async def _fetch_arrow_table(self) -> Any:
+        from p2node._exporting.arrow import arrow_table, pyarrow_for
+
+        pyarrow_for("fetch_arrow_table()")  # Before any row is taken.
+        rows = await self._fetch(-1)
+        return arrow_table(self._names or (), rows)
+
     def _take(self, size: int) -> list[SqlRow]:
         """Of the rows that have come."""
         if self._is_closed or self.connection._is_closed:
@@ -202,6 +209,10 @@ class Cursor(BaseCursor["Connection"]):
 
     def fetchall(self) -> list[SqlRow]:
         return finish(self._fetch(-1)) if self._statement else self._take(-1)
+
+    def fetch_arrow_table(self) -> Any:
+        """The remaining rows, as a `pyarrow.Table`."""
+        return finish(self._fetch_arrow_table())
 
     def __iter__(self) -> Self:
         return self

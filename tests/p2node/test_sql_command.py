@@ -16,7 +16,7 @@ from prompt_toolkit.output import DummyOutput
 
 import p2node
 from p2node._cli import main
-from p2node._cli.results import as_table
+from p2node._cli.results import Writer, as_table
 from p2node._cli.sql_completion import SqlCompleter
 from p2node._cli.sql_console import Console
 from p2node._cli.sql_shell import run_shell
@@ -84,7 +84,7 @@ def test_a_script_stops_at_its_first_error_and_names_the_line(sql):
     result = sql(stdin=script, status=1)
     assert result.stdout == "CREATE TABLE s (k);\n"
     assert result.stderr.startswith("warning: there was") and result.stderr.endswith("line 6: no such column: nope\n")
-    assert sql("SELECT * FROM s; DROP TABLE s", "--format", "csv").stdout == "k\n;\n"
+    assert sql("SELECT * FROM s; DROP TABLE s", "--format", "csv").stdout == 'k\n";"\n'
     assert "not UTF-8" in sql(stdin=b"SELECT '\xff';", status=1).stderr
     assert ".tables" in sql(".nope", status=1).stderr
 
@@ -145,7 +145,7 @@ def test_leaving_the_shell_rolls_back(address, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("P2NODE_HISTORY", str(tmp_path / "history"))
     with p2node.connect(address) as db, create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("BEGIN;\rDELETE FROM sales;\rSELECT nope;\r\x04")
-        run_shell(Console(db, "table"), 30, None)
+        run_shell(Console(db, Writer("table")), 30, None)
         assert db.execute("SELECT count(*) FROM sales").fetchone() == (2,)
     assert capsys.readouterr().err.endswith("left without COMMIT; the transaction was rolled back\n")
 
@@ -153,14 +153,14 @@ def test_leaving_the_shell_rolls_back(address, tmp_path, monkeypatch, capsys):
 def test_sql_imports_nothing_heavy(address):
     script = "import sys, p2node._cli as c; c.main(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, "sql", "SELECT 1", "--node", address], text=True)
-    assert not {"trio", "lark", "rich", "apsw", "dbops.database", "prompt_toolkit"} & set(modules.split())
+    assert not {"trio", "lark", "rich", "apsw", "dbops.database", "prompt_toolkit", "pyarrow"} & set(modules.split())
 
 
 def test_the_shell_goes_on_after_errors_and_keeps_a_private_history(address, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("P2NODE_HISTORY", str(history := tmp_path / "history"))
     with p2node.connect(address) as db, create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
         keys.send_text("SELECT nope;\rhalf a thought\x03.format csv\rSELECT\r6 * 7 AS n;\r.tables\r\x04")
-        run_shell(Console(db, "table"), 30, None)
+        run_shell(Console(db, Writer("table")), 30, None)
     output = capsys.readouterr()
     assert output.out == "n\n42\nsales\n" and "error: no such column: nope" in output.err
     assert "6 * 7" in history.read_text() and history.stat().st_mode & 0o777 == 0o600
