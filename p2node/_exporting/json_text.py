@@ -7,7 +7,9 @@ from typing import Any
 
 from p2node._exporting.rows import Batches, Row, distinct
 
-_WORDS = {"None": "null", "inf": "9e999", "-inf": "-9e999"}  # JSON has no infinity, but parsers round these to it.
+INFINITY = "9e999"  # JSON has none, but parsers round this to it.
+
+_WORDS = {"None": "null", "inf": INFINITY, "-inf": f"-{INFINITY}"}
 _BLOB_KEY = "bytes"
 _HEX = re.compile("[0-9a-f]*")
 
@@ -32,6 +34,10 @@ def json_objects(names: Sequence[str]) -> Callable[[Row], str]:
     return lambda row: form % tuple(map(_json, row))
 
 
+def blob_out(blob: bytes) -> dict[str, str]:
+    return {_BLOB_KEY: blob.hex()}
+
+
 def blob_in(members: dict[str, Any]) -> bytes | None:
     """The blob that an object stands for, if it is spelled just as one is written."""
     digits = members.get(_BLOB_KEY)
@@ -51,7 +57,7 @@ def _json(value: Any) -> str:
     if isinstance(value, str):
         return json.encoder.encode_basestring(value) if value.isprintable() else json.dumps(value)
     if isinstance(value, bytes):
-        return json.dumps({_BLOB_KEY: value.hex()})
+        return json.dumps(blob_out(value))
     return _WORDS.get(text := repr(value), text)
 
 
