@@ -1,28 +1,64 @@
 """CSV and its kin, as columns of texts."""
 
 import csv
+import re
+import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, repeat, zip_longest
 
 from p2node._loading.decoding import MAX_RECORD_CHARACTERS, Passage
 from p2node._loading.layout import LINES_SEEN, find_layout
+from p2node._loading.numbers import INFINITIES, parse_number
+from p2node._loading.quoting import (
+    NULL_ROW,
+    QUOTED,
+    UNGUARDED,
+    heading_needs_quotes,
+    is_guarded,
+    needs_quotes,
+    quoted_cells,
+)
 from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, counted, shown
+
+_FIGURE_WITH_COMMA = re.compile(r"[^0-9'\"\0\r\n,]{0,4}[0-9][-0-9.'\u2019\u00a0\u202f\u2009 ]*+,[0-9][^\"\0\r\n]*+")
 
 
 class Delimited:
+    """If it `is_exact`, the file quotes only what it must, so each cell that was in quotes starts with QUOTED."""
+
     def __init__(self, head: Passage, rest: Iterator[Passage], options: Options, note: Note) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_CHARACTERS))
         lines = head.lines()
-        self._dialect, self.headings, first_line = find_layout(lines[:LINES_SEEN], head.line, options, note)
+        layout = find_layout(lines[:LINES_SEEN], head.line, options, note)
+        self._dialect, self.headings, first_line = layout.dialect, layout.headings, layout.first_line
         self.separator: str = self._dialect["delimiter"]
         self._passages = chain([Passage(first_line, "".join(lines[first_line - head.line :]))], rest)
-        self._options, self._note = options, note
-        self.left_out = Counter[str]()
+        self._options = options
+        self.left_out = +Counter({"title row": layout.titles})
+        self._quoted_cells = quoted_cells(self.separator + " " * self._dialect["skipinitialspace"])
+        self.is_exact = options.quote == '"' and not self._dialect["skipinitialspace"]
+        self.is_exact = self.is_exact and not self._quotes_by_habit(lines[layout.header_line - head.line : LINES_SEEN])
         self._header = [heading.strip() for heading in self.headings]
+        if self.is_exact and not options.raw and any(map(is_guarded, self.headings)):
+            note(UNGUARDED)
+            self.headings = [heading[1:] if is_guarded(heading) else heading for heading in self.headings]
         # Separators at the end of the header promise no cells.
         named = [place for place, heading in enumerate(self.headings, 1) if heading]
         self._least_width = max(named, default=len(self.headings))
+
+    def _quotes_by_habit(self, lines: list[str]) -> bool:
+        """Whether the header has quotes that it could do without, or a column has them that holds no bare numbers."""
+        marked = Passage(0, self._quoted_cells.sub(f'"{QUOTED}\\1"', "".join(lines))).lines()
+        header, *rows = csv.reader(marked, **self._dialect)
+        if any(cell[:1] == QUOTED and not heading_needs_quotes(cell[1:]) for cell in header):
+            return True
+        for heading, *cells in zip_longest(self.headings, *rows, fillvalue=""):
+            if any(cell[:1] == QUOTED and not needs_quotes(cell[1:], heading.strip()) for cell in cells) and not any(
+                cell in INFINITIES or parse_number(cell, ".") is not None for cell in cells
+            ):
+                return True
+        return False
 
     def chunks(self) -> Iterator[Chunk]:
         unfinished = Passage(0, "")
@@ -52,7 +88,7 @@ class Delimited:
         text, separator, width = passage.text, self.separator, len(self.headings)
         if "\r" in text:
             text = text.replace("\r\n", "\n")
-        if "\r" in text or (self._options.quote or "\0") in text or self._dialect["skipinitialspace"]:
+        if "\r" in text or "\0" in text or (self._options.quote or "\0") in text or self._dialect["skipinitialspace"]:
             return None
         lines = text.removesuffix("\n").split("\n")
         if set(map(str.count, lines, repeat(separator))) != {width - 1}:
@@ -62,8 +98,10 @@ class Delimited:
         return self._plain_chunk(range(passage.line, passage.line + len(lines)), columns)
 
     def _plain_chunk(self, lines: Sequence[int], columns: Sequence[Sequence[str]]) -> Chunk | None:
-        """None if a row may be blank or repeat the header."""
-        may_be_blank = all("" in map(str.strip, column) for column in columns)
+        """None if a row may be blank, be all NULL or repeat the header."""
+        may_be_blank = all("" in map(str.strip, column) for column in columns[1:]) and (
+            "" in map(str.strip, columns[0]) or NULL_ROW in columns[0]
+        )
         may_repeat = all(name in map(str.strip, column) for name, column in zip(self._header, columns, strict=True))
         return None if may_be_blank or may_repeat else Chunk(lines, columns, [])
 
@@ -71,8 +109,10 @@ class Delimited:
         """Also gives the start of a record that goes on in the next passage."""
         texts = passage.lines()
         # Strict, or a stray quote would swallow the rows that follow it.
-        reader = csv.reader(chain(texts, [""]), strict=True, **self._dialect)
+        marked = Passage(0, self._quoted_cells.sub(_marked, passage.text)).lines() if self.is_exact else texts
+        reader = csv.reader(chain(marked, [""]), strict=True, **self._dialect)
         lines, records, bad_rows, taken = [], [], [], 0
+        has_nul = "\0" in passage.text
         while taken < len(texts):
             try:
                 record = next(reader)
@@ -81,6 +121,10 @@ class Delimited:
                     break
                 bad_rows.append(_stray_quote(passage.line + taken, passage.line + reader.line_num - 1))
             else:
+                if has_nul and any("\0" in cell and cell[0] != QUOTED for cell in record):
+                    raise InputError(
+                        f"line {passage.line + taken} has a NUL byte. If this is text, give its --encoding."
+                    )
                 lines.append(passage.line + taken)
                 records.append(record)
             taken = reader.line_num
@@ -94,10 +138,14 @@ class Delimited:
         kept, width = {}, len(self.headings)
         for line, cells in zip(lines, records, strict=True):
             if not "".join(cells).strip():
-                continue
-            if width > 1 and cells[0].strip() == self._header[0] and list(map(str.strip, cells)) == self._header:
-                self._note(f"skipped line {line}, which repeats the header.")
-            elif "".join(cells[width:]).strip() or (len(cells) < self._least_width and not self._options.pad):
+                self.left_out["blank row"] += 1
+            elif width > 1 and cells[0].strip() == self._header[0] and list(map(str.strip, cells)) == self._header:
+                self.left_out["repeated header"] += 1
+            elif self.is_exact and cells[0] == NULL_ROW and len(cells) == width and not any(cells[1:]):
+                kept[line] = [""] * width
+            elif "".join(cells[width:]).strip(string.whitespace + QUOTED) or (
+                len(cells) < self._least_width and not self._options.pad
+            ):
                 bad_rows.append(BadRow(line, self._raggedness(cells)))
             else:
                 kept[line] = cells if len(cells) == width else (cells + [""] * width)[:width]
@@ -108,7 +156,12 @@ class Delimited:
         if len(cells) > self._least_width:
             advice = f"A cell that holds {self.separator!r} needs quotes."
         found = f"{counted(len(cells), 'cell')} where the first row has {self._least_width}"
-        return f"{found}: {shown(self.separator.join(cells))}. {advice}"
+        return f"{found}: {shown(self.separator.join(cells).replace(QUOTED, ''))}. {advice}"
+
+
+def _marked(cell: re.Match[str]) -> str:
+    """The quotes of a cell such as 1,234 say nothing, since its comma needs them."""
+    return cell[0] if _FIGURE_WITH_COMMA.fullmatch(cell[1]) else f'"{QUOTED}{cell[0][1:]}'
 
 
 def _stray_quote(line: int, last_line: int) -> BadRow:

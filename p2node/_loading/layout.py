@@ -9,25 +9,30 @@ from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from p2node._loading.numbers import MISSING
+from p2node._loading.quoting import SEPARATORS, quoted_cells
 from p2node._loading.records import InputError, Note, Options, counted, shown
 
 LINES_SEEN = 500
-NO_SEPARATOR = "\0"  # No decoded text has one.
-_SEPARATORS = "\t;,|"  # Among equals, the one that is rarer in text wins.
+NO_SEPARATOR = "\udfff"  # No decoded text has a lone surrogate.
+_MAX_TITLES = 10  # Of those that only their shape sets apart from rows.
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _FIGURE = re.compile(r"[-+$€£]?[0-9.][-0-9.,:/ TZ+]*%?")  # A number, a code of digits, a date or a time.
+_YEAR = re.compile(r"(1[89]|20)[0-9]{2}")
 
 
 class Layout(NamedTuple):
     dialect: dict[str, Any]  # For csv.reader.
     headings: list[str]  # Empty texts if there is no header.
     first_line: int  # Of the data.
+    header_line: int  # Of the first row, if there is no header.
+    titles: int
 
 
 class _Record(NamedTuple):
     line: int
     next_line: int
     cells: list[str]  # Stripped.
+    is_comment: bool  # It starts with a # that is not in quotes.
 
     @property
     def filled(self) -> int:
@@ -40,7 +45,10 @@ def find_layout(lines: Sequence[str], first_line: int, options: Options, note: N
         lines, first_line = lines[1:], first_line + 1
         separator = declared[1] if separator is None else separator
     if separator is None:
-        separator = _find_separator(lines, options.quote)
+        separator = _sniff(lines, options.quote)
+        if separator and _is_one_column(list(_records(lines, first_line, _dialect(separator, options.quote))), options):
+            note(f"read as one column, though some rows have {separator!r}. If not, give --separator and --skip.")
+            separator = ""
     dialect = _dialect(separator or NO_SEPARATOR, options.quote)
     records = list(_records(lines, first_line, dialect))
     if not records:
@@ -57,13 +65,13 @@ def find_layout(lines: Sequence[str], first_line: int, options: Options, note: N
             "Give --no-header, or --header if these are the names."
         )
     if options.header is False:
-        return Layout(dialect, [""] * len(first.cells), first.line)
-    return Layout(dialect, first.cells, first.next_line)
+        return Layout(dialect, [""] * len(first.cells), first.line, first.line, titles)
+    return Layout(dialect, first.cells, first.next_line, first.line, titles)
 
 
 def shows_layout(lines: Sequence[str], options: Options) -> bool:
     """Whether these first lines of a pipe reach past any titles and the header, to a row."""
-    separators = _SEPARATORS if options.separator is None else options.separator
+    separators = SEPARATORS if options.separator is None else options.separator
     are_split = [any(each in line for each in separators) for line in lines if line.strip() and line[:2] != "# "]
     if len(are_split) < 2:
         return len(lines) >= LINES_SEEN or (bool(are_split) and options.header is False)
@@ -80,30 +88,54 @@ def _records(lines: Sequence[str], first_line: int, dialect: dict[str, Any]) -> 
     reader, line = csv.reader(lines, **dialect), first_line
     with suppress(csv.Error):  # Reading in earnest will report it.
         for cells in reader:
-            record = _Record(line, first_line + reader.line_num, [cell.strip() for cell in cells])
+            record = _Record(
+                line,
+                first_line + reader.line_num,
+                [cell.strip() for cell in cells],
+                lines[line - first_line][:1] == "#",
+            )
             line = record.next_line
             if record.filled:
                 yield record
 
 
-def _find_separator(lines: Sequence[str], quote: str) -> str:
-    """The one that splits the most records into the same number of cells."""
-    lines = [line for line in lines if not line.startswith("# ")] or lines
+def _sniff(lines: Sequence[str], quote: str) -> str:
+    """The separator. The sniffer gets the separators alone, since its search for quotes can take quadratic time."""
+    text = "".join([line for line in lines if not line.startswith("# ")] or lines)
+    text = quoted_cells(SEPARATORS + " ").sub("", text.replace(quote, '"')) if quote else text
+    shapes = list(filter(None, re.sub(f"[^{SEPARATORS}\r\n]+", "", text).splitlines()))
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(SEPARATORS)
+    try:
+        return sniffer.sniff("\n".join(shapes), SEPARATORS).delimiter
+    except csv.Error:  # The rows are ragged, and reading them will say which.
+        return max(SEPARATORS, key=lambda each: sum(each in shape for shape in shapes)) if shapes else ""
 
-    def merit(separator: str) -> tuple[float, bool, bool]:
-        records = list(_records(lines, 1, _dialect(separator, quote)))
-        widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
-        if not widths:
-            return 0, False, False
-        ((width, count),) = widths.most_common(1)
-        if len(records[0].cells) == 1 and (count < 2 or widths.total() < len(records) / 3):
-            return 0, False, False
-        has_stray_quotes = bool(quote) and any(quote in cell for cell in records[0].cells)
-        return count / len(records), not has_stray_quotes, width > 2
 
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
-    best = max(merits, key=merits.__getitem__)
-    return best if merits[best][0] else ""
+def _is_one_column(records: Sequence[_Record], options: Options) -> bool:
+    """Whether the first rows, which lack the separator, are rows rather than titles. Raises if nothing tells."""
+    records = [record for record in records if not record.is_comment] or records
+    lone = list(takewhile(lambda record: len(record.cells) == 1, records))
+    if not lone or len(lone) == len(records):
+        return False
+    header, *rows = records[len(lone) :]
+    is_table = sum(len(row.cells) > 1 for row in rows) > len(rows) / 2
+    if options.skip is not None or not is_table:
+        return True
+    is_named = not any(map(_FIGURE.fullmatch, header.cells)) or _has_years(header, rows)
+    if is_named and _tops_figures(header, rows) and (len(lone) <= _MAX_TITLES or len(header.cells) > 2):
+        return False
+    if header.line > lone[-1].next_line and (len(lone) <= _MAX_TITLES or len(header.cells) > 2):
+        return False
+    if len(header.cells) > 2 and all(len(row.cells) == len(header.cells) for row in rows) and " " in lone[0].cells[0]:
+        if len(lone) == 1 and all(" " not in cell for cell in header.cells):
+            return False
+    elif len(lone) > 1 and len(header.cells) == 2:
+        return True
+    raise InputError(
+        f"line {lone[0].line}, {shown(lone[0].cells[0])}, may be a title or the name of the only column. "
+        f"Give --skip {header.line - 1} or --separator none."
+    )
 
 
 def _count_titles(records: Sequence[_Record], options: Options) -> int:
@@ -111,23 +143,26 @@ def _count_titles(records: Sequence[_Record], options: Options) -> int:
     if options.skip is not None:
         return 0
     # Not the commonest width: titles may outnumber the rows of a short table.
-    usual = Counter(record.filled for record in records if record.filled > 1 and not record.cells[0].startswith("#"))
+    usual = Counter(record.filled for record in records if record.filled > 1 and not record.is_comment)
     width = max((filled for filled, count in usual.items() if count >= min(2, usual.total() / 3)), default=1)
     if width == 1:
         return _count_titles_of_one_column(records)
     titles = 0
     for place, (record, following) in enumerate(pairwise(records)):
         is_apart = following.line > record.next_line
-        is_comment = record.cells[0].startswith("#") and len(record.cells) != len(following.cells)
+        is_comment = record.is_comment and len(record.cells) != len(following.cells)
         if record.filled >= width and not is_comment:
             break
         tops_table = following.filled > record.filled and not any(map(_FIGURE.fullmatch, following.cells))
         is_evident = tops_table and (is_apart or _tops_figures(following, records[place + 2 :]))
         is_lone = record.filled == 1 and bool(record.cells[0]) and (len(record.cells) != 2 or is_apart)
-        if is_lone and len(record.cells) == 1 and place == 0 and not is_apart and not is_evident:
-            _refuse_lone_word(record, following)
         if is_comment or is_evident or (is_lone and titles == place):
             titles = place + 1
+    if titles > _MAX_TITLES and len(records[0].cells) > 1 and not records[0].is_comment:
+        raise InputError(
+            f"the lines before line {records[titles].line} may be titles, or rows with gaps. "
+            f"Give --skip {records[titles].line - 1} or --skip 0."
+        )
     return titles
 
 
@@ -136,15 +171,7 @@ def _count_titles_of_one_column(records: Sequence[_Record]) -> int:
     texts = list(takewhile(lambda record: not any(map(_FIGURE.fullmatch, record.cells)), records))
     if 1 < len(texts) < len(records) and texts[-1].line > texts[-2].next_line and _tops_figures(texts[-1], records):
         return len(texts) - 1
-    return len(list(takewhile(lambda record: record.cells[0].startswith("# "), records[:-1])))
-
-
-def _refuse_lone_word(record: _Record, following: _Record) -> None:
-    if record.cells[0].isidentifier() and len(following.cells) == 2:
-        raise InputError(
-            f"line {record.line}, {shown(record.cells[0])}, may be a title or the name of the only column. "
-            f"Give --skip {record.line} or --separator none."
-        )
+    return len(list(takewhile(lambda record: record.is_comment and record.cells[0][:2] == "# ", records[:-1])))
 
 
 def _figure_columns(width: int, records: Sequence[_Record]) -> list[int]:
@@ -164,5 +191,20 @@ def _looks_like_data(first: _Record, rest: Sequence[_Record]) -> bool:
     tops = [cell for cell in tops if cell not in MISSING]
     if not tops or not all(map(_FIGURE.fullmatch, tops)):
         return False
-    years = [int(cell) for cell in tops if re.fullmatch(r"(19|20)[0-9]{2}", cell)]
-    return not (len(years) == len(tops) > 2 and all(after == before + 1 for before, after in pairwise(years)))
+    return not _has_years(first, rest)
+
+
+def _has_years(first: _Record, rest: Sequence[_Record]) -> bool:
+    """Whether its figures are years in order, above figures of another kind, or else a run of three or more."""
+    places = [place for place, cell in enumerate(first.cells) if _FIGURE.fullmatch(cell)]
+    if not all(_YEAR.fullmatch(first.cells[place]) for place in places):
+        return False
+    steps = {int(first.cells[after]) - int(first.cells[before]) for before, after in pairwise(places)}
+    below = [cell for row in rest for place in places for cell in row.cells[place : place + 1] if cell not in MISSING]
+    if below and sum(map(bool, map(_YEAR.fullmatch, below))) > len(below) / 2:
+        return False
+    if len(places) > 2 and steps in ({1}, {-1}):
+        return True
+    has_fractions = bool(below) and not any(map(str.isdigit, below))
+    is_ordered = bool(steps) and (min(steps) > 0 or max(steps) < 0)
+    return bool(below) and (is_ordered and (has_fractions or steps in ({1}, {-1}) or len(places) > 2))

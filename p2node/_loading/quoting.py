@@ -10,6 +10,7 @@ from p2node._loading.numbers import INFINITIES, MISSING, parse_number
 SEPARATORS = "\t;,|"  # Among equals, the one that is rarer in text wins.
 NULL_ROW = "\\N"  # The first cell of a row of NULLs, which would else be a blank row.
 QUOTED = "\ud800"  # The reader puts this before a cell that was in quotes. No decoded text has a lone surrogate.
+UNGUARDED = "took off the apostrophe before text that looks like a formula. To keep it, give --raw."
 BLOB = re.compile(r"\\x(?:[0-9a-f]{2})*+")
 # Apostrophes may come first, so that text which already has one gets another, and the reader can always take one off.
 FORMULA = re.compile(r"'*+(?:[\t\r]|\s*+(?![-+][0-9]+(?:\.[0-9]+)?\Z)[-+=@])")
@@ -33,5 +34,5 @@ def needs_quotes(text: str, heading: str) -> bool:
 
 
 def quoted_cells(before: str) -> re.Pattern[str]:
-    """Finds each cell in quotes that starts a line or follows one of these characters."""
-    return re.compile(f'"(?<![^{re.escape(before)}\r\n]")((?:[^"]++|"")*+)"')
+    """Finds each cell in quotes that starts a line or follows one of these characters, closed or not."""
+    return re.compile(f'"(?<![^{re.escape(before)}\r\n]")((?:[^"]++|"")*+)(?:"|\\Z)')

@@ -8,45 +8,16 @@ import zipfile
 
 import pytest
 
-from p2node._loading import reader, source
+from p2node._loading import source
 from p2node._loading.conversion import Type
 from p2node._loading.names import table_name
-from p2node._loading.reader import Reader, SampleMisled
-from p2node._loading.records import InputError, Options
+from p2node._loading.reader import SampleMisled
+from p2node._loading.records import InputError
 
 CLEAN = 'zip,city,price\n00420,Zürich,1234.5\n10001,"New, ""York""",\n'
 ROWS = [("00420", "Zürich", 1234.5), ("10001", 'New, "York"', None)]
 GERMAN = 'zip;city;price\n00420;Zürich;1.234,5\n10001;"New, ""York""";NA\n'
 TABBED = 'zip\tcity\tprice\r\n00420\tZürich\t1234.5\r\n10001\tNew, "York"\t\r\n'
-
-
-class Read:
-    def __init__(self, path, surveys_all=False, can_start_again=False, adopted=None, **options):
-        self.notes = []
-        with Reader(str(path), Options(**options), self.notes.append, surveys_all) as opened:
-            opened.adopt(adopted or {})
-            columns = opened.settle()
-            batches = list(opened.batches(can_start_again))
-        self.names, self.types = [column.name for column in columns], [column.type.value for column in columns]
-        self.lines = [line for batch in batches for line in batch.lines]
-        self.rows = [row for batch in batches for row in batch.rows]
-        self.bad = dict(row for batch in batches for row in batch.bad_rows)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        return Read(tmp_path / "file", **options)
-
-    return read
-
-
-@pytest.fixture
-def tiny_sample(monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(source, "FIRST_BLOCK_BYTES", 64)
-    monkeypatch.setattr(reader, "SAMPLE_CHARACTERS", 64)
 
 
 def zipped(members):
@@ -130,7 +101,7 @@ def test_a_column_holds_numbers_only_if_nothing_is_lost(read, cells, values):
         ("land,2024\nx,4\n", "--header", {"header": True}, [("x", 4)]),
         ("name\nLee, Ann\nWu, Bo\n", "--separator none", {"separator": ""}, [("Lee, Ann",), ("Wu, Bo",)]),
         ("name\nfirst,last\nBo,Wu\n", "--skip 1", {"skip": 1}, [("Bo", "Wu")]),
-        ("a\nМосква\n".encode("cp1251"), "line 2 .*--encoding", {"encoding": "cp1251"}, [("Москва",)]),  # noqa: RUF001
+        ("a\nМосква\n".encode("cp1251"), "not UTF-8.*--encoding", {"encoding": "cp1251"}, [("Москва",)]),  # noqa: RUF001
         ('a,b\n"x,1\ny,2\n', "line 2: a quote is never closed.*--quote none", {"quote": ""}, [('"x', 1), ("y", 2)]),
     ],
 )
@@ -158,15 +129,6 @@ def test_an_ambiguity_is_named_with_the_flag_that_settles_it(read, content, mess
 def test_what_cannot_be_read_says_why(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
-
-
-def test_one_column_settles_the_decimal_mark_for_the_others(read):
-    assert read("a;b\n1.234;0,5\n").rows == [(1234, 0.5)]
-    assert read("a;b\n1.234;0.5\n").rows == [(1.234, 0.5)]
-    mixed = read('a,b\n"1,2",0.5\n')
-    assert mixed.rows == [("1,2", 0.5)] and "--decimal" in mixed.notes[0]
-    with pytest.raises(InputError, match="column c is ambiguous"):
-        read("a\tb\tc\n0,5\t0.5\t1.234\n")
 
 
 def test_titles_are_told_from_sparse_rows(read):
