@@ -69,7 +69,7 @@ class Job:
         if (records is None) == (query is None):
             raise ProgrammingError("give a job either records or a query")
         if isinstance(records, str | os.PathLike):
-            source = inputs.from_file(os.fspath(records))
+            source = inputs.from_files([os.fspath(records)])
         else:
             source = inputs.from_query(db, query or "") if records is None else inputs.from_records(records)
         return Runner(db, self.name, run, output, rejects).run(source, self._code.digest)

@@ -1,6 +1,7 @@
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -21,6 +22,8 @@ from p2node._client.connection import Connection
 from p2node._client.partial import leave_to
 from p2node._client.sockets import connect
 from p2node._errors import DataError
+from p2node._loading.records import skipped
+from p2node._loading.several import expanded
 from p2node._terminal import counted, printable
 
 _MOST_SPARE_NODES = 4  # They share the timeout.
@@ -28,7 +31,7 @@ _MOST_SPARE_NODES = 4  # They share the timeout.
 
 @click.command()
 @click.argument("job")
-@click.argument("file", required=False)
+@click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("--run", "name", metavar="NAME", required=True, help="Names this run. The same name resumes it.")
 @click.option("--query", metavar="SELECT", help="Take the records from a query, in place of a FILE.")
 @click.option(
@@ -40,7 +43,7 @@ _MOST_SPARE_NODES = 4  # They share the timeout.
 @client_options
 def batch(
     job: str,
-    file: str | None,
+    files: tuple[str, ...],
     name: str,
     query: str | None,
     output: str | None,
@@ -51,17 +54,18 @@ def batch(
     tls: str | None,
     **reading: Any,
 ) -> None:
-    """Run or resume a JOB, which every node has loaded with --plugin, on the records of a FILE.
+    """Run or resume a JOB, which every node has loaded with --plugin, on the records of each FILE.
 
-    The file is read as by load. Each record takes effect exactly once, however often the command is stopped and given
+    Files are read as by load. Each record takes effect exactly once, however often the command is stopped and given
     again.
     """
-    if [file is not None, query is not None, discard].count(True) != 1:
+    if [bool(files), query is not None, discard].count(True) != 1:
         raise click.UsageError("give one of FILE, --query and --discard")
-    paths = [os.path.realpath(path) for path in (file, output, rejects) if path and not is_stream(path)]
+    paths = [os.path.realpath(path) for path in (*expanded(files), output, rejects) if path and not is_stream(path)]
     if len(set(paths)) < len(paths):
         raise click.UsageError("FILE, --output and --rejects must be different files")
     options, started, has_begun = as_options(**reading), time.monotonic(), False
+    left_out = Counter[str]()
     interrupt_once()
     leave_to(inputs.__name__)
     with closing(_connected(node, timeout_s, tls)) as db, _bars() as show:
@@ -77,7 +81,8 @@ def batch(
             click.echo(printable(f"discarded the run {name} of {job}"))
             return
         try:
-            summary = runner.run(inputs.from_file(file, options, note) if file else inputs.from_query(db, query or ""))
+            source = inputs.from_files(files, options, note, left_out) if files else inputs.from_query(db, query or "")
+            summary = runner.run(source)
         except (Error, KeyboardInterrupt) as error:
             if not has_begun:
                 raise
@@ -85,7 +90,7 @@ def batch(
             advice = "; with --rejects FILE it sets such records aside" * can_reject
             raise Error(f"{str(error) or 'interrupted'}\nThe same command resumes the run{advice}.") from None
     click.echo(
-        printable(_described(summary, f"the run {name} of {job}", output, rejects, has_begun)),
+        printable(_described(summary, f"the run {name} of {job}", output, rejects, has_begun) + skipped(left_out)),
         err="-" in (output, rejects),
     )
     if sys.stderr.isatty():

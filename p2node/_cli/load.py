@@ -1,4 +1,3 @@
-import gc
 import signal
 import sys
 import time
@@ -11,9 +10,11 @@ import click
 from p2node._cli.options import client_options
 from p2node._cli.reading import as_options, names, reading_options
 from p2node._client.sockets import connect
+from p2node._garbage import rare_collections
 from p2node._loading.loader import Loader
 from p2node._loading.names import table_name
-from p2node._loading.records import counted
+from p2node._loading.records import counted, skipped
+from p2node._loading.several import expanded
 from p2node._loading.target import Target
 from p2node._terminal import printable
 
@@ -21,7 +22,7 @@ _NOTES_REMEMBERED = 100
 
 
 @click.command()
-@click.argument("file")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--table", metavar="NAME", help="The table to fill.  [default: the file's name]")
 @click.option("--key", metavar="COLUMN,...", help="The primary key of a new table.")
 @click.option("--placement", metavar="SQL", default="", help="For a new table: REPLICATED, 'WITH (replicas = 1)', ...")
@@ -29,7 +30,7 @@ _NOTES_REMEMBERED = 100
 @click.option("--skip-bad-rows", is_flag=True, help="Report each bad row and go on, instead of stopping.")
 @client_options
 def load(
-    file: str,
+    files: tuple[str, ...],
     table: str | None,
     key: str | None,
     placement: str,
@@ -39,24 +40,27 @@ def load(
     tls: str | None,
     **reading: Any,
 ) -> None:
-    """Load CSV, TSV or JSON Lines, also compressed, from a FILE or from - for standard input.
+    """Load CSV, JSON, Parquet, Arrow or a workbook, also compressed. A FILE may be a glob, or - for standard input.
 
     The table is created if need be. Into an existing one, columns go by name. The format, encoding, separator, decimal
     mark, title rows and types are detected, and the options overrule that. A load that stops says what it has stored.
     """
-    if not (table := table or table_name(file)):
+    paths = expanded(files)
+    if not table and (len(paths) > 1 or paths[0] not in files):
+        raise click.UsageError("give --table, since several files or a glob have no one name to take it from")
+    if not (table := table or table_name(paths[0])):
         raise click.UsageError("give --table, since there is no file name to take it from")
     options = as_options(**reading)
     started = time.monotonic()
     with closing(connect(node, timeout=timeout_s, autocommit=True, tls=tls)) as db, _display(table) as (note, progress):
-        loader = Loader(db, file, Target(table, names(key), placement), options, skip_bad_rows, note, progress)
-        with _interruptible(loader), _rare_collections():
+        loader = Loader(db, paths, Target(table, names(key), placement), options, skip_bad_rows, note, progress)
+        with _interruptible(loader), rare_collections():
             loader.run()
     if loader.created:
         definitions = (f"{column.name} {column.type.declaration}".rstrip() for column in loader.created)
         click.echo(printable(f"created {table} ({', '.join(definitions)})"))
-    skipped = f", skipped {counted(loader.skipped, 'bad row')}" if loader.skipped else ""
-    click.echo(printable(f"loaded {counted(loader.stored, 'row')} into {table}{skipped}"))
+    origin = f" from {len(paths):,} files" if len(paths) > 1 else ""
+    click.echo(printable(f"loaded {counted(loader.stored, 'row')}{origin} into {table}{skipped(loader.left_out)}"))
     if sys.stderr.isatty():
         click.echo(f"{time.monotonic() - started:.1f} s", err=True)
 
@@ -71,17 +75,6 @@ def _interruptible(loader: Loader) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Rows make no cycles, yet each few hundred would start a search for them."""
-    before = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 @contextmanager

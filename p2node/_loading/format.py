@@ -41,3 +41,4 @@ class Cells(Protocol):
 class Format(NamedTuple):
     parser: Parser
     cells: Cells
+    unit: str = "line"  # What the numbers in `Chunk.lines` count.

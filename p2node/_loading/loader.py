@@ -1,11 +1,14 @@
-"""Stores a file's rows in order, one atomic statement at a time.
+"""Stores the rows of files in order, one atomic statement at a time.
 
-So what is stored is always the file up to some line, and a load that stops can say exactly where to go on.
+So what is stored is always the input up to some line, and a load that stops can say exactly where to go on.
 """
 
+import shlex
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from elements.errors import Error
@@ -17,8 +20,11 @@ from p2node._loading.conversion import Column
 from p2node._loading.names import quoted
 from p2node._loading.read_ahead import MAX_ROWS, merged, read_ahead
 from p2node._loading.reader import Reader, SampleMisled
-from p2node._loading.records import BadRow, Batch, InputError, Note, Options, counted
-from p2node._loading.target import Target, make_plan
+from p2node._loading.records import BadRow, Batch, InputError, NoRecords, Note, Options, counted
+from p2node._loading.several import FileError, label, naming, notes_of, shared_columns
+from p2node._loading.target import Target, declared_columns, make_plan
+
+_FILES_LISTED = 5
 
 
 class LoadError(Error):
@@ -29,26 +35,39 @@ class _BadRowError(Error):
     pass
 
 
+def _listed(paths: Sequence[str]) -> str:
+    return shlex.join(paths) if len(paths) <= _FILES_LISTED else f"the {len(paths):,} files from {paths[0]} on"
+
+
+def _ignore(note: str) -> None:
+    pass
+
+
 class Loader:
     """`db` must commit each statement. `progress` gets the rows stored, the bytes read, and the file's size if any."""
 
     def __init__(
         self,
         db: Connection,
-        path: str,
+        paths: Sequence[str],
         target: Target,
         options: Options,
         skips_bad_rows: bool,
         note: Note,
         progress: Callable[[int, int, int | None], None],
     ) -> None:
-        self._db, self._path, self._target, self._options = db, path, target, options
-        self._skips_bad_rows, self._note, self._progress = skips_bad_rows, note, progress
-        self.stored = self.skipped = 0
-        self.created: list[Column] | None = None
-        self._next_line = options.from_line  # Every row before it is dealt with.
+        self._db, self._paths, self._target, self._options = db, paths, target, options
+        self._skips_bad_rows, self._shared_note, self._progress = skips_bad_rows, note, progress
+        self._forget()
         self._sent: Sequence[int] = ()  # The lines of the statement whose outcome is not yet known.
         self._is_interrupted = False
+
+    def _forget(self) -> None:
+        self.stored = 0
+        self.left_out = Counter[str]()  # By noun.
+        self.created: list[Column] | None = None
+        self._file, self._unit = 0, "line"  # Which of the paths is being read, and what its places are called.
+        self._next_line = self._options.from_line  # Every row before it is dealt with.
 
     def run(self) -> None:
         try:
@@ -66,17 +85,46 @@ class Loader:
             raise KeyboardInterrupt
         self._is_interrupted = True
 
+    def _note(self, text: str) -> None:
+        notes_of(self._paths[self._file], self._paths, self._shared_note)(text)
+
     def _load(self, surveys_all: bool) -> None:
-        with Reader(self._path, self._options, self._note, surveys_all) as reader:
-            self._plan, source = make_plan(self._db, self._target, reader, self._note), reader.source
-            can_start_again = source.can_reopen and bool(self._plan.create) and not surveys_all
-            with closing(read_ahead(merged(reader.batches(can_start_again)))) as batches:
-                for batch, packed in batches:
-                    if batch.bad_rows and not self._skips_bad_rows and not self.stored and source.can_reopen:
-                        raise _BadRowError(batch.bad_rows[0])  # The corrected file can simply be loaded again.
-                    self._store_batch(batch, packed)
-                    self._progress(self.stored, source.position_bytes, source.size_bytes)
-            self._create()
+        declared, shared = declared_columns(self._db, self._target), []
+        if len(self._paths) > 1 and declared:
+            self._check_columns(declared)
+        elif len(self._paths) > 1:
+            shared = shared_columns(self._paths, self._options, surveys_all)
+        for number, path in enumerate(self._paths):
+            options = replace(self._options, from_line=1) if number else self._options
+            self._file, self._next_line, self._unit = number, options.from_line, "line"
+            try:
+                reader = Reader(path, options, self._note, surveys_all, len(self._paths) == 1)
+            except NoRecords:
+                if declared or shared:
+                    continue
+                raise
+            with reader:
+                self._unit = reader.unit
+                self._plan = make_plan(self._db, self._target, declared, reader, self._note, shared)
+                self._load_file(reader, can_start_again=reader.source.can_reopen and not declared and not surveys_all)
+
+    def _check_columns(self, declared: dict[str, str]) -> None:
+        """So that a file that does not suit the table is found before any is stored."""
+        for path in self._paths:
+            with naming(path), suppress(NoRecords), Reader(path, self._options, _ignore, is_alone=False) as reader:
+                make_plan(self._db, self._target, declared, reader, _ignore)
+
+    def _load_file(self, reader: Reader, can_start_again: bool) -> None:
+        source = reader.source
+        with closing(read_ahead(merged(reader.batches(can_start_again)))) as batches:
+            for batch, packed in batches:
+                if batch.bad_rows and not self._skips_bad_rows and not self.stored and source.can_reopen:
+                    # The corrected file can simply be loaded again.
+                    raise _BadRowError(batch.bad_rows[0].described(self._unit))
+                self._store_batch(batch, packed)
+                self._progress(self.stored, source.position_bytes, source.size_bytes)
+        self._create()
+        self.left_out += reader.left_out
 
     def _create(self) -> None:
         if self._plan.create and not self.created:
@@ -95,7 +143,7 @@ class Loader:
                 raise InputError("a later row needs other types, but someone else has already written to the table.")
             self._note("a later row needs other columns or types than the first ones did. Starting again.")
             self._db.execute(f"DROP TABLE {table}")
-        self.created, self.stored, self.skipped, self._next_line = None, 0, 0, self._options.from_line
+        self._forget()
 
     def _store_batch(self, batch: Batch, packed: PackedSets | None) -> None:
         stops = batch.bad_rows and not self._skips_bad_rows
@@ -135,29 +183,33 @@ class Loader:
     def _reject(self, row: BadRow) -> None:
         if not self._skips_bad_rows:
             self._next_line = row.line
-            raise _BadRowError(row)
-        self.skipped += 1
-        self._note(f"skipped {row}")
+            raise _BadRowError(row.described(self._unit))
+        self.left_out["bad row"] += 1
+        self._note(f"skipped {row.described(self._unit)}")
 
     def _explanation(self, error: BaseException) -> str:
         cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error)
-        if isinstance(error, InputError | _BadRowError):
-            cause = f"{'standard input' if self._path == '-' else self._path}: {cause}"
-        table, line = self._target.name, self._next_line
-        stored = f"Stored in {table}: {counted(self.stored, 'row')}, from before line {line}."
+        path, rest = self._paths[self._file], self._paths[self._file :]
+        if isinstance(error, InputError | _BadRowError) and not isinstance(error, FileError):
+            cause = f"{label(path)}: {cause}"
+        table, line, unit = self._target.name, self._next_line, self._unit
+        of_file, inputs = "", "the same input"
+        if len(self._paths) > 1:
+            of_file, inputs = f" of {path}", f"--table {shlex.quote(table)} and only {_listed(rest)}"
+        stored = f"Stored in {table}: {counted(self.stored, 'row')}, from before {unit} {line}{of_file}."
         if self._sent:
             first, last = self._sent[0], self._sent[-1]
             return (
-                f"{cause}\n{stored} The {counted(len(self._sent), 'row')} of lines {first} to {last} "
+                f"{cause}\n{stored} The {counted(len(self._sent), 'row')} of {unit}s {first} to {last} "
                 "may be stored too: all or none.\n"
                 f"Count the table's rows. Then go on with --from-line {last + 1} if so, or --from-line {first} if not."
+                + f" Give {inputs}."
+                * bool(of_file)
             )
         skipping = " To leave out bad rows, give --skip-bad-rows." if isinstance(error, _BadRowError) else ""
         if self.stored:
             anew = f" To start anew, first DROP TABLE {quoted(table)}." if self.created else ""
-            return (
-                f"{cause}\n{stored}\nTo go on from there with the same input, give --from-line {line}.{skipping}{anew}"
-            )
+            return f"{cause}\n{stored}\nTo go on from there with {inputs}, give --from-line {line}.{skipping}{anew}"
         if isinstance(error, OutcomeUnknown):
             return f"{cause}\nThe table {table} may or may not exist now. If it does, DROP it before loading again."
         return f"{cause}\nNothing was stored{f', but {table} was created' if self.created else ''}.{skipping}"

@@ -3,20 +3,20 @@
 Types come from a sample at the start of the file. Each later cell is still checked, so none is changed in silence.
 """
 
-from collections import deque
+import sys
+from bisect import bisect_left
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import compress
 from typing import Any
 
 from p2node._loading.conversion import Column, Misfit, Type
-from p2node._loading.decoding import between, passages
-from p2node._loading.format import Format
-from p2node._loading.json_lines import JsonLines, is_json
+from p2node._loading.format import Cells
+from p2node._loading.formats import open_format
 from p2node._loading.names import column_names, find_name
-from p2node._loading.records import BadRow, Batch, Chunk, InputError, Note, Options, counted, shown
+from p2node._loading.records import BadRow, Batch, Chunk, InputError, NoRecords, Note, Options, counted, shown
 from p2node._loading.source import Source
-from p2node._loading.text_cells import open_delimited
 from p2node._loading.typed_cells import TypedCells
 
 SAMPLE_CHARACTERS = 2**21
@@ -30,30 +30,50 @@ class Reader(ExitStack):
     """Open it, look at `columns`, perhaps `adopt` a table's types, and then take the `batches`.
 
     `surveys_all` takes the types from the whole file, which must then be one that can be read twice.
+    Unless it `is_alone`, --type may name another file's column.
     """
 
-    def __init__(self, path: str, options: Options, note: Note, surveys_all: bool = False) -> None:
+    def __init__(
+        self, path: str, options: Options, note: Note, surveys_all: bool = False, is_alone: bool = True
+    ) -> None:
         super().__init__()
-        self._options, self._note = options, note
+        self._options, self._note, self._is_alone = options, note, is_alone
+        self._least: Mapping[str, Type] = {}
         self._given: dict[str, Column] = {}
         self._columns: dict[int, Column] = {}  # By their place in the file.
         with ExitStack() as opened:
             if surveys_all:
                 with Source(path) as source:
-                    self._parser, self._cells = _open(source, options, note)
-                    for chunk in self._parser.chunks():
+                    self._cells = self._open(source)
+                    for chunk in self._chunks:
                         self._cells.see(chunk)
             headings = self._parser.headings if surveys_all else None
             self.source = opened.enter_context(Source(path))
-            self._parser, cells = _open(self.source, options, note)
+            cells = self._open(self.source)
             self._cells = self._cells if surveys_all else cells
             self._parser.headings = headings or self._parser.headings  # The survey may have met more JSON keys.
-            self._chunks = self._parser.chunks()
             self._sample = _take_sample(self._chunks)
             for chunk in self._sample:
                 self._cells.see(chunk)
             self._choose_columns()
             self.enter_context(opened.pop_all())
+
+    def _open(self, source: Source) -> Cells:
+        self._left_out = Counter[str]()
+        self._parser, cells, self.unit = open_format(source, self._options, self._note, self._left_out)
+        self._chunks = self._parser.chunks()
+        if self._options.to_line and self.unit != "line":  # Text is cut before it is parsed.
+            self._chunks = (self._within(chunk, range(self._options.to_line + 1)) for chunk in self._chunks)
+        return cells
+
+    @property
+    def is_typed(self) -> bool:
+        return isinstance(self._cells, TypedCells)
+
+    @property
+    def left_out(self) -> Counter[str]:
+        """So far, by noun. Bad rows are not among them."""
+        return self._parser.left_out + self._left_out
 
     @property
     def columns(self) -> list[Column]:
@@ -77,6 +97,10 @@ class Reader(ExitStack):
             elif forced.type is Type.TEXT and wanted is not Type.TEXT:
                 self._given[name] = Column(name, Type.NUMERIC)  # SQLite would not leave 007 alone there.
 
+    def widen(self, types: Mapping[str, Type]) -> None:
+        """Infer no narrower types than these, which other files need."""
+        self._least = types
+
     def settle(self) -> list[Column]:
         """Decide the types. Raises if the decimal mark is ambiguous."""
         self._decide(self._sample)
@@ -96,7 +120,7 @@ class Reader(ExitStack):
                 continue
             last = chunk if chunk.lines else last
             if self._options.from_line > 1:
-                chunk = _from_line(chunk, self._options.from_line)
+                chunk = self._within(chunk, range(self._options.from_line, sys.maxsize))
             values, fits = self._convert(chunk)
             strays = self._strays(chunk)
             if strays or not fits:
@@ -120,26 +144,24 @@ class Reader(ExitStack):
         ]
         if not places:
             bad_rows = [row for chunk in self._sample for row in chunk.bad_rows]
-            raise InputError(str(bad_rows[0]) if bad_rows else "there is nothing to load")
+            if bad_rows:
+                raise InputError(bad_rows[0].described(self.unit))
+            raise (InputError if any(chunk.lines for chunk in self._sample) else NoRecords)("there is nothing to load")
         if options.columns and len(options.columns) != len(places):
             raise InputError(f"there are {counted(len(places), 'column')}, but --columns names {len(options.columns)}")
         names = column_names(options.columns or [headings[place] for place in places])
         self._columns = {place: Column(name, Type.UNKNOWN) for place, name in zip(places, names, strict=True)}
         for wanted, type_name in options.types.items():
-            name = self.find_column(wanted, "--type")
-            self._given[name] = Column(name, Type(type_name), is_forced=True)
-
-    def find_column(self, wanted: str, flag: str) -> str:
-        names = [column.name for column in self.columns]
-        if (name := find_name(wanted, names)) is None:
-            raise InputError(f"{flag} names {shown(wanted)}, but the columns are {', '.join(names)}")
-        return name
+            if self._is_alone or find_name(wanted, names):
+                name = find_column(wanted, self.columns, "--type")
+                self._given[name] = Column(name, Type(type_name), is_forced=True)
 
     def _decide(self, chunks: Sequence[Chunk]) -> None:
         self._cells.decide({place: self._given.get(c.name, c) for place, c in self._columns.items()}, chunks)
 
     def _inferred(self, place: int) -> Column:
-        return Column(self._columns[place].name, self._cells.type(place))
+        name = self._columns[place].name
+        return Column(name, wider(self._least.get(name, Type.UNKNOWN), self._cells.type(place), self.is_typed))
 
     def _has_new_types(self) -> bool:
         return any(c.name not in self._given and c != self._inferred(place) for place, c in self._columns.items())
@@ -170,15 +192,29 @@ class Reader(ExitStack):
                         strays[row] = problem
         return strays
 
+    def _within(self, chunk: Chunk, wanted: range) -> Chunk:
+        start, end = bisect_left(chunk.lines, wanted.start), bisect_left(chunk.lines, wanted.stop)
+        bad_rows = [row for row in chunk.bad_rows if row.line in wanted]
+        self._left_out["row"] += len(chunk.lines) - (end - start) + len(chunk.bad_rows) - len(bad_rows)
+        columns = [cells[start:end] for cells in chunk.columns]
+        return chunk._replace(lines=chunk.lines[start:end], columns=columns, bad_rows=bad_rows)
 
-def _open(source: Source, options: Options, note: Note) -> Format:
-    rest = between(passages(source.blocks(), options.encoding, note), (options.skip or 0) + 1, options.to_line)
-    for head in rest:
-        if head.text.strip(",; \t\r\n"):
-            if options.format == "jsonl" or (options.format is None and is_json(head.text)):
-                return Format(JsonLines(head, rest), TypedCells(options))
-            return open_delimited(head, rest, source.can_pause, options, note)
-    raise InputError("there is nothing to load")
+
+def find_column(wanted: str, columns: Sequence[Column], flag: str) -> str:
+    names = [column.name for column in columns]
+    if (name := find_name(wanted, names)) is None:
+        raise InputError(f"{flag} names {shown(wanted)}, but the columns are {', '.join(names)}")
+    return name
+
+
+def wider(one: Type, other: Type, is_typed: bool) -> Type:
+    """A type for the values of both. Cells that have no types of their own are all text, if some are."""
+    types = {one, other} - {Type.UNKNOWN}
+    if len(types) < 2:
+        return types.pop() if types else Type.UNKNOWN
+    if types == {Type.INTEGER, Type.REAL}:
+        return Type.REAL
+    return Type.ANY if is_typed or types & {Type.ANY, Type.BLOB} else Type.TEXT
 
 
 def _take_sample(chunks: Iterator[Chunk]) -> deque[Chunk]:
@@ -191,12 +227,6 @@ def _take_sample(chunks: Iterator[Chunk]) -> deque[Chunk]:
             sample.append(chunk)
             break
     return sample
-
-
-def _from_line(chunk: Chunk, first_line: int) -> Chunk:
-    start = sum(line < first_line for line in chunk.lines)
-    bad_rows = [row for row in chunk.bad_rows if row.line >= first_line]
-    return Chunk(chunk.lines[start:], [cells[start:] for cells in chunk.columns], bad_rows, chunk.characters)
 
 
 def _misfits(columns: list[Sequence[Any]]) -> dict[int, str]:

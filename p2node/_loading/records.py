@@ -14,11 +14,16 @@ class InputError(Error):
     """The input cannot be read any further, or not without a guess that could change its values."""
 
 
+class NoRecords(InputError):
+    """The input is whole, but has no rows and so no columns, as JSON's [] has."""
+
+
 @dataclass(frozen=True)
 class Options:
     """What the user has settled, by the flag of the same name. The rest is detected."""
 
     format: str | None = None
+    sheet: str | None = None
     encoding: str | None = None
     separator: str | None = None  # Empty for a file of one column.
     quote: str = '"'  # Empty if quotes are ordinary text.
@@ -38,8 +43,8 @@ class BadRow(NamedTuple):
     line: int
     problem: str
 
-    def __str__(self) -> str:
-        return f"line {self.line}: {self.problem}"
+    def described(self, unit: str) -> str:
+        return f"{unit} {self.line}: {self.problem}"
 
 
 class Chunk(NamedTuple):
@@ -71,3 +76,9 @@ def shown(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def skipped(left_out: Mapping[str, int]) -> str:
+    """The end of a summary."""
+    counts = [counted(count, noun) for noun, count in left_out.items() if count]
+    return f", skipped {', '.join(counts)}" if counts else ""

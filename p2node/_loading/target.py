@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from p2node._client.connection import Connection
 from p2node._loading.conversion import Column, Type
-from p2node._loading.names import find_name, quoted
-from p2node._loading.reader import Reader
+from p2node._loading.names import quoted
+from p2node._loading.reader import Reader, find_column
 from p2node._loading.records import InputError, Note, counted
+from p2node._loading.several import matched, settle_among
 
 
 class Target(NamedTuple):
@@ -23,23 +24,32 @@ class Plan(NamedTuple):
     insert: str
 
 
-def make_plan(db: Connection, target: Target, reader: Reader, note: Note) -> Plan:
+def declared_columns(db: Connection, target: Target) -> dict[str, str]:
+    """The type that each column declares. There are none if the table does not exist."""
+    return {name: kind for _, name, kind, *_ in db.execute(f"PRAGMA table_info({quoted(target.name)})")}
+
+
+def make_plan(
+    db: Connection, target: Target, declared: dict[str, str], reader: Reader, note: Note, shared: Sequence[Column] = ()
+) -> Plan:
+    """A new table gets the `shared` columns, if several files go into it."""
     table = quoted(target.name)
-    declared = {name: kind for _, name, kind, *_ in db.execute(f"PRAGMA table_info({table})")}
     if declared:
         if target.key or target.placement:
             note(f"{target.name} exists, so --key and --placement have no effect.")
         matches = _match(reader, list(declared), target.name)
         if absent := [name for name in declared if name not in matches.values()]:
             note(f"the file has no column for {', '.join(absent)}, so new rows get the default.")
-        reader.adopt({ours: kind for ours, theirs in matches.items() if (kind := _type_for(declared[theirs]))})
+        reader.adopt({ours: _type_for(declared[theirs]) for ours, theirs in matches.items()})
         columns, create, names = reader.settle(), None, list(matches.values())
     else:
-        columns = reader.settle()
+        names = settle_among(reader, shared)
+        columns = list(shared) or reader.columns
         if (count := reader.rows_before_pause) is not None:
             note(f"the input is slow, so the types come from {counted(count, 'row')}. To choose them, give --type.")
-        names = [column.name for column in columns]
-        key = [reader.find_column(name, "--key") for name in target.key]
+        if absent := [column.name for column in columns if column.name not in names]:
+            note(f"the file has no column for {', '.join(absent)}, so its rows get NULL.")
+        key = [find_column(name, columns, "--key") for name in target.key]
         parts = [_definition(column, key) for column in columns]
         if key:
             parts.append(f"PRIMARY KEY ({', '.join(map(quoted, key))})")
@@ -63,24 +73,21 @@ def _match(reader: Reader, theirs: list[str], table: str) -> dict[str, str]:
                 f"the file has {counted(len(ours), 'column')}, and {table} has {len(theirs)}. Name them with --columns."
             )
         return dict(zip(ours, theirs, strict=True))
-    matches: dict[str, str] = {}
-    for name in sorted(ours, key=lambda name: name not in theirs):  # Exact names go first.
-        if found := find_name(name, [other for other in theirs if other not in matches.values()]):
-            matches[name] = found
-    if unknown := [name for name in ours if name not in matches]:
+    matches = matched(ours, theirs)
+    if unknown := [name for name in ours if matches[name] not in theirs]:
         raise InputError(
             f"{table} has no column {', '.join(unknown)}. It has {', '.join(theirs)}. "
             "Rename the file's columns with --columns, give --no-header if it has no header, or give another --table."
         )
-    return {name: matches[name] for name in ours}
+    return matches
 
 
-def _type_for(declaration: str) -> Type | None:
-    """By SQLite's rules of affinity. None for a column that stores any value as it is."""
+def _type_for(declaration: str) -> Type:
+    """By SQLite's rules of affinity."""
     for pattern, kind in (
         ("INT", Type.INTEGER),
         ("CHAR|CLOB|TEXT", Type.TEXT),
-        ("BLOB|^(ANY)?$", None),
+        ("BLOB|^(ANY)?$", Type.ANY),
         ("REAL|FLOA|DOUB", Type.REAL),
         ("^(NUM|DEC)", Type.INTEGER),  # Its affinity treats numbers the same.
     ):

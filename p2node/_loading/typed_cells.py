@@ -1,66 +1,162 @@
-"""Cells that have types of their own."""
+"""Cells that have types of their own, which they keep wherever the column allows."""
 
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from p2node._loading.conversion import Column, Type, all_fit, from_number, from_text
+from p2node._exporting.json_text import INFINITY, blob_out
+from p2node._loading.conversion import SQLITE_NUMBER, Column, Misfit, Type, from_number, from_text
 from p2node._loading.format import Convert
-from p2node._loading.numbers import INTEGERS
-from p2node._loading.records import Chunk, Options
+from p2node._loading.numbers import INTEGERS, MISSING
+from p2node._loading.records import Chunk, Note, Options, shown
 
-_KINDS = {Type.INTEGER: (int, bool), Type.REAL: (int, bool, float), Type.TEXT: (str, list, dict)}
+_NUMBERS = {"integer", "wide", "float"}
+_PLAIN_KINDS = {float: "float", str: "text", list: "text", dict: "text", bytes: "blob", bool: "integer"}
+_UNCHANGED = {Type.INTEGER: {int}, Type.REAL: {float}, Type.TEXT: {str}, Type.BLOB: {bytes}}
+_MOST_ZEROS = 100
+
+
+class Marker(str):
+    """A workbook's text such as #N/A, which is NULL among numbers, as it is in delimited text."""
 
 
 class TypedCells:
-    def __init__(self, options: Options) -> None:
-        self._nulls = options.nulls
-        self._kinds: list[set[str]] = []
+    """`declared` has, for each column, the Python types that the file's schema promises."""
+
+    def __init__(self, options: Options, note: Note, declared: Iterable[Iterable[type]] = ()) -> None:
+        self._nulls, self._note = options.nulls, note
+        self._kinds = [{_PLAIN_KINDS.get(each, "integer") for each in types} for types in declared]
+        self._noted: set[str] = set()
 
     def see(self, chunk: Chunk) -> None:
         while len(self._kinds) < len(chunk.columns):
             self._kinds.append(set())
         for kinds, cells in zip(self._kinds, chunk.columns, strict=False):
-            kinds.update(_kind(cell) for cell in cells if cell is not None)
+            kinds.update(_kind(cell) for cell in cells if not self._is_null(cell))
 
     def decide(self, wanted: Mapping[int, Column], chunks: Sequence[Chunk]) -> None:
         pass
 
     def type(self, place: int) -> Type:
         kinds = self._kinds[place]
-        if kinds <= {"text", "long"}:
+        if "blob" in kinds:
+            return Type.BLOB if len(kinds) == 1 else Type.ANY
+        if not kinds & _NUMBERS:
             return Type.TEXT if kinds else Type.UNKNOWN
         if "text" in kinds or {"wide", "float"} <= kinds:
             return Type.ANY
         return Type.TEXT if "long" in kinds else Type.REAL if "float" in kinds else Type.INTEGER
 
     def explain(self, inferred: Mapping[int, Column], first: Chunk) -> None:
-        pass
+        for place, column in inferred.items():
+            if column.type is Type.ANY:
+                self._note(f"column {column.name} has values of several types, so it declares none.")
+            elif "long" in self._kinds[place]:
+                self._note(f"column {column.name} is text, because it has numbers that need more than 64 bits.")
 
     def converters(self, columns: Mapping[int, Column]) -> dict[int, Convert]:
-        return {place: partial(self._convert, column) for place, column in columns.items()}
+        return {place: partial(self._convert, column, self._kinds[place]) for place, column in columns.items()}
 
     def finish(self, last: Chunk) -> None:
         pass
 
-    def _convert(self, column: Column, cells: Sequence[Any]) -> tuple[Sequence[Any], bool]:
-        values = [None if cell is None else _value(column, cell, self._nulls) for cell in cells]
-        has_other_kinds = not {*map(type, cells)} <= {type(None), *_KINDS.get(column.type, ())}
-        return values, all_fit(column, values) and not has_other_kinds
+    def _is_null(self, cell: Any) -> bool:
+        return cell is None or (isinstance(cell, str) and cell in self._nulls)
+
+    def _convert(self, column: Column, seen: set[str], cells: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+        types = set(map(type, cells)) - {type(None)}
+        if types <= _UNCHANGED.get(column.type, set()) and not self._nulls and _are_short(cells, types):
+            return cells, True
+        values = [None if self._is_null(cell) else self._value(column, seen, cell) for cell in cells]
+        is_foreseen = all(_kind(cell) in seen for cell in cells if not self._is_null(cell))
+        return values, is_foreseen and Misfit not in map(type, values)
+
+    def _value(self, column: Column, seen: set[str], cell: Any) -> Any:
+        if isinstance(cell, int | float | Decimal):
+            return self._from_number(column, cell)
+        if isinstance(cell, Marker):
+            is_among_numbers = column.type in (Type.INTEGER, Type.REAL) or (
+                column.type is Type.ANY and "text" not in seen and bool(seen & _NUMBERS)
+            )
+            cell = None if is_among_numbers else str(cell)
+        elif isinstance(cell, list | dict):
+            try:
+                cell = _json(cell)
+            except RecursionError:
+                return Misfit(f"the value in column {column.name} is nested too deeply.")
+        if cell is None or column.type not in (Type.INTEGER, Type.REAL, Type.NUMERIC):
+            return cell
+        if isinstance(cell, str) and (column.is_forced or SQLITE_NUMBER.fullmatch(cell)):  # SQLite would convert it.
+            return from_text(column, cell, ".")
+        if column.is_forced:
+            return Misfit(f"the blob in column {column.name} is not a number.")
+        if column.type is not Type.NUMERIC and column.name not in self._noted:
+            self._noted.add(column.name)
+            self._note(
+                f"column {column.name} is for numbers, but keeps {shown(str(cell))} as it is. "
+                f"To allow only numbers, give {column.type_flag(column.type.value)}."
+            )
+        return cell
+
+    def _from_number(self, column: Column, cell: int | float | Decimal) -> Any:
+        if column.type is Type.TEXT:
+            return _json(cell)
+        number = _exact(cell)
+        if column.type in (Type.ANY, Type.BLOB, Type.UNKNOWN):
+            return _json(cell) if number is None else number
+        if number is None and column.is_forced and math.isfinite(nearest := float(Decimal(cell))):
+            number = nearest
+        if number is None:
+            return Misfit(
+                f"{shown(_json(cell))} in column {column.name} has more digits than the column keeps. "
+                f"To round it, give {column.type_flag('real')}. To keep it as it is, load it into a TEXT column."
+            )
+        return from_number(column, number, str(cell))
+
+
+def marked(text: str) -> str:
+    return Marker(text) if text.strip() in MISSING else text
+
+
+def _are_short(cells: Sequence[Any], types: set[type]) -> bool:
+    return int not in types or max(map(abs, filter(None, cells)), default=0) <= 2**53
+
+
+def _exact(cell: int | float | Decimal) -> int | float | None:
+    """As one of SQLite's numbers, if that gives the same digits back."""
+    if isinstance(cell, float):
+        return cell
+    if isinstance(cell, int) or cell.as_tuple().exponent == 0:
+        return int(cell) if INTEGERS.start <= cell < INTEGERS.stop else None
+    return float(cell) if Decimal(repr(float(cell))) == cell else None
 
 
 def _kind(cell: Any) -> str:
-    if isinstance(cell, int):
-        return "long" if cell not in INTEGERS else "integer" if float(cell) == cell else "wide"
-    return "float" if isinstance(cell, float) else "text"
+    if kind := _PLAIN_KINDS.get(type(cell)):
+        return kind
+    if isinstance(cell, Marker):
+        return "marker"
+    if (number := _exact(cell)) is None:
+        return "long"
+    return "float" if isinstance(number, float) else "integer" if float(number) == number else "wide"
 
 
-def _value(column: Column, cell: Any, nulls: frozenset[str]) -> Any:
-    if isinstance(cell, int | float) and column.type is not Type.TEXT and (isinstance(cell, float) or cell in INTEGERS):
-        return from_number(column, cell + 0, str(cell))  # Adding makes true 1.
-    if not isinstance(cell, str):
-        cell = json.dumps(cell, ensure_ascii=False, separators=(",", ":"))
-    if cell in nulls:
-        return None
-    return cell if column.type in (Type.TEXT, Type.ANY, Type.UNKNOWN) else from_text(column, cell, ".")
+def _json(value: Any) -> str:
+    """`json.dumps` has no way to write all the digits of a decimal."""
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_json(key)}:{_json(each)}" for key, each in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_json, value)) + "]"
+    if isinstance(value, bytes):
+        return _json(blob_out(value))
+    if isinstance(value, Decimal):
+        return f"{value:f}" if abs(value.adjusted()) < _MOST_ZEROS else str(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null" if math.isnan(value) else "-" * (value < 0) + INFINITY
+    return _encode(value)
+
+
+_encode = json.JSONEncoder(ensure_ascii=False).encode

@@ -47,7 +47,7 @@ class Table:
         self.path.write_text(text)
         target = Target(self.name, key, placement)
         self.loader = Loader(
-            db or self.db, str(self.path), target, Options(**options), skips, self.notes.append, lambda *_: None
+            db or self.db, [str(self.path)], target, Options(**options), skips, self.notes.append, lambda *_: None
         )
         self.loader.run()
 

@@ -1,0 +1,84 @@
+"""Several files for one table."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from p2node._loading.conversion import Column
+from p2node._loading.names import find_name
+from p2node._loading.reader import Reader, find_column, wider
+from p2node._loading.records import InputError, NoRecords, Note, Options
+
+
+class FileError(InputError):
+    """It names its file."""
+
+
+def expanded(patterns: Iterable[str]) -> list[str]:
+    """A pattern's files go by name. A file that two patterns match comes once."""
+    paths: dict[str, str] = {}
+    for pattern in patterns:
+        is_literal = os.path.lexists(pattern) or glob.escape(pattern) == pattern
+        found = [pattern] if is_literal else sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+        if not found:
+            raise InputError(f"no file matches {pattern}")
+        for path in found:
+            paths.setdefault(os.path.realpath(path), path)
+    if len(paths) > 1:
+        for path in paths.values():
+            if path == "-" or (os.path.exists(path) and not os.path.isfile(path)):
+                raise InputError(f"{label(path)} is not a regular file, so it cannot be one of several")
+    return list(paths.values())
+
+
+def label(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def notes_of(path: str, paths: Sequence[str], note: Note) -> Note:
+    return note if len(paths) == 1 else lambda text: note(f"{path}: {text}")
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise FileError(f"{label(path)}: {error}") from None
+
+
+def shared_columns(paths: Sequence[str], options: Options, surveys_all: bool) -> list[Column]:
+    """Those of all the files, by name, with types that suit each file."""
+    columns: dict[str, Column] = {}
+    is_typed = False
+    for path in paths:
+        with naming(path), suppress(NoRecords), Reader(path, options, lambda _: None, surveys_all, False) as reader:
+            is_typed, own = is_typed or reader.is_typed, reader.settle()
+            names = matched([column.name for column in own], list(columns))
+            for column in own:
+                known = columns.get(names[column.name], column._replace(name=names[column.name]))
+                columns[known.name] = known._replace(type=wider(known.type, column.type, is_typed))
+    if not columns:
+        raise InputError("there is nothing to load")
+    for wanted in options.types:
+        find_column(wanted, list(columns.values()), "--type")
+    return list(columns.values())
+
+
+def matched(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
+    """For each of our names, the one of theirs that is meant, or else itself. Exact names go first."""
+    found = {name: name for name in ours if name in theirs}
+    for name in ours:
+        if name not in found:
+            found[name] = find_name(name, [other for other in theirs if other not in found.values()]) or name
+    return {name: found[name] for name in ours}
+
+
+def settle_among(reader: Reader, shared: Sequence[Column]) -> list[str]:
+    """Give the reader the types of the shared columns, if there are any. Returns its columns' names among them."""
+    types = {column.name: column.type for column in shared}
+    names = matched([column.name for column in reader.columns], list(types))
+    reader.widen({ours: types[theirs] for ours, theirs in names.items() if theirs in types})
+    reader.settle()
+    return list(names.values())
