@@ -5,10 +5,12 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import p2node
+from p2node._batch import inputs
 from p2node._loading import read_ahead, reader, source
 from p2node._loading.loader import Loader, LoadError
 from p2node._loading.records import Options
@@ -204,3 +206,39 @@ def test_the_command_on_a_real_node(nodes):
     assert process.returncode == 0 and b"[bold]: 1 row" in shown
     with p2node.connect(node[1]) as db:
         assert db.execute("SELECT * FROM my_prices ORDER BY zip").fetchall() == [("00420", 1.5), ("1", None)]
+
+
+def load_files(table, contents, **options):
+    paths = [str(table.path.with_name(f"part{number}")) for number in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        Path(path).write_text(content)
+    loader = Loader(table.db, paths, Target(table.name), Options(**options), False, table.notes.append, lambda *_: None)
+    loader.run()
+    return loader
+
+
+def test_several_files_get_columns_by_name_and_types_that_suit_all(table):
+    late = "Zip,N\n" + "".join(f"10001,{n}\n" for n in range(3, 99)) + "00420,99\n"
+    loader = load_files(table, ["Title\n\nn,zip\n1,20095\n", "[]", "x,n\nyes,2.5\n", late], types={"x": "text"})
+    rows = table.rows()
+    assert rows[:2] == [(1, "20095", None), (2.5, None, "yes")] and rows[-1] == (99, "00420", None)
+    assert loader.stored == len(rows) == 99 and loader.left_out == {"title row": 1}
+
+
+def test_a_stop_among_several_files_says_where_to_go_on(table):
+    table.create("n INT PRIMARY KEY")
+    with pytest.raises(LoadError, match=r"(?s)part1: .* has no column m.*Nothing was stored"):
+        load_files(table, ["n\n1\n", "m\n2\n"])
+    with pytest.raises(LoadError, match=r"(?s)part1: record 2: UNIQUE.*only \S*part1 \S*part2, give --from-line 2"):
+        load_files(table, ["n\n1\n", '[{"n": 2}, {"n": 1}, {"n": 3}]', "n\n4\n"])
+    load_files(table, ['[{"n": 2}, {"n": 1}, {"n": 3}]', "n\n4\n"], from_line=3)
+    assert table.rows() == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_job_reads_a_glob(tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n")
+    (tmp_path / "b.json").write_text('[{"N": 2.5, "s": "x"}]')
+    records = [record for _, record in inputs.from_files([f"{tmp_path}/*"]).read(False)]
+    assert records == [{"n": 1.0, "s": None}, {"n": 2.5, "s": "x"}]
+    with pytest.raises(p2node.DataError, match="no file matches"):
+        list(inputs.from_files([f"{tmp_path}/*.parquet"]).read(False))
