@@ -190,7 +190,8 @@ def test_the_command_on_a_real_node(nodes):
     path = nodes.folder / "my prices.csv.gz"
     path.write_bytes(gzip.compress(b"zip;price\n00420;1,5\n"))
     assert cli("load", path, *node).stdout == "created my_prices (zip TEXT, price REAL)\nloaded 1 row into my_prices\n"
-    piped = cli("load", "-", "--table", "my_prices", *node, input='{"zip": "1"}\n{"price": "\\u001b"}\n', status=1)
+    lines = '{"zip": "1"}\n{"price": "\\u001b"}\n'
+    piped = cli("load", "-", "--table", "my_prices", "--type", "price=real", *node, input=lines, status=1)
     assert "standard input: line 2" in piped.stderr and "1 row, from before line 2" in piped.stderr
     assert "\x1b" not in piped.stderr
     assert "No such file" in cli("load", nodes.folder / "absent.csv", *node, status=1).stderr

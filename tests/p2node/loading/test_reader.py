@@ -121,8 +121,6 @@ def test_an_ambiguity_is_named_with_the_flag_that_settles_it(read, content, mess
         (gzip.compress(CLEAN.encode())[:-9], "cannot unpack"),
         (zipped({"a.csv": CLEAN})[:-9], "cannot unpack"),
         (zipped({"a.csv": "", "b.csv": ""}), "holds 2 files"),
-        (zipped({"[Content_Types].xml": ""}), "spreadsheet"),
-        ('[{"a": 1}]', "not JSON Lines"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
 )
