@@ -12,6 +12,7 @@ from typing import NamedTuple
 from p2node._loading.records import InputError, Note
 
 MAX_RECORD_CHARACTERS = 24 * 2**20  # No larger row can be stored.
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff]{4,}")  # A few of them would be lost in a block of ASCII.
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
@@ -107,8 +108,11 @@ class _Decoder:
     def _detect(self, block: bytes, line: int) -> str:
         from charset_normalizer import from_bytes
 
-        # Whole characters only. A byte-order mark is proof, however odd the text.
-        sample, encodings = (block[: len(block) // 4 * 4], _WIDE) if b"\0" in block else (block, ["cp1252"])
+        if b"\0" in block:
+            sample, encodings = block[: len(block) // 4 * 4], _WIDE  # Whole characters only.
+        else:
+            sample, encodings = b" ".join(_FOREIGN_WORD.findall(block)) or block, ["cp1252"]
+        # A byte-order mark is proof, however odd the text.
         tolerance = math.inf if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else 0.2
         match = from_bytes(sample, cp_isolation=encodings, threshold=tolerance).best()
         if match is None:

@@ -21,7 +21,7 @@ from p2node._loading.quoting import (
 )
 from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, counted, shown
 
-_FIGURE_WITH_COMMA = re.compile(r"[^0-9'\"\0\r\n,]{0,4}[0-9][-0-9.'\u2019\u00a0\u202f\u2009 ]*+,[0-9][^\"\0\r\n]*+")
+_FIGURE_WITH_COMMA = re.compile(r"""[^0-9'"\0\r\n,]{0,4}+[0-9][^"\0\r\n,a-zA-Z]*+,[0-9][^"\0\r\n]*+"\Z""")
 
 
 class Delimited:
@@ -49,7 +49,7 @@ class Delimited:
 
     def _quotes_by_habit(self, lines: list[str]) -> bool:
         """Whether the header has quotes that it could do without, or a column has them that holds no bare numbers."""
-        marked = Passage(0, self._quoted_cells.sub(f'"{QUOTED}\\1"', "".join(lines))).lines()
+        marked = self._marked("".join(lines))
         header, *rows = csv.reader(marked, **self._dialect)
         if any(cell[:1] == QUOTED and not heading_needs_quotes(cell[1:]) for cell in header):
             return True
@@ -59,6 +59,12 @@ class Delimited:
             ):
                 return True
         return False
+
+    def _marked(self, text: str) -> list[str]:
+        """Its lines, with QUOTED in each quoted cell. The quotes of 1,234 say nothing, since its comma needs them."""
+        parts, opening = self._quoted_cells.split(text), '"' + QUOTED
+        parts[1::2] = [('"' if _FIGURE_WITH_COMMA.match(cell) else opening) + cell for cell in parts[1::2]]
+        return Passage(0, "".join(parts)).lines()
 
     def chunks(self) -> Iterator[Chunk]:
         unfinished = Passage(0, "")
@@ -109,7 +115,7 @@ class Delimited:
         """Also gives the start of a record that goes on in the next passage."""
         texts = passage.lines()
         # Strict, or a stray quote would swallow the rows that follow it.
-        marked = Passage(0, self._quoted_cells.sub(_marked, passage.text)).lines() if self.is_exact else texts
+        marked = self._marked(passage.text) if self.is_exact else texts
         reader = csv.reader(chain(marked, [""]), strict=True, **self._dialect)
         lines, records, bad_rows, taken = [], [], [], 0
         has_nul = "\0" in passage.text
@@ -157,11 +163,6 @@ class Delimited:
             advice = f"A cell that holds {self.separator!r} needs quotes."
         found = f"{counted(len(cells), 'cell')} where the first row has {self._least_width}"
         return f"{found}: {shown(self.separator.join(cells).replace(QUOTED, ''))}. {advice}"
-
-
-def _marked(cell: re.Match[str]) -> str:
-    """The quotes of a cell such as 1,234 say nothing, since its comma needs them."""
-    return cell[0] if _FIGURE_WITH_COMMA.fullmatch(cell[1]) else f'"{QUOTED}{cell[0][1:]}'
 
 
 def _stray_quote(line: int, last_line: int) -> BadRow:

@@ -34,5 +34,8 @@ def needs_quotes(text: str, heading: str) -> bool:
 
 
 def quoted_cells(before: str) -> re.Pattern[str]:
-    """Finds each cell in quotes that starts a line or follows one of these characters, closed or not."""
-    return re.compile(f'"(?<![^{re.escape(before)}\r\n]")((?:[^"]++|"")*+)(?:"|\\Z)')
+    """Finds each cell in quotes that starts a line or follows one of these characters, closed or not.
+
+    Its group is all but the opening quote.
+    """
+    return re.compile(f'"(?<![^{re.escape(before)}\r\n]")((?:[^"]++|"")*+"?)')

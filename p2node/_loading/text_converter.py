@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -33,10 +34,12 @@ class TextConverter:
 
     def convert(self, cells: Sequence[str]) -> tuple[Sequence[Any], bool]:
         """The values, and whether the column's type holds them all."""
-        if self.column.type is Type.TEXT and not (
-            self.is_exact and (QUOTED in (text := "".join(cells)) or "\\" in text)
-        ):
-            return (list(map(self._empties.get, cells, cells)) if self.options.nulls or not all(cells) else cells), True
+        if self.column.type is Type.TEXT:
+            text = "".join(cells) if self.is_exact else ""
+            if not self.options.nulls and all(cells) and QUOTED + "'" not in text and "\\x" not in text:
+                return (list(map(str.removeprefix, cells, repeat(QUOTED))) if QUOTED in text else cells), True
+            if QUOTED not in text and "\\x" not in text:
+                return list(map(self._empties.get, cells, cells)), True
         try:
             return _look_up(cells, self._known), True
         except KeyError:

@@ -198,6 +198,12 @@ def test_a_cell_that_the_sample_did_not_foresee_is_kept_or_reported(read, tiny_s
     assert problem in streamed.bad[52] if problem else streamed.rows[-1] == row
 
 
+@pytest.mark.parametrize(("word", "encoding"), [("Иван", "cp1251"), ("東京都", "shift-jis"), ("Αθήνα", "cp1253")])
+def test_one_word_in_another_script_asks_for_the_encoding(read, word, encoding):
+    with pytest.raises(InputError, match="--encoding"):
+        read(("a,b\n" + "x,1\n" * 3000 + f"{word},2\n").encode(encoding))
+
+
 def test_the_first_accent_may_come_late(read, tiny_sample):
     assert read(("a,b\n" + "x,1\n" * 99 + "é,2\n").encode("cp1252")).rows[-1] == ("é", 2)
 
