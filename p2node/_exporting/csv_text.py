@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from p2node._loading.quoting import FORMULA, NULL_ROW, heading_needs_quotes, needs_quotes
+from p2node._loading.quoting import FORMULA, MIXED_ROWS, NULL_ROW, heading_needs_quotes, needs_quotes
 
-_ROWS_AHEAD = 50  # Well within what the reader looks at, to tell these quotes from those of a file that quotes all.
 _NULL_AS_EMPTY = {"None": ""}
 
 
@@ -44,7 +43,7 @@ class _Column:
         self._has_numbers = False  # Then all its text is quoted, or a column of numbers would refuse it.
 
     def cells(self, values: Sequence[Any]) -> Iterable[str]:
-        kinds, ahead = set(map(type, values)), values[: max(_ROWS_AHEAD - self._rows, 0)]
+        kinds, ahead = set(map(type, values)), values[: max(MIXED_ROWS - self._rows, 0)]
         self._rows += len(values)
         self._has_numbers |= any(isinstance(value, int | float) for value in ahead)
         if kinds <= {str, type(None)}:

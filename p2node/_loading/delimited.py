@@ -11,6 +11,7 @@ from p2node._loading.decoding import MAX_RECORD_CHARACTERS, Passage
 from p2node._loading.layout import LINES_SEEN, find_layout
 from p2node._loading.numbers import INFINITIES, parse_number
 from p2node._loading.quoting import (
+    MIXED_ROWS,
     NULL_ROW,
     QUOTED,
     UNGUARDED,
@@ -21,7 +22,8 @@ from p2node._loading.quoting import (
 )
 from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, counted, shown
 
-_FIGURE_WITH_COMMA = re.compile(r"""[^0-9'"\0\r\n,]{0,4}+[0-9][^"\0\r\n,a-zA-Z]*+,[0-9][^"\0\r\n]*+"\Z""")
+_LONG_HEAD = 2**15  # Characters. So many may be less than the whole file.
+_FIGURE_WITH_COMMA = re.compile(r'[-+(\u2212 $€£¥]*+[0-9][0-9.\'\u2019\s]*+,[0-9][-+0-9.,eE\s$€£¥%)]*+"\Z')
 
 
 class Delimited:
@@ -38,7 +40,9 @@ class Delimited:
         self.left_out = +Counter({"title row": layout.titles})
         self._quoted_cells = quoted_cells(self.separator + " " * self._dialect["skipinitialspace"])
         self.is_exact = options.quote == '"' and not self._dialect["skipinitialspace"]
-        self.is_exact = self.is_exact and not self._quotes_by_habit(lines[layout.header_line - head.line : LINES_SEEN])
+        self.is_exact = self.is_exact and not self._quotes_by_habit(
+            lines[layout.header_line - head.line :][:LINES_SEEN]
+        )
         self._header = [heading.strip() for heading in self.headings]
         if self.is_exact and not options.raw and any(map(is_guarded, self.headings)):
             note(UNGUARDED)
@@ -53,6 +57,8 @@ class Delimited:
         header, *rows = csv.reader(marked, **self._dialect)
         if any(cell[:1] == QUOTED and not heading_needs_quotes(cell[1:]) for cell in header):
             return True
+        if len(rows) < MIXED_ROWS and (len(lines) >= LINES_SEEN or sum(map(len, lines)) > _LONG_HEAD):
+            return False  # The numbers may be yet to come.
         for heading, *cells in zip_longest(self.headings, *rows, fillvalue=""):
             if any(cell[:1] == QUOTED and not needs_quotes(cell[1:], heading.strip()) for cell in cells) and not any(
                 cell in INFINITIES or parse_number(cell, ".") is not None for cell in cells

@@ -132,8 +132,10 @@ class Usage:
 
     def notation(self, name: str, column: TextEvidence) -> Notation:
         """One without a mark leaves the column text. Raises if its cells are numbers with either mark."""
-        if not column.marked or not column.marks:
+        if not column.marked:
             return Notation()
+        if not column.marks:  # If it must hold numbers all the same, the cells with the unusual mark are the bad ones.
+            return Notation("," if self._separator == ";" else ".")
         if len(column.marks) == 1:
             (mark,) = column.marks
             if mark == "," and self._separator != ";" and "," not in self._decimal:

@@ -10,6 +10,7 @@ from p2node._loading.numbers import INFINITIES, MISSING, parse_number
 SEPARATORS = "\t;,|"  # Among equals, the one that is rarer in text wins.
 NULL_ROW = "\\N"  # The first cell of a row of NULLs, which would else be a blank row.
 QUOTED = "\ud800"  # The reader puts this before a cell that was in quotes. No decoded text has a lone surrogate.
+MIXED_ROWS = 50  # A column whose ordinary text is in quotes shows a number by this row, or else before that text.
 UNGUARDED = "took off the apostrophe before text that looks like a formula. To keep it, give --raw."
 BLOB = re.compile(r"\\x(?:[0-9a-f]{2})*+")
 # Apostrophes may come first, so that text which already has one gets another, and the reader can always take one off.

@@ -43,7 +43,7 @@ class TextCells:
             return
         witnesses = {}
         for place, column in self._wanted.items():
-            if column.type is Type.ANY and self._is_exact:
+            if column.type in (Type.ANY, Type.NUMERIC) and self._is_exact and self._separator != ";":
                 self._notations[place] = Notation(".")
             elif column.type is not Type.TEXT:
                 evidence = self._evidence[place]
@@ -54,7 +54,7 @@ class TextCells:
             mark, is_grouped = self._notations[place]
             if mark is None:
                 self._notations[place] = usage.notation(wanted[place].name, evidence)
-            elif not is_grouped:  # The mark stays, because rows may be stored already.
+            elif not is_grouped and mark in evidence.marks:  # The mark stays, because rows may be stored already.
                 self._notations[place] = evidence.notation(mark)
         if self._separator != ";" and any(notation.mark == "," for notation in self._notations):
             self._note_once("read commas in numbers as decimal commas. If they are not, give --decimal .")

@@ -43,6 +43,13 @@ def test_a_table_comes_back_exactly(read, seed):
 def test_text_among_numbers_comes_back(read):
     rows = [("abc",), (1,), ("",), ("NA",), ("a,b",), ("inf",), (None,)]
     assert read("".join(as_csv(["n"], [rows])), adopted={"n": Type.INTEGER}).rows == rows
+    long = [("x" * 100_000,), ("",), ("y" * 200_000,), (1,)]
+    assert read("".join(as_csv(["n"], [long])), adopted={"n": Type.ANY}).rows == long
+    assert read('n\nabc\n"1,5"\n2.5\n', adopted={"n": Type.REAL}, types={"n": "text"}).rows == [
+        ("abc",),
+        ("1,5",),
+        (2.5,),
+    ]
 
 
 def test_a_new_table_gets_the_types_back(read):
