@@ -13,6 +13,7 @@ from p2node._batch.results import Destination
 from p2node._batch.runner import Runner, Summary
 from p2node._client.connection import Connection
 from p2node._errors import ProgrammingError, error_named
+from p2node._loading.records import Options
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -61,15 +62,16 @@ class Job:
         query: str | None = None,
         output: Destination | None = None,
         rejects: Destination | None = None,
+        sheet: str | None = None,
     ) -> Summary:
         """Run or resume the job on a file, on dicts, or on the rows of a query. The nodes must have loaded it.
 
-        `output` and `rejects` are each a path, or a list to add to.
+        `output` and `rejects` are each a path, or a list to add to. `sheet` chooses one of a workbook's.
         """
         if (records is None) == (query is None):
             raise ProgrammingError("give a job either records or a query")
         if isinstance(records, str | os.PathLike):
-            source = inputs.from_files([os.fspath(records)])
+            source = inputs.from_files([os.fspath(records)], Options(sheet=sheet))
         else:
             source = inputs.from_query(db, query or "") if records is None else inputs.from_records(records)
         return Runner(db, self.name, run, output, rejects).run(source, self._code.digest)

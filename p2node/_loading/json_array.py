@@ -11,7 +11,8 @@ from p2node._loading.json_objects import FAULTS, JsonObjects
 from p2node._loading.records import PAUSE, Chunk, InputError, Note, Options, shown
 
 # Not [id],[name] or [2024] Sales, with which delimited text may start.
-_START = re.compile(r'\s*(\[\s*([{["]|(-?[0-9.]+|null)\s*,|\]?\s*\Z)|\{[ \t]*("[^\n]*[,{[][ \t]*)?\r?\n\s*["{])')
+_ARRAY = re.compile(r'\s*\[\s*([{["]|(-?[0-9.]+|null|true|false)\s*,|\]?\s*\Z)')
+_OBJECT_OF_LINES = re.compile(r'\s*\{[ \t]*(\r?\n\s*("|\Z)|"[^\n]*[,{[][ \t]*\r?\n(\s*"|[ \t]+\{))')
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LONGEST_TOKEN = 16  # A fault so near the end of the text may only be a token that is cut in two.
 _skip_value = json.JSONDecoder(parse_int=str).raw_decode
@@ -19,8 +20,7 @@ _skip_value = json.JSONDecoder(parse_int=str).raw_decode
 
 def is_json_array(head: bytes, options: Options) -> bool:
     text = head.decode(options.encoding or json.detect_encoding(head), "ignore").lstrip("\ufeff")
-    is_cut_line = re.match(r'\s*\{"[^\n]*\n\{', text)  # JSON Lines, whose first line is bad.
-    return bool(_START.match(text)) and not is_cut_line
+    return bool(_ARRAY.match(text) or _OBJECT_OF_LINES.match(text))
 
 
 class JsonArray(JsonObjects):

@@ -90,6 +90,7 @@ class Loader:
 
     def _load(self, surveys_all: bool) -> None:
         declared, shared = declared_columns(self._db, self._target), []
+        self._options = replace(self._options, table_columns=list(declared))
         if len(self._paths) > 1 and declared:
             self._check_columns(declared)
         elif len(self._paths) > 1:

@@ -5,7 +5,6 @@ import gzip
 import io
 import lzma
 import os
-import shutil
 import stat
 import tempfile
 import zipfile
@@ -84,7 +83,8 @@ class Source(ExitStack):
             yield self._file
             return
         with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(self.stream, copy)
+            while block := self.stream.read(FIRST_BLOCK_BYTES):
+                copy.write(block)
             copy.seek(0)
             yield copy
 
@@ -116,14 +116,14 @@ class _Replayed:
         while b"\n" not in self.head and (part := stream.read(_HEAD_BYTES - len(self.head))):
             self.head += part
 
-    def read(self, size: int, /) -> bytes:
+    def read(self, size: int) -> bytes:
         taken, self.head = self.head[:size], self.head[size:]
         return taken + _read_fully(self._rest, size - len(taken))
 
 
-def _read_fully(stream: IO[bytes], size: int) -> bytes:
+def _read_fully(stream: "IO[bytes] | _Replayed", size: int) -> bytes:
     parts = []
-    while size and (part := stream.read(size)):
+    while size and (part := stream.read(min(size, FIRST_BLOCK_BYTES))):  # A damaged file may ask for any size.
         parts.append(part)
         size -= len(part)
     return b"".join(parts)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 from p2node._exporting.json_text import INFINITY, blob_out
 from p2node._loading.conversion import SQLITE_NUMBER, Column, Misfit, Type, from_number, from_text
 from p2node._loading.format import Convert
-from p2node._loading.numbers import INTEGERS, MISSING
+from p2node._loading.numbers import INTEGERS, MISSING, parse_number
 from p2node._loading.records import Chunk, Note, Options, shown
 
 _NUMBERS = {"integer", "wide", "float"}
 _PLAIN_KINDS = {float: "float", str: "text", list: "text", dict: "text", bytes: "blob", bool: "integer"}
-_UNCHANGED = {Type.INTEGER: {int}, Type.REAL: {float}, Type.TEXT: {str}, Type.BLOB: {bytes}}
+_UNCHANGED = {Type.INTEGER: int, Type.REAL: float, Type.TEXT: str, Type.BLOB: bytes}
 _MOST_ZEROS = 100
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class Marker(str):
@@ -27,7 +29,7 @@ class TypedCells:
     """`declared` has, for each column, the Python types that the file's schema promises."""
 
     def __init__(self, options: Options, note: Note, declared: Iterable[Iterable[type]] = ()) -> None:
-        self._nulls, self._note = options.nulls, note
+        self._nulls, self._mark, self._note = options.nulls, options.decimal or ".", note
         self._kinds = [{_PLAIN_KINDS.get(each, "integer") for each in types} for types in declared]
         self._noted: set[str] = set()
 
@@ -56,6 +58,14 @@ class TypedCells:
                 self._note(f"column {column.name} has values of several types, so it declares none.")
             elif "long" in self._kinds[place]:
                 self._note(f"column {column.name} is text, because it has numbers that need more than 64 bits.")
+            elif column.type is Type.TEXT and place < len(first.columns):
+                self._explain_text(column, [cell for cell in first.columns[place] if cell])
+
+    def _explain_text(self, column: Column, cells: list[Any]) -> None:
+        if cells and all(isinstance(cell, str) and _is_figure(cell) for cell in cells):
+            self._note(f"column {column.name} is text, because the file has figures such as {shown(cells[0])} as text.")
+        elif len(cells) == 1 and isinstance(cells[0], list) and all(isinstance(each, dict) for each in cells[0]):
+            self._note(f"column {column.name} holds a whole array. For a row for each object, load that array alone.")
 
     def converters(self, columns: Mapping[int, Column]) -> dict[int, Convert]:
         return {place: partial(self._convert, column, self._kinds[place]) for place, column in columns.items()}
@@ -68,7 +78,7 @@ class TypedCells:
 
     def _convert(self, column: Column, seen: set[str], cells: Sequence[Any]) -> tuple[Sequence[Any], bool]:
         types = set(map(type, cells)) - {type(None)}
-        if types <= _UNCHANGED.get(column.type, set()) and not self._nulls and _are_short(cells, types):
+        if types <= {_UNCHANGED.get(column.type)} and not self._nulls and _are_short(cells, types):
             return cells, True
         values = [None if self._is_null(cell) else self._value(column, seen, cell) for cell in cells]
         is_foreseen = all(_kind(cell) in seen for cell in cells if not self._is_null(cell))
@@ -90,7 +100,7 @@ class TypedCells:
         if cell is None or column.type not in (Type.INTEGER, Type.REAL, Type.NUMERIC):
             return cell
         if isinstance(cell, str) and (column.is_forced or SQLITE_NUMBER.fullmatch(cell)):  # SQLite would convert it.
-            return from_text(column, cell, ".")
+            return from_text(column, cell, self._mark if column.is_forced else ".")
         if column.is_forced:
             return Misfit(f"the blob in column {column.name} is not a number.")
         if column.type is not Type.NUMERIC and column.name not in self._noted:
@@ -121,6 +131,10 @@ def marked(text: str) -> str:
     return Marker(text) if text.strip() in MISSING else text
 
 
+def _is_figure(text: str) -> bool:
+    return any(parse_number(text.strip("$€£¥% "), mark) is not None for mark in ".,")
+
+
 def _are_short(cells: Sequence[Any], types: set[type]) -> bool:
     return int not in types or max(map(abs, filter(None, cells)), default=0) <= 2**53
 
@@ -146,6 +160,8 @@ def _kind(cell: Any) -> str:
 
 def _json(value: Any) -> str:
     """`json.dumps` has no way to write all the digits of a decimal."""
+    with suppress(TypeError, ValueError):
+        return _encode(value)
     if isinstance(value, dict):
         return "{" + ",".join([f"{_json(key)}:{_json(each)}" for key, each in value.items()]) + "}"
     if isinstance(value, list):
@@ -154,9 +170,4 @@ def _json(value: Any) -> str:
         return _json(blob_out(value))
     if isinstance(value, Decimal):
         return f"{value:f}" if abs(value.adjusted()) < _MOST_ZEROS else str(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return "null" if math.isnan(value) else "-" * (value < 0) + INFINITY
-    return _encode(value)
-
-
-_encode = json.JSONEncoder(ensure_ascii=False).encode
+    return "null" if math.isnan(value) else "-" * (value < 0) + INFINITY

@@ -134,11 +134,16 @@ def _inspect(file: IO[bytes], note: Note) -> None:
         members = [each for each in archive.infolist() if each.filename.endswith((".xml", ".bin"))]
         if sum(each.file_size for each in members) > MAX_UNPACKED_BYTES:
             raise InputError(f"unpacked, this workbook is over the limit of {MAX_UNPACKED_BYTES >> 20:,} MiB. Use CSV.")
-        for member in members:
-            with archive.open(member) as part:
-                while block := part.read(2**20):  # Reading to the end also tests the checksum.
-                    if b"</f>" in block and _BARE_FORMULA.search(block):
-                        note("some formulas have no saved result, and are NULL. A spreadsheet program would save them.")
+        if any(_has_bare_formulas(archive, member) for member in members):
+            note("some formulas have no saved result, and are NULL. A spreadsheet program would save them.")
+
+
+def _has_bare_formulas(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    with archive.open(member) as part:
+        while block := part.read(2**20):
+            if b"</f>" in block and _BARE_FORMULA.search(block):
+                return True
+    return False
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None, note: Note) -> CalamineSheet:

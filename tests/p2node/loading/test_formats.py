@@ -102,6 +102,11 @@ def test_an_array_has_bad_rows_and_ranges_by_record(read):
         read('[{"a": 1}\n{"a": 2}]')
 
 
+def test_an_array_inside_an_object_is_one_value(read):
+    result = read(json.dumps({"data": [{"a": 1}, {"a": 2}]}, indent=2))
+    assert result.rows == [('[{"a":1},{"a":2}]',)] and "whole array" in result.notes[0]
+
+
 def test_brackets_in_a_header_are_not_json(read):
     assert read("[id],[name]\n1,a\n").rows == [(1, "a")]
 
@@ -184,6 +189,12 @@ def test_the_cells_of_a_sheet(read):
         (None, "2024-01-31", None, None, None),
     ]
     assert all(any(text in note for note in result.notes) for text in ("title row", "#DIV/0!", "no saved result"))
+
+
+def test_figures_that_a_sheet_has_as_text(read):
+    content = xlsx(one=[["item", "price"], ["tea", "1.234,5"]])
+    assert read(content).rows == [("tea", "1.234,5")] and "as text" in read(content).notes[0]
+    assert read(content, types={"price": "real"}, decimal=",").rows == [("tea", 1234.5)]
 
 
 def test_no_sheet_is_left_out_in_silence(read):
