@@ -76,6 +76,7 @@ class Export:
 def exporting(name: str, writer: Writer) -> Iterator[Export]:
     """Whatever can be found wrong with the file is found before the block runs a statement."""
     if writer.format_name == "parquet":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Its own keeps tens of MB that are free.
         pyarrow_for("writing Parquet")
     late_error = None
     try:

@@ -26,7 +26,9 @@ def pyarrow_for(purpose: str) -> Any:
     try:
         return import_module("pyarrow")
     except ImportError:
-        raise NotSupportedError(f"{purpose} needs pyarrow. Install it with: pip install 'p2node[arrow]'") from None
+        raise NotSupportedError(
+            f"{purpose} needs the extra p2node[arrow]. Install it with: pip install pyarrow"
+        ) from None
 
 
 def arrow_table(names: Sequence[str], rows: Sequence[Row]) -> Any:

@@ -116,7 +116,7 @@ def _checksum(row: Row, so_far: int) -> int:
 
 
 def _too_large(cause: str) -> DataError:
-    return DataError(f"too large for xlsx: {cause}. CSV, JSON and Parquet have no such limit")
+    return DataError(f"too large for xlsx: {cause}. CSV, JSON and Parquet do not have this limit")
 
 
 def _column_labels() -> Iterator[str]:

@@ -52,7 +52,7 @@ def test_the_suffix_or_the_option_chooses_the_format(sql, tmp_path):
         ("--output - --format parquet", 2, "needs a file"),
         ("--output no/a.csv", 1, "cannot write no/a.csv: No such file"),
         ("--output . --format csv", 1, "Is a directory"),
-        ("--output a.parquet", 1, "pip install 'p2node[arrow]'"),
+        ("--output a.parquet", 1, "pip install pyarrow"),
     ],
 )
 def test_a_bad_destination_is_refused_before_anything_runs(sql, db, tmp_path, monkeypatch, options, status, cause):
