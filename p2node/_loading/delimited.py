@@ -39,10 +39,9 @@ class Delimited:
         self._options = options
         self.left_out = +Counter({"title row": layout.titles})
         self._quoted_cells = quoted_cells(self.separator + " " * self._dialect["skipinitialspace"])
-        self.is_exact = options.quote == '"' and not self._dialect["skipinitialspace"]
-        self.is_exact = self.is_exact and not self._quotes_by_habit(
-            lines[layout.header_line - head.line :][:LINES_SEEN]
-        )
+        table = lines[layout.header_line - head.line :][:LINES_SEEN]
+        is_usual = options.quote == '"' and not self._dialect["skipinitialspace"]
+        self.is_exact = is_usual and not self._quotes_by_habit(table)
         self._header = [heading.strip() for heading in self.headings]
         if self.is_exact and not options.raw and any(map(is_guarded, self.headings)):
             note(UNGUARDED)
@@ -53,16 +52,14 @@ class Delimited:
 
     def _quotes_by_habit(self, lines: list[str]) -> bool:
         """Whether the header has quotes that it could do without, or a column has them that holds no bare numbers."""
-        marked = self._marked("".join(lines))
-        header, *rows = csv.reader(marked, **self._dialect)
+        header, *rows = csv.reader(self._marked("".join(lines)), **self._dialect)
         if any(cell[:1] == QUOTED and not heading_needs_quotes(cell[1:]) for cell in header):
             return True
         if len(rows) < MIXED_ROWS and (len(lines) >= LINES_SEEN or sum(map(len, lines)) > _LONG_HEAD):
             return False  # The numbers may be yet to come.
         for heading, *cells in zip_longest(self.headings, *rows, fillvalue=""):
-            if any(cell[:1] == QUOTED and not needs_quotes(cell[1:], heading.strip()) for cell in cells) and not any(
-                cell in INFINITIES or parse_number(cell, ".") is not None for cell in cells
-            ):
+            has_needless = any(cell[:1] == QUOTED and not needs_quotes(cell[1:], heading.strip()) for cell in cells)
+            if has_needless and not any(cell in INFINITIES or parse_number(cell, ".") is not None for cell in cells):
                 return True
         return False
 

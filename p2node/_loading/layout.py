@@ -123,15 +123,15 @@ def _is_one_column(records: Sequence[_Record], options: Options) -> bool:
     if options.skip is not None or not is_table:
         return True
     is_named = not any(map(_FIGURE.fullmatch, header.cells)) or _has_years(header, rows)
-    if is_named and _tops_figures(header, rows) and (len(lone) <= _MAX_TITLES or len(header.cells) > 2):
+    is_wide = len(header.cells) > 2  # Prose seldom has the same two separators in row after row.
+    is_set_apart = header.line > lone[-1].next_line or (is_named and _tops_figures(header, rows))
+    if is_set_apart and (is_wide or len(lone) <= _MAX_TITLES):
         return False
-    if header.line > lone[-1].next_line and (len(lone) <= _MAX_TITLES or len(header.cells) > 2):
-        return False
-    if len(header.cells) > 2 and all(len(row.cells) == len(header.cells) for row in rows) and " " in lone[0].cells[0]:
-        if len(lone) == 1 and all(" " not in cell for cell in header.cells):
-            return False
-    elif len(lone) > 1 and len(header.cells) == 2:
+    if len(lone) > 1 and not is_wide:
         return True
+    is_phrase_over_words = " " in lone[0].cells[0] and not any(" " in cell for cell in header.cells)
+    if len(lone) == 1 and is_wide and is_phrase_over_words and {len(row.cells) for row in rows} == {len(header.cells)}:
+        return False
     raise InputError(
         f"line {lone[0].line}, {shown(lone[0].cells[0])}, may be a title or the name of the only column. "
         f"Give --skip {header.line - 1} or --separator none."
@@ -207,4 +207,4 @@ def _has_years(first: _Record, rest: Sequence[_Record]) -> bool:
         return True
     has_fractions = bool(below) and not any(map(str.isdigit, below))
     is_ordered = bool(steps) and (min(steps) > 0 or max(steps) < 0)
-    return bool(below) and (is_ordered and (has_fractions or steps in ({1}, {-1}) or len(places) > 2))
+    return bool(below) and is_ordered and (has_fractions or steps in ({1}, {-1}) or len(places) > 2)
