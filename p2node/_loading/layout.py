@@ -8,8 +8,9 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
+from p2node._loading.names import column_names
 from p2node._loading.numbers import MISSING
-from p2node._loading.quoting import SEPARATORS, quoted_cells
+from p2node._loading.quoting import SEPARATORS, is_guarded, quoted_cells
 from p2node._loading.records import InputError, Note, Options, counted, shown
 
 LINES_SEEN = 500
@@ -59,7 +60,9 @@ def find_layout(lines: Sequence[str], first_line: int, options: Options, note: N
     first, *rest = records[titles:]
     gaps = lines[first.line - first_line].rstrip().split(separator or NO_SEPARATOR)[1:]
     dialect["skipinitialspace"] = separator == " " or (bool(gaps) and all(gap.startswith(" ") for gap in gaps))
-    if options.header is None and _looks_like_data(first, rest):
+    names = column_names(cell[is_guarded(cell) :] for cell in first.cells)
+    is_header = set(names) <= set(column_names(options.table_columns))
+    if options.header is None and not is_header and _looks_like_data(first, rest):
         raise InputError(
             f"line {first.line} looks like data, not like names of columns: {shown(separator.join(first.cells))}. "
             "Give --no-header, or --header if these are the names."

@@ -43,7 +43,7 @@ class TextConverter:
         try:
             return _look_up(cells, self._known), True
         except KeyError:
-            fits = self._learn([cell for cell in dict.fromkeys(cells) if cell not in self._known])
+            fits = self._learn(sorted(set(cells).difference(self._known)))
         values = _look_up(cells, self._known)
         if not fits or not self._is_number or len(self._known) > self.memory_cells:  # Other cells may be long.
             self._known = dict(self._empties)

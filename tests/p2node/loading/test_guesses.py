@@ -96,6 +96,7 @@ def test_what_may_be_a_title_or_a_row_stops_the_load(read, content):
 def test_years_are_a_header_unless_they_may_be_a_row(read):
     assert read("land,2019,2020\nA,1.5,2.5\n").names == ["land", "2019", "2020"]
     assert read("land,2020,2010,2000\nA,15,25,7\n").names == ["land", "2020", "2010", "2000"]
+    assert read("1.5,2\n3,4\n", table_columns=["2", "1.5", "x"]).rows == [(3, 4)]
     with pytest.raises(InputError, match="--header"):
         read("Ann,2019,2020\nBo,1990,1994\n")
 
