@@ -63,9 +63,7 @@ class Source(ExitStack):
             return lzma.LZMAFile(stream)
         if not stream.head.startswith((b"PK\3\4", b"PK\5\6")):
             return None
-        head = stream.head
         self._file, self._is_seekable = opened.enter_context(self._whole()), True  # An archive's list is at its end.
-        stream.head = head
         archive = opened.enter_context(zipfile.ZipFile(self._file))
         if _WORKBOOK_MEMBERS.intersection(archive.namelist()):
             return None

@@ -7,6 +7,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 
 import p2node
@@ -243,3 +245,18 @@ def test_a_job_reads_a_glob(tmp_path):
     assert records == [{"n": 1.0, "s": None}, {"n": 2.5, "s": "x"}]
     with pytest.raises(p2node.DataError, match="no file matches"):
         list(inputs.from_files([f"{tmp_path}/*.parquet"]).read(False))
+
+
+def test_files_of_several_formats(table):
+    rows = pyarrow.table({"n": [1], "b": [b"\0"]})
+    paths = [str(table.path.with_name(name)) for name in ("parquet", "file", "stream", "xlsx")]
+    pyarrow.parquet.write_table(rows, paths[0])
+    for path, new in (paths[1], pyarrow.ipc.new_file), (paths[2], pyarrow.ipc.new_stream):
+        with new(path, rows.schema) as writer:
+            writer.write_table(rows)
+    book = openpyxl.Workbook()
+    for row in ["N"], ["007"]:
+        book.active.append(row)
+    book.save(paths[3])
+    Loader(table.db, paths, Target(table.name), Options(), False, table.notes.append, lambda *_: None).run()
+    assert table.rows() == [(1, b"\0")] * 3 + [("007", None)]
