@@ -113,9 +113,10 @@ class _Replayed:
         # No format's mark has a line end, and a short first line must not wait for the second.
         while b"\n" not in self.head and (part := stream.read(_HEAD_BYTES - len(self.head))):
             self.head += part
+        self._unread = self.head
 
     def read(self, size: int) -> bytes:
-        taken, self.head = self.head[:size], self.head[size:]
+        taken, self._unread = self._unread[:size], self._unread[size:]
         return taken + _read_fully(self._rest, size - len(taken))
 
 

@@ -2,6 +2,7 @@ import datetime
 import gzip
 import io
 import json
+import os
 import random
 import subprocess
 import sys
@@ -16,7 +17,8 @@ import pytest
 from p2node._errors import NotSupportedError
 from p2node._loading import workbook
 from p2node._loading.conversion import Type
-from p2node._loading.records import InputError
+from p2node._loading.reader import Reader
+from p2node._loading.records import InputError, Options
 
 OBJECTS = [{"zip": "00420", "city": "Zürich", "price": 1.5}, {"zip": "10001", "city": 'a]},"\n', "price": None}]
 ROWS = [tuple(each.values()) for each in OBJECTS]
@@ -76,6 +78,16 @@ SAMPLES = {
 def test_a_format_is_told_by_its_content(read, name, pack):
     result = read(pack(SAMPLES[name]))
     assert (result.names, result.types, result.rows) == (list(OBJECTS[0]), ["text", "text", "real"], ROWS)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_format_comes_through_a_pipe(name):
+    outlet, inlet = os.pipe()
+    os.write(inlet, SAMPLES[name])
+    os.close(inlet)
+    with open(outlet, "rb"), Reader(f"/dev/fd/{outlet}", Options(), print) as reader:
+        reader.settle()
+        assert [row for batch in reader.batches() for row in batch.rows] == ROWS
 
 
 @pytest.mark.parametrize("name", SAMPLES)
