@@ -64,6 +64,7 @@ class TextEvidence:
         self._nulls, self.is_blank, self.has_only_blobs = nulls, True, True
         self.readings = {mark: _Reading(mark, Spellings(memory_cells)) for mark in ".,"}
         self.marked: dict[str, tuple[int, str]] = {}  # The first cell with a point, and with a comma, and its line.
+        self.has_bare_digits = False
         self.not_listing = set[str]()  # Those of point and comma that some cell shows not to separate items.
         self._short_starts = Counter[str]()  # How many more cells start like 1,234 than like 101,102.
 
@@ -77,6 +78,7 @@ class TextEvidence:
         distinct = [cell for cell in distinct if cell not in _NO_VALUES]
         for reading in self.readings.values():
             reading.see(distinct)
+        self.has_bare_digits = self.has_bare_digits or any(map(str.isdigit, distinct))
         for mark in ".,":
             if mark in text and not self.has_text:
                 marked = {cell for cell in distinct if mark in cell}
@@ -158,7 +160,8 @@ class Usage:
             is_decimal = is_decimal or self._separator == "," or "," not in self._decimal
         elif sign == "," and self._separator != ";" and not is_decimal:
             is_grouping = is_grouping or "." in self._decimal
-        if is_decimal == is_grouping:
+        is_among_counts = sign == "," and column.has_bare_digits  # Such as 3, 7 and 1,200.
+        if is_decimal == is_grouping or (is_decimal and is_among_counts):
             return None
         if is_decimal:
             return Notation(sign)

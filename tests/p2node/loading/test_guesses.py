@@ -72,7 +72,9 @@ def test_each_column_has_its_own_evidence_of_commas_and_points(read, content, ro
     assert read(content).rows == rows
 
 
-@pytest.mark.parametrize("content", ["a;b\n1.500;8,10\n", 'a,b\n"104,105",0.5\n', "a\tb\n1.500\t3,05\n"])
+@pytest.mark.parametrize(
+    "content", ["a;b\n1.500;8,10\n", "a;b\n3;0,5\n1,200;2\n", 'a,b\n"104,105",0.5\n', "a\tb\n1.500\t3,05\n"]
+)
 def test_another_column_does_not_settle_an_ambiguous_one(read, content):
     with pytest.raises(InputError, match=r"column a is ambiguous.*--decimal"):
         read(content)
