@@ -22,7 +22,7 @@ _COMMANDS = {
     "leave": "Drain a node and stop it.",
     "forget": "Give up on a dead node.",
     "keygen": "Make keys for TLS.",
-    "load": "Load a CSV, TSV or JSON Lines file into a table.",
+    "load": "Load CSV, JSON, Parquet or Excel files into a table.",
     "batch": "Run or resume a batch job.",
     "backup": "Copy the database to a plain SQLite file.",
     "restore": "Import a backup, or any SQLite file.",
@@ -78,6 +78,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Error as error:
             click.echo(printable(str(error)), err=True)
+            ctx.exit(1)
+        except UnicodeEncodeError as error:  # A file's name, on its way to the system or to SQLite.
+            click.echo(printable(f"this locale cannot spell {error.object[:200]}; try LC_ALL=C.UTF-8"), err=True)
             ctx.exit(1)
 
     def main(self, *arguments: Any, **options: Any) -> Any:

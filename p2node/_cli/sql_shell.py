@@ -1,6 +1,8 @@
 """The interactive SQL shell."""
 
+import io
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +31,8 @@ def _history() -> History:
 
 
 def run_shell(console: Console, timeout_s: float, tls: str | None) -> None:
+    if isinstance(sys.stdin, io.TextIOWrapper) and sys.stdin.encoding == "ascii":
+        sys.stdin.reconfigure(encoding="utf-8")  # As for a script. Else only ASCII could be typed.
     completer, keys = SqlCompleter(console.db.node, timeout_s, tls), KeyBindings()
     prompt = PromptSession[str](
         lambda: "p2node*> " if console.db.in_transaction else "p2node> ",

@@ -211,6 +211,12 @@ def test_a_poor_locale_escapes_a_table_and_leaves_data_whole(db, locale):
     assert json.loads(line)["row"] == {"a": "é茶😀"}
 
 
+def test_a_name_that_the_locale_cannot_spell(db, tmp_path):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    error = cli("backup", tmp_path / "茶.db", "--node", db.node, env=os.environ | locale, status=1).stderr
+    assert "LC_ALL=C.UTF-8" in error and not files(tmp_path)
+
+
 @pytest.mark.soak
 @pytest.mark.parametrize("suffix", ["csv", "json", "jsonl", "parquet", "xlsx"])
 def test_ten_times_the_rows_need_the_same_memory(db, tmp_path, suffix):

@@ -62,8 +62,8 @@ def contents(db, table):
 
 
 def hints_for_csv(db, names, types):
-    """The two things at which CSV may stop and ask: a header with a number, and text in a column for numbers."""
-    rows, hints = db.execute("SELECT * FROM original").fetchall(), ["--header"] * bool({"2019", "1.5"} & {*names})
+    """CSV may stop and ask at text in a column for numbers."""
+    rows, hints = db.execute("SELECT * FROM original").fetchall(), []
     for place, (name, declared) in enumerate(zip(names, types, strict=True)):
         if declared not in ("", "TEXT", "BLOB") and any(isinstance(row[place], str) for row in rows):
             hints += ["--type", f"{' '.join(name.split())}=text"]
