@@ -2,20 +2,20 @@
 
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from p2node._errors import OperationalError
 from p2node._syncing import sync_file, sync_folder
 
 
 @contextmanager
 def new_file(path: Path, *, may_replace: bool, mode: int) -> Iterator[Path]:
     """Yields an empty file, which gets the name if the block ends well."""
-    partial = path.with_name(f"{path.name[:40]}.{secrets.token_hex(4)}.partial")
+    partial = path.with_name(f"{path.name[:40]}.{os.urandom(4).hex()}.partial")
     partial.touch(mode, exist_ok=False)
     try:
         yield partial
@@ -42,6 +42,14 @@ def output_file(name: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             with suppress(OSError):  # Not every file system has permissions.
                 shutil.copymode(path, partial)
         yield file
+
+
+@contextmanager
+def reporting(name: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OperationalError(f"cannot write {name}: {error.strerror or error}") from None
 
 
 def is_stream(name: str | os.PathLike[str]) -> bool:

@@ -63,18 +63,20 @@ class Job:
         output: Destination | None = None,
         rejects: Destination | None = None,
         sheet: str | None = None,
+        raw: bool = False,
     ) -> Summary:
         """Run or resume the job on a file, on dicts, or on the rows of a query. The nodes must have loaded it.
 
         `output` and `rejects` are each a path, or a list to add to. `sheet` chooses one of a workbook's.
+        With `raw`, text in CSV that looks like a formula neither gains nor loses an apostrophe.
         """
         if (records is None) == (query is None):
             raise ProgrammingError("give a job either records or a query")
         if isinstance(records, str | os.PathLike):
-            source = inputs.from_files([os.fspath(records)], Options(sheet=sheet))
+            source = inputs.from_files([os.fspath(records)], Options(sheet=sheet, raw=raw))
         else:
             source = inputs.from_query(db, query or "") if records is None else inputs.from_records(records)
-        return Runner(db, self.name, run, output, rejects).run(source, self._code.digest)
+        return Runner(db, self.name, run, output, rejects, raw=raw).run(source, self._code.digest)
 
 
 def _is_ctrl_c(error: BaseException) -> bool:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -55,7 +56,10 @@ class Runner:
         output: Destination | None = None,
         rejects: Destination | None = None,
         progress: Progress = lambda *_: None,
+        raw: bool = False,
+        on_formula: Callable[[], None] = lambda: None,
     ) -> None:
+        self._store = partial(results.store, raw=raw, on_formula=on_formula)
         if db.in_transaction:
             raise ProgrammingError("cannot run a job within a transaction: commit or roll back first")
         if not isinstance(name, str) or not name or not (job + name).isprintable():
@@ -145,11 +149,11 @@ class Runner:
         self._halt(order)
         rejected, output = sum(own[REJECTED] for own in counts), counts[-1][OUTPUT]
         if self._rejects is not None:
-            results.store(self._rejects, map(results.as_reject, self._results(run, counts, REJECTED)))
+            self._store(self._rejects, map(results.as_reject, self._results(run, counts, REJECTED)))
         elif rejected:
             raise ProgrammingError(f"the run has rejected {rejected:,} of its records, so it needs a place for rejects")
         if self._output is not None:
-            results.store(self._output, map(opened, self._results(run, counts, OUTPUT)))
+            self._store(self._output, map(opened, self._results(run, counts, OUTPUT)))
         self._ask("finish", *run[:3], rejected, output)
         self._ask("tidy")
         return Summary(run.records, rejected, output, conflicts=self._conflicts)

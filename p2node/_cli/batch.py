@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from typing import Any
 
 import click
@@ -12,7 +13,6 @@ from dbops.jobs.code import Step
 from dbops.jobs.inboxes import DONE, WAITING
 from elements.errors import Error
 from p2node._batch import inputs
-from p2node._batch.results import is_stream
 from p2node._batch.runner import Counts, Progress, Runner, Summary
 from p2node._cli.copying import note
 from p2node._cli.options import client_options
@@ -22,8 +22,10 @@ from p2node._client.connection import Connection
 from p2node._client.partial import leave_to
 from p2node._client.sockets import connect
 from p2node._errors import DataError
+from p2node._exporting.csv_text import FORMULA_NOTE
 from p2node._loading.records import skipped
 from p2node._loading.several import expanded
+from p2node._new_file import is_stream
 from p2node._terminal import counted, printable
 
 _MOST_SPARE_NODES = 4  # They share the timeout.
@@ -75,7 +77,7 @@ def batch(
             has_begun = True
             show(steps, counts, unfed)
 
-        runner = Runner(db, job, name, output, rejects, progress)
+        runner = Runner(db, job, name, output, rejects, progress, options.raw, cache(lambda: note(FORMULA_NOTE)))
         if discard:
             runner.discard()
             click.echo(printable(f"discarded the run {name} of {job}"))

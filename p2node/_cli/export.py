@@ -1,7 +1,6 @@
 """`p2node sql --output`: the one result of a script, in a file."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +11,10 @@ import click
 from elements.errors import Error
 from p2node._cli.copying import note
 from p2node._cli.results import FORMATS, Writer, width_of_terminal
-from p2node._errors import OperationalError, ProgrammingError
+from p2node._errors import ProgrammingError
 from p2node._exporting.arrow import pyarrow_for, write_parquet
 from p2node._exporting.rows import Batches
-from p2node._new_file import is_stream, output_file
+from p2node._new_file import is_stream, output_file, reporting
 
 FILE_FORMATS = *FORMATS, "parquet", "xlsx"
 
@@ -52,7 +51,7 @@ class Export:
     def write(self, names: Sequence[str], batches: Batches, progress: Callable[[int], None]) -> None:
         """`progress` counts the rows of a second pass."""
         self.expect_result()
-        with _reporting(self.name):
+        with reporting(self.name):
             if self._writer.format_name in FORMATS:
                 self._file.writelines(
                     map(str.encode, self._writer.texts(names, batches, width_of_terminal(self._file)))
@@ -63,6 +62,8 @@ class Export:
         self.has_result = True
 
     def _write_spooled(self, names: Sequence[str], batches: Batches, progress: Callable[[int], None]) -> None:
+        import tempfile  # It would slow the start of every `p2node sql`.
+
         with tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(self.name))) as spool:  # /tmp may be memory.
             if self._writer.format_name == "xlsx":
                 from p2node._exporting.workbook import write_workbook
@@ -80,7 +81,7 @@ def exporting(name: str, writer: Writer) -> Iterator[Export]:
         pyarrow_for("writing Parquet")
     late_error = None
     try:
-        with _reporting(name), output_file(name) as file:
+        with reporting(name), output_file(name) as file:
             export = Export(name, file, writer)
             try:
                 yield export
@@ -95,11 +96,3 @@ def exporting(name: str, writer: Writer) -> Iterator[Export]:
         raise Error(f"{str(error) or 'interrupted'}\n{outcome}") from None
     if late_error:
         raise Error(f"{str(late_error) or 'interrupted'}\n{name} was written, to keep the rows of RETURNING")
-
-
-@contextmanager
-def _reporting(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OperationalError(f"cannot write {name}: {error.strerror or error}") from None

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from p2node._cli.copying import note
 from p2node._columns import Layout, pad, width_of
+from p2node._exporting.csv_text import FORMULA_NOTE, as_csv
 from p2node._exporting.json_text import as_json, as_json_lines
 from p2node._exporting.rows import Batches
 from p2node._terminal import printable
@@ -29,8 +30,6 @@ class Writer:
                 return as_json(names, batches)
             case "jsonl":
                 return as_json_lines(names, batches)
-        from p2node._exporting.csv_text import as_csv
-
         separator = "," if self.format_name == "csv" else "\t"
         texts = as_csv(names, batches, separator=separator, raw=self._raw, on_formula=self._note_formula)
         return map(printable, texts) if terminal_width else texts
@@ -38,7 +37,7 @@ class Writer:
     def _note_formula(self) -> None:
         if not self._has_noted:
             self._has_noted = True
-            note("text that a spreadsheet would run as a formula has an apostrophe before it. --raw leaves it out.")
+            note(FORMULA_NOTE)
 
 
 def width_of_terminal(file: IO[Any]) -> int | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from p2node._loading.quoting import FORMULA, MIXED_ROWS, NULL_ROW, heading_needs_quotes, needs_quotes
 
+FORMULA_NOTE = "text that a spreadsheet would run as a formula has an apostrophe before it. --raw leaves it out."
 _NULL_AS_EMPTY = {"None": ""}
 
 

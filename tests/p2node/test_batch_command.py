@@ -110,6 +110,14 @@ def test_a_bad_record_stops_the_run_which_resumes_with_rejects(db, tmp_path):
     assert balances(db) == [90, 100, 70] and state(db, "bad") == "finished"
 
 
+@pytest.mark.parametrize(("options", "cell"), [([], "'=1+1"), (["--raw"], "=1+1")])
+def test_a_formula_stays_text_in_the_rejects(db, tmp_path, options, cell):
+    query = "SELECT 1 AS id, 500 AS amount, '=1+1' AS memo"
+    notes = batch(db, "--query", query, "--run", cell, "--rejects", "bad.csv", *options).stderr
+    (reject,) = csv.DictReader((tmp_path / "bad.csv").read_text().splitlines())
+    assert reject["memo"] == cell and ("--raw" in notes) == (not options)
+
+
 def test_a_run_resumes_after_its_client_is_killed_between_steps(db, plugin, tmp_path):
     arguments = "--query", "SELECT id, balance / 10 * id AS amount FROM account", "--run", "cut", "--output", "out.csv"
     hold = plugin.with_suffix(".py.hold")
