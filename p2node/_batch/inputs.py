@@ -19,6 +19,7 @@ from p2node._loading.conversion import Column
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import InputError, NoRecords, Note, Options
 from p2node._loading.several import expanded, naming, notes_of, settle_among, shared_columns
+from p2node._loading.spellings import Ledger
 
 _BATCH_RECORDS = 5000
 _BATCH_BYTES = 2 * 2**20
@@ -47,11 +48,12 @@ def from_files(
         counts.clear()
         try:
             paths = expanded(patterns)
-            shared = shared_columns(paths, settled, surveys_all) if len(paths) > 1 else []
+            ledger = Ledger() if len(paths) > 1 else None
+            shared = shared_columns(paths, settled, surveys_all, ledger) if ledger else []
             columns = shared
             for number, path in enumerate(paths):
                 own, own_note = replace(settled, from_line=1) if number else settled, notes_of(path, paths, note)
-                with naming(path), suppress(NoRecords), Reader(path, own, own_note, surveys_all, not shared) as reader:
+                with naming(path), suppress(NoRecords), Reader(path, own, own_note, surveys_all, ledger) as reader:
                     yield from _records(reader, shared, f"{path}: " if shared else "", surveys_all)
                     counts.update(reader.left_out)
                     columns = shared or reader.columns

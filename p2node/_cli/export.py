@@ -48,13 +48,15 @@ class Export:
         if self.has_result:
             raise ProgrammingError("--output takes one result, and this is a second")
 
-    def write(self, names: Sequence[str], batches: Batches, progress: Callable[[int], None]) -> None:
+    def write(
+        self, names: Sequence[str], declared: Sequence[str | None], batches: Batches, progress: Callable[[int], None]
+    ) -> None:
         """`progress` counts the rows of a second pass."""
         self.expect_result()
         with reporting(self.name):
             if self._writer.format_name in FORMATS:
                 self._file.writelines(
-                    map(str.encode, self._writer.texts(names, batches, width_of_terminal(self._file)))
+                    map(str.encode, self._writer.texts(names, batches, width_of_terminal(self._file), declared))
                 )
             else:
                 self._write_spooled(names, batches, progress)

@@ -22,7 +22,9 @@ class Writer:
         self.format_name, self._raw = format_name, raw
         self._has_noted = False
 
-    def texts(self, names: Sequence[str], batches: Batches, terminal_width: int | None) -> Iterator[str]:
+    def texts(
+        self, names: Sequence[str], batches: Batches, terminal_width: int | None, declared: Sequence[str | None]
+    ) -> Iterator[str]:
         match self.format_name:
             case "table":
                 return as_table(names, batches, terminal_width)
@@ -31,7 +33,9 @@ class Writer:
             case "jsonl":
                 return as_json_lines(names, batches)
         separator = "," if self.format_name == "csv" else "\t"
-        texts = as_csv(names, batches, separator=separator, raw=self._raw, on_formula=self._note_formula)
+        texts = as_csv(
+            names, batches, declared=declared, separator=separator, raw=self._raw, on_formula=self._note_formula
+        )
         return map(printable, texts) if terminal_width else texts
 
     def _note_formula(self) -> None:

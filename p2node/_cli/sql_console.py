@@ -78,6 +78,8 @@ class Console:
 
     def _statement(self, sql: str) -> None:
         started, self._rows = time.perf_counter(), 0
+        if self._writer.format_name in ("csv", "tsv"):
+            self.db._session.state["declared_types"] = True
         with self._interruptible(), self._keeping_changes(sql), self.db.execute(sql) as cursor:
             names = [column[0] for column in cursor.description or ()]
             if names and self._export:
@@ -93,7 +95,8 @@ class Console:
         if self._writer.format_name != "table":
             pipe_utf8()
         width = width_of_terminal(sys.stdout)
-        for text in self._writer.texts(names, self._batches(lambda: cursor.fetchmany(_BATCH_ROWS)), width):
+        batches = self._batches(lambda: cursor.fetchmany(_BATCH_ROWS))
+        for text in self._writer.texts(names, batches, width, cursor._declared):
             self._progress.clear()
             sys.stdout.write(text)
             sys.stdout.flush()
@@ -109,7 +112,7 @@ class Console:
             self._stop_if_interrupted()
 
         with self._progress.hidden(), progress_display() as show:
-            export.write(names, self._batches(fetch), count_written)
+            export.write(names, cursor._declared, self._batches(fetch), count_written)
         self._stop_if_interrupted()
 
     def _batches(self, fetch: Callable[[], list[SqlRow]]) -> Iterator[list[SqlRow]]:

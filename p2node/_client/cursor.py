@@ -32,6 +32,7 @@ class BaseCursor(Generic[_Connection]):
     lastrowid: int | None = None
     _statement: Statement | None = None  # While it may have more rows.
     _names: tuple[str, ...] | None = None
+    _declared: tuple[str | None, ...] = ()  # The columns' types, if the session asks for them.
     _converters: Converters | None = None
     _is_closed = False
 
@@ -139,8 +140,11 @@ class BaseCursor(Generic[_Connection]):
             self._note_warnings(statement)
         return self
 
-    def _describe(self, columns: tuple[str, ...] | None) -> None:
-        self._names, self._converters = columns, None
+    def _describe(self, columns: tuple[Any, ...] | None) -> None:
+        """A column is a name, or a name and a declared type."""
+        self._names, self._declared, self._converters = columns, (), None
+        if columns and not isinstance(columns[0], str):
+            self._names, self._declared = zip(*columns, strict=True)
         if columns and (detect_types := self.connection._session.detect_types):
             from p2node._client.converters import Converters  # Importing sqlite3 would slow every command's start.
 

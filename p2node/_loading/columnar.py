@@ -46,6 +46,8 @@ class _Columnar:
                         columns = list(map(self._cells, self.schema, part.columns))
                         yield Chunk(range(row, row + part.num_rows), columns, [], size)
                         row += part.num_rows
+        if self._source.kind == "Arrow stream" and self._source.stream.has_run_out:  # pyarrow takes that for the end.
+            raise InputError(f"this Arrow stream is cut short: it lacks its end-of-stream mark after row {row - 1:,}.")
 
     def _cells(self, field: Any, array: Any) -> list[Any]:
         if is_mixed(field):

@@ -18,12 +18,31 @@ class Type(Enum):
     TEXT = "text"
     BLOB = "blob"
     UNKNOWN = "unknown"  # Every cell so far was empty.
+    MARKERS = "markers"  # Only such as NA so far: NULL if another file has numbers there, and otherwise text.
     ANY = "any"  # No declared type: each value is stored as it is.
     NUMERIC = "numeric"  # For a column such as a DATE, in which SQLite turns into a number whatever looks like one.
 
     @property
+    def is_number(self) -> bool:
+        return self in (Type.INTEGER, Type.REAL)
+
+    @property
     def declaration(self) -> str:
         return self.name if self in (Type.INTEGER, Type.REAL, Type.TEXT, Type.BLOB) else ""
+
+
+def type_for(declaration: str) -> Type:
+    """By SQLite's rules of affinity."""
+    for pattern, kind in (
+        ("INT", Type.INTEGER),
+        ("CHAR|CLOB|TEXT", Type.TEXT),
+        ("BLOB|^(ANY)?$", Type.ANY),
+        ("REAL|FLOA|DOUB", Type.REAL),
+        ("^(NUM|DEC)", Type.INTEGER),  # Its affinity treats numbers the same.
+    ):
+        if re.search(pattern, declaration.upper()):
+            return kind
+    return Type.NUMERIC
 
 
 class Misfit(str):

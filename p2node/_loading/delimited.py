@@ -1,17 +1,18 @@
 """CSV and its kin, as columns of texts."""
 
 import csv
-import re
 import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat, zip_longest
 
+from p2node._loading.conversion import SQLITE_NUMBER
 from p2node._loading.decoding import MAX_RECORD_CHARACTERS, Passage
 from p2node._loading.layout import LINES_SEEN, find_layout
+from p2node._loading.names import column_names, matched
 from p2node._loading.numbers import INFINITIES, parse_number
 from p2node._loading.quoting import (
-    MIXED_ROWS,
+    FIGURE,
     NULL_ROW,
     QUOTED,
     UNGUARDED,
@@ -21,9 +22,6 @@ from p2node._loading.quoting import (
     quoted_cells,
 )
 from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, counted, shown
-
-_LONG_HEAD = 2**15  # Characters. So many may be less than the whole file.
-_FIGURE_WITH_COMMA = re.compile(r'[-+(\u2212 $€£¥]*+[0-9][0-9.\'\u2019\s]*+,[0-9][-+0-9.,eE\s$€£¥%)]*+"\Z')
 
 
 class Delimited:
@@ -55,10 +53,15 @@ class Delimited:
         header, *rows = csv.reader(self._marked("".join(lines)), **self._dialect)
         if any(cell[:1] == QUOTED and not heading_needs_quotes(cell[1:]) for cell in header):
             return True
-        if len(rows) < MIXED_ROWS and (len(lines) >= LINES_SEEN or sum(map(len, lines)) > _LONG_HEAD):
-            return False  # The numbers may be yet to come.
-        for heading, *cells in zip_longest(self.headings, *rows, fillvalue=""):
-            has_needless = any(cell[:1] == QUOTED and not needs_quotes(cell[1:], heading.strip()) for cell in cells)
+        declared = self._options.table_columns
+        names = matched(column_names(cell.removeprefix(QUOTED + "'") for cell in header), list(declared)).values()
+        columns = zip_longest(self.headings, *rows, fillvalue="")
+        for name, (heading, *cells) in zip(names, columns, strict=False):
+            texts = [cell[1:] for cell in cells if cell[:1] == QUOTED]
+            if declared.get(name):  # Any text needs quotes there, but SQLite keeps none that looks like a number.
+                has_needless = any(map(SQLITE_NUMBER.fullmatch, texts))
+            else:
+                has_needless = not all(needs_quotes(text, heading.strip()) for text in texts)
             if has_needless and not any(cell in INFINITIES or parse_number(cell, ".") is not None for cell in cells):
                 return True
         return False
@@ -66,7 +69,9 @@ class Delimited:
     def _marked(self, text: str) -> list[str]:
         """Its lines, with QUOTED in each quoted cell. The quotes of 1,234 say nothing, since its comma needs them."""
         parts, opening = self._quoted_cells.split(text), '"' + QUOTED
-        parts[1::2] = [('"' if _FIGURE_WITH_COMMA.match(cell) else opening) + cell for cell in parts[1::2]]
+        parts[1::2] = [
+            ('"' if cell[:1] != "'" and FIGURE.fullmatch(cell[:-1]) else opening) + cell for cell in parts[1::2]
+        ]
         return Passage(0, "".join(parts)).lines()
 
     def chunks(self) -> Iterator[Chunk]:

@@ -10,11 +10,12 @@ from p2node._loading.json_array import JsonArray, is_json_array
 from p2node._loading.json_lines import JsonLines, is_json_lines
 from p2node._loading.records import InputError, NoRecords, Note, Options
 from p2node._loading.source import Source
+from p2node._loading.spellings import Ledger
 from p2node._loading.text_cells import open_delimited
 from p2node._loading.typed_cells import TypedCells
 
 
-def open_format(source: Source, options: Options, note: Note, left_out: Counter[str]) -> Format:
+def open_format(source: Source, options: Options, note: Note, left_out: Counter[str], ledger: Ledger) -> Format:
     """`left_out` gets the lines that never reach the parser."""
     if source.kind == "workbook":
         from p2node._loading.workbook import open_workbook
@@ -35,7 +36,7 @@ def open_format(source: Source, options: Options, note: Note, left_out: Counter[
         if head.text.strip(",; \t\r\n"):
             if options.format == "jsonl" or (options.format is None and is_json_lines(head.text)):
                 return Format(JsonLines(head, rest, note), TypedCells(options, note))
-            return open_delimited(head, rest, source.can_pause, options, note)
+            return open_delimited(head, rest, source.can_pause, options, note, ledger)
     # Any other empty file is more likely the remains of a failure.
     is_jsonl = options.format == "jsonl" or bool({".jsonl", ".ndjson"} & {*source.suffixes})
     raise (NoRecords if is_jsonl else InputError)("there is nothing to load")

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from p2node._loading.conversion import Notation, Type
-from p2node._loading.numbers import INFINITIES, MISSING, Number, Spellings, parse_number, parse_plain
+from p2node._loading.numbers import INFINITIES, MISSING, Number, parse_number, parse_plain
 from p2node._loading.quoting import BLOB, QUOTED
 from p2node._loading.records import Chunk, InputError, shown
+from p2node._loading.spellings import Ledger, Spellings
 
 _LONG = 10**18  # Only some numbers of 19 digits fit an integer, so all of them count as codes.
 _OTHER = {".": ",", ",": "."}
@@ -31,16 +32,17 @@ class _Reading:
             self._add(plain[0])
             self.spellings.clashes(cells, plain)
             return
+        numbers = {}
         for cell in map(str.strip, cells):
             if cell in INFINITIES:
                 self._has_infinities = True
             elif cell not in MISSING:
-                number = parse_number(cell, self._mark)
-                if number is None:
+                if (number := parse_number(cell, self._mark)) is None:
                     self.has_text = True
                     return
                 self._add(number)
-                self.spellings.clashes([cell], [number])
+                numbers[cell] = number
+        self.spellings.clashes(list(numbers), list(numbers.values()))
 
     def _add(self, number: Number) -> None:
         self.is_empty = False
@@ -60,11 +62,11 @@ class _Reading:
 
 
 class TextEvidence:
-    def __init__(self, nulls: frozenset[str], memory_cells: int) -> None:
+    def __init__(self, nulls: frozenset[str], spellings: Mapping[str, Spellings]) -> None:
         self._nulls, self.is_blank, self.has_only_blobs = nulls, True, True
-        self.readings = {mark: _Reading(mark, Spellings(memory_cells)) for mark in ".,"}
+        self.readings = {mark: _Reading(mark, spellings[mark]) for mark in ".,"}
         self.marked: dict[str, tuple[int, str]] = {}  # The first cell with a point, and with a comma, and its line.
-        self.has_bare_digits = False
+        self.has_bare_digits, self._has_only_markers = False, True
         self.not_listing = set[str]()  # Those of point and comma that some cell shows not to separate items.
         self._short_starts = Counter[str]()  # How many more cells start like 1,234 than like 101,102.
 
@@ -75,6 +77,7 @@ class TextEvidence:
         text = "\n".join(distinct)
         self.is_blank = self.is_blank and not text.strip()
         self.has_only_blobs = self.has_only_blobs and all(map(BLOB.fullmatch, filter(None, distinct)))
+        self._has_only_markers = self._has_only_markers and MISSING.issuperset(map(str.strip, distinct))
         distinct = [cell for cell in distinct if cell not in _NO_VALUES]
         for reading in self.readings.values():
             reading.see(distinct)
@@ -105,12 +108,14 @@ class TextEvidence:
     def type(self, notation: Notation) -> Type:
         if self.is_blank:
             return Type.UNKNOWN
+        if self._has_only_markers:
+            return Type.MARKERS
         return self.readings[notation.mark or "."].type if all(map(notation.allows, self.marked)) else Type.TEXT
 
 
 def evidence_of_numbers(chunks: Iterable[Chunk], place: int) -> TextEvidence:
     """For a column that is to hold numbers, whatever else it has."""
-    evidence = TextEvidence(frozenset(), 0)
+    evidence = TextEvidence(frozenset(), *Ledger().spellings([""]))
     for chunk in chunks:
         cells = chunk.columns[place]
         numbers = {cell for cell in set(cells) if any(parse_number(cell, mark) is not None for mark in ".,")}

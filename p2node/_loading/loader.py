@@ -16,12 +16,13 @@ from p2node._client.connection import Connection
 from p2node._client.parameters import PackedSets
 from p2node._client.permission import restricted_name
 from p2node._errors import DataError, IntegrityError, OutcomeUnknown
-from p2node._loading.conversion import Column
+from p2node._loading.conversion import Column, Type
 from p2node._loading.names import quoted
 from p2node._loading.read_ahead import MAX_ROWS, merged, read_ahead
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import BadRow, Batch, InputError, NoRecords, Note, Options, counted
 from p2node._loading.several import FileError, label, naming, notes_of, shared_columns
+from p2node._loading.spellings import Ledger
 from p2node._loading.target import Target, declared_columns, make_plan
 
 _FILES_LISTED = 5
@@ -90,16 +91,17 @@ class Loader:
 
     def _load(self, surveys_all: bool) -> None:
         declared, shared = declared_columns(self._db, self._target), []
-        self._options = replace(self._options, table_columns=list(declared))
-        if len(self._paths) > 1 and declared:
+        self._options = replace(self._options, table_columns={name: kind.is_number for name, kind in declared.items()})
+        ledger = Ledger() if len(self._paths) > 1 else None
+        if ledger and declared:
             self._check_columns(declared)
-        elif len(self._paths) > 1:
-            shared = shared_columns(self._paths, self._options, surveys_all)
+        elif ledger:
+            shared = shared_columns(self._paths, self._options, surveys_all, ledger)
         for number, path in enumerate(self._paths):
             options = replace(self._options, from_line=1) if number else self._options
             self._file, self._next_line, self._unit = number, options.from_line, "line"
             try:
-                reader = Reader(path, options, self._note, surveys_all, len(self._paths) == 1)
+                reader = Reader(path, options, self._note, surveys_all, ledger)
             except NoRecords:
                 if declared or shared:
                     continue
@@ -109,10 +111,10 @@ class Loader:
                 self._plan = make_plan(self._db, self._target, declared, reader, self._note, shared)
                 self._load_file(reader, can_start_again=reader.source.can_reopen and not declared and not surveys_all)
 
-    def _check_columns(self, declared: dict[str, str]) -> None:
+    def _check_columns(self, declared: dict[str, Type]) -> None:
         """So that a file that does not suit the table is found before any is stored."""
         for path in self._paths:
-            with naming(path), suppress(NoRecords), Reader(path, self._options, _ignore, is_alone=False) as reader:
+            with naming(path), suppress(NoRecords), Reader(path, self._options, _ignore, ledger=Ledger()) as reader:
                 make_plan(self._db, self._target, declared, reader, _ignore)
 
     def _load_file(self, reader: Reader, can_start_again: bool) -> None:

@@ -40,6 +40,15 @@ def find_name(name: str, names: Sequence[str]) -> str | None:
     return None
 
 
+def matched(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
+    """For each of our names, the one of theirs that is meant, or else itself. Exact names go first."""
+    found = {name: name for name in ours if name in theirs}
+    for name in ours:
+        if name not in found:
+            found[name] = find_name(name, [other for other in theirs if other not in found.values()]) or name
+    return {name: found[name] for name in ours}
+
+
 def _letters(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name.casefold())
 

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from decimal import Decimal
-from itertools import islice
 from typing import TypeAlias
 
 Number: TypeAlias = int | float
@@ -76,28 +75,3 @@ def parse_plain(cells: Collection[str], mark: str | None) -> list[int] | list[fl
     if mark == ",":
         text = text.translate(_SWAPPED_MARKS)
     return list(map(float, text.split())) if mark and _PLAIN_DECIMALS.fullmatch(text) else None
-
-
-class Spellings:
-    """Finds cells that differ but are the same number, such as the versions 3.1 and 3.10.
-
-    It remembers the first numbers and the latest. A column with more than that holds measures, not versions.
-    """
-
-    def __init__(self, memory_cells: int) -> None:
-        self._cells: dict[Number, str] = {}
-        self._memory_cells = memory_cells
-        self.first_clash: tuple[str, str] | None = None
-
-    def clashes(self, cells: list[str], numbers: Sequence[Number]) -> str | None:
-        """The earlier spelling of one of these numbers, if it is another."""
-        if len(self._cells) > self._memory_cells:
-            self._cells = dict(islice(self._cells.items(), self._memory_cells // 2))
-        earlier = list(map(self._cells.setdefault, numbers, cells))
-        if earlier != cells:
-            for before, cell in zip(earlier, cells, strict=True):
-                # Rounding leaves -0.0 among measures.
-                if before != cell and (before.lstrip("-") != cell.lstrip("-") or cell.lstrip("-") == "0"):
-                    self.first_clash = self.first_clash or (before, cell)
-                    return before
-        return None

@@ -17,6 +17,7 @@ from p2node._loading.formats import open_format
 from p2node._loading.names import column_names, find_name
 from p2node._loading.records import BadRow, Batch, Chunk, InputError, NoRecords, Note, Options, counted, shown
 from p2node._loading.source import Source
+from p2node._loading.spellings import Ledger
 from p2node._loading.typed_cells import TypedCells
 
 SAMPLE_CHARACTERS = 2**21
@@ -30,14 +31,14 @@ class Reader(ExitStack):
     """Open it, look at `columns`, perhaps `adopt` a table's types, and then take the `batches`.
 
     `surveys_all` takes the types from the whole file, which must then be one that can be read twice.
-    Unless it `is_alone`, --type may name another file's column.
+    Several files for one table share a `ledger`, and --type may then name another file's column.
     """
 
     def __init__(
-        self, path: str, options: Options, note: Note, surveys_all: bool = False, is_alone: bool = True
+        self, path: str, options: Options, note: Note, surveys_all: bool = False, ledger: Ledger | None = None
     ) -> None:
         super().__init__()
-        self._options, self._note, self._is_alone = options, note, is_alone
+        self._options, self._note, self._is_alone, self._ledger = options, note, not ledger, ledger or Ledger()
         self._least: Mapping[str, Type] = {}
         self._given: dict[str, Column] = {}
         self._columns: dict[int, Column] = {}  # By their place in the file.
@@ -60,7 +61,7 @@ class Reader(ExitStack):
 
     def _open(self, source: Source) -> Cells:
         self._left_out = Counter[str]()
-        self._parser, cells, self.unit = open_format(source, self._options, self._note, self._left_out)
+        self._parser, cells, self.unit = open_format(source, self._options, self._note, self._left_out, self._ledger)
         self._chunks = self._parser.chunks()
         if self._options.to_line and self.unit != "line":  # Text is cut before it is parsed.
             self._chunks = (self._within(chunk, range(self._options.to_line + 1)) for chunk in self._chunks)
@@ -110,6 +111,10 @@ class Reader(ExitStack):
         self._cells.explain(inferred, self._sample[0])
         self._converters = self._cells.converters(self._columns)
         return self.columns
+
+    def own_types(self) -> dict[str, Type]:
+        """After `settle`. What this file needs of columns that it shares with others."""
+        return {c.name: c.type if c.name in self._given else self._cells.type(p) for p, c in self._columns.items()}
 
     def batches(self, can_start_again: bool = False) -> Iterator[Batch]:
         """After `settle`. A row that the sample did not foresee is a bad row, or else raises SampleMisled."""
@@ -161,7 +166,7 @@ class Reader(ExitStack):
 
     def _inferred(self, place: int) -> Column:
         name = self._columns[place].name
-        return Column(name, wider(self._least.get(name, Type.UNKNOWN), self._cells.type(place), self.is_typed))
+        return settled(name, wider(self._least.get(name, Type.UNKNOWN), self._cells.type(place), self.is_typed))
 
     def _has_new_types(self) -> bool:
         return any(c.name not in self._given and c != self._inferred(place) for place, c in self._columns.items())
@@ -212,9 +217,15 @@ def wider(one: Type, other: Type, is_typed: bool) -> Type:
     types = {one, other} - {Type.UNKNOWN}
     if len(types) < 2:
         return types.pop() if types else Type.UNKNOWN
+    if Type.MARKERS in types and Type.BLOB not in types:
+        return (types - {Type.MARKERS}).pop()
     if types == {Type.INTEGER, Type.REAL}:
         return Type.REAL
     return Type.ANY if is_typed or types & {Type.ANY, Type.BLOB} else Type.TEXT
+
+
+def settled(name: str, kind: Type) -> Column:
+    return Column(name, Type.TEXT if kind is Type.MARKERS else kind)
 
 
 def _take_sample(chunks: Iterator[Chunk]) -> deque[Chunk]:

@@ -31,7 +31,7 @@ class Options:
     skip: int | None = None
     header: bool | None = None
     columns: Sequence[str] = ()
-    table_columns: Sequence[str] = ()  # No flag: the names in the table, if it exists.
+    table_columns: Mapping[str, bool] = field(default_factory=dict)  # No flag. Whether each is declared for numbers.
     types: Mapping[str, str] = field(default_factory=dict)
     nulls: frozenset[str] = frozenset()
     pad: bool = False

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from p2node._loading.conversion import Column
-from p2node._loading.names import find_name
-from p2node._loading.reader import Reader, find_column, wider
+from p2node._loading.conversion import Column, Type
+from p2node._loading.names import matched
+from p2node._loading.reader import Reader, find_column, settled, wider
 from p2node._loading.records import InputError, NoRecords, Note, Options
+from p2node._loading.spellings import Ledger
 
 
 class FileError(InputError):
@@ -48,31 +49,21 @@ def naming(path: str) -> Iterator[None]:
         raise FileError(f"{label(path)}: {error}") from None
 
 
-def shared_columns(paths: Sequence[str], options: Options, surveys_all: bool) -> list[Column]:
+def shared_columns(paths: Sequence[str], options: Options, surveys_all: bool, ledger: Ledger) -> list[Column]:
     """Those of all the files, by name, with types that suit each file."""
-    columns: dict[str, Column] = {}
+    types: dict[str, Type] = {}
     is_typed = False
     for path in paths:
-        with naming(path), suppress(NoRecords), Reader(path, options, lambda _: None, surveys_all, False) as reader:
-            is_typed, own = is_typed or reader.is_typed, reader.settle()
-            names = matched([column.name for column in own], list(columns))
-            for column in own:
-                known = columns.get(names[column.name], column._replace(name=names[column.name]))
-                columns[known.name] = known._replace(type=wider(known.type, column.type, is_typed))
-    if not columns:
+        with naming(path), suppress(NoRecords), Reader(path, options, lambda _: None, surveys_all, ledger) as reader:
+            reader.settle()
+            is_typed, own = is_typed or reader.is_typed, reader.own_types()
+            for ours, theirs in matched(list(own), list(types)).items():
+                types[theirs] = wider(types.get(theirs, Type.UNKNOWN), own[ours], is_typed)
+    if not (columns := [settled(name, kind) for name, kind in types.items()]):
         raise InputError("there is nothing to load")
     for wanted in options.types:
-        find_column(wanted, list(columns.values()), "--type")
-    return list(columns.values())
-
-
-def matched(ours: Sequence[str], theirs: Sequence[str]) -> dict[str, str]:
-    """For each of our names, the one of theirs that is meant, or else itself. Exact names go first."""
-    found = {name: name for name in ours if name in theirs}
-    for name in ours:
-        if name not in found:
-            found[name] = find_name(name, [other for other in theirs if other not in found.values()]) or name
-    return {name: found[name] for name in ours}
+        find_column(wanted, columns, "--type")
+    return columns
 
 
 def settle_among(reader: Reader, shared: Sequence[Column]) -> list[str]:

@@ -107,6 +107,7 @@ class _Replayed:
     """A stream whose first bytes were taken to tell its format."""
 
     closed = False  # pyarrow asks.
+    has_run_out = False  # Whether a read has wanted more than there is.
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.head, self._rest = b"", stream
@@ -117,7 +118,9 @@ class _Replayed:
 
     def read(self, size: int) -> bytes:
         taken, self._unread = self._unread[:size], self._unread[size:]
-        return taken + _read_fully(self._rest, size - len(taken))
+        taken += _read_fully(self._rest, size - len(taken))
+        self.has_run_out |= len(taken) < size
+        return taken
 
 
 def _read_fully(stream: "IO[bytes] | _Replayed", size: int) -> bytes:

@@ -1,15 +1,14 @@
 """The table that a file goes into: one that exists, or one that is made for it."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from p2node._client.connection import Connection
-from p2node._loading.conversion import Column, Type
-from p2node._loading.names import quoted
+from p2node._loading.conversion import Column, Type, type_for
+from p2node._loading.names import matched, quoted
 from p2node._loading.reader import Reader, find_column
 from p2node._loading.records import InputError, Note, counted
-from p2node._loading.several import matched, settle_among
+from p2node._loading.several import settle_among
 
 
 class Target(NamedTuple):
@@ -24,13 +23,18 @@ class Plan(NamedTuple):
     insert: str
 
 
-def declared_columns(db: Connection, target: Target) -> dict[str, str]:
+def declared_columns(db: Connection, target: Target) -> dict[str, Type]:
     """The type that each column declares. There are none if the table does not exist."""
-    return {name: kind for _, name, kind, *_ in db.execute(f"PRAGMA table_info({quoted(target.name)})")}
+    return {name: type_for(kind) for _, name, kind, *_ in db.execute(f"PRAGMA table_info({quoted(target.name)})")}
 
 
 def make_plan(
-    db: Connection, target: Target, declared: dict[str, str], reader: Reader, note: Note, shared: Sequence[Column] = ()
+    db: Connection,
+    target: Target,
+    declared: Mapping[str, Type],
+    reader: Reader,
+    note: Note,
+    shared: Sequence[Column] = (),
 ) -> Plan:
     """A new table gets the `shared` columns, if several files go into it."""
     table = quoted(target.name)
@@ -40,7 +44,7 @@ def make_plan(
         matches = _match(reader, list(declared), target.name)
         if absent := [name for name in declared if name not in matches.values()]:
             note(f"the file has no column for {', '.join(absent)}, so new rows get the default.")
-        reader.adopt({ours: _type_for(declared[theirs]) for ours, theirs in matches.items()})
+        reader.adopt({ours: declared[theirs] for ours, theirs in matches.items()})
         columns, create, names = reader.settle(), None, list(matches.values())
     else:
         names = settle_among(reader, shared)
@@ -80,17 +84,3 @@ def _match(reader: Reader, theirs: list[str], table: str) -> dict[str, str]:
             "Rename the file's columns with --columns, give --no-header if it has no header, or give another --table."
         )
     return matches
-
-
-def _type_for(declaration: str) -> Type:
-    """By SQLite's rules of affinity."""
-    for pattern, kind in (
-        ("INT", Type.INTEGER),
-        ("CHAR|CLOB|TEXT", Type.TEXT),
-        ("BLOB|^(ANY)?$", Type.ANY),
-        ("REAL|FLOA|DOUB", Type.REAL),
-        ("^(NUM|DEC)", Type.INTEGER),  # Its affinity treats numbers the same.
-    ):
-        if re.search(pattern, declaration.upper()):
-            return kind
-    return Type.NUMERIC

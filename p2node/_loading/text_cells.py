@@ -10,25 +10,25 @@ from p2node._loading.inference import TextEvidence, Usage, evidence_of_numbers
 from p2node._loading.layout import shows_layout
 from p2node._loading.oddities import explain_text, warn_of_totals
 from p2node._loading.records import Chunk, Note, Options
+from p2node._loading.spellings import MEMORY_CELLS, Ledger
 from p2node._loading.text_converter import TextConverter
 
-_REMEMBERED_CELLS = 200_000
-_REMEMBERED_SPELLINGS = 20_000  # Of one column.
 
-
-def open_delimited(head: Passage, rest: Iterator[Passage], can_pause: bool, options: Options, note: Note) -> Format:
+def open_delimited(
+    head: Passage, rest: Iterator[Passage], can_pause: bool, options: Options, note: Note, ledger: Ledger
+) -> Format:
     while can_pause and not shows_layout(head.lines(), options) and (more := next(rest, None)):
         head = head._replace(text=head.text + more.text)
     parser = Delimited(head, rest, options, note)
-    return Format(parser, TextCells(parser, options, note))
+    return Format(parser, TextCells(parser, options, note, ledger))
 
 
 class TextCells:
-    def __init__(self, parser: Delimited, options: Options, note: Note) -> None:
+    def __init__(self, parser: Delimited, options: Options, note: Note, ledger: Ledger) -> None:
         self._separator, self._is_exact = parser.separator, parser.is_exact
         self._options, self._note, self._said = options, note, set[str]()
-        self._share = _REMEMBERED_CELLS // len(parser.headings)
-        self._evidence = [TextEvidence(options.nulls, min(self._share, _REMEMBERED_SPELLINGS)) for _ in parser.headings]
+        self._share = MEMORY_CELLS // len(parser.headings)
+        self._evidence = [TextEvidence(options.nulls, each) for each in ledger.spellings(parser.headings)]
         self._notations = [Notation(options.decimal, is_grouped=bool(options.decimal))] * len(parser.headings)
         self._wanted: Mapping[int, Column] = {}
 

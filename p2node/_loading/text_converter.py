@@ -1,15 +1,18 @@
 """One column of a delimited file into values."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 from p2node._loading.conversion import SQLITE_NUMBER, Column, Misfit, Notation, Type, all_fit, from_text
-from p2node._loading.numbers import INFINITIES, MISSING, Spellings, parse_number, parse_plain
+from p2node._loading.numbers import INFINITIES, MISSING, Number, parse_number, parse_plain
 from p2node._loading.quoting import BLOB, QUOTED, UNGUARDED, is_guarded
 from p2node._loading.records import Note, Options, shown
+from p2node._loading.spellings import Spellings
 
 
 @dataclass
@@ -26,7 +29,8 @@ class TextConverter:
     memory_cells: int
 
     def __post_init__(self) -> None:
-        self._is_number = self.column.type in (Type.INTEGER, Type.REAL)
+        self._is_number = self.column.type.is_number
+        self.spellings.may_forget = self.is_declared and self.column.type is not Type.ANY  # A clash is only noted.
         has_markers = self._is_number or (self.column.type is Type.ANY and self.has_only_numbers)
         nulls = self.options.nulls | {QUOTED + each for each in self.options.nulls}
         self._empties: dict[str, Any] = dict.fromkeys(nulls | (MISSING if has_markers else {""}))
@@ -50,18 +54,32 @@ class TextConverter:
         return values, fits
 
     def _learn(self, cells: list[str]) -> bool:
-        is_real = self.column.type is Type.REAL
-        plain = parse_plain(cells, self.notation.mark) if self._is_number else None
-        if plain and (is_real or isinstance(plain[0], int)) and not self.spellings.clashes(cells, plain):
-            self._known.update(zip(cells, map(float, plain) if is_real else plain, strict=True))
+        if self._is_number and (numbers := self._all_numbers(cells)) and not self.spellings.clashes(cells, numbers):
+            self._known.update(
+                zip(cells, map(float, numbers) if self.column.type is Type.REAL else numbers, strict=True)
+            )
             return True
         values = {cell: self._quoted(cell[1:]) if cell[:1] == QUOTED else self._bare(cell) for cell in cells}
         self._known.update(values)
         return all_fit(self.column, values.values())
 
+    def _all_numbers(self, cells: list[str]) -> Sequence[Number] | None:
+        """A shortcut for cells that leave nothing to judge."""
+        plain = parse_plain(cells, self.notation.mark)
+        if self.column.type is Type.INTEGER:
+            return plain if plain and isinstance(plain[0], int) else None
+        if plain or self.notation.mark != ".":
+            return plain
+        with suppress(ValueError):
+            floats = list(map(float, cells))
+            if list(map(repr, floats)) == cells and all(map(math.isfinite, floats)):
+                return floats
+        return None
+
     def _quoted(self, text: str) -> Any:
-        if is_guarded(text) and not self.options.raw:
-            self.note(UNGUARDED)
+        if is_guarded(text, self._is_number, self.options.raw):
+            if not self.options.raw:
+                self.note(UNGUARDED)
             text = text[1:]
         if self.column.type not in (Type.INTEGER, Type.REAL, Type.NUMERIC):
             return text

@@ -47,7 +47,7 @@ class TypedCells:
         if "blob" in kinds:
             return Type.BLOB if len(kinds) == 1 else Type.ANY
         if not kinds & _NUMBERS:
-            return Type.TEXT if kinds else Type.UNKNOWN
+            return Type.MARKERS if kinds == {"marker"} else Type.TEXT if kinds else Type.UNKNOWN
         if "text" in kinds or {"wide", "float"} <= kinds:
             return Type.ANY
         return Type.TEXT if "long" in kinds else Type.REAL if "float" in kinds else Type.INTEGER

@@ -61,18 +61,9 @@ def contents(db, table):
     return Counter(map(repr, db.execute(f"SELECT * FROM {table}")))  # 2 is not 2.0.
 
 
-def hints_for_csv(db, names, types):
-    """CSV may stop and ask at text in a column for numbers."""
-    rows, hints = db.execute("SELECT * FROM original").fetchall(), []
-    for place, (name, declared) in enumerate(zip(names, types, strict=True)):
-        if declared not in ("", "TEXT", "BLOB") and any(isinstance(row[place], str) for row in rows):
-            hints += ["--type", f"{' '.join(name.split())}=text"]
-    return hints
-
-
-def refusal_of(db, path, *options):
+def refusal_of(db, path):
     db.execute("DELETE FROM copy")
-    result = CliRunner().invoke(main, ["load", str(path), "--node", db.node, *options], catch_exceptions=False)
+    result = CliRunner().invoke(main, ["load", str(path), "--node", db.node], catch_exceptions=False)
     return result.stderr if result.exit_code else None
 
 
@@ -93,8 +84,6 @@ def test_a_table_comes_back_the_same(db, tmp_path, seed):
     for suffix in SUFFIXES:
         path = tmp_path / f"copy.{suffix}"
         run("sql", "SELECT * FROM original", "--output", path, "--node", db.node)
-        if (refusal := refusal_of(db, path)) and suffix in ("csv", "tsv"):
-            refusal = refusal_of(db, path, *hints_for_csv(db, names, types))
-        if refusal or (found := contents(db, "copy")) != expected:
+        if (refusal := refusal_of(db, path)) or (found := contents(db, "copy")) != expected:
             faults[suffix] = refusal or f"lost {list(expected - found)[:2]}, gained {list(found - expected)[:2]}"
     assert not faults, "\n".join([repr(definition), *(f"{suffix}: {fault}" for suffix, fault in faults.items())])

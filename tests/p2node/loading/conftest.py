@@ -8,6 +8,7 @@ from p2node._loading.records import Options
 class Read:
     def __init__(self, path, surveys_all=False, can_start_again=False, adopted=None, **options):
         self.notes = []
+        options.setdefault("table_columns", {name: kind.is_number for name, kind in (adopted or {}).items()})
         with Reader(str(path), Options(**options), self.notes.append, surveys_all) as opened:
             opened.adopt(adopted or {})
             columns = opened.settle()

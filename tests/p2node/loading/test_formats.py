@@ -106,6 +106,12 @@ def test_an_array_reads_alike_wherever_its_blocks_end(read, tiny_sample, seed):
     assert result.rows == [tuple(each.values()) for each in objects] and result.lines == list(range(1, 31))
 
 
+def test_a_stream_that_is_cut_between_batches_is_refused(read):
+    whole = arrow(pa.table({"n": [1, 2]}), pa.ipc.new_stream)
+    with pytest.raises(InputError, match=r"cut short.*after row 2"):
+        read(whole[:-8])
+
+
 def test_an_array_has_bad_rows_and_ranges_by_record(read):
     content = '[{"a": 1}, 7, {"a": 1, "a": 2}, {}, {"a": 5}]'
     assert (read(content).rows, list(read(content).bad)) == ([(1,), (None,), (5,)], [2, 3])

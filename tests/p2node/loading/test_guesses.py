@@ -1,7 +1,10 @@
 """No guess changes a value or drops a row of a delimited file."""
 
+import random
+
 import pytest
 
+from p2node._loading import spellings
 from p2node._loading.conversion import Type
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import InputError, Options
@@ -40,10 +43,21 @@ def test_a_doubt_after_the_sample_starts_again_or_is_a_bad_row(read, tiny_sample
     assert flag in read(content).bad[63]
 
 
-def test_versions_are_found_after_more_numbers_than_are_remembered(read):
-    for first, last in ("3.1\n", "3.10\n"), ("", "3.1\n3.10\n"):
-        content = f"v\n{first}" + "".join(f"{n}.5\n" for n in range(50_000)) + last
-        assert read(content).types == ["text"]
+@pytest.mark.parametrize("seed", range(60))
+def test_a_second_spelling_is_found_however_few_numbers_fit_in_memory(read, tiny_sample, monkeypatch, seed):
+    monkeypatch.setattr(spellings, "MEMORY_CELLS", 16)
+    rng = random.Random(seed)
+    forms = ["{:.0f}", "{:.2f}", "{:g}", "{!r}", "{:.17g}", "{:.3e}"]
+    numbers = [n / [1, 100, 20, 7, 7, 10][seed % 6] for n in rng.sample(range(-99, 999), 200)]
+    cells = [forms[seed % 6].format(number) for number in numbers]
+    for _ in range(seed // 6 % 3):
+        cells.insert(rng.randrange(150, 200), rng.choice(forms).format(rng.choice(numbers[20:100])))
+    content = "k,v\n" + "".join(f"k,{cell}\n" for cell in cells)
+    has_clash = len(set(cells)) > len(set(map(float, cells)))
+    assert (read(content, surveys_all=True).types[1] == "text") == has_clash
+    streamed = read(content)
+    assert bool(streamed.bad) == has_clash
+    assert len({row[1] for row in streamed.rows}) == len({cells[line - 2] for line in streamed.lines})
 
 
 def test_a_declared_type_is_no_guess(read):
@@ -98,7 +112,7 @@ def test_what_may_be_a_title_or_a_row_stops_the_load(read, content):
 def test_years_are_a_header_unless_they_may_be_a_row(read):
     assert read("land,2019,2020\nA,1.5,2.5\n").names == ["land", "2019", "2020"]
     assert read("land,2020,2010,2000\nA,15,25,7\n").names == ["land", "2020", "2010", "2000"]
-    assert read("1.5,2\n3,4\n", table_columns=["2", "1.5", "x"]).rows == [(3, 4)]
+    assert read("1.5,2\n3,4\n", table_columns=dict.fromkeys(["2", "1.5", "x"], False)).rows == [(3, 4)]
     with pytest.raises(InputError, match="--header"):
         read("Ann,2019,2020\nBo,1990,1994\n")
 

@@ -228,6 +228,17 @@ def test_several_files_get_columns_by_name_and_types_that_suit_all(table):
     assert loader.stored == len(rows) == 99 and loader.left_out == {"title row": 1}
 
 
+@pytest.mark.parametrize("between", [0, 60])
+def test_cells_of_several_files_stay_different(table, tiny_sample, between):
+    load_files(table, ["v\n3.1\n", "V\n" + "".join(f"{n}.5\n" for n in range(between)) + "3.10\n"])
+    assert {("3.1",), ("3.10",)} <= set(table.rows())
+
+
+def test_a_file_with_only_markers_takes_the_type_of_the_others(table):
+    load_files(table, ["n,s,m\nNA,NA,NA\n", "n,s,m\n1,US,\n", "n,s,m\nnull,DE,NA\n"])
+    assert set(table.rows()) == {(None, "NA", "NA"), (1, "US", None), (None, "DE", "NA")}
+
+
 def test_a_stop_among_several_files_says_where_to_go_on(table):
     table.create("n INT PRIMARY KEY")
     with pytest.raises(LoadError, match=r"(?s)part1: .* has no column m.*Nothing was stored"):
