@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import msgpack
 
 from dbops.jobs.records import opened
+from p2node._errors import ProgrammingError
 from p2node._exporting.csv_text import as_csv
 from p2node._new_file import is_stream, output_file, reporting
 
@@ -31,6 +32,8 @@ def as_reject(packed: bytes) -> Record:
 def check(destination: Destination | None) -> None:
     """Before the run, rather than after."""
     if isinstance(destination, str | os.PathLike) and not is_stream(destination):
+        if (suffix := Path(destination).suffix.lower()) in (".parquet", ".xlsx"):
+            raise ProgrammingError(f"a job writes no {suffix} files. End the name in .csv, .tsv or .jsonl")
         with reporting(destination), tempfile.TemporaryFile(dir=Path(destination).parent):
             if Path(destination).is_dir():
                 raise OSError(0, "it is a folder")

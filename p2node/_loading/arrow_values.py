@@ -12,6 +12,7 @@ from p2node._loading import iso
 from p2node._loading.records import InputError
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def values(array: Any) -> list[Any]:
@@ -21,7 +22,7 @@ def values(array: Any) -> list[Any]:
         is_uuid = kind.extension_name == "arrow.uuid"
         return [each and str(uuid.UUID(bytes=each)) for each in stored] if is_uuid else stored
     if types.is_dictionary(kind):
-        return values(array.dictionary_decode())
+        return values(decoded(array))
     if types.is_run_end_encoded(kind):
         return values(pc.run_end_decode(array))
     if types.is_nested(kind):
@@ -30,6 +31,14 @@ def values(array: Any) -> list[Any]:
         return _times(array)
     plain: list[Any] = (array.cast(pa.float64()) if types.is_floating(kind) else array).to_pylist()
     return plain
+
+
+def decoded(array: Any) -> Any:
+    """Without its dictionary, if it has one."""
+    if not types.is_dictionary(array.type):
+        return array
+    plain = _WITHOUT_VIEWS.get(array.type.value_type)  # pyarrow cannot take from the views that polars writes.
+    return (array.dictionary.cast(plain) if plain else array.dictionary).take(array.indices)
 
 
 def declared_types(kind: Any) -> list[type]:
@@ -84,4 +93,13 @@ def _times(array: Any) -> list[Any]:
     is_zoned = types.is_timestamp(kind) and bool(kind.tz)
     texts = (array.cast(pa.timestamp(kind.unit)) if is_zoned else array).cast(pa.string())  # UTC sorts as text.
     texts = pc.replace_substring_regex(texts, r"\.0+$|(\.(?:\d{3})+?)(?:000)+$", r"\1")
-    return [each and each + "+00:00" * is_zoned for each in texts.to_pylist()]
+    cells = [each and each + "+00:00" * is_zoned for each in texts.to_pylist()]
+    if types.is_timestamp(kind) or types.is_date(kind):
+        ticks = array.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+        last = 2 ** (kind.bit_width - 1) - 1  # DuckDB's and PostgreSQL's infinity.
+        is_odd = pc.or_(pc.starts_with(texts, "<"), pc.is_in(ticks, pa.array([last, -last], ticks.type)))
+        for place in pc.indices_nonzero(is_odd).to_pylist():
+            if abs(tick := ticks[place].as_py()) < last:
+                raise InputError(f"a {kind} has the value {tick}, which is too far off to be written as a date.")
+            cells[place] = "-" * (tick < 0) + "infinity"
+    return cells

@@ -23,7 +23,7 @@ class _Reading:
     def __init__(self, mark: str, spellings: Spellings) -> None:
         self._mark, self.spellings = mark, spellings
         self.is_empty, self.has_text, self.has_floats = True, False, False
-        self._has_wide_integers = self._has_long_integers = self._has_infinities = False
+        self._has_wide_integers = self.has_long_integers = self._has_infinities = False
 
     def see(self, cells: list[str]) -> None:
         if self.has_text or not cells:
@@ -49,12 +49,12 @@ class _Reading:
         if isinstance(number, float):
             self.has_floats = True
         else:
-            self._has_wide_integers |= float(number) != number
-            self._has_long_integers |= abs(number) >= _LONG
+            self._has_wide_integers |= abs(number) > 2**53
+            self.has_long_integers |= abs(number) >= _LONG
 
     @property
     def type(self) -> Type:
-        if self.has_text or self.is_empty or self._has_long_integers or self.spellings.first_clash:
+        if self.has_text or self.is_empty or self.has_long_integers or self.spellings.first_clash:
             return Type.TEXT
         if self.has_floats:
             return Type.TEXT if self._has_wide_integers else Type.REAL

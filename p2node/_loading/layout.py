@@ -161,9 +161,12 @@ def _count_titles(records: Sequence[_Record], options: Options) -> int:
         is_lone = record.filled == 1 and bool(record.cells[0]) and (len(record.cells) != 2 or is_apart)
         if is_comment or is_evident or (is_lone and titles == place):
             titles = place + 1
-    if titles > _MAX_TITLES and len(records[0].cells) > 1 and not records[0].is_comment:
+    first, *others = records[: titles or 1]
+    is_table = len(others) > 1 and _tops_figures(first, others) and not any(map(_FIGURE.fullmatch, first.cells))
+    is_table = is_table and all(other.filled == first.filled > 1 for other in others)
+    if (titles > _MAX_TITLES or is_table) and len(first.cells) > 1 and not first.is_comment:
         raise InputError(
-            f"the lines before line {records[titles].line} may be titles, or rows with gaps. "
+            f"the lines before line {records[titles].line} may be titles, or rows with fewer cells. "
             f"Give --skip {records[titles].line - 1} or --skip 0."
         )
     return titles

@@ -21,7 +21,7 @@ from p2node._loading.names import quoted
 from p2node._loading.read_ahead import MAX_ROWS, merged, read_ahead
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import BadRow, Batch, InputError, NoRecords, Note, Options, counted
-from p2node._loading.several import FileError, label, naming, notes_of, shared_columns
+from p2node._loading.several import FileError, label, naming, notes_of, shared_columns, warn_of_partitions
 from p2node._loading.spellings import Ledger
 from p2node._loading.target import Target, declared_columns, make_plan
 
@@ -109,6 +109,8 @@ class Loader:
             with reader:
                 self._unit = reader.unit
                 self._plan = make_plan(self._db, self._target, declared, reader, self._note, shared)
+                if not number:
+                    warn_of_partitions(path, reader.columns, self._shared_note)
                 self._load_file(reader, can_start_again=reader.source.can_reopen and not declared and not surveys_all)
 
     def _check_columns(self, declared: dict[str, Type]) -> None:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 Number: TypeAlias = int | float
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"})
-INFINITIES = {"inf": math.inf, "-inf": -math.inf}
+INFINITIES = {sign + word: float(sign + word) for sign in ("", "-") for word in ("inf", "Inf", "Infinity")}
 INTEGERS = range(-(2**63), 2**63)
 _EXACT_DIGITS = 15  # A float keeps any number of so many digits.
 _PLAIN_INTEGERS = re.compile(r"(?:-?(?:[1-9][0-9]{0,14}|0)\n)*+")

@@ -27,8 +27,12 @@ def explain_text(
     if reading.spellings.first_clash and not reading.has_text:
         pair = " and ".join(map(shown, reading.spellings.first_clash))
         note(f"{because} {pair} would be the same number. For numbers, give {column.type_flag('real')}.")
-    elif evidence.marks and "," in evidence.marked:
-        line, cell = evidence.marked[","]
+    elif reading.has_long_integers and not reading.has_text:
+        note(f"{because} numbers of 19 digits may be codes. If not, give {column.type_flag('integer')}.")
+    elif evidence.marks and (
+        "," in evidence.marked or (evidence.marks == [","] and evidence.has_bare_digits and evidence.marked)
+    ):
+        line, cell = evidence.marked.get(",") or evidence.marked["."]
         note(f"{because} {shown(cell)} in line {line} may be a list. If not, give --decimal '{evidence.marks[0]}'.")
     else:
         cells = zip(first.lines[:_CELLS_SEEN], first.columns[place], strict=False)
@@ -36,8 +40,11 @@ def explain_text(
             (line, cell.removeprefix(QUOTED)) for line, cell in cells if cell not in MISSING and cell not in nulls
         ]
         odd = [pair for pair in filled if all(parse_number(pair[1], each, is_forced=True) is None for each in ".,")]
+        quoted = next((cell for cell in first.columns[place] if cell[:1] == QUOTED), "")
         if odd and (len(odd) <= len(filled) / 3 or all(_WITH_UNIT.fullmatch(cell) for _, cell in odd)):
             note(f"{because} {shown(odd[0][1])} in line {odd[0][0]} is not a number.")
+        elif not odd and quoted and any(parse_number(cell, ".") is not None for cell in first.columns[place]):
+            note(f"{because} {shown(quoted[1:])} is in quotes. For numbers, give {column.type_flag('real')}.")
         elif not odd and len(evidence.marked) == 2:
             note(f"{because} some of its numbers have a decimal point and others a comma.")
 

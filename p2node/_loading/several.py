@@ -2,11 +2,12 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from p2node._loading.conversion import Column, Type
-from p2node._loading.names import matched
+from p2node._loading.names import find_name, matched
 from p2node._loading.reader import Reader, find_column, settled, wider
 from p2node._loading.records import InputError, NoRecords, Note, Options
 from p2node._loading.spellings import Ledger
@@ -22,6 +23,10 @@ def expanded(patterns: Iterable[str]) -> list[str]:
     for pattern in patterns:
         is_literal = os.path.lexists(pattern) or glob.escape(pattern) == pattern
         found = [pattern] if is_literal else sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+        if os.path.isdir(pattern):
+            raise InputError(
+                f"{pattern} is a folder. For its files, give a glob such as '{os.path.join(pattern, '**', '*.csv')}'"
+            )
         if not found:
             raise InputError(f"no file matches {pattern}")
         for path in found:
@@ -47,6 +52,13 @@ def naming(path: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise FileError(f"{label(path)}: {error}") from None
+
+
+def warn_of_partitions(path: str, columns: Sequence[Column], note: Note) -> None:
+    """Spark and DuckDB keep a partitioning column in the names of folders, such as year=2019, and not in the files."""
+    for name in re.findall(r"([^/=]+)=[^/]*/", path):
+        if not find_name(name, [column.name for column in columns]):
+            note(f"{name} is only in the names of folders, so it is not loaded. Write the files with that column.")
 
 
 def shared_columns(paths: Sequence[str], options: Options, surveys_all: bool, ledger: Ledger) -> list[Column]:

@@ -6,7 +6,7 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from p2node._loading.names import column_names, matched
 from p2node._loading.numbers import Number
@@ -19,6 +19,7 @@ _PARAMETERS = 900  # Of one statement.
 _WHOLE = "(?!-0\n)-?+(?:[1-9][0-9]*+|0)"
 _SHORT = "(?=.{{1,15}}+\n)" + _WHOLE
 _FORMS = _WHOLE, _SHORT + "[{mark}][0-9]{{{decimals}}}", _SHORT + "(?:[{mark}][0-9]++(?<!0))?+"
+_Test: TypeAlias = Callable[[list[str], Sequence[Number]], bool]
 
 
 class Spellings:
@@ -32,7 +33,7 @@ class Spellings:
         self._ledger, self._key, self._mark, self._memory_cells = ledger, key, mark, memory_cells
         self._cells: dict[Number, str] = {}
         self._has_all = True  # In memory.
-        self._has_form: Callable[[list[str], Sequence[Number]], bool] | None = None  # All cells so far have it.
+        self._has_form: _Test | None = None  # All cells so far have it.
         self.first_clash: tuple[str, str] | None = None
         self.may_forget = False
 
@@ -42,7 +43,10 @@ class Spellings:
             if not self.may_forget:
                 self._set_aside()
             self._cells = {}
-        if not (self._has_all or self.may_forget or (self._has_form and self._has_form(cells, numbers))):
+        if not self._has_all and not self.may_forget:
+            if self._has_form and self._has_form(cells, numbers):
+                self._ledger.set_aside(self._key, cells, numbers)
+                return None
             self._has_form = None
             self._cells |= self._ledger.recall(self._key, numbers)
         earlier = list(map(self._cells.setdefault, numbers, cells))
@@ -55,13 +59,13 @@ class Spellings:
         return None
 
     def _set_aside(self) -> None:
+        cells, numbers = list(self._cells.values()), list(self._cells)
         if self._has_all:
-            cells, numbers = list(self._cells.values()), list(self._cells)
             decimals = len(cells[0].partition(self._mark)[2])
             patterns = [f"(?:{form}\n)*+".format(mark=self._mark, decimals=decimals) for form in _FORMS]
-            tests = [*(partial(_all_match, re.compile(each)) for each in patterns), _are_as_python_prints]
+            tests: list[_Test] = [*(partial(_all_match, re.compile(each)) for each in patterns), _are_as_python_prints]
             self._has_all, self._has_form = False, next((test for test in tests if test(cells, numbers)), None)
-        self._ledger.set_aside(self._key, self._cells)
+        self._ledger.set_aside(self._key, cells, numbers)
 
 
 def _all_match(pattern: re.Pattern[str], cells: list[str], _: Sequence[Number]) -> bool:
@@ -88,14 +92,16 @@ class Ledger:
                 self._columns[name] = {mark: Spellings(self, key, mark, share) for key, mark in keys}
         return [self._columns[name] for name in names]
 
-    def set_aside(self, key: int, cells: dict[Number, str]) -> None:
-        self._run("INSERT INTO heap VALUES (?, ?)", [(key, marshal.dumps(cells))])
+    def set_aside(self, key: int, cells: list[str], numbers: Sequence[Number]) -> None:
+        self._run("INSERT INTO heap VALUES (?, ?)", [(key, marshal.dumps((list(numbers), "\n".join(cells))))])
 
     def recall(self, key: int, numbers: Sequence[Number]) -> dict[Number, str]:
         """The first spellings of those of the numbers that were set aside."""
         while heap := self._select("SELECT rowid, cells FROM heap WHERE key = ? LIMIT 1", key):
-            ((rowid, cells),) = heap
-            self._run(f"INSERT OR IGNORE INTO spelled VALUES ({key}, ?, ?)", sorted(marshal.loads(cells).items()))
+            ((rowid, packed),) = heap
+            aside, text = marshal.loads(packed)
+            pairs = sorted(zip(aside, text.split("\n"), strict=False))
+            self._run(f"INSERT OR IGNORE INTO spelled VALUES ({key}, ?, ?)", pairs)
             self._run("DELETE FROM heap WHERE rowid = ?", [(rowid,)])
         found: dict[Number, str] = {}
         for start in range(0, len(numbers), _PARAMETERS):

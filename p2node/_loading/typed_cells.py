@@ -155,7 +155,7 @@ def _kind(cell: Any) -> str:
         return "marker"
     if (number := _exact(cell)) is None:
         return "long"
-    return "float" if isinstance(number, float) else "integer" if float(number) == number else "wide"
+    return "float" if isinstance(number, float) else "integer" if abs(number) <= 2**53 else "wide"
 
 
 def _json(value: Any) -> str:

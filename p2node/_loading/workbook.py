@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -33,6 +34,7 @@ from p2node._loading.typed_cells import TypedCells, marked
 
 MAX_UNPACKED_BYTES = 2**30  # A sheet is read into memory whole.
 _CHUNK_CHARACTERS = 2**16
+_NEGATIVE_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]* s="[1-9][^>]*><v>(-[0-9.]+)<')  # With a style, as a date has.
 _BARE_FORMULA = re.compile(rb'<c r="\w+"( s="\d+")?><f>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
 
@@ -44,19 +46,21 @@ def open_workbook(source: Source, options: Options, note: Note) -> Format:
     with _explained(), CalamineWorkbook.from_filelike(file) as book:
         sheet = _choose_sheet(book, options.sheet, note)
         exact = _as_written(book, sheet, note) if options.skip is None and options.header is not False else None
-    return Format(_Sheet(sheet, exact, options, note), TypedCells(options, note), "row")
+    return Format(_Sheet(file, sheet, exact, options, note), TypedCells(options, note), "row")
 
 
 class _Sheet:
     """`exact` has the rows of a sheet that p2node wrote, in which nothing is a title or a blank."""
 
-    def __init__(self, sheet: CalamineSheet, exact: Sequence[Sequence[Any]] | None, options: Options, note: Note):
+    def __init__(
+        self, file: IO[bytes], sheet: CalamineSheet, exact: Sequence[Sequence[Any]] | None, options: Options, note: Note
+    ):
         self.left_out, self._note, self._has_errors = Counter[str](), note, False
         self._rows: Iterator[tuple[int, Sequence[Any]]]
         if exact:
             self.headings, self._rows = list(map(str, exact[0])), enumerate(exact[1:], 2)
             return
-        cells = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
+        cells = _checked_rows(file, sheet)
         rows = ((number, [self._value(cell, number) for cell in row]) for number, row in enumerate(cells, 1))
         skip = options.skip or 0
         self.left_out["row"] = sum(not _is_blank(row) for _, row in islice(rows, skip))
@@ -110,6 +114,34 @@ class _Sheet:
                 self._note(f"row {row} has the error {shown(cell.value)}, kept as text. For NULL, give it as --null.")
             return marked(cell.value)
         return cell
+
+
+def _checked_rows(file: IO[bytes], sheet: CalamineSheet) -> Iterator[list[Any]]:
+    """A date before 1900 is a negative number of days, of which calamine gives only the time."""
+    negatives = None
+    for number, row in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1):
+        if sheet.end and datetime.time in map(type, row):
+            negatives = _negative_cells(file) if negatives is None else negatives
+            for column, cell in enumerate(row, sheet.end[1] + 2 - len(row)):
+                if isinstance(cell, datetime.time) and (number, column, cell.hour) in negatives:
+                    raise InputError(f"row {number} has a date before 1900, which cannot be read. Save it as text.")
+        yield row
+
+
+def _negative_cells(file: IO[bytes]) -> set[tuple[int, int, int]]:
+    """The row, the column and the hour of each, in any sheet."""
+    if not zipfile.is_zipfile(file):
+        return set()
+    with unpacking(), zipfile.ZipFile(file) as archive:
+        sheets = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        return {
+            (int(row), reduce(lambda so_far, letter: 26 * so_far + letter - 64, letters, 0), _hour(float(days)))
+            for letters, row, days in chain.from_iterable(map(_NEGATIVE_CELL.findall, sheets))
+        }
+
+
+def _hour(days: float) -> int:
+    return round(days * 86_400_000) // 3_600_000 % 24
 
 
 def _text(cell: Any) -> str:

@@ -178,6 +178,43 @@ def test_an_arrow_value_is_kept(read, write, array, value):
     assert repr(rows) == repr([(value,), (None,), (value,)])
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_timestamps_of_spark_keep_their_range_or_their_nanoseconds(read, nested):
+    far = pa.array([datetime.datetime(9999, 12, 31)])
+    for array, text in (far, "9999-12-31 00:00:00"), (NANOSECONDS, "2023-11-14 22:13:20.000000001"):
+        table = pa.table({"v": pa.StructArray.from_arrays([array], ["at"]) if nested else array})
+        assert text in read(parquet(table, use_deprecated_int96_timestamps=True)).rows[0][0]
+
+
+@pytest.mark.parametrize(("kind", "bits"), [(pa.date32(), 31), (pa.timestamp("us"), 63), (pa.timestamp("ns"), 63)])
+def test_infinite_dates(read, kind, bits):
+    table = pa.table({"v": pa.array([2**bits - 1, None, 1 - 2**bits], kind)})
+    assert read(parquet(table)).rows == [("infinity",), (None,), ("-infinity",)]
+
+
+def test_a_date_that_cannot_be_read_stops_the_load(read):
+    with pytest.raises(InputError, match="too far off"):
+        read(parquet(pa.table({"v": pa.array([2**30], pa.date32())})))
+    with pytest.raises(InputError, match="row 3 has a date before 1900"):
+        read(xlsx(one=[[None, "at"], [None, datetime.time(0)], [None, datetime.datetime(1850, 5, 1, 12, 30)]]))
+    assert read(xlsx(one=[["n", "at"], [-1, datetime.time(0)]])).rows == [(-1, "00:00:00")]
+
+
+def test_the_categories_of_polars(read):
+    array = pa.DictionaryArray.from_arrays(pa.array([1, None], pa.uint32()), pa.array(["a", "b"], pa.string_view()))
+    assert read(arrow(pa.table({"v": array}))).rows == [("b",), (None,)]
+
+
+def test_what_only_pandas_knows_is_noted(read):
+    described = {"index_columns": [{"name": "year"}], "columns": [{"name": "v", "numpy_type": "period[M]"}]}
+    notes = read(parquet(pa.table({"v": [648]}, metadata={"pandas": json.dumps(described)}))).notes
+    assert "index year" in notes[0] and "periods" in notes[1]
+
+
+def test_a_large_integer_beside_a_fraction_keeps_its_digits(read):
+    assert repr(read(json.dumps([{"n": 2**62}, {"n": 1.5}])).rows) == repr([(2**62,), (1.5,)])
+
+
 def test_a_decimal_is_not_rounded_for_an_existing_column(read):
     content = parquet(pa.table({"v": [Decimal(LONG), Decimal("1.500")]}))
     result = read(content, adopted={"v": Type.REAL})

@@ -102,6 +102,23 @@ def test_rows_of_one_column_are_not_titles(read, plain, separator):
 
 
 @pytest.mark.parametrize(
+    ("cells", "flag"),
+    [('"1,234.50" "999.00"', "--type v=real"), ("1.500 900 1.234.567", "--decimal"), (str(2**62), "--type v=integer")],
+)
+def test_figures_that_stay_text_get_a_note(read, cells, flag):
+    assert flag in read("k,v\n" + "".join(f"k,{cell}\n" for cell in cells.split())).notes[0]
+
+
+def test_the_infinities_of_other_tools(read):
+    assert read("v\n1.5\nInf\n-Infinity\nNA\n").rows == [(1.5,), (float("inf"),), (float("-inf"),), (None,)]
+
+
+def test_a_table_above_a_wider_one_is_no_title(read):
+    with pytest.raises(InputError, match="--skip 4 or --skip 0"):
+        read("name,age\nann,3\nbob,4\n\nname,age,city\n" + "x,1,a\n" * 4)
+
+
+@pytest.mark.parametrize(
     "content", ["my remark\nlate; refunded\nlost; resent\n", "name,,\n" + "Ann,,\n" * 30 + "Bo,x,y\n" * 9]
 )
 def test_what_may_be_a_title_or_a_row_stops_the_load(read, content):

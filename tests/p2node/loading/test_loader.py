@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 import p2node
-from p2node._batch import inputs
+from p2node._batch import inputs, results
 from p2node._loading import read_ahead, reader, source
 from p2node._loading.loader import Loader, LoadError
 from p2node._loading.records import Options
@@ -247,6 +247,22 @@ def test_a_stop_among_several_files_says_where_to_go_on(table):
         load_files(table, ["n\n1\n", '[{"n": 2}, {"n": 1}, {"n": 3}]', "n\n4\n"])
     load_files(table, ['[{"n": 2}, {"n": 1}, {"n": 3}]', "n\n4\n"], from_line=3)
     assert table.rows() == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_partitioned_folder(table, tmp_path):
+    (folder := tmp_path / "year=2019").mkdir()
+    (folder / "part").write_text("n\n1\n")
+    Loader(
+        table.db, [f"{folder}/part"], Target(table.name), Options(), False, table.notes.append, lambda *_: None
+    ).run()
+    assert "year is only in the names of folders" in table.notes[0]
+    with pytest.raises(p2node.DataError, match=r"is a folder.*glob"):
+        list(inputs.from_files([str(folder)]).read(False))
+
+
+def test_a_job_refuses_a_name_that_would_mislead(tmp_path):
+    with pytest.raises(p2node.ProgrammingError, match=r"no \.parquet files"):
+        results.check(tmp_path / "out.parquet")
 
 
 def test_a_job_reads_a_glob(tmp_path):
