@@ -1,15 +1,17 @@
 """Real nodes, each a process of its own, on this machine's loopback."""
 
+import re
 import subprocess
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from elements.errors import Error
+from p2node._addresses import join_address, split_address
 from p2node._client.sockets import connect
 from p2node._keys.layout import ADMIN, NODE
 
@@ -24,6 +26,7 @@ class NodeProcess:
     def __init__(self, arguments: Sequence[str], on_log: Callable[[str], None] | None = None) -> None:
         """Start `p2node` with these arguments, without waiting for it."""
         self.address = ""  # Known once it is ready.
+        self.libsql = ""  # Its URL, with --libsql.
         self.log: deque[str] = deque(maxlen=_KEPT_LINES)
         self.process = subprocess.Popen(
             [*P2NODE, *arguments],
@@ -45,6 +48,8 @@ class NodeProcess:
                     self.address = line.split()[1]
                     self._ready_or_ended.set()
                     continue
+                if not self.address and (match := re.search(r" libSQL at (\S+)/", line)):
+                    self.libsql = match[1]
                 self.log.append(line.rstrip("\n"))
                 if on_log:
                     on_log(line.rstrip("\n"))
@@ -77,17 +82,20 @@ class LocalCluster:
         data: Path | None = None,
         keys: Path | None = None,
         first_port: int = 0,
+        ports: Mapping[str, str] | None = None,
         on_log: Callable[[str], None] | None = None,
     ) -> None:
         """Every node gets `arguments`. Node K keeps its data in `data`/nodeK. Port 0 picks free ones.
 
-        With `keys`, a folder that `p2node keygen` wrote, the nodes use TLS.
+        With `keys`, a folder that `p2node keygen` wrote, the nodes use TLS. `ports` gives the first node's address
+        for further options, such as --libsql. The others get the ports that follow it.
         """
         self.admin_key = keys / ADMIN if keys else None
         if keys:
             arguments = [*arguments, "--tls", str(keys / NODE)]
         self.nodes: list[NodeProcess] = []
-        self._arguments, self._data, self._first_port, self._on_log = arguments, data, first_port, on_log
+        self._arguments, self._data, self._on_log = arguments, data, on_log
+        self._ports = {"--listen": f"127.0.0.1:{first_port}", **(ports or {})}
 
     @property
     def addresses(self) -> list[str]:
@@ -115,8 +123,10 @@ class LocalCluster:
 
     def _launch(self) -> None:
         name, on_log = f"node{len(self.nodes) + 1}", self._on_log
-        port = self._first_port and self._first_port + len(self.nodes)
-        arguments = [*self._arguments, "--listen", f"127.0.0.1:{port}"]
+        arguments = list(self._arguments)
+        for option, first in self._ports.items():
+            host, port = split_address(first)
+            arguments += [option, join_address(host, port and port + len(self.nodes))]
         if self._data:
             arguments += ["--data", str(self._data / name)]
         if self.nodes:

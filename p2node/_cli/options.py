@@ -37,6 +37,14 @@ def port_or_address(text: str) -> str:
     return address(f"127.0.0.1:{text}" if text.isdigit() else text)
 
 
+def host_name(text: str) -> str:
+    """The type of an option that takes a HOST alone."""
+    try:
+        return split_address(f"{text}:0")[0]
+    except AddressError:
+        raise ValueError(f"{text} is not a host's name, such as db.example.com, without a scheme or a port") from None
+
+
 def seconds(text: str) -> float:
     """The type of an option that takes a length of time."""
     if math.isnan(number := float(text)) or number <= 0:
@@ -144,6 +152,45 @@ client_options = combined(
     click.option("--tls", metavar="DIR", help="A key's folder, from keygen.  [default: $P2NODE_TLS]"),
 )
 
+_pem_file = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+# http and libsql: str | None, libsql_cert and libsql_key: Path | None, allowed_hosts: tuple[str, ...]
+http_options = combined(
+    click.option(
+        "--http",
+        metavar="[HOST:]PORT",
+        type=port_or_address,
+        help="Serve a status page, /metrics and /health there. Without a HOST, only on loopback.",
+    ),
+    click.option(
+        "--libsql",
+        metavar="[HOST:]PORT",
+        type=port_or_address,
+        help="Serve SQL to libSQL's clients there, over HTTP. Without a HOST, only on loopback.",
+    ),
+    click.option(
+        "--libsql-cert", metavar="FILE", type=_pem_file, help="A certificate chain: --libsql then uses HTTPS."
+    ),
+    click.option(
+        "--libsql-key", metavar="FILE", type=_pem_file, help="Its private key, if that is not in the same file."
+    ),
+    click.option(
+        "--allow-host",
+        "allowed_hosts",
+        metavar="NAME",
+        type=host_name,
+        multiple=True,
+        help="Another name that --http and --libsql answer to, such as a proxy's. May repeat.",
+    ),
+)
+
+# insecure: bool
+insecure_option = click.option(
+    "--insecure",
+    is_flag=True,
+    help="Listen beyond loopback without encryption. Without --tls, anyone who connects has full control.",
+)
+
 node_options = combined(
     rules_option,
     click.option(
@@ -164,18 +211,11 @@ node_options = combined(
     click.option(
         "--no-replicas", is_flag=True, help="Hold only LOCAL tables, as an edge machine or a query server does."
     ),
-    click.option(
-        "--http",
-        metavar="[HOST:]PORT",
-        type=port_or_address,
-        help="Serve a status page, /metrics and /health there. Without a HOST, only on loopback.",
-    ),
+    http_options,
     compile_options,
     watch_option,
     click.option("--tls", metavar="DIR", help="A node key's folder, from keygen. Only key holders can then connect."),
-    click.option(
-        "--insecure", is_flag=True, help="Listen beyond loopback without --tls: anyone who connects has full control."
-    ),
+    insecure_option,
     click.option(
         "--memory-limit",
         "memory_limit_bytes",

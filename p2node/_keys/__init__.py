@@ -1,1 +1,1 @@
-"""Certificates, and the mutual TLS that they are for."""
+"""Certificates, the mutual TLS that they are for, and tokens."""

@@ -41,9 +41,8 @@ def found(folder: Path) -> list[Path]:
 
 def issue(folder: Path, holder: Holder) -> Path:
     """Add a key that the folder's authority has signed. Returns its folder."""
-    if not _NAME.fullmatch(holder.name):
-        raise Error(f"{holder.name!r} cannot be a key's name: use up to 64 small letters, digits and _ . @ -")
-    authority, authority_key = _read_authority(folder / AUTHORITY_FOLDER)
+    check_name(holder.name)
+    authority, authority_key = read_authority(folder / AUTHORITY_FOLDER)
     _check_free(folder / holder.name)
     key = ec.generate_private_key(ec.SECP256R1())
     parts = {NameOID.ORGANIZATIONAL_UNIT_NAME: holder.role, NameOID.COMMON_NAME: holder.name}
@@ -59,6 +58,23 @@ def issue(folder: Path, holder: Holder) -> Path:
     )
     _write(folder / holder.name, key, {AUTHORITY_FILE: authority, CERTIFICATE_FILE: certificate})
     return folder / holder.name
+
+
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise Error(f"{name!r} cannot be a key's name: use up to 64 small letters, digits and _ . @ -")
+
+
+def role_of(folder: Path) -> str | None:
+    """None if there is no such key."""
+    try:
+        subject = x509.load_pem_x509_certificate((folder / CERTIFICATE_FILE).read_bytes()).subject
+        (role,) = subject.get_attributes_for_oid(NameOID.ORGANIZATIONAL_UNIT_NAME)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read the key in {folder}: {getattr(error, 'strerror', None) or error}") from None
+    return str(role.value)
 
 
 def _check_free(folder: Path) -> None:
@@ -97,7 +113,7 @@ def _usage(*, signs_certificates: bool) -> x509.KeyUsage:
     )
 
 
-def _read_authority(folder: Path) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+def read_authority(folder: Path) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
     try:
         certificate = x509.load_pem_x509_certificate((folder / AUTHORITY_FILE).read_bytes())
         key = serialization.load_pem_private_key((folder / KEY_FILE).read_bytes(), password=None)

@@ -44,7 +44,7 @@ class Keys:
             context.load_verify_locations(self.folder / AUTHORITY_FILE)
             context.load_cert_chain(self.folder / CERTIFICATE_FILE, self.folder / KEY_FILE, password="")
         except OSError as error:
-            cause = _in_words(error) if isinstance(error, ssl.SSLError) else error.strerror
+            cause = in_words(error) if isinstance(error, ssl.SSLError) else error.strerror
             raise ProgrammingError(f"cannot use the keys in {self.folder}: {cause}") from None
         return context
 
@@ -81,7 +81,7 @@ class TlsTunnel(Tunnel):
                 try:
                     self._tls.write(data)
                 except ssl.SSLError as error:
-                    raise ConnectionError(f"TLS failed: {_in_words(error)}") from None
+                    raise ConnectionError(f"TLS failed: {in_words(error)}") from None
             return self._outgoing.read()
 
     def open(self, data: bytes) -> bytes:
@@ -115,7 +115,7 @@ class TlsTunnel(Tunnel):
             self._tls.write(self._early)
 
 
-def _in_words(error: ssl.SSLError) -> str:
+def in_words(error: ssl.SSLError) -> str:
     return (getattr(error, "reason", None) or "a damaged file").lower().replace("_", " ")
 
 
@@ -128,4 +128,4 @@ def _explained(error: ssl.SSLError) -> ProtocolError:
         return Rejected(f"a certificate was refused: {error.verify_message}")
     if error.reason in _CAUSES:
         return Rejected(_CAUSES[error.reason])
-    return ProtocolError(f"TLS failed: {_in_words(error)}")
+    return ProtocolError(f"TLS failed: {in_words(error)}")

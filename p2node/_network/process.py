@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from random import Random
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -30,6 +31,9 @@ from p2node._network.rulebook import Rulebook
 from p2node._network.server import Server
 from p2node._network.settings import Settings
 
+if TYPE_CHECKING:
+    from p2node._http.libsql import LibsqlPort
+
 _MEET = "meet"  # Every overlay that carries the database has it.
 _PATIENCE_S = 5  # After which a node that is not ready says why.
 
@@ -48,9 +52,11 @@ def _warn_of_open_access(driver: Driver) -> None:
 
 
 class Process:
-    def __init__(self, rulebook: Rulebook, settings: Settings, address: str, disk: Disk, gate: Gate) -> None:
+    def __init__(
+        self, rulebook: Rulebook, settings: Settings, address: str, disk: Disk, gate: Gate, libsql: "LibsqlPort | None"
+    ) -> None:
         self._rulebook, self._settings, self._address, self._disk = rulebook, settings, address, disk
-        self._gate, self._problems = gate, log.Problems()
+        self._gate, self._libsql, self._problems = gate, libsql, log.Problems()
         self._server = Server(self._me, gate, self._problems)
         self._driver: Driver | None = None
         self._cancel: Callable[[], None] | None = None
@@ -82,7 +88,10 @@ class Process:
         """A second signal does not wait for the clients."""
 
         async def drain() -> None:
-            await self._server.drain()
+            async with trio.open_nursery() as draining:
+                draining.start_soon(self._server.drain)
+                if self._libsql:
+                    draining.start_soon(self._libsql.drain)
             if self._driver:
                 self._driver.flush(is_awaited=True)
             nursery.cancel_scope.cancel()
@@ -109,9 +118,11 @@ class Process:
     async def _start(self, nursery: trio.Nursery) -> None:
         disk, settings = self._disk, self._settings
         if settings.http:
-            from p2node._pages.server import serve_pages
+            from p2node._pages.site import serve_pages
 
-            await nursery.start(serve_pages, settings.http, lambda: self._driver)
+            await nursery.start(serve_pages, settings.http, settings.allowed_hosts, lambda: self._driver)
+        if self._libsql:
+            nursery.start_soon(self._libsql.serve)
         landmark = await find_landmark(self._me(), self._gate, settings.joins)
         if not disk.cluster_id:
             disk.enter_cluster(landmark.cluster_id if landmark else secrets.token_hex(16))
@@ -126,6 +137,12 @@ class Process:
             self._gate.revoked = lambda: [name for _, names in driver.rows("db::revoked") for name in names]
             nursery.start_soon(self._gate.expel_revoked)
             nursery.start_soon(installer.follow_catalog)
+        if self._libsql:
+            from p2node._libsql.application import Application
+
+            application = Application(driver, self._gate)
+            nursery.start_soon(application.run)
+            self._libsql.open(driver, application)
         nursery.start_soon(self._announce, driver, installer)
         nursery.start_soon(memory.watch, settings.memory_limit_bytes or 0, partial(self._shed, driver))
         nursery.start_soon(bound_log, driver, disk.log, settings.wal_limit_bytes, self._problems.say)

@@ -23,7 +23,7 @@ MAX_CONNECTIONS = 8192  # With peers, and callers that have yet to say who they 
 _PATIENCE_S = 2.0  # How long a caller is kept waiting for the node to start.
 _ACCEPT_PAUSE_S = 0.1
 _GRACE_S = 0.1  # How long a caller may hold a reserved descriptor while others wait for one.
-_DRAIN_S = 5.0
+DRAIN_S = 5.0
 
 
 class _Busy(Exception):
@@ -104,7 +104,7 @@ class Server:
     async def drain(self) -> None:
         """Let the clients' statements end, and send the clients on to other nodes."""
         self.is_draining = True
-        with trio.move_on_after(_DRAIN_S):
+        with trio.move_on_after(DRAIN_S):
             while self._sessions:
                 self._driver.flush()  # Requests that wait for a batch are in no table yet.
                 busy = {client for _, _, client, *_ in self._driver.rows("db::statement")}

@@ -14,6 +14,10 @@ class Settings:
     is_temporary: bool
     watches: Sequence[str]
     http: str | None
+    libsql: str | None
+    libsql_cert: Path | None
+    libsql_key: Path | None
+    allowed_hosts: Sequence[str]
     insecure: bool
     tls: str | None
     memory_limit_bytes: int | None

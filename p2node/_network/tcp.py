@@ -22,19 +22,17 @@ _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_
 _UNACKNOWLEDGED_MS = 25_000
 
 
-def listen(address: str, *, beyond_loopback: bool) -> socket.socket:
+def listen(address: str, option: str, *, only_loopback: str) -> socket.socket:
+    """`only_loopback` is the reason to refuse any other address, or is empty."""
     try:
         choices = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
         family, *_, place = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
-        if not beyond_loopback and not ipaddress.ip_address(place[0]).is_loopback:
-            raise Error(
-                f"refusing to listen on {address}: beyond loopback, anyone who connects has full control of the node. "
-                "Pass --tls with keys from p2node keygen, or --insecure if you trust the network"
-            )
+        if only_loopback and not ipaddress.ip_address(place[0]).is_loopback:
+            raise Error(f"refusing to listen on {address}: {only_loopback}")
         listener = socket.create_server(place, family=family, backlog=socket.SOMAXCONN)
     except OSError as error:
         cause = describe(error).partition(" (while")[0]
-        raise Error(f"cannot listen on {address}: {cause}; choose another address with --listen") from None
+        raise Error(f"cannot listen on {address}: {cause}; choose another address with {option}") from None
     listener.setblocking(False)
     return listener
 

@@ -1,21 +1,26 @@
-"""The ASGI application: which request gets which answer."""
+"""The port of --http: which request gets which answer."""
 
-import ipaddress
 import json
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import trio
 
-from p2node._network.log import Problems
+from p2node._http.asgi import Application, Scope
+from p2node._http.browsers import Hosts, check_origin
+from p2node._http.connection import Site
+from p2node._http.port import Port
+from p2node._network import log
+from p2node._network.driver import Driver
 from p2node._pages import rendering
 from p2node._pages.health import health_of
 from p2node._pages.metrics import metrics_text
 from p2node._pages.readings import QUESTIONS, Reading, Readings
 from p2node._pages.status import status_page
 
+MAX_CONNECTIONS = 64
+_MAX_BODY_BYTES = 4096  # No page reads one.
 _KEPT_S = 1.0  # Rendering takes the node's own time, so a crowd shares that too.
 
 
@@ -51,18 +56,9 @@ class _Resource:
             return self._response
 
 
-def _is_this_machine(header: str, own_name: str) -> bool:
-    try:
-        name = urlsplit(f"//{header}").hostname or ""
-        return name in ("localhost", own_name.lower()) or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
-
-
-class Site:
-    def __init__(self, readings: Readings, loopback_name: str | None, problems: Problems) -> None:
-        """On loopback it answers only to this machine's names. Any web site could point its own at 127.0.0.1."""
-        self._loopback_name, self._problems = loopback_name, problems
+class Pages:
+    def __init__(self, readings: Readings, hosts: Hosts | None) -> None:
+        self._hosts = hosts
         self._resources = {
             "/": _Resource(readings, QUESTIONS, _page),
             "/metrics": _Resource(readings, QUESTIONS, _metrics),
@@ -76,29 +72,40 @@ class Site:
             "x-content-type-options": "nosniff",
         }
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        while scope["type"] == "lifespan":
-            await send({"type": f"{(await receive())['type']}.complete"})
-        if scope["type"] != "http":
-            await send({"type": "websocket.close"})
-            return
-        host = dict(scope["headers"]).get(b"host", b"localhost").decode("latin-1")  # Browsers always send one.
-        response = await self._answer(scope["method"], host, scope["path"])
+    def admit(self, scope: Scope) -> Application:
+        if self._hosts:
+            self._hosts.check(scope)
+        check_origin(scope, allows_links=True)
+        return self._respond
+
+    async def _respond(self, scope: Scope, _receive: Any, send: Any) -> None:
+        response = await self._answer(scope["method"], scope["path"])
         body = response.text.encode(errors="replace")
         headers = self._headers | {"content-type": f"{response.kind}; charset=utf-8", "content-length": str(len(body))}
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": response.status, "headers": encoded})
         await send({"type": "http.response.body", "body": body})
 
-    async def _answer(self, method: str, host: str, path: str) -> _Response:
-        if self._loopback_name and not _is_this_machine(host, self._loopback_name):
-            return _Response(421, "This page is on loopback, so ask for it as localhost or 127.0.0.1.\n")
+    async def _answer(self, method: str, path: str) -> _Response:
         if method not in ("GET", "HEAD"):
             return _Response(405, "This page is read-only.\n")
         if path not in self._resources:
             return _Response(404, f"There is no such page. There are {', '.join(self._resources)}.\n")
-        try:
-            return await self._resources[path].get()
-        except Exception as error:  # A fault of the page is no reason to stop the node.
-            self._problems.say(f"the status page failed at {path}: {type(error).__name__}: {error}")
-            return _Response(500, "The page failed. The node's log says why.\n")
+        return await self._resources[path].get()
+
+
+async def serve_pages(
+    address: str,
+    allowed_hosts: Sequence[str],
+    driver: Callable[[], Driver | None],
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """`driver` gives None while the node waits to join. Raises Error, before it has started, if it cannot listen."""
+    port = Port(address, "--http")
+    warning = "" if port.is_loopback else "; anyone who can reach it sees table names and running statements"
+    log.say(f"status page at {port.url}{warning}")
+    hosts = Hosts([port.host, *allowed_hosts], is_loopback=True) if port.is_loopback else None
+    async with trio.open_nursery() as nursery:
+        pages = Pages(Readings(nursery, driver), hosts)
+        task_status.started()
+        await port.serve(Site("the status page", pages.admit, MAX_CONNECTIONS, _MAX_BODY_BYTES, log.Problems()))

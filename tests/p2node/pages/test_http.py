@@ -15,10 +15,8 @@ import trio.testing
 
 import p2node
 from p2node._cli.options import port_or_address
-from p2node._network.log import Problems
 from p2node._pages.readings import Readings
-from p2node._pages.server import MAX_CONNECTIONS, serve_pages
-from p2node._pages.site import Site
+from p2node._pages.site import MAX_CONNECTIONS, Pages, serve_pages
 from tests.p2node.commands import run
 from tests.p2node.processes import WAIT_S, Nodes, await_log, cli, eventually, place
 
@@ -150,7 +148,7 @@ async def test_a_client_that_stops_reading_cannot_keep_the_node_from_stopping(mo
 
     async def serve(task_status):
         with scope:
-            await serve_pages("127.0.0.1:0", lambda: None, task_status)
+            await serve_pages("127.0.0.1:0", (), lambda: None, task_status)
         stopped.set()
 
     async with trio.open_nursery() as nursery:
@@ -170,8 +168,8 @@ async def test_beyond_loopback_it_answers_to_any_name(nursery):
     async def send(message):
         sent.append(message)
 
-    site = Site(Readings(nursery, lambda: None), None, Problems())
-    await site({"type": "http", "method": "GET", "path": "/", "headers": [(b"host", b"db.test")]}, None, send)
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": [(b"host", b"db.test")]}
+    await Pages(Readings(nursery, lambda: None), None).admit(scope)(scope, None, send)
     assert sent[0]["status"] == 200
 
 
