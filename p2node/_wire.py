@@ -39,6 +39,15 @@ def frame(encoder: Encoder, value: Value) -> bytes:
     return _LENGTH.pack(len(data)) + data
 
 
+def values_in(frames: bytearray) -> Iterator[Value]:
+    """For whole frames that this process has made."""
+    end = 0
+    while end < len(frames):
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(frames, end)[0]
+        yield decode(frames[start:end])
+
+
 class Tunnel:
     """Stands between a connection's frames and its socket. This one changes nothing; see _keys/tls.py."""
 

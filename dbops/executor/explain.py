@@ -1,4 +1,4 @@
-"""EXPLAIN, and EXPLAIN ANALYZE, which runs a query and drops its rows."""
+"""EXPLAIN, EXPLAIN COLUMNS, and EXPLAIN ANALYZE, which runs a query and drops its rows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,12 @@ from dbops.model.needs import Attempt, Columns, Done, Rows, Steps, diverted
 from dbops.planner.analysis import Statement
 from dbops.planner.itineraries import itinerary_for
 from dbops.planner.plans import Gather, Plan, is_searched, plan_for, values_of
+from dbops.planner.preparing import prepare
+from dbops.syntax import pragmas
+from dbops.syntax.statement import Kind, Parsed
 from dbops.syntax.text import Bindings
+
+_NAMES = {"ANALYZE": ["plan", "rows", "messages", "bytes", "seconds"], "COLUMNS": ["name", "type"]}
 
 
 def run(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps[Done]:
@@ -49,9 +54,25 @@ def analyze(attempt: Attempt, statement: Statement, bindings: Bindings) -> Steps
     first, *others = lines(attempt.catalog, statement, driver.plan, values)
     others += yield from _accessed(attempt, statement, driver.plan, values)
     total = _row(first.text, Tally(sum(counts), messages, size_bytes, attempt.clock() - attempt.started))
-    yield Columns(["plan", "rows", "messages", "bytes", "seconds"])
+    yield Columns(_NAMES["ANALYZE"])
     yield Rows([total, *(_row(line.text, tallies[line.section] if line.section else None) for line in others)])
     return done
+
+
+def columns(attempt: Attempt, subject: Parsed) -> Steps[Done]:
+    """The name and the declared type of each column that it would give. It is not run, so it needs no parameters."""
+    found: Sequence[tuple[str, str | None]] = ()
+    if explanation := subject.explanation:
+        found = [(name, None) for name in _NAMES.get(explanation.mode, ["plan"])]
+    elif subject.kind in (Kind.QUERY, Kind.WRITE, Kind.PRAGMA, Kind.UNKNOWN):
+        statement = yield from prepare(attempt, subject)
+        found = list(zip(statement.result_names, statement.result_types, strict=True))
+        if (pragma := subject.pragma) and not pragmas.is_setting(pragma):
+            found = [(name, None) for name in pragmas.columns(pragma.name)]
+    yield Columns(_NAMES["COLUMNS"])
+    if found:
+        yield Rows(found)
+    return Done()
 
 
 def _accessed(attempt: Attempt, statement: Statement, plan: Plan | None, values: Sequence[Any]) -> Steps[list[Line]]:

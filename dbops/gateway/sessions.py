@@ -188,7 +188,7 @@ class Session:
                 raise SqlError("cannot start a transaction within a transaction", "OperationalError")
             if not parsed.is_plain_control:
                 raise _Over(SqlError(_FORMS, "OperationalError"))
-            self._transaction.is_read_only = parsed.has("read only")
+            self._transaction.is_read_only = parsed.begins_read_only
         elif parsed.is_bookkeeping and not sent.burst:
             self._refuse_if_read_only()
             done = Done(warnings=[_SKIPPED])

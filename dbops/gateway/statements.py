@@ -48,6 +48,8 @@ def savepoint_in(parsed: Parsed) -> str:
 
 def _explain(attempt: Attempt, explanation: Explanation, parameter_sets: Sequence[Bindings], many: bool) -> Steps[Done]:
     mode, subject = explanation
+    if mode == "COLUMNS" and not many:
+        return (yield from explain.columns(attempt, subject))
     if subject.kind in (Kind.DEFINITION, Kind.MAINTENANCE, Kind.UNSUPPORTED, *CONTROL):
         raise SqlError(f"EXPLAIN {subject.verb} is not supported", "NotSupportedError")
     statement = yield from prepare(attempt, subject)

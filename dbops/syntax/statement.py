@@ -47,7 +47,7 @@ _KINDS = {
     **dict.fromkeys(("ATTACH", "DETACH"), Kind.UNSUPPORTED),
 }
 # These patterns are compiled on first use, which a client seldom comes to.
-_CONTROL = r"begin( deferred| immediate| exclusive)?( transaction)?( read only)?|(commit|end|rollback)( transaction)?"
+_CONTROL = r"begin( deferred| immediate| exclusive)?( transaction)?( read ?only)?|(commit|end|rollback)( transaction)?"
 _CLOCK = r"(?i)'now'|'subsec|\bcurrent_|(date|time|julianday|unixepoch)\s*\(\s*\)|strftime\s*\([^,]*\)"
 _SEQUENCE_WRITE = r"""(?i)\w+(\s+or\s+\w+)?(\s+(into|from))?\s*(["`[]?main["`\]]?\.)?["'`[]?sqlite_sequence\b"""
 _BOOKKEEPING = (
@@ -57,7 +57,7 @@ _BOOKKEEPING = (
 
 
 class Explanation(NamedTuple):
-    mode: str  # ANALYZE, WATCH, or nothing for the plan.
+    mode: str  # ANALYZE, WATCH, COLUMNS, or nothing for the plan.
     subject: "Parsed"
 
 
@@ -149,7 +149,7 @@ class Parsed:
         if self.kind is not Kind.EXPLAIN:
             return None
         subject, mode = self._rest(), ""
-        if subject.verb in ("ANALYZE", "WATCH"):
+        if subject.verb in ("ANALYZE", "WATCH", "COLUMNS"):
             subject, mode = subject._rest(), subject.verb
         if subject.verb == "QUERY" and subject._rest().verb == "PLAN":
             subject = subject._rest()._rest()
@@ -227,6 +227,11 @@ class Parsed:
     def is_plain_control(self) -> bool:
         """It begins or ends a transaction, in a form that is supported."""
         return re.fullmatch(_CONTROL, self._outline.strip(" ;")) is not None
+
+    @property
+    def begins_read_only(self) -> bool:
+        """For a BEGIN. libSQL spells it as one word."""
+        return self.has("read only") or self.has("readonly")
 
     @property
     def savepoint(self) -> str:

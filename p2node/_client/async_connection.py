@@ -6,14 +6,14 @@ It has no task of its own, and so needs no nursery: one of the tasks that wait r
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import trio
 
 from elements.values import Fact, Value
 from p2node._client.async_sockets import AsyncChannel
 from p2node._client.cursor import BaseCursor
-from p2node._client.loop import BaseConnection, Result, first_to_answer
+from p2node._client.loop import BaseConnection, Channel, Result, first_to_answer
 from p2node._client.parameters import Parameters
 from p2node._client.program import Part
 from p2node._client.progress import DEFAULT_TIMEOUT_S
@@ -27,6 +27,25 @@ from p2node._errors import Closed, OperationalError
 
 if TYPE_CHECKING:
     from p2node._keys.tls import Keys
+
+
+class TrioChannel(Channel, Protocol):
+    @property
+    def unsent(self) -> object:
+        """True while the connection must wait for `drain`."""
+
+    async def drain(self) -> None: ...
+
+    async def wait_readable(self, deadline: float) -> None:
+        """It returns by the deadline, and may do so for no reason."""
+
+    def arrived(self) -> list[Fact]:
+        """Raises OperationalError if the connection is over."""
+
+    async def say_goodbye(self) -> None: ...
+
+    async def another(self, node: str, timeout_s: float) -> "TrioChannel":
+        """With the same rights. Raises Unavailable."""
 
 
 class AsyncCursor(BaseCursor["AsyncConnection"]):
@@ -106,10 +125,10 @@ class AsyncWatch(BaseWatch["AsyncConnection"]):
         return self._rest.popleft()
 
 
-class AsyncConnection(BaseConnection[AsyncChannel]):
+class AsyncConnection(BaseConnection[TrioChannel]):
     """Its methods are those of Connection, awaited."""
 
-    def __init__(self, channel: AsyncChannel, session: Session) -> None:
+    def __init__(self, channel: TrioChannel, session: Session) -> None:
         super().__init__(channel, session)
         self._token = trio.lowlevel.current_trio_token()
         self._connecting = trio.Lock()
@@ -314,8 +333,8 @@ class AsyncConnection(BaseConnection[AsyncChannel]):
     async def _sleep(self, seconds: float) -> None:
         await trio.sleep(seconds)
 
-    async def _dial(self, node: str, timeout_s: float) -> AsyncChannel:
-        return await AsyncChannel.open(node, timeout_s, self._channel.keys)
+    async def _dial(self, node: str, timeout_s: float) -> TrioChannel:
+        return await self._channel.another(node, timeout_s)
 
     def _flush(self) -> None:
         while self._session.outbox:

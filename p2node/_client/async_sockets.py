@@ -34,6 +34,9 @@ class AsyncChannel(SocketChannel):
             return await trio.to_thread.run_sync(cls, node, timeout_s, keys, abandon_on_cancel=True, limiter=own)
         raise Unavailable(f"cannot reach a node at {node}: timed out")
 
+    async def another(self, node: str, timeout_s: float) -> Self:
+        return await self.open(node, timeout_s, self.keys)
+
     def __del__(self) -> None:
         if hasattr(self, "unsent"):  # Nobody else has one whose opening was cancelled.
             self._socket.close()
@@ -60,7 +63,6 @@ class AsyncChannel(SocketChannel):
                 self._push()
 
     async def wait_readable(self, deadline: float) -> None:
-        """It returns by the deadline, and may do so for no reason."""
         if deadline < self._alarm.rings_at:
             self._alarm.set(deadline)
         try:  # noqa: SIM105, since this is the hot path.

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from elements.values import Fact, Value
-from p2node._client.download import Download
+from p2node._client.download import Relayed
 from p2node._client.options import CHOICES
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Part, Program
@@ -279,9 +279,9 @@ class BaseConnection(ABC, Generic[_Channel]):
             self._disconnect(str(error))
         if interrupts != self._interrupts:  # It came before there was anything to cancel.
             session.interrupt(statement)
-        while isinstance(statement, Download) and not statement.is_done:
+        while isinstance(statement, Relayed) and not statement.is_done:
             await self._await_node(statement.has_news, deadline - now(), statement)
-            statement.pass_on()
+            await statement.pass_on()
             deadline = now() + session.timeout_s
         await self._await_node(statement.is_answered, deadline - now(), statement)
 

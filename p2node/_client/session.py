@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dbops.model.connection_state import Pairs, update
 from elements.errors import Error
 from elements.values import Fact, Row, Value, to_value
-from p2node._client.download import Download
+from p2node._client.download import Relayed
 from p2node._client.liveness import Liveness
 from p2node._client.options import Options
 from p2node._client.progress import Patience, Progress
@@ -45,6 +45,7 @@ class Session:
     liveness: Liveness
     detect_types = 0
     is_direct = False  # It is beside the user's, for the keys that its node leads (direct.py).
+    is_strict = False  # Once any transaction has failed, so does every statement up to its COMMIT or ROLLBACK.
     on_progress: Callable[[Progress], None] | None = None
 
     def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
@@ -215,11 +216,12 @@ class Session:
         return statement
 
     def _update(self, statement: Statement, name: str, fields: Row) -> None:
-        if isinstance(statement, Download):
+        if isinstance(statement, Relayed):
             statement.has_moved = True
         if name == "p2Rows":
             statement.batches.append(fields[0])
-            if statement.transaction or (not statement.is_streamed and len(statement.batches) > _FREE_BATCHES):
+            count = statement.batches_taken + len(statement.batches)
+            if statement.transaction or (not statement.is_streamed and count > _FREE_BATCHES):
                 self._tell("p2More", statement)
         elif name == "p2Changes" and isinstance(statement, Subscription):
             statement.add(*fields)
@@ -235,7 +237,7 @@ class Session:
             if missed or warnings:
                 statement.unwarned = tuple([f"{node} did not answer, so its rows are missing" for node in missed])
                 statement.warnings = (*warnings, *statement.unwarned)
-            if isinstance(statement, Download):
+            if isinstance(statement, Relayed):
                 statement.missed = tuple(missed)
             statement.is_done = True
         elif name == "p2Busy":
@@ -328,7 +330,9 @@ class Session:
             elif statement.is_ending:
                 raise OperationalError(f"cannot {verb.lower()} - no transaction is active")
             elif statement.begins or (verb == "WRITE" and not statement.is_scripted):
-                transaction = self.transaction = Transaction(is_savepoint=verb == "SAVEPOINT")
+                transaction = self.transaction = Transaction(
+                    is_managed=self.is_strict, is_savepoint=verb == "SAVEPOINT"
+                )
         elif verb == "BEGIN" and not transaction.error:
             raise OperationalError("cannot start a transaction within a transaction")
         elif verb == "PROGRAM" and not transaction.error:

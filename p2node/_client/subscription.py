@@ -50,10 +50,13 @@ class Subscription(Statement):
             if total := diffs.pop(row, 0) + index(diff):
                 diffs[row] = total
         if is_last:
-            change = [(diff, tuple(msgpack.unpackb(row, use_list=False))) for row, diff in diffs.items()]
+            change = self._as_change(diffs)
             self._note_missed(tuple(missed))
             self.unread += sorted(change, key=lambda each: each[0] > 0)
             self.names, self.has_begun, self._diffs = tuple(names), True, {}
+
+    def _as_change(self, diffs: dict[bytes, int]) -> Change:
+        return [(diff, tuple(msgpack.unpackb(row, use_list=False))) for row, diff in diffs.items()]
 
     def _note_missed(self, missed: tuple[str, ...]) -> None:
         fallen = [node for node in missed if node not in self.missed]

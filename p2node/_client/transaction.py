@@ -16,7 +16,7 @@ class Transaction:
     is_reported = False  # A caller has been given the error.
 
     def __init__(self, *, is_managed: bool = False, previous_id: int = 0, is_savepoint: bool = False) -> None:
-        self.is_managed, self.previous_id = is_managed, previous_id  # Both are for `transact`.
+        self.is_managed, self.previous_id = is_managed, previous_id  # As for `transact`.
         self.is_savepoint = is_savepoint  # SAVEPOINT began it. Only then does it keep their names.
         self.savepoints: list[str] = []
 

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import TYPE_CHECKING
 
 import apsw
 import trio
@@ -29,10 +30,14 @@ from p2node._network.outbox import Outbox
 from p2node._network.poller import Poller
 from p2node._wire import frame
 
+if TYPE_CHECKING:
+    from p2node._network.clients import Client
+
 _TIMERS_PER_FLUSH = 64
 _SYNCS_PER_FLUSH = 4
 _CLOCK_SLACK_S = 0.01  # A smaller difference between the two clocks is noise from reading them in turn.
 _STALL_S = 0.1  # Steps go on during a sync for only so long, since what they leave has to wait.
+_SHARING_S = 2.0
 _UNAWAITED_S = 0.01  # For so long, changes that nothing waits for may wait to share a later sync.
 
 
@@ -54,11 +59,14 @@ class Driver:
         self.jobs = Jobs(nursery, disk.open_reader, self._take_job_output, self._fail_job)
         self.poller = Poller(self.flush, self._free_s)
         self.clients: dict[str, Outbox] = {}  # By reply address.
+        self.sessions: set[Client] = set()  # Those that were admitted, and that the node waits for as it stops.
+        self.is_draining = False
         self.encoder = Encoder()
         self.halt: Halt | None = None
         self.ready = trio.Event()
         self._nursery, self._watches, self._problems = nursery, watches, problems
         self._is_stopped = False
+        self._shares_until = -math.inf
         self._sync_time = self._stall_time = math.inf
         if disk.syncer:
             self.poller.listen(disk.syncer.fileno(), partial(self._use_store, node.store.finish_sync))
@@ -161,6 +169,10 @@ class Driver:
         else:
             self.step(self.node.report, None, f"dropped {name[:80]}: its client has gone")
 
+    def share_loop(self) -> None:
+        """Requests are coming on sockets that the poller cannot see, so for a while it must not wait by itself."""
+        self._shares_until = time.monotonic() + _SHARING_S
+
     def reset_link(self, peer: str) -> None:
         self.step(self.node.link_reset, peer)
         self.flush()
@@ -193,7 +205,8 @@ class Driver:
         self._nursery.cancel_scope.cancel()
 
     def _free_s(self) -> float:
-        return 0.0 if self.jobs.are_under_way else self._alarm_time - self._epoch - time.monotonic()
+        now = time.monotonic()
+        return 0.0 if self.jobs.are_under_way or now < self._shares_until else self._alarm_time - self._epoch - now
 
     def _set_alarm(self, deadline: float) -> None:
         self._alarm_time = deadline

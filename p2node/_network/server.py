@@ -8,7 +8,7 @@ from functools import partial
 import trio
 
 from p2node._network import descriptors
-from p2node._network.clients import ClientSession
+from p2node._network.clients import Busy, Client, ClientSession, check_admission
 from p2node._network.driver import Driver
 from p2node._network.gate import Gate
 from p2node._network.log import Problems
@@ -18,16 +18,11 @@ from p2node._network.requests import Requests
 from p2node._network.tcp import HANDSHAKE_TIMEOUT_S, Wire
 from p2node._wire import ProtocolError, Rejected, describe, has_types, is_tuple
 
-MAX_CLIENTS = 2048
 MAX_CONNECTIONS = 8192  # With peers, and callers that have yet to say who they are.
 _PATIENCE_S = 2.0  # How long a caller is kept waiting for the node to start.
 _ACCEPT_PAUSE_S = 0.1
 _GRACE_S = 0.1  # How long a caller may hold a reserved descriptor while others wait for one.
 DRAIN_S = 5.0
-
-
-class _Busy(Exception):
-    """The caller may try again."""
 
 
 class Server:
@@ -38,7 +33,7 @@ class Server:
         self._me, self._gate, self._problems = me, gate, problems
         self._opened = trio.Event()
         self._connections = 0
-        self._sessions: set[ClientSession] = set()
+        self._sessions: set[Client] = set()  # The driver's, once there is one.
         self._readers: dict[tuple[str, str], trio.CancelScope] = {}  # By peer, and the name it knows this node by.
         self._in_reserve: dict[
             socket.socket, tuple[trio.CancelScope, float]
@@ -48,7 +43,8 @@ class Server:
 
     def open(self, driver: Driver, requests: Requests) -> None:
         """Until now, only probes were answered."""
-        self._driver, self._requests = driver, requests
+        self._driver, self._requests, self._sessions = driver, requests, driver.sessions
+        driver.is_draining = self.is_draining
         self._opened.set()
 
     async def accept(self, listener: socket.socket) -> None:
@@ -104,12 +100,14 @@ class Server:
     async def drain(self) -> None:
         """Let the clients' statements end, and send the clients on to other nodes."""
         self.is_draining = True
+        if self._opened.is_set():
+            self._driver.is_draining = True
         with trio.move_on_after(DRAIN_S):
             while self._sessions:
                 self._driver.flush()  # Requests that wait for a batch are in no table yet.
                 busy = {client for _, _, client, *_ in self._driver.rows("db::statement")}
                 busy.update(each[0][0] for *_, statements in self._driver.rows("db::flight") for each in statements)
-                for session in self._sessions:
+                for session in list(self._sessions):
                     session.wind_down(is_busy=session.address in busy)
                 self._driver.flush()
                 await trio.sleep(0.01)
@@ -121,7 +119,7 @@ class Server:
             except Rejected as error:
                 self._problems.say(f"refused a connection from {host}: {error}")
                 await wire.turn_away("rejected", str(error))
-            except _Busy as error:
+            except Busy as error:
                 await wire.turn_away("busy", str(error))
             except ProtocolError as error:
                 self._problems.say(f"closed a connection from {host}: {error}")
@@ -155,18 +153,13 @@ class Server:
         with trio.move_on_after(_PATIENCE_S):
             await self._opened.wait()
             return
-        raise _Busy("it is still waiting to join a cluster")
+        raise Busy("it is still waiting to join a cluster")
 
     async def _serve_client(self, wire: Wire) -> None:
-        if self.is_draining:
-            raise _Busy("it is stopping")
-        if wire.frames.tunnel.holder and self._me().has_database and not self._driver.rows("db::revoked"):
-            raise _Busy("it has yet to hear which certificates are revoked")
+        check_admission(self._driver, wire.frames.tunnel.holder)
         if wire.socket in self._in_reserve:
             self._problems.say(f"refused a client: this node is {descriptors.shortage()}")
-            raise _Busy(f"it is {descriptors.shortage()}")
-        if len(self._sessions) >= MAX_CLIENTS:
-            raise _Busy(f"it is at its limit of {MAX_CLIENTS:,} clients")
+            raise Busy(f"it is {descriptors.shortage()}")
         session = ClientSession(self._driver, self._requests, wire)
         self._sessions.add(session)
         with self._gate.until_revoked(wire.frames.tunnel.holder):

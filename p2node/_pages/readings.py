@@ -12,8 +12,9 @@ from elements.errors import Error
 from elements.runtime.node import Node
 from elements.values import Row
 from p2node._network.driver import Driver
-from p2node._pages.own_client import NAME, OwnClient
+from p2node._network.local_client import LocalConnection
 
+NAME = "status-page"  # In its reply address.
 FRESH_S = 2.0
 PATIENCE_S = 2.0  # How long a request waits for the cluster. The question itself stays open.
 _COUNTING_REST = 5  # Counting rows reads every table, so it rests this many times as long as it took.
@@ -59,14 +60,14 @@ class Question:
         self._answered = trio.Event()
         self._answered.set()
 
-    def renew(self, nursery: trio.Nursery, client: OwnClient) -> None:
+    def renew(self, nursery: trio.Nursery, client: LocalConnection) -> None:
         if self._answered.is_set() and trio.current_time() >= self._fresh_until:
             self._asked_at, self._answered = trio.current_time(), trio.Event()
             nursery.start_soon(self._ask, client)
 
-    async def _ask(self, client: OwnClient) -> None:
+    async def _ask(self, client: LocalConnection) -> None:
         try:
-            self._rows, self._failure = await client.query(self._sql), ""
+            self._rows, self._failure = await (await client.execute(self._sql)).fetchall(), ""
         except Error as error:
             self._rows, self._failure = None, str(error)
         now = self._answered_at = trio.current_time()
@@ -88,7 +89,7 @@ class Question:
 class Readings:
     def __init__(self, nursery: trio.Nursery, driver: Callable[[], Driver | None]) -> None:
         self._nursery, self._driver = nursery, driver
-        self._client: OwnClient | None = None
+        self._client: LocalConnection | None = None
         self._questions = {
             table: Question(sql, _COUNTING_REST if table == "p2_replicas" else 0) for table, sql in QUESTIONS.items()
         }
@@ -98,13 +99,13 @@ class Readings:
         if not (driver := self._driver()):
             return Reading()
         questions = {table: self._questions[table] for table in tables} if catalog_of(driver.node) else {}
-        self._client = self._client or OwnClient(driver)
+        self._client = self._client or LocalConnection(driver, None, own_name=NAME)
         for question in questions.values():
             question.renew(self._nursery, self._client)
         for question in questions.values():
             await question.wait()
         answers = {table: question.answer() for table, question in questions.items()}
-        return Reading(driver.node, len(driver.clients) - 1, catalog_of(driver.node), answers)
+        return Reading(driver.node, len(driver.sessions), catalog_of(driver.node), answers)
 
 
 def catalog_of(node: Node) -> Catalog | None:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import p2node
-from p2node._network.server import MAX_CLIENTS
+from p2node._network.clients import MAX_CLIENTS
 from tests.p2node.commands import run
 from tests.p2node.processes import Nodes, RawWire, await_log, eventually, place
 
