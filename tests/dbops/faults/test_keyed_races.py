@@ -160,3 +160,15 @@ def test_a_put_behind_a_commit_sleeps_until_that_or_its_patience_ends(stall_s, g
     assert sim.run(0.02, until=lambda: put.done)
     assert (len(list(looks)), bool(list(fallbacks))) == (2, gives_up)
     assert scene.value() == 11
+
+
+@pytest.mark.parametrize("at_leader", [False, True])
+def test_a_put_that_waits_while_its_table_is_replaced_goes_to_the_new_one(at_leader):
+    scene = Scene(tables="ab")
+    sim, leader = scene.sim, scene.leaders["a"]
+    swap = sim.submit("n0", [("DROP TABLE a", []), ("ALTER TABLE b RENAME TO a", [])])
+    assert sim.run(1, until=lambda: sim.table(leader, "db::committing"))
+    put = sim.submit(leader if at_leader else "g", ADD.format("a"), [1])
+    assert sim.run(0.1, until=lambda: sim.table(leader, "db::waitingPuts"))
+    assert (scene.finish(swap).error, scene.finish(put).error) == (None, None)
+    assert scene.value() == 1
