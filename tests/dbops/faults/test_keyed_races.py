@@ -172,3 +172,16 @@ def test_a_put_that_waits_while_its_table_is_replaced_goes_to_the_new_one(at_lea
     assert sim.run(0.1, until=lambda: sim.table(leader, "db::waitingPuts"))
     assert (scene.finish(swap).error, scene.finish(put).error) == (None, None)
     assert scene.value() == 1
+
+
+@pytest.mark.parametrize("rows", ["({0}, 0)", "({0}, 0), (-{0}, 0)"], ids=["short path", "general path"])
+def test_writes_on_their_way_to_a_table_that_was_replaced_go_to_the_new_one(rows):
+    scene = Scene(tables="ab")
+    sim, retirements, writes = scene.sim, scene.sim.watch("db::retireReplica"), []
+    sim.submit("n0", [("DROP TABLE a", []), ("ALTER TABLE b RENAME TO a", [])])
+    assert sim.run(1, until=lambda: any(each.node == scene.leaders["a"] for each in retirements))
+    for key in 2, 3, 4:
+        writes.append(sim.submit("g", f"INSERT INTO a VALUES {rows.format(key)}"))
+        sim.run(0.0002)
+    assert [scene.finish(each).error for each in writes] == [None] * 3
+    assert scene.db.execute("SELECT k FROM a WHERE k > 1 ORDER BY k").fetchall() == [(2,), (3,), (4,)]
