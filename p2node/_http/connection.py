@@ -47,6 +47,10 @@ class Site:
     held_bytes: int = 0  # In the bodies of requests.
 
 
+class _Finished(Exception):
+    """Keeps hypercorn from going on to a further request."""
+
+
 class _Protocol(H11Protocol):
     async def _check_protocol(self, event: Any) -> None:
         """An offer of HTTP/2 is ignored: its many streams would each need the limits of a connection."""
@@ -72,6 +76,8 @@ class Connection:
                 while not self._is_closing and (data := await self._read()):
                     await self._protocol.handle(RawData(data))
                     await self._flush()
+            except _Finished:
+                await self._flush()
             except Refusal as refusal:
                 self._drop_body()
                 await turn_away(self._stream, refusal, _LINGER_S)
@@ -98,10 +104,12 @@ class Connection:
     async def _flush(self) -> None:
         """Cancels the application if the client has gone, or does not read."""
         unsent, self._unsent = memoryview(self._unsent), bytearray()
-        for start in range(0, len(unsent), _SLICE_BYTES):
-            with trio.move_on_after(STALL_S), suppress(*_GONE):
-                await self._stream.send_all(unsent[start : start + _SLICE_BYTES])
-                continue
+        try:
+            while unsent:
+                with trio.fail_after(STALL_S):
+                    await self._stream.send_all(unsent[:_SLICE_BYTES])
+                unsent = unsent[_SLICE_BYTES:]
+        except (*_GONE, trio.TooSlowError, trio.Cancelled):  # Nothing can follow a part of an answer.
             self.scope.cancel()
             await trio.lowlevel.checkpoint()
 
@@ -148,11 +156,16 @@ class Connection:
 
         try:
             await application(scope, receive, partial(self._send, send))
+        except Refusal:
+            if not self._has_answered:
+                raise
         except Exception as error:  # No reason to stop the node. The query string may hold a user's values.
             self._site.problems.say(f"{self._site.name} failed at {scope['path']}: {error!r}")
             if not self._has_answered:
                 raise Refusal(500, "the request failed, and may have had an effect; the node's log says why") from None
         await send(None)  # If the answer is not whole, this closes the connection.
+        if self._is_closing:
+            raise _Finished
         self._drop_body()
         self.silent_since = trio.current_time()
         self._is_idle, self._deadline = True, self.silent_since + IDLE_S

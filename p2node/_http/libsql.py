@@ -1,9 +1,9 @@
 """The port of --libsql: who may ask, and when. The protocol itself is in `p2node._libsql`."""
 
-import math
 import socket
 import ssl
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,8 @@ from p2node._wire import Rejected
 
 MAX_CONNECTIONS = 1024
 MAX_BODY_BYTES = 16 << 20
-_WATCH_PATH = "/v3/events"  # Its answers have no end.
+_WATCH_PATH = "/v3/events"  # Its answers have no end, so it looks after their rights itself.
+_STREAM_PATHS = "/pipeline", "/cursor"  # A node that stops lets transactions end, and refuses only new streams.
 _FROM_PROXIES = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip"}
 _TOKENS = "--tls with keys from p2node keygen, so that requests need tokens"
 _HTTPS = "--libsql-cert and --libsql-key, so that tokens and data travel by HTTPS"
@@ -90,10 +91,11 @@ class LibsqlPort:
         """Until now, every request was refused."""
         self._driver, self._application = driver, application
 
-    async def drain(self) -> None:
-        """Refuse further requests, and let those that run end."""
+    async def drain(self, clients: Callable[[], Awaitable[None]]) -> None:
+        """Wind the node's clients down, streams among them, and then let the last answers leave."""
         self._is_draining = True
         with trio.move_on_after(DRAIN_S):
+            await clients()
             while self._running:
                 await trio.sleep(0.01)
 
@@ -117,7 +119,7 @@ class LibsqlPort:
 
     def _check(self, scope: Scope) -> None:
         """For what can change while a body arrives."""
-        if self._is_draining:
+        if self._is_draining and not scope["path"].endswith(_STREAM_PATHS):
             raise Refusal(503, "this node is stopping")
         if not self._application or not self._driver.ready.is_set():
             raise Refusal(503, "this node is still joining its cluster")
@@ -132,13 +134,14 @@ class LibsqlPort:
     async def _answer(self, scope: Scope, receive: Any, send: Any) -> None:
         self._check(scope)
         assert self._application
+        if scope["path"] == _WATCH_PATH:
+            await self._application(scope, receive, send)
+            return
         with self._gate.until_revoked(scope["p2node.holder"]):
-            if scope["path"] == _WATCH_PATH:
-                with trio.move_on_after(max((scope["p2node.expires_at"] or math.inf) - time.time(), 0)):
-                    await self._application(scope, receive, send)
-                return
             self._running += 1
             try:
                 await self._application(scope, receive, send)
             finally:
                 self._running -= 1
+            return
+        raise Refusal(401, "the token was revoked while the request ran, which may have had an effect")

@@ -88,10 +88,7 @@ class Process:
         """A second signal does not wait for the clients."""
 
         async def drain() -> None:
-            async with trio.open_nursery() as draining:
-                draining.start_soon(self._server.drain)
-                if self._libsql:
-                    draining.start_soon(self._libsql.drain)
+            await (self._libsql.drain(self._server.drain) if self._libsql else self._server.drain())
             if self._driver:
                 self._driver.flush(is_awaited=True)
             nursery.cancel_scope.cancel()
