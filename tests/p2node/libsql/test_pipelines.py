@@ -110,7 +110,9 @@ def test_stored_sql_and_all_other_state_belong_to_one_stream(stream):
         return {"type": "store_sql", "sql_id": number, "sql": sql}
 
     use = {"type": "execute", "stmt": {"sql_id": 1}}
-    stream.script("CREATE TABLE own (k INTEGER PRIMARY KEY); INSERT INTO own VALUES (3); PRAGMA foreign_keys = 0; BEGIN")
+    stream.script(
+        "CREATE TABLE own (k INTEGER PRIMARY KEY); INSERT INTO own VALUES (3); PRAGMA foreign_keys = 0; BEGIN"
+    )
     answers = stream.pipeline(store(1), store(1), use, store(2, " " * 2**20), *map(store, range(2, 1002)), CLOSE, use)
     assert rows(answers[2]["result"]) == [(5,)] and stream.baton is None
     codes = ["SQL_ID_IN_USE", "SQL_STORE_TOO_MANY", "SQL_STORE_TOO_MANY", "STREAM_CLOSED"]
