@@ -25,6 +25,28 @@ from p2node._network.ticks import tick
 Receive: TypeAlias = Callable[[], Awaitable[Any]]
 
 
+class _Vigil:
+    """Cancels a request if its client hangs up."""
+
+    def __init__(self) -> None:
+        self._listening, self._ended = trio.CancelScope(), trio.Event()
+
+    async def keep(self, receive: Receive, request: trio.CancelScope) -> None:
+        try:
+            with self._listening:
+                while (await receive())["type"] != "http.disconnect":
+                    pass
+                request.cancel()
+        finally:
+            self._ended.set()
+
+    async def end(self) -> None:
+        """It reads the connection, so it must be over before the server reads the next request there."""
+        self._listening.cancel()
+        with trio.CancelScope(shield=True):
+            await self._ended.wait()
+
+
 class _Exchange:
     """One request and its reply."""
 
@@ -33,7 +55,7 @@ class _Exchange:
         self.holder: Holder | None = scope.get("p2node.holder")
         self.running = trio.CancelScope()
         self.reply = Reply(send)
-        self.vigil: trio.CancelScope | None = None
+        self.vigil: _Vigil | None = None
 
 
 class Application:
@@ -59,8 +81,8 @@ class Application:
                 self._streams.expire()
                 while self._unwatched:
                     exchange = self._unwatched.pop()
-                    exchange.vigil = trio.CancelScope()
-                    nursery.start_soon(_await_hangup, exchange, exchange.vigil)
+                    exchange.vigil = _Vigil()
+                    nursery.start_soon(exchange.vigil.keep, exchange.receive, exchange.running)
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         exchange = _Exchange(scope, receive, send)
@@ -73,7 +95,7 @@ class Application:
         finally:
             self._unwatched.discard(exchange)
             if exchange.vigil:
-                exchange.vigil.cancel()
+                await exchange.vigil.end()
 
     def _route(self, scope: Any) -> Callable[[_Exchange], Awaitable[None]]:
         if not (methods := self._routes.get(scope["path"])):
@@ -144,10 +166,3 @@ class Application:
             raise HranaError(f"the tokens of {exchange.holder.name} have been revoked", "UNAUTHORIZED", 401)
         if (exchange.scope.get("p2node.expires_at") or math.inf) <= time.time():
             raise HranaError("the token has expired", "UNAUTHORIZED", 401)
-
-
-async def _await_hangup(exchange: _Exchange, vigil: trio.CancelScope) -> None:
-    with vigil:
-        while (await exchange.receive())["type"] != "http.disconnect":
-            pass
-        exchange.running.cancel()

@@ -10,6 +10,7 @@ import trio
 import p2node
 from p2node._keys.layout import Holder
 from p2node._libsql import batons
+from p2node._libsql.application import Application
 from p2node._libsql.errors import HranaError
 from tests.p2node.commands import run
 from tests.p2node.libsql.hrana import CLOSE, Failed, events_in, execute, read, start, stmt
@@ -107,6 +108,7 @@ def test_grants_batons_and_watches_follow_the_token(nodes, streams):
     assert "revoked" in list(lasting)[-1][1]["message"] and "expired" in list(brief)[-1][1]["message"]
 
 
+@pytest.mark.soak
 def test_a_stopping_node_lets_a_transaction_end_and_a_missed_member_is_an_error(nodes, streams):
     first = start(nodes)
     second = start(nodes, "--join", first.address)
@@ -150,3 +152,22 @@ async def test_idle_streams_expire_and_make_way_but_transactions_do_not_make_way
         await trio.sleep(wait_s)
         streams.expire()
         assert plain.called == is_closed
+
+
+async def test_nothing_reads_a_connection_once_its_request_is_over(nursery, monkeypatch, autojump_clock):
+    monkeypatch.setattr(batons, "Stream", lambda *_: Mock(is_closed=False))
+    unread, readers = [{"type": "http.request", "body": b'{"requests": []}'}], []
+
+    async def receive():
+        if unread:
+            return unread.pop()
+        readers.append("reading")
+        try:
+            await trio.sleep_forever()
+        finally:
+            readers.append("gone")
+
+    application = Application(Mock(), Mock())
+    nursery.start_soon(application.run)
+    await application({"path": "/v3/pipeline", "method": "POST"}, receive, lambda _: trio.sleep(1))
+    assert readers == ["reading", "gone"]
