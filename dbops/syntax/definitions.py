@@ -20,7 +20,7 @@ _AFFINITY_BY_PART = (
 def describe(table_id: int, name: str, sql: str) -> Table:
     """The table that this CREATE TABLE makes, with no placement yet."""
     with mirrors.database([sql]) as connection:
-        query = "SELECT name, type, pk, hidden FROM pragma_table_xinfo(?)"
+        query = 'SELECT name, type, pk, hidden, "notnull" FROM pragma_table_xinfo(?)'
         declared = list(connection.execute(query, (name,)))
         indexes = dict(connection.execute("SELECT origin, name FROM pragma_index_list(?)", (name,)))
         # Only an index reveals collations.
@@ -31,7 +31,7 @@ def describe(table_id: int, name: str, sql: str) -> Table:
     is_strict = _is_strict(sql)
     columns = [
         Column(position, column, affinity_named(fold(kind), is_strict), collations[position], generated=bool(hidden))
-        for position, (column, kind, _, hidden) in enumerate(declared)
+        for position, (column, kind, _, hidden, _) in enumerate(declared)
     ]
     for position, collation in key_collations:
         if collation != collations[position]:
@@ -40,6 +40,9 @@ def describe(table_id: int, name: str, sql: str) -> Table:
                 "NotSupportedError",
             )
     key = tuple([position for _, position in sorted((row[2], at) for at, row in enumerate(declared) if row[2])])
+    # Drizzle's migrator leaves NULL in a SERIAL key, as SQLite allows. A hidden key and a unique index do the same.
+    if [(fold(declared[at][1]), declared[at][4]) for at in key] == [("serial", 0)]:
+        key = ()
     return Table(
         *(table_id, name, sql, tuple(columns), key),
         next_column_id=len(columns),
@@ -47,10 +50,20 @@ def describe(table_id: int, name: str, sql: str) -> Table:
     )
 
 
+def declared_key(table: Table) -> tuple[int, ...]:
+    """The columns of its PRIMARY KEY, even if its rows are stored under a hidden one."""
+    if table.key:
+        return table.key
+    with mirrors.database([table.sql]) as connection:
+        return tuple(
+            [at for (at,) in connection.execute("SELECT cid FROM pragma_table_xinfo(?) WHERE pk", (table.name,))]
+        )
+
+
 def declared_indexes(table: Table) -> Iterator[tuple[str, Index]]:
     with mirrors.database(mirrors.exact(table, names_node=False)) as connection:
-        query = "SELECT name, \"unique\", partial FROM pragma_index_list(?) WHERE origin != 'pk' ORDER BY seq DESC"
-        for name, is_unique, is_partial in list(connection.execute(query, (table.name,))):
+        query = 'SELECT name, "unique", partial FROM pragma_index_list(?) WHERE origin != ? ORDER BY seq DESC'
+        for name, is_unique, is_partial in list(connection.execute(query, (table.name, "pk" if table.key else ""))):
             columns = list(connection.execute("SELECT cid, upper(coll) FROM pragma_index_xinfo(?) WHERE key", (name,)))
             if not is_partial and all(at >= 0 for at, _ in columns):
                 ids = tuple([table.columns[at].id for at, _ in columns])

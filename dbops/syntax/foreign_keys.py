@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from dbops.model.errors import SqlError
 from dbops.model.schema import LOCAL, Schema, Table, fold
 from dbops.syntax import mirrors
+from dbops.syntax.definitions import declared_key
 from dbops.syntax.words import split_words
 
 VIOLATION = "FOREIGN KEY constraint failed"
@@ -138,7 +139,7 @@ def _places(table: Table, names: tuple[str, ...]) -> tuple[int, ...]:
 
 
 def _parent_key(parent: Table, declared: _Declared) -> tuple[int, ...]:
-    places = _places(parent, declared.parent_columns) if declared.parent_columns else parent.key
+    places = _places(parent, declared.parent_columns) if declared.parent_columns else declared_key(parent)
     unique = [
         parent.places(index)
         for index in parent.lookups
