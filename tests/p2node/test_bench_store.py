@@ -39,6 +39,14 @@ def test_without_etcd_the_baseline_is_missing(tmp_path):
 
 
 @pytest.mark.soak
+def test_http_is_compared_with_the_native_protocol(tmp_path):
+    quick, standard = (each["values"] for each in measure(tmp_path, "--only=http", "--requests=5"))
+    assert [each["ratio"] for each in (quick, standard)] == [
+        each["http_ms"] / quick["native_ms"] for each in (quick, standard)
+    ]
+
+
+@pytest.mark.soak
 def test_tls_is_compared_with_none(tmp_path):
     reads, writes = measure(tmp_path, "--only=tls", "--seconds=0.5")
     for each in reads, writes:

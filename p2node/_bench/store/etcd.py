@@ -1,11 +1,6 @@
-"""The baseline: three etcd processes with their default settings, and a client for their HTTP gateway.
+"""The baseline: three etcd processes with their default settings, and a client for their HTTP gateway."""
 
-The client is written out, since `http.client` spends several times as long on a reply as p2node's client does.
-"""
-
-import json
 import os
-import re
 import socket
 import subprocess
 import time
@@ -13,70 +8,33 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Self
-
-import trio
+from typing import Any
 
 from p2node import Error
-from p2node._addresses import split_address
 from p2node._bench.harness.command import require
-
-_TIMEOUT_S = 30.0
-_READ_BYTES = 65536
-_LENGTH = re.compile(rb"\r\nContent-Length: (\d+)", re.IGNORECASE)
+from p2node._bench.store.http_client import TIMEOUT_S, AsyncHttpClient, HttpClient
 
 
-def _request(key: str, value: str | None = None) -> bytes:
+def _request(key: str, value: str | None) -> tuple[str, object]:
     """A put, or without a value a read, which is linearizable by default."""
     fields = {"key": b64encode(key.encode()).decode()}
-    if value is not None:
-        fields["value"] = b64encode(value.encode()).decode()
-    method, body = b"range" if value is None else b"put", json.dumps(fields).encode()
-    return b"POST /v3/kv/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%s" % (method, len(body), body)
+    if value is None:
+        return "/v3/kv/range", fields
+    return "/v3/kv/put", fields | {"value": b64encode(value.encode()).decode()}
 
 
-def _answer(reply: bytearray, more: bytes | bytearray) -> list[str] | None:
-    """Adds to the reply. Once that is whole, returns the values in it."""
-    require(more, "etcd closed the connection")
-    reply += more
-    head, is_whole, body = reply.partition(b"\r\n\r\n")
-    if not is_whole:
-        return None
-    if not (length := _LENGTH.search(head)) or not head.startswith(b"HTTP/1.1 200"):
-        raise Error(f"etcd answered {bytes(reply[:500])!r}")
-    if len(body) < int(length[1]):
-        return None
-    return [b64decode(each["value"]).decode() for each in json.loads(body).get("kvs", ())]
+def _values(answer: Any) -> list[str]:
+    return [b64decode(each["value"]).decode() for each in answer.get("kvs", ())]
 
 
-class EtcdClient:
-    def __init__(self, address: str) -> None:
-        self._socket = socket.create_connection(split_address(address), _TIMEOUT_S)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.close = self._socket.close
-
+class EtcdClient(HttpClient):
     def ask(self, key: str, value: str | None = None) -> list[str]:
-        self._socket.sendall(_request(key, value))
-        reply = bytearray()
-        while (values := _answer(reply, self._socket.recv(_READ_BYTES))) is None:
-            pass
-        return values
+        return _values(self.post(*_request(key, value)))
 
 
-class AsyncEtcdClient:
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream, self.aclose = stream, stream.aclose
-
-    @classmethod
-    async def dial(cls, address: str) -> Self:
-        return cls(await trio.open_tcp_stream(*split_address(address)))
-
+class AsyncEtcdClient(AsyncHttpClient):
     async def ask(self, key: str, value: str | None = None) -> list[str]:
-        await self._stream.send_all(_request(key, value))
-        reply = bytearray()
-        while (values := _answer(reply, await self._stream.receive_some(_READ_BYTES))) is None:
-            pass
-        return values
+        return _values(await self.post(*_request(key, value)))
 
 
 def _free_addresses(count: int) -> list[str]:
@@ -114,10 +72,10 @@ def etcd_cluster(program: str, folder: Path, count: int) -> Iterator[list[str]]:
             stack.enter_context(process)
             stack.callback(process.kill)
             started.append((process, log))
-        deadline = time.monotonic() + _TIMEOUT_S
+        deadline = time.monotonic() + TIMEOUT_S
         while not all(map(_serves, clients)):
             for process, log in started:
                 require(process.poll() is None, f"etcd stopped: {log.read_text(errors='replace')[-500:]}")
-            require(time.monotonic() < deadline, f"etcd did not start within {_TIMEOUT_S:g} s")
+            require(time.monotonic() < deadline, f"etcd did not start within {TIMEOUT_S:g} s")
             time.sleep(0.1)
         yield clients

@@ -18,10 +18,12 @@ from typing import Any
 from p2node import Connection, aconnect
 from p2node._bench.harness.command import progress, require
 from p2node._bench.harness.load import closed_loop, drive_clients
-from p2node._bench.harness.processes import NODES, fresh_cluster, scratch_folder
+from p2node._bench.harness.processes import NODES, Cluster, fresh_cluster, scratch_folder
 from p2node._bench.harness.report import Report, amount, spread
 from p2node._bench.harness.timing import lap, take_turns
 from p2node._bench.store.etcd import AsyncEtcdClient, EtcdClient, etcd_cluster
+from p2node._bench.store.http_client import HttpClient
+from p2node._bench.store.libsql import PIPELINE, StandardHttpClient, first_column, pipeline
 from p2node._keys.issuing import found
 
 _KEYS = [f"key{number:04}" for number in range(256)]
@@ -50,11 +52,19 @@ class _AsyncClient:
         return [] if value else [stored for (stored,) in await cursor.fetchall()]
 
 
+class _LibsqlClient:
+    def __init__(self, http: HttpClient | StandardHttpClient) -> None:
+        self._http, self.close = http, http.close
+
+    def ask(self, key: str, value: str | None = None) -> list[str]:
+        return first_column(self._http.post(PIPELINE, pipeline(_WRITE, key, value) if value else pipeline(_READ, key)))
+
+
 @dataclass
 class System:
     name: str
     addresses: Sequence[Any]  # For each node, what a connection to it is given.
-    dial: Callable[[Any], _Client | EtcdClient]
+    dial: Callable[[Any], _Client | _LibsqlClient | EtcdClient]
     dial_async: Callable[[Any], Awaitable[_AsyncClient | AsyncEtcdClient]]
     random: Random
     _written: dict[str, str] = field(default_factory=dict)
@@ -110,7 +120,7 @@ def _filled(system: System) -> Iterator[System]:
 
 
 @contextmanager
-def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
+def _p2node(name: str, seed: int, *arguments: str, keys: Path | None = None) -> Iterator[tuple[System, Cluster]]:
     def dial(address: str | list[str]) -> _Client:
         db = cluster.connect(address)
         db.direct = "all"  # With one address, that means nothing.
@@ -119,12 +129,12 @@ def _p2node(name: str, seed: int, keys: Path | None = None) -> Iterator[System]:
     async def dial_async(address: str | list[str]) -> _AsyncClient:
         return _AsyncClient(await aconnect(address, autocommit=True, tls=cluster.admin_key, direct="all"))
 
-    with fresh_cluster(keys=keys) as (cluster, db):
+    with fresh_cluster(*arguments, keys=keys) as (cluster, db):
         db.execute("CREATE TABLE kv (k TEXT PRIMARY KEY, v TEXT)")
         cluster.settle()
         system = System(name, cluster.addresses, dial, dial_async, Random(seed))
         with _filled(system):
-            yield system
+            yield system, cluster
 
 
 def _asking_leaders(system: System) -> System:
@@ -161,8 +171,8 @@ def _rates(systems: Sequence[System], seconds: float, rounds: int, kind: str) ->
 
 def against_etcd(report: Report, only: list[str], requests: int, seconds: float, rounds: int, seed: int) -> None:
     with ExitStack() as stack:
-        systems = [stack.enter_context(_p2node("p2node", seed))]
-        systems.append(_asking_leaders(systems[0]))
+        ours, _ = stack.enter_context(_p2node("p2node", seed))
+        systems = [ours, _asking_leaders(ours)]
         if program := shutil.which("etcd"):
             progress(f"starting {NODES} etcd nodes")
             addresses = stack.enter_context(etcd_cluster(program, stack.enter_context(scratch_folder()), NODES))
@@ -177,11 +187,30 @@ def against_etcd(report: Report, only: list[str], requests: int, seconds: float,
             _compare(report, title, "spread over the nodes", "a second", _rates(systems, seconds, rounds, kind))
 
 
+def http_cost(report: Report, requests: int, rounds: int, seed: int) -> None:
+    """One cluster, read by libSQL's protocol and by its own."""
+    with _p2node("native", seed, "--libsql", "0") as (native, cluster):
+        addresses = [node.libsql.removeprefix("http://") for node in cluster.nodes]
+        by_http = {
+            "the client that asks etcd": lambda address: _LibsqlClient(HttpClient(address)),
+            "Python's http.client": lambda address: _LibsqlClient(StandardHttpClient(address)),
+        }
+        systems = [
+            native,
+            *(replace(native, name=how, addresses=addresses, dial=dial) for how, dial in by_http.items()),
+        ]
+        turns = take_turns("HTTP", rounds, systems, lambda system: system.latencies_ms("read", NODES * requests))
+        native_ms, *others_ms = (median(chain(*each)) for each in turns)
+        for how, http_ms in zip(by_http, others_ms, strict=True):
+            values = {"http_ms": http_ms, "native_ms": native_ms}
+            report.compare(f"Keyed read by HTTP, median latency, with {how}", "ms", "The native protocol", values)
+
+
 def tls_cost(report: Report, seed: int, seconds: float, rounds: int) -> None:
     """Two clusters, one with TLS between its nodes and to its clients. Handshakes come before the clock starts."""
     with scratch_folder() as keys:
         found(keys)
-        with _p2node("tls", seed, keys) as secure, _p2node("plain", seed) as plain:
+        with _p2node("tls", seed, keys=keys) as (secure, _), _p2node("plain", seed) as (plain, _):
             for kind in _KINDS:
                 rates = _rates([secure, plain], seconds, rounds, kind)
                 report.compare(f"Keyed {kind}s with TLS, {_IN_FLIGHT} in flight", "a second", "Without TLS", rates)
