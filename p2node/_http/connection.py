@@ -60,6 +60,7 @@ class Connection:
     def __init__(self, stream: trio.abc.Stream, site: Site) -> None:
         self._stream, self._site = stream, site
         self.scope = trio.CancelScope()
+        self._listener = trio.Lock()  # Held while the application waits for the client to go.
         self.silent_since = trio.current_time()  # Infinite while it is the client that waits.
         self._deadline = self.silent_since + REQUEST_S
         self._is_idle = self._is_closing = self._has_answered = False
@@ -150,9 +151,18 @@ class Connection:
     async def _run(self, application: Application, scope: Scope, send: _Send) -> None:
         self.silent_since, self._has_answered = math.inf, False
         unread = [{"type": "http.request", "body": bytes(self._body), "more_body": False}]
+        lookouts: list[trio.CancelScope] = []
+        is_over = False
 
         async def receive() -> dict[str, Any]:
-            return unread.pop() if unread else await self._await_departure()
+            if unread:
+                return unread.pop()
+            async with self._listener:
+                if not is_over:
+                    with trio.CancelScope() as lookout:
+                        lookouts[:] = [lookout]
+                        await self._await_departure()
+            return {"type": "http.disconnect"}
 
         try:
             await application(scope, receive, partial(self._send, send))
@@ -163,6 +173,13 @@ class Connection:
             self._site.problems.say(f"{self._site.name} failed at {scope['path']}: {error!r}")
             if not self._has_answered:
                 raise Refusal(500, "the request failed, and may have had an effect; the node's log says why") from None
+        finally:
+            is_over = True
+            for lookout in lookouts:
+                lookout.cancel()
+        if self._listener.locked():  # A task that the application left behind must not read the next request.
+            async with self._listener:
+                pass
         await send(None)  # If the answer is not whole, this closes the connection.
         if self._is_closing:
             raise _Finished
@@ -176,7 +193,7 @@ class Connection:
         if not any(name == b"content-length" for name, _ in message.get("headers", ())):  # Else the body is at hand.
             await self._flush()
 
-    async def _await_departure(self) -> dict[str, Any]:
+    async def _await_departure(self) -> None:
         with suppress(*_GONE):
             while len(self._early) < _SLICE_BYTES:
                 if not (data := await self._stream.receive_some(_SLICE_BYTES)):
@@ -184,7 +201,6 @@ class Connection:
                 self._early += data
             else:
                 await trio.sleep_forever()  # Further requests can wait in the system's buffer.
-        return {"type": "http.disconnect"}
 
 
 async def turn_away(stream: trio.abc.Stream, refusal: Refusal, patience_s: float) -> None:

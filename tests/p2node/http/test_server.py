@@ -121,6 +121,22 @@ async def test_a_reader_that_stalls_or_leaves_ends_its_answer(connect, autojump_
     assert echo.running == 0
 
 
+async def test_a_task_that_still_listens_does_not_take_the_next_request(connect, autojump_clock, echo, nursery):
+    async def answer(scope, receive, send):
+        async def read_then_listen():
+            message = await receive()
+            nursery.start_soon(receive)
+            await trio.sleep(pause)
+            return message
+
+        await echo.answer(scope, read_then_listen, send)
+
+    echo.site.admit = lambda scope: answer
+    stream = connect()
+    for pause in 0, 1, 0, 0, 1:
+        assert (await ask(stream, request(body=b"<%d>" % pause))).endswith(b"<%d>" % pause)
+
+
 async def test_an_answer_that_breaks_off_does_not_look_whole(connect, autojump_clock):
     stream = connect()
     await stream.send_all(request("/broken") + request())
