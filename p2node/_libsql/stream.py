@@ -178,7 +178,7 @@ class Stream(LocalConnection):
     async def describe(self, text: Text) -> dict[str, Any]:
         parsed = read(self._sql(text))
         names = parameters_of(parsed).names
-        found = await (await self.execute(f"EXPLAIN COLUMNS {parsed.sql}")).fetchall()
+        found = await self.query(f"EXPLAIN COLUMNS {parsed.sql}")
         return {
             "params": [{"name": name} for name in names],
             "cols": columns(found),

@@ -8,7 +8,7 @@ from elements.values import Fact
 from p2node._client.async_connection import AsyncConnection
 from p2node._client.progress import DEFAULT_TIMEOUT_S
 from p2node._client.session import Session
-from p2node._client.statement import Statement
+from p2node._client.statement import SqlRow, Statement
 from p2node._errors import OperationalError, Unavailable
 from p2node._keys.layout import Holder
 from p2node._network.clients import Busy, Client, check_admission
@@ -121,6 +121,9 @@ class LocalConnection(AsyncConnection):
         """Raises Unavailable. One with an `own_name` is the node's own, which is never turned away or waited for."""
         session = Session([driver.address], DEFAULT_TIMEOUT_S, True)
         super().__init__(LocalChannel(driver, holder, own_name), session)
+
+    async def query(self, sql: str) -> list[SqlRow]:
+        return await (await self.execute(sql)).fetchall()
 
     def drop(self) -> None:
         """Close at once. The rules hear of it only if they have something to end."""

@@ -67,7 +67,7 @@ class Question:
 
     async def _ask(self, client: LocalConnection) -> None:
         try:
-            self._rows, self._failure = await (await client.execute(self._sql)).fetchall(), ""
+            self._rows, self._failure = await client.query(self._sql), ""
         except Error as error:
             self._rows, self._failure = None, str(error)
         now = self._answered_at = trio.current_time()
