@@ -9,6 +9,8 @@ Each page gets an empty folder, with a copy of examples/ in it, and its fenced b
     ```console          has each `$ command` run by bash
     anything else       such as sh or text, is left alone, and so is a block marked `skip`
 
+A block marked `npm` needs packages from npm. It takes effect only if $DOCS_NODE_MODULES has them, as in `make suites`.
+
 In a console block, the lines after a command are its output, stdout and stderr together. `...` matches any text
 within a line, and alone on a line any number of lines. Runs of blanks count as one. A command that shows no output may
 print anything. It must exit with 0, unless the block is marked `fails`. In a block marked `retry`, a command is
@@ -173,6 +175,8 @@ def page_name(page):
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_the_examples_do_what_the_page_says(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    if packages := os.environ.get("DOCS_NODE_MODULES"):
+        (tmp_path / "node_modules").symlink_to(packages)
     text = page.read_text()
     compile_rules([])  # The bundled functions register now, so that only the page's own are forgotten afterwards.
     with chdir(tmp_path), Reader() as reader:
@@ -180,8 +184,8 @@ def test_the_examples_do_what_the_page_says(page, tmp_path):
             reader.enter_context(patch.dict(registered))
         for block in BLOCK.finditer(text):
             marks = dict(word.partition("=")[::2] for word in block[2].split())
-            assert marks.keys() <= {"file", "append", "plugin", "fails", "retry", "skip"}, block[0]
-            if "skip" not in marks:
+            assert marks.keys() <= {"file", "append", "plugin", "fails", "retry", "skip", "npm"}, block[0]
+            if "skip" not in marks and (packages or "npm" not in marks):
                 print(f"{page_name(page)}:{text.count(chr(10), 0, block.start()) + 1}")  # Shown on failure.
                 reader.follow(block[1], marks, block[3])
 
