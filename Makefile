@@ -27,7 +27,7 @@ soak: .venv/tools
 	$(BIN)/pytest -q -n 2 -m soak
 
 suites: .venv/tools
-	$(BIN)/pip install -q Django==5.2.20 SQLAlchemy==2.1.10
+	$(BIN)/pip install -q Django==5.2.20 SQLAlchemy==2.1.10 libsql==0.1.11
 	$(BIN)/python -m tests.suites $(PARTS)
 
 $(BIN)/python:

@@ -21,6 +21,17 @@ def exceptions_in(page):
     return [Listed(part, re.findall("`(.+?)`", tests), int(count)) for part, tests, count in _ROW.findall(page)]
 
 
+def judge_results(expected, found):
+    """Outcomes for the steps of a program. One passes on p2node if its result is the same as on SQLite."""
+    return dict.fromkeys(expected, PASSED), {
+        name: PASSED
+        if result == wanted and not result.startswith("unexpected")
+        else f"{result:.600}, not {wanted:.600}"
+        for name, wanted in expected.items()
+        if (result := found.get(name))
+    }
+
+
 def compare(expected, found, exceptions):
     """What is wrong. The numbers must be exact, so that neither a new failure nor a mended one hides in a pattern."""
     if PASSED not in expected.values():
