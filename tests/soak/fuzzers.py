@@ -3,15 +3,18 @@
 With a file in place of the folder CORPUS, it replays that input.
 """
 
+import json
 import re
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 
 import atheris
+import msgspec
 
-with atheris.instrument_imports(include=["elements", "overlog", "p2node._wire", "p2node._addresses"]):
+with atheris.instrument_imports(include=["elements", "overlog", "p2node"]):
     from elements.codec import Encoder
     from elements.errors import CodecError
     from elements.fusion import fuse
@@ -20,12 +23,15 @@ with atheris.instrument_imports(include=["elements", "overlog", "p2node._wire", 
     from overlog.errors import RuleError
     from overlog.sources import decode
     from p2node._client.sockets import read_tuple, read_welcome
-    from p2node._wire import Frames, Member, ProtocolError, Tunnel, frame, greeting, parse_greeting
+    from p2node._libsql import requests
+    from p2node._libsql.values import written
+    from p2node._network.member import Member
+    from p2node._wire import Frames, ProtocolError, Tunnel, frame, greeting, parse_greeting
 
 ROOT = Path(__file__).parents[2]
 ME = Member("127.0.0.1:1", ID(1), 1, "cluster", "0.1.0", (("db", 2, 1), ("ring", 2, 2)))
 VALUES = b'_ X @X null true infinity 0 -1 0.5 1e999 0x1I "" [] [X] t(X) count<*> min<X> 1/0 1<<9999 f_now()'
-TOKENS = [  # How to find each kind, and some more of that kind.
+RULE_TOKENS = [  # How to find each kind, and some more of that kind.
     (rb"\b[A-Z_]\w*", VALUES),
     (rb'\b\d+(\.\d+)?|"[^"]*"|\binfinity', VALUES),
     (rb"\b[a-z][\w:#]*(?=\()", b"periodic sys::ready sys::linkReset materialize watch keys f_size t#insert t#delete"),
@@ -33,6 +39,14 @@ TOKENS = [  # How to find each kind, and some more of that kind.
     (rb"(?<=,) |(?<=:-) |(?m:^)", b"notin\t delete\t durable\t X,"),
     (rb", *[\w@]+(?=[,)])", b",X,X ,_"),
     (rb"\b[a-z]\w*\([^()]*\)", b"periodic(@N,_,1) t(@N) t(@X,N) X:=1 X==X"),
+]
+JSON_VALUES = (
+    rb'null true 0 -1 1e999 -0.0 9223372036854775808 "9223372036854775808" "" "=" "\ud800" "\u0000" [] {} [[]]'
+)
+JSON_TOKENS = [
+    (rb'(?<=: )(?:"[^"]*"|[-\w.]+)|\{[^{}]*\}|\[[^][]*\]', JSON_VALUES),
+    (rb'(?<="type": )"\w+"', b'"and" "not" "error" "float" "integer" "blob" "batch"'),
+    (rb'"\w+"(?=:)', b'"cond" "conds" "step" "value" "base64" "sql" "sql_id"'),
 ]
 
 
@@ -103,17 +117,58 @@ def rule_examples():
         yield from (block.partition(b"```")[0] for block in path.read_bytes().split(b"```prolog\n")[1:])
 
 
-def mutate_rules(data, most_bytes, seed):
+def mutate_tokens(tokens, data, most_bytes, seed):
     """Few changes of bytes get past the parser. So mostly, swap a token for one of its own kind."""
     rng = Random(seed)
-    pattern, others = rng.choice(TOKENS)
+    pattern, others = rng.choice(tokens)
     if rng.random() < 0.25 or not (found := list(re.finditer(pattern, data))):
         return atheris.Mutate(data, most_bytes)
     old, new = rng.choice(found), rng.choice([rng.choice(found)[0], rng.choice(others.split(b" "))])
     return (data[: old.start()] + new + data[old.end() :])[:most_bytes]
 
 
-TARGETS = {"frames": (frames, frame_examples, None), "rules": (rules, rule_examples, mutate_rules)}
+def libsql(data):
+    """Whatever is accepted can be used: its conditions have a truth, and its values can be sent back."""
+    with suppress(requests.Malformed):
+        _use(requests.parse_events_query(data))
+    for kind in requests.PipelineBody, requests.CursorBody, requests.EventsBody:
+        with suppress(requests.Malformed):
+            _use(requests.parse_body(kind, data))
+
+
+def _use(part):
+    if isinstance(part, requests.Batch):
+        for number, step in enumerate(part.steps):
+            assert not step.condition or step.condition.holds(["ok"] * number, True) in (True, False)
+    if isinstance(part, requests.Value):
+        stmt = b'{"sql": "", "args": %b}' % msgspec.json.encode(written([part.value]))
+        assert requests.parse_body(requests.EventsBody, stmt).args[0].value == part.value
+    elif isinstance(part, list | msgspec.Struct):
+        for each in part if isinstance(part, list) else msgspec.structs.astuple(part):
+            _use(each)
+
+
+def libsql_examples():
+    values = [{"type": "null"}, {"type": "integer", "value": "-1"}, {"type": "float", "value": 0.5}]
+    values += [{"type": "text", "value": "é"}, {"type": "blob", "base64": "AP8"}]
+    stmt = {"sql": "SELECT :a", "args": values, "named_args": [{"name": "a", "value": values[1]}]}
+    either = {"type": "or", "conds": [{"type": "ok", "step": 0}, {"type": "not", "cond": {"type": "is_autocommit"}}]}
+    batch = {"steps": [{"stmt": stmt}, {"stmt": {"sql_id": 1, "want_rows": False}, "condition": either}]}
+    each_kind = [{"type": "execute", "stmt": stmt}, {"type": "batch", "batch": batch}, {"type": "close"}]
+    each_kind += [{"type": "store_sql", "sql_id": 1, "sql": ""}, {"type": "close_sql", "sql_id": 1}]
+    each_kind += [{"type": "sequence", "sql": ";"}, {"type": "describe", "sql_id": 1}, {"type": "get_autocommit"}]
+    bodies = [{"baton": "b", "requests": [request]} for request in each_kind]
+    yield from (
+        json.dumps(body).encode() for body in [*bodies, {"batch": batch}, stmt | {"every": 1, "initial": False}]
+    )
+    yield b'sql=SELECT+%3F&args=[{"type":"float","value":1e999}]&every=0.5'
+
+
+TARGETS = {
+    "frames": (frames, frame_examples, None),
+    "rules": (rules, rule_examples, partial(mutate_tokens, RULE_TOKENS)),
+    "libsql": (libsql, libsql_examples, partial(mutate_tokens, JSON_TOKENS)),
+}
 
 if __name__ == "__main__":
     (target, examples, mutate), corpus = TARGETS[sys.argv.pop(1)], Path(sys.argv[1])

@@ -1,4 +1,4 @@
-"""Whatever bytes come as frames or as rules, only our own errors are raised, and soon.
+"""Whatever bytes come as frames, as rules or as libSQL's requests, only our own errors are raised, and soon.
 
 SOAK_FUZZ_SECONDS is the length for each. An input that fails is kept in pytest's temporary folder.
 """
@@ -20,7 +20,7 @@ pytestmark = [
 LEAST_INPUTS = 200  # More than there are examples.
 
 
-@pytest.mark.parametrize("target", ["frames", "rules"])
+@pytest.mark.parametrize("target", ["frames", "rules", "libsql"])
 def test_only_our_own_errors_are_raised(target, tmp_path, announce):
     seconds, seed = int(os.environ.get("SOAK_FUZZ_SECONDS", 120)), int(os.environ.get("SOAK_SEED", 1))
     options = f"-max_total_time={seconds}", f"-seed={seed}", "-max_len=8192", "-timeout=30", "-rss_limit_mb=2048"
