@@ -15,7 +15,7 @@ from p2node._cli.results import FORMATS, Writer
 from p2node._cli.signals import interrupt_once
 from p2node._cli.sql_console import Console
 from p2node._client.options import CHOICES
-from p2node._client.script import Pipeline
+from p2node._client.script import Bursts
 from p2node._client.sockets import connect
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import DataError
@@ -109,12 +109,12 @@ def _input_blocks() -> Iterator[list[str]]:
 
 
 def _run(console: Console, blocks: Iterable[Iterable[str]], *, names_lines: bool) -> None:
-    pipeline = Pipeline(console.db)
+    bursts = Bursts(console.db)
     try:
         with suppress(EOFError):
             for steps in map(deque, steps_by_block(blocks)):
                 try:
-                    console.run_all(pipeline, steps)
+                    console.run_all(bursts, steps)
                 except Error as error:
                     raise Error(f"line {steps[0][0]}: {error}" if names_lines and steps else str(error)) from None
     except (Error, KeyboardInterrupt) as error:

@@ -18,7 +18,7 @@ from p2node._client.connection import Connection
 from p2node._client.cursor import Cursor
 from p2node._client.loop import finish
 from p2node._client.partial import leave_to
-from p2node._client.script import Pipeline, Steps
+from p2node._client.script import Bursts, Steps
 from p2node._client.statement import SqlRow
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import OperationalError, OutcomeUnknown, ProgrammingError
@@ -56,12 +56,12 @@ class Console:
         """A statement or a dot command. Raises EOFError to leave."""
         (self._command if step.startswith(".") else self._statement)(step)
 
-    def run_all(self, pipeline: Pipeline, steps: Steps) -> None:
+    def run_all(self, bursts: Bursts, steps: Steps) -> None:
         """Removes each once it has run."""
         while steps:
             started, before = time.perf_counter(), len(steps)
             with self._interruptible():
-                finish(pipeline.advance(steps))
+                finish(bursts.advance(steps))
                 if self._is_interrupted:
                     raise OperationalError("interrupted")
             if len(steps) < before:

@@ -13,7 +13,7 @@ from p2node._client.loop import BaseConnection, finish
 from p2node._client.parameters import Parameters
 from p2node._client.partial import warn_of_missed
 from p2node._client.program import Outcome
-from p2node._client.script import Pipeline
+from p2node._client.script import Bursts
 from p2node._client.statement import SqlRow, Statement
 from p2node._errors import Closed, ProgrammingError, Warning
 
@@ -97,11 +97,11 @@ class BaseCursor(Generic[_Connection]):
         self._check_open()
         self.messages.clear()
         await self.connection._end("COMMIT")
-        steps, pipeline = deque(statements_in(script)), Pipeline(self.connection)
+        steps, bursts = deque(statements_in(script)), Bursts(self.connection)
         try:
             while steps:
                 self._forget_result()
-                await pipeline.advance(steps)
+                await bursts.advance(steps)
                 if steps:
                     await self._execute_scripted(steps[0][1])
                     steps.popleft()

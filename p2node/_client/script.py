@@ -30,7 +30,7 @@ class Burst(Statement):
         self.packed, self.verb = msgpack.packb(texts[1:]), "WRITE"
 
 
-class Pipeline:
+class Bursts:
     """One script's."""
 
     def __init__(self, connection: BaseConnection[Any]) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import trio
+from msgspec.json import encode
 
 from elements.errors import Error
 from elements.version import VERSION
@@ -53,7 +54,6 @@ class _Exchange:
     def __init__(self, scope: Any, receive: Receive, send: Send) -> None:
         self.scope, self.receive = scope, receive
         self.holder: Holder | None = scope.get("p2node.holder")
-        self.running = trio.CancelScope()
         self.reply = Reply(send)
         self.vigil: _Vigil | None = None
 
@@ -82,16 +82,16 @@ class Application:
                 while self._unwatched:
                     exchange = self._unwatched.pop()
                     exchange.vigil = _Vigil()
-                    nursery.start_soon(exchange.vigil.keep, exchange.receive, exchange.running)
+                    nursery.start_soon(exchange.vigil.keep, exchange.receive, exchange.reply.request)
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
         exchange = _Exchange(scope, receive, send)
         self._driver.share_loop()
         try:
-            with exchange.running:
+            with exchange.reply.request:
                 await self._route(scope)(exchange)
         except Error as error:
-            await exchange.reply.whole(described(error), status_of(error))
+            await exchange.reply.whole(encode(described(error)), status_of(error))
         finally:
             self._unwatched.discard(exchange)
             if exchange.vigil:
@@ -122,17 +122,19 @@ class Application:
         self._has_work.set()
 
     async def _greet(self, exchange: _Exchange) -> None:
-        await exchange.reply.whole({"server": "p2node", "version": VERSION})
+        await exchange.reply.whole(encode({"server": "p2node", "version": VERSION}))
 
     async def _pipeline(self, exchange: _Exchange) -> None:
         streams, body = self._streams, await self._read(exchange, PipelineBody)
-        lease, results = await streams.acquire(body.baton, exchange.holder), None
+        lease, answer = await streams.acquire(body.baton, exchange.holder), b""
         try:
             results = await Pipeline(streams, lease.stream).run(body.requests)
-            baton = streams.next_baton(lease)
+            answer = encode({"baton": streams.next_baton(lease), "base_url": None, "results": results})
+            del body, results  # The reader may be slow.
+            with lease.stream.delivering(len(answer), exchange.reply.request):
+                await exchange.reply.whole(answer)
         finally:
-            streams.release(lease, goes_on=results is not None)
-        await exchange.reply.whole({"baton": baton, "base_url": None, "results": results})
+            streams.release(lease, goes_on=bool(answer))
 
     async def _cursor(self, exchange: _Exchange) -> None:
         streams, body = self._streams, await self._read(exchange, CursorBody)

@@ -7,7 +7,8 @@ from msgspec.json import Encoder
 
 from elements.errors import Error
 from p2node._client.statement import SqlRow
-from p2node._libsql.errors import HranaError, described
+from p2node._errors import Conflict
+from p2node._libsql.errors import described
 from p2node._libsql.reply import Reply
 from p2node._libsql.requests import Batch, Stmt
 from p2node._libsql.stream import Stream
@@ -46,7 +47,7 @@ class Cursor:
 
     def start(self, names: Sequence[Any]) -> None:
         if not self._take_back():
-            raise HranaError("the statement had to start again after some of its rows were sent", "SQLITE_BUSY")
+            raise Conflict("the statement had to start again after some of its rows were sent")
         self._began_at = self._reply.sent_bytes + len(self._reply.unsent)
         self._add({"type": "step_begin", "step": self._step, "cols": columns(names)})
 

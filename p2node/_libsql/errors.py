@@ -13,6 +13,7 @@ _CODES = (
     ("OutcomeUnknown", "", OUTCOME_UNKNOWN),
     ("Conflict", "", "SQLITE_BUSY"),
     ("Unavailable", "", "UNAVAILABLE"),
+    ("ResponseTooLarge", "", "RESPONSE_TOO_LARGE"),
     ("IntegrityError", "datatype mismatch", "SQLITE_MISMATCH"),
     ("IntegrityError", "", "SQLITE_CONSTRAINT"),
     ("DataError", "text is not valid", "SQLITE_MISMATCH"),
@@ -31,6 +32,10 @@ class HranaError(Error):
     def __init__(self, message: str, code: str, status: int = 400) -> None:
         super().__init__(message)
         self.code, self.status = code, status
+
+
+class ResponseTooLarge(Error):
+    """It may end a transaction, whose errors are made of a message alone."""
 
 
 def code_of(error: Error) -> str:

@@ -9,10 +9,9 @@ from msgspec.json import encode
 
 from dbops.syntax.text import read
 from elements.errors import Error
-from p2node._client.async_connection import AsyncWatch
 from p2node._client.subscription import Change, Subscription
 from p2node._libsql.arguments import bound
-from p2node._libsql.errors import HranaError, described
+from p2node._libsql.errors import ResponseTooLarge, described
 from p2node._libsql.reply import Reply
 from p2node._libsql.requests import EventsBody
 from p2node._libsql.stream import Stream
@@ -35,7 +34,7 @@ class _Subscription(Subscription):
         self.size_bytes += len(packed)
         if self.size_bytes + _ROW_BYTES * len(self._diffs) > MAX_CHANGE_BYTES:
             limit = f"the limit of {MAX_CHANGE_BYTES >> 20} MiB"
-            self.fail(HranaError(f"a result or a change is over {limit}; watch fewer rows", "RESPONSE_TOO_LARGE"))
+            self.fail(ResponseTooLarge(f"a result or a change is over {limit}; watch fewer rows"))
             return
         super().add(names, packed, is_last, missed)
         if is_last:
@@ -55,20 +54,18 @@ async def relay(stream: Stream, body: EventsBody, reply: Reply, check_rights: Ca
     """Raises Error if there is no first result. While the client reads a change, the node nets the later ones."""
     subscription = _Subscription(body.sql, bound(read(body.sql), body), body.initial, body.every)
     try:
-        await stream._run(subscription, 0)
-        await _follow(AsyncWatch(stream, subscription), subscription, reply, check_rights)
+        await _follow(stream, subscription, reply, check_rights)
     except Error as error:
         if not reply.has_begun:
             raise
         reply.unsent += b"event: error\ndata: %b\n\n" % encode(described(error))
     finally:
-        stream._channel.abort()  # However it has ended here, the rules must hear of that.
+        stream.unsubscribe()
     await reply.flush(is_last=True)
 
 
-async def _follow(
-    watch: AsyncWatch, subscription: _Subscription, reply: Reply, check_rights: Callable[[], None]
-) -> None:
+async def _follow(stream: Stream, subscription: _Subscription, reply: Reply, check_rights: Callable[[], None]) -> None:
+    watch = await stream.subscribe(subscription)
     reply.content_type, spoke_at = b"text/event-stream", trio.current_time()
     first: dict[str, Any] = {"cols": columns(subscription.names or ())}
     while True:
@@ -76,7 +73,9 @@ async def _follow(
         check_rights()
         if first or change or subscription.missed != subscription.told_missed:
             subscription.told_missed = subscription.missed
-            await _write(reply, {**first, "missed": subscription.missed}, change)
+            with stream.delivering(sum([len(packed) + _ROW_BYTES for _, (packed,) in change]), reply.request):
+                await _write(reply, {**first, "missed": subscription.missed}, change)
+            del change  # The next may be long in coming.
         elif trio.current_time() - spoke_at >= HEARTBEAT_S:
             reply.unsent += b": heartbeat\n\n"
         if reply.unsent:
@@ -86,10 +85,9 @@ async def _follow(
 
 async def _write(reply: Reply, fields: dict[str, Any], change: Change) -> None:
     reply.unsent += b'event: change\ndata: %b,"changes":[' % encode(fields)[:-1]
-    for at in range(0, len(change), _ROWS_PER_TURN):
-        await trio.lowlevel.checkpoint()
-        some = change[at : at + _ROWS_PER_TURN]
-        entries = [{"diff": diff, "row": written(msgpack.unpackb(packed))} for diff, (packed,) in some]
-        reply.unsent += b"," * bool(at) + encode(entries)[1:-1]
+    for at, (diff, (packed,)) in enumerate(change):
+        if not at % _ROWS_PER_TURN:
+            await trio.lowlevel.checkpoint()
+        reply.unsent += b"," * bool(at) + encode({"diff": diff, "row": written(msgpack.unpackb(packed))})
         await reply.flush_if_full()
     reply.unsent += b"]}\n\n"

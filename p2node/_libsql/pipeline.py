@@ -11,7 +11,7 @@ from elements.errors import Error
 from p2node._client.statement import SqlRow
 from p2node._libsql import requests
 from p2node._libsql.batons import Streams
-from p2node._libsql.errors import HranaError, described
+from p2node._libsql.errors import HranaError, ResponseTooLarge, described
 from p2node._libsql.stream import Stream
 from p2node._libsql.values import columns, written
 
@@ -98,7 +98,7 @@ class Pipeline:
     def _counted(self, data: bytes) -> bytes:
         if self._size_bytes + len(data) > MAX_RESPONSE_BYTES:
             limit = f"the limit of {MAX_RESPONSE_BYTES >> 20} MiB"
-            raise HranaError(f"the response is over {limit}; ask for fewer rows, or use a cursor", "RESPONSE_TOO_LARGE")
+            raise ResponseTooLarge(f"the response is over {limit}; ask for fewer rows, or use a cursor")
         self._size_bytes += len(data)
         self._stream.keep(self._size_bytes)
         return data

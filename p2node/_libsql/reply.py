@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-from msgspec.json import encode
+import trio
 
 Send: TypeAlias = Callable[[Any], Awaitable[None]]
 
@@ -13,13 +13,14 @@ _PIECE_BYTES = 2**16
 class Reply:
     def __init__(self, send: Send) -> None:
         self._send = send
+        self.request = trio.CancelScope()  # All the work for it.
         self.content_type = b"application/json"
         self.unsent = bytearray()
         self.sent_bytes = 0
         self.has_begun = False
 
-    async def whole(self, value: Any, status: int = 200) -> None:
-        self.content_type, body = b"application/json", encode(value)
+    async def whole(self, body: bytes, status: int = 200) -> None:
+        self.content_type = b"application/json"
         await self._begin(status, (b"content-length", b"%d" % len(body)))
         await self._write(body, is_last=True)
 

@@ -157,7 +157,7 @@ Body = TypeVar("Body", PipelineBody, CursorBody, EventsBody)
 
 @cache
 def _decoder(kind: type) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(kind, float_hook=float)  # By itself it refuses 1e999.
+    return msgspec.json.Decoder(kind)
 
 
 def parse_body(kind: type[Body], data: bytes) -> Body:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import chain, islice
 from typing import Any, Protocol, TypeVar
 
@@ -10,14 +11,17 @@ import trio
 from dbops.syntax.scripts import Splitter
 from dbops.syntax.statement import CONTROL, Kind
 from dbops.syntax.text import read
+from elements.errors import Error
+from p2node._client.async_connection import AsyncWatch
 from p2node._client.download import Relayed
-from p2node._client.script import Pipeline
+from p2node._client.script import Bursts
 from p2node._client.statement import SqlRow
+from p2node._client.subscription import Subscription
 from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import OutcomeUnknown
 from p2node._keys.layout import Holder
 from p2node._libsql.arguments import bound, parameters_of
-from p2node._libsql.errors import OUTCOME_UNKNOWN, HranaError
+from p2node._libsql.errors import OUTCOME_UNKNOWN, HranaError, code_of
 from p2node._libsql.requests import Batch, Stmt, Text
 from p2node._libsql.values import columns
 from p2node._network.driver import Driver
@@ -37,7 +41,7 @@ async def aside(size: int, work: Callable[[], _Result]) -> _Result:
 
 
 class Sink(Protocol):
-    """Takes one statement's result. It may raise HranaError to refuse the rest."""
+    """Takes one statement's result. It may raise Error to refuse the rest."""
 
     def start(self, names: Sequence[Any]) -> None:
         """Called again if the rows so far are void."""
@@ -47,18 +51,18 @@ class Sink(Protocol):
 
 class _Statement(Relayed):
     has_columns = False
-    refusal: HranaError | None = None
+    refusal: Error | None = None
 
     def __init__(self, stream: "Stream", sql: str, values: Sequence[Any], sink: Sink | None, wants_rows: bool) -> None:
         super().__init__(sql, (values,))
         self.is_streamed, self._stream, self._sink, self._wants_rows = False, stream, sink, wants_rows
 
     def start(self, names: Sequence[Any]) -> None:
-        self.has_columns = True
+        self.has_columns = bool(names)
         try:
-            if self._sink:
+            if self._sink and names:  # A COMMIT must not be refused, however full the response is.
                 self._sink.start(names)
-        except HranaError as error:
+        except Error as error:
             self._refuse(error)
 
     async def take(self, rows: Sequence[SqlRow]) -> None:
@@ -68,10 +72,10 @@ class _Statement(Relayed):
                     await trio.lowlevel.checkpoint()
                 if self._sink and self._wants_rows:
                     await self._sink.take(rows[at : at + _ROWS_PER_TURN])
-        except HranaError as error:
+        except Error as error:
             self._refuse(error)
 
-    def _refuse(self, error: HranaError) -> None:
+    def _refuse(self, error: Error) -> None:
         """It goes on to its answer, which says whether it took effect."""
         self.refusal, self._sink = error, None
         if self.transaction or not self.is_done:
@@ -97,6 +101,9 @@ class Stream(LocalConnection):
     def keep(self, size_bytes: int) -> None:
         """So much of its answers is in memory. A node that is short of that cuts it off."""
         self._channel.kept_bytes = size_bytes
+
+    def delivering(self, size_bytes: int, request: trio.CancelScope) -> AbstractContextManager[None]:
+        return self._channel.delivering(size_bytes, request)
 
     def end_request(self) -> None:
         """Its client now hears if BEGIN has failed, and will send no ROLLBACK for that."""
@@ -145,7 +152,7 @@ class Stream(LocalConnection):
             if transaction := statement.transaction:
                 self._flush()
                 transaction.fail(refusal)
-                raise HranaError(f"{refusal}; {ROLLED_BACK}", refusal.code)
+                raise HranaError(f"{refusal}; {ROLLED_BACK}", code_of(refusal))
             if not statement.may_write or (statement.error and not isinstance(statement.error, OutcomeUnknown)):
                 raise refusal
             effect = "may have taken effect" if statement.error else "has taken effect"
@@ -165,7 +172,7 @@ class Stream(LocalConnection):
                 outcomes.append("ok" if await run_step(number, step.stmt) else "error")
 
     async def run_sequence(self, text: Text) -> None:
-        script, splitter, bursts = self._sql(text), Splitter(), Pipeline(self)
+        script, splitter, bursts = self._sql(text), Splitter(), Bursts(self)
         rest: Iterator[tuple[int, str]] = chain(splitter.feed(script), splitter.finish())
         while steps := await aside(len(script), lambda: deque(islice(rest, _STATEMENTS_AHEAD))):
             while steps:
@@ -174,6 +181,14 @@ class Stream(LocalConnection):
                 if steps:
                     read(sql := steps.popleft()[1])
                     await self._perform(_Statement(self, sql, (), None, False))
+
+    async def subscribe(self, subscription: Subscription) -> AsyncWatch:
+        await self._run(subscription, self._interrupts)
+        return AsyncWatch(self, subscription)
+
+    def unsubscribe(self) -> None:
+        """However a watch has ended here, the rules must hear of that. The stream is of no further use."""
+        self._channel.abort()
 
     async def describe(self, text: Text) -> dict[str, Any]:
         parsed = read(self._sql(text))

@@ -7,20 +7,26 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
+from msgspec.json import Decoder
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 _INFINITIES = {math.inf: Raw(b"1e999"), -math.inf: Raw(b"-1e999")}  # JSON has no word for them.
+_SCALARS = Decoder(float_hook=float)  # By itself it refuses 1e999.
+_NULL = Raw(b"null")
 
 
 class Value(Struct, gc=False):
     """Once it is made, `value` is what SQLite binds."""
 
     type: Literal["null", "integer", "float", "text", "blob"]
-    value: Any = None
+    value: Raw = _NULL  # Decoding an array, only to refuse it, could take twenty times its size.
     base64: str | None = None
 
     def __post_init__(self) -> None:
-        self.value, self.base64 = _READERS[self.type](self.base64 if self.type == "blob" else self.value), None
+        if memoryview(self.value)[0] in b"[{":
+            raise ValueError("a value must be a string, a number or null")
+        given = self.base64 if self.type == "blob" else _SCALARS.decode(self.value)
+        self.value, self.base64 = _READERS[self.type](given), None
 
 
 def _integer(value: Any) -> int:

@@ -1,6 +1,8 @@
 """A client inside the node. It runs the same loop as any other, and passes the same checks, but has no socket."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -48,6 +50,7 @@ class LocalChannel(Client):
     unsent: Pause | None = None  # What the node wants it to wait for.
     kept_bytes = 0  # Of answers that its user holds.
     _leaves_at = math.inf
+    _delivery: trio.CancelScope | None = None
 
     def __init__(self, driver: Driver, holder: Holder | None, own_name: str) -> None:
         if not own_name:
@@ -68,6 +71,23 @@ class LocalChannel(Client):
     @property
     def held_bytes(self) -> int:
         return self._mailbox.held_bytes + self.kept_bytes
+
+    @contextmanager
+    def delivering(self, size_bytes: int, delivery: trio.CancelScope) -> Iterator[None]:
+        """While an answer waits for a slow reader, a node that is short of memory can cancel it, even after `abort`."""
+        self.kept_bytes, self._delivery = size_bytes, delivery
+        self._driver.sessions.add(self)
+        try:
+            yield
+        finally:
+            self.kept_bytes, self._delivery = 0, None
+            if self._has_ended:
+                self._driver.sessions.discard(self)
+
+    def cut_off(self, cause: str) -> None:
+        super().cut_off(cause)
+        if self._delivery:
+            self._delivery.cancel()
 
     def send(self, fact: Fact) -> None:
         if self._mailbox.failure:
@@ -95,7 +115,8 @@ class LocalChannel(Client):
         return self._mailbox.take()
 
     def wind_down(self, *, is_busy: bool) -> None:
-        super().wind_down(is_busy=is_busy)
+        if not self._has_ended:
+            super().wind_down(is_busy=is_busy)
         if self.now() >= self._leaves_at:
             self.abort()
 

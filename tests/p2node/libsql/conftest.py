@@ -1,6 +1,8 @@
+from contextlib import suppress
+
 import pytest
 
-from tests.p2node.libsql.hrana import Stream, start
+from tests.p2node.libsql.hrana import CLOSE, Failed, Stream, start
 from tests.p2node.processes import Nodes
 
 
@@ -21,6 +23,10 @@ def streams(node):
     yield open_one
     for each in opened:
         each.http.close()
+        if each.baton:  # A node that stops would wait for its transaction.
+            with suppress(Failed, OSError):
+                each.pipeline(CLOSE)
+            each.http.close()
 
 
 @pytest.fixture

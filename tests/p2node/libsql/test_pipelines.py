@@ -144,8 +144,10 @@ def test_a_baton_works_once(streams):
     with pytest.raises(Failed, match="BATON_REUSED"):
         other.run("SELECT 1")
     other.baton = stream.baton
-    stream.pipeline(CLOSE)
-    for other.baton in other.baton, "", "é.é":  # noqa: B020
+    stream.pipeline(execute("COMMIT"), CLOSE)
+    with pytest.raises(Failed, match="BATON_REUSED"):  # It has committed, so it must not look safe to run again.
+        other.pipeline(execute("COMMIT"), CLOSE)
+    for other.baton in "", "é.é":
         with pytest.raises(Failed, match="STREAM_EXPIRED"):
             other.run("SELECT 1")
 
@@ -159,6 +161,18 @@ def test_a_response_over_the_limit_says_what_took_effect(stream):
     assert all("rolled back" in each["message"] for each in answers) and stream.query("SELECT * FROM r") == []
     (answer,) = stream.pipeline(execute(COUNT_TO.format(60) + "INSERT INTO r SELECT i FROM n RETURNING zeroblob(1e6)"))
     assert answer["code"] == "OUTCOME_UNKNOWN" or stream.query("SELECT * FROM r") == []
+
+
+def test_short_results_that_fill_a_response_end_their_transaction_but_not_a_commit(stream):
+    stream.run("CREATE TABLE filled (k)")
+    most, short = execute("SELECT zeroblob(1000000)"), execute("SELECT zeroblob(30000)")
+    write = [execute("BEGIN"), execute("INSERT INTO filled VALUES (1)")]
+    errors = [execute("SELECT " + "x" * 300)] * 200  # Their messages take the rest of the room.
+    answers = stream.pipeline(
+        *write, *[most] * 50, *[short] * 20, execute("COMMIT"), *errors, *write, execute("COMMIT")
+    )
+    assert answers[72]["code"] == "RESPONSE_TOO_LARGE" and "rolled back" in answers[72]["message"]
+    assert all("result" in each for each in answers[-3:]) and stream.query("SELECT * FROM filled") == [(1,)]
 
 
 @pytest.mark.parametrize("opening", ["SELECT 1", "BEGIN"])

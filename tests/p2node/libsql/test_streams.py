@@ -1,7 +1,7 @@
 """Streams and watches over time: clients that go, stall or lose their rights, and a node that stops."""
 
 from contextlib import closing
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import psutil
 import pytest
@@ -38,7 +38,7 @@ def test_a_client_that_hangs_up_frees_its_locks(streams):
     leaver.http.close()
     eventually(lambda: not running(other))
     assert other.run("INSERT INTO h VALUES (1)")["affected_row_count"] == 1
-    with pytest.raises(Failed, match="STREAM_EXPIRED"):
+    with pytest.raises(Failed, match="BATON_REUSED"):
         leaver.run("COMMIT")
 
 
@@ -155,7 +155,7 @@ async def test_idle_streams_expire_and_make_way_but_transactions_do_not_make_way
 
 
 async def test_nothing_reads_a_connection_once_its_request_is_over(nursery, monkeypatch, autojump_clock):
-    monkeypatch.setattr(batons, "Stream", lambda *_: Mock(is_closed=False))
+    monkeypatch.setattr(batons, "Stream", lambda *_: MagicMock(is_closed=False))
     unread, readers = [{"type": "http.request", "body": b'{"requests": []}'}], []
 
     async def receive():
