@@ -46,6 +46,7 @@ class Session:
     detect_types = 0
     is_direct = False  # It is beside the user's, for the keys that its node leads (direct.py).
     is_strict = False  # Once any transaction has failed, so does every statement up to its COMMIT or ROLLBACK.
+    previous_id = 0  # Of a transaction that lost a conflict, and whose age the next BEGIN takes over.
     on_progress: Callable[[Progress], None] | None = None
 
     def __init__(self, addresses: Sequence[str], timeout_s: float, autocommit: bool = False, /, **options: str) -> None:
@@ -331,7 +332,7 @@ class Session:
                 raise OperationalError(f"cannot {verb.lower()} - no transaction is active")
             elif statement.begins or (verb == "WRITE" and not statement.is_scripted):
                 transaction = self.transaction = Transaction(
-                    is_managed=self.is_strict, is_savepoint=verb == "SAVEPOINT"
+                    is_managed=self.is_strict, previous_id=self.previous_id, is_savepoint=verb == "SAVEPOINT"
                 )
         elif verb == "BEGIN" and not transaction.error:
             raise OperationalError("cannot start a transaction within a transaction")

@@ -16,12 +16,12 @@ class Hosts:
     """The names by which a port may be asked for."""
 
     def __init__(self, names: Iterable[str], *, is_loopback: bool) -> None:
-        self._names, self._is_loopback = {"localhost", *(name.lower() for name in names)}, is_loopback
+        self._names, self._is_loopback = {"localhost", *(name.lower().removesuffix(".") for name in names)}, is_loopback
         self._is_known = lru_cache(maxsize=64)(self._look_up)
 
     def _look_up(self, host: str) -> bool:
         try:
-            name = urlsplit(f"//{host}").hostname or ""
+            name = (urlsplit(f"//{host}").hostname or "").removesuffix(".")
             return name in self._names or ipaddress.ip_address(name).is_loopback or not self._is_loopback
         except ValueError:
             return False

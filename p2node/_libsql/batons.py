@@ -13,7 +13,7 @@ from p2node._network.driver import Driver
 
 MAX_STREAMS = 1024
 MAX_NODES_STORED_CHARACTERS = 64 * 2**20
-_REMEMBERED_STREAMS = 2**15  # Of those that have ended. A request is sent again within seconds.
+_REMEMBERED_BATONS = 2**15
 IDLE_S, IDLE_IN_TRANSACTION_S = 300, 30
 
 
@@ -28,19 +28,13 @@ class Lease:
     released: trio.lowlevel.ParkingLot = field(default_factory=trio.lowlevel.ParkingLot)
 
 
-def _check_unused(given: str, unused: str) -> None:
-    if not (unused and secrets.compare_digest(unused.encode(), given.encode())):
-        # Not STREAM_EXPIRED, after which a client may run its transaction again.
-        raise HranaError("the baton has been used already, by a request that may have had an effect", "BATON_REUSED")
-
-
 class Streams:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._by_key: dict[str, Lease] = {}
         self._idle: dict[Lease, float] = {}  # Since when, the oldest first.
         self._open: set[Lease] = set()
-        self._last_secrets: OrderedDict[str, str] = OrderedDict()  # By key, of the streams that have ended.
+        self._expired: OrderedDict[str, None] = OrderedDict()  # The batons that were unused when their streams ended.
 
     def __len__(self) -> int:
         return len(self._open)
@@ -51,7 +45,8 @@ class Streams:
             return self._open_one(holder)
         key, _, secret = baton.partition(".")
         if (lease := self._by_key.get(key)) and lease.stream.holder == holder:
-            _check_unused(secret, lease.secret)
+            if not (lease.secret and secrets.compare_digest(lease.secret.encode(), secret.encode())):
+                raise HranaError("the baton has been used already", "BATON_REUSED")
             lease.secret = ""
             while lease.is_in_use:  # An answer has its baton before its rows.
                 await lease.released.park()
@@ -59,10 +54,10 @@ class Streams:
                 lease.is_in_use = True
                 del self._idle[lease]
                 return lease
-        elif key in self._last_secrets:  # The request that closed it may have committed.
-            _check_unused(secret, self._last_secrets[key])
-        cause = "it was abandoned or idle for too long, or it is of another node or an earlier start of this one"
-        raise HranaError(f"the stream has expired: {cause}", "STREAM_EXPIRED")
+        elif baton not in self._expired:  # A request with it may have committed, and clients retry on STREAM_EXPIRED.
+            cause = "its stream was closed, or is of another node or an earlier start of this one"
+            raise HranaError(f"invalid baton: {cause}", "BATON_INVALID")
+        raise HranaError("the stream has expired: it was abandoned, or idle for too long", "STREAM_EXPIRED")
 
     def _open_one(self, holder: Holder | None) -> Lease:
         if len(self._open) >= MAX_STREAMS:  # Some clients never close a stream.
@@ -103,8 +98,9 @@ class Streams:
     def _close(self, lease: Lease) -> None:
         self._open.remove(lease)
         self._idle.pop(lease, None)
-        if self._by_key.pop(lease.key, None):
-            self._last_secrets[lease.key] = lease.secret
-            if len(self._last_secrets) > _REMEMBERED_STREAMS:
-                self._last_secrets.popitem(last=False)
+        self._by_key.pop(lease.key, None)
+        if lease.secret:
+            self._expired[f"{lease.key}.{lease.secret}"] = None
+            if len(self._expired) > _REMEMBERED_BATONS:
+                self._expired.popitem(last=False)
         lease.stream.drop()

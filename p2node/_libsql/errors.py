@@ -21,6 +21,7 @@ _CODES = (
     ("InternalError", "", "SQLITE_INTERNAL"),
     ("ProgrammingError", "permission denied", "SQLITE_AUTH"),
     ("ProgrammingError", "Incorrect number of bindings", "ARGS_INVALID"),
+    ("OperationalError", "the watch fell behind", "WATCH_TOO_SLOW"),
     ("OperationalError", "attempt to write", "SQLITE_READONLY"),
     ("OperationalError", "the statement needs more memory", "SQLITE_NOMEM"),
 )

@@ -1,6 +1,7 @@
 """A pipeline: its requests run in order, and all their results make one response."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import trio
@@ -50,7 +51,7 @@ class Pipeline:
             case requests.Close():
                 stream.drop()
             case requests.RunBatch(batch):
-                return {"result": await self._batch(batch)}
+                return {"result": await stream.until_it_wins(partial(self._batch, batch, self._size_bytes))}
             case requests.GetAutocommit():
                 return {"is_autocommit": not stream.in_transaction}
             case requests.RunSequence():
@@ -74,7 +75,8 @@ class Pipeline:
         rows, self._rows = self._rows, []
         return Raw(encode({"cols": Raw(self._columns), "rows": rows, **counts}))
 
-    async def _batch(self, batch: requests.Batch) -> dict[str, Any]:
+    async def _batch(self, batch: requests.Batch, earlier_bytes: int) -> dict[str, Any]:
+        self._size_bytes = earlier_bytes
         results: list[Raw | None] = [None] * len(batch.steps)
         errors: list[dict[str, Any] | None] = [None] * len(batch.steps)
 

@@ -1,5 +1,6 @@
 """From bytes to typed requests, without I/O or state. A body is checked whole, so a malformed one runs nothing."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
@@ -20,7 +21,7 @@ SqlId: TypeAlias = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 class Malformed(HranaError):
     def __init__(self, cause: object) -> None:
-        super().__init__(f"the request is malformed: {str(cause)[:500]}", "PROTOCOL_ERROR")
+        super().__init__(f"the request is not valid: {str(cause)[:500]}", "PROTOCOL_ERROR")
 
 
 class Text(Struct):
@@ -163,7 +164,7 @@ def _decoder(kind: type) -> "msgspec.json.Decoder[Any]":
 def parse_body(kind: type[Body], data: bytes) -> Body:
     """Raises Malformed, and nothing else."""
     try:
-        body: Body = _decoder(kind).decode(data)
+        body: Body = _decoder(kind).decode(data.removeprefix(BOM_UTF8))
     except (ValueError, msgspec.DecodeError) as error:
         raise Malformed(error) from None
     except RecursionError:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, Protocol, TypeVar
 
 import trio
@@ -17,8 +17,8 @@ from p2node._client.download import Relayed
 from p2node._client.script import Bursts
 from p2node._client.statement import SqlRow
 from p2node._client.subscription import Subscription
-from p2node._client.transaction import ROLLED_BACK
-from p2node._errors import OutcomeUnknown
+from p2node._client.transaction import ROLLED_BACK, Transaction
+from p2node._errors import Conflict, OutcomeUnknown
 from p2node._keys.layout import Holder
 from p2node._libsql.arguments import bound, parameters_of
 from p2node._libsql.errors import OUTCOME_UNKNOWN, HranaError, code_of
@@ -93,6 +93,8 @@ class Stream(LocalConnection):
         self.stored_characters = 0
         self._stored: dict[int, str] = {}
         self._failed_to_begin = False
+        self._loser: Transaction | None = None  # Of a conflict. This and the next are for `until_it_wins`.
+        self._may_have_written = False
 
     @property
     def is_closed(self) -> bool:
@@ -145,7 +147,12 @@ class Stream(LocalConnection):
 
     async def _perform(self, statement: _Statement) -> None:
         was_open = self.in_transaction
+        was_told = bool(self._session.transaction and self._session.transaction.is_reported)
         await self._execute(statement)
+        if isinstance(statement.error, Conflict):
+            self._loser = statement.transaction or self._loser
+        elif statement.may_write:  # Within a transaction, only its COMMIT does.
+            self._may_have_written = True
         if statement.is_ending or not was_open:
             self._failed_to_begin = bool(statement.error) and self.in_transaction and not was_open
         if refusal := statement.refusal:
@@ -157,8 +164,30 @@ class Stream(LocalConnection):
                 raise refusal
             effect = "may have taken effect" if statement.error else "has taken effect"
             raise HranaError(f"{refusal}; the statement {effect}", OUTCOME_UNKNOWN)
+        if statement.error and was_told and not statement.is_ending:
+            advice = "send ROLLBACK first, since an earlier statement has ended the transaction"
+            raise HranaError(f"{advice}: {statement.error}", code_of(statement.error))
         if statement.error:
             raise statement.error
+
+    async def until_it_wins(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Repeats work that held a whole transaction, lost a conflict and left no trace, as `transact` does.
+
+        SQLite would have made it wait for its turn, so clients have no loop around a batch.
+        """
+        if self.in_transaction:
+            return await attempt()
+        session, state = self._session, dict(self._session.state)
+        deadline = trio.current_time() + session.timeout_s
+        for conflicts in count(1):
+            self._loser, self._may_have_written = None, False
+            result = await attempt()
+            if not self._loser or self._may_have_written or self.in_transaction or trio.current_time() >= deadline:
+                break
+            session.state, session.previous_id = dict(state), self._loser.id or self._loser.previous_id
+            await trio.sleep(session.conflict_pause_s(conflicts))
+        session.previous_id = 0
+        return result
 
     async def run_batch(self, batch: Batch, run_step: Callable[[int, Stmt], Awaitable[bool]]) -> None:
         """`run_step` returns whether the step succeeded."""

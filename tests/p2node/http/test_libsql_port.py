@@ -73,6 +73,7 @@ def test_a_token_has_the_grants_of_its_name_until_that_is_revoked(secure):
         ({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}, 403),
         ({"Host": "site.test", "Origin": "https://site.test"}, 421),
         ({"Host": "DB.test:443", "X-Forwarded-For": "192.0.2.1"}, 200),
+        ({"Host": "localhost.:1"}, 200),
     ],
 )
 def test_web_pages_are_refused_and_a_named_proxy_is_not(secure, headers, status):

@@ -1,5 +1,6 @@
 import math
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -127,13 +128,36 @@ def test_nothing_commits_by_itself_after_the_node_has_ended_a_transaction(stream
     younger.script("BEGIN; UPDATE c SET v = 2 WHERE k = 1")
     older.script("UPDATE c SET v = 1 WHERE k = 1; COMMIT")
     insert = execute("INSERT INTO c VALUES (2, 0)")
-    assert [each.get("code") for each in younger.pipeline(insert, insert)] == ["SQLITE_BUSY"] * 2
+    answers = [(each["code"], "send ROLLBACK" in each["message"]) for each in younger.pipeline(insert, insert)]
+    assert answers == [("SQLITE_BUSY", False), ("SQLITE_BUSY", True)]
     *failed, before, commit, after = younger.pipeline(insert, AUTOCOMMIT, execute("COMMIT"), AUTOCOMMIT)
     assert failed[0]["code"] == commit["code"] == "SQLITE_BUSY" and after["is_autocommit"] > before["is_autocommit"]
 
     *failed, _ = older.pipeline(execute("BEGIN NONSENSE"), insert, AUTOCOMMIT)
     assert all("code" in each for each in failed) and older.ask(AUTOCOMMIT)["is_autocommit"]
     assert older.query("SELECT * FROM c") == [(1, 1)]
+
+
+@pytest.mark.parametrize("before", ["SELECT 1", "INSERT INTO tried VALUES (1)"])
+def test_a_batch_that_clashes_runs_again_unless_part_of_it_has_committed(streams, before):
+    def run_batches(stream, keys):
+        updates = [f"UPDATE pair SET n = n + 1 WHERE k = {k}" for k in keys]
+        steps = [{"stmt": stmt(sql)} for sql in (before, "BEGIN IMMEDIATE", *updates, "COMMIT")]
+        asked = {"type": "batch", "batch": {"steps": steps}}
+        return [stream.ask(asked)["step_errors"][-1] for _ in range(5)]
+
+    (stream := streams()).script(
+        "DROP TABLE IF EXISTS pair; CREATE TABLE pair (k PRIMARY KEY, n); INSERT INTO pair VALUES (1, 0), (2, 0);"
+        "CREATE TABLE IF NOT EXISTS tried (k)"
+    )
+    with ThreadPoolExecutor(6) as pool:
+        outcomes = pool.map(run_batches, [streams() for _ in range(6)], [(1, 2), (2, 1)] * 3)
+        codes = [error["code"] for errors in outcomes for error in errors if error]
+    assert stream.query("SELECT n FROM pair") == [(30 - len(codes),)] * 2
+    if before == "SELECT 1":
+        assert codes == []
+    else:
+        assert set(codes) <= {"SQLITE_BUSY"} and stream.query("SELECT count(*) FROM tried") == [(30,)]
 
 
 def test_a_baton_works_once(streams):
@@ -145,10 +169,10 @@ def test_a_baton_works_once(streams):
         other.run("SELECT 1")
     other.baton = stream.baton
     stream.pipeline(execute("COMMIT"), CLOSE)
-    with pytest.raises(Failed, match="BATON_REUSED"):  # It has committed, so it must not look safe to run again.
+    with pytest.raises(Failed, match="BATON_INVALID"):  # It has committed, so it must not look safe to run again.
         other.pipeline(execute("COMMIT"), CLOSE)
     for other.baton in "", "é.é":
-        with pytest.raises(Failed, match="STREAM_EXPIRED"):
+        with pytest.raises(Failed, match="BATON_INVALID"):
             other.run("SELECT 1")
 
 

@@ -44,6 +44,17 @@ async def test_a_quiet_watch_has_a_heartbeat(autojump_clock):
     assert sent[2:] == [(15, b": heartbeat\n\n"), (30, b": heartbeat\n\n")]
 
 
+@pytest.mark.soak
+def test_a_watcher_that_falls_too_far_behind_is_told_so(streams):
+    writer = streams()
+    writer.run("CREATE TABLE behind (k INTEGER PRIMARY KEY, v)")
+    watched = events_in(streams().post("/v3/events", sql="SELECT * FROM behind"))
+    for _ in range(60):
+        writer.run("INSERT INTO behind (v) VALUES (randomblob(1000000))")
+    assert list(watched)[-1][1]["code"] == "WATCH_TOO_SLOW"
+
+
+@pytest.mark.soak
 def test_a_slow_watcher_gets_net_changes_and_one_over_the_limit_ends_its_watch(streams):
     writer = streams()
     writer.script("CREATE TABLE slow (k PRIMARY KEY, v, size); INSERT INTO slow VALUES (0, 0, 0)")

@@ -56,6 +56,10 @@ def test_a_malformed_body_names_its_fault(text, cause):
         parse_body(PipelineBody, text.encode())
 
 
+def test_a_body_may_start_with_a_byte_order_mark():
+    assert parse_body(PipelineBody, '{"requests": []}'.encode("utf-8-sig")).requests == []
+
+
 def test_a_query_string_has_the_fields_of_a_body():
     body = parse_events_query(b'sql=SELECT+%3F&args=[{"type":"text","value":"%C3%BC"}]&initial=false&every=0.5')
     assert (body.sql, body.args[0].value, body.initial, body.every) == ("SELECT ?", "ü", False, 0.5)

@@ -38,7 +38,7 @@ def test_a_client_that_hangs_up_frees_its_locks(streams):
     leaver.http.close()
     eventually(lambda: not running(other))
     assert other.run("INSERT INTO h VALUES (1)")["affected_row_count"] == 1
-    with pytest.raises(Failed, match="BATON_REUSED"):
+    with pytest.raises(Failed, match="BATON_INVALID"):
         leaver.run("COMMIT")
 
 
@@ -102,7 +102,7 @@ def test_grants_batons_and_watches_follow_the_token(nodes, streams):
     with pytest.raises(Failed, match="SQLITE_AUTH"):
         shop.post("/v3/events", sql="SELECT * FROM secret")
     stranger.baton = admin.baton
-    with pytest.raises(Failed, match="STREAM_EXPIRED"):
+    with pytest.raises(Failed, match="BATON_INVALID"):
         stranger.run("SELECT * FROM secret")
     admin.run("REVOKE CERTIFICATE shop")
     assert "revoked" in list(lasting)[-1][1]["message"] and "expired" in list(brief)[-1][1]["message"]
