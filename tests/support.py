@@ -41,7 +41,7 @@ def rows(sim, name, address="a"):
 
 def outputs(sim, *tuples, seconds=1):
     """Send each (name, field, ...) to node a, and return the `out` tuples that follow, without their first field."""
-    seen = sim.watch("out")
+    seen = sim.watch("out", check=False)
     for name, *fields in tuples:
         sim.send(name, "a", *fields)
     sim.run(seconds)

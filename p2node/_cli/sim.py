@@ -101,7 +101,7 @@ def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]
 @click.option("--at", "script", metavar="'TIME ACTION'", multiple=True, help="Do something then. May repeat.")
 @watch_option
 @click.option("--dump", "dumps", metavar="TABLE", multiple=True, help="Print every node's rows at the end. May repeat.")
-@click.option("--trace", is_flag=True, help="Print each derivation: time, sender, rule and tuple.")
+@click.option("--trace", is_flag=True, help="Print each derivation, receipt, drop and fault.")
 @click.option("--trace-only", "traced", metavar="RELATION", multiple=True, help="Trace just this relation. May repeat.")
 @click.option("--counters", is_flag=True, help="Print each rule's counters and time at the end.")
 @click.option("--elements", is_flag=True, help="Run unfused, and print each element's counters at the end.")

@@ -12,6 +12,7 @@ from elements.shapes import show_named
 from elements.values import Fact, Row, show
 from p2node._columns import columns
 from p2node._simulation.channel import SimulatedChannel
+from p2node._simulation.recorder import Happening
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import counted, printable
 
@@ -65,16 +66,28 @@ class NarratedSimulation(Simulation):
             self._recorder.watches.setdefault(name, [])  # With no list to fill, a long run keeps nothing.
 
     def print_trace(self, names: Collection[str]) -> None:
-        """The derivations of these relations, or of all if there are none. Call it before `start`."""
+        """Faults, and what becomes of these relations' tuples, or of all if there are none. Call it before `start`."""
+
+        def is_traced(name: str) -> bool:
+            return not names or name.partition("~")[0] in names
+
+        def report(happening: Happening) -> None:
+            now, kind, address, text, message = happening
+            if not message:
+                _say(now, address or "-", kind, text)
+            elif kind != "send" and is_traced(message.name):  # Its derivation has told of the send.
+                end = f"from {message.sender}" if kind == "receive" else f"-> {show(message.receiver)}: {text}"
+                _say(now, address, kind, f"{written(message.name, message.fields, self._host(address).program)} {end}")
 
         def say(now: float, address: str, derivation: Derivation) -> None:
             rule, action, name, fields, location = derivation
-            if not names or name.partition("~")[0] in names:
+            if is_traced(name):
                 verb = "" if action == "derive" else f"{action} "
                 receiver = "" if fields[location] == address else f" -> {show(fields[location])}"
                 _say(now, address, rule.label, verb + written(name, fields, self._host(address).program) + receiver)
 
         self._recorder.on_derivation = say
+        self._recorder.listeners.append(report)
 
     def start(self, program: Program, addresses: Sequence[str]) -> None:
         for address in addresses:

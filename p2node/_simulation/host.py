@@ -17,8 +17,9 @@ from elements.runtime.node import Node
 from elements.runtime.stages import BackgroundJob, Snapshot
 from elements.runtime.workspace import Identity
 from elements.state.store import Store
-from elements.values import ID, ID_BITS, Row
+from elements.values import ID, ID_BITS, Row, brief
 from p2node._simulation.counters import Totals
+from p2node._simulation.recorder import Happening, Message
 from p2node._simulation.snapshots import Snapshots, open_memory
 
 if TYPE_CHECKING:
@@ -99,9 +100,17 @@ class Host:
             self.earlier.add_node(self.node)
             self.node.store.abandon()
             self._snapshots.close()
+            self._lose_held()
             self.node = self._held = None
             self._resets.clear()
             self._network.cut(self)
+
+    def _lose_held(self) -> None:
+        for action, *arguments in self._held or ():
+            if action == self.receive:
+                name, row, source, rule, message = arguments
+                message = message or Message(source, self.address, name, row, rule)
+                self._network.lose(message, f"{brief(self.address)} crashed while it was paused")
 
     @property
     def landmark(self) -> str:
@@ -141,10 +150,12 @@ class Host:
             except Halt as error:
                 self._halt(error)
 
-    def receive(self, name: str, row: Row, source: str | None) -> None:
+    def receive(self, name: str, row: Row, source: str, rule: Rule | None, message: Message | None) -> None:
         if self._held is not None:
-            self._held.append((self.receive, name, row, source))
+            self._held.append((self.receive, name, row, source, rule, message))
         elif (node := self.node) is not None:
+            if message:
+                self._recorder.tell(Happening(self._clock.now, "receive", self.address, message=message))
             try:
                 node.receive(self._clock.now + self._epoch, name, row, source)
                 if node.effects.sends or not node.effects.is_bare:

@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from elements.codec import MAX_FRAME_BYTES, Encoder
 from elements.errors import CodecError
 from elements.program import Rule
+from elements.runtime.effects import Failure
 from elements.runtime.node import LINK_BUSY_S
 from elements.values import Row, Value, brief
 from p2node._simulation.clock import Clock
+from p2node._simulation.recorder import Happening, Message, Recorder
 
 if TYPE_CHECKING:
     from p2node._simulation.channel import SimulatedChannel
@@ -44,20 +46,21 @@ class Link:
 
 
 class Network:
-    def __init__(self, clock: Clock, random: Random, latency_s: tuple[float, float], bandwidth: float | None) -> None:
+    def __init__(self, clock: Clock, random: Random, recorder: Recorder) -> None:
         self.hosts: dict[str, Host] = {}
         self.clients: dict[str, SimulatedChannel] = {}
         self.loss = 0.0
+        self.bandwidth: float | None = None
+        self.least_s = self.spread_s = 0.0  # Of the latency.
         self.groups: dict[str, int] | None = None
         self.cuts: set[tuple[str, str]] = set()  # By sender and receiver.
         self.arrivals: Counter[tuple[str, str]] | None = None  # By sender and receiver, if somebody wants them.
         self.counts: dict[str, list[int]] = defaultdict(lambda: [0, 0])  # Messages and bytes, by relation.
-        self._clock, self._random, self._bandwidth = clock, random, bandwidth
-        self._least_s, self._spread_s = latency_s[0], latency_s[1] - latency_s[0]
+        self._clock, self._random, self._recorder = clock, random, recorder
         self._size = Encoder().size
 
     def latency(self) -> float:
-        return self._least_s + self._spread_s * self._random.random()
+        return self.least_s + self.spread_s * self._random.random()
 
     def _can_reach(self, source: Host, target: Host) -> bool:
         if target.node is None or (source.address, target.address) in self.cuts:
@@ -71,7 +74,7 @@ class Network:
             if size > MAX_FRAME_BYTES:
                 raise CodecError(f"it is over the limit of {MAX_FRAME_BYTES} bytes")
         except CodecError as error:
-            source.drop(rule, f"dropped {name}: {error}")
+            self._drop(source, Message(source.address, destination, name, row, rule), str(error))
             return
         link, client = source.links.get(destination), None
         if link is None:
@@ -87,21 +90,40 @@ class Network:
         if self.cuts and link and (source.address, link.target.address) in self.cuts:  # The way back is open.
             source.reset_later(link.target.address, TIMEOUT_S)
             link = None
+        message = None
+        if self._recorder.listeners and not client:
+            if source.node:  # A tuple's derivation is told before its send.
+                self._recorder.take(self._clock.now, source.address, source.node.effects)
+            message = Message(source.address, destination, name, row, rule)
+            self._recorder.tell(Happening(self._clock.now, "send", source.address, message=message))
         if link is None:
-            source.drop(rule, f"dropped {name}: {brief(destination)} cannot be reached")
+            message = message or Message(source.address, destination, name, row, rule)
+            self._drop(source, message, f"{brief(destination)} cannot be reached")
         elif self.loss and self._random.random() < self.loss:
+            self._recorder.tell(Happening(self._clock.now, "fault", "", f"break {link.sender} {link.target.address}"))
             self._break(source, link.target, self.latency())
-            source.drop(rule, f"dropped {name}: the connection to {brief(destination)} broke")
+            message = message or Message(source.address, destination, name, row, rule)
+            self._drop(source, message, f"the connection to {brief(destination)} broke")
         else:
             departure = self._clock.now
-            if self._bandwidth:
-                departure = link.free_at = max(departure, link.free_at) + size / self._bandwidth
+            if self.bandwidth:
+                departure = link.free_at = max(departure, link.free_at) + size / self.bandwidth
                 if not link.is_busy:
                     self._watch_backlog(link)
-            arrival = departure + self._least_s + self._spread_s * self._random.random()
+            arrival = departure + self.least_s + self.spread_s * self._random.random()
             if arrival > link.last_arrival:
                 link.last_arrival = arrival
-            self._clock.at(link.last_arrival, self._arrive, link, name, row, client)
+            self._clock.at(link.last_arrival, self._arrive, link, name, row, rule, client, message)
+
+    def _drop(self, source: Host, message: Message, reason: str) -> None:
+        source.drop(message.rule, f"dropped {message.name}: {reason}")
+        self._recorder.tell(Happening(self._clock.now, "drop", message.sender, reason, message))
+
+    def lose(self, message: Message, reason: str) -> None:
+        """Count a tuple that had left. Its sender cannot know, and may be down by now."""
+        now = self._clock.now
+        self._recorder.fail([Failure(now, message.sender, message.rule, f"dropped {message.name}: {reason}")])
+        self._recorder.tell(Happening(now, "drop", message.sender, reason, message))
 
     def _watch_backlog(self, link: Link) -> None:
         link.is_busy = link.free_at > self._clock.now + LINK_BUSY_S
@@ -129,16 +151,27 @@ class Network:
         )
         return source.links[destination]
 
-    def _arrive(self, link: Link, name: str, row: Row, client: SimulatedChannel | None) -> None:
+    def _arrive(
+        self,
+        link: Link,
+        name: str,
+        row: Row,
+        rule: Rule | None,
+        client: SimulatedChannel | None,
+        message: Message | None,
+    ) -> None:
         if link.is_broken:
-            return
-        if client:
+            message = message or Message(
+                link.sender, client.address if client else link.target.address, name, row, rule
+            )
+            self.lose(message, f"it was in flight when the connection to {brief(link.target.address)} broke")
+        elif client:
             client.deliver(name, row)
         else:
             link.target.received += 1
             if self.arrivals is not None:
                 self.arrivals[link.sender, link.target.address] += 1
-            link.target.receive(name, row, link.sender)
+            link.target.receive(name, row, link.sender, rule, message)
 
     def _break(self, one: Host, other: Host, noticed_after_s: float) -> None:
         for host, peer in (one, other), (other, one):

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from elements.program import Rule
 from elements.runtime.effects import Derivation, Effects, Failure, Observation
-from elements.values import Row
+from elements.values import Row, Value
 
 _MAX_ERRORS = 100_000  # The older half then goes, so that a long run with faults stays bounded.
 
@@ -18,6 +19,26 @@ class Seen(NamedTuple):
     source: str | None  # The sender: the node itself for its own rules, and None for Simulation.send.
 
 
+class Message(NamedTuple):
+    """A tuple between nodes. One object stands for it from its send to its receipt or drop."""
+
+    sender: str
+    receiver: Value
+    name: str
+    fields: Row
+    rule: Rule | None
+
+
+class Happening(NamedTuple):
+    """What the simulator does to nodes and their messages."""
+
+    time: float
+    kind: str  # fault, send, receive or drop
+    node: str  # Where it happens, or "" for a fault of the network.
+    text: str = ""  # A fault as `sim --at` writes it, or the reason for a drop.
+    message: Message | None = None
+
+
 @dataclass
 class Recorder:
     fused: bool = True
@@ -25,6 +46,7 @@ class Recorder:
     on_derivation: Callable[[float, str, Derivation], None] | None = None
     on_observation: Callable[[float, str, Observation], None] | None = None
     watches: dict[str, list[list[Seen]]] = field(default_factory=dict)
+    listeners: list[Callable[[Happening], None]] = field(default_factory=list)
     errors: list[Failure] = field(default_factory=list)
 
     @property
@@ -45,6 +67,10 @@ class Recorder:
             self.fail(failure._replace(time=now) for failure in effects.failures)  # A node's own clock may be off.
         for taken in effects.derivations, effects.observations, effects.failures:
             taken.clear()
+
+    def tell(self, happening: Happening) -> None:
+        for listener in self.listeners:
+            listener(happening)
 
     def fail(self, failures: Iterable[Failure]) -> None:
         self.errors += failures

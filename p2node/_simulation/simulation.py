@@ -10,6 +10,7 @@ from random import Random
 
 from dbops.model.clients import restricted
 from elements.program import Program
+from elements.runtime.admission import unheard
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity, RuleCounters, misfit
@@ -30,9 +31,10 @@ from p2node._simulation.counters import ElementCounters, Totals
 from p2node._simulation.host import Host
 from p2node._simulation.network import Network, Traffic
 from p2node._simulation.pending import Pending
-from p2node._simulation.recorder import Recorder, Seen
+from p2node._simulation.recorder import Happening, Recorder, Seen
 
 MAX_CLOCK_OFFSET_S = 4_000_000_000  # Beyond that, a float cannot tell one microsecond from the next.
+_SETTINGS = "latency", "bandwidth", "loss"
 
 
 class Simulation:
@@ -52,16 +54,22 @@ class Simulation:
         timed: bool = False,
         fused: bool = True,
     ) -> None:
-        least_s, most_s = (latency, latency) if isinstance(latency, int | float) else latency
-        if not 0 <= least_s <= most_s < math.inf or (bandwidth is not None and not bandwidth > 0):
-            raise ProgrammingError("latency is a number of seconds from 0 or a range of them, and bandwidth is above 0")
         load_plugins([plugins] if isinstance(plugins, str | os.PathLike) else plugins)
         self._seed = seed
         self._clock = Clock()
-        self._network = Network(self._clock, Random(f"{seed} network"), (least_s, most_s), bandwidth)
         self._recorder = Recorder(fused, time.perf_counter if timed else None)
+        self._network = Network(self._clock, Random(f"{seed} network"), self._recorder)
+        self.latency, self.bandwidth = latency, bandwidth
+        self._unchecked_watches: list[str] = []
         self._programs: dict[object, Program] = {}
         self._connections = 0
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """A misspelt setting would otherwise change nothing, in silence."""
+        if not name.startswith("_") and not hasattr(type(self), name):
+            hint = did_you_mean(name, _SETTINGS) or f"It has {', '.join(_SETTINGS)}."
+            raise AttributeError(f"a simulation has no setting {name}. {hint}")
+        super().__setattr__(name, value)
 
     @property
     def now(self) -> float:
@@ -100,6 +108,7 @@ class Simulation:
             raise ProgrammingError(f"until is a function, such as lambda: sim.now >= 10, not {until!r}")
         if not isinstance(seconds, int | float) or not seconds >= 0 or (seconds == math.inf and until is None):
             raise ProgrammingError("run needs a number of seconds from 0, or until=")
+        self._check_watches()
         with rare_collections():
             return self._clock.run(self.now + seconds, until)
 
@@ -145,13 +154,30 @@ class Simulation:
         self._check_table(self._host(address), name)
         return self._host(address).table(name)
 
-    def watch(self, name: str) -> list[Seen]:
-        """A list that grows with each event of this relation, or each net change of this table, on any node."""
+    def watch(self, name: str, *, check: bool = True) -> list[Seen]:
+        """A list that grows with each event of this relation, or each net change of this table, on any node.
+
+        Some node's rules must know the name, now or, if there is no node yet, when time first runs with one.
+        `check=False` is for a relation that only arrives from outside, or that only later nodes know.
+        """
+        if check:
+            self._unchecked_watches.append(name)
+            self._check_watches()
         seen: list[Seen] = []
         self._recorder.watches.setdefault(name, []).append(seen)
         for node in self._nodes():
             node.watch(name, with_sends=False)
         return seen
+
+    def _check_watches(self) -> None:
+        while self._unchecked_watches and self._network.hosts:
+            name = self._unchecked_watches.pop(0).partition("#")[0]
+            programs = [host.program for host in self._network.hosts.values()] + [n.program for n in self._nodes()]
+            if not any(name in each.shapes or name in each.relations for each in programs) and (
+                problem := unheard(programs[0], name)
+            ):
+                advice = "To watch one that no rule mentions, pass check=False"
+                raise ProgrammingError(f"{problem}{'' if problem.endswith('?') else '.'} {advice}")
 
     def _nodes(self) -> list[Node]:
         return [host.node for host in self._network.hosts.values() if host.node]
@@ -179,13 +205,21 @@ class Simulation:
             raise ProgrammingError("fused elements do not count: use Simulation(fused=False)")
         return list(self._totals(address).elements.values())
 
+    def _fault(self, text: str, address: str = "") -> None:
+        self._recorder.tell(Happening(self.now, "fault", address, text))
+
+    def _strike(self, verb: str, address: str) -> Host:
+        host = self._host(address)
+        self._fault(f"{verb} {address}", address)
+        return host
+
     def crash(self, address: str) -> None:
         """Stop a node at once and in silence. It loses all that was not on disk."""
-        self._host(address).crash()
+        self._strike("crash", address).crash()
 
     def restart(self, address: str) -> None:
         """Start a node again from its disk, crashing it first if it is up."""
-        self._host(address).crash()
+        self._strike("restart", address).crash()
         self._host(address).start()
         for host in self._network.hosts.values():
             host.hasten_reset(address)
@@ -197,40 +231,74 @@ class Simulation:
             raise ProgrammingError(f"{address} is up: crash it before you wipe it")
         others = [other for other in self._network.hosts.values() if other is not host]
         guide = min(others, key=lambda other: other.node is None, default=host)
-        host.wipe(guide.address if host.landmark == address else host.landmark)
+        self._strike("wipe", address).wipe(guide.address if host.landmark == address else host.landmark)
 
     def pause(self, address: str) -> None:
         """Freeze a node, as SIGSTOP does. Its connections stay open, and its tuples and timers wait."""
-        self._host(address).pause()
+        self._strike("pause", address).pause()
 
     def resume(self, address: str) -> None:
-        self._host(address).resume()
+        self._strike("resume", address).resume()
 
     def set_clock(self, address: str, offset_s: float) -> None:
         """Put a node's system clock this far ahead of virtual time, through restarts too. Its timers do not move."""
         if not isinstance(offset_s, int | float) or not abs(offset_s) <= MAX_CLOCK_OFFSET_S:
             raise ProgrammingError(f"a clock's offset is a number of seconds, within {MAX_CLOCK_OFFSET_S:,} of 0")
-        self._host(address).set_clock(offset_s)
+        host = self._host(address)
+        self._fault(f"clock {address} {offset_s:g}", address)
+        host.set_clock(offset_s)
 
     def cut(self, sender: str, receiver: str, *, one_way: bool = False) -> None:
         """Stop two nodes from talking to each other, or only the first from sending to the second."""
         one, other = self._host(sender), self._host(receiver)
         if one is other:
             raise ProgrammingError(f"a link has two ends, and both of these are {sender}")
+        self._fault(f"cut {sender} {'> ' if one_way else ''}{receiver}")
         self._network.cuts |= {(sender, receiver)} if one_way else {(sender, receiver), (receiver, sender)}
         self._network.cut(one)
 
     def partition(self, *groups: Iterable[str]) -> None:
         """Only nodes in the same group can talk. Those in no group form one more."""
-        members = [[group] if isinstance(group, str) else group for group in groups]
-        self._network.groups = {self._host(name).address: n for n, group in enumerate(members) for name in group}
+        members = [[group] if isinstance(group, str) else list(group) for group in groups]
+        sides: dict[str, int] = {}
+        for side, group in enumerate(members):
+            for name in group:
+                if sides.setdefault(self._host(name).address, side) != side:
+                    raise ProgrammingError(f"{name} is in two groups")
+        self._fault(" ".join(["partition", *map(",".join, members)]))
+        self._network.groups = sides
         for host in self._network.hosts.values():
             self._network.cut(host)
 
     def heal(self) -> None:
         """End the partition, and mend every cut."""
+        self._fault("heal")
         self._network.groups = None
         self._network.cuts.clear()
+
+    @property
+    def latency(self) -> float | tuple[float, float]:
+        """Seconds one way, a number or a range. A change holds for the tuples that are sent after it."""
+        return self._latency
+
+    @latency.setter
+    def latency(self, seconds: float | tuple[float, float]) -> None:
+        match (seconds, seconds) if isinstance(seconds, int | float) else seconds:
+            case [int() | float() as least_s, int() | float() as most_s] if 0 <= least_s <= most_s < math.inf:
+                self._latency, self._network.least_s, self._network.spread_s = seconds, least_s, most_s - least_s
+            case _:
+                raise ProgrammingError(f"latency is a number of seconds from 0 or a range of them, not {seconds!r}")
+
+    @property
+    def bandwidth(self) -> float | None:
+        """Bytes per second on each link, or None for no limit."""
+        return self._network.bandwidth
+
+    @bandwidth.setter
+    def bandwidth(self, rate: float | None) -> None:
+        if rate is not None and not (isinstance(rate, int | float) and rate > 0):
+            raise ProgrammingError(f"bandwidth is above 0 bytes per second, or None, not {rate!r}")
+        self._network.bandwidth = rate
 
     @property
     def loss(self) -> float:
@@ -241,6 +309,8 @@ class Simulation:
     def loss(self, chance: float) -> None:
         if not 0 <= chance <= 1:
             raise ProgrammingError("loss is a chance from 0 to 1")
+        if chance != self._network.loss:
+            self._fault(f"loss {chance:g}")
         self._network.loss = chance
 
     @property

@@ -41,9 +41,23 @@ def test_watch_then_dump_on_stdout_and_the_summary_on_stderr(sim):
 
 
 def test_trace_gives_time_sender_rule_and_tuple(sim):
-    trace = ['1.000 n2 call ping("n1", "n2", 1.0) -> "n1"', '1.250 n1 note heard("n1", "n2", 1.0)']
+    trace = ['1.000 n2 call ping("n1", "n2", 1.0) -> "n1"', '1.250 n1 receive ping("n1", "n2", 1.0) from n2']
+    trace.append('1.250 n1 note heard("n1", "n2", 1.0)')
     assert lines(sim("-n2", "--until=1.5", "--trace").stdout) == trace
-    assert lines(sim("-n2", "--until=1.5", "--trace-only=heard").stdout) == trace[1:]
+    assert lines(sim("-n2", "--until=1.5", "--trace-only=heard").stdout) == trace[2:]
+
+
+def test_trace_gives_faults_and_drops_after_their_derivations(sim):
+    result = sim("-n2", "--until=2.5", "--trace", "--at=1.1 partition n2", "--at=2.2 heal", "--at=2.3 crash n1")
+    assert lines(result.stdout)[1:] == [
+        "1.100 - fault partition n2",
+        '1.250 n2 drop ping("n1", "n2", 1.0) -> "n1": it was in flight when the connection to "n1" broke',
+        '2.000 n2 call ping("n1", "n2", 2.0) -> "n1"',
+        '2.000 n2 drop ping("n1", "n2", 2.0) -> "n1": "n1" cannot be reached',
+        "2.200 - fault heal",
+        "2.300 n1 fault crash n1",
+    ]
+    assert "2 messages, 52 bytes, 2 errors" in result.stderr
 
 
 @pytest.mark.parametrize(
