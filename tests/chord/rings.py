@@ -127,5 +127,5 @@ class Ring:
         self.sim.run(within_s)
         assert self.share_right(owners) == 1
         assert self.is_whole(names)
-        lost_on_the_way = '" cannot be reached', " broke"
+        lost_on_the_way = '" cannot be reached', " broke", " was paused"
         assert [error for error in self.sim.errors if not error.message.endswith(lost_on_the_way)] == []

@@ -7,6 +7,7 @@ from p2node._bench import messages
 from p2node._bench.harness.simulated import Ring
 from p2node._bench.harness.wiretap import Wiretap
 from p2node._simulation.simulation import Simulation
+from tests.examples.test_examples import EXAMPLES
 from tests.p2node.commands import run
 
 
@@ -65,6 +66,22 @@ def test_the_wiretap_agrees_with_the_simulator_and_leaves_out_the_census():
 
 
 def test_a_wrong_answer_fails_the_benchmark(monkeypatch):
-    name, fields, sql = messages._QUERIES["aggregate"]
-    monkeypatch.setitem(messages._QUERIES, "aggregate", (name, fields, sql.replace("sum", "max")))
+    name, fields, sql = messages.QUERIES["aggregate"]
+    monkeypatch.setitem(messages.QUERIES, "aggregate", (name, fields, sql.replace("sum", "max")))
     assert "differs from SQLite's" in run("bench", "messages", "--nodes=2", status=1).stderr
+
+
+def test_messages_measures_a_users_overlay():
+    result = run("bench", "messages", "--rules", EXAMPLES / "mesh.olg", "--nodes=4", "--json")
+    (overlay,) = json.loads(result.stdout)["tables"].values()
+    # Each second, a node of the mesh greets every other, and welcomes it.
+    assert [(row["nodes"], row["broadcast msgs"], row["idle msgs/node/s"]) for row in overlay] == [(2, 1, 2), (4, 3, 6)]
+    assert "no overlay" in run("bench", "messages", "--rules", EXAMPLES / "gossip.olg", status=1).stderr
+
+
+@pytest.mark.soak
+def test_messages_finds_a_users_strategy():
+    result = run("bench", "messages", "--rules", EXAMPLES / "semijoin.olg", "--nodes=4", "--rows=10", "--json")
+    _, aggregates, joins = json.loads(result.stdout)["tables"].values()
+    assert [row["msgs"] for row in aggregates if row["strategy"] == "tree"] == [2, 6]
+    assert [row["nodes"] for row in joins if row["strategy"] == "semijoin" and row["msgs"]] == [2, 4]

@@ -113,7 +113,7 @@ def test_a_write_is_not_judged_by_an_index_that_comes_to_nothing(table, verb):
 def test_a_build_that_is_bound_to_fail_never_starts(table):
     sim, db = table
     db.execute("INSERT INTO t VALUES (50, 0)")
-    changes = sim.watch("db::define")
+    changes = sim.watch("db::build")
     with pytest.raises(p2node.IntegrityError, match=r"UNIQUE constraint failed: t\.v"):
         db.execute(UNIQUE)
     assert not changes

@@ -60,7 +60,7 @@ def follow_on_one_node(program, steps):
     naive = Naive(program.tables, program.strata, program.batched)
     sims = [start(program.text(), fused=fused) for fused in (True, False)]
     events = [name for name in program.columns if name not in program.tables]
-    watches = [{name: sim.watch(name) for name in events} for sim in sims]
+    watches = [{name: sim.watch(name, check=False) for name in events} for sim in sims]
     if events:  # A watched event never runs in line.
         sims.append(start(program.text()))
     if not events and not any(name.startswith("effect") for name in program.tables):
@@ -193,7 +193,7 @@ def test_range_conditions_on_large_tables(seeds):
 def check_ranges(program):
     naive, names = Naive(program.tables, program.strata), [rule.head.name for (rule,) in program.strata]
     sims = [start(program.text(), fused=fused) for fused in (True, False)]
-    watches = [{name: sim.watch(name) for name in names} for sim in sims]
+    watches = [{name: sim.watch(name, check=False) for name in names} for sim in sims]
     for now in range(2 * ORDERED_FROM_ROWS + 50):
         change = "send", "base0", ("a", int(program.chance(0.1)), program.value())
         if now > ORDERED_FROM_ROWS and program.chance(0.4):

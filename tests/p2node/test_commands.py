@@ -180,3 +180,18 @@ def test_demo_cleans_up_after_ctrl_c(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
+
+
+def test_send_of_a_broadcast_waits_for_every_node(nodes):
+    rules = """
+        #include "ring.olg"
+        sys::after(@N, C, N == LANDMARK ? 0 : 0.2, late(@N, C)) :- hello(@N, C).
+        here(@C, N) :- late(@N, C).
+        here(@C, N) :- founder(@N, C), N == LANDMARK.
+    """
+    first = nodes.start("--rules", path := nodes.file("roll.olg", rules))
+    others = [nodes.start("--rules", path, "--join", first.address) for _ in range(2)]
+    send = "send", "--node", first.address, "--wait", "here", "--json"
+    replies = cli(*send, "broadcast(@Node, 1, hello(@Node, Client))").stdout.splitlines()
+    assert sorted(json.loads(line)["fields"][1] for line in replies) == sorted(n.address for n in (first, *others))
+    assert "only 1 of 3" in cli(*send, "--timeout=0.5", "walk(@Node, 2, founder(@Node, Client))", status=1).stderr

@@ -297,3 +297,53 @@ def test_the_seed_fixes_the_run_whatever_python_hashes_to():
         return subprocess.run(command, env=environment, cwd=examples, capture_output=True, check=True).stdout
 
     assert trace(1, hash_seed=1) == trace(1, hash_seed=2) != trace(2, hash_seed=1)
+
+
+def test_tuples_lost_in_flight_or_at_a_paused_node_are_counted():
+    sim = start(RELAY, "abc", latency=1)
+    sim.pause("c")
+    sim.send("burst", "a", "b", 3)
+    sim.send("burst", "a", "c", 2)
+    sim.run(0.5)
+    sim.crash("b")
+    sim.run(1)
+    sim.crash("c")
+    assert [(error.node, error.message.split()[-1]) for error in sim.errors] == [("a", "broke")] * 3 + [
+        ("a", "paused")
+    ] * 2
+    assert all(error.rule and error.message.startswith("dropped got") for error in sim.errors)
+
+
+def test_groups_that_overlap_are_refused_and_change_nothing():
+    sim = start(RELAY, "abc")
+    with pytest.raises(p2node.ProgrammingError, match="b is in two groups"):
+        sim.partition(["a", "b"], ["b", "c"])
+    assert len(delivered(sim, "ab", "ac")) == 2
+
+
+def test_a_watch_needs_a_relation_that_some_node_knows():
+    sim = p2node.Simulation()
+    sim.watch("got"), sim.watch("gott")
+    sim.add("a", Source("other.olg", "x(@N) :- y(@N)."))
+    sim.add("b", Source("test.olg", RELAY))
+    with pytest.raises(p2node.ProgrammingError, match='no relation "gott"'):
+        sim.run(1)
+    with pytest.raises(p2node.ProgrammingError, match="check=False"):
+        sim.watch("news")
+    news = sim.watch("news", check=False)
+    sim.send("news", "a", 1)
+    sim.run(1)
+    assert [each.fields for each in news] == [("a", 1)]
+
+
+def test_settings_take_effect_or_are_refused():
+    sim = start(RELAY, "ab")
+    sim.latency, seen = 2, sim.watch("got")
+    sim.send("go", "a", "b", 1)
+    sim.run(5)
+    assert [each.time for each in seen] == [2]
+    with pytest.raises(AttributeError, match="Did you mean latency"):
+        sim.latancy = 1
+    for name, value in ("latency", (2, 1)), ("latency", "1"), ("bandwidth", 0):
+        with pytest.raises(p2node.ProgrammingError, match=name):
+            setattr(sim, name, value)

@@ -6,76 +6,34 @@ from collections import Counter
 from contextlib import closing
 from statistics import fmean
 from time import process_time
-from typing import Any, TypeAlias
+
+import click
 
 from dbops.model.clients import STRATEGIES
-from elements.values import Row, Value
-from overlog import Source
+from elements.values import Row
 from p2node import Fact, Simulation
 from p2node._bench.harness.command import SEED, benchmark, number, progress, require
 from p2node._bench.harness.report import Curves, Report
 from p2node._bench.harness.simulated import Ring
 from p2node._bench.harness.timing import lap
 from p2node._bench.harness.wiretap import QUERY, RESULT, Wiretap
-
-_Sample: TypeAlias = dict[str, Any]  # A row of a table, by column.
+from p2node._bench.messages.cluster import LISTENER, LOOKUPS, QUERIES, Cluster, Sample, sizes
+from p2node._bench.messages.own import measure_own
+from p2node._cli.check import compile_and_warn
+from p2node._cli.options import compile_options
 
 _LATENCY_S = 0.001
-_LOOKUPS = 500
-_REGIONS, _ITEMS, _NODES_PER_OFFER = 8, 5000, 16
-_LISTENER = Source("listener.olg", "heard(@N) :- hello(@N).")
-
-# By kind: the request, its fields up to the strategy, and the SQL that means the same.
-_QUERIES: dict[str, tuple[str, Row, str]] = {
-    "aggregate": (
-        "aggregateData",
-        ("sales", (1,), ("*", 3), ("count", "sum")),
-        "SELECT region, count(*), sum(amount) FROM sales GROUP BY region",
-    ),
-    "join": (
-        "joinStart",
-        ("sales", "offers", (2,), (1,), ("==",)),
-        "SELECT * FROM sales JOIN offers ON sales.item = offers.item",
-    ),
-}
+_STOCK_NODES, _OWN_NODES = 1024, 64  # Another overlay's upkeep may grow with the square.
 
 
-class _Cluster:
-    """Stock nodes, beside one SQLite database that holds the same rows."""
+class _Cluster(Cluster):
+    """Stock nodes, whose tuples the wiretap knows."""
 
     def __init__(self, seed: int, rows_per_node: int, oracle: sqlite3.Connection) -> None:
-        self.sim = Simulation(seed, _LATENCY_S)
-        self.ring = Ring(self.sim, seed, "chord.olg", _LISTENER)
+        super().__init__(Ring(Simulation(seed, _LATENCY_S), seed, "chord.olg", LISTENER), rows_per_node, oracle)
         self._tap, self._heard = Wiretap(self.ring), self.sim.watch("heard")
-        self._rows_per_node, self._oracle = rows_per_node, oracle
-        oracle.executescript("CREATE TABLE sales (region, item, amount); CREATE TABLE offers (item, discount)")
 
-    def grow(self, size: int) -> None:
-        random, before = self.ring.random, len(self.ring.live)
-        self.ring.grow(size)
-        for place, address in enumerate(self.ring.live[before:], before):
-            sales = [
-                (f"region {random.randrange(_REGIONS)}", random.randrange(_ITEMS), random.randrange(1000))
-                for _ in range(self._rows_per_node)
-            ]
-            self._insert(address, "sales", sales)
-            if place % _NODES_PER_OFFER == 0:
-                self._insert(address, "offers", [(sales[0][1], random.randrange(50))])
-
-    def _insert(self, address: str, table: str, rows: list[Row]) -> None:
-        self._request(address, "insertData", table, rows)
-        self._oracle.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
-
-    def _request(self, address: str, name: str, *fields: Value) -> list[Row]:
-        rows: list[Row] = []
-        with self.sim.connect(address) as client:
-            client.send(name, address, client.address, 1, *fields)
-            while (reply := client.receive()).name != "done":
-                require(reply.name == "rows", f"{name} got the reply {reply}")
-                rows += reply.fields[2]
-        return rows
-
-    def broadcast(self, strategy: str, relation: str, origin: str) -> _Sample:
+    def broadcast(self, strategy: str, relation: str, origin: str) -> Sample:
         def reach_everyone() -> None:
             self.sim.send(relation, origin, 1, Fact("hello", (origin,)))
             self.sim.run(1 + nodes * _LATENCY_S, until=lambda: len(self._heard) == nodes)
@@ -87,17 +45,17 @@ class _Cluster:
         size, ms = sum(each.bytes for each in sent), round(1000 * (self.sim.now - started_s))
         return {f"{strategy} msgs": len(sent), f"{strategy} bytes": size, f"{strategy} ms": ms}
 
-    def query(self, kind: str, strategy: str, asker: str) -> _Sample:
+    def query(self, kind: str, strategy: str, asker: str) -> Sample:
         def ask() -> None:
             with lap(cpu_ms, process_time):
-                rows[:] = self._request(asker, name, *fields, strategy)
+                rows[:] = self.request(asker, name, *fields, strategy)
 
-        (name, fields, sql), rows, cpu_ms = _QUERIES[kind], list[Row](), list[float]()
+        (name, fields, _), rows, cpu_ms = QUERIES[kind], list[Row](), list[float]()
         if kind == "join" and strategy == "auto":  # The first join has its tables sampled.
             ask()
         sent, received = self._tap.record(ask), Counter[str]()
-        require(Counter(rows) == Counter(self._oracle.execute(sql)), f"the {strategy} {kind} differs from SQLite's")
-        sample: _Sample = {"nodes": len(self.ring.live), "strategy": strategy}
+        self.check(kind, strategy, rows)
+        sample: Sample = {"nodes": len(self.ring.live), "strategy": strategy}
         for way, names in ("query", QUERY), ("result", RESULT):
             flow = [each for each in sent if each.name in names]
             sample |= {f"{way} msgs": len(flow), f"{way} rows": sum(each.rows for each in flow)}
@@ -113,20 +71,36 @@ class _Cluster:
         }
 
 
-def _measure(report: Report, nodes: int, rows: int, seed: int) -> None:
-    overlay: list[_Sample] = []
-    queries: dict[str, list[_Sample]] = {kind: [] for kind in _QUERIES}
+def _measure(
+    report: Report,
+    nodes: int | None,
+    rows: int,
+    seed: int,
+    rules: tuple[str, ...],
+    defines: dict[str, str],
+    plugins: tuple[str, ...],
+) -> None:
+    if rules or defines or plugins:
+        files = rules or ("chord.olg",)
+        measure_own(report, compile_and_warn(files, defines, plugins), files, defines, nodes or _OWN_NODES, rows, seed)
+    else:
+        _measure_stock(report, nodes or _STOCK_NODES, rows, seed)
+
+
+def _measure_stock(report: Report, nodes: int, rows: int, seed: int) -> None:
+    overlay: list[Sample] = []
+    queries: dict[str, list[Sample]] = {kind: [] for kind in QUERIES}
     with closing(sqlite3.connect(":memory:")) as oracle:
         cluster = _Cluster(seed, rows, oracle)
-        for size in (min(2**power, nodes) for power in range(1, (nodes - 1).bit_length() + 1)):
+        for size in sizes(nodes):
             progress(f"{size:,} of {nodes:,} nodes")
             cluster.grow(size)
-            lookups = cluster.ring.look_up(_LOOKUPS, step_s=0.02)
+            lookups = cluster.ring.look_up(LOOKUPS, step_s=0.02)
             require(lookups.wrong == 0, "a lookup missed its owner")
             asker = cluster.ring.random.choice(cluster.ring.live)
             casts = cluster.broadcast("tree", "broadcast", asker) | cluster.broadcast("walk", "walk", asker)
             overlay.append({"nodes": size, "lookup hops": fmean(lookups.hops), **casts})
-            for kind, (name, _, _) in _QUERIES.items():
+            for kind, (name, _, _) in QUERIES.items():
                 queries[kind] += [cluster.query(kind, strategy, asker) for strategy in STRATEGIES[name]]
     legend = "busiest: the node that received the most; rows/s: per CPU second of all nodes together"
     report.tables["Lookups and broadcasts (simulated time, at 1 ms a message)"] = overlay
@@ -147,14 +121,14 @@ def _usual_hops(nodes: int) -> float:
     return math.log2(nodes) / 2 + 1
 
 
-def _charts(overlay: list[_Sample], queries: dict[str, list[_Sample]]) -> list[Curves]:
-    def curve(samples: list[_Sample], column: str) -> list[tuple[float, float]]:
+def _charts(overlay: list[Sample], queries: dict[str, list[Sample]]) -> list[Curves]:
+    def curve(samples: list[Sample], column: str) -> list[tuple[float, float]]:
         return [(each["nodes"], each[column]) for each in samples]
 
     def by_strategy(kind: str, title: str, column: str) -> Curves:
         points = {
             strategy: curve([each for each in queries[kind] if each["strategy"] == strategy], column)
-            for strategy in STRATEGIES[_QUERIES[kind][0]]
+            for strategy in STRATEGIES[QUERIES[kind][0]]
             if strategy != "auto"  # It would hide the curve of the one that it picks.
         }
         return Curves(f"{kind.title()}: {title}", "nodes", column, points, log_x=True, log_y=True)
@@ -167,7 +141,7 @@ def _charts(overlay: list[_Sample], queries: dict[str, list[_Sample]]) -> list[C
         Curves("Lookup: path length", "nodes", "mean hops", lookups, log_x=True),
         Curves("Broadcast: time for N - 1 messages", "nodes", "ms, at 1 ms a hop", casts, log_x=True, log_y=True),
         by_strategy("aggregate", "most nodes that report to one", "fan-in"),
-        *(by_strategy(kind, *each) for kind in _QUERIES for each in traffic.items()),
+        *(by_strategy(kind, *each) for kind in QUERIES for each in traffic.items()),
     ]
 
 
@@ -175,7 +149,15 @@ command = benchmark(
     "messages",
     __doc__,
     {"all": _measure},
-    number("--nodes", 1024, 2, 16_384, "The ring doubles from 2 up to this."),
+    number(
+        "--nodes",
+        None,
+        2,
+        16_384,
+        f"Doubles from 2 up to this.  [default: {_STOCK_NODES}, or {_OWN_NODES} with --rules]",
+    ),
+    click.Option(["--rules"], metavar="FILE", multiple=True, help="Measure this overlay or strategy. May repeat."),
     number("--rows", 100, 1, 10_000, "Of the large table, on each node."),
     SEED,
 )
+compile_options(command)
