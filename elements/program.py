@@ -25,6 +25,7 @@ DEFAULT_MAX_DERIVATIONS = 2_000_000
 ITEMS_PER_DERIVATION, CHARACTERS_PER_DERIVATION = 32, 256
 LINK_RESET = "sys::linkReset"
 AFTER_SYNC = "sys::afterSync"
+NODE_UP = "sys::up"  # Only properties read it.
 
 
 def change_event(table: str, change: str) -> str:
@@ -158,6 +159,47 @@ class InitialFact:
     fields: tuple[Expression, ...]
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How an atom of a property reads a relation of the nodes."""
+
+    relation: str
+    arity: int
+    location: int
+    change: str | None  # event, insert or delete. None for the rows of a table.
+    ever: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Property:
+    kind: str  # never, sometimes or finally never.
+    rule: Rule
+    view: str  # For each match: the observer, null, a list of fields for each of `atoms`, and each of `variables`.
+    atoms: tuple[Reading, ...]
+    variables: tuple[str, ...]
+    text: str
+
+    @property
+    def name(self) -> str:
+        return self.rule.label
+
+
+@dataclass(frozen=True, eq=False)
+class Properties:
+    """What a simulator checks. No node reads this."""
+
+    checks: tuple[Property, ...]
+    tables: dict[Reading, str]  # The observer's. A row has the observer, a number that tells copies apart, and fields.
+    observer: Program
+
+    def is_like(self, other: Properties) -> bool:
+        """As when nodes run one file with different macros."""
+        return self is other or (self.tables, [each.text for each in self.checks]) == (
+            other.tables,
+            [each.text for each in other.checks],
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     relations: dict[str, Relation]
@@ -174,6 +216,7 @@ class Program:
     announced: frozenset[str] = frozenset()  # The tables whose changes something waits for.
     max_derivations: int = DEFAULT_MAX_DERIVATIONS
     warnings: tuple[str, ...] = ()
+    properties: Properties | None = None
     early_runs: dict[str, int] = field(default_factory=lambda: defaultdict(int))  # Until each event is busy.
     run_counters: dict[tuple[int, ...], int] = field(default_factory=dict)  # See `Workspace.run_counter`.
     chains: dict[str, tuple[tuple[Strand, ...], ...]] = field(default_factory=dict)  # See `fusion.chain`.

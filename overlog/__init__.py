@@ -1,7 +1,7 @@
 """The rule language: from text to a program of element strands.
 
 The passes, in order: preprocess, parse, modules, schema, declarations (with names and typecheck for each rule), check,
-folds, localize, provenance, stratify, plan.
+folds, localize, provenance, stratify, plan. Properties become the views of a second program.
 """
 
 from importlib import import_module

@@ -72,6 +72,8 @@ def _check_atoms(clause: Clause, relations: Relations) -> None:
     for fold in (term for term in all_terms(clause.body) if isinstance(term, Fold)):
         _check_fold(fold, relations, tables)
     for atom in (term for term in all_terms(clause.body) if isinstance(term, Atom)):
+        if atom.ever:
+            raise RuleError(atom.position, "only a property can use ever", "A rule can keep the rows in a table.")
         if atom.name in SYSTEM_HEADS:
             raise RuleError(atom.position, f"{atom.name} can only be a rule's head")
         if atom.change and atom.change not in _CHANGES:

@@ -1,6 +1,7 @@
 """Runs the passes in order."""
 
 import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from elements.program import (
     MaintainedAggregate,
     Periodic,
     Program,
+    Properties,
     Role,
     Strand,
     Stratum,
@@ -18,7 +20,7 @@ from elements.program import (
 from elements.strand.stage import Stage, StageDefinition
 from overlog import lint
 from overlog.check import Relations, check
-from overlog.declarations import StageStatement, read_declarations
+from overlog.declarations import Declarations, StageStatement, read_declarations
 from overlog.errors import Position, RuleError
 from overlog.folds import without_folds
 from overlog.localize import Localizer
@@ -26,6 +28,7 @@ from overlog.modules import Modules
 from overlog.parse import parse
 from overlog.plan import Planner
 from overlog.preprocess import Preprocessor
+from overlog.properties import Observer
 from overlog.provenance import annotate_cycles
 from overlog.schema import Schema
 from overlog.sources import Source
@@ -66,6 +69,19 @@ def _plan(clauses: Sequence[Clause], relations: Relations) -> tuple[list[Strand]
         for group in groups
     ]
     return strands, strata
+
+
+def _properties(declared: Declarations) -> Properties:
+    observer = Observer(declared.relations)
+    for kind, clause in declared.properties:
+        observer.add(kind, clause)
+    relations = observer.relations
+    views = [each for view in observer.views for each in check(view, relations, [])]
+    strands, strata = _plan([each for view in views for each in without_folds(view, relations)], relations)
+    rules = tuple([each.rule for each in observer.properties])
+    # Its steps all end, since no property reads another. One that was undone would hide a match.
+    program = Program(dict(relations), rules, tuple(strands), tuple(strata), max_derivations=sys.maxsize)
+    return Properties(tuple(observer.properties), observer.readings, program)
 
 
 def _max_derivations(preprocessor: Preprocessor) -> int:
@@ -126,4 +142,5 @@ def compile_sources(
         announced=frozenset(changing | {shipment.outbox for shipment in shipments}),
         max_derivations=_max_derivations(preprocessor),
         warnings=(*preprocessor.warnings(), *warnings),
+        properties=_properties(declared) if declared.properties else None,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from elements.expressions import Expression, MakeList, NodeConstant, Variable, written
+from elements.expressions import Constant, Expression, MakeList, NodeConstant, Variable, written
 from elements.program import InitialFact, Relation, Rule
 from elements.registry import ELEMENTS
 from elements.suggestions import did_you_mean, similar
@@ -61,6 +61,7 @@ class Declarations:
     wholes: list[Clause] = field(default_factory=list)  # The rules as written, each with all its heads.
     clauses: list[Clause] = field(default_factory=list)  # One for each head.
     ownerships: list[Clause] = field(default_factory=list)  # What `owned by` stands for.
+    properties: list[tuple[str, Clause]] = field(default_factory=list)  # Each after its kind.
     facts: list[InitialFact] = field(default_factory=list)
     stages: list[StageStatement] = field(default_factory=list)
     watches: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -146,6 +147,8 @@ class _Reader:
             for owner in statement.declaration.owners:
                 rule = self._rule(statement, f"{head.name} owned by {owner.name.text}", is_implied=True)
                 self._owned.append((rule, statement, owner))
+        elif statement.claim:
+            self.result.properties.append((statement.claim, self._property(statement)))
         elif statement.body is not None:
             atom = self._names.head(as_atom(head))
             others = tuple([(self._names.head(as_atom(other)), delete) for other, delete in statement.others])
@@ -173,6 +176,19 @@ class _Reader:
                 self._fact_rules[key] = self._rule(statement, head.name)
             rule = self._fact_rules[key]
             self._facts.append((rule, typed(Clause(rule, statement.tokens, atom, ()), self._schema).head))
+
+    def _property(self, statement: Statement) -> Clause:
+        """It is none of the program's rules, and leaves the relations as they would be without it."""
+        file, line, _ = statement.position
+        name, module = statement.head.name, self._modules.module(file)
+        rule = Rule(len(self.result.properties), name, Path(file.name).name, line, module)
+        body = tuple(map(Names(self._schema, in_property=True).term, statement.body or ()))
+        for atom in all_terms(body):
+            if isinstance(atom, Atom) and atom.location is None:
+                hint = f"For any node, write {atom.name.rpartition('::')[2]}(@_, ...)."
+                raise RuleError(atom.position, f"{atom.name} has no location", hint)
+        head = Atom(f"{name}~", (Constant(None),), statement.head.position, 0)
+        return typed(Clause(rule, statement.tokens, head, body), self._schema)
 
     def _rule(self, statement: Statement, default_label: str, is_implied: bool = False) -> Rule:
         file, line, _ = statement.position

@@ -67,9 +67,10 @@ def _misspellings(declared: Declarations, values: set[str]) -> Iterator[str]:
     """A name on one side only is normal for a protocol's inputs and outputs, unless another is nearly the same."""
     clauses = declared.clauses
     read = {atom.name for clause in clauses for atom in _read_atoms(clause)}
+    observed = {atom.name for _, clause in declared.properties for atom in _read_atoms(clause)}
     read.update(name for stage in declared.stages for name in stage.inputs)
     written = _written(declared)
-    mentioned, both = read | written | values, read & written
+    mentioned, both = read | written | values, (read | observed) & written
     # Users neither know nor need the private names of bundled modules.
     mentioned -= {name for name, position in declared.positions.items() if "::" in name and position.file.is_bundled}
     used = {name: relation for name, relation in declared.relations.items() if name in mentioned}
@@ -259,13 +260,13 @@ def warnings(
     statements: Sequence[Statement] = (),
     knows_schema: bool = False,
 ) -> tuple[str, ...]:
-    values = _tuple_values(declared.clauses)
+    values, properties = _tuple_values(declared.clauses), [clause for _, clause in declared.properties]
     found = [
         *_misspellings(declared, values),
         *_unprovided(declared, values),
         *_reassignments(declared.wholes),
         *_early_expiry(clauses, relations, periodics),
-        *(warning for clause in declared.wholes for warning in _lone_variables(clause)),
+        *(warning for clause in (*declared.wholes, *properties) for warning in _lone_variables(clause)),
         *_stray_full_stops(statements),
         *(warning for clause in clauses for warning in _event_aggregates(clause, relations)),
         *(warning for clause in clauses for warning in _false_views(clause, relations)),

@@ -33,6 +33,8 @@ class Modules:
             file, keyword, names = statement.position.file, statement.head.name, _symbols(statement)
             is_first = file not in self._module
             module = self._module.setdefault(file, None)
+            if statement.claim:
+                continue
             if not statement.bare:
                 mentioned = () if statement.declaration else _mentioned(statement)
                 exports[file].update(() if module else (statement.head.name, *mentioned))

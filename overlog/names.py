@@ -6,6 +6,7 @@ from itertools import count
 
 import elements.functions  # noqa: F401  (It registers the built-in functions.)
 from elements.expressions import Call, Constant, Expression, MakeFact, Operation, Variable
+from elements.program import NODE_UP
 from elements.registry import FUNCTIONS
 from elements.suggestions import did_you_mean
 from overlog.errors import Position, RuleError
@@ -35,12 +36,16 @@ def left_out(variable: str) -> str | None:
 
 
 class Names:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, *, in_property: bool = False) -> None:
         self._schema, self._modules = schema, schema.modules
-        self._wildcards = count()
+        self._wildcards, self._in_property = count(), in_property
 
     def relation(self, name: str, position: Position) -> str:
         if name in SYSTEM_HEADS or name in SYSTEM_EVENTS or name == "periodic":
+            return name
+        if name == NODE_UP:
+            if not self._in_property:
+                raise RuleError(position, f"only a property can read {NODE_UP}", "No node knows which others are up.")
             return name
         if name.startswith("sys::"):
             raise RuleError(position, f"unknown relation {name}", did_you_mean(name, [*SYSTEM_HEADS, *SYSTEM_EVENTS]))

@@ -21,6 +21,7 @@ from elements.expressions import (
     Operation,
     Variable,
 )
+from elements.suggestions import similar
 from overlog.conditions import check_conditions
 from overlog.errors import Position, RuleError
 from overlog.parse_declaration import declaring_files, is_declaration, meant_word, parse_declaration
@@ -45,6 +46,7 @@ from overlog.tokens import Token
 _MAX_DEPTH = 64
 _MAX_TERMS = 200
 _MAX_FOLDS = 8
+_CLAIMS = "never", "sometimes", "finally never"
 _BEFORE_WHOLE, _AFTER_WHOLE = frozenset([*"(,[{@", ":-", ":="]), frozenset(",)]}.")
 _AFTER_FIRST = frozenset([*"({@", "NAME", "VARIABLE", "CHANGE"])  # What may follow a statement's first word.
 _AGGREGATE = re.compile(rf"(?:a_)?(?:mk(?=list|set))?({'|'.join(KINDS)})", re.IGNORECASE)
@@ -88,6 +90,9 @@ class _Builder(lark.Transformer[_Word, Any]):
     def labelled_rule(self, label: _Word, head: dict[str, Any], body: tuple[Term, ...]) -> dict[str, Any]:
         return head | {"body": body, "label": label.value.text}
 
+    def property(self, claim: _Word, name: _Word, body: tuple[Term, ...]) -> dict[str, Any]:
+        return {"head": _bare(name.value, ()), "body": body, "claim": claim.value.value}
+
     def fact(self, head: Applied) -> dict[str, Any]:
         return {"head": head}
 
@@ -113,6 +118,9 @@ class _Builder(lark.Transformer[_Word, Any]):
 
     def negation(self, _: _Word, atom: Applied) -> Atom:
         return as_atom(atom, negated=True)
+
+    def history(self, negation: _Word | None, _: _Word, atom: Applied) -> Atom:
+        return replace(as_atom(atom, negated=negation is not None), ever=True)
 
     def binding(self, pattern: Expression, value: Expression) -> Bind:
         return Bind(pattern, value)
@@ -305,6 +313,7 @@ def _with_keywords(tokens: Sequence[Token]) -> Iterator[Token]:
             yield token._replace(kind="FOLD" if is_fold else "AGGREGATE", value=match[1].lower())
         elif (
             (token.text in ("delete", "notin") and after == "NAME")
+            or (token.text == "ever" and after == "NAME" and before in (":-", ",", "(", "NAME") and place > 1)
             or (token.text == "for" and after in ("VARIABLE", "[", "NAME") and place > 0)
             or (token.text == "in" and before in ("VARIABLE", "LITERAL", ")", "]", "}", "FIELD"))
             or (token.text == "of" and _is_of(tokens, place) and has_fold)
@@ -332,13 +341,30 @@ def _check_size(statement: Statement, position: Position) -> None:
     raise RuleError(position, f"an expression is nested over the limit of {_MAX_DEPTH} deep")
 
 
+def _claim(tokens: Sequence[Token]) -> str | None:
+    """The words that start a property. No rule starts so, since its head has fields."""
+    arrow = next((place for place, token in enumerate(tokens[:4]) if token.kind == ":-"), 0)
+    words = [token.text for token in tokens[:arrow] if token.kind in ("NAME", "VARIABLE")]
+    if not words or len(words) < arrow:
+        return None
+    if " ".join(words) in _CLAIMS:
+        raise RuleError(tokens[arrow].position, "a property needs a name", f"Write {' '.join(words)} name :- ...")
+    claim = " ".join(words[:-1])
+    if claim not in _CLAIMS and (words[0] in ("always", "eventually", "finally") or similar(claim, _CLAIMS)):
+        raise RuleError(tokens[0].position, f"unknown property {claim}".strip(), f"There are {', '.join(_CLAIMS)}.")
+    return claim if claim in _CLAIMS else None
+
+
 def _statement(tokens: Sequence[Token], in_declaring_file: bool = False) -> Statement:
     if is_declaration(tokens, in_declaring_file):
         declaration = parse_declaration(tokens, lambda call: _statement(call).head)
         return Statement(tokens, _bare(declaration.name, ()), declaration=declaration)
     parser, names = _parser()
     state = parser.parse_interactive()
-    for place, token in enumerate(_with_keywords(tokens)):
+    words = list(enumerate(_with_keywords(tokens)))
+    if claim := _claim(tokens):
+        words[: len(claim.split())] = [(0, tokens[0]._replace(kind="PROPERTY", value=claim))]
+    for place, token in words:
         word = _Word(names.get(token.kind, token.kind), "", place)
         word.value = token
         try:

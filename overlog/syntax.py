@@ -87,6 +87,7 @@ class Atom:
     change: str | None = None
     negated: bool = False
     labels: tuple[Label, ...] | None = None  # Of `name{...}`, until its fields are put in their places.
+    ever: bool = False  # In a property: at this or any earlier step.
 
     @property
     def place(self) -> Expression:
@@ -199,6 +200,7 @@ class Statement:
     bare: bool = False  # Written without parentheses.
     others: tuple[tuple[Applied, bool], ...] = ()  # Its further heads, and whether each deletes.
     declaration: Declaration | None = None
+    claim: str | None = None  # Of a property, whose head is only its name: never, sometimes or finally never.
 
     @property
     def position(self) -> Position:

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from p2node._batch.job import Job
     from p2node._client.async_connection import aconnect
     from p2node._client.sockets import connect
+    from p2node._simulation.properties import PropertyBroken
     from p2node._simulation.simulation import Simulation
     from p2node._sqlite_version import sqlite_version, sqlite_version_info
 
@@ -59,6 +60,7 @@ _LAZY = {
     "RuleError": "overlog.errors",
     "aconnect": "p2node._client.async_connection",
     "connect": "p2node._client.sockets",
+    "PropertyBroken": "p2node._simulation.properties",
     "Simulation": "p2node._simulation.simulation",
     "sqlite_version": "p2node._sqlite_version",
     "sqlite_version_info": "p2node._sqlite_version",
@@ -89,6 +91,7 @@ __all__ = [
     "OperationalError",
     "OutcomeUnknown",
     "ProgrammingError",
+    "PropertyBroken",
     "RuleError",
     "Simulation",
     "Time",

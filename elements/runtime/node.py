@@ -5,7 +5,7 @@ must neither sync nor send.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 
@@ -40,7 +40,7 @@ class Node:
     __slots__ = (
         *("identity", "store", "effects", "is_stopping", "has_work", "clock_offset_s", "_workspace", "_dataflow"),
         *("_clean_sends", "_reports_sends", "_timers", "_outgoing", "_schedule", "_stages", "_shipping", "_durable"),
-        *("_watched", "_random", "_fused", "_tracing", "_clock", "_ready_modules", "_handlers"),
+        *("_watched", "_random", "_fused", "_tracing", "_clock", "_ready_modules", "_handlers", "after_step"),
     )
 
     def __init__(
@@ -69,6 +69,7 @@ class Node:
         self._reports_sends = False
         self._ready_modules: set[str | None] = set()
         self.clock_offset_s = 0.0
+        self.after_step: Callable[[list[Observation]], None] | None = None  # Takes those of each whole step.
         self._build(Program({}, (), ()), {}, 0.0)
 
     @property
@@ -183,8 +184,17 @@ class Node:
         self._step(now, partial(workspace.accept, relation, row), (name, row, source))
 
     def delete(self, now: float, name: str, row: Row) -> None:
+        self.change(now, [(name, row)], ())
+
+    def change(self, now: float, deleted: Sequence[tuple[str, Row]], inserted: Sequence[tuple[str, Row]]) -> None:
+        """Delete and insert rows of the named tables, all in one commit."""
         workspace = self._expire(now)
-        self._step(now, lambda: workspace.deletes.append((workspace.tables[name], row)))
+
+        def begin() -> None:
+            workspace.deletes += [(workspace.tables[name], row) for name, row in deleted]
+            workspace.inserts += [(workspace.tables[name], row) for name, row in inserted]
+
+        self._step(now, begin)
 
     def link_reset(self, now: float, peer: str) -> None:
         """Tuples to or from this peer may have been lost. A driver must call this after each loss."""
@@ -330,6 +340,8 @@ class Node:
                 self._clean_sends = len(effects.sends)
             if self._reports_sends:
                 self._observe_sends(sends)
+        if self.after_step:
+            self.after_step(effects.observations[observations:])
         return True
 
     def _observe_sends(self, first: int) -> None:

@@ -22,5 +22,8 @@ def check(files: tuple[str, ...], defines: dict[str, str], plugins: tuple[str, .
     program = compile_and_warn(files, defines, plugins)
     rules = {strand.rule for strand in program.strands if not strand.rule.is_implied}
     tables = [name for name, relation in program.relations.items() if relation.is_table and "~" not in name]
-    sizes = counted(len(rules), "rule"), counted(len(tables), "table"), counted(len(program.warnings), "warning")
+    sizes = [counted(len(rules), "rule"), counted(len(tables), "table"), counted(len(program.warnings), "warning")]
+    if program.properties:
+        count = len(program.properties.checks)
+        sizes.insert(2, f"{count:,} {'property' if count == 1 else 'properties'}")
     click.echo(f"ok: {', '.join(sizes)}")

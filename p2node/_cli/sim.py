@@ -11,6 +11,7 @@ from p2node._cli.check import compile_and_warn
 from p2node._cli.options import compile_options, rules_option, watch_option
 from p2node._cli.sim_run import NarratedSimulation, written
 from p2node._cli.sim_script import Action, Script, find_relation, time_of
+from p2node._simulation.properties import PropertyBroken
 from p2node._terminal import printable
 
 _DEFAULT_RUN_S = 60.0
@@ -163,12 +164,18 @@ def sim(
         run.print_trace(traced)
     run.start(program, addresses)
     replay = run.record(until_s) if report else None
-    for action in actions:
-        run.run_to(action.time)
-        if replay:
-            replay.note(action.time, "action", "", action.text)
-        action.perform(run)
-    run.run_to(until_s)
+    broken = None
+    try:
+        for action in actions:
+            run.run_to(action.time)
+            if replay:
+                replay.note(action.time, "action", "", action.text)
+            action.perform(run)
+        run.run_to(until_s)
+        run.finish(program)
+    except PropertyBroken as error:
+        broken = error
+        click.echo("\n".join(map(printable, str(error).split("\n"))))
 
     for name in dumps:
         for address in addresses:
@@ -181,3 +188,5 @@ def sim(
     click.echo(run.summary(), err=True)
     if report and replay:
         _write_page(report, replay.page(run, [Path(file).name for file in (*rules, *files)], seed))
+    if broken or run.stopped:
+        raise SystemExit(1)

@@ -107,6 +107,16 @@ class NarratedSimulation(Simulation):
             self._replay.take_frame(due)
         self._clock.run(time)
 
+    def finish(self, program: Program) -> None:
+        """Check each `finally never`, unless a fault still stands in its way. A node may stay down for good."""
+        network = self._network
+        is_paused = any(host.node and not host.is_running for host in network.hosts.values())
+        faults = {"a partition": network.groups, "a cut": network.cuts, "loss": self.loss, "a pause": is_paused}
+        if not (lasting := [name for name, stands in faults.items() if stands]):
+            self.check_finally()
+        elif program.properties and any(each.kind == "finally never" for each in program.properties.checks):
+            click.echo(f"warning: no finally never was checked, since the run ends during {lasting[0]}", err=True)
+
     def client(self, address: str) -> str:
         """The address of a client of this node, whose replies are printed."""
         channel = _LastingClient(f"{address}/client", self._host(address), self._clock, self._network, self._dial)
@@ -130,6 +140,8 @@ class NarratedSimulation(Simulation):
         parts = [f"{counted(len(self._network.hosts), 'node')}, {self.now:g} s: {', '.join(totals)}"]
         if traffic := sorted(self.traffic.items(), key=lambda item: -item[1].bytes):
             parts.append(columns(("relation", "messages", "bytes"), [(name, *counts) for name, counts in traffic]))
+        parts += [f"sometimes {name} never held" for name in self.unmet]
+        parts += [printable(f"{each.node} stopped at {each.time:.3f} s: {each.message}") for each in self.stopped]
         if self.errors:
             parts.append(self._error_table())
         return "\n".join(parts)

@@ -48,6 +48,7 @@ class Recorder:
     watches: dict[str, list[list[Seen]]] = field(default_factory=dict)
     listeners: list[Callable[[Happening], None]] = field(default_factory=list)
     errors: list[Failure] = field(default_factory=list)
+    stopped: list[Failure] = field(default_factory=list)  # The errors that ended a node.
 
     @property
     def tracing(self) -> bool:

@@ -31,6 +31,7 @@ from p2node._simulation.counters import ElementCounters, Totals
 from p2node._simulation.host import Host
 from p2node._simulation.network import Network, Traffic
 from p2node._simulation.pending import Pending
+from p2node._simulation.properties import Checker
 from p2node._simulation.recorder import Happening, Recorder, Seen
 
 MAX_CLOCK_OFFSET_S = 4_000_000_000  # Beyond that, a float cannot tell one microsecond from the next.
@@ -61,6 +62,7 @@ class Simulation:
         self._network = Network(self._clock, Random(f"{seed} network"), self._recorder)
         self.latency, self.bandwidth = latency, bandwidth
         self._unchecked_watches: list[str] = []
+        self._checker = Checker(self._clock, self._recorder)
         self._programs: dict[object, Program] = {}
         self._connections = 0
 
@@ -100,6 +102,7 @@ class Simulation:
         identity = Identity(address, ID(random.getrandbits(ID_BITS)), join or address)
         host = Host(identity, program, random, self._clock, self._network, self._recorder)
         self._network.hosts[address] = host
+        self._checker.add(host, self._network.hosts.values())
         host.start()
 
     def run(self, seconds: float = math.inf, until: Callable[[], object] | None = None) -> bool:
@@ -110,7 +113,23 @@ class Simulation:
             raise ProgrammingError("run needs a number of seconds from 0, or until=")
         self._check_watches()
         with rare_collections():
-            return self._clock.run(self.now + seconds, until)
+            holds = self._clock.run(self.now + seconds, until)
+        self._checker.raise_broken()
+        return holds
+
+    def check_finally(self) -> None:
+        """Raise PropertyBroken if a `finally never` has a match. Call it once faults have healed and time has run."""
+        self._checker.check_finally()
+
+    @property
+    def unmet(self) -> list[str]:
+        """The name of each `sometimes` that has not held so far."""
+        return self._checker.unmet
+
+    @property
+    def stopped(self) -> list[Failure]:
+        """Those of `errors` that ended a node."""
+        return self._recorder.stopped
 
     def _host(self, address: Value) -> Host:
         if not isinstance(address, str) or address not in self._network.hosts:

@@ -1,0 +1,260 @@
+"""Evaluates the properties of rule files, outside the simulated network.
+
+Each node has a `Probe`, which passes on the net changes of whole steps. An observer is a hidden node that keeps the
+rows of all the others, and whose views are the properties.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from random import Random
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from elements.errors import Error
+from elements.program import NODE_UP, Properties, Property, Reading
+from elements.runtime.effects import Observation
+from elements.runtime.node import Node
+from elements.runtime.workspace import Identity
+from elements.shapes import Shape, show_named
+from elements.state.store import Store
+from elements.values import ID, Fact, Row, brief
+from p2node._simulation.snapshots import open_memory
+
+if TYPE_CHECKING:
+    from p2node._simulation.clock import Clock
+    from p2node._simulation.host import Host
+    from p2node._simulation.recorder import Recorder
+
+_OBSERVER = Identity("observer", ID(0), "observer")
+
+Rows: TypeAlias = dict[tuple[str, Row], int]  # For a table's name and a row, its copies, or the change in their number.
+
+
+class Witness(NamedTuple):
+    """A row or an event that matches an atom of a property."""
+
+    node: str
+    relation: str  # With #insert or #delete, if the property says so.
+    fields: Row
+    ever: bool  # If so, it may be gone by now.
+
+
+class PropertyBroken(Error):
+    """A `never` or a `finally never` has a match."""
+
+    def __init__(self, broken: Property, time: float, rows: Sequence[Row], shapes: dict[str, Shape]) -> None:
+        self.name, self.kind, self.rule, self.time = broken.name, broken.kind, broken.rule, time
+        self.matches = [tuple(map(_witness, broken.atoms, row[2:])) for row in rows]
+        self.rows = self.matches[0]
+        self.bindings = dict(zip(broken.variables, rows[0][2 + len(broken.atoms) :], strict=True))
+        lines = [f"{self.kind} {self.name} ({self.rule.file}:{self.rule.line}) is broken at {time:.3f} s:"]
+        lines += [f"  {'ever ' * each.ever}{_written(each, shapes)}" for each in self.rows]
+        if self.bindings:
+            lines.append(f"  with {', '.join(f'{name} = {brief(value)}' for name, value in self.bindings.items())}")
+        if len(rows) > 1:
+            lines.append(f"  That is the first of {len(rows):,} matches.")
+        super().__init__("\n".join(lines))
+
+
+def _witness(atom: Reading, fields: Row) -> Witness:
+    change = f"#{atom.change}" if atom.change in ("insert", "delete") else ""
+    return Witness(fields[atom.location], atom.relation + change, fields, atom.ever)
+
+
+def _written(witness: Witness, shapes: dict[str, Shape]) -> str:
+    name, mark, change = witness.relation.partition("#")
+    text = show_named(Fact(name, witness.fields), shapes)
+    end = min(place for place in (text.find("("), text.find("{")) if place > 0)
+    return text[:end] + mark + change + text[end:]
+
+
+class _Step(NamedTuple):
+    changes: Rows
+    events: Sequence[Observation] = ()  # With each insert and delete.
+
+
+class _Observer:
+    def __init__(self, properties: Properties, shapes: dict[str, Shape]) -> None:
+        self.properties, self.shapes = properties, shapes
+        self._tables: dict[tuple[str, int, str | None], list[tuple[str, bool]]] = {}
+        for reading, table in properties.tables.items():
+            self._tables.setdefault((reading.relation, reading.arity, reading.change), []).append((table, reading.ever))
+        self.node = Node(_OBSERVER, Random(0), Store(open_memory, is_durable=False))
+        self.node.load(0.0, properties.observer)
+        self.node.change(0.0, (), [("always~", (_OBSERVER.address,))])
+        self.has_news = True
+        self.passing: list[tuple[str, Row]] = []  # The events of the last step.
+
+    def take(self, now: float, step: _Step, before: Rows) -> None:
+        deleted, inserted, here = self.passing, list[tuple[str, Row]](), _OBSERVER.address
+        self.passing = []
+        for (name, row), change in step.changes.items():
+            had = before.get((name, row), 0)
+            for table, ever in self._tables.get((name, len(row), None), ()):
+                if ever:
+                    inserted += [(table, (here, 0, *row))] * (change > 0)
+                else:
+                    inserted += [(table, (here, copy, *row)) for copy in range(had, had + change)]
+                    deleted += [(table, (here, copy, *row)) for copy in range(had + change, had)]
+        for kind, name, row, _ in step.events:
+            for table, ever in self._tables.get((name, len(row), kind), ()):
+                inserted.append((table, (here, 0, *row)))
+                self.passing += inserted[-1:] * (not ever)
+        if deleted or inserted:
+            self.node.change(now, deleted, inserted)
+            self.has_news = True
+
+
+class Probe:
+    """Follows one address, through crashes. A step counts once a crash can no longer take it back."""
+
+    def __init__(self, checker: Checker, address: str) -> None:
+        self._checker, self._address = checker, address
+        self._node: Node | None = None
+        self._wiring: object = None  # It changes whenever the node fills its tables afresh.
+        self._rows: Rows = {}  # As of its last step.
+        self._unsynced: list[_Step] = []
+        self._undo: Rows = {}  # What takes the durable tables back to the last sync.
+        self._commits = 0
+
+    def start(self, node: Node) -> None:
+        """Call it again when more relations are read."""
+        self._node, self._wiring, self._commits = node, None, node.store.commits
+        for name in self._checker.relations:
+            node.watch(name, with_sends=False)
+        node.after_step = self._after_step
+        if node.program.relations:  # Otherwise its first step is still to come.
+            self._after_step(())
+
+    def _after_step(self, observations: Sequence[Observation]) -> None:
+        node = self._node
+        assert node
+        if is_refilled := node.wiring is not self._wiring:
+            self._wiring = node.wiring
+            changes = self._differences(self._read(node))
+        elif observations:
+            changes = {}
+            for kind, name, row, _ in observations:
+                if kind in ("insert", "delete") and name in self._checker.relations:
+                    changes[name, row] = changes.get((name, row), 0) + (1 if kind == "insert" else -1)
+        else:
+            return
+        self.note_sync()
+        _add(self._rows, changes.items())
+        if node.store.is_dirty or not is_refilled:  # A deferred change leaves the store clean.
+            _add(self._undo, ((key, -change) for key, change in _durable(changes, node).items()))
+        if node.store.is_dirty:
+            self._unsynced.append(_Step(changes, observations))
+        else:
+            self._checker.take(_Step(changes, observations))
+
+    def _read(self, node: Node) -> Rows:
+        relations = node.program.relations
+        tables = [name for name in self._checker.relations if name in relations and relations[name].is_table]
+        return Counter([(NODE_UP, (self._address,)), *((name, row) for name in tables for row in node.table(name))])
+
+    def _differences(self, rows: Rows) -> Rows:
+        changes = dict(rows)
+        _add(changes, ((key, -copies) for key, copies in self._rows.items()))
+        return changes
+
+    def note_sync(self) -> None:
+        if self._node and self._node.store.commits != self._commits:
+            self._commits = self._node.store.commits
+            steps, self._unsynced, self._undo = self._unsynced, [], {}
+            for step in steps:
+                self._checker.take(step)
+
+    def crash(self) -> None:
+        """What is on its disk stays."""
+        assert self._node
+        self.note_sync()
+        kept = _durable(self._rows, self._node)
+        _add(kept, self._undo.items())
+        for step in self._unsynced:
+            _add(self._rows, ((key, -change) for key, change in step.changes.items()))
+        self._node, self._unsynced, self._undo = None, [], {}
+        self._keep(kept)
+
+    def wipe(self) -> None:
+        self._keep({})
+
+    def _keep(self, rows: Rows) -> None:
+        changes, self._rows = self._differences(rows), rows
+        self._checker.take(_Step(changes))
+
+
+def _durable(rows: Rows, node: Node) -> Rows:
+    relations = node.program.relations
+    return {key: copies for key, copies in rows.items() if key[0] in relations and relations[key[0]].durable}
+
+
+def _add(rows: Rows, changes: Iterable[tuple[tuple[str, Row], int]]) -> None:
+    for key, change in changes:
+        if total := rows.pop(key, 0) + change:
+            rows[key] = total
+
+
+class Checker:
+    """The properties of all the files that a simulation's nodes run. Each is over every node."""
+
+    def __init__(self, clock: Clock, recorder: Recorder) -> None:
+        self.relations: dict[str, None] = {}  # Those that any property reads.
+        self._clock, self._recorder = clock, recorder
+        self._observers: list[_Observer] = []
+        self._rows: Rows = {}  # Of all nodes, as the observers know them.
+        self._matched: set[Property] = set()
+        self._broken: list[PropertyBroken] = []
+
+    def add(self, new: Host, hosts: Iterable[Host]) -> None:
+        """Call it before the new host, which is one of `hosts`, starts."""
+        properties = new.program.properties
+        if properties and not any(each.properties.is_like(properties) for each in self._observers):
+            self.relations |= dict.fromkeys([NODE_UP, *(reading.relation for reading in properties.tables)])
+            for host in hosts:
+                host.probe = host.probe or Probe(self, host.address)
+                if host.node:
+                    host.probe.start(host.node)
+            self._observers.append(observer := _Observer(properties, new.program.shapes))
+            observer.take(self._clock.now, _Step(self._rows), {})
+        elif self._observers:
+            new.probe = Probe(self, new.address)
+
+    def take(self, step: _Step) -> None:
+        for observer in self._observers:
+            observer.take(self._clock.now, step, self._rows)
+            if observer.has_news:
+                self._judge(observer)
+        _add(self._rows, step.changes.items())
+
+    def _judge(self, observer: _Observer) -> None:
+        observer.has_news = False
+        if failures := observer.node.effects.failures:
+            self._recorder.fail(failures)
+            failures.clear()
+        for each in observer.properties.checks:
+            if each.kind != "finally never" and each not in self._matched and (rows := observer.node.table(each.view)):
+                self._matched.add(each)
+                if each.kind == "never":
+                    self._broken.append(PropertyBroken(each, self._clock.now, rows, observer.shapes))
+                    self._clock.at(self._clock.now, self.raise_broken)  # Not from inside a node's step.
+
+    def raise_broken(self) -> None:
+        """Each broken `never` is raised once, so a run can go on."""
+        if self._broken:
+            raise self._broken.pop(0)
+
+    def check_finally(self) -> None:
+        self.raise_broken()
+        for observer in self._observers:
+            for each in observer.properties.checks:
+                if each.kind == "finally never" and (rows := observer.node.table(each.view)):
+                    raise PropertyBroken(each, self._clock.now, rows, observer.shapes)
+
+    @property
+    def unmet(self) -> list[str]:
+        checks = [each for observer in self._observers for each in observer.properties.checks]
+        hopes = [each for each in checks if each.kind == "sometimes"]
+        met = {each.name for each in hopes if each in self._matched}
+        return list(dict.fromkeys(each.name for each in hopes if each.name not in met))
