@@ -10,7 +10,6 @@ from random import Random
 
 from dbops.model.clients import restricted
 from elements.program import Program
-from elements.runtime.admission import unheard
 from elements.runtime.effects import Failure
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity, RuleCounters, misfit
@@ -29,6 +28,7 @@ from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.clock import Clock
 from p2node._simulation.counters import ElementCounters, Totals
 from p2node._simulation.host import Host
+from p2node._simulation.mentions import check_watch
 from p2node._simulation.network import Network, Traffic
 from p2node._simulation.pending import Pending
 from p2node._simulation.properties import Checker
@@ -192,11 +192,7 @@ class Simulation:
         while self._unchecked_watches and self._network.hosts:
             name = self._unchecked_watches.pop(0).partition("#")[0]
             programs = [host.program for host in self._network.hosts.values()] + [n.program for n in self._nodes()]
-            if not any(name in each.shapes or name in each.relations for each in programs) and (
-                problem := unheard(programs[0], name)
-            ):
-                advice = "To watch one that no rule mentions, pass check=False"
-                raise ProgrammingError(f"{problem}{'' if problem.endswith('?') else '.'} {advice}")
+            check_watch(name, list(dict.fromkeys(programs)))
 
     def _nodes(self) -> list[Node]:
         return [host.node for host in self._network.hosts.values() if host.node]

@@ -336,6 +336,21 @@ def test_a_watch_needs_a_relation_that_some_node_knows():
     assert [each.fields for each in news] == [("a", 1)]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sys::after(@N, 1, 0.5, out(@N, X)) :- periodic(@N, _, 0, 1), X := 7.",
+        'sys::emit(@N, T) :- periodic(@N, _, 0, 1), for T in [out("a", 7)].',
+        'sys::after(@Me, 1, 0.5, out("a", 7)).',
+    ],
+)
+def test_a_tuple_that_rules_only_build_can_be_watched(text):
+    sim = start(text)
+    seen = sim.watch("out")
+    sim.run(1)
+    assert [each.fields for each in seen] == [("a", 7)]
+
+
 def test_settings_take_effect_or_are_refused():
     sim = start(RELAY, "ab")
     sim.latency, seen = 2, sim.watch("got")
