@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from elements.expressions import Bindings, Expression
     from elements.program import Rule
     from elements.runtime.workspace import Workspace
+    from elements.witness import Witness
 
 FAILED = object()
 
@@ -37,6 +38,7 @@ class Element:
     inner: tuple[Element, ...] = ()  # A chain that it runs by itself, for each tuple that it receives.
     received = 0
     emitted = 0
+    witness: Witness | None = None
     workspace: Workspace
     rule: Rule
     upstream: Element
@@ -44,7 +46,7 @@ class Element:
 
     def attach(self, workspace: Workspace, rule: Rule) -> Self:
         attached = copy.copy(self)
-        attached.workspace, attached.rule = workspace, rule
+        attached.workspace, attached.rule, attached.witness = workspace, rule, workspace.witness
         if self.inner:
             attached.inner = tuple([element.attach(workspace, rule) for element in self.inner])
             Graph().chain(attached.inner)
@@ -60,7 +62,10 @@ class Element:
 
     def push(self, item: Any) -> None:
         self.received += 1
-        self.process(item)
+        if self.witness:
+            self.witness.process(self, item)
+        else:
+            self.process(item)
 
     def process(self, item: Any) -> None:
         raise WiringError(f"{self} has no push input")
@@ -70,7 +75,10 @@ class Element:
 
     def emit(self, item: Any) -> None:
         self.emitted += 1
-        self.downstream.push(item)
+        if self.witness:
+            self.witness.emit(self, item)
+        else:
+            self.downstream.push(item)
 
     def evaluate(self, expression: Expression, bindings: Bindings) -> Any:
         """The expression's value, or FAILED once the failure has been reported."""

@@ -29,6 +29,7 @@ from elements.state.durable import DurableTables
 from elements.state.sqlite import is_disk_fault
 from elements.state.store import Store
 from elements.values import Fact, Row, Value, brief
+from elements.witness import Witness
 
 LINK_BUSY_S = 0.25
 _STEPS_PER_TURN = 1024  # For batches and sys::afterSync. The rest follow in later turns.
@@ -41,6 +42,7 @@ class Node:
         *("identity", "store", "effects", "is_stopping", "has_work", "clock_offset_s", "_workspace", "_dataflow"),
         *("_clean_sends", "_reports_sends", "_timers", "_outgoing", "_schedule", "_stages", "_shipping", "_durable"),
         *("_watched", "_random", "_fused", "_tracing", "_clock", "_ready_modules", "_handlers", "after_step"),
+        "_witness",
     )
 
     def __init__(
@@ -52,8 +54,10 @@ class Node:
         fused: bool = True,
         tracing: bool = False,
         clock: Callable[[], float] | None = None,
+        witness: Witness | None = None,
     ) -> None:
-        """`tracing` reports each derivation, and runs unfused. With a `clock`, fused rules are timed."""
+        """`tracing` reports each derivation, and runs unfused, as a `witness` does. A `clock` times fused rules."""
+        self._witness, tracing = witness, tracing or witness is not None
         self.identity, self.store = identity, store
         self.effects = Effects()
         self.is_stopping = False  # The rules want the driver to end this node, once it has performed the effects.
@@ -210,6 +214,8 @@ class Node:
     def job_output(self, now: float, job: BackgroundJob, relation: Relation, row: Row) -> None:
         workspace, rule = self._expire(now), job.definition.rule
         if workspace.program.relations.get(relation.name) == relation:  # The rules may have changed meanwhile.
+            if self._witness:
+                self._witness.resume(rule, Fact(job.definition.full_name(job.event.name), job.event.fields))
             workspace.trace(rule, "derive", relation, row)
             self._step(now, partial(workspace.route, rule, relation, row))
 
@@ -400,6 +406,9 @@ class Node:
         workspace = self._workspace = Workspace(program, self.identity, self._random, self.effects)
         workspace.now, workspace.tracing, workspace.stages = now, self._tracing, self._stages
         workspace.clock_offset_s = self.clock_offset_s
+        if self._witness:
+            workspace.witness = self._witness
+            self._witness.attach(workspace)
         workspace.guard.reset(_REBUILD_LEEWAY)
         self._stages.workspace = self._schedule.workspace = workspace
         self._shipping.attach(workspace)
@@ -414,6 +423,8 @@ class Node:
             stored = restore(workspace, rows, self._durable)
         except apsw.Error as error:
             raise (Halt if is_disk_fault(error) else StoreError)(f"the store failed: {error}") from error
+        if self._witness:
+            self._witness.restored()
         self._dataflow.views.settle()
         return stored
 

@@ -42,6 +42,9 @@ class UnfusedWiring:
                 self.graph.connect(self._demux, elements[0], strand.trigger)
             self.graph.chain(elements)
         self.graph.check()
+        self._witness = workspace.witness
+        if self._witness:
+            self._witness.wired(self.strands)
 
     def bind(self, strand: Strand) -> Callable[..., None]:
         return _runner(self.strands[strand][0], strand.role)
@@ -53,7 +56,13 @@ class UnfusedWiring:
         pass
 
     def drain(self) -> None:
-        self._demux.drain(lambda name, row: self._observe(name, row) if name in self._watched else None)
+        self._demux.drain(self._dispatch)
+
+    def _dispatch(self, name: str, row: Row) -> None:
+        if self._witness:
+            self._witness.dispatch(name, row)
+        if name in self._watched:
+            self._observe(name, row)
 
 
 def _ignore(row: Row) -> None:

@@ -26,6 +26,7 @@ from elements.values import ID, Fact, Row, Value, brief
 
 if TYPE_CHECKING:
     from elements.runtime.stages import Stages
+    from elements.witness import Witness
 
 Arrival: TypeAlias = tuple[str, Row, str | None]  # The outside tuple of a step, and its sender.
 
@@ -70,6 +71,7 @@ class Workspace:
         *("ledger", "tables", "soft_tables", "events", "serial_events", "next_round", "inserts", "deletes", "pending"),
         *("timer_changes", "ready_modules", "is_stopping", "failure_notes", "last_words", "effects", "sends"),
         *("arrival", "runs", "counts", "failed", "seconds", "guard", "first_stretch", "budget", "is_plain"),
+        "witness",
     )
     stages: Stages
 
@@ -80,6 +82,7 @@ class Workspace:
         self.now = 0.0  # Monotonic.
         self.clock_offset_s = 0.0  # How far the system's clock is ahead of `now`.
         self.tracing = False
+        self.witness: Witness | None = None  # Only while tracing.
 
         self.ledger = Ledger()
         self.tables = {name: self._table(relation) for name, relation in program.relations.items() if relation.is_table}
@@ -174,6 +177,8 @@ class Workspace:
 
     def emit(self, rule: Rule, destination: Value, fact: Value) -> None:
         if placed := self.place(rule, destination, fact):
+            if self.witness:
+                self.witness.resume(rule, fact)
             self.trace(rule, "derive", *placed)
             self.route(rule, *placed)
 
@@ -224,6 +229,8 @@ class Workspace:
         if self.tracing and relation.name != "sys::emit":
             self.effects.derivations.append(Derivation(rule, action, relation.name, row, relation.location))
             self.effects.is_bare = False
+            if self.witness:
+                self.witness.derive(rule, action, relation, row)
 
     def fail(self, rule: Rule, cause: Exception | str) -> None:
         """An expression or element failed, which only a strict module does not survive."""

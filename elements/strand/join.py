@@ -16,6 +16,8 @@ class Join(Element):
 
     def process(self, bindings: Bindings) -> None:
         for row in self.lookup.find(self, bindings) or ():
+            if self.witness:
+                self.witness.joined = row
             self.emit(extended(bindings, self.names, row))
 
     def fuse(self, code: Code) -> None:

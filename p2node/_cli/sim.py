@@ -11,6 +11,7 @@ from p2node._cli.check import compile_and_warn
 from p2node._cli.options import compile_options, rules_option, watch_option
 from p2node._cli.sim_run import NarratedSimulation, written
 from p2node._cli.sim_script import Action, Script, find_relation, time_of
+from p2node._cli.sim_why import answer, check_questions
 from p2node._simulation.properties import PropertyBroken
 from p2node._terminal import printable
 
@@ -104,6 +105,8 @@ def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]
 @click.option("--dump", "dumps", metavar="TABLE", multiple=True, help="Print every node's rows at the end. May repeat.")
 @click.option("--trace", is_flag=True, help="Print each derivation, receipt, drop and fault.")
 @click.option("--trace-only", "traced", metavar="RELATION", multiple=True, help="Trace just this relation. May repeat.")
+@click.option("--why", "whys", metavar="'TUPLE'", multiple=True, help="Print the rules and rows behind it. May repeat.")
+@click.option("--why-not", "why_nots", metavar="'TUPLE'", multiple=True, help="Print where each rule for it stopped.")
 @click.option("--counters", is_flag=True, help="Print each rule's counters and time at the end.")
 @click.option("--elements", is_flag=True, help="Run unfused, and print each element's counters at the end.")
 @click.option("--report", metavar="FILE", type=_page_path, help="Write an HTML page that replays the run.")
@@ -122,6 +125,8 @@ def sim(
     dumps: tuple[str, ...],
     trace: bool,
     traced: tuple[str, ...],
+    whys: tuple[str, ...],
+    why_nots: tuple[str, ...],
     counters: bool,
     elements: bool,
     report: Path | None,
@@ -154,10 +159,13 @@ def sim(
     addresses = [f"n{number}" for number in range(1, nodes + 1)]
     actions = _parse_actions(Script(program, addresses), script, until_s)
     _check_names(program, dumps, (*watches, *traced))
+    check_questions(program, whys, why_nots)
     if until_s is None:
         until_s = _DEFAULT_RUN_S + (actions[-1].time if actions else 0)
 
-    run = NarratedSimulation(seed, latency, bandwidth, timed=counters, fused=not elements)
+    run = NarratedSimulation(
+        seed, latency, bandwidth, timed=counters, fused=not elements, lineage=bool(whys or why_nots)
+    )
     run.loss = loss
     run.print_watches(watches)
     if trace or traced:
@@ -181,6 +189,7 @@ def sim(
         for address in addresses:
             for row in run.table(address, name):
                 click.echo(written(name, row, program))
+    answer(run, whys, why_nots)
     if counters:
         click.echo(run.rule_table())
     if elements:

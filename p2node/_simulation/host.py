@@ -79,7 +79,13 @@ class Host:
         store = Store(self._disk, is_durable=True)
         self._snapshots = Snapshots(store)
         node = Node(
-            self._identity, self._random, store, fused=recorder.fused, tracing=recorder.tracing, clock=recorder.timer
+            self._identity,
+            self._random,
+            store,
+            fused=recorder.fused,
+            tracing=recorder.tracing,
+            clock=recorder.timer,
+            witness=recorder.lineage.witness(self.address, self.program) if recorder.lineage else None,
         )
         for name in recorder.watches:
             node.watch(name, with_sends=False)
@@ -104,6 +110,8 @@ class Host:
             self.earlier.add_node(self.node)
             if self.probe:
                 self.probe.crash()
+            if self._recorder.lineage:
+                self._recorder.lineage.crashed(self.address)
             self.node.store.abandon()
             self._snapshots.close()
             self._lose_held()

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from elements.program import Rule
 from elements.runtime.effects import Derivation, Effects, Failure, Observation
 from elements.values import Row, Value
+
+if TYPE_CHECKING:
+    from p2node._lineage.lineage import Lineage
 
 _MAX_ERRORS = 100_000  # The older half then goes, so that a long run with faults stays bounded.
 
@@ -48,6 +51,7 @@ class Recorder:
     watches: dict[str, list[list[Seen]]] = field(default_factory=dict)
     listeners: list[Callable[[Happening], None]] = field(default_factory=list)
     errors: list[Failure] = field(default_factory=list)
+    lineage: "Lineage | None" = None
     stopped: list[Failure] = field(default_factory=list)  # The errors that ended a node.
 
     @property

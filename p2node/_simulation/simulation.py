@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from random import Random
+from typing import TYPE_CHECKING
 
 from dbops.model.clients import restricted
 from elements.program import Program
@@ -34,6 +35,10 @@ from p2node._simulation.pending import Pending
 from p2node._simulation.properties import Checker
 from p2node._simulation.recorder import Happening, Recorder, Seen
 
+if TYPE_CHECKING:
+    from p2node._lineage.lineage import Lineage
+    from p2node._lineage.why import Explanation
+
 MAX_CLOCK_OFFSET_S = 4_000_000_000  # Beyond that, a float cannot tell one microsecond from the next.
 _SETTINGS = "latency", "bandwidth", "loss"
 
@@ -43,6 +48,7 @@ class Simulation:
 
     `latency` is in seconds one way, a number or a range. `bandwidth` is in bytes per second on each link.
     `timed` measures the real time that each rule takes. Without `fused`, each element runs by itself and counts.
+    `lineage` records what each tuple rests on, for `why` and `why_not`.
     """
 
     def __init__(
@@ -54,11 +60,17 @@ class Simulation:
         *,
         timed: bool = False,
         fused: bool = True,
+        lineage: bool = False,
     ) -> None:
         load_plugins([plugins] if isinstance(plugins, str | os.PathLike) else plugins)
         self._seed = seed
         self._clock = Clock()
         self._recorder = Recorder(fused, time.perf_counter if timed else None)
+        if lineage:
+            from p2node._lineage.lineage import Lineage
+
+            self._recorder.lineage = Lineage(lambda: self._clock.now)
+            self._recorder.listeners.append(self._recorder.lineage.hear)
         self._network = Network(self._clock, Random(f"{seed} network"), self._recorder)
         self.latency, self.bandwidth = latency, bandwidth
         self._unchecked_watches: list[str] = []
@@ -201,6 +213,19 @@ class Simulation:
     def errors(self) -> list[Failure]:
         """Failed expressions, dropped tuples and undone steps: `time`, `node`, `rule` and `message`."""
         return self._recorder.errors
+
+    def why(self, text: str) -> "Explanation":
+        """The tree of rules and rows behind a tuple, such as `'reach("a", _)'`. Print it, or walk its `reasons`."""
+        return self._lineage().why(text)
+
+    def why_not(self, text: str) -> "Explanation":
+        """What became of a tuple, or the term at which each rule for it stopped matching."""
+        return self._lineage().why_not(text)
+
+    def _lineage(self) -> "Lineage":
+        if not self._recorder.lineage:
+            raise ProgrammingError("this run is not recorded: use Simulation(lineage=True)")
+        return self._recorder.lineage
 
     def _totals(self, address: str | None) -> Totals:
         totals = Totals()

@@ -1,0 +1,1 @@
+"""Records why each tuple of a simulation exists, and explains why one does or does not."""

@@ -1,0 +1,55 @@
+"""A simulation's lineage: it gives each node a witness, hears of lost tuples, and answers questions."""
+
+from collections.abc import Callable, Iterable
+
+from elements.errors import Error
+from elements.program import Program
+from elements.runtime.shipping import ROWS
+from elements.values import Fact
+from p2node._errors import ProgrammingError
+from p2node._lineage.history import History
+from p2node._lineage.terms import Pattern, parse_pattern
+from p2node._lineage.why import Explainer, Explanation, matching, why
+from p2node._lineage.why_not import Inquiry
+from p2node._lineage.witness import NodeWitness
+from p2node._simulation.recorder import Happening
+
+
+class Lineage:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.history = History(now)
+        self._programs: dict[Program, None] = {}
+
+    def witness(self, node: str, program: Program) -> NodeWitness:
+        self._programs[program] = None
+        return NodeWitness(self.history, node)
+
+    def crashed(self, node: str) -> None:
+        self.history.end_rows(node, "lost in a crash")
+
+    def hear(self, happening: Happening) -> None:
+        message = happening.message
+        if happening.kind == "drop" and message and message.name != ROWS:  # A view's rows are sent again.
+            for record in self.history.behind(message.name, message.fields, message.sender):
+                record.lost = f"dropped at {happening.time:.3f}: {happening.text}"
+
+    def _pattern(self, text: str) -> Pattern:
+        if not isinstance(text, str):
+            raise ProgrammingError(f"write the tuple as a string, such as 'link(\"a\", _)', not {text!r}")
+        try:
+            return parse_pattern(text, list(self._programs))
+        except Error as error:
+            raise ProgrammingError(str(error)) from None
+
+    def why(self, text: str) -> Explanation:
+        """For a tuple that never was, the reasons for that."""
+        return why(self.history, self._pattern(text), text) or self.why_not(text)
+
+    def why_not(self, text: str) -> Explanation:
+        return Inquiry(self.history, list(self._programs)).why_not(self._pattern(text))
+
+    def why_all(self, title: str, facts: Iterable[Fact]) -> Explanation:
+        """One tree for several rows, such as those that break a property."""
+        explainer = Explainer(self.history)
+        records = [each for fact in facts for each in matching(self.history, Pattern(fact.name, fact.fields))[:1]]
+        return Explanation(title, reasons=[explainer.explain(each) for each in records])
