@@ -176,7 +176,9 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
     Ledger.of(attempt).note(table, max((receipt.largest_key for receipt in heard.receipts), default=0))
     if spooled := heard.spooled(table, driver.number):
         changed = sum(receipt.changed for receipt in heard.receipts)
-        return Outcome(changed, at_leaders=[spooled, *heard.entries.patches(attempt.catalog, indexes)])
+        # The query has no order, so any of its rows may count as the last.
+        last_rowid = max((each.last_rowid for each in heard.receipts if each.last_rowid is not None), default=None)
+        return Outcome(changed, last_rowid, at_leaders=[spooled, *heard.entries.patches(attempt.catalog, indexes)])
     yield Dismiss(driver.number)
     return Outcome(0)
 
@@ -217,7 +219,8 @@ class Assemble(NamedTuple):
             made = assembler.held
             kept[group] = made.slices
             yield from made.entry_replies()
-            yield last_reply(Receipt(group, assembler.count, made.slice_count, None, assembler.largest_key or 0))
+            receipt = Receipt(group, assembler.count, made.slice_count, None, assembler.largest_key or 0)
+            yield last_reply(receipt._replace(last_rowid=assembler.last_rowid))
 
         return read
 

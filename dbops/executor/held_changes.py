@@ -30,6 +30,7 @@ class Receipt(NamedTuple):
     images: bytes | None = None  # In place of slices and entries, if the rows are few.
     largest_key: int = 0  # Of new rows, if it is counted.
     has_collided: bool = False
+    last_rowid: int | None = None  # Of the new row with the last key.
 
 
 class Reply(NamedTuple):

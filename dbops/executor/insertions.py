@@ -25,7 +25,7 @@ from dbops.storage.changes import Row, has_keys_of
 from dbops.storage.layout import Overlaid
 from dbops.storage.sorting import Sorter
 from dbops.storage.spool import Spool
-from dbops.syntax.rowids import is_counted
+from dbops.syntax.rowids import is_counted, of_key
 from dbops.syntax.statement import parse
 from dbops.txn import slices
 from dbops.txn.edits import key_places
@@ -120,6 +120,7 @@ class Assembler:
         self.held = Held(self._table, patches.INSERT, range(self._width), self._entries)
         self.count = 0
         self.largest_key: int | None = None  # If keys are counted.
+        self.last_rowid: int | None = None
 
     def run(self, received: Spool) -> Iterator[int]:
         """Yields how many rows it has gone through since the last time. Raises Collision if a key is taken."""
@@ -154,5 +155,6 @@ class Assembler:
             raise Collision
         self.held.patch(packed)
         self.count += length(packed)
+        self.last_rowid = of_key(self._table, last_key)
         if is_counted(self._table):
             (self.largest_key,) = last_key

@@ -76,9 +76,14 @@ def has_autoincrement(table: Table) -> bool:
 
 def of_row(table: Table, row: Sequence[Any]) -> int | None:
     """Of a stored row."""
+    return of_key(table, [row[at] for at in table.key or (-1,)])
+
+
+def of_key(table: Table, key: Sequence[Any]) -> int | None:
+    """Of the row with this primary or hidden key."""
     if is_counted(table):
-        return int(row[table.key[0] if table.key else -1])
-    return hashed(*[row[at] for at in table.key]) if is_hashed(table) else None
+        return int(key[0])
+    return hashed(*key) if is_hashed(table) else None
 
 
 def hash_of(key: Sequence[str]) -> str:

@@ -245,3 +245,13 @@ def test_rows_that_share_a_hidden_key_can_be_written_together(three, db, monkeyp
     assert sorted(db.execute("SELECT rowid, * FROM t")) == [(1, "a", 2), (1, "b", 2)]
     backup(three.sim, file := tmp_path / "copy.db")
     assert read(file, "SELECT * FROM t ORDER BY g") == [("a", 2), ("b", 2)]
+
+
+@pytest.mark.parametrize("table", COUNTED + HASHED)
+def test_rows_that_go_straight_to_their_fragments_set_the_last_rowid(db, table):
+    db.execute("CREATE TABLE u (id INTEGER PRIMARY KEY)")
+    db.execute("CREATE TABLE t " + table.replace("/*", "").replace("*/", ""))
+    db.executemany("INSERT INTO u VALUES (?)", [(k,) for k in range(-1500, 0)])
+    db.execute("INSERT INTO t VALUES (7, 0, 'earlier')")
+    rowid = db.execute("INSERT INTO t SELECT id, id % 3, 'copied' FROM u").lastrowid
+    assert db.execute("SELECT rowid, v FROM t WHERE rowid = last_insert_rowid()").fetchall() == [(rowid, "copied")]
