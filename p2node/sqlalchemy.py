@@ -13,10 +13,12 @@ from dbops.syntax.statement import parse
 from p2node._addresses import DEFAULT_PORT, join_address
 from p2node._client.options import CHOICES
 from p2node._errors import Closed
+from p2node._rebuilds import placement_for_copy
 
 # SQLite ignores or refuses some of these inside a transaction, so they do not open one.
 _OUTSIDE_TRANSACTIONS = "PRAGMA", "VACUUM", "BEGIN"
 _ALEMBICS_COPY = "_alembic_tmp_"
+_ALEMBICS_LONGEST_NAME = 50
 _ARGUMENTS = "node", "tls", "timeout", *CHOICES
 
 
@@ -66,7 +68,7 @@ class Dialect(SQLiteDialect_pysqlite):
     def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
         _begin(cursor.connection, statement)
         with _sparing_children(cursor.connection, context):
-            cursor.execute(statement, parameters)
+            cursor.execute(statement + _kept_placement(cursor.connection, context), parameters)
 
     def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
         self.do_execute(cursor, statement, (), context)
@@ -89,6 +91,21 @@ def _begin(db: p2node.Connection, statement: str) -> None:
     """Queries, savepoints and schema changes belong in the transaction too, and `sqlite3` would leave them out."""
     if not db.autocommit and not db.in_transaction and parse(statement).verb not in _OUTSIDE_TRANSACTIONS:
         db.begin()
+
+
+def _kept_placement(db: p2node.Connection, context: Any) -> str:
+    """If the statement creates Alembic's copy of a table, the clause that places it like the original."""
+    change = context.compiled.statement if context is not None and context.isddl else None
+    if not (isinstance(change, CreateTable) and (copy := change.element.name).startswith(_ALEMBICS_COPY)):
+        return ""
+    names = [name for (name,) in db.execute("SELECT name FROM p2_tables")]
+    originals = [name for name in names if (_ALEMBICS_COPY + name)[:_ALEMBICS_LONGEST_NAME].lower() == copy.lower()]
+    placements = {placement_for_copy(db, name) for name in originals}
+    if len(placements) > 1:
+        raise p2node.NotSupportedError(
+            f"cannot tell which placement to keep, since Alembic's {copy} could be a copy of {' or '.join(originals)}"
+        )
+    return "".join(placements)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, Self
 import apsw
 from django.core.exceptions import ImproperlyConfigured
 from django.db.backends.base.client import BaseDatabaseClient
-from django.db.backends.sqlite3 import base, features, operations
+from django.db.backends.sqlite3 import base, features, operations, schema
 from django.db.backends.utils import debug_transaction
 from django.utils.asyncio import async_unsafe
 
@@ -20,9 +20,11 @@ from p2node._client.options import CHOICES
 from p2node._client.parameters import Parameters, plain_set
 from p2node._client.sockets import addresses_in
 from p2node._local_cluster import P2NODE
+from p2node._rebuilds import placement_for_copy
 from p2node.django.creation import PLUGIN, TEST_NODES, DatabaseCreation
 
 _OPTIONS = "nodes", "tls", "timeout", *CHOICES, "init_command", "transaction_mode"
+_DJANGOS_COPY = "new__"
 
 
 def connection_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,6 +93,16 @@ class DatabaseOperations(operations.DatabaseOperations):
             return tuple(map(apsw.format_sql_value, plain_set("", params)))
 
 
+class DatabaseSchemaEditor(schema.DatabaseSchemaEditor):
+    def table_sql(self, model: Any) -> tuple[str, list[Any]]:
+        sql, params = super().table_sql(model)
+        if (name := model._meta.db_table).startswith(_DJANGOS_COPY):
+            with self.connection.wrap_database_errors:
+                placement = placement_for_copy(self.connection.connection, name.removeprefix(_DJANGOS_COPY))
+            sql += placement.replace("%", "%%") if params else placement
+        return sql, params
+
+
 class DatabaseClient(BaseDatabaseClient):
     executable_name = "p2node"
 
@@ -108,6 +120,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     Database = p2node
     client_class, creation_class = DatabaseClient, DatabaseCreation
     features_class, ops_class = DatabaseFeatures, DatabaseOperations
+    SchemaEditorClass = DatabaseSchemaEditor
 
     def get_connection_params(self) -> dict[str, Any]:
         return connection_arguments(self.settings_dict)

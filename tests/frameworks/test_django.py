@@ -66,6 +66,26 @@ assert connection.is_usable()
 connection.connection.close()
 assert not connection.is_usable()
 """
+REBUILD = """
+from django.db import connection, models
+
+class Log(models.Model):
+    at = models.IntegerField()
+    class Meta:
+        app_label = "app"
+
+with connection.schema_editor() as editor:
+    editor.create_model(Log)
+    editor.execute("ALTER TABLE app_log SET (replicas = 5, ttl = 60, ttl_column = 'at')")
+with connection.schema_editor() as editor:
+    optional = models.IntegerField(null=True)
+    optional.set_attributes_from_name("at")
+    editor.alter_field(Log, Log._meta.get_field("at"), optional)
+Log.objects.create(at=None)
+print(*connection.cursor().execute("SELECT replicas, ttl, ttl_column FROM p2_tables WHERE name = 'app_log'"))
+with connection.schema_editor() as editor:
+    editor.delete_model(Log)
+"""
 
 
 def manage(folder, address, *arguments, status=0, **settings):
@@ -111,3 +131,7 @@ def test_a_node_without_the_plugin_is_named_as_the_cause(tmp_path):
 
 def test_an_unknown_option_is_refused(tmp_path, address):
     assert "no option 'uri'" in manage(tmp_path, address, "migrate", status=1, OPTIONS={"uri": True}).stderr
+
+
+def test_a_rebuilt_table_keeps_its_options(tmp_path, address):
+    assert manage(tmp_path, address, "shell", "-v0", "-c", REBUILD).stdout == "(5, 60, 'at')\n"

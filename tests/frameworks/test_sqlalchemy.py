@@ -126,3 +126,35 @@ def test_with_keys_and_a_lost_connection(tmp_path):
             with pytest.raises(sa.exc.OperationalError) as caught:
                 connection.exec_driver_sql("INSERT INTO t VALUES (1)")
         assert isinstance(caught.value.orig, p2node.Unavailable) and caught.value.connection_invalidated
+
+
+def rebuild(connection, name):
+    with Operations(MigrationContext.configure(connection)).batch_alter_table(name) as table:
+        table.alter_column("at", nullable=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "placement"),
+    [
+        ("t", "WITH (replicas = 5, max_nodes = 6, ttl = 60, ttl_column = 'at')"),
+        ("t" * 60, "REPLICATED"),
+        ("t", "PARTITION BY RANGE (id)"),
+        ("t", "WITH (colocate = 'first')"),
+    ],
+)
+def test_alembic_keeps_the_placement_of_a_table_that_it_rebuilds(engine, name, placement):
+    ask = f"SELECT clause, id FROM p2_tables WHERE name = '{name}'"
+    run(engine, "CREATE TABLE first (id INTEGER PRIMARY KEY)")
+    with engine.begin() as connection:  # As when one upgrade makes a table, and then alters it.
+        connection.exec_driver_sql(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, at INTEGER) {placement}")
+        before = connection.exec_driver_sql(ask).one()
+        rebuild(connection, name)
+    (after,) = run(engine, ask)
+    assert after.clause == before.clause and after.id != before.id
+
+
+def test_alembic_cannot_rebuild_a_local_table(engine):
+    run(engine, "CREATE TABLE t (at INTEGER) LOCAL")
+    with pytest.raises(sa.exc.NotSupportedError, match="LOCAL table t"), engine.begin() as connection:
+        rebuild(connection, "t")
+    assert run(engine, "SELECT name, placement FROM p2_tables WHERE name LIKE '%t'") == [("t", "local")]
