@@ -21,7 +21,7 @@ A node or `p2node cluster`, with or without a final `&`, keeps running until the
 Nth of them. The page goes on once it has said `ready` and its shown lines have appeared among its output.
 The ports from 127.0.0.1:10000 to :10015, also as defaults, stand for free ones. In Python, spell out the address.
 
-Links between pages, and to files, must lead somewhere.
+Links to pages, to their headings and to files must lead somewhere.
 """
 
 import doctest
@@ -190,10 +190,20 @@ def test_the_examples_do_what_the_page_says(page, tmp_path):
                 reader.follow(block[1], marks, block[3])
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:\s]+)[)#]", re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text())))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    def leads_somewhere(link):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    links = re.findall(r"\]\(([^):\s]+)\)", re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text())))
+    assert [link for link in links if not leads_somewhere(link)] == []
 
 
 def test_the_reference_lists_every_built_in_function():
