@@ -269,6 +269,8 @@ class Session:
                 outcome = yield from self._perform(entry, is_quiet=True)
                 self._scope.rests_on_schema = True
                 if entry.outcome != before:
+                    if isinstance(outcome, SqlError) and outcome.is_denial:  # A Conflict would ask for a vain retry.
+                        raise _Over(outcome)
                     now_fails = f", and a statement now fails with: {outcome}" * isinstance(outcome, SqlError)
                     raise _Over(self._conflict(f"rows that it had read, or the schema, have changed since{now_fails}"))
             self._replayed += 1

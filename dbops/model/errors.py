@@ -22,6 +22,7 @@ _LIMITS = {
     "Recursion limit": "the statement is nested beyond the limit of about 1,000 levels",
     "Expression tree is too large": "that is the limit on nesting",
     "too many terms in compound SELECT": "the limit is 500",
+    "too many SQL variables": "the limit is 32,766",
     "too many columns": "the limit is 2,000",
     "at most 64 tables in a join": "that is the limit",
 }
@@ -40,6 +41,10 @@ class SqlError(Error):
     def __init__(self, message: str, kind: str = "ProgrammingError") -> None:
         super().__init__(message)
         self.kind = kind
+
+    @property
+    def is_denial(self) -> bool:
+        return self.kind == "ProgrammingError" and str(self).startswith("permission denied")
 
     @property
     def is_of_invalid_text(self) -> bool:

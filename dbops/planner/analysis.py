@@ -192,6 +192,7 @@ class Analyst:
         names_node = mirrors.NODE in mentions
         copies = self._copies_of(schema, mentions)
         parameters = numbered(parsed.markers, copies.exact.connection.limit(apsw.SQLITE_LIMIT_VARIABLE_NUMBER))
+        parameters.refuse_slow_lookups()
         nulls = parameters.nulls()
         with _within_limit(texts) if self._is_in_step else nullcontext():
             (sql, result_names, result_types), kind, target, assigned = copies.guard.check(parsed, nulls, mentions)

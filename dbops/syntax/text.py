@@ -16,6 +16,7 @@ from elements.state import sqlite
 Bindings: TypeAlias = sqlite.Bindings
 
 MAX_STATEMENT_CHARACTERS = 4 * 2**20
+_MAX_NAME_COMPARISONS = 100_000_000
 
 _PLAIN = frozenset([type(None), int, float, str, bytes])
 
@@ -45,6 +46,18 @@ class Parameters(NamedTuple):
             elif value is not None and not isinstance(value, float | bytes | bytearray | memoryview):
                 raise SqlError(f"Error binding parameter {number}: type '{type(value).__name__}' is not supported")
         return bindings
+
+    def refuse_slow_lookups(self) -> None:
+        """SQLite searches all the names for each `:name` and each repeated `?7`, and cannot be interrupted there."""
+        names = [name for name in self.names if name]
+        uses = sum(self.names[number - 1] is not None for _, number in self.places.values())
+        searches = uses - sum(name[0] == "?" for name in names)
+        if searches * len(names) > _MAX_NAME_COMPARISONS:
+            raise SqlError(
+                f"the statement uses {len(names):,} named parameters {uses:,} times, and the product is over the "
+                f"limit of {_MAX_NAME_COMPARISONS:,}; write ? for each, or pass rows with executemany",
+                "DataError",
+            )
 
     def nulls(self) -> Bindings:
         """Bindings with which the text can be prepared."""

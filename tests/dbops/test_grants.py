@@ -177,6 +177,19 @@ def test_data_tuples_need_grants_too(world):
             analyst.receive(5)
 
 
+@pytest.mark.parametrize("later", ["SELECT * FROM t", "COMMIT"])
+def test_a_transaction_that_used_a_revoked_grant_is_denied_and_rolled_back(later):
+    sim, admin = cluster(3)
+    admin.executescript("CREATE TABLE t (k PRIMARY KEY); GRANT ALL ON t TO a")
+    writer = sim.connect("n2", client="a")
+    writer.execute("INSERT INTO t VALUES (1)")
+    admin.execute("REVOKE ALL ON t FROM a")
+    with pytest.raises(p2node.ProgrammingError, match=r"^permission denied.*rolled back"):
+        writer.execute(later).fetchall()
+    assert not writer.in_transaction
+    assert admin.execute("SELECT * FROM t").fetchall() == []
+
+
 def test_grants_follow_their_object_and_end_watches():
     sim, admin = cluster(3)
     admin.executescript("CREATE TABLE t (k PRIMARY KEY); INSERT INTO t VALUES (1); GRANT SELECT, INSERT ON t TO a")
