@@ -1,0 +1,147 @@
+"""One run of a scenario, with its verdict and the states that it reached."""
+
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from elements.program import Program
+from elements.values import Row
+from p2node._errors import OperationalError
+from p2node._exploring.deviating import Applied, DeviatingSimulation
+from p2node._exploring.improviser import Improviser, Moment
+from p2node._exploring.schedule import Deviation, Point, Schedule
+from p2node._simulation.host import Host
+from p2node._simulation.properties import PropertyBroken
+
+_SHORTEST_HOP_S = 0.001
+
+State = tuple[str, int]  # A table, and a hash of its rows on all nodes.
+
+
+class Verdict(NamedTuple):
+    name: str  # Shrinking keeps it, so as not to slip from one bug to another.
+    text: str
+    time: float
+
+
+@dataclass
+class Outcome:
+    schedule: Schedule  # With only the deviations that took effect.
+    applied: list[Applied]
+    verdict: Verdict | None
+    points: int
+    names: list[str]  # Of the points.
+    states: dict[State, int]  # The position at which each was first seen.
+    unmet: list[str]
+    is_cut_short: bool  # A fault made a client's call raise, and the scenario did not catch it.
+
+
+class Probe(DeviatingSimulation):
+    """It adds the improviser's deviations from position `start`, and samples the tables at every `stride` points."""
+
+    _improviser: Improviser | None = None
+    _start_position = _stride = 0
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._states: dict[State, int] = {}
+        self._rows: dict[tuple[str, str], tuple[list[Row], int]] = {}  # By node and table, with their hash.
+        self._hashes: dict[str, int] = {}  # By table.
+        self._sampled = "", -1.0
+        self._last_input_s = 0.0
+        self._chooses_horizon = True
+
+    def allow_faults(self, seconds: float) -> None:
+        super().allow_faults(seconds)
+        self._chooses_horizon = False
+
+    def _addressed(self, name: str, fields: Row, at: str | None) -> tuple[Host, Row]:
+        self._last_input_s = self.now
+        return super()._addressed(name, fields, at)
+
+    def _dial(self, address: str, client: str | None = None) -> Any:
+        self._last_input_s = self.now
+        return super()._dial(address, client)
+
+    def _fault(self, text: str, address: str = "") -> None:
+        self._last_input_s = self.now
+        super()._fault(text, address)
+
+    def _deviations_at(self, point: Point) -> Iterable[Deviation]:
+        if self._stride and self._position % self._stride == 0 and self._sampled != (point.sender, self.now):
+            self._sampled = point.sender, self.now
+            self._sample(self._host(point.sender))
+        yield from super()._deviations_at(point)
+        if self._improviser and self._position >= self._start_position:
+            for kind in self._improviser.kinds_at(point):
+                yield self._improviser.deviation(kind, point, self._moment())
+
+    def _moment(self) -> Moment:
+        network, left_s = self._network, self._horizon_s - self.now
+        timers_s = [host.node.deadline - host.now for host in network.hosts.values() if host.node]
+        hop_s = max(network.least_s + network.spread_s, _SHORTEST_HOP_S)
+        return Moment(list(network.hosts), hop_s, [each for each in timers_s if 0 <= each < left_s], left_s)
+
+    def _sample(self, host: Host) -> None:
+        """Each table counts by itself, as whole states are nearly all new. Floats are left out, being mostly times."""
+        for name, relation in host.program.relations.items():
+            if relation.is_table:
+                rows, (old_rows, old) = host.table(name), self._rows.get((host.address, name), ([], 0))
+                if rows != old_rows:
+                    new = sum(hash(tuple(value for value in row if type(value) is not float)) for row in rows)
+                    self._rows[host.address, name] = rows, new
+                    self._hashes[name] = self._hashes.get(name, 0) + new - old
+                    self._states.setdefault((name, self._hashes[name]), self._position)
+
+
+@dataclass
+class Trial:
+    scenario: Callable[[Any], object]
+    make: Callable[[Schedule], Probe]
+    _programs: dict[object, Program] = field(default_factory=dict)  # Compiled once for all runs.
+
+    def survey(self, seed: int) -> Outcome:
+        """A run with no deviation. Faults get the time until halfway from the scenario's last action to its end.
+
+        An error that is no verdict is the scenario's own, and is raised.
+        """
+        sim = self._simulation(Schedule(seed))
+        if (outcome := self._judge(sim, (AssertionError,))).verdict:
+            return outcome
+        horizon_s = (sim._last_input_s + sim.now) / 2 if sim._chooses_horizon else sim._horizon_s
+        return self.run(Schedule(seed, horizon_s if sim._chooses_horizon else 0.0, max(0.0, sim.now - horizon_s)))
+
+    def run(self, schedule: Schedule, improviser: Improviser | None = None, start: int = 0, stride: int = 0) -> Outcome:
+        sim = self._simulation(schedule)
+        sim._improviser, sim._start_position, sim._stride = improviser, start, stride
+        return self._judge(sim, (Exception,))
+
+    def _simulation(self, schedule: Schedule) -> Probe:
+        sim = self.make(schedule)
+        sim._programs = self._programs
+        return sim
+
+    def _judge(self, sim: Probe, failures: tuple[type[Exception], ...]) -> Outcome:
+        verdict, is_cut_short = None, False
+        try:
+            try:
+                self.scenario(sim)
+            except OperationalError:
+                if not (is_cut_short := bool(sim.applied)):
+                    raise
+            sim.settle()
+            if not (is_cut_short or sim.stopped):
+                sim.check_finally()
+        except PropertyBroken as error:
+            verdict = Verdict(error.name, str(error), sim.now)
+        except failures as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            name = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+            verdict = Verdict(name, f"{name}: {error}".rstrip(": "), sim.now)
+        for stop in sim.stopped[:1]:  # What went wrong after that is only its effect.
+            verdict = Verdict("a node stopped", f"{stop.node} stopped: {stop.message}", stop.time)
+        applied = [each for each in sim.applied if not verdict or each.time <= verdict.time]
+        schedule = sim._schedule.having(*(each.deviation for each in sorted(applied, key=lambda each: each.position)))
+        names = sorted({name for _, _, name in sim._counts})
+        return Outcome(schedule, applied, verdict, sim._position, names, sim._states, list(sim.unmet), is_cut_short)
