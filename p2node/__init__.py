@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from p2node._batch.job import Job
     from p2node._client.async_connection import aconnect
     from p2node._client.sockets import connect
+    from p2node._exploring.api import Counterexample, explore
     from p2node._simulation.properties import PropertyBroken
     from p2node._simulation.simulation import Simulation
     from p2node._sqlite_version import sqlite_version, sqlite_version_info
@@ -60,6 +61,8 @@ _LAZY = {
     "RuleError": "overlog.errors",
     "aconnect": "p2node._client.async_connection",
     "connect": "p2node._client.sockets",
+    "Counterexample": "p2node._exploring.api",
+    "explore": "p2node._exploring.api",
     "PropertyBroken": "p2node._simulation.properties",
     "Simulation": "p2node._simulation.simulation",
     "sqlite_version": "p2node._sqlite_version",
@@ -76,6 +79,7 @@ __all__ = [
     "Binary",
     "Conflict",
     "Connection",
+    "Counterexample",
     "Cursor",
     "DataError",
     "DatabaseError",
@@ -106,6 +110,7 @@ __all__ = [
     "apilevel",
     "connect",
     "element",
+    "explore",
     "function",
     "paramstyle",
     "sql_function",

@@ -34,6 +34,7 @@ _COMMANDS = {
     "check": "Compile rule files without running them.",
     "graph": "Draw the element graph or the rule graph.",
     "sim": "Run rules on simulated nodes.",
+    "explore": "Search simulated runs for one that breaks a property.",
     "bench": "Run a benchmark.",
 }
 

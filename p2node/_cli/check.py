@@ -1,12 +1,14 @@
+from collections.abc import Sequence
+
 import click
 
 from elements.program import Program
 from p2node._cli.options import compile_options
-from p2node._programs import compile_rules, load_plugins
+from p2node._programs import RuleFile, compile_rules, load_plugins
 from p2node._terminal import counted, printable
 
 
-def compile_and_warn(files: tuple[str, ...], defines: dict[str, str], plugins: tuple[str, ...]) -> Program:
+def compile_and_warn(files: Sequence[RuleFile], defines: dict[str, str], plugins: tuple[str, ...]) -> Program:
     load_plugins(plugins)
     program = compile_rules(files, defines)
     for warning in program.warnings:

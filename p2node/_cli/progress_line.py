@@ -18,7 +18,9 @@ class ProgressLine:
         if self._is_hidden:
             return
         rows = f", {counted(progress.rows, 'row')} so far" if progress.rows else ""
-        text = f"{printable(str(progress.phase))}{rows} (Ctrl-C cancels)"
+        self.write(f"{printable(str(progress.phase))}{rows} (Ctrl-C cancels)")
+
+    def write(self, text: str) -> None:
         click.echo(_ERASE + click.style(text, dim=True), nl=False, err=True)
         self._is_shown = True
 

@@ -1,17 +1,22 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 
 from elements.errors import Error
 from elements.program import Program
+from overlog import Source
 from p2node._cli.check import compile_and_warn
 from p2node._cli.options import compile_options, rules_option, watch_option
+from p2node._cli.sim_replay import ReplayedSimulation, replayable
 from p2node._cli.sim_run import NarratedSimulation, written
 from p2node._cli.sim_script import Action, Script, find_relation, time_of
 from p2node._cli.sim_why import answer, check_questions
+from p2node._exploring.schedule import Schedule
+from p2node._programs import RuleFile
 from p2node._simulation.properties import PropertyBroken
 from p2node._terminal import printable
 
@@ -46,16 +51,20 @@ def _latency(text: str) -> tuple[float, float]:
     return ends[0], ends[-1]
 
 
-def _page_path(text: str) -> Path:
+def writable_path(text: str) -> Path:
     """Checked before the run, which may be long."""
     path = Path(text)
     if path.suffix == ".olg":
-        raise ValueError(f"{text} is a rule file; name the page to write, such as run.html")
+        raise ValueError(f"{text} is a rule file; name a file to write, such as run.html or run.json")
     if os.path.isdir(path) or not os.path.isdir(path.parent):
         raise ValueError(f"{path} is a folder" if os.path.isdir(path) else f"there is no folder {path.parent}")
     if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
         raise ValueError(f"{text} cannot be written")
     return path
+
+
+def _file_name(file: RuleFile) -> str:
+    return Path(file.name if isinstance(file, Source) else file).name
 
 
 def _write_page(path: Path, page: str) -> None:
@@ -79,7 +88,16 @@ def _parse_actions(script: Script, texts: Sequence[str], until_s: float | None) 
     return actions
 
 
-def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]) -> None:
+def prepare(
+    program: Program, nodes: int, script: Sequence[str], until_s: float | None
+) -> tuple[list[str], list[Action], float]:
+    """The addresses, the actions and the end."""
+    addresses = [f"n{number}" for number in range(1, nodes + 1)]
+    actions = _parse_actions(Script(program, addresses), script, until_s)
+    return addresses, actions, _DEFAULT_RUN_S + (actions[-1].time if actions else 0) if until_s is None else until_s
+
+
+def check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]) -> None:
     for name in dumps:
         try:
             find_relation(program, name, is_table=True)
@@ -109,14 +127,14 @@ def _check_names(program: Program, dumps: Sequence[str], followed: Sequence[str]
 @click.option("--why-not", "why_nots", metavar="'TUPLE'", multiple=True, help="Print where each rule for it stopped.")
 @click.option("--counters", is_flag=True, help="Print each rule's counters and time at the end.")
 @click.option("--elements", is_flag=True, help="Run unfused, and print each element's counters at the end.")
-@click.option("--report", metavar="FILE", type=_page_path, help="Write an HTML page that replays the run.")
+@click.option("--report", metavar="FILE", type=writable_path, help="Write an HTML page that replays the run.")
 @click.option("--latency", metavar="SECONDS[,MOST]", type=_latency, default="0.001,0.005", help="One way.")
 @click.option("--bandwidth", metavar="BYTES", type=_rate, help="Each second, on each link.  [default: no limit]")
 @click.option("--loss", metavar="CHANCE", type=_chance, default="0", help="That a connection breaks at a send.")
 @compile_options
+@replayable
 def sim(
-    files: tuple[str, ...],
-    rules: tuple[str, ...],
+    rules: tuple[RuleFile, ...],
     nodes: int,
     seed: int,
     until_s: float | None,
@@ -135,6 +153,7 @@ def sim(
     loss: float,
     defines: dict[str, str],
     plugins: tuple[str, ...],
+    schedule: Schedule | None,
 ) -> None:
     """Run rules on simulated nodes n1...nN, which join through n1. A summary of traffic and errors goes to stderr.
 
@@ -153,19 +172,13 @@ def sim(
     --at '60 send ping(@"n2", Client)'      Node stands for n1. Tuples for Client are printed.
     --at '70 delete link(@"n1", "n2")'
     """
-    if files and click.get_current_context().get_parameter_source("rules") is click.core.ParameterSource.DEFAULT:
-        rules = ()
-    program = compile_and_warn((*rules, *files), defines, plugins)
-    addresses = [f"n{number}" for number in range(1, nodes + 1)]
-    actions = _parse_actions(Script(program, addresses), script, until_s)
-    _check_names(program, dumps, (*watches, *traced))
+    program = compile_and_warn(rules, defines, plugins)
+    addresses, actions, until_s = prepare(program, nodes, script, until_s)
+    check_names(program, dumps, (*watches, *traced))
     check_questions(program, whys, why_nots)
-    if until_s is None:
-        until_s = _DEFAULT_RUN_S + (actions[-1].time if actions else 0)
 
-    run = NarratedSimulation(
-        seed, latency, bandwidth, timed=counters, fused=not elements, lineage=bool(whys or why_nots)
-    )
+    simulate = partial(ReplayedSimulation, schedule) if schedule else partial(NarratedSimulation, seed)
+    run = simulate(latency, bandwidth, timed=counters, fused=not elements, lineage=bool(whys or why_nots))
     run.loss = loss
     run.print_watches(watches)
     if trace or traced:
@@ -196,6 +209,6 @@ def sim(
         click.echo(run.element_table())
     click.echo(run.summary(), err=True)
     if report and replay:
-        _write_page(report, replay.page(run, [Path(file).name for file in (*rules, *files)], seed))
+        _write_page(report, replay.page(run, [_file_name(file) for file in rules], seed))
     if broken or run.stopped:
         raise SystemExit(1)

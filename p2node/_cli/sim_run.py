@@ -109,10 +109,7 @@ class NarratedSimulation(Simulation):
 
     def finish(self, program: Program) -> None:
         """Check each `finally never`, unless a fault still stands in its way. A node may stay down for good."""
-        network = self._network
-        is_paused = any(host.node and not host.is_running for host in network.hosts.values())
-        faults = {"a partition": network.groups, "a cut": network.cuts, "loss": self.loss, "a pause": is_paused}
-        if not (lasting := [name for name, stands in faults.items() if stands]):
+        if not (lasting := self._lasting_faults()):
             self.check_finally()
         elif program.properties and any(each.kind == "finally never" for each in program.properties.checks):
             click.echo(f"warning: no finally never was checked, since the run ends during {lasting[0]}", err=True)

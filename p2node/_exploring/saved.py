@@ -24,6 +24,7 @@ class Setup(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     defines: dict[str, str]
     plugins: tuple[str, ...]
     rules: tuple[Source, ...]
+    folder: str  # Where the rules' names start from.
 
 
 class SavedRun(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

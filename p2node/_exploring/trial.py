@@ -131,7 +131,7 @@ class Trial:
                 if not (is_cut_short := bool(sim.applied)):
                     raise
             sim.settle()
-            if not (is_cut_short or sim.stopped):
+            if not (is_cut_short or sim.stopped or sim._lasting_faults()):
                 sim.check_finally()
         except PropertyBroken as error:
             verdict = Verdict(error.name, str(error), sim.now)

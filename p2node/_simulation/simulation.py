@@ -51,6 +51,8 @@ class Simulation:
     `lineage` records what each tuple rests on, for `why` and `why_not`.
     """
 
+    _network_type, _host_type = Network, Host
+
     def __init__(
         self,
         seed: int = 1,
@@ -71,7 +73,7 @@ class Simulation:
 
             self._recorder.lineage = Lineage(lambda: self._clock.now)
             self._recorder.listeners.append(self._recorder.lineage.hear)
-        self._network = Network(self._clock, Random(f"{seed} network"), self._recorder)
+        self._network = self._network_type(self._clock, Random(f"{seed} network"), self._recorder)
         self.latency, self.bandwidth = latency, bandwidth
         self._unchecked_watches: list[str] = []
         self._checker = Checker(self._clock, self._recorder)
@@ -112,7 +114,7 @@ class Simulation:
     def _start(self, address: str, program: Program, join: str | None) -> None:
         random = Random(f"{self._seed} node {address}")  # Its own, so that adding a node does not change the others.
         identity = Identity(address, ID(random.getrandbits(ID_BITS)), join or address)
-        host = Host(identity, program, random, self._clock, self._network, self._recorder)
+        host = self._host_type(identity, program, random, self._clock, self._network, self._recorder)
         self._network.hosts[address] = host
         self._checker.add(host, self._network.hosts.values())
         host.start()
@@ -132,6 +134,12 @@ class Simulation:
     def check_finally(self) -> None:
         """Raise PropertyBroken if a `finally never` has a match. Call it once faults have healed and time has run."""
         self._checker.check_finally()
+
+    def _lasting_faults(self) -> list[str]:
+        network = self._network
+        is_paused = any(host.node and not host.is_running for host in network.hosts.values())
+        faults = {"a partition": network.groups, "a cut": network.cuts, "loss": self.loss, "a pause": is_paused}
+        return [name for name, stands in faults.items() if stands]
 
     @property
     def unmet(self) -> list[str]:
