@@ -55,7 +55,7 @@ def _is_for_all(fact: Fact) -> bool:
 
 
 def _count_nodes(channel: SocketChannel, timeout_s: float) -> int | None:
-    """Go round the overlay by lookups, on a connection of their own. None if the rules have no lookups."""
+    """Go round the overlay by lookups, on a connection of their own. None if one is refused or lost."""
     owners: set[ID] = set()
     key = ID(0)
     with Connection(channel.dial(channel.node, timeout_s)) as probe:
@@ -64,10 +64,9 @@ def _count_nodes(channel: SocketChannel, timeout_s: float) -> int | None:
             try:
                 while (reply := probe.receive(timeout_s)).fields[4:5] != (len(owners),):
                     pass  # During faults, an earlier one may be answered twice.
-            except ProgrammingError:
+            except (ProgrammingError, TimeoutError):
+                click.echo(f"warning: lookups could not count the nodes, so this waits {timeout_s:g} s", err=True)
                 return None
-            except TimeoutError:
-                raise OperationalError(f"nothing was sent: the nodes could not be counted in {timeout_s:g} s") from None
             if (owner := reply.fields[2]) in owners:
                 return len(owners)
             owners.add(owner)

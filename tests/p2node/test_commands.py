@@ -182,6 +182,13 @@ def test_demo_cleans_up_after_ctrl_c(tmp_path):
         os.killpg(process.pid, 0)
 
 
+def test_send_of_a_broadcast_waits_out_the_timeout_where_there_are_no_lookups(nodes):
+    rules = "here(@C, X) :- broadcast(@N, _, hello(C)), for X in [1, 2]."
+    node = nodes.start("--rules", nodes.file("own.olg", rules))
+    result = cli("send", "--node", node.address, "--wait=here", "--timeout=0.5", "broadcast(@Node, 1, hello(Client))")
+    assert result.stdout.count("here(") == 2 and "could not count" in result.stderr
+
+
 def test_send_of_a_broadcast_waits_for_every_node(nodes):
     rules = """
         #include "ring.olg"
