@@ -46,5 +46,6 @@ def move(sim, name, address, join, kind=Host):
         identity, old.program, old._random, sim._clock, sim._network, sim._recorder
     )
     new._disk = old._disk
+    sim._checker.add(new, sim._network.hosts.values())
     new.start()
     return address

@@ -14,7 +14,7 @@ from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
 from tests.dbops.faults.clients import Clients
 from tests.dbops.faults.history import check_history, check_indexes, needs_a_fault
-from tests.dbops.faults.invariants import RaftChecker, Violation, require
+from tests.dbops.faults.invariants import Violation, compare_copies, require
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
 
 # Tables that hold something only while a statement or a copy is under way.
@@ -55,14 +55,13 @@ def _is_idle(sim, names):
     return len(applied) == len(dict(applied)) and not (_leftovers(sim, names) or _drafts(sim) or _strays(sim, names))
 
 
-def _check_nodes(sim, checker):
-    checker.check()
+def _check_nodes(sim):
     errors = [f"{each.node}: {each}" for each in sim.errors if not each.message.startswith(("dropped", PLANNED))]
     require(not errors, "no rule fails and no node stops itself", errors)
 
 
-def _heal(nemesis, checker):
-    _check_nodes(nemesis.sim, checker)
+def _heal(nemesis):
+    _check_nodes(nemesis.sim)
     try:
         settle(nemesis.sim, "n0")
     except AssertionError as error:
@@ -89,13 +88,13 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     # Short patience and little log, so that members are replaced and copies are made within the run.
     variant = rng.randrange(4)  # With few of them, the runs of a process share their compiled programs.
     defines = {"GRACE_S": [4, 60][variant % 2], "BACKLOG_BYTES": [5000, 8_000_000][variant // 2]}
+    defines["PROPERTIES"] = True
     if seed % 2:  # The tiny tables then split, shift and merge all the time.
         defines |= {"GROW_ROWS": 2, "SHRINK_ROWS": 2, "SMALL_ROWS": 1, "HOT_READS": 1}
     defines["FAN_OUT"] = 1 + (variant + seed % 2) % 3  # So that a few nodes make a tree.
     lingers = seed % 25 == 24  # Until every timer of its statements has fired. That doubles the cost of a run.
     nemesis = Nemesis(seed, rng, rules, defines)
     sim, clients = nemesis.sim, Clients(nemesis.sim, rng)
-    checker = RaftChecker(sim)
     for _ in range(rng.choice([3, 4, 5])):
         nemesis.add()
         sim.run(0.3)
@@ -108,12 +107,12 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
         for _ in range(rng.choice([4, 10, 20])):
             _offer_load(clients, nemesis.up(), rng)
             sim.run(rng.choice([0, 0, 0.002, 0.02, 0.6]))
-        _check_nodes(sim, checker)
+        _check_nodes(sim)
 
     nemesis.relent()
     record("crashes between a send and its sync", nemesis.tears)
     _await(sim, clients.are_done, 35, lingers)
-    _heal(nemesis, checker)
+    _heal(nemesis)
     healed_from, clients.may_idle = len(clients.operations), lingers
     for name in nemesis.names * 3:
         clients.submit(name)
@@ -124,11 +123,12 @@ def run(seed, rules="chord.olg", strikes=12, record=lambda name, count: None):
     with sim.connect("n1", autocommit=True) as db:
         check_history(clients.operations, db)
         check_indexes(db)
-    _heal(nemesis, checker)
+    _heal(nemesis)
     _await(sim, lambda: _is_idle(sim, nemesis.names), 40)  # The balancer may just have begun another move.
     require(not _strays(sim, nemesis.names), "no node keeps a dropped table", _strays(sim, nemesis.names))
-    checker.compare_copies(nemesis.names)
-    _check_nodes(sim, checker)
+    compare_copies(sim, nemesis.names)
+    sim.check_finally()
+    _check_nodes(sim)
     left = _leftovers(sim, nemesis.names)
     require(not left, "an idle cluster keeps nothing of its statements", left)
     require(not _drafts(sim), "no draft outlives its maker", _drafts(sim))

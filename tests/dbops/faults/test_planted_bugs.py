@@ -2,6 +2,7 @@
 
 import pytest
 
+import p2node
 from tests.dbops.faults import (
     test_commit_scenes,
     test_commit_shortcuts,
@@ -31,7 +32,9 @@ def test_the_seeds_catch_a_planted_bug(bug):
         try:
             run(seed, rules)
         except Violation as violation:
-            if violation.invariant == invariant:
-                return
             broken.add(violation.invariant)
-    pytest.fail(f"it always held that {invariant}; what broke instead: {sorted(broken)}")
+        except p2node.PropertyBroken as error:
+            broken.add(error.name)
+        if invariant in broken:
+            return
+    pytest.fail(f"no seed broke {invariant!r}; what broke instead: {sorted(broken)}")

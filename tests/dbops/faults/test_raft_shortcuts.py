@@ -7,7 +7,7 @@ import pytest
 
 from overlog import Source
 from tests.dbops.clusters import cluster, settle
-from tests.dbops.faults.invariants import RaftChecker, Violation, require
+from tests.dbops.faults.invariants import Violation, compare_copies, require
 from tests.dbops.faults.test_faults import planted
 
 GROUP = 1
@@ -115,7 +115,7 @@ def a_leader_that_is_cut_off(rules):
 
 def a_leader_that_loses_what_both_followers_have(rules):
     scene = Scene(rules)
-    sim, checker = scene.sim, RaftChecker(scene.sim)
+    sim = scene.sim
     with scene.crashing_before_its_sync(scene.a):
         scene.finish(sim.submit(scene.b, WRITE))
     sim.restart(scene.a)
@@ -124,7 +124,7 @@ def a_leader_that_loses_what_both_followers_have(rules):
     require(not errors, "no node stops itself", errors)
     scene.check_read(sim.submit(scene.a, READ))
     sim.run(1)
-    checker.compare_copies([scene.a, scene.b, scene.c])
+    compare_copies(sim, [scene.a, scene.b, scene.c])
 
 
 def a_group_of_one_that_loses_its_entry(rules):

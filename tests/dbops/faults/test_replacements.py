@@ -4,7 +4,6 @@ import pytest
 
 import p2node
 from tests.dbops.clusters import settle
-from tests.dbops.faults.invariants import RaftChecker
 
 NAMES = ["n0", "n1", "n2"]
 GROUP = 1
@@ -13,9 +12,8 @@ GROUP = 1
 class Scene:
     def __init__(self):
         self.sim = p2node.Simulation(seed=1)
-        self._checker = RaftChecker(self.sim)
         for name in NAMES:
-            self.sim.add(name, rules="chord.olg", join=None if name == "n0" else "n0")
+            self.sim.add(name, rules="chord.olg", join=None if name == "n0" else "n0", defines={"PROPERTIES": True})
             self.sim.run(0.2)
         settle(self.sim, "n0")
         self._db = self.sim.connect("n0", autocommit=True)
@@ -43,7 +41,6 @@ class Scene:
         settle(self.sim, "n0", within_s=30)
         assert self._db.execute("SELECT k FROM t").fetchall() == [(1,)]
         assert sorted(self.at_leader("replica")) == sorted((self.node_id(name), True) for name in NAMES)
-        self._checker.check()
 
 
 @pytest.mark.parametrize("away_s", [0, 5], ids=["the third is not yet missed", "the third is missed"])

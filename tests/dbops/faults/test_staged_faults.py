@@ -9,7 +9,7 @@ from dbops.storage import batches, copies, pacing
 from dbops.txn import slices
 from tests.dbops.clusters import cluster, settle
 from tests.dbops.faults import test_faults
-from tests.dbops.faults.invariants import RaftChecker
+from tests.dbops.faults.invariants import compare_copies
 from tests.dbops.test_provisional import leftovers
 
 NAMES = ["n0", "n1", "n2"]
@@ -68,9 +68,7 @@ def check_whole(sim, values):
         found = sim.connect("n1", autocommit=True).execute("SELECT k FROM t WHERE n = ?", (value,)).fetchall()
         assert len(found) == ROWS * (value == n)
     sim.run(5)
-    checker = RaftChecker(sim)
-    checker.compare_copies(NAMES)
-    checker.check()
+    compare_copies(sim, NAMES)
     assert leftovers(sim, NAMES) == []
 
 

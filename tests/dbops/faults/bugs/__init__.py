@@ -1,7 +1,7 @@
 """Bugs to plant in the rules, from the BUGS of every file here.
 
 Each is a name for three texts: what is right, which must occur once in the rules, what is planted instead, and the
-invariant that must catch it.
+invariant or property that must catch it.
 """
 
 from importlib import import_module

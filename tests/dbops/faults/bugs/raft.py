@@ -4,6 +4,6 @@ BUGS = {
     "a copy starts at term 0": (
         "Snapshot), startTerm(@N, Group, Term) :-",
         "Snapshot), startTerm(@N, Group, 0 * Term) :-",
-        "no term is below its log's",
+        "termBelowLog",
     ),
 }
