@@ -14,10 +14,9 @@ from p2node._cli.options import compile_options, rules_option, watch_option
 from p2node._cli.sim_replay import ReplayedSimulation, replayable
 from p2node._cli.sim_run import NarratedSimulation, written
 from p2node._cli.sim_script import Action, Script, find_relation, time_of
-from p2node._cli.sim_why import answer, check_questions
+from p2node._cli.sim_why import answer, check_questions, is_short, look_back, play
 from p2node._exploring.schedule import Schedule
 from p2node._programs import RuleFile
-from p2node._simulation.properties import PropertyBroken
 from p2node._terminal import printable
 
 _DEFAULT_RUN_S = 60.0
@@ -185,18 +184,13 @@ def sim(
         run.print_trace(traced)
     run.start(program, addresses)
     replay = run.record(until_s) if report else None
-    broken = None
-    try:
-        for action in actions:
-            run.run_to(action.time)
-            if replay:
-                replay.note(action.time, "action", "", action.text)
-            action.perform(run)
-        run.run_to(until_s)
-        run.finish(program)
-    except PropertyBroken as error:
-        broken = error
-        click.echo("\n".join(map(printable, str(error).split("\n"))))
+    if broken := play(run, actions, until_s, program):
+        click.echo("\n".join(map(printable, str(broken).split("\n"))))
+    diagram = None
+    if broken or (report and is_short(run, addresses)):
+        again = simulate(latency, bandwidth, lineage=True)
+        again.loss = loss
+        diagram = look_back(again, addresses, actions, until_s, program, draws=bool(report))
 
     for name in dumps:
         for address in addresses:
@@ -209,6 +203,6 @@ def sim(
         click.echo(run.element_table())
     click.echo(run.summary(), err=True)
     if report and replay:
-        _write_page(report, replay.page(run, [_file_name(file) for file in rules], seed))
+        _write_page(report, replay.page(run, [_file_name(file) for file in rules], seed, diagram))
     if broken or run.stopped:
         raise SystemExit(1)

@@ -12,12 +12,14 @@ from elements.shapes import show_named
 from elements.values import Fact, Row, show
 from p2node._columns import columns
 from p2node._simulation.channel import SimulatedChannel
+from p2node._simulation.host import Host
 from p2node._simulation.recorder import Happening
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import counted, printable
 
 if TYPE_CHECKING:
     from p2node._pages.replay import Replay
+    from p2node._pages.spacetime import SpaceTime
 
 _MOST_KINDS_OF_ERROR = 20
 
@@ -43,9 +45,13 @@ class _LastingClient(SimulatedChannel):
 
 class NarratedSimulation(Simulation):
     _replay: "Replay | None" = None
+    _diagram: "SpaceTime | None" = None
+    _action = ""  # The one being performed.
+    is_silent = False  # For a run that repeats one which has been told.
 
     def _tell(self, address: str, what: str, text: str) -> None:
-        _say(self.now, address, what, text)
+        if not self.is_silent:
+            _say(self.now, address, what, text)
         if self._replay:
             self._replay.note(self.now, "line", address, f"{what} {text}")
 
@@ -100,6 +106,26 @@ class NarratedSimulation(Simulation):
         self._replay = Replay(self._network, until_s)
         return self._replay
 
+    def draw(self, addresses: Sequence[str]) -> "SpaceTime | None":
+        """Call it before `start`. There is no diagram of very many nodes."""
+        from p2node._pages.spacetime import MOST_NODES, SpaceTime
+
+        if len(addresses) <= MOST_NODES:
+            self._diagram = SpaceTime(self._lineage(), addresses)
+            self._recorder.listeners.append(self._diagram.hear)
+        return self._diagram
+
+    def note_action(self, text: str) -> None:
+        self._action = text
+        if self._replay:
+            self._replay.note(self.now, "action", "", text)
+
+    def _addressed(self, name: str, fields: Row, at: str | None) -> tuple[Host, Row]:
+        host, row = super()._addressed(name, fields, at)
+        if self._diagram:
+            self._diagram.hear(Happening(self.now, "action", host.address, self._action))
+        return host, row
+
     def run_to(self, time: float) -> None:
         """A frame that is due just then is left for later, so that it shows what an action at that time did."""
         while self._replay and (due := self._replay.next_time) < time:
@@ -111,7 +137,11 @@ class NarratedSimulation(Simulation):
         """Check each `finally never`, unless a fault still stands in its way. A node may stay down for good."""
         if not (lasting := self._lasting_faults()):
             self.check_finally()
-        elif program.properties and any(each.kind == "finally never" for each in program.properties.checks):
+        elif (
+            not self.is_silent
+            and program.properties
+            and any(each.kind == "finally never" for each in program.properties.checks)
+        ):
             click.echo(f"warning: no finally never was checked, since the run ends during {lasting[0]}", err=True)
 
     def client(self, address: str) -> str:

@@ -1,11 +1,15 @@
-"""`sim --why` and `--why-not`."""
+"""`sim --why` and `--why-not`, and the second run that explains a broken property."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from elements.errors import Error
 from elements.program import Program
+from p2node._cli.sim_run import NarratedSimulation
+from p2node._cli.sim_script import Action
+from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import printable
 
@@ -25,3 +29,43 @@ def check_questions(program: Program, whys: Sequence[str], why_nots: Sequence[st
 def answer(run: Simulation, whys: Sequence[str], why_nots: Sequence[str]) -> None:
     if trees := [*map(run.why, whys), *map(run.why_not, why_nots)]:
         click.echo("\n\n".join(map(str, trees)))
+
+
+def play(run: NarratedSimulation, actions: Sequence[Action], until_s: float, program: Program) -> PropertyBroken | None:
+    """To the end, or to the first property that breaks."""
+    try:
+        for action in actions:
+            run.run_to(action.time)
+            run.note_action(action.text)
+            action.perform(run)
+        run.run_to(until_s)
+        run.finish(program)
+    except PropertyBroken as error:
+        return error
+    return None
+
+
+def is_short(run: Simulation, addresses: Sequence[str]) -> bool:
+    """Whether it is worth a space-time diagram, though no property broke."""
+    from p2node._pages import spacetime
+
+    return run.messages <= spacetime.MOST_MESSAGES and len(addresses) <= spacetime.MOST_NODES
+
+
+def look_back(
+    run: NarratedSimulation,
+    addresses: Sequence[str],
+    actions: Sequence[Action],
+    until_s: float,
+    program: Program,
+    *,
+    draws: bool,
+) -> dict[str, Any] | None:
+    """Repeat a run with its lineage, which is too slow to record just in case, and print why a property broke."""
+    run.is_silent = True
+    diagram = run.draw(addresses) if draws else None
+    run.start(program, addresses)
+    if broken := play(run, actions, until_s, program):
+        for tree in run.why(broken).reasons:
+            click.echo(f"\n{tree}")
+    return diagram.drawing(broken) if diagram else None

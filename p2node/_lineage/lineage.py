@@ -1,17 +1,17 @@
 """A simulation's lineage: it gives each node a witness, hears of lost tuples, and answers questions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from elements.errors import Error
 from elements.program import Program
 from elements.runtime.shipping import ROWS
-from elements.values import Fact
 from p2node._errors import ProgrammingError
-from p2node._lineage.history import History
+from p2node._lineage.history import History, Record
 from p2node._lineage.terms import Pattern, parse_pattern
 from p2node._lineage.why import Explainer, Explanation, matching, why
 from p2node._lineage.why_not import Inquiry
 from p2node._lineage.witness import NodeWitness
+from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.recorder import Happening
 
 
@@ -25,7 +25,7 @@ class Lineage:
         return NodeWitness(self.history, node)
 
     def crashed(self, node: str) -> None:
-        self.history.end_rows(node, "lost in a crash")
+        self.history.end_rows(node, "held until the crash")
 
     def hear(self, happening: Happening) -> None:
         message = happening.message
@@ -48,8 +48,11 @@ class Lineage:
     def why_not(self, text: str) -> Explanation:
         return Inquiry(self.history, list(self._programs)).why_not(self._pattern(text))
 
-    def why_all(self, title: str, facts: Iterable[Fact]) -> Explanation:
-        """One tree for several rows, such as those that break a property."""
-        explainer = Explainer(self.history)
-        records = [each for fact in facts for each in matching(self.history, Pattern(fact.name, fact.fields))[:1]]
-        return Explanation(title, reasons=[explainer.explain(each) for each in records])
+    def records_of(self, broken: PropertyBroken) -> list[Record]:
+        patterns = dict.fromkeys(Pattern(each.relation.partition("#")[0], each.fields) for each in broken.rows)
+        return [record for pattern in patterns for record in matching(self.history, pattern)[:1]]
+
+    def why_broken(self, broken: PropertyBroken) -> Explanation:
+        explainer, rule = Explainer(self.history), broken.rule
+        trees = [explainer.explain(each, broken.time) for each in self.records_of(broken)]
+        return Explanation(f"{broken.kind} {broken.name} is broken", f"({rule.file}:{rule.line})", trees)

@@ -9,6 +9,11 @@ from elements.values import Row
 from p2node._lineage.history import MOST_PREMISES, RESTS, History, Key, Record
 
 
+def _same_key(table: Table, old: Record, row: Row) -> bool:
+    key = table.relation.key
+    return old.name == table.relation.name and key is not None and all(old.row[place] == row[place] for place in key)
+
+
 class Rows:
     def __init__(self, history: History, workspace: Workspace, earlier: dict[Key, Record]) -> None:
         """`earlier` is what the node held until now, if it only rebuilds its tables."""
@@ -73,16 +78,15 @@ class Rows:
         return record or self._new(name, row, "from before what is remembered")
 
     def _add(self, rows: Sequence[Row], table: Table) -> None:
-        name, key, removed = table.relation.name, table.relation.key, self._removed
+        name, removed = table.relation.name, self._removed
         self.changes, self._removed = self.changes + 1, None
         for row in rows:
             before = self._history.arrived.get((name, row))
             record = self._held[name, row] = self.arrive(name, row)
             if before and before.ending == "retracted" and before.ended == record.arrived:  # Only rederived.
                 before.ended, before.ending, before.successor = None, "", record
-            elif removed and removed.name == name and removed.ended == record.arrived and not removed.ender:
-                if key is not None and all(removed.row[place] == row[place] for place in key):
-                    removed.ending, removed.ender = "replaced", record
+            elif removed and removed.ended == record.arrived and not removed.ender and _same_key(table, removed, row):
+                removed.ending, removed.ender = "replaced", record
 
     def refresh(self, name: str, row: Row) -> None:
         """A soft row was inserted again, and lives on for that reason."""

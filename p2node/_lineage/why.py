@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -14,6 +15,9 @@ from p2node._terminal import counted, printable
 MOST_DEPTH = 40
 MOST_LINES = 400
 MOST_ANSWERS = 10
+_MOST_ANCESTORS = 5000
+_MOST_IN_A_ROUND = 60
+_LEAST_ROUNDS = 3  # Fewer are shown in full.
 
 
 @dataclass
@@ -24,14 +28,15 @@ class Explanation:
     note: str = ""
     reasons: list[Explanation] = field(default_factory=list)
 
-    def lines(self, first: str = "", rest: str = "") -> Iterator[str]:
-        yield printable(f"{first}{self.text}  {self.note}".rstrip())
+    def parts(self, first: str = "", rest: str = "") -> Iterator[tuple[str, str, str]]:
+        """For each line: the branches before it, its text and its note."""
+        yield first, printable(self.text), printable(self.note)
         for reason in self.reasons:
             branch, stem = ("└ ", "  ") if reason is self.reasons[-1] else ("├ ", "│ ")
-            yield from reason.lines(rest + branch, rest + stem)
+            yield from reason.parts(rest + branch, rest + stem)
 
     def __str__(self) -> str:
-        return "\n".join(self.lines())
+        return "\n".join(f"{stem}{text}  {note}".rstrip() for stem, text, note in self.parts())
 
 
 def _is_hidden(record: Record) -> bool:
@@ -65,6 +70,41 @@ def visible(premises: Iterable[Premise], time: float) -> tuple[list[Premise], in
     return list(found.values()), left_out
 
 
+def _kind(record: Record) -> object:
+    return record.name, record.rule, record.node
+
+
+def _round_before(record: Record) -> tuple[Record, tuple[object, ...]] | None:
+    """The nearest tuple that this one rests on and that came about in the same way, and the kinds on the way to it."""
+    waiting: deque[tuple[Record, tuple[object, ...]]] = deque([(record, ())])
+    for _ in range(_MOST_IN_A_ROUND):
+        if not waiting:
+            break
+        each, way = waiting.popleft()
+        if way and _kind(each) == _kind(record):
+            return each, way
+        waiting += [(other, (*way, _kind(other))) for other in each.premises if isinstance(other, Record)]
+    return None
+
+
+def _first_round(record: Record) -> tuple[Record, int]:
+    """Go back through a loop, such as a retry, for as long as its rounds are alike. Also counts them."""
+    rounds, first_way = 0, None
+    while (found := _round_before(record)) and found[1] == (first_way := first_way or found[1]):
+        record, rounds = found[0], rounds + 1
+    return record, rounds
+
+
+def ancestors(records: Iterable[Record]) -> set[Record]:
+    """These and all that they rest on, or the nearest few thousand."""
+    found, waiting = set[Record](), deque(records)
+    while waiting and len(found) < _MOST_ANCESTORS:
+        if (record := waiting.popleft()) not in found:
+            found.add(record)
+            waiting += [each for each in record.premises if isinstance(each, Record)]
+    return found
+
+
 def matching(history: History, pattern: Pattern) -> list[Record]:
     """The rows that fit and are held, or else the last time that each tuple which fits arrived; the latest first."""
 
@@ -82,6 +122,7 @@ class Explainer:
     def __init__(self, history: History, most_lines: int = MOST_LINES) -> None:
         self._history, self._lines = history, most_lines
         self._shown: set[Record] = set()
+        self._open: list[object] = []  # The kinds of the tuples that are being explained.
 
     def text(self, record: Record) -> str:
         if record.origin.startswith("timer"):
@@ -96,8 +137,10 @@ class Explainer:
         last = record.as_of(math.inf)
         if last.ended is None:
             return ""
-        if record.name.endswith(RESTS) and plain(*record.key) in self._history.held[last.home]:
-            return ""
+        if record.name.endswith(RESTS):  # Another derivation of the same row may have taken over.
+            last = self._history.arrived.get(plain(*record.key), last)
+            if last.ended is None:
+                return ""
         ender = last.ender
         by = "" if not ender else f" by {ender.rule.label}" if ender.rule and last.ending == "deleted" else ""
         return f"{last.ending}{by} at {last.ended:.3f}"
@@ -129,11 +172,21 @@ class Explainer:
             tree.note = "see above"
         elif source.premises and (depth >= MOST_DEPTH or self._lines <= 0):
             tree.reasons.append(Explanation("...", "ask about this tuple to go on"))
+        elif (
+            source.origin == "rule"
+            and _kind(source) in self._open
+            and (loop := _first_round(source))[1] >= _LEAST_ROUNDS
+        ):
+            self._shown.add(source)
+            note = f"after {loop[1]:,} rounds of the same rules, which began with"
+            tree.reasons.append(Explanation("...", note, [self.explain(loop[0], loop[0].time, depth + 2)]))
         else:
             self._shown.add(source)
+            self._open.append(_kind(source))
             time = time if source.origin == "view" else source.time
             premises, left_out = visible(source.premises, time)
             tree.reasons = [self.explain(each, time, depth + 1) for each in premises]
+            self._open.pop()
             if left_out := left_out + source.left_out:
                 tree.reasons.append(Explanation("...", f"and {left_out:,} more matches"))
         return tree

@@ -153,10 +153,12 @@ class Inquiry:
     def _rule(self, program: Program, rule: Rule, wanted: Bindings | None, pattern: Pattern, depth: int) -> Explanation:
         if wanted is None:
             return Explanation(str(rule), "has a head that does not fit")
-        stops = self._stops(program, rule, wanted, pattern)
-        best = max(stops, key=lambda stop: (stop.progress, stop.attempt.time), default=None)
-        if best is None:
+        stops = sorted(self._stops(program, rule, wanted, pattern), key=lambda stop: (stop.progress, stop.attempt.time))
+        if not stops:
             return self._unstarted(program, rule, wanted, depth)
+        best = stops[-1]
+        if _head(program, best.attempt.path[best.place])[0] == pattern.name:  # It derived another. Did it stop later?
+            best = next((stop for stop in reversed(stops) if stop.attempt.time > best.attempt.time), best)
         attempt = best.attempt
         note, reasons = self._stop(program, attempt, best.place, wanted, depth)
         rows = visible(self._passed(attempt, best.place), attempt.time)[0]

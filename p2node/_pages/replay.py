@@ -20,6 +20,7 @@ MOST_CHARACTERS = 200
 _MOST_RELATIONS = 6  # In one frame.
 _MOST_TOTALS = 10
 _DOWN, _NOBODY = -1, -1
+_NO_DIAGRAM = "The run has too many nodes or messages for a space-time diagram."
 _KINDS = {"action": "actions", "line": "printed lines", "drop": "dropped tuples", "error": "errors"}
 
 
@@ -102,8 +103,8 @@ class Replay:
         places = [self._places[finger] for finger in fingers if finger in self._places]
         return [side, self._places.get(pointers.successor or "", _NOBODY), *places]
 
-    def page(self, run: Simulation, files: Sequence[str], seed: int) -> str:
-        """At the end of the run."""
+    def page(self, run: Simulation, files: Sequence[str], seed: int, diagram: dict[str, Any] | None) -> str:
+        """At the end of the run. Only a short one has a space-time diagram."""
         self.take_frame(run.now)
         for error in run.errors:
             self.note(error.time, "drop" if error.message.startswith("dropped") else "error", error.node, str(error))
@@ -124,7 +125,8 @@ class Replay:
             traffic=traffic[:_MOST_TOTALS],
             more_traffic=len(traffic[_MOST_TOTALS:]),
             rules=busiest(run.counters()),
-            left_out=self._left_out(),
+            diagram=diagram,
+            left_out=self._left_out() + [_NO_DIAGRAM] * (diagram is None),
         )
 
     def _left_out(self) -> list[str]:

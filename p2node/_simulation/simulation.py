@@ -32,7 +32,7 @@ from p2node._simulation.host import Host
 from p2node._simulation.mentions import check_watch
 from p2node._simulation.network import Network, Traffic
 from p2node._simulation.pending import Pending
-from p2node._simulation.properties import Checker
+from p2node._simulation.properties import Checker, PropertyBroken
 from p2node._simulation.recorder import Happening, Recorder, Seen
 
 if TYPE_CHECKING:
@@ -222,9 +222,9 @@ class Simulation:
         """Failed expressions, dropped tuples and undone steps: `time`, `node`, `rule` and `message`."""
         return self._recorder.errors
 
-    def why(self, text: str) -> "Explanation":
-        """The tree of rules and rows behind a tuple, such as `'reach("a", _)'`. Print it, or walk its `reasons`."""
-        return self._lineage().why(text)
+    def why(self, text: str | PropertyBroken) -> "Explanation":
+        """The tree of rules and rows behind a tuple, such as `'reach("a", _)'`, or behind a broken property."""
+        return self._lineage().why_broken(text) if isinstance(text, PropertyBroken) else self._lineage().why(text)
 
     def why_not(self, text: str) -> "Explanation":
         """What became of a tuple, or the term at which each rule for it stopped matching."""

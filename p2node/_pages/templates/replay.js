@@ -102,6 +102,30 @@ function goTo(time) {
   show(number < 0 ? frames.length - 1 : number);
 }
 
+// Shows the tree of one mark of the space-time diagram, and dims the marks that it does not rest on.
+function explain(marks, place, {lines, causes}) {
+  marks.forEach((mark, other) => {
+    mark.classList.toggle("chosen", other === place);
+    mark.classList.toggle("aside", other !== place && mark.hasAttribute("role") && !causes.includes(other));
+  });
+  const span = (className, textContent) => Object.assign(document.createElement("span"), {className, textContent});
+  byId("tree").replaceChildren(...lines.flatMap(([stem, text, note]) => [
+    span("quiet", stem), text, span("quiet", `  ${note}\n`),
+  ]));
+}
+
+if (byId("trees")) {
+  const marks = [...document.querySelectorAll(".mark")], trees = JSON.parse(byId("trees").textContent);
+  marks.forEach((mark, place) => {
+    if (!trees[place]) return;
+    mark.onclick = () => explain(marks, place, trees[place]);
+    mark.onkeydown = event => { if (event.key === "Enter") mark.onclick(); };
+  });
+  const broken = document.querySelector(".mark.broken");
+  broken?.onclick();
+  if (broken) document.querySelector(".diagram").scrollTop = 1e9;
+}
+
 button.onclick = () => timer ? pause() : play();
 slider.oninput = () => goTo(frames[slider.value].time);
 for (const row of events) row.onclick = () => goTo(Number(row.dataset.time));
