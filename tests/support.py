@@ -1,11 +1,13 @@
 """Helpers that many tests share."""
 
+from functools import cache
+
 import apsw
 
 import p2node
 from elements.state import dbapi
-from overlog import Source
-from p2node._programs import compile_rules
+from overlog import Source, bundle
+from p2node._programs import BUNDLED_FOLDERS, compile_rules
 
 
 def one_sqlite():
@@ -46,3 +48,16 @@ def outputs(sim, *tuples, seconds=1):
         sim.send(name, "a", *fields)
     sim.run(seconds)
     return [each.fields[1:] for each in seen]
+
+
+@cache
+def _bundled(name):
+    return bundle(next(folder / name for folder in BUNDLED_FOLDERS if (folder / name).exists()), BUNDLED_FOLDERS)
+
+
+def altered(name, right, wrong):
+    """A bundled file, with one text in place of the other in one of the files that it includes."""
+    path, text, includes = _bundled(name)
+    places = sum(part.count(right) for _, part in includes)
+    assert places == 1, f"the rules have {right!r} in {places} places"
+    return Source(path, text, tuple((file, part.replace(right, wrong)) for file, part in includes))

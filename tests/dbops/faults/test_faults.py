@@ -3,19 +3,17 @@
 import gc
 import os
 import random
-from functools import cache
 
 import pytest
 
 from dbops.model.catalog import read_catalog
 from dbops.storage import layout
-from overlog import Source, bundle
-from p2node._programs import BUNDLED_FOLDERS
 from tests.dbops.clusters import settle
 from tests.dbops.faults.clients import Clients
 from tests.dbops.faults.history import check_history, check_indexes, needs_a_fault
 from tests.dbops.faults.invariants import Violation, compare_copies, require
 from tests.dbops.faults.nemesis import PLANNED, Nemesis
+from tests.support import altered
 
 # Tables that hold something only while a statement or a copy is under way.
 TRANSIENT = """incoming insisting parked pendingRead sent onHold dependsOn monitored moving
@@ -149,14 +147,6 @@ def test_history_is_strictly_serializable_and_the_cluster_heals(seed, request):
     assert all(counts.values()) or seed not in QUICK_SEEDS
 
 
-@cache
-def _database():
-    return bundle(BUNDLED_FOLDERS[2] / "database.olg", BUNDLED_FOLDERS)
-
-
 def planted(right, wrong):
-    """The stock rules, with one text in place of the other."""
-    name, text, includes = _database()
-    places = sum(part.count(right) for _, part in includes)
-    assert places == 1, f"the rules have {right!r} in {places} places"
-    return ["ring.olg", Source(name, text, tuple((file, part.replace(right, wrong)) for file, part in includes))]
+    """The stock rules, with a bug in the database."""
+    return ["ring.olg", altered("database.olg", right, wrong)]
