@@ -22,7 +22,7 @@ _NODES = """
         SELECT node, count(DISTINCT fragment) AS replicas,
                count(DISTINCT fragment) FILTER (WHERE role = 'leader') AS leading
         FROM p2_replicas GROUP BY node
-    ) ON node = address
+    ) ON node = address AND state != 'dead'  -- A new member may have a dead one's address.
     ORDER BY address
 """
 # Each node's share of a LOCAL table counts as a fragment. A table has as many copies as its weakest fragment.

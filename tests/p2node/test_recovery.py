@@ -1,5 +1,6 @@
 """A replicated database of real processes loses nothing, whatever happens to a node or to its directory."""
 
+import json
 import resource
 import shutil
 import signal
@@ -133,6 +134,8 @@ def test_a_wiped_node_is_a_new_member_and_gets_its_copies(cluster):
     cluster.check()
     states = ask(cluster["a"], "SELECT state FROM p2_nodes WHERE address = ? ORDER BY 1", address)
     assert states == [("dead",), ("live",)]
+    members = json.loads(cli("status", "--json", "--node", cluster["a"].address).stdout)["members"]
+    assert [(each["replicas"], each["leading"]) for each in members if each["state"] == "dead"] == [(0, 0)]
 
 
 @soak
