@@ -4,6 +4,7 @@ import pytest
 
 import p2node
 from tests.examples.test_examples import EXAMPLES, start
+from tests.p2node.commands import rule_file, run
 from tests.p2node.processes import Nodes, cli, eventually
 
 NODES = ["n1", "n2", "n3"]
@@ -39,6 +40,28 @@ def test_a_minority_decides_nothing_and_later_learns_what_the_majority_chose():
     sim.heal()
     sim.run(5)
     assert decisions(sim, ["n1", "n3"]) == [["jam"], ["jam"]]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("", ""),
+        ("Latest == null ? Mine : Latest.Value", "Latest == null ? Mine : Mine"),
+        ("Vote: vote) key(Node) durable", "Vote: vote) key(Node)"),
+        (", Vote.Ballot >= Floor", ", Floor != null"),
+    ],
+    ids=["as it is", "ignores votes", "forgets votes", "breaks promises"],
+)
+def test_exploring_passes_the_protocol_and_finds_each_slip(tmp_path, right, wrong):
+    text = (EXAMPLES / "paxos.olg").read_text()
+    assert right in text
+    proposals = [f'--at=0 send propose("{address}", "from {address}")' for address in NODES]
+    path = rule_file(tmp_path, text.replace(right, wrong))
+    result = run(
+        "explore", path, *proposals, "--until=10", f"--runs={20_000 if wrong else 500}", status=int(bool(wrong))
+    )
+    assert ("never disagreement" if wrong else "No failure") in result.stdout
 
 
 def test_processes_agree_while_one_acceptor_is_away(tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.examples.test_examples import EXAMPLES, NAMES, start
+from tests.p2node.commands import run
 from tests.p2node.processes import Nodes, cli, eventually
 
 
@@ -51,6 +52,11 @@ def test_a_calm_node_sends_two_messages_a_period_and_runs_out_of_news(size):
     before = sim.messages
     sim.run(10)
     assert sim.messages - before == 2 * 10 * size and not any(sim.table(address, "news") for address in names)
+
+
+@pytest.mark.soak
+def test_exploring_breaks_no_property():
+    assert "No failure" in run("explore", EXAMPLES / "swim.olg", "-n4", "--until=60", "--runs=100").stdout
 
 
 def test_processes_find_each_other_and_notice_a_death(tmp_path):
