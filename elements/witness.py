@@ -27,6 +27,9 @@ class Witness(Protocol):
     def emit(self, element: Element, item: Any) -> None:
         """Push the item downstream."""
 
+    def inserting(self) -> None:
+        """The workspace's `inserts` are about to enter their tables, which may hold some of them already."""
+
     def dispatch(self, name: str, row: Row) -> None:
         """An event is about to reach its strands."""
 

@@ -79,6 +79,8 @@ class Dataflow:
                 table.remove(row)
             workspace.deletes.clear()
         if workspace.inserts:
+            if workspace.witness:
+                workspace.witness.inserting()
             for table, row in workspace.inserts:
                 table.put(row, workspace.now)
             workspace.inserts.clear()

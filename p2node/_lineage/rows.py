@@ -88,10 +88,14 @@ class Rows:
             elif removed and removed.ended == record.arrived and not removed.ender and _same_key(table, removed, row):
                 removed.ending, removed.ender = "replaced", record
 
-    def refresh(self, name: str, row: Row) -> None:
-        """A soft row was inserted again, and lives on for that reason."""
-        if old := self._held.get((name, row)):
-            old.successor = self._held[name, row] = self.arrive(name, row)
+    def refresh(self) -> None:
+        """A soft row that is inserted again lives on for that reason. Any other keeps its first."""
+        for table, row in self._workspace.inserts:
+            name = table.relation.name
+            if (old := self._held.get((name, row))) and table.relation.is_soft:
+                old.successor = self._held[name, row] = self.arrive(name, row)
+            elif old and (again := self._history.by_identity.get((name, id(row)))) and again.arrived is None:
+                again.home, again.arrived = self._node, self._history.now()
 
     def _remove(self, rows: Sequence[Row], table: Table) -> None:
         relation, workspace, now = table.relation, self._workspace, self._history.now()

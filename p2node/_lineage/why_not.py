@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from elements.expressions import Bindings, Expression, MakeList, Variable, is_wildcard
+from elements.expressions import Bindings, Expression, MakeFact, MakeList, Variable, is_wildcard
 from elements.graph import Element
 from elements.program import Program, Role, Rule
 from elements.strand.aggregate import Aggregate
@@ -15,7 +15,7 @@ from elements.strand.match import HEAD, Match
 from elements.strand.project import Project
 from elements.strand.reduce import Reduce
 from elements.strand.select import Select
-from elements.strand.sinks import Collect, Count, Delete, Sink
+from elements.strand.sinks import After, AfterSync, Collect, Count, Delete, Emit, Sink
 from elements.strand.stage import Stage
 from elements.strand.unnest import Unnest
 from elements.strand.unpack import Unpack
@@ -26,6 +26,7 @@ from p2node._lineage.why import MOST_ANSWERS, Explainer, Explanation, matching, 
 
 MOST_DEPTH = 4  # Of missing tuples behind missing tuples.
 _MOST_QUESTIONS = 30
+_Carrier = After | AfterSync | Emit  # Each delivers the tuple that is its last field.
 
 
 class _Stop(NamedTuple):
@@ -63,13 +64,16 @@ def _writers(program: Program, pattern: Pattern) -> dict[Rule, Bindings | None]:
             continue
         for before, end in pairwise(strand.walk()):
             name, later = _head(program, end)
-            if name.removesuffix(RESTS) != pattern.name:
-                continue
             fields: tuple[Expression, ...] = ()
             if isinstance(before, Aggregate):
                 fields, later = before.fields, tuple([place for place, _ in before.grouping.kinds])
             elif isinstance(before, Project) and isinstance(before.expression, MakeList):
                 fields = before.expression.parts
+            if isinstance(end, _Carrier) and fields and isinstance(carried := fields[-1], MakeFact):
+                name, place = carried.name, program.relations.get(carried.name, end.relation).location
+                fields = (*carried.parts[:place], fields[0], *carried.parts[place + 1 :])
+            if name.removesuffix(RESTS) != pattern.name:
+                continue
             wanted: Bindings = {}
             pairs = enumerate(zip(fields, pattern.fields, strict=False))
             if all(_bind(field, value, wanted) for place, (field, value) in pairs if place not in later):
@@ -83,6 +87,10 @@ def _binds(element: Element) -> tuple[str | None, ...]:
     if isinstance(element, Match | Join | Unpack):
         return element.names
     return (element.name,) if isinstance(element, Assign | Unnest | Reduce) else ()
+
+
+def _carries(attempt: Attempt, place: int, name: str) -> bool:
+    return isinstance(attempt.path[place], _Carrier) and getattr(attempt.bindings[HEAD][-1], "name", "") == name
 
 
 def _where(expression: Expression, bindings: Bindings) -> str:
@@ -138,7 +146,7 @@ class Inquiry:
             place = next((n for n, each in enumerate(path) if wrong.intersection(_binds(each))), len(path) - 1)
             head = _head(program, path[place])[0].removesuffix(RESTS)
             is_other_head = isinstance(path[place], Delete) or (head and head != pattern.name and "~" not in head)
-            if (wrong and not place) or is_other_head:
+            if (wrong and not place) or (is_other_head and not _carries(attempt, place, pattern.name)):
                 continue
             if isinstance(path[0], Match) and path[0].relation == pattern.name + RESTS and head and len(path) == 3:
                 continue  # The mirror of a cycle across nodes.
@@ -157,7 +165,8 @@ class Inquiry:
         if not stops:
             return self._unstarted(program, rule, wanted, depth)
         best = stops[-1]
-        if _head(program, best.attempt.path[best.place])[0] == pattern.name:  # It derived another. Did it stop later?
+        if (head := _head(program, best.attempt.path[best.place])[0]) and "~" not in head:
+            # It derived another tuple, so it says more where it stopped after that.
             best = next((stop for stop in reversed(stops) if stop.attempt.time > best.attempt.time), best)
         attempt = best.attempt
         note, reasons = self._stop(program, attempt, best.place, wanted, depth)
@@ -223,6 +232,8 @@ class Inquiry:
         if "~" in name.removesuffix(RESTS):
             there = row[1] if name.endswith(">") else row[0]
             return f"matched so far, but the rest of its body, on {brief(there)}, did not follow"
+        if isinstance(end, After):
+            return f"only set a timer: {self._written(Pattern(name, row))}"
         if aggregates:
             group = Pattern(name, tuple([ANY if place in aggregates else each for place, each in enumerate(row)]))
             row = next((each.row for each in matching(self._history, group)), row)

@@ -81,11 +81,15 @@ class NodeWitness:
             if key not in self._history.held[self._node] and record.origin != "view":
                 record.ended, record.ending = self._history.now(), "undone"
 
+    def inserting(self) -> None:
+        self._rows.refresh()
+
     def dispatch(self, name: str, row: Row) -> None:
         table, _, change = name.partition("#")
-        if change == "refresh":
-            self._rows.refresh(table, row)
-        self._event = self._rows.find(table, row) if change else self._rows.arrive(name, row)
+        self._event = record = self._rows.find(table, row) if change else self._rows.arrive(name, row)
+        if change in ("delete", "expire"):
+            causes = (record, record.ender) if record.ender else (record,)
+            self._event = self._history.add(Record(name, row, self._history.now(), self._node, "", None, causes))
 
     def process(self, element: Element, item: Any) -> None:
         path, premises, emitted = self._path, self._premises, element.emitted

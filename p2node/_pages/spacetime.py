@@ -14,7 +14,7 @@ from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.recorder import Happening, Message
 
 MOST_NODES = 12
-MOST_MESSAGES = 1000  # Of a run that breaks no property. A longer one is not worth running again.
+MOST_MESSAGES = 300  # Of a run that breaks no property. A longer one is not worth running again.
 MOST_MOMENTS = 600  # The last are drawn.
 _MOST_LINES = 60  # Of a message's tree.
 _MARGIN, _LINES_WIDTH, _LEAST_GAP, _ROW = 44, 220, 30, 20

@@ -69,3 +69,20 @@ def test_any_program_and_length_can_be_replayed(tmp_path, until_s):
 def test_a_bad_file_is_refused_before_the_run(tmp_path, name, cause):
     assert cause in run("sim", "--report", tmp_path / name, status=2).output
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_click_in_the_space_time_diagram_shows_why(tmp_path, browser):
+    rules = """table heard(@Node, Text) key(Text).
+               tell heard(@To, Text) :- say(@N, Text), for To in ["n2", "n3"].
+               never both :- heard(@"n2", Text), heard(@"n3", Text)."""
+    script = "1 crash n3", '2 send say("n1", "first")', "3 restart n3", f'9 send say("n1", "{TEXT}")'
+    page = tmp_path / "run.html"
+    run("sim", rule_file(tmp_path, rules), *(f"--at={action}" for action in script), "--report", page, status=1)
+    browser.open(page.as_uri())
+    assert browser.texts(".mark.fault text") == ["crash n3", "restart n3"] and len(browser.texts(".outage")) == 1
+    assert len(browser.texts(".mark.receive")) == 3 and len(browser.texts(".mark.receive.aside")) == 1
+    [tree] = browser.texts("#tree")
+    assert tree.startswith("never both is broken") and f'say("n1", "{TEXT}")' in tree and browser.texts("img") == []
+    browser.click(".mark.drop")
+    assert '"n3" cannot be reached' in browser.texts("#tree")[0] and 'say("n1", "first")' in browser.texts("#tree")[0]
+    assert browser.fits(1200) and browser.fits(360) and browser.complaints == []
