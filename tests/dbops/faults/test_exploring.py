@@ -32,10 +32,10 @@ def database(rules, sim):
         )
     sim.run(1)
     sim.allow_faults(8)
-    for name in NAMES * 2:
+    for name in NAMES * 3:
         sim.submit(name, [f"UPDATE {table} SET v = v + 1 WHERE k = 1" for table in "ab"])
-        sim.run(0.1)
-    sim.run(16)
+        sim.run(0.4)
+    sim.run(14)
 
 
 SCENARIOS = {"ring.olg": ring, "database.olg": database}
@@ -44,21 +44,22 @@ SCENARIOS = {"ring.olg": ring, "database.olg": database}
 PLANTED = {
     "rings never merge": ("ring.olg", "Lost != null,", "Lost == null,", "wrongSuccessor"),
     "a successor list laps the ring": ("ring.olg", "Gap + Beyond > Gap, Peer != N,", "", "successorsOutOfOrder"),
-    "a term is not durable": (
+    "a follower takes up an earlier term": (
         "database.olg",
-        "key(Group) durable.        // currentTerm",
-        "key(Group) deferred.  // currentTerm",
-        "termGoesBack votesTwice",
+        "Leader, Reigns), term{@N, Group, Term: Mine}, Term > Mine.",
+        "Leader, Reigns), term{@N, Group, Term: Mine}, Term != Mine.",
+        "termGoesBack termBelowLog",
     ),
     "a leader commits alone": (
         "database.olg",
         "f_size(Matches) - QUORUM(Voters)",
         "f_size(Matches) - 1",
-        "leaderLacksEntry",
+        "leaderLacksEntry appliesAnother",
     ),
-    "a participant in doubt aborts by itself": (
+    "a participant in doubt does not ask the home": (
         "database.olg",
-        *BUGS["a participant in doubt aborts by itself"][:2],
+        "insist(@N, Home, resolving(G, Txn), toLog(decide(Txn, null, abort, [])))",
+        "propose(@N, G, null, null, finish(Txn, abort))",
         "halfCommitted",
     ),
     "a home that has lost its changes commits": (
