@@ -142,7 +142,8 @@ def test_of_equal_tuples_the_one_that_arrived_is_the_cause():
 def test_a_batch_rests_on_its_parts():
     rules = "event bag(@N, L: list) batched. bag(@To, [X]) :- go(@N, To), for X in [1, 2]. got(@N, L) :- bag(@N, L)."
     tree = simulate(rules, ("go", "a", "b")).why("got(_, _)")
-    assert texts(tree)[1:] == ['bag("b", [1, 2])', 'bag("b", [1])', 'go("a", "b")', 'bag("b", [2])', 'go("a", "b")']
+    whole, one, two = (f'bag{{@"b", L: {items}}}' for items in ([1, 2], [1], [2]))
+    assert texts(tree)[1:] == [whole, one, 'go("a", "b")', two, 'go("a", "b")']
 
 
 @p2node.element
