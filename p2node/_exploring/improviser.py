@@ -36,8 +36,8 @@ def log_uniform(random: Random, least: float, most: float) -> float:
 
 
 class Improviser:
-    def __init__(self, random: Random, faults: Faults, kept: Sequence[Deviation], points: int, names: Sequence[str]):
-        """A run has about so many `points`, with these `names`, and already has the deviations that are `kept`."""
+    def __init__(self, random: Random, faults: Faults, kept: Sequence[Deviation], reach: int, names: Sequence[str]):
+        """The change points are among the next `reach`. Points have these `names`, and the run already has `kept`."""
         self._random = random
         self._room = MOST_DEVIATIONS - len(kept)
         self._faults_left = faults.most - sum(each.kind in FAULTS for each in kept)
@@ -46,9 +46,10 @@ class Improviser:
         self._weights = {kind: _WEIGHTS[kind] * (random.random() ** 2 + 0.001) for kind in allowed}
         # Heartbeats would otherwise get nearly all the change points.
         self._focus = random.choice(names) if names and random.random() < 0.25 else None
-        reach = round(log_uniform(random, 3, 2 * points / (len(names) if self._focus else 1)))
-        self._changes = {random.randrange(reach) for _ in range(random.choice((1, 2, 2, 3, 3, 4, 6)))}
-        self._slow_share = random.choice((0, 0, 0, 0.15, 0.3))
+        reach = math.ceil(reach / len(names)) if self._focus else reach
+        depth = random.choice((1, 1, 2, 2, 3) if kept else (1, 2, 2, 3, 3, 4, 6))
+        self._changes = {random.randrange(reach) for _ in range(depth)}
+        self._slow_share = random.choice((0.15, 0.3)) if random.random() < (0.1 if kept else 0.3) else 0
         self._ranked: set[tuple[str, str]] = set()
         self._steps = 0
 

@@ -60,6 +60,7 @@ class Coverage:
 class _Plan(NamedTuple):
     schedule: Schedule
     start: int  # The position from which to improvise.
+    reach: int  # Over how many points.
     seed: int  # The improviser's.
 
 
@@ -102,23 +103,27 @@ class Search:
         return outcome.verdict is not None
 
     def _plan(self) -> _Plan:
-        random = self._random
+        random, points = self._random, self._plain.points
+        reach = round(log_uniform(random, 4, 2 * points))
         if random.random() < _FRESH_SHARE or not (way := self._corpus.choose(random)):
-            start = random.choice((0, random.randrange(self._plain.points + 1)))
-            return _Plan(replace(self._plain.schedule, seed=random.getrandbits(31)), start, random.getrandbits(64))
+            start = random.choice((0, random.randrange(points + 1)))
+            return _Plan(replace(self._plain.schedule, seed=random.getrandbits(31)), start, reach, random.getrandbits(64))
         deviations = list(way.schedule.deviations)
         if deviations and random.random() < 0.3:  # One that still lasts may be in the way, or end too soon.
             place = random.randrange(len(deviations))
             if deviations[place].kind != "late":
                 seconds = round(deviations[place].seconds * log_uniform(random, 0.05, 20), 6)
                 deviations[place] = replace(deviations[place], seconds=seconds)
-        start = max(0, way.position - random.choice((0, 0, random.randrange(8))))
-        return _Plan(way.schedule.having(*deviations), start, random.getrandbits(64))
+        start = way.position
+        if random.random() < 0.6:  # What turns a rare state into a failure may have to come before it.
+            reach = min(start, round(log_uniform(random, 12, 4 * points))) + 4
+            start -= reach - 4
+        return _Plan(way.schedule.having(*deviations), start, reach, random.getrandbits(64))
 
     def _perform(self, plans: list[_Plan]) -> list[Outcome]:
         points, names, outcomes = self._plain.points, self._plain.names, []
         with rare_collections():
-            for schedule, start, seed in plans:
-                improviser = Improviser(Random(seed), self._faults, schedule.deviations, points, names)
+            for schedule, start, reach, seed in plans:
+                improviser = Improviser(Random(seed), self._faults, schedule.deviations, reach, names)
                 outcomes.append(self._trial.run(schedule, improviser, start, 1 + points // _SAMPLES_PER_RUN))
         return outcomes

@@ -11,12 +11,11 @@ from p2node._errors import OperationalError
 from p2node._exploring.deviating import Applied, DeviatingSimulation
 from p2node._exploring.improviser import Improviser, Moment
 from p2node._exploring.schedule import Deviation, Point, Schedule
+from p2node._exploring.states import State, States
 from p2node._simulation.host import Host
 from p2node._simulation.properties import PropertyBroken
 
 _SHORTEST_HOP_S = 0.001
-
-State = tuple[str, int]  # A table, and a hash of its rows on all nodes.
 
 
 class Verdict(NamedTuple):
@@ -45,9 +44,7 @@ class Probe(DeviatingSimulation):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._states: dict[State, int] = {}
-        self._rows: dict[tuple[str, str], tuple[list[Row], int]] = {}  # By node and table, with their hash.
-        self._hashes: dict[str, int] = {}  # By table.
+        self._states = States()
         self._sampled = "", -1.0
         self._last_input_s = 0.0
         self._chooses_horizon = True
@@ -71,7 +68,7 @@ class Probe(DeviatingSimulation):
     def _deviations_at(self, point: Point) -> Iterable[Deviation]:
         if self._stride and self._position % self._stride == 0 and self._sampled != (point.sender, self.now):
             self._sampled = point.sender, self.now
-            self._sample(self._host(point.sender))
+            self._states.sample(self._host(point.sender), self._position)
         yield from super()._deviations_at(point)
         if self._improviser and self._position >= self._start_position:
             for kind in self._improviser.kinds_at(point):
@@ -82,17 +79,6 @@ class Probe(DeviatingSimulation):
         timers_s = [host.node.deadline - host.now for host in network.hosts.values() if host.node]
         hop_s = max(network.least_s + network.spread_s, _SHORTEST_HOP_S)
         return Moment(list(network.hosts), hop_s, [each for each in timers_s if 0 <= each < left_s], left_s)
-
-    def _sample(self, host: Host) -> None:
-        """Each table counts by itself, as whole states are nearly all new. Floats are left out, being mostly times."""
-        for name, relation in host.program.relations.items():
-            if relation.is_table:
-                rows, (old_rows, old) = host.table(name), self._rows.get((host.address, name), ([], 0))
-                if rows != old_rows:
-                    new = sum(hash(tuple(value for value in row if type(value) is not float)) for row in rows)
-                    self._rows[host.address, name] = rows, new
-                    self._hashes[name] = self._hashes.get(name, 0) + new - old
-                    self._states.setdefault((name, self._hashes[name]), self._position)
 
 
 @dataclass
@@ -143,5 +129,5 @@ class Trial:
             verdict = Verdict("a node stopped", f"{stop.node} stopped: {stop.message}", stop.time)
         applied = [each for each in sim.applied if not verdict or each.time <= verdict.time]
         schedule = sim._schedule.having(*(each.deviation for each in sorted(applied, key=lambda each: each.position)))
-        names = sorted({name for _, _, name in sim._counts})
-        return Outcome(schedule, applied, verdict, sim._position, names, sim._states, list(sim.unmet), is_cut_short)
+        names, states = sorted({name for _, _, name in sim._counts}), sim._states.positions
+        return Outcome(schedule, applied, verdict, sim._position, names, states, list(sim.unmet), is_cut_short)

@@ -1,0 +1,62 @@
+"""What a run has reached, abstractly enough that rare things stand out.
+
+Whole states are nearly all new, so each table counts by itself. Its states are grouped by the shape of the change that
+led to them, such as "the third field fell, and is now below the second". A table has few shapes, and a rare one is
+often a step towards a bug. Floats are left out, since most are times.
+"""
+
+from typing import NamedTuple
+
+from elements.values import Row, Value
+from p2node._simulation.host import Host
+
+_ORDERED = int, tuple
+
+
+class State(NamedTuple):
+    table: str
+    shape: tuple[object, ...]
+    rows: int  # A hash of them, on all nodes.
+
+
+def _order(one: Value, other: Value) -> str:
+    if type(one) is not type(other):
+        return "?"
+    if type(one) is float or one == other:
+        return "="
+    try:
+        return "<>"[one > other] if type(one) in _ORDERED else "!"
+    except TypeError:
+        return "?"
+
+
+def _shape(old: list[Row], new: list[Row]) -> tuple[object, ...]:
+    before, after = set(old), set(new)
+    added, removed = [row for row in new if row not in before], [row for row in old if row not in after]
+    row = added[-1] if added else ()
+    alike: dict[type, Value] = {}
+    within = ""
+    for value in row:  # Each against the last of its type.
+        if type(value) in _ORDERED:
+            within += _order(alike.get(type(value)), value)
+            alike[type(value)] = value
+    update = "".join(map(_order, removed[0], row)) if len(added) == len(removed) == 1 else ""
+    return bool(added), bool(removed), within, update
+
+
+class States:
+    def __init__(self) -> None:
+        self.positions: dict[State, int] = {}  # At which each was first seen.
+        self._rows: dict[str, dict[str, tuple[list[Row], int]]] = {}  # By node and table, with their hash.
+        self._hashes: dict[str, int] = {}
+
+    def sample(self, host: Host, position: int) -> None:
+        if (tables := self._rows.get(host.address)) is None:
+            names = [name for name, relation in host.program.relations.items() if relation.is_table]
+            tables = self._rows[host.address] = {name: ([], 0) for name in names}
+        for name, (old, old_hash) in tables.items():
+            if (new := host.table(name)) != old:
+                new_hash = sum(hash(tuple(value for value in row if type(value) is not float)) for row in new)
+                tables[name] = new, new_hash
+                self._hashes[name] = self._hashes.get(name, 0) + new_hash - old_hash
+                self.positions.setdefault(State(name, _shape(old, new), self._hashes[name]), position)
