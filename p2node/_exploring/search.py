@@ -22,7 +22,7 @@ from p2node._terminal import counted
 # A task is planned from the results of all but the last so many. That the number is fixed, and not the cores', is what
 # makes a search the same on every machine.
 _TASKS_AHEAD = 32
-_POINTS_PER_TASK = 120  # Short runs go several to a task.
+_POINTS_PER_TASK = 50  # Short runs go several to a task.
 _SAMPLES_PER_RUN = 200
 _FRESH_SHARE = 0.25
 _POLL_S = 0.1

@@ -49,14 +49,20 @@ class States:
         self.positions: dict[State, int] = {}  # At which each was first seen.
         self._rows: dict[str, dict[str, tuple[list[Row], int]]] = {}  # By node and table, with their hash.
         self._hashes: dict[str, int] = {}
+        self._nodes: dict[str, object] = {}
 
     def sample(self, host: Host, position: int) -> None:
         if (tables := self._rows.get(host.address)) is None:
             names = [name for name, relation in host.program.relations.items() if relation.is_table]
             tables = self._rows[host.address] = {name: ([], 0) for name in names}
+        has_restarted = self._nodes.get(host.address) is not host.node
+        self._nodes[host.address] = host.node
         for name, (old, old_hash) in tables.items():
             if (new := host.table(name)) != old:
+                if has_restarted and not host.program.relations[name].durable:
+                    old = []  # No rule has removed them.
                 new_hash = sum(hash(tuple(value for value in row if type(value) is not float)) for row in new)
                 tables[name] = new, new_hash
                 self._hashes[name] = self._hashes.get(name, 0) + new_hash - old_hash
-                self.positions.setdefault(State(name, _shape(old, new), self._hashes[name]), position)
+                if old or new:
+                    self.positions.setdefault(State(name, _shape(old, new), self._hashes[name]), position)
