@@ -109,7 +109,10 @@ class DeviatingSimulation(Simulation):
 
     def _hand_over(self, node: Node, host: Host, name: str, row: Row) -> None:
         self._reach(host.address, host.address, INPUT, ())
-        super()._hand_over(node, host, name, row)
+        if host.is_running:
+            super()._hand_over(node, host, name, row)
+        else:  # It has just paused, and the tuple waits.
+            host._act(node, super()._hand_over, (host, name, row))
 
     def _strike(self, verb: str, address: str) -> Host:
         self._struck.pop(address, None)  # A node that the scenario has crashed must stay down.
@@ -120,7 +123,8 @@ class DeviatingSimulation(Simulation):
         if self.now < self._horizon_s:
             point = Point(sender, receiver, name, self._counts[sender, receiver, name])
             for deviation in self._deviations_at(point):
-                if deviation.kind in ("delay", "late", "break"):
+                comes_first = deviation.kind == "pause" and sender == receiver and not deviation.after_s
+                if comes_first or deviation.kind in ("delay", "late", "break"):
                     self._begin(deviation, self._position, row)
                 else:  # Not in the middle of a node's turn.
                     self._clock.at(self.now + deviation.after_s, self._begin, deviation, self._position, row)

@@ -66,7 +66,9 @@ class Improviser:
                 fits = {"delay": is_message, "break": is_message, "late": point.name == TIMER}
                 kinds = [k for k in self._weights if fits.get(k, True) and (k not in FAULTS or self._faults_left > 0)]
                 if kinds:
-                    [kind] = self._random.choices(kinds, [self._weights[each] for each in kinds])
+                    # Only a pause can hold up a timer or an input for long, so there it is as likely as a delay.
+                    weights = self._weights if is_message else self._weights | {"pause": self._weights["delay"]}
+                    [kind] = self._random.choices(kinds, [weights[each] for each in kinds])
                     self._room -= 1
                     self._faults_left -= kind in FAULTS
                     yield kind
@@ -75,6 +77,8 @@ class Improviser:
         random, seconds = self._random, self._length_s(kind, moment)
         if kind in ("delay", "late", "break"):
             return Deviation(kind, point, seconds)
+        if kind == "pause" and point.sender == point.receiver:
+            return Deviation(kind, point, seconds, (point.sender,))
         nodes = [random.choice((point.sender, point.receiver, point.sender, random.choice(moment.addresses)))]
         if kind == "partition":
             nodes += random.sample(moment.addresses, random.randrange(max(1, len(moment.addresses) // 2)))
