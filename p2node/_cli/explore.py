@@ -25,7 +25,7 @@ from p2node._exploring.improviser import Faults
 from p2node._exploring.saved import SavedRun, Setup
 from p2node._exploring.search import Coverage, Search
 from p2node._exploring.shrinking import shrink, story
-from p2node._exploring.trial import Probe, Trial
+from p2node._exploring.trial import STOPPED, Probe, Trial
 from p2node._exploring.workers import cores
 from p2node._programs import BUNDLED_FOLDERS
 from p2node._terminal import counted, printable
@@ -110,7 +110,7 @@ def explore(
     p2node sim --replay run.json --trace
     """
     rules = tuple(bundle(file, BUNDLED_FOLDERS) for file in rule_files(options))
-    given = options | {"rules": rules, "folder": os.getcwd()}
+    given: dict[str, Any] = options | {"rules": rules, "folder": os.getcwd()}
     setup = Setup(**{name: given[name] for name in Setup.__struct_fields__})
     trial, line = _trial(setup, options), ProgressLine()
     search, show = Search(trial, options["seed"], faults), _progress(line)
@@ -130,6 +130,8 @@ def explore(
     saved = SavedRun("p2node run 1", failed.verdict.name, failed.schedule, setup)
     if save:
         saved.write(save)
+    if failed.verdict.name == STOPPED:
+        click.echo(printable(failed.verdict.text))
     with suppress(SystemExit):  # The replay tells the verdict and its why.
         click.get_current_context().invoke(sim, **options | {"files": ()}, saved=saved)
         click.echo(printable(failed.verdict.text))

@@ -16,6 +16,7 @@ _CONTESTANTS = 4
 class Way:
     schedule: Schedule
     position: int
+    points: int  # In the whole run.
     uses: int = 1
 
 
@@ -40,9 +41,9 @@ class Corpus:
                 continue
             schedule = outcome.schedule.having(*outcome.schedule.deviations[:needed])
             if way:
-                way.schedule, way.position = schedule, position
+                way.schedule, way.position, way.points = schedule, position, outcome.points
             elif len(self._ways) < _MOST_STATES if state[:2] in self._shapes else len(self._shapes) < _MOST_SHAPES:
-                self._ways[state] = Way(schedule, position)
+                self._ways[state] = Way(schedule, position, outcome.points)
                 self._shapes.setdefault(state[:2], _Shape()).ways.append(self._ways[state])
         for key in {state[:2] for state in outcome.states} & self._shapes.keys():
             self._shapes[key].runs += 1

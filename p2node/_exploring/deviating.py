@@ -115,7 +115,8 @@ class DeviatingSimulation(Simulation):
             host._act(node, super()._hand_over, (host, name, row))
 
     def _strike(self, verb: str, address: str) -> Host:
-        self._struck.pop(address, None)  # A node that the scenario has crashed must stay down.
+        if (struck := self._struck.get(address)) and (struck.kind == "pause" or verb not in ("pause", "resume")):
+            del self._struck[address]  # The scenario has taken over, and a node that it crashes must stay down.
         return super()._strike(verb, address)
 
     def _reach(self, sender: str, receiver: str, name: str, row: Row) -> None:

@@ -104,10 +104,13 @@ class Search:
 
     def _plan(self) -> _Plan:
         random, points = self._random, self._plain.points
-        reach = round(log_uniform(random, 4, 2 * points))
+        reach = round(log_uniform(random, 4, 4 * points))
         if random.random() < _FRESH_SHARE or not (way := self._corpus.choose(random)):
-            start = random.choice((0, random.randrange(points + 1)))
-            return _Plan(replace(self._plain.schedule, seed=random.getrandbits(31)), start, reach, random.getrandbits(64))
+            start = random.choice((0, random.randrange(max(points, 1))))
+            reach = min(reach, max(points - start, 1))
+            return _Plan(
+                replace(self._plain.schedule, seed=random.getrandbits(31)), start, reach, random.getrandbits(64)
+            )
         deviations = list(way.schedule.deviations)
         if deviations and random.random() < 0.3:  # One that still lasts may be in the way, or end too soon.
             place = random.randrange(len(deviations))
@@ -118,6 +121,7 @@ class Search:
         if random.random() < 0.6:  # What turns a rare state into a failure may have to come before it.
             reach = min(start, round(log_uniform(random, 12, 4 * points))) + 4
             start -= reach - 4
+        reach = min(reach, max(way.points - start, 1))
         return _Plan(way.schedule.having(*deviations), start, reach, random.getrandbits(64))
 
     def _perform(self, plans: list[_Plan]) -> list[Outcome]:

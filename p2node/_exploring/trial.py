@@ -15,6 +15,7 @@ from p2node._exploring.states import State, States
 from p2node._simulation.host import Host
 from p2node._simulation.properties import PropertyBroken
 
+STOPPED = "a node stopped"
 _SHORTEST_HOP_S = 0.001
 
 
@@ -101,14 +102,14 @@ class Trial:
     def run(self, schedule: Schedule, improviser: Improviser | None = None, start: int = 0, stride: int = 0) -> Outcome:
         sim = self._simulation(schedule)
         sim._improviser, sim._start_position, sim._stride = improviser, start, stride
-        return self._judge(sim, (Exception,))
+        return self._judge(sim, (BaseException,))  # pytest.fail raises no Exception.
 
     def _simulation(self, schedule: Schedule) -> Probe:
         sim = self.make(schedule)
         sim._programs = self._programs
         return sim
 
-    def _judge(self, sim: Probe, failures: tuple[type[Exception], ...]) -> Outcome:
+    def _judge(self, sim: Probe, failures: tuple[type[BaseException], ...]) -> Outcome:
         verdict, is_cut_short = None, False
         try:
             try:
@@ -121,12 +122,14 @@ class Trial:
                 sim.check_finally()
         except PropertyBroken as error:
             verdict = Verdict(error.name, str(error), sim.now)
+        except KeyboardInterrupt:
+            raise
         except failures as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             name = f"{type(error).__name__} at {place.filename}:{place.lineno}"
             verdict = Verdict(name, f"{name}: {error}".rstrip(": "), sim.now)
         for stop in sim.stopped[:1]:  # What went wrong after that is only its effect.
-            verdict = Verdict("a node stopped", f"{stop.node} stopped: {stop.message}", stop.time)
+            verdict = Verdict(STOPPED, f"{stop.node} stopped: {stop.message}", stop.time)
         applied = [each for each in sim.applied if not verdict or each.time <= verdict.time]
         schedule = sim._schedule.having(*(each.deviation for each in sorted(applied, key=lambda each: each.position)))
         names, states = sorted({name for _, _, name in sim._counts}), sim._states.positions

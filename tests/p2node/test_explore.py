@@ -18,6 +18,7 @@ from p2node._cli import main
 VOTE = """
 materialize(voted, infinity, 1, keys(1)).
 materialize(grant, infinity, infinity, keys(1, 2)).
+materialize(leader, infinity, 1, keys(1)).
 request(@V, N) :- stand(@N), for V in ["n1", "n2", "n3"].
 voted(@V, N) :- request(@V, N), notin voted(@V, _).
 grant(@N, V) :- request(@V, N), notin voted(@V, _).
@@ -121,12 +122,17 @@ def test_finally_is_judged_after_every_fault_has_healed():
     p2node.explore(scenario(COPY, RESEND=1), runs=100, faults="break,partition,pause")
 
 
-def test_a_node_that_the_scenario_crashed_stays_down():
+def test_only_a_node_that_the_scenario_crashed_stays_down():
     def run(sim):
-        scenario(STREAM)(sim)
+        for name in "n1", "n2":
+            sim.add(name, Source("test.olg", STREAM))
+        sim.send("go", "n1")
+        sim.run(0.03)
         sim.crash("n2")
+        sim.pause("n1")
+        sim.resume("n1")
         sim.run(4)
-        assert sim.table("n2", "last") == [] and not sim._host("n2").node
+        assert sim._host("n1").is_running and not sim._host("n2").node
 
     assert p2node.explore(run, runs=60, faults="crash").deviations["crash"]
 
