@@ -13,11 +13,13 @@ from elements.values import Fact, Row, show
 from p2node._columns import columns
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.host import Host
+from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.recorder import Happening
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import counted, printable
 
 if TYPE_CHECKING:
+    from p2node._lineage.why import Explanation
     from p2node._pages.replay import Replay
     from p2node._pages.spacetime import SpaceTime
 
@@ -114,6 +116,9 @@ class NarratedSimulation(Simulation):
             self._diagram = SpaceTime(self._lineage(), addresses)
             self._recorder.listeners.append(self._diagram.hear)
         return self._diagram
+
+    def why_broken(self, broken: PropertyBroken, most_depth: int) -> "Explanation":
+        return self._lineage().why_broken(broken, most_depth)
 
     def note_action(self, text: str) -> None:
         self._action = text

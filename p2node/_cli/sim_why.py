@@ -13,6 +13,8 @@ from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import printable
 
+_DEPTHS, _SCREEN_LINES = range(12, 1, -1), 30
+
 
 def check_questions(program: Program, whys: Sequence[str], why_nots: Sequence[str]) -> None:
     """Before the run, which may be long."""
@@ -52,6 +54,20 @@ def is_short(run: Simulation, addresses: Sequence[str]) -> bool:
     return run.messages <= spacetime.MOST_MESSAGES and len(addresses) <= spacetime.MOST_NODES
 
 
+def _print_why(run: NarratedSimulation, broken: PropertyBroken) -> None:
+    """Nobody has asked, so it is only as deep as fits a screen."""
+    from p2node._lineage.why import GOES_ON
+
+    for depth in _DEPTHS:
+        lines = "".join(f"\n{tree}\n" for tree in run.why_broken(broken, depth).reasons).splitlines()
+        if len(lines) <= _SCREEN_LINES:
+            break
+    if any(line.endswith(GOES_ON) for line in lines):
+        lines.append("Where a line ends with dots, --why 'TUPLE' prints the rest.")
+    for line in lines:
+        click.echo(line)
+
+
 def look_back(
     run: NarratedSimulation,
     addresses: Sequence[str],
@@ -66,6 +82,5 @@ def look_back(
     diagram = run.draw(addresses) if draws else None
     run.start(program, addresses)
     if broken := play(run, actions, until_s, program):
-        for tree in run.why(broken).reasons:
-            click.echo(f"\n{tree}")
+        _print_why(run, broken)
     return diagram.drawing(broken) if diagram else None

@@ -8,7 +8,7 @@ from elements.runtime.shipping import ROWS
 from p2node._errors import ProgrammingError
 from p2node._lineage.history import History, Record
 from p2node._lineage.terms import Pattern, parse_pattern
-from p2node._lineage.why import Explainer, Explanation, matching, why
+from p2node._lineage.why import MOST_DEPTH, Explainer, Explanation, matching, why
 from p2node._lineage.why_not import Inquiry
 from p2node._lineage.witness import NodeWitness
 from p2node._simulation.properties import PropertyBroken
@@ -52,7 +52,7 @@ class Lineage:
         patterns = dict.fromkeys(Pattern(each.relation.partition("#")[0], each.fields) for each in broken.rows)
         return [record for pattern in patterns for record in matching(self.history, pattern)[:1]]
 
-    def why_broken(self, broken: PropertyBroken) -> Explanation:
-        explainer, rule = Explainer(self.history), broken.rule
+    def why_broken(self, broken: PropertyBroken, most_depth: int = MOST_DEPTH) -> Explanation:
+        explainer, rule = Explainer(self.history, most_depth=most_depth), broken.rule
         trees = [explainer.explain(each, broken.time) for each in self.records_of(broken)]
         return Explanation(f"{broken.kind} {broken.name} is broken", f"({rule.file}:{rule.line})", trees)

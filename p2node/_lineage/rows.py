@@ -72,10 +72,10 @@ class Rows:
                     part.home, part.arrived = self._node, history.now()
                 return self._new(name, row, "a batch", *parts[:MOST_PREMISES])
             same = parts[0] if parts else None
-        record = same or history.derived.get(plain)
-        if record and is_direct:
-            return history.add(replace(record, name=name, row=row))
-        return record or self._new(name, row, "from before what is remembered")
+        derived = same or history.derived.get(plain)
+        if derived and is_direct:
+            return history.add(replace(derived, name=name, row=row))
+        return derived or self._new(name, row, "from before what is remembered")
 
     def _add(self, rows: Sequence[Row], table: Table) -> None:
         name, removed = table.relation.name, self._removed
@@ -110,7 +110,7 @@ class Rows:
             if record.is_forgotten or not self._history.is_whole:  # So that its turn to go comes again.
                 self._history.add(record)
             plain = (relation.name.removesuffix(RESTS), row[:-1]) if relation.name.endswith(RESTS) else record.key
-            if deletion := self.deletions.pop(plain, None):
+            if (deletion := self.deletions.pop(plain, None)) and deletion.time == now:
                 record.ending, record.ender = "deleted", deletion
             elif record.origin == "view":
                 record.ending = "retracted"

@@ -15,6 +15,7 @@ from p2node._terminal import counted, printable
 MOST_DEPTH = 40
 MOST_LINES = 400
 MOST_ANSWERS = 10
+GOES_ON = " ..."  # Ends the note of a tuple whose reasons are left out.
 _MOST_ANCESTORS = 5000
 _MOST_IN_A_ROUND = 60
 _LEAST_ROUNDS = 3  # Fewer are shown in full.
@@ -119,8 +120,8 @@ def matching(history: History, pattern: Pattern) -> list[Record]:
 class Explainer:
     """For one tree, in which each tuple is explained once."""
 
-    def __init__(self, history: History, most_lines: int = MOST_LINES) -> None:
-        self._history, self._lines = history, most_lines
+    def __init__(self, history: History, most_lines: int = MOST_LINES, most_depth: int = MOST_DEPTH) -> None:
+        self._history, self._lines, self._most_depth = history, most_lines, most_depth
         self._shown: set[Record] = set()
         self._open: list[object] = []  # The kinds of the tuples that are being explained.
 
@@ -170,8 +171,8 @@ class Explainer:
             tree.reasons.append(Explanation("...", "what it rests on is no longer remembered"))
         elif source.premises and source in self._shown:
             tree.note = "see above"
-        elif source.premises and (depth >= MOST_DEPTH or self._lines <= 0):
-            tree.reasons.append(Explanation("...", "ask about this tuple to go on"))
+        elif source.premises and (depth >= self._most_depth or self._lines <= 0):
+            tree.note += GOES_ON
         elif (
             source.origin == "rule"
             and _kind(source) in self._open

@@ -22,7 +22,7 @@ from elements.strand.unpack import Unpack
 from elements.values import Row, brief
 from p2node._lineage.history import RESTS, Attempt, History, Premise, Record
 from p2node._lineage.terms import ANY, Pattern, cut, fits, plain, sought, spelt, value_of, written
-from p2node._lineage.why import MOST_ANSWERS, Explainer, Explanation, matching, visible
+from p2node._lineage.why import GOES_ON, MOST_ANSWERS, Explainer, Explanation, matching, visible
 
 MOST_DEPTH = 4  # Of missing tuples behind missing tuples.
 _MOST_QUESTIONS = 30
@@ -172,7 +172,7 @@ class Inquiry:
         note, reasons = self._stop(program, attempt, best.place, wanted, depth)
         rows = visible(self._passed(attempt, best.place), attempt.time)[0]
         matched = [Explainer(self._history, 0).explain(each, attempt.time) for each in rows[:MOST_ANSWERS]]
-        matched = [Explanation(f"matched {each.text}", each.note) for each in matched]
+        matched = [Explanation(f"matched {each.text}", each.note.removesuffix(GOES_ON)) for each in matched]
         return Explanation(str(rule), f"on {attempt.node} at {attempt.time:.3f} {note}", matched + reasons)
 
     def _unstarted(self, program: Program, rule: Rule, wanted: Bindings, depth: int) -> Explanation:

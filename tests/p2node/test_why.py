@@ -240,6 +240,14 @@ def test_a_broken_property_comes_with_its_why(tmp_path):
     assert {'vote("a")', 'vote("b")'} < set(texts(sim.why(broken.value)))
 
 
+def test_a_deep_tree_is_cut_unless_it_is_asked_for(tmp_path):
+    chain = "".join(f"e{n + 1}(@N) :- e{n}(@N).\n" for n in range(20))
+    arguments = "sim", rule_file(tmp_path, chain + "never far :- e20(@_)."), '--at=1 send e0("n1")'
+    unasked = run(*arguments, status=1).stdout
+    assert "e8(" in unasked and "e0(" not in unasked and "--why 'TUPLE' prints the rest" in unasked
+    assert 'e0("n1")  sent from outside' in run(*arguments, "--why", "e20(_)", status=1).stdout
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("raech(_, _)", "Did you mean reach"), ("reach(_)", "2 fields"), ("reach(A, _)", "write _"), ("reach(", "tuple")],
