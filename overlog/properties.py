@@ -7,7 +7,7 @@ becomes a view with a row for each match. The location of each atom is then an o
     split~0(@O, null, [A], [B], A, B) :- leader~~0(@O, _, A), leader~~1(@O, _, B), A != B.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from elements.expressions import Constant, Expression, MakeList, NodeConstant, Variable, is_wildcard
@@ -56,6 +56,7 @@ class Observer:
 
     def add(self, kind: str, clause: Clause) -> None:
         _refuse_node_values(clause)
+        self._refuse_events_apart(clause)
         body = _with_named_wildcards(clause.body)
         atoms = [term for term in body if isinstance(term, Atom) and not term.negated]
         bound = {name for term in body for name in binds(term)}
@@ -72,6 +73,20 @@ class Observer:
         readings = tuple([self._reading(atom, kind) for atom in atoms])
         text = " ".join(token.text for token in clause.tokens)
         self.properties.append(Property(kind, clause.rule, head.name, readings, tuple(names), text))
+
+    def _refuse_events_apart(self, clause: Clause) -> None:
+        """A step is one node's, so events at two nodes would never meet, and the property would seem to hold."""
+
+        def events(terms: Iterable[Term]) -> list[Atom]:
+            atoms = [term for term in terms if isinstance(term, Atom) and not term.ever]
+            return [atom for atom in atoms if atom.change or not self._relation(atom).is_table]
+
+        placed = [atom for atom in events(clause.body) if not any(map(is_wildcard, atom.place.variables()))]
+        inner = [atom for fold in clause.folds for atom in events(fold.atoms)]
+        for atom in [*inner, *(atom for atom in placed if atom.place != placed[0].place)]:
+            name = atom.name.rpartition("::")[2] + (f"#{atom.change}" if atom.change else "")
+            hint = f"Write ever {name} for all that have happened, or read a table."
+            raise RuleError(atom.position, f"{name} is an event, which lasts for one step of one node", hint)
 
     def _gathered(self, term: Term, kind: str) -> Term:
         if isinstance(term, Fold):

@@ -199,6 +199,8 @@ def test_a_table_that_only_a_property_reads_gets_no_warning():
         ("never x :- leader(@_, T), T > f_now().", "f_now cannot be used in a property"),
         ("never x :- leader(@LOCALADDRESS, _).", "LOCALADDRESS cannot be used in a property"),
         ("never x :- leader#expire(@_, _).", "cannot read leader#expire"),
+        ("never x :- resign(@A), resign(@B), A != B.", "lasts for one step of one node"),
+        ("never x :- 2 := count<*> of (resign(@_)).", "Write ever resign"),
         ("finally never x :- resign(@_).", "write ever resign"),
         ("out(@N) :- ever leader(@N, _).", "only a property can use ever"),
         ("out(@N) :- resign(@N), sys::up(@N).", "only a property can read sys::up"),

@@ -44,12 +44,7 @@ SCENARIOS = {"ring.olg": ring, "database.olg": database}
 PLANTED = {
     "rings never merge": ("ring.olg", "Lost != null,", "Lost == null,", "wrongSuccessor"),
     "a successor list laps the ring": ("ring.olg", "Gap + Beyond > Gap, Peer != N,", "", "successorsOutOfOrder"),
-    "a follower takes up an earlier term": (
-        "database.olg",
-        "Leader, Reigns), term{@N, Group, Term: Mine}, Term > Mine.",
-        "Leader, Reigns), term{@N, Group, Term: Mine}, Term != Mine.",
-        "termGoesBack termBelowLog",
-    ),
+    "one vote elects": ("database.olg", "Votes >= QUORUM(Voters)", "Votes >= 1", "twoLeaders leaderLacksEntry"),
     "a leader commits alone": (
         "database.olg",
         "f_size(Matches) - QUORUM(Voters)",
