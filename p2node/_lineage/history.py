@@ -101,6 +101,7 @@ class History:
 
     def _forget(self, record: Record) -> None:
         self._has_forgotten, record.is_forgotten, record.premises = True, bool(record.premises), ()
+        record.successor = record.ender = None  # Or an aggregate's old match would keep every later refresh alive.
         for index in self.arrived, self.derived:
             if index.get(record.key) is record:
                 del index[record.key]

@@ -62,9 +62,9 @@ def cut(text: str) -> str:
     return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "..."
 
 
-def written(name: str, row: Row, program: Program) -> str:
+def written(name: str, row: Row, program: Program | None) -> str:
     try:
-        return cut(show_named(Fact(*plain(name, row)), program.shapes))
+        return cut(show_named(Fact(*plain(name, row)), program.shapes if program else {}))
     except RecursionError:
         return f"{name}(nested too deeply to show)"
 

@@ -69,17 +69,17 @@ class SpaceTime:
     def _arrow(self, moment: _Moment, y: float, sent: _Moment | None, start_y: float) -> _Mark:
         message = moment.message
         assert message
-        label = written(message.name, message.fields, self._history.programs[message.sender])
-        if message.name == ROWS or "~" in message.name:
+        label = written(message.name, message.fields, None)  # The names of its fields would leave no room for them.
+        if is_hidden := message.name == ROWS or "~" in message.name:
             label = f"matches of {message.rule.label}" if message.rule else "a copy of the views' rows"
         x = self._xs[message.sender]
         end = self._xs.get(message.receiver, x + self._gap / 2)
         records, explainer = sent.records if sent else (), Explainer(self._history, _MOST_LINES)
         trees = [explainer.explain(each, sent.time) for each in records[:_MOST_LINES] if sent]
         fate = {"drop": f"dropped: {moment.text}", "send": "still in flight"}.get(moment.kind, "")
-        if message.name == ROWS or "~" in message.name:
+        if is_hidden:
             trees = [reason for each in trees for reason in each.reasons]
-        tree = trees[0] if len(trees) == 1 and trees[0].text == label else Explanation(label, fate, trees)
+        tree = trees[0] if len(trees) == 1 and not is_hidden else Explanation(label, fate, trees)
         end = end if moment.kind == "receive" else end - (end - x) * 0.2
         return _Mark(moment.kind, end, y, label, (x, start_y), tree, records)
 

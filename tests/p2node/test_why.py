@@ -193,6 +193,7 @@ def test_memory_is_bounded_and_the_tree_says_what_is_forgotten(monkeypatch):
     monkeypatch.setattr(history, "MOST_ATTEMPTS", 200)
     rules = """materialize(n, infinity, 1, keys(1)). materialize(old, infinity, 1, keys(1)).
                materialize(v, infinity, infinity, keys(1)). materialize(w, infinity, infinity, keys(1)).
+               materialize(up, 5, 1, keys(1)). up(@N) :- n#insert(@N, _). ups(@N, count<*>) :- up(@N).
                n(@N, 0). old(@N, 1) :- go(@N).   v(@N, 1) :- n(@N, _).   w(@N, max<I>) :- n(@N, I).
                n(@N, I + 1) :- periodic(@N, _, 0.001), n(@N, I)."""
     gc.collect()
