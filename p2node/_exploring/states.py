@@ -44,6 +44,11 @@ def _shape(old: list[Row], new: list[Row]) -> tuple[object, ...]:
     return bool(added), bool(removed), within, update
 
 
+def _hash(rows: list[Row]) -> int:
+    """Sums of plain tuples' hashes collide often, and differently in each process, so a search would not repeat."""
+    return hash(frozenset(tuple(value for value in row if type(value) is not float) for row in rows)) if rows else 0
+
+
 class States:
     def __init__(self) -> None:
         self.positions: dict[State, int] = {}  # At which each was first seen.
@@ -61,7 +66,7 @@ class States:
             if (new := host.table(name)) != old:
                 if has_restarted and not host.program.relations[name].durable:
                     old = []  # No rule has removed them.
-                new_hash = sum(hash(tuple(value for value in row if type(value) is not float)) for row in new)
+                new_hash = _hash(new)
                 tables[name] = new, new_hash
                 self._hashes[name] = self._hashes.get(name, 0) + new_hash - old_hash
                 if old or new:

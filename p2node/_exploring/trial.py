@@ -1,5 +1,6 @@
 """One run of a scenario, with its verdict and the states that it reached."""
 
+import math
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -47,23 +48,37 @@ class Probe(DeviatingSimulation):
         super().__init__(*arguments, **options)
         self._states = States()
         self._sampled = "", -1.0
-        self._last_input_s = 0.0
+        self._actions_s: list[float] = []
+        self._waited_until_s: float | None = None
         self._chooses_horizon = True
 
     def allow_faults(self, seconds: float) -> None:
         super().allow_faults(seconds)
         self._chooses_horizon = False
 
+    def run(self, seconds: float = math.inf, until: Callable[[], object] | None = None) -> bool:
+        holds = super().run(seconds, until)
+        self._waited_until_s = self.now
+        return holds
+
+    def fair_schedule(self) -> Schedule:
+        """For a scenario that has just run. Queries after its last wait are its checks, and must find calm."""
+        if not self._chooses_horizon:
+            return Schedule(self._seed, 0.0, max(0.0, self.now - self._horizon_s))
+        end_s = self.now if self._waited_until_s is None else self._waited_until_s
+        horizon_s = (max((time for time in self._actions_s if time < end_s), default=0.0) + end_s) / 2
+        return Schedule(self._seed, horizon_s, end_s - horizon_s)
+
     def _addressed(self, name: str, fields: Row, at: str | None) -> tuple[Host, Row]:
-        self._last_input_s = self.now
+        self._actions_s.append(self.now)
         return super()._addressed(name, fields, at)
 
     def _dial(self, address: str, client: str | None = None) -> Any:
-        self._last_input_s = self.now
+        self._actions_s.append(self.now)
         return super()._dial(address, client)
 
     def _fault(self, text: str, address: str = "") -> None:
-        self._last_input_s = self.now
+        self._actions_s.append(self.now)
         super()._fault(text, address)
 
     def _deviations_at(self, point: Point) -> Iterable[Deviation]:
@@ -89,15 +104,11 @@ class Trial:
     _programs: dict[object, Program] = field(default_factory=dict)  # Compiled once for all runs.
 
     def survey(self, seed: int) -> Outcome:
-        """A run with no deviation. Faults get the time until halfway from the scenario's last action to its end.
-
-        An error that is no verdict is the scenario's own, and is raised.
-        """
+        """A run with no deviation. An error that is no verdict is the scenario's own, and is raised."""
         sim = self._simulation(Schedule(seed))
         if (outcome := self._judge(sim, (AssertionError,))).verdict:
             return outcome
-        horizon_s = (sim._last_input_s + sim.now) / 2 if sim._chooses_horizon else sim._horizon_s
-        return self.run(Schedule(seed, horizon_s if sim._chooses_horizon else 0.0, max(0.0, sim.now - horizon_s)))
+        return self.run(sim.fair_schedule())
 
     def run(self, schedule: Schedule, improviser: Improviser | None = None, start: int = 0, stride: int = 0) -> Outcome:
         sim = self._simulation(schedule)

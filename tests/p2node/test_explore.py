@@ -161,6 +161,15 @@ def test_faults_keep_to_the_time_allowed():
     assert p2node.explore(run, runs=60, faults="pause").deviations
 
 
+def test_checks_after_the_last_wait_find_calm():
+    def check(sim):
+        assert all(host.is_running for host in sim._network.hosts.values())
+        assert all(each.time < 0.5 for each in sim.applied)
+        sim.heal()
+
+    assert p2node.explore(scenario(STREAM, then=check), runs=60, faults="crash").deviations["crash"]
+
+
 def test_a_mistake_in_the_scenario_is_raised_as_it_is():
     with pytest.raises(p2node.ProgrammingError, match="no node"):
         p2node.explore(lambda sim: sim.crash("n9"))
