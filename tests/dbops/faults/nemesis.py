@@ -1,12 +1,9 @@
 """Seeded faults for a simulated cluster: crashes at any point, wipes, broken links, pauses and wrong clocks."""
 
-from unittest import mock
-
 import p2node
 from dbops.cluster.placer import hosts
 from dbops.model.catalog import OWN_ROWS, read_catalog
 from elements.errors import Halt
-from p2node._simulation import simulation
 from p2node._simulation.host import Host
 from tests.dbops.clusters import move
 
@@ -73,6 +70,7 @@ class Nemesis:
     def __init__(self, seed, rng, rules, defines):
         self._latency_s = rng.choice([(0.0002, 0.001), (0.001, 0.005), (0.001, 0.04)])
         self.sim = p2node.Simulation(seed=seed, latency=self._latency_s)
+        self.sim._host_type = FragileHost
         self.tears = self.tears_due = 0
         self.names, self.story, self.is_hostile = [], [], True
         self._rng, self._rules, self._defines = rng, rules, defines
@@ -80,8 +78,7 @@ class Nemesis:
 
     def add(self):
         name, self._added = f"n{self._added}", self._added + 1
-        with mock.patch.object(simulation, "Host", FragileHost):
-            self.sim.add(name, rules=self._rules, join=self.names[0] if self.names else None, defines=self._defines)
+        self.sim.add(name, rules=self._rules, join=self.names[0] if self.names else None, defines=self._defines)
         self.names.append(name)
         self.host(name).nemesis = self
 
