@@ -14,7 +14,7 @@ from elements.suggestions import did_you_mean
 from elements.values import brief
 from overlog import parse_tuple, tuple_variables
 from p2node._cli.sim_run import NarratedSimulation
-from p2node._simulation.simulation import MAX_CLOCK_OFFSET_S
+from p2node._simulation.faulting import MAX_CLOCK_OFFSET_S
 
 _FORMS = {
     "crash": "10 crash n3",
