@@ -13,7 +13,7 @@ from dbops.syntax.statement import parse
 from p2node._addresses import DEFAULT_PORT, join_address
 from p2node._client.options import CHOICES
 from p2node._errors import Closed
-from p2node._rebuilds import placement_for_copy
+from p2node._rebuilds import grants_for_copy, placement_for_copy
 
 # SQLite ignores or refuses some of these inside a transaction, so they do not open one.
 _OUTSIDE_TRANSACTIONS = "PRAGMA", "VACUUM", "BEGIN"
@@ -67,8 +67,11 @@ class Dialect(SQLiteDialect_pysqlite):
 
     def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
         _begin(cursor.connection, statement)
+        placement, grants = _kept(cursor.connection, context)
         with _sparing_children(cursor.connection, context):
-            cursor.execute(statement + _kept_placement(cursor.connection, context), parameters)
+            cursor.execute(statement + placement, parameters)
+        for grant in grants:
+            cursor.execute(grant)
 
     def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
         self.do_execute(cursor, statement, (), context)
@@ -93,19 +96,20 @@ def _begin(db: p2node.Connection, statement: str) -> None:
         db.begin()
 
 
-def _kept_placement(db: p2node.Connection, context: Any) -> str:
-    """If the statement creates Alembic's copy of a table, the clause that places it like the original."""
+def _kept(db: p2node.Connection, context: Any) -> tuple[str, tuple[str, ...]]:
+    """If the statement creates Alembic's copy of a table, the original's placement clause and GRANTs."""
     change = context.compiled.statement if context is not None and context.isddl else None
     if not (isinstance(change, CreateTable) and (copy := change.element.name).startswith(_ALEMBICS_COPY)):
-        return ""
+        return "", ()
     names = [name for (name,) in db.execute("SELECT name FROM p2_tables")]
     originals = [name for name in names if (_ALEMBICS_COPY + name)[:_ALEMBICS_LONGEST_NAME].lower() == copy.lower()]
-    placements = {placement_for_copy(db, name) for name in originals}
-    if len(placements) > 1:
+    kept = {(placement_for_copy(db, name), grants_for_copy(db, name, copy)) for name in originals}
+    if len(kept) > 1:
         raise p2node.NotSupportedError(
-            f"cannot tell which placement to keep, since Alembic's {copy} could be a copy of {' or '.join(originals)}"
+            "cannot tell which placement and grants to keep, "
+            f"since Alembic's {copy} could be a copy of {' or '.join(originals)}"
         )
-    return "".join(placements)
+    return kept.pop() if kept else ("", ())
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from p2node._client.options import CHOICES
 from p2node._client.parameters import Parameters, plain_set
 from p2node._client.sockets import addresses_in
 from p2node._local_cluster import P2NODE
-from p2node._rebuilds import placement_for_copy
+from p2node._rebuilds import grants_for_copy, placement_for_copy
 from p2node.django.creation import PLUGIN, TEST_NODES, DatabaseCreation
 
 _OPTIONS = "nodes", "tls", "timeout", *CHOICES, "init_command", "transaction_mode"
@@ -101,6 +101,14 @@ class DatabaseSchemaEditor(schema.DatabaseSchemaEditor):
                 placement = placement_for_copy(self.connection.connection, name.removeprefix(_DJANGOS_COPY))
             sql += placement.replace("%", "%%") if params else placement
         return sql, params
+
+    def create_model(self, model: Any) -> None:
+        super().create_model(model)
+        if (name := model._meta.db_table).startswith(_DJANGOS_COPY):
+            with self.connection.wrap_database_errors:
+                grants = grants_for_copy(self.connection.connection, name.removeprefix(_DJANGOS_COPY), name)
+            for grant in grants:
+                self.execute(grant, None)
 
 
 class DatabaseClient(BaseDatabaseClient):

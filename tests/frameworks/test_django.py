@@ -77,14 +77,19 @@ class Log(models.Model):
 with connection.schema_editor() as editor:
     editor.create_model(Log)
     editor.execute("ALTER TABLE app_log SET (replicas = 5, ttl = 60, ttl_column = 'at')")
+    editor.execute("CREATE TABLE beside (id INTEGER PRIMARY KEY) WITH (colocate = app_log)")
+    editor.execute('GRANT INSERT ON app_log TO "100%s"', None)
 with connection.schema_editor() as editor:
     optional = models.IntegerField(null=True)
     optional.set_attributes_from_name("at")
     editor.alter_field(Log, Log._meta.get_field("at"), optional)
 Log.objects.create(at=None)
 print(*connection.cursor().execute("SELECT replicas, ttl, ttl_column FROM p2_tables WHERE name = 'app_log'"))
+print(*connection.cursor().execute("SELECT * FROM p2_grants"))
+print(*connection.cursor().execute("SELECT DISTINCT contents FROM p2_fragments WHERE contents LIKE '%beside%'"))
 with connection.schema_editor() as editor:
     editor.delete_model(Log)
+    editor.execute("DROP TABLE beside")
 """
 
 
@@ -133,5 +138,6 @@ def test_an_unknown_option_is_refused(tmp_path, address):
     assert "no option 'uri'" in manage(tmp_path, address, "migrate", status=1, OPTIONS={"uri": True}).stderr
 
 
-def test_a_rebuilt_table_keeps_its_options(tmp_path, address):
-    assert manage(tmp_path, address, "shell", "-v0", "-c", REBUILD).stdout == "(5, 60, 'at')\n"
+def test_a_rebuilt_table_keeps_its_options_grants_and_companions(tmp_path, address):
+    shown = manage(tmp_path, address, "shell", "-v0", "-c", REBUILD).stdout.splitlines()
+    assert shown == ["(5, 60, 'at')", "('app_log', '100%s', 'INSERT')", "('beside, app_log',)"]

@@ -153,6 +153,39 @@ def test_alembic_keeps_the_placement_of_a_table_that_it_rebuilds(engine, name, p
     assert after.clause == before.clause and after.id != before.id
 
 
+@pytest.mark.parametrize("placement", ["", "PARTITION BY RANGE (id)"])
+def test_alembic_keeps_the_grants_and_companions_of_a_table_that_it_rebuilds(engine, placement):
+    run(
+        engine,
+        f"CREATE TABLE t (id INTEGER PRIMARY KEY, at INTEGER) {placement}",
+        f"CREATE TABLE beside (id INTEGER PRIMARY KEY) {placement} WITH (colocate = t)",
+        "INSERT INTO t VALUES (1, 2)",
+        'GRANT SELECT, DELETE ON t TO "a""nn@x", bob',
+        "GRANT INSERT ON beside TO eve",
+    )
+    grants = "SELECT * FROM p2_grants ORDER BY 1, 2, 3"
+    before = run(engine, grants)
+    with engine.begin() as connection:
+        rebuild(connection, "t")
+    assert run(engine, "SELECT DISTINCT contents FROM p2_fragments WHERE contents LIKE '%beside%'") == [("beside, t",)]
+    assert run(engine, grants) == before and run(engine, "SELECT * FROM t") == [(1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("placement", "cause"),
+    [("PARTITION BY HASH (at)", "cannot partition by at"), ("WITH (ttl = 60, ttl_column = at)", "ttl_column names at")],
+)
+def test_alembic_cannot_remove_a_column_that_the_placement_names(engine, placement, cause):
+    run(engine, f"CREATE TABLE t (v INTEGER, at INTEGER) {placement}", "INSERT INTO t VALUES (1, NULL)")
+    with (
+        pytest.raises(sa.exc.DatabaseError, match=cause),
+        engine.begin() as connection,
+        Operations(MigrationContext.configure(connection)).batch_alter_table("t") as table,
+    ):
+        table.drop_column("at")
+    assert run(engine, "SELECT * FROM t") == [(1, None)] and sa.inspect(engine).get_table_names() == ["t"]
+
+
 def test_alembic_cannot_rebuild_a_local_table(engine):
     run(engine, "CREATE TABLE t (at INTEGER) LOCAL")
     with pytest.raises(sa.exc.NotSupportedError, match="LOCAL table t"), engine.begin() as connection:
