@@ -10,7 +10,7 @@ from dbops.model.catalog import CATALOG, Catalog, Group
 from dbops.model.errors import SqlError
 from dbops.model.needs import SHARED, WHOLE, Attempt, Commit, Fetch, Inquire, Lock, Part, Read, Refresh, Steps
 from dbops.model.packing import pack
-from dbops.model.schema import LOCAL, Schema, Table
+from dbops.model.schema import LOCAL, Schema, Table, fold
 from dbops.storage.scans import Scan
 from dbops.syntax.statement import parse
 from dbops.syntax.text import with_views
@@ -76,11 +76,14 @@ def _fenced(base: Catalog, new: Schema) -> dict[Group, bool]:
 
 
 def _affected(old: Schema, new: Schema) -> Iterator[Table]:
-    """Those that change, their parents, and those under a view that changes. Too many do no harm."""
+    """Those that change, their parents, and those under a changed view or whose triggers use it. More do no harm."""
     changed = sorted(set(old.tables) ^ set(new.tables), key=lambda table: table.id)
     yield from changed
     texts = [table.sql for table in changed if parse(table.sql).has("references")]
-    for view in sorted(set(old.views) - set(new.views)):
+    views = sorted(set(old.views) - set(new.views))
+    for view in views:
         texts += [view.sql, *(sql for _, sql in view.triggers)]
+    if names := {fold(view.name) for view in views}:
+        texts += [sql for sql in old.triggers if not names.isdisjoint(with_views(old, sql)[1])]
     for text in texts:
         yield from filter(None, map(old.table, with_views(old, text)[1]))

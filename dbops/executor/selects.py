@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from dbops.executor import inputs
+from dbops.executor import inputs, views
 from dbops.executor.driver import Driver, Tally
 from dbops.executor.scratch import Blueprint, Scratch, blueprint_for
 from dbops.model.brief import budget_for
@@ -38,6 +38,16 @@ def run(
     attempt: Attempt, statement: Statement, bindings: Bindings, observe: Callable[[Driver], None] | None = None
 ) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
+    return (yield from views.confirmed(attempt, statement, _query(attempt, statement, bindings, values, observe)))
+
+
+def _query(
+    attempt: Attempt,
+    statement: Statement,
+    bindings: Bindings,
+    values: Sequence[Any],
+    observe: Callable[[Driver], None] | None,
+) -> Steps[Done]:
     try:
         return (yield from _run(attempt, statement, bindings, values, observe))
     except _Unsendable:  # No stored row has such text, so only those travel now.

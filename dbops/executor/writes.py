@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from dbops.cluster.commits import hold_schema
-from dbops.executor import copying, keyed_updates, updates
+from dbops.executor import copying, keyed_updates, updates, views
 from dbops.executor.debts import debt_of
 from dbops.executor.gathered_writes import GatheredWrite
 from dbops.executor.held_changes import have_groups
@@ -44,7 +44,8 @@ def run(
     write_set = attempt.written or WriteSet()
     mark = write_set.mark()
     try:
-        outcome = yield from _change(attempt, write_set, statement, parameter_sets, many, policy)
+        steps = _change(attempt, write_set, statement, parameter_sets, many, policy)
+        outcome = yield from views.confirmed(attempt, statement, steps)
         if attempt.written:
             yield from _add(write_set, outcome)
         else:

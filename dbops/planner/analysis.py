@@ -45,6 +45,7 @@ class Statement:
     reads_clock: bool
     result_names: list[str]
     result_types: list[str | None]  # As they were declared.
+    views: tuple[str, ...] = ()  # The names of those that it reads.
     _derived: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
@@ -223,4 +224,5 @@ class Analyst:
             reads_clock=parsed.reads_clock or any(parse(text).reads_clock for text in texts[1:]),
             result_names=result_names,
             result_types=result_types,
+            views=tuple(copies.guard.views),
         )

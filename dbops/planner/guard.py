@@ -39,6 +39,7 @@ class Guard:
         self._writes: list[tuple[str, Table]] = []
         self._assigned: set[str] = set()
         self._may_set_sequence = False
+        self.views: dict[str, None] = {}  # The names of those that the last statement reads, also through others.
 
     def _connect(self, functions: Iterable[str]) -> None:
         """The first use of each looks to an authorizer like a write to the schema."""
@@ -52,7 +53,7 @@ class Guard:
         self, parsed: Parsed, bindings: Bindings, mentions: Counter[str]
     ) -> tuple[Prepared, str, Table | None, frozenset[str]]:
         """Prepare the statement. Also returns its kind, the table that it writes, and the columns that it sets."""
-        self._refusal, self._writes, self._assigned = "", [], set()
+        self._refusal, self._writes, self._assigned, self.views = "", [], set(), {}
         self._may_set_sequence = parsed.sets_sequence
         self._connect(name for name in _TABLE_FUNCTIONS if name in mentions)
         try:
@@ -69,7 +70,9 @@ class Guard:
         kind, target = self._writes[0] if self._writes else ("SELECT", None)
         return prepared, kind, target, frozenset(self._assigned)
 
-    def _authorize(self, action: int, first: str | None, second: str | None, *_: str | None) -> int:
+    def _authorize(self, action: int, first: str | None, second: str | None, _: str | None, within: str | None) -> int:
+        if within and (view := self._schema.view(within)):
+            self.views[view.name] = None
         if refusal := self._objection(action, first or "", second or ""):
             self._refusal = self._refusal or refusal
             return apsw.SQLITE_DENY
