@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from elements.aggregates import Grouping
-from elements.expressions import Constant, Expression
+from elements.expressions import Constant, Expression, MakeFact
 from elements.shapes import Shape
 from elements.values import Value
 
@@ -178,6 +178,7 @@ class Property:
     atoms: tuple[Reading, ...]
     variables: tuple[str, ...]
     text: str
+    absences: tuple[MakeFact, ...]  # What its `notin` terms look for.
 
     @property
     def name(self) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from elements.suggestions import did_you_mean
-from elements.values import ID, Fact, Record, Value, brief, show
+from elements.values import ID, Fact, Record, Row, Value, brief, show
 
 
 @dataclass(eq=False)
@@ -122,6 +122,13 @@ def show_named(value: Value, tuples: Mapping[str, Shape], shape: Shape = ANY) ->
     labels = ["@" if place == shape.location else f"{name}: " for place, name in enumerate(shape.fields)]
     texts = [show_named(part, tuples, each) for part, each in zip(parts, shape.fields.values(), strict=True)]
     return f"{shape.name if isinstance(value, Fact) else shape}{{{', '.join(map(str.__add__, labels, texts))}}}"
+
+
+def show_tuple(name: str, fields: Row, tuples: Mapping[str, Shape]) -> str:
+    try:
+        return show_named(Fact(name, fields), tuples)
+    except RecursionError:
+        return f"{name}(nested too deeply to show)"
 
 
 def may_agree(one: Shape, other: Shape) -> bool:

@@ -8,10 +8,11 @@ import elements.functions  # noqa: F401  (It registers the built-in functions.)
 from elements.expressions import Call, Constant, Expression, MakeFact, Operation, Variable
 from elements.program import NODE_UP
 from elements.registry import FUNCTIONS
+from elements.shapes import Shape
 from elements.suggestions import did_you_mean
 from overlog.errors import Position, RuleError
 from overlog.modules import SYSTEM_EVENTS, SYSTEM_HEADS
-from overlog.schema import Declared, Schema, no_such_field
+from overlog.schema import Schema, no_such_field
 from overlog.syntax import (
     Aggregated,
     Applied,
@@ -56,15 +57,16 @@ class Names:
             self._schema.reached(self._schema.tuples[name], position)
         return name
 
-    def _in_order(
-        self, declared: Declared, labels: Sequence[Label], parts: Sequence[Expression], position: Position
+    def in_order(
+        self, shape: Shape, labels: Sequence[Label], parts: Sequence[Expression], position: Position
     ) -> tuple[Expression, ...]:
         """The fields of `name{...}` by position, with a wildcard for each that is left out."""
-        shape, location = declared.shape, declared.declaration.location
+        location = shape.location
         given: dict[str, Expression] = {}
         for label, part in zip(labels, parts, strict=True):
             if label is None and location is None:
-                raise RuleError(position, f"the {declared.declaration.kind} {shape} has no location")
+                kind = "record" if shape.base == "list" else "tuple"
+                raise RuleError(position, f"the {kind} {shape} has no location")
             name, where = (label.text, label.position) if label else (list(shape.fields)[location or 0], position)
             if name not in shape.fields:
                 raise no_such_field(shape, name, where)
@@ -98,7 +100,7 @@ class Names:
             return replace(atom, name=name)
         if declared is None:
             raise self._undeclared(atom.name, atom.position)
-        fields = self._in_order(declared, atom.labels, atom.fields, atom.position)
+        fields = self.in_order(declared.shape, atom.labels, atom.fields, atom.position)
         location = None if atom.location is None else declared.declaration.location
         return replace(atom, name=name, fields=fields, location=location, labels=None)
 
@@ -120,7 +122,7 @@ class Names:
         if value.labels is not None:
             if declared is None:
                 raise self._undeclared(value.name, value.position)
-            parts = self._in_order(declared, value.labels, parts, value.position)
+            parts = self.in_order(declared.shape, value.labels, parts, value.position)
         elif declared and len(parts) != len(declared.shape.fields):
             message = f"{value.name} has {len(parts)} fields here, but {len(declared.shape.fields)}"
             raise RuleError(value.position, f"{message} at {declared.declaration.name.position}")

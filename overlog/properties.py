@@ -10,7 +10,7 @@ becomes a view with a row for each match. The location of each atom is then an o
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from elements.expressions import Constant, Expression, MakeList, NodeConstant, Variable, is_wildcard
+from elements.expressions import Constant, Expression, MakeFact, MakeList, NodeConstant, Variable, is_wildcard
 from elements.program import NODE_UP, Property, Reading, Relation
 from overlog.binding import binds
 from overlog.check import Relations, meant_table
@@ -38,6 +38,12 @@ def _with_named_wildcards(body: Sequence[Term]) -> list[Term]:
         return Variable(f"Any'{part.name}") if isinstance(part, Variable) and is_wildcard(part.name) else part
 
     return [rewrite_term(term, named) if isinstance(term, Atom) and not term.negated else term for term in body]
+
+
+def _can_be_asked(atom: Atom) -> bool:
+    """Whether a match's variables say which row of the rules it looks for."""
+    parts = [part for field in atom.fields for part in field.walk()]
+    return atom.name != NODE_UP and all(isinstance(part, Variable | Constant | MakeList) for part in parts)
 
 
 class Observer:
@@ -72,7 +78,9 @@ class Observer:
         self.views.append(replace(clause, head=head, body=tuple(terms)))
         readings = tuple([self._reading(atom, kind) for atom in atoms])
         text = " ".join(token.text for token in clause.tokens)
-        self.properties.append(Property(kind, clause.rule, head.name, readings, tuple(names), text))
+        negated = [term for term in body if isinstance(term, Atom) and term.negated and not term.change]
+        absences = tuple([MakeFact(atom.fields, atom.name) for atom in negated if _can_be_asked(atom)])
+        self.properties.append(Property(kind, clause.rule, head.name, readings, tuple(names), text, absences))
 
     def _refuse_events_apart(self, clause: Clause) -> None:
         """A step is one node's, so events at two nodes would never meet, and the property would seem to hold."""

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from p2node._client.async_connection import aconnect
     from p2node._client.sockets import connect
     from p2node._exploring.api import Counterexample, explore
-    from p2node._simulation.properties import PropertyBroken
+    from p2node._simulation.broken import PropertyBroken
     from p2node._simulation.simulation import Simulation
     from p2node._sqlite_version import sqlite_version, sqlite_version_info
 
@@ -63,7 +63,7 @@ _LAZY = {
     "connect": "p2node._client.sockets",
     "Counterexample": "p2node._exploring.api",
     "explore": "p2node._exploring.api",
-    "PropertyBroken": "p2node._simulation.properties",
+    "PropertyBroken": "p2node._simulation.broken",
     "Simulation": "p2node._simulation.simulation",
     "sqlite_version": "p2node._sqlite_version",
     "sqlite_version_info": "p2node._sqlite_version",

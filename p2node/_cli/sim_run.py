@@ -8,12 +8,12 @@ import click
 
 from elements.program import Program, Rule
 from elements.runtime.effects import Derivation, Failure, Observation
-from elements.shapes import show_named
+from elements.shapes import show_tuple
 from elements.values import Fact, Row, show
 from p2node._columns import columns
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.channel import SimulatedChannel
 from p2node._simulation.host import Host
-from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.recorder import Happening
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import counted, printable
@@ -28,10 +28,7 @@ _MOST_KINDS_OF_ERROR = 20
 
 def written(name: str, fields: Row, program: Program | None = None) -> str:
     """With the names of the fields, if there is a program and it declares them."""
-    try:
-        return show_named(Fact(name, fields), program.shapes if program else {})
-    except RecursionError:
-        return f"{name}(nested too deeply to show)"
+    return show_tuple(name, fields, program.shapes if program else {})
 
 
 def _say(now: float, address: str, what: str, text: str) -> None:
@@ -172,10 +169,10 @@ class NarratedSimulation(Simulation):
         parts = [f"{counted(len(self._network.hosts), 'node')}, {self.now:g} s: {', '.join(totals)}"]
         if traffic := sorted(self.traffic.items(), key=lambda item: -item[1].bytes):
             parts.append(columns(("relation", "messages", "bytes"), [(name, *counts) for name, counts in traffic]))
-        parts += [f"sometimes {name} never held" for name in self.unmet]
-        parts += [printable(f"{each.node} stopped at {each.time:.3f} s: {each.message}") for each in self.stopped]
         if self.errors:
             parts.append(self._error_table())
+        parts += [f"sometimes {name} never held" for name in self.unmet]
+        parts += [printable(f"{each.node} stopped at {each.time:.3f} s: {each.message}") for each in self.stopped]
         return "\n".join(parts)
 
     def _error_table(self) -> str:

@@ -138,7 +138,7 @@ class Script:
         return groups
 
     def _tuple(self, text: str, *, is_delete: bool) -> Callable[[NarratedSimulation], None]:
-        fact = parse_tuple(text, {"Node": self.addresses[0], "Client": "Client"})
+        fact = parse_tuple(text, {"Node": self.addresses[0], "Client": "Client"}, self.program.shapes)
         relation = find_relation(self.program, fact.name, is_table=is_delete)
         if problem := misfit(relation, fact.fields) or (
             relation.shape and relation.shape.misfit_of_fields(fact.fields)
@@ -148,7 +148,7 @@ class Script:
 
         def perform(run: NarratedSimulation) -> None:
             client = run.client(address) if "Client" in tuple_variables(text) else None
-            fields = parse_tuple(text, {"Node": self.addresses[0], "Client": client}).fields
+            fields = parse_tuple(text, {"Node": self.addresses[0], "Client": client}, self.program.shapes).fields
             (run.delete if is_delete else run.send)(fact.name, *fields, at=address)
 
         return perform

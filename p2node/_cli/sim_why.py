@@ -9,7 +9,7 @@ from elements.errors import Error
 from elements.program import Program
 from p2node._cli.sim_run import NarratedSimulation
 from p2node._cli.sim_script import Action
-from p2node._simulation.properties import PropertyBroken
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import printable
 

@@ -13,8 +13,8 @@ from p2node._exploring.deviating import Applied, DeviatingSimulation
 from p2node._exploring.improviser import Improviser, Moment
 from p2node._exploring.schedule import Deviation, Point, Schedule
 from p2node._exploring.states import State, States
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.host import Host
-from p2node._simulation.properties import PropertyBroken
 
 STOPPED = "a node stopped"
 _SHORTEST_HOP_S = 0.001

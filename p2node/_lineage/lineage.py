@@ -1,17 +1,18 @@
 """A simulation's lineage: it gives each node a witness, hears of lost tuples, and answers questions."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from elements.errors import Error
 from elements.program import Program
 from elements.runtime.shipping import ROWS
 from p2node._errors import ProgrammingError
 from p2node._lineage.history import History, Record
-from p2node._lineage.terms import Pattern, parse_pattern
+from p2node._lineage.terms import Pattern, parse_pattern, value_of
 from p2node._lineage.why import MOST_DEPTH, Explainer, Explanation, matching, why
 from p2node._lineage.why_not import Inquiry
 from p2node._lineage.witness import NodeWitness
-from p2node._simulation.properties import PropertyBroken
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.recorder import Happening
 
 
@@ -49,10 +50,22 @@ class Lineage:
         return Inquiry(self.history, list(self._programs)).why_not(self._pattern(text))
 
     def records_of(self, broken: PropertyBroken) -> list[Record]:
-        patterns = dict.fromkeys(Pattern(each.relation.partition("#")[0], each.fields) for each in broken.rows)
-        return [record for pattern in patterns for record in matching(self.history, pattern)[:1]]
+        """Each row as it had come about by then, and for a #delete also what ended it."""
+        found: list[Record | None] = []
+        for each in broken.rows:
+            name, _, change = each.relation.partition("#")
+            pattern = Pattern(name, each.fields)
+            for record in chain(matching(self.history, pattern), reversed(self.history.records)):
+                time = record.ended if change == "delete" else record.arrived
+                if record.key == pattern and time is not None and time <= broken.time:
+                    found += [record, record.ender] if change == "delete" else [record]
+                    break
+        return list(dict.fromkeys(filter(None, found)))
 
     def why_broken(self, broken: PropertyBroken, most_depth: int = MOST_DEPTH) -> Explanation:
         explainer, rule = Explainer(self.history, most_depth=most_depth), broken.rule
         trees = [explainer.explain(each, broken.time) for each in self.records_of(broken)]
+        for absence in broken.absences:
+            pattern = Pattern(absence.name, tuple([value_of(part, broken.bindings) for part in absence.parts]))
+            trees.append(Inquiry(self.history, list(self._programs), most_depth).why_not(pattern))
         return Explanation(f"{broken.kind} {broken.name} is broken", f"({rule.file}:{rule.line})", trees)

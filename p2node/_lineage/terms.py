@@ -8,7 +8,7 @@ from elements.errors import Error
 from elements.expressions import Compound, Constant, Expression, MakeList, Variable, is_wildcard
 from elements.program import Program
 from elements.runtime.workspace import misfit
-from elements.shapes import show_named
+from elements.shapes import show_tuple
 from elements.strand.antijoin import AntiJoin
 from elements.strand.join import Join
 from elements.suggestions import did_you_mean
@@ -41,10 +41,9 @@ class Pattern(NamedTuple):
 
 
 def parse_pattern(text: str, programs: list[Program]) -> Pattern:
-    names = tuple_variables(text)
-    if named := [name for name in names if name != "_" and not is_wildcard(name)]:
+    if named := sorted(name for name in tuple_variables(text) if not is_wildcard(name)):
         raise Error(f'{named[0]} is a variable: write _ for any value, or "{named[0]}" for the string')
-    fact = parse_tuple(text, dict.fromkeys(names, ANY))
+    fact = parse_tuple(text, {"_": ANY}, {name: each for program in programs for name, each in program.shapes.items()})
     relations = {name: each for program in programs for name, each in program.relations.items() if "~" not in name}
     if fact.name not in relations:
         raise Error(f"the rules have no relation {fact.name}. {did_you_mean(fact.name, relations) or ''}".strip())
@@ -63,10 +62,7 @@ def cut(text: str) -> str:
 
 
 def written(name: str, row: Row, program: Program | None) -> str:
-    try:
-        return cut(show_named(Fact(*plain(name, row)), program.shapes if program else {}))
-    except RecursionError:
-        return f"{name}(nested too deeply to show)"
+    return cut(show_tuple(*plain(name, row), program.shapes if program else {}))
 
 
 def value_of(expression: Expression, bindings: Mapping[str, Value]) -> Value:

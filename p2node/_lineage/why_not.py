@@ -22,9 +22,9 @@ from elements.strand.unpack import Unpack
 from elements.values import Row, brief
 from p2node._lineage.history import RESTS, Attempt, History, Premise, Record
 from p2node._lineage.terms import ANY, Pattern, cut, fits, plain, sought, spelt, value_of, written
-from p2node._lineage.why import GOES_ON, MOST_ANSWERS, Explainer, Explanation, matching, visible
+from p2node._lineage.why import GOES_ON, MOST_ANSWERS, MOST_DEPTH, Explainer, Explanation, matching, visible
 
-MOST_DEPTH = 4  # Of missing tuples behind missing tuples.
+_MOST_MISSING = 4  # Of missing tuples behind missing tuples.
 _MOST_QUESTIONS = 30
 _Carrier = After | AfterSync | Emit  # Each delivers the tuple that is its last field.
 
@@ -100,9 +100,10 @@ def _where(expression: Expression, bindings: Bindings) -> str:
 
 
 class Inquiry:
-    def __init__(self, history: History, programs: list[Program]) -> None:
-        self._history, self._explainer = history, Explainer(history)
+    def __init__(self, history: History, programs: list[Program], most_depth: int = MOST_DEPTH) -> None:
+        self._history, self._explainer = history, Explainer(history, most_depth=most_depth)
         self._programs = programs
+        self._most_missing = min(_MOST_MISSING, most_depth // 3)  # Each takes a rule's line and its matches too.
         self._asked: list[Pattern] = []
         self._attempts: dict[int, list[Attempt]] = {}  # By the id of the rule, as programs may have equal ones.
         for attempt in history.attempts:
@@ -194,7 +195,7 @@ class Inquiry:
 
     def _deeper(self, missing: Pattern, depth: int) -> list[Explanation]:
         is_new = missing not in self._asked and len(self._asked) < _MOST_QUESTIONS and "~" not in missing.name
-        return [self.why_not(missing, depth + 1)] if is_new and depth < MOST_DEPTH else []
+        return [self.why_not(missing, depth + 1)] if is_new and depth < self._most_missing else []
 
     def _stop(
         self, program: Program, attempt: Attempt, place: int, wanted: Bindings, depth: int

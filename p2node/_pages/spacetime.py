@@ -10,7 +10,7 @@ from p2node._lineage.history import Record
 from p2node._lineage.lineage import Lineage
 from p2node._lineage.terms import written
 from p2node._lineage.why import Explainer, Explanation, ancestors
-from p2node._simulation.properties import PropertyBroken
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.recorder import Happening, Message
 
 MOST_NODES = 12

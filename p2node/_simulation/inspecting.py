@@ -8,10 +8,10 @@ from elements.runtime.workspace import RuleCounters
 from elements.suggestions import did_you_mean
 from elements.values import Row
 from p2node._errors import ProgrammingError
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.counters import ElementCounters, Totals
 from p2node._simulation.host import Host
 from p2node._simulation.network import Traffic
-from p2node._simulation.properties import PropertyBroken
 from p2node._simulation.recorder import Seen
 from p2node._simulation.world import World
 

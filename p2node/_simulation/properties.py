@@ -11,14 +11,14 @@ from collections.abc import Iterable, Sequence
 from random import Random
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from elements.errors import Error
-from elements.program import NODE_UP, Properties, Property, Reading
+from elements.program import NODE_UP, Properties, Property
 from elements.runtime.effects import Observation
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity
-from elements.shapes import Shape, show_named
+from elements.shapes import Shape
 from elements.state.store import Store
-from elements.values import ID, Fact, Row, brief
+from elements.values import ID, Row
+from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.snapshots import open_memory
 
 if TYPE_CHECKING:
@@ -27,46 +27,9 @@ if TYPE_CHECKING:
     from p2node._simulation.recorder import Recorder
 
 _OBSERVER = Identity("observer", ID(0), "observer")
+_LONGEST_START_S = 0.001  # A first step may wait for its sync, and that of a paused node for ever.
 
 Rows: TypeAlias = dict[tuple[str, Row], int]  # For a table's name and a row, its copies, or the change in their number.
-
-
-class Witness(NamedTuple):
-    """A row or an event that matches an atom of a property."""
-
-    node: str
-    relation: str  # With #insert or #delete, if the property says so.
-    fields: Row
-    ever: bool  # If so, it may be gone by now.
-
-
-class PropertyBroken(Error):
-    """A `never` or a `finally never` has a match."""
-
-    def __init__(self, broken: Property, time: float, rows: Sequence[Row], shapes: dict[str, Shape]) -> None:
-        self.name, self.kind, self.rule, self.time = broken.name, broken.kind, broken.rule, time
-        self.matches = [tuple(map(_witness, broken.atoms, row[2:])) for row in rows]
-        self.rows = self.matches[0]
-        self.bindings = dict(zip(broken.variables, rows[0][2 + len(broken.atoms) :], strict=True))
-        lines = [f"{self.kind} {self.name} ({self.rule.file}:{self.rule.line}) is broken at {time:.3f} s:"]
-        lines += [f"  {'ever ' * each.ever}{_written(each, shapes)}" for each in self.rows]
-        if self.bindings:
-            lines.append(f"  with {', '.join(f'{name} = {brief(value)}' for name, value in self.bindings.items())}")
-        if len(rows) > 1:
-            lines.append(f"  That is the first of {len(rows):,} matches.")
-        super().__init__("\n".join(lines))
-
-
-def _witness(atom: Reading, fields: Row) -> Witness:
-    change = f"#{atom.change}" if atom.change in ("insert", "delete") else ""
-    return Witness(fields[atom.location], atom.relation + change, fields, atom.ever)
-
-
-def _written(witness: Witness, shapes: dict[str, Shape]) -> str:
-    name, mark, change = witness.relation.partition("#")
-    text = show_named(Fact(name, witness.fields), shapes)
-    end = min(place for place in (text.find("("), text.find("{")) if place > 0)
-    return text[:end] + mark + change + text[end:]
 
 
 class _Step(NamedTuple):
@@ -147,7 +110,7 @@ class Probe:
         if node.store.is_dirty:
             self._unsynced.append(_Step(changes, observations))
         else:
-            self._checker.take(_Step(changes, observations))
+            self._checker.take(self._address, _Step(changes, observations))
 
     def _read(self, node: Node) -> Rows:
         relations = node.program.relations
@@ -164,7 +127,7 @@ class Probe:
             self._commits = self._node.store.commits
             steps, self._unsynced, self._undo = self._unsynced, [], {}
             for step in steps:
-                self._checker.take(step)
+                self._checker.take(self._address, step)
 
     def crash(self) -> None:
         """What is on its disk stays."""
@@ -182,7 +145,7 @@ class Probe:
 
     def _keep(self, rows: Rows) -> None:
         changes, self._rows = self._differences(rows), rows
-        self._checker.take(_Step(changes))
+        self._checker.take(self._address, _Step(changes))
 
 
 def _durable(rows: Rows, node: Node) -> Rows:
@@ -201,11 +164,14 @@ class Checker:
 
     def __init__(self, clock: Clock, recorder: Recorder) -> None:
         self.relations: dict[str, None] = {}  # Those that any property reads.
+        self.broken: list[PropertyBroken] = []  # Each `never` that has matched, even if its error was caught.
         self._clock, self._recorder = clock, recorder
         self._observers: list[_Observer] = []
         self._rows: Rows = {}  # Of all nodes, as the observers know them.
         self._matched: set[Property] = set()
-        self._broken: list[PropertyBroken] = []
+        self._raised = 0
+        self._starting: set[str] = set()  # The new nodes, whose first steps count as one.
+        self._first_steps: list[_Step] = []
 
     def add(self, new: Host, hosts: Iterable[Host]) -> None:
         """Call it before the new host, which is one of `hosts`, starts."""
@@ -216,12 +182,36 @@ class Checker:
                 host.probe = host.probe or Probe(self, host.address)
                 if host.node:
                     host.probe.start(host.node)
+                    if not host.node.program.relations:
+                        self._starting.add(host.address)
             self._observers.append(observer := _Observer(properties, new.program.shapes))
             observer.take(self._clock.now, _Step(self._rows), {})
         elif self._observers:
             new.probe = Probe(self, new.address)
+        if self._observers:
+            self._starting.add(new.address)
 
-    def take(self, step: _Step) -> None:
+    def take(self, address: str, step: _Step) -> None:
+        if address not in self._starting:
+            if self._first_steps:
+                self._end_start()
+            self._observe(step)
+            return
+        self._starting.remove(address)
+        self._first_steps.append(step)
+        if not self._starting:
+            self._end_start()
+        elif len(self._first_steps) == 1:
+            self._clock.at(self._clock.now + _LONGEST_START_S, self._end_start)
+
+    def _end_start(self) -> None:
+        """Otherwise a property would see one node's facts without those of the nodes that were added with it."""
+        if steps := self._first_steps:
+            self._first_steps = []
+            changes = {key: change for step in steps for key, change in step.changes.items()}
+            self._observe(_Step(changes, [event for step in steps for event in step.events]))
+
+    def _observe(self, step: _Step) -> None:
         for observer in self._observers:
             observer.take(self._clock.now, step, self._rows)
             if observer.has_news:
@@ -237,15 +227,17 @@ class Checker:
             if each.kind != "finally never" and each not in self._matched and (rows := observer.node.table(each.view)):
                 self._matched.add(each)
                 if each.kind == "never":
-                    self._broken.append(PropertyBroken(each, self._clock.now, rows, observer.shapes))
+                    self.broken.append(PropertyBroken(each, self._clock.now, rows, observer.shapes))
                     self._clock.at(self._clock.now, self.raise_broken)  # Not from inside a node's step.
 
     def raise_broken(self) -> None:
         """Each broken `never` is raised once, so a run can go on."""
-        if self._broken:
-            raise self._broken.pop(0)
+        if self._raised < len(self.broken):
+            self._raised += 1
+            raise self.broken[self._raised - 1]
 
     def check_finally(self) -> None:
+        self._end_start()
         self.raise_broken()
         for observer in self._observers:
             for each in observer.properties.checks:

@@ -227,3 +227,25 @@ def test_the_status_of_sim(tmp_path, text, actions, status, stdout, stderr):
     (tmp_path / "rules.olg").write_text(LEADERS + text)
     result = CliRunner().invoke(sim_command, [str(tmp_path / "rules.olg"), *(f"--at={each}" for each in actions)])
     assert result.exit_code == status and stdout in result.stdout and stderr in result.stderr
+
+
+@pytest.mark.parametrize("durable", ["", "durable(link)."])
+def test_nodes_that_are_added_together_start_together(durable):
+    rules = f"""
+    table link(@A, B) key(B). {durable}
+    link(@"a", "b"). link(@"b", "a").
+    never oneWay :- link(@A, B), notin link(@B, A).
+    never alone :- Up := count<*> of (sys::up(@_)), Up < 2.
+    """
+    sim = start(rules, "ab")
+    sim.run(1)
+    assert broken_by(sim, ("link", "a", "c")).name == "oneWay"
+
+
+def test_a_node_that_never_starts_does_not_hide_the_facts_of_the_others():
+    sim = p2node.Simulation()
+    for name in "ab":
+        sim.add(name, Source("t.olg", 'table mark(@A: string). mark(@"a"). never marked :- mark(@_).'))
+    sim.pause("b")
+    with pytest.raises(p2node.PropertyBroken):
+        sim.run(1)

@@ -3,11 +3,13 @@ import random
 import re
 
 import pytest
+from click.testing import CliRunner
 
 import p2node
 from overlog import Source
+from p2node._cli import main
 from p2node._lineage import history
-from p2node._simulation.properties import PropertyBroken
+from p2node._simulation.broken import PropertyBroken
 from tests.p2node.commands import rule_file, run
 
 REACH = """
@@ -262,3 +264,59 @@ def test_a_bad_question_is_refused_before_the_run(tmp_path, text, message):
 def test_a_run_must_be_recorded():
     with pytest.raises(p2node.ProgrammingError, match="lineage=True"):
         p2node.Simulation().why("t(_)")
+
+
+NAMED = """
+enum Phase = idle | busy.
+record span(From: integer, To: integer).
+tuple note(Phase: Phase).
+table job(@Node, Phase: Phase, Spans: [span], Note) key(Node).
+job(@"n1", busy, [span{From: 1, To: 2}], note{Phase: idle}).
+"""
+
+
+def test_a_printed_row_can_be_asked_about():
+    sim = simulate(NAMED, nodes=["n1"])
+    printed = sim.why("job(_, _, _, _)").text
+    assert printed == 'job{@"n1", Phase: busy, Spans: [span{From: 1, To: 2}], Note: note{Phase: idle}}'
+    assert sim.why(printed).note.startswith("fact") and sim.why("job{Spans: [span{To: 2}]}").text == printed
+    assert sim.why("job{Phase: idle}").note.startswith("is no fact")
+    with pytest.raises(p2node.ProgrammingError, match="no field Phas"):
+        sim.why("job{Phas: idle}")
+
+
+KEPT = """
+table v(@N, X) key(N).
+table w(@N, X) key(N).
+set   v(@N, X) :- put(@N, X).
+again v(@N, X) :- reput(@N, X).
+drop  delete v(@N, X) :- clear(@N), v(@N, X).
+copy  w(@"b", X) :- v(@N, X), X > 10.
+"""
+
+
+def test_a_broken_property_explains_what_is_missing():
+    sim = simulate(KEPT + "finally never lacking :- v(@A, X), notin w(@_, X).", ("put", "a", 2))
+    with pytest.raises(PropertyBroken) as caught:
+        sim.check_finally()
+    present, missing = sim.why(caught.value).reasons
+    assert "by set" in present.note and "stopped at X > 10, with X = 2" in str(missing)
+
+
+def test_a_broken_property_is_explained_as_of_then_and_a_delete_by_its_cause():
+    sim = simulate(KEPT + "never gone :- v#delete(@A, 1).", ("put", "a", 1))
+    sim.send("clear", "a")
+    with pytest.raises(PropertyBroken) as caught:
+        sim.run(1)
+    sim.run(1)
+    sim.send("reput", "a", 1)
+    sim.run(1)
+    tree = str(sim.why(caught.value))
+    assert "by set" in tree and 'clear("a")' in tree and "reput" not in tree
+
+
+def test_a_printed_row_can_be_sent_but_only_whole(tmp_path):
+    (path := tmp_path / "named.olg").write_text(NAMED)
+    row = 'job{@"n2", Phase: idle, Spans: [], Note: null}'
+    assert row in CliRunner().invoke(main, ["sim", str(path), "--at", f"1 send {row}", "--dump", "job"]).stdout
+    assert "needs its field Phase" in CliRunner().invoke(main, ["sim", str(path), "--at", '1 send job{@"n2"}']).stderr
