@@ -38,21 +38,12 @@ def run(
     attempt: Attempt, statement: Statement, bindings: Bindings, observe: Callable[[Driver], None] | None = None
 ) -> Steps[Done]:
     values, attempt.is_query = values_of(attempt, statement, bindings), not (attempt.written or statement.target)
-    return (yield from views.confirmed(attempt, statement, _query(attempt, statement, bindings, values, observe)))
-
-
-def _query(
-    attempt: Attempt,
-    statement: Statement,
-    bindings: Bindings,
-    values: Sequence[Any],
-    observe: Callable[[Driver], None] | None,
-) -> Steps[Done]:
     try:
-        return (yield from _run(attempt, statement, bindings, values, observe))
+        return (yield from views.confirmed(attempt, statement, _run(attempt, statement, bindings, values, observe)))
     except _Unsendable:  # No stored row has such text, so only those travel now.
         plan = Plan(Gather("it computes text that is not UTF-8", itinerary=plain(statement)))
-        done = yield from _follow(attempt, statement, bindings, values, Driver(attempt, plan, values), observe)
+        steps = _follow(attempt, statement, bindings, values, Driver(attempt, plan, values), observe)
+        done = yield from views.confirmed(attempt, statement, steps)
         assert done
         return done
 
