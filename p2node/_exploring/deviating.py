@@ -35,12 +35,15 @@ class _Network(Network):
     def prepare(self, seed: int, on_point: Callable[[str, str, str, Row], None]) -> None:
         self.on_point, self._seed = on_point, seed
         self.severed: Counter[frozenset[str]] = Counter()  # Apart from the scenario's own cuts, which outlast these.
+        self.congested_until_s: dict[Value, float] = {}  # By receiver.
         self._streams: dict[tuple[str, str, str], Random] = {}
 
     def send(self, source: Host, destination: Value, name: str, row: Row, rule: Rule | None) -> None:
         shared = self._random
         if destination in self.hosts:
             self.on_point(source.address, destination, name, row)
+            if (until_s := self.congested_until_s.get(destination, 0.0)) > self._clock.now:
+                self.stall(source.address, destination, until_s)
             # Its own latencies, so that one tuple more or less elsewhere does not change them all.
             if (key := (source.address, destination, name)) not in self._streams:
                 self._streams[key] = Random(f"{self._seed} {key}")
@@ -148,6 +151,12 @@ class DeviatingSimulation(Simulation):
             case "delay" if sender != receiver and self._network.stall(sender, receiver, end_s):
                 self._fault(f"delay {sender} > {receiver} {until}", sender)
                 return f"the link from {sender} to {receiver} stalls {until}, holding up {brief(Fact(name, row))}"
+            case "congestion" if set(nodes) <= set(hosts):
+                congested = self._network.congested_until_s
+                congested |= {each: max(end_s, congested.get(each, 0.0)) for each in nodes}
+                self._fault(f"congestion {','.join(nodes)} {until}")
+                receivers = "any node" if len(nodes) == len(hosts) else ", ".join(nodes)
+                return f"all that is sent to {receivers} waits {until}"
             case "late" if isinstance(host := hosts[sender], _Host) and name == TIMER:
                 host.late_until_s = end_s
                 self._fault(f"late timer {until}", sender)

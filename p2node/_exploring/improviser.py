@@ -13,7 +13,15 @@ from typing import NamedTuple
 from p2node._exploring.schedule import FAULTS, TIMER, Deviation, Kind, Point
 
 MOST_DEVIATIONS = 24  # In one run.
-_WEIGHTS: dict[Kind, float] = {"delay": 3, "late": 1, "break": 2, "crash": 2, "pause": 0.5, "partition": 1}
+_WEIGHTS: dict[Kind, float] = {
+    "delay": 3,
+    "congestion": 1.5,
+    "late": 1,
+    "break": 2,
+    "crash": 2,
+    "pause": 0.5,
+    "partition": 1,
+}
 _LATEST_TIMER_S = 0.02  # A node that takes tuples also fires its timers. Longer than this is a pause.
 
 
@@ -80,6 +88,8 @@ class Improviser:
         if kind == "pause" and point.sender == point.receiver:
             return Deviation(kind, point, seconds, (point.sender,))
         nodes = [random.choice((point.sender, point.receiver, point.sender, random.choice(moment.addresses)))]
+        if kind == "congestion" and random.random() < 0.5:
+            nodes += moment.addresses
         if kind == "partition":
             nodes += random.sample(moment.addresses, random.randrange(max(1, len(moment.addresses) // 2)))
         soon_s = random.uniform(0, 2 * moment.latency_s)

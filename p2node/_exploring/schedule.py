@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-Kind: TypeAlias = Literal["delay", "late", "break", "crash", "pause", "partition"]
+Kind: TypeAlias = Literal["delay", "congestion", "late", "break", "crash", "pause", "partition"]
 Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
 
 FAULTS: tuple[Kind, ...] = "break", "crash", "pause", "partition"  # The other kinds only change the order.

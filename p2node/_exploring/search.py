@@ -26,7 +26,7 @@ _POINTS_PER_TASK = 50  # Short runs go several to a task.
 _SAMPLES_PER_RUN = 200
 _FRESH_SHARE = 0.25
 _POLL_S = 0.1
-_NOUNS = {"late": "late timer", "break": "broken link"}
+_NOUNS = {"congestion": "congested spell", "late": "late timer", "break": "broken link"}
 
 
 @dataclass

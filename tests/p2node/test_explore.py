@@ -102,6 +102,19 @@ def test_a_race_is_shrunk_to_its_one_delay(seed):
     assert found.name == "early" and "from n1 to n2 stalls" in line and 'data("n2")' in line
 
 
+def test_a_node_that_hears_from_nobody_for_a_while_is_one_delay():
+    rules = """
+        table heard(@Node, From).
+        ping(@Peer, N) :- go(@N), for Peer in ["n2", "n3"].
+        pong(@From, N) :- ping(@N, From).
+        heard(@N, From) :- pong(@N, From).
+        sys::after(@N, "wait", 0.1, timeout(@N)) :- go(@N).
+        never alone :- timeout(@N), notin heard(@N, _).
+    """
+    [line] = failure(scenario(rules), faults="none").story
+    assert "all that is sent to" in line
+
+
 def test_the_result_does_not_depend_on_the_cores():
     one, three = failure(ELECTION, jobs=1), failure(ELECTION, jobs=3)
     assert str(one) == str(three) and len(one.story) <= 3 and "crashes" in str(one)
@@ -109,7 +122,7 @@ def test_the_result_does_not_depend_on_the_cores():
 
 def test_only_the_chosen_faults_strike():
     coverage = p2node.explore(ELECTION, runs=80, faults="break,pause")
-    assert coverage.runs == 80 and set(coverage.deviations) == {"delay", "break", "pause"}
+    assert coverage.runs == 80 and set(coverage.deviations) == {"delay", "congestion", "break", "pause"}
     assert coverage.unmet == ["outsider"] and "no proof" in str(coverage)
 
 
