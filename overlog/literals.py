@@ -16,7 +16,7 @@ from overlog.schema import Schema
 from overlog.syntax import Applied, Field, Symbol, is_impure
 from overlog.tokens import Token, tokenize
 
-_NO_NODE: Any = SimpleNamespace(weigh=lambda value: value)
+NO_NODE: Any = SimpleNamespace(weigh=lambda value: value)
 
 
 def constant_value(expression: Expression, position: Position, what: str, variables: Mapping[str, Value] = {}) -> Value:
@@ -27,7 +27,7 @@ def constant_value(expression: Expression, position: Position, what: str, variab
     if is_impure(expression) or any(isinstance(part, NodeConstant) for part in expression.walk()):
         raise RuleError(position, f"{what} must be a constant, the same on every node")
     try:
-        return expression.evaluate(dict(variables), _NO_NODE)
+        return expression.evaluate(dict(variables), NO_NODE)
     except Exception as error:
         raise RuleError(position, f"{what}: {error}") from None
 

@@ -120,6 +120,9 @@ class Observer:
         """A misspelt name would match nothing, and so pass for a property that holds."""
         relation = self._observed.get(atom.name)
         if relation is None:
+            if atom.name == "periodic" or atom.name.startswith("sys::"):
+                hint = "Let a rule derive an event or a row from it, and read that."
+                raise RuleError(atom.position, f"a property cannot read {atom.name}", hint)
             hint = meant_table(atom.name, self._observed) or "If only other nodes' files have it, declare it here too."
             raise RuleError(atom.position, f"no rule or declaration has the relation {atom.name}", hint)
         if relation.arity is not None and relation.arity != len(atom.fields):

@@ -184,7 +184,7 @@ def sim(
         run.print_trace(traced)
     run.start(program, addresses)
     replay = run.record(until_s) if report else None
-    if broken := play(run, actions, until_s, program):
+    if broken := play(run, actions, until_s):
         click.echo("\n".join(map(printable, str(broken).split("\n"))))
     diagram = None
     if broken or (report and is_short(run, addresses)):
@@ -196,6 +196,8 @@ def sim(
         for address in addresses:
             for row in run.table(address, name):
                 click.echo(written(name, row, program))
+    if broken and (whys or why_nots):
+        click.echo()
     answer(run, whys, why_nots)
     if counters:
         click.echo(run.rule_table())
@@ -206,3 +208,5 @@ def sim(
         _write_page(report, replay.page(run, [_file_name(file) for file in rules], seed, diagram))
     if broken or run.stopped:
         raise SystemExit(1)
+    if isinstance(run, ReplayedSimulation):
+        run.tell_of_passing()

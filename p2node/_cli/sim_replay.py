@@ -1,5 +1,6 @@
 """`sim --replay`: a saved run stands in for the options that shape a run."""
 
+import os
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -14,6 +15,7 @@ from overlog import Source, bundle
 from p2node._cli.sim_run import NarratedSimulation
 from p2node._exploring.deviating import DeviatingSimulation
 from p2node._exploring.saved import SavedRun, Setup, read_run
+from p2node._exploring.trial import missed_deviations
 from p2node._programs import BUNDLED_FOLDERS
 from p2node._terminal import printable
 
@@ -21,7 +23,9 @@ _FIXED = "nodes", "seed", "script", "latency", "bandwidth", "loss"
 
 
 class ReplayedSimulation(DeviatingSimulation, NarratedSimulation):
-    pass
+    def tell_of_passing(self) -> None:
+        missed = missed_deviations(self._schedule, self.applied)
+        click.echo(f"The saved failure did not recur{f', but {missed}' if missed else ''}.", err=True)
 
 
 def is_given(name: str) -> bool:
@@ -41,7 +45,7 @@ def _tell_of_changes(setup: Setup) -> None:
     for source in setup.rules:
         path = Path(setup.folder, source.name)
         try:
-            is_changed = path.is_file() and _texts(bundle(path, BUNDLED_FOLDERS)) != _texts(source)
+            is_changed = os.path.isfile(path) and _texts(bundle(path, BUNDLED_FOLDERS)) != _texts(source)
         except Error:
             is_changed = True
         if is_changed:

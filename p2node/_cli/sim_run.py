@@ -19,7 +19,6 @@ from p2node._simulation.simulation import Simulation
 from p2node._terminal import counted, printable
 
 if TYPE_CHECKING:
-    from p2node._lineage.why import Explanation
     from p2node._pages.replay import Replay
     from p2node._pages.spacetime import SpaceTime
 
@@ -114,8 +113,8 @@ class NarratedSimulation(Simulation):
             self._recorder.listeners.append(self._diagram.hear)
         return self._diagram
 
-    def why_broken(self, broken: PropertyBroken, most_depth: int) -> "Explanation":
-        return self._lineage().why_broken(broken, most_depth)
+    def why_in_brief(self, broken: PropertyBroken) -> list[str]:
+        return self._lineage().why_in_brief(broken)
 
     def note_action(self, text: str) -> None:
         self._action = text
@@ -135,16 +134,9 @@ class NarratedSimulation(Simulation):
             self._replay.take_frame(due)
         self._clock.run(time)
 
-    def finish(self, program: Program) -> None:
-        """Check each `finally never`, unless a fault still stands in its way. A node may stay down for good."""
-        if not (lasting := self._lasting_faults()):
-            self.check_finally()
-        elif (
-            not self.is_silent
-            and program.properties
-            and any(each.kind == "finally never" for each in program.properties.checks)
-        ):
-            click.echo(f"warning: no finally never was checked, since the run ends during {lasting[0]}", err=True)
+    def finish(self) -> None:
+        if (warning := self._finish()) and not self.is_silent:
+            click.echo(f"warning: {warning}", err=True)
 
     def client(self, address: str) -> str:
         """The address of a client of this node, whose replies are printed."""
@@ -171,7 +163,8 @@ class NarratedSimulation(Simulation):
             parts.append(columns(("relation", "messages", "bytes"), [(name, *counts) for name, counts in traffic]))
         if self.errors:
             parts.append(self._error_table())
-        parts += [f"sometimes {name} never held" for name in self.unmet]
+        if not self._checker.broken:  # That has cut the run short.
+            parts += [f"sometimes {name} never held" for name in self.unmet]
         parts += [printable(f"{each.node} stopped at {each.time:.3f} s: {each.message}") for each in self.stopped]
         return "\n".join(parts)
 

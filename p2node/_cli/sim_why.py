@@ -13,8 +13,6 @@ from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import printable
 
-_DEPTHS, _SCREEN_LINES = range(12, 1, -1), 30
-
 
 def check_questions(program: Program, whys: Sequence[str], why_nots: Sequence[str]) -> None:
     """Before the run, which may be long."""
@@ -33,7 +31,7 @@ def answer(run: Simulation, whys: Sequence[str], why_nots: Sequence[str]) -> Non
         click.echo("\n\n".join(map(str, trees)))
 
 
-def play(run: NarratedSimulation, actions: Sequence[Action], until_s: float, program: Program) -> PropertyBroken | None:
+def play(run: NarratedSimulation, actions: Sequence[Action], until_s: float) -> PropertyBroken | None:
     """To the end, or to the first property that breaks."""
     try:
         for action in actions:
@@ -41,7 +39,7 @@ def play(run: NarratedSimulation, actions: Sequence[Action], until_s: float, pro
             run.note_action(action.text)
             action.perform(run)
         run.run_to(until_s)
-        run.finish(program)
+        run.finish()
     except PropertyBroken as error:
         return error
     return None
@@ -55,13 +53,9 @@ def is_short(run: Simulation, addresses: Sequence[str]) -> bool:
 
 
 def _print_why(run: NarratedSimulation, broken: PropertyBroken) -> None:
-    """Nobody has asked, so it is only as deep as fits a screen."""
     from p2node._lineage.why import GOES_ON
 
-    for depth in _DEPTHS:
-        lines = "".join(f"\n{tree}\n" for tree in run.why_broken(broken, depth).reasons).splitlines()
-        if len(lines) <= _SCREEN_LINES:
-            break
+    lines = run.why_in_brief(broken)
     if any(line.endswith(GOES_ON) for line in lines):
         lines.append("Where a line ends with dots, --why 'TUPLE' prints the rest.")
     for line in lines:
@@ -81,6 +75,6 @@ def look_back(
     run.is_silent = True
     diagram = run.draw(addresses) if draws else None
     run.start(program, addresses)
-    if broken := play(run, actions, until_s, program):
+    if broken := play(run, actions, until_s):
         _print_why(run, broken)
     return diagram.drawing(broken) if diagram else None

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from p2node._exploring.saved import SavedRun, read_run
 from p2node._exploring.schedule import FAULTS
 from p2node._exploring.search import Coverage, Search
 from p2node._exploring.shrinking import shrink, story
-from p2node._exploring.trial import Outcome, Probe, Trial
+from p2node._exploring.trial import Outcome, Probe, Trial, missed_deviations
 from p2node._exploring.workers import cores
 
 DEFAULT_SECONDS = 30
@@ -69,17 +70,25 @@ def explore(
         if value is not None and not (isinstance(value, kind) and value > 0):
             raise ProgrammingError(f"{name} is a {'whole ' * (kind is int)}number above 0, not {value!r}")
     trial = Trial(scenario, partial(Probe, **options))
+    explaining = Trial(scenario, partial(Probe, **options | {"lineage": True}))
     failed: Outcome | None
     if replay:
-        failed = trial.run(read_run(replay).schedule)
-        coverage = Coverage(runs=1, cut_short=failed.is_cut_short, unmet=failed.unmet)
+        if (saved := read_run(replay)).setup:
+            raise ProgrammingError(f"the command saved that run: repeat it with p2node sim --replay {replay}")
+        failed = explaining.run(saved.schedule)
+        coverage = Coverage(runs=1, cut_short=failed.is_cut_short, unmet=failed.unmet, warnings=failed.warnings)
+        coverage.warnings += filter(None, [missed_deviations(saved.schedule, failed.applied)])
         coverage.deviations.update(each.kind for each in failed.schedule.deviations)
     else:
         search = Search(trial, seed, parse_faults(faults))
         failed, coverage = search.run(*limits(seconds, runs), jobs or cores(), lambda _: None), search.coverage
         if failed:
             *_, failed = failed, *shrink(trial, failed)
+            if (explained := explaining.run(failed.schedule)).verdict:
+                failed = explained
     if not (failed and failed.verdict):
+        for warning in coverage.warnings:  # A test that passes prints nothing else.
+            warnings.warn(warning, stacklevel=2)
         return coverage
     if save:
         SavedRun("p2node run 1", failed.verdict.name, failed.schedule).write(save)

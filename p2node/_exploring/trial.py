@@ -36,6 +36,13 @@ class Outcome:
     states: dict[State, int]  # The position at which each was first seen.
     unmet: list[str]
     is_cut_short: bool  # A fault made a client's call raise, and the scenario did not catch it.
+    warnings: list[str]  # What was not checked, or not tried.
+
+
+def missed_deviations(schedule: Schedule, applied: list[Applied]) -> str | None:
+    """A run that passes without them says little about a mend."""
+    missed = len(schedule.deviations) - len(applied)
+    return f"{missed} of the {len(schedule.deviations)} saved faults and delays never struck" if missed > 0 else None
 
 
 class Probe(DeviatingSimulation):
@@ -121,7 +128,7 @@ class Trial:
         return sim
 
     def _judge(self, sim: Probe, failures: tuple[type[BaseException], ...]) -> Outcome:
-        verdict, is_cut_short = None, False
+        verdict, is_cut_short, warning = None, False, None
         try:
             try:
                 self.scenario(sim)
@@ -129,19 +136,29 @@ class Trial:
                 if not (is_cut_short := bool(sim.applied)):
                     raise
             sim.settle()
-            if not (is_cut_short or sim.stopped or sim._lasting_faults()):
-                sim.check_finally()
+            if not (is_cut_short or sim.stopped):
+                warning = sim._finish()
         except PropertyBroken as error:
-            verdict = Verdict(error.name, str(error), sim.now)
+            verdict = _verdict(sim, error)
         except KeyboardInterrupt:
             raise
         except failures as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             name = f"{type(error).__name__} at {place.filename}:{place.lineno}"
             verdict = Verdict(name, f"{name}: {error}".rstrip(": "), sim.now)
+        for broken in sim._checker.broken[:1]:  # Also if the scenario has caught it among other errors.
+            verdict = _verdict(sim, broken)
         for stop in sim.stopped[:1]:  # What went wrong after that is only its effect.
             verdict = Verdict(STOPPED, f"{stop.node} stopped: {stop.message}", stop.time)
         applied = [each for each in sim.applied if not verdict or each.time <= verdict.time]
         schedule = sim._schedule.having(*(each.deviation for each in sorted(applied, key=lambda each: each.position)))
         names, states = sorted({name for _, _, name in sim._counts}), sim._states.positions
-        return Outcome(schedule, applied, verdict, sim._position, names, states, list(sim.unmet), is_cut_short)
+        warnings = [warning] if warning else []
+        if failure := sim._checker.failure:
+            warnings.append(f"a property may have missed a match, since its expression failed: {failure}")
+        return Outcome(schedule, applied, verdict, sim._position, names, states, sim.unmet, is_cut_short, warnings)
+
+
+def _verdict(sim: Probe, broken: PropertyBroken) -> Verdict:
+    why = sim._recorder.lineage.why_in_brief(broken) if sim._recorder.lineage else []
+    return Verdict(broken.name, "\n".join([str(broken), *why]), broken.time)

@@ -6,6 +6,7 @@ from itertools import chain
 from elements.errors import Error
 from elements.program import Program
 from elements.runtime.shipping import ROWS
+from elements.values import Row
 from p2node._errors import ProgrammingError
 from p2node._lineage.history import History, Record
 from p2node._lineage.terms import Pattern, parse_pattern, value_of
@@ -14,6 +15,8 @@ from p2node._lineage.why_not import Inquiry
 from p2node._lineage.witness import NodeWitness
 from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.recorder import Happening
+
+_DEPTHS, _SCREEN_LINES = range(12, 1, -1), 30
 
 
 class Lineage:
@@ -33,6 +36,10 @@ class Lineage:
         if happening.kind == "drop" and message and message.name != ROWS:  # A view's rows are sent again.
             for record in self.history.behind(message.name, message.fields, message.sender):
                 record.lost = f"dropped at {happening.time:.3f}: {happening.text}"
+
+    def sent_while_down(self, node: str, name: str, row: Row) -> None:
+        record = Record(name, row, self.history.now(), node, "sent from outside", lost=f"dropped: {node} was down")
+        self.history.derived[name, row] = self.history.add(record)
 
     def _pattern(self, text: str) -> Pattern:
         if not isinstance(text, str):
@@ -69,3 +76,11 @@ class Lineage:
             pattern = Pattern(absence.name, tuple([value_of(part, broken.bindings) for part in absence.parts]))
             trees.append(Inquiry(self.history, list(self._programs), most_depth).why_not(pattern))
         return Explanation(f"{broken.kind} {broken.name} is broken", f"({rule.file}:{rule.line})", trees)
+
+    def why_in_brief(self, broken: PropertyBroken) -> list[str]:
+        """Nobody has asked, so it is only as deep as fits a screen."""
+        for depth in _DEPTHS:
+            lines = "".join(f"\n{tree}\n" for tree in self.why_broken(broken, depth).reasons).splitlines()
+            if len(lines) <= _SCREEN_LINES:
+                break
+        return lines

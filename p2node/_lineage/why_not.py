@@ -1,12 +1,12 @@
 """Why a tuple does not exist: what became of it, or how far each rule that could derive it got."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from elements.expressions import Bindings, Expression, MakeFact, MakeList, Variable, is_wildcard
 from elements.graph import Element
-from elements.program import Program, Role, Rule
+from elements.program import MaintainedAggregate, Program, Role, Rule
 from elements.strand.aggregate import Aggregate
 from elements.strand.antijoin import AntiJoin
 from elements.strand.assign import Assign
@@ -20,7 +20,7 @@ from elements.strand.stage import Stage
 from elements.strand.unnest import Unnest
 from elements.strand.unpack import Unpack
 from elements.values import Row, brief
-from p2node._lineage.history import RESTS, Attempt, History, Premise, Record
+from p2node._lineage.history import RESTS, Absence, Attempt, History, Premise, Record
 from p2node._lineage.terms import ANY, Pattern, cut, fits, plain, sought, spelt, value_of, written
 from p2node._lineage.why import GOES_ON, MOST_ANSWERS, MOST_DEPTH, Explainer, Explanation, matching, visible
 
@@ -35,10 +35,15 @@ class _Stop(NamedTuple):
     place: int  # In its path.
 
 
+def _aggregates(program: Program, end: Element) -> list[MaintainedAggregate]:
+    target = end.target if isinstance(end, Count | Collect) else None
+    return [each for stratum in program.strata for each in stratum.aggregates if each.name == target]
+
+
 def _head(program: Program, end: Element) -> tuple[str, tuple[int, ...]]:
     """The relation that a strand's last element derives, and the places in it of aggregates that come later."""
     if isinstance(end, Count | Collect):
-        for each in (each for stratum in program.strata for each in stratum.aggregates if each.name == end.target):
+        for each in _aggregates(program, end):
             return each.head, tuple([place for place, _ in each.grouping.kinds])
         return end.target, ()
     return (end.relation.name if isinstance(end, Sink) and not isinstance(end, Delete) else ""), ()
@@ -121,7 +126,8 @@ class Inquiry:
         astray = [each for each in history.derived.values() if each.name == pattern.name and each.arrived is None]
         astray = [each for each in astray if fits(pattern.fields, each.row) and each.origin != "view"]
         if astray:
-            note = "was derived, but lost on the way" if astray[-1].lost else "was derived, but has not arrived"
+            verb, fate = "derived" if astray[-1].rule else "sent", "lost on the way" if astray[-1].lost else ""
+            note = f"was {verb}, but {fate or 'has not arrived'}"
             return Explanation(text, note, [self._explainer.explain(astray[-1])])
         tree = Explanation(text, "was never derived" if history.is_whole else "was not derived in what is remembered")
         for program in self._programs:
@@ -136,9 +142,19 @@ class Inquiry:
         if not (ending := self._explainer.ending(last)):
             is_table = last.key in self._history.held.get(last.home, {})
             return Explanation(text, "does exist" if is_table else "did happen", [*map(self._explainer.explain, found)])
-        tree = Explanation(text, f"existed, but was {ending}".replace("was expired", "expired"))
-        tree.reasons = [self._explainer.explain(each) for each in (last, last.ender) if each]
-        return tree
+        note = f"existed, but was {ending}".replace("was expired", "expired").replace(", but was held until", " until")
+        causes = [last, last.ender]
+        if last.ending == "retracted" and last.ended is not None:
+            causes += [row for _, row in self._obstacles(last.premises, last.ended)]
+        return Explanation(text, note, [self._explainer.explain(each) for each in causes if each])
+
+    def _obstacles(self, premises: tuple[Premise, ...], time: float) -> Iterator[tuple[Pattern, Record]]:
+        """Each `notin` among these that had stopped holding by then, with the row in its way."""
+        for each in visible(premises, time)[0]:
+            if isinstance(each, Absence) and isinstance(each.element, AntiJoin):
+                pattern = sought(each.element, each.bindings, each.node)
+                rows = [row for row in self._held_then(pattern, time) if row.ended != time]  # Not one that made way.
+                yield from ((pattern, row) for row in rows[:1])
 
     def _stops(self, program: Program, rule: Rule, wanted: Bindings, pattern: Pattern) -> Iterator[_Stop]:
         for attempt in self._attempts.get(id(rule), ()):
@@ -172,6 +188,10 @@ class Inquiry:
         attempt = best.attempt
         note, reasons = self._stop(program, attempt, best.place, wanted, depth)
         rows = visible(self._passed(attempt, best.place), attempt.time)[0]
+        if isinstance(attempt.path[best.place], Count | Collect):  # A view's match can go again within its step.
+            for present, row in islice(self._obstacles(attempt.premises, attempt.time), 1):
+                note = f"stopped at notin {self._written(present)}: there was such a row"
+                rows, reasons = [each for each in rows if isinstance(each, Record)], [self._explainer.explain(row)]
         matched = [Explainer(self._history, 0).explain(each, attempt.time) for each in rows[:MOST_ANSWERS]]
         matched = [Explanation(f"matched {each.text}", each.note.removesuffix(GOES_ON)) for each in matched]
         return Explanation(str(rule), f"on {attempt.node} at {attempt.time:.3f} {note}", matched + reasons)
@@ -195,7 +215,9 @@ class Inquiry:
 
     def _deeper(self, missing: Pattern, depth: int) -> list[Explanation]:
         is_new = missing not in self._asked and len(self._asked) < _MOST_QUESTIONS and "~" not in missing.name
-        return [self.why_not(missing, depth + 1)] if is_new and depth < self._most_missing else []
+        if is_new and depth >= self._most_missing:
+            return [Explanation(self._written(missing), GOES_ON)]
+        return [self.why_not(missing, depth + 1)] if is_new else []
 
     def _stop(
         self, program: Program, attempt: Attempt, place: int, wanted: Bindings, depth: int
@@ -236,8 +258,9 @@ class Inquiry:
         if isinstance(end, After):
             return f"only set a timer: {self._written(Pattern(name, row))}"
         if aggregates:
-            group = Pattern(name, tuple([ANY if place in aggregates else each for place, each in enumerate(row)]))
-            row = next((each.row for each in matching(self._history, group)), row)
+            [key] = [each.grouping.key for each in _aggregates(program, end)]
+            results = matching(self._history, Pattern(name, (ANY,) * len(row)))
+            row = next((each.row for each in results if key(each.row) == key(row)), row)
         return f"derived {self._written(plain(name, row))} instead"
 
     def _held_then(self, pattern: Pattern, time: float) -> list[Record]:

@@ -95,8 +95,13 @@ class Faulting(World):
             self._fault(f"loss {chance:g}")
         self._network.loss = chance
 
-    def _lasting_faults(self) -> list[str]:
+    def _finish(self) -> str | None:
+        """Check each `finally never`, or return a warning if a fault still stands. A node may stay down for good."""
         network = self._network
         is_paused = any(host.node and not host.is_running for host in network.hosts.values())
         faults = {"a partition": network.groups, "a cut": network.cuts, "loss": self.loss, "a pause": is_paused}
-        return [name for name, stands in faults.items() if stands]
+        lasting = [name for name, stands in faults.items() if stands]
+        if lasting and self._checker.of_kind("finally never"):
+            return f"no finally never was checked, since the run ends during {lasting[0]}"
+        self._checker.check_finally()
+        return None

@@ -12,7 +12,7 @@ from random import Random
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from elements.program import NODE_UP, Properties, Property
-from elements.runtime.effects import Observation
+from elements.runtime.effects import Failure, Observation
 from elements.runtime.node import Node
 from elements.runtime.workspace import Identity
 from elements.shapes import Shape
@@ -165,6 +165,7 @@ class Checker:
     def __init__(self, clock: Clock, recorder: Recorder) -> None:
         self.relations: dict[str, None] = {}  # Those that any property reads.
         self.broken: list[PropertyBroken] = []  # Each `never` that has matched, even if its error was caught.
+        self.failure: Failure | None = None  # The first expression of a property to fail.
         self._clock, self._recorder = clock, recorder
         self._observers: list[_Observer] = []
         self._rows: Rows = {}  # Of all nodes, as the observers know them.
@@ -221,6 +222,7 @@ class Checker:
     def _judge(self, observer: _Observer) -> None:
         observer.has_news = False
         if failures := observer.node.effects.failures:
+            self.failure = self.failure or failures[0]
             self._recorder.fail(failures)
             failures.clear()
         for each in observer.properties.checks:
@@ -244,9 +246,11 @@ class Checker:
                 if each.kind == "finally never" and (rows := observer.node.table(each.view)):
                     raise PropertyBroken(each, self._clock.now, rows, observer.shapes)
 
+    def of_kind(self, kind: str) -> list[Property]:
+        return [each for observer in self._observers for each in observer.properties.checks if each.kind == kind]
+
     @property
     def unmet(self) -> list[str]:
-        checks = [each for observer in self._observers for each in observer.properties.checks]
-        hopes = [each for each in checks if each.kind == "sometimes"]
+        hopes = self.of_kind("sometimes")
         met = {each.name for each in hopes if each in self._matched}
         return list(dict.fromkeys(each.name for each in hopes if each.name not in met))

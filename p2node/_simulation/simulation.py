@@ -38,6 +38,8 @@ class Simulation(Faulting, Inspecting):
     def send(self, name: str, *fields: Value, at: str | None = None) -> None:
         """Hand a tuple to the node `at`, by default its first field. A table's tuple is inserted."""
         host, row = self._addressed(name, fields, at)
+        if not host.node and self._recorder.lineage:
+            self._recorder.lineage.sent_while_down(host.address, name, row)
         host.later(0.0, self._hand_over, host, name, row)
 
     def _hand_over(self, node: Node, host: Host, name: str, row: Row) -> None:

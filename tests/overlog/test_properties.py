@@ -249,3 +249,8 @@ def test_a_node_that_never_starts_does_not_hide_the_facts_of_the_others():
     sim.pause("b")
     with pytest.raises(p2node.PropertyBroken):
         sim.run(1)
+
+
+def test_a_property_is_told_how_to_read_the_runtimes_events():
+    with pytest.raises(p2node.RuleError, match="a property cannot read sys::linkReset"):
+        compile_text("never reset :- sys::linkReset(@_, _).")

@@ -1,5 +1,6 @@
 """The search finds planted bugs, raises no false alarm, and repeats what it found."""
 
+import contextlib
 import json
 import os
 import signal
@@ -258,3 +259,36 @@ def test_the_database_keeps_what_it_acknowledged():
 
     coverage = p2node.explore(run, runs=20)
     assert coverage.deviations and not coverage.cut_short
+
+
+def test_a_scenario_cannot_swallow_a_broken_property():
+    def run(sim):
+        sim.add("n1", Source("test.olg", "event go(@N: string). never went :- go(@_)."))
+        sim.send("go", "n1")
+        with contextlib.suppress(p2node.Error):
+            sim.run(1)
+
+    found = failure(run)
+    assert found.name == "went" and "sent from outside" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("rules", "then", "warning"),
+    [
+        (COPY, lambda sim: sim.cut("n1", "n3"), "no finally never was checked"),
+        (RACE + "never odd :- go(@N), N[1][2] > 0.", lambda sim: None, "odd"),
+    ],
+)
+def test_a_search_says_what_it_did_not_check(rules, then, warning):
+    with pytest.warns(UserWarning, match=warning):
+        assert warning in str(p2node.explore(scenario(rules, then=then), runs=1))
+
+
+def test_a_replay_that_passes_says_which_faults_never_struck(tmp_path):
+    rules, other, saved = tmp_path / "race.olg", tmp_path / "other.olg", tmp_path / "run.json"
+    rules.write_text(RACE)
+    other.write_text("went(@N) :- go(@N).")
+    cli("explore", rules, "--until", 1, "--at", '0 send go("n1")', "--faults", "none", "--save", saved)
+    assert "did not recur, but 1 of the 1 saved" in cli("sim", "--replay", saved, "--rules", other).stderr
+    with pytest.raises(p2node.ProgrammingError, match="sim --replay"):
+        p2node.explore(scenario(RACE), replay=saved)

@@ -320,3 +320,40 @@ def test_a_printed_row_can_be_sent_but_only_whole(tmp_path):
     row = 'job{@"n2", Phase: idle, Spans: [], Note: null}'
     assert row in CliRunner().invoke(main, ["sim", str(path), "--at", f"1 send {row}", "--dump", "job"]).stdout
     assert "needs its field Phase" in CliRunner().invoke(main, ["sim", str(path), "--at", '1 send job{@"n2"}']).stderr
+
+
+BLOCKED = """
+table t(@N, K).
+table blk(@N, K) key(N).
+table v(@N, K).
+table best(@N, K, V) key(N).
+table bid(@N, K, V).
+open v(@N, K) :- t(@N, K), notin blk(@N, K).
+next out(@N, K) :- go(@N, K), notin blk(@N, K + 1).
+low  best(@N, K, min<V>) :- bid(@N, K, V).
+"""
+
+
+def test_a_notin_shows_the_fields_outside_its_tables_key():
+    sim = simulate(BLOCKED, ("blk", "a", 1), ("t", "a", 2), ("go", "a", 4))
+    assert 'notin blk{@"a", K: 2}' in str(sim.why('v("a", 2)'))
+    assert 'notin blk{@"a", K: 5}' in str(sim.why('out("a", 4)'))
+
+
+def test_why_not_names_the_row_that_blocks_a_view():
+    at_once = simulate(BLOCKED + 't(@"a", 2). blk(@"a", 2).').why_not('v("a", 2)')
+    assert 'stopped at notin blk{@"a", K: 2}' in str(at_once) and "matched notin" not in str(at_once)
+    later = simulate(BLOCKED, ("t", "a", 2), ("blk", "a", 2)).why_not('v("a", 2)')
+    assert "retracted" in later.note and later.reasons[-1].text == 'blk{@"a", K: 2}'
+
+
+def test_why_not_names_the_winner_of_a_min():
+    tree = simulate(BLOCKED + 'bid(@"a", 1, 10). bid(@"a", 2, 5).').why_not('best("a", 1, 10)')
+    assert 'derived best{@"a", K: 2, V: 5} instead' in str(tree)
+
+
+def test_why_not_knows_of_a_tuple_that_was_sent_to_a_node_that_was_down():
+    sim = simulate(BLOCKED)
+    sim.crash("b")
+    sim.send("t", "b", 1)
+    assert "b was down" in str(sim.why_not('v("b", 1)'))
