@@ -106,6 +106,7 @@ def test_a_race_is_shrunk_to_its_one_delay(seed):
 def test_a_node_that_hears_from_nobody_for_a_while_is_one_delay():
     rules = """
         table heard(@Node, From).
+        event timeout(@Node).
         ping(@Peer, N) :- go(@N), for Peer in ["n2", "n3"].
         pong(@From, N) :- ping(@N, From).
         heard(@N, From) :- pong(@N, From).
