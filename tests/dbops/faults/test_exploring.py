@@ -11,6 +11,7 @@ from tests.support import altered
 
 NAMES = "n0", "n1", "n2"
 DEFINES = {"PROPERTIES": True}
+MERGES_SOON = {"MERGE_S": 2}  # By default, rings that a partition has left would not merge within the short run.
 
 
 def ring(rules, sim):
@@ -23,7 +24,7 @@ def ring(rules, sim):
 def database(rules, sim):
     sim.allow_faults(0)
     for name in NAMES:
-        sim.add(name, ["ring.olg", rules], join="n0", defines=DEFINES)
+        sim.add(name, ["ring.olg", rules], join="n0", defines=DEFINES | MERGES_SOON)
         sim.run(0.2)
     settle(sim, "n0")
     for table in "ab":
@@ -35,7 +36,7 @@ def database(rules, sim):
     for name in NAMES * 3:
         sim.submit(name, [f"UPDATE {table} SET v = v + 1 WHERE k = 1" for table in "ab"])
         sim.run(0.4)
-    sim.run(14)
+    sim.run(18)
 
 
 SCENARIOS = {"ring.olg": ring, "database.olg": database}
