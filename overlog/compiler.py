@@ -72,7 +72,7 @@ def _plan(clauses: Sequence[Clause], relations: Relations) -> tuple[list[Strand]
 
 
 def _properties(declared: Declarations) -> Properties:
-    observer = Observer(declared.relations)
+    observer = Observer(declared.relations, declared.clauses)
     for kind, clause in declared.properties:
         observer.add(kind, clause)
     relations = observer.relations

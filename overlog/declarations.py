@@ -159,6 +159,8 @@ class _Reader:
             for each in atom, *(other for other, _ in others), *(t for t in all_terms(body) if isinstance(t, Atom)):
                 if each.location is None:
                     hint = f"Mark the field that holds the node's address: {each.name.rpartition('::')[2]}(@N, ...)."
+                    if statement.label in ("never", "sometimes"):
+                        hint = f"A property takes no fields: {statement.label} {head.name} :- ..."
                     raise RuleError(each.position, f"{each.name} has no location", hint)
                 self._use(each)
             self.result.wholes.append(typed(clause, self._schema))

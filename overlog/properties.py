@@ -15,6 +15,7 @@ from elements.program import NODE_UP, Property, Reading, Relation
 from overlog.binding import binds
 from overlog.check import Relations, meant_table
 from overlog.errors import RuleError
+from overlog.modules import SYSTEM_HEADS
 from overlog.syntax import Atom, Clause, Fold, FreshVariables, Term, all_terms, calls, rewrite_term, variables
 
 _OBSERVER = Variable("Observer'")
@@ -46,13 +47,19 @@ def _can_be_asked(atom: Atom) -> bool:
     return atom.name != NODE_UP and all(isinstance(part, Variable | Constant | MakeList) for part in parts)
 
 
+def _delivered(rules: Sequence[Clause]) -> dict[str, Relation]:
+    """The tuples of sys::after and its like. They are events, even if no rule reads them."""
+    lasts = [rule.head.fields[-1] for rule in rules if rule.head.name in SYSTEM_HEADS]
+    return {last.name: Relation(last.name, len(last.parts)) for last in lasts if isinstance(last, MakeFact)}
+
+
 class Observer:
-    def __init__(self, observed: dict[str, Relation]) -> None:
+    def __init__(self, observed: dict[str, Relation], rules: Sequence[Clause]) -> None:
         self.relations = Relations({})
         self.readings: dict[Reading, str] = {}
         self.views: list[Clause] = []
         self.properties: list[Property] = []
-        self._observed = observed | {NODE_UP: Relation(NODE_UP, 1, is_table=True)}
+        self._observed = _delivered(rules) | observed | {NODE_UP: Relation(NODE_UP, 1, is_table=True)}
         self._copies = FreshVariables("_#Copy")
         self._add_table("always~", 1)
 

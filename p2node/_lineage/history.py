@@ -87,6 +87,7 @@ class History:
         self.arrived: dict[Key, Record] = {}  # The last of each that reached a table or its rules.
         self.derived: dict[Key, Record] = {}  # The last of each, wherever it is now.
         self.by_identity: dict[tuple[str, int], Record] = {}  # Tells equal tuples apart, also across the network.
+        self.crashes: deque[tuple[float, str]] = deque(maxlen=MOST_ATTEMPTS)  # Each with its time and node.
         self._has_forgotten = False
 
     @property

@@ -29,6 +29,7 @@ class Lineage:
         return NodeWitness(self.history, node)
 
     def crashed(self, node: str) -> None:
+        self.history.crashes.append((self.history.now(), node))
         self.history.end_rows(node, "held until the crash")
 
     def hear(self, happening: Happening) -> None:

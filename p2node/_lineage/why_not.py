@@ -22,6 +22,7 @@ from elements.strand.unpack import Unpack
 from elements.values import Row, brief
 from p2node._lineage.history import RESTS, Absence, Attempt, History, Premise, Record
 from p2node._lineage.terms import ANY, Pattern, cut, fits, plain, sought, spelt, value_of, written
+from p2node._lineage.timers import timer_fate
 from p2node._lineage.why import GOES_ON, MOST_ANSWERS, MOST_DEPTH, Explainer, Explanation, matching, visible
 
 _MOST_MISSING = 4  # Of missing tuples behind missing tuples.
@@ -248,6 +249,8 @@ class Inquiry:
             return "ran, and its element yielded no such tuple", []
         if HEAD not in bindings:
             return "stopped at its head, whose fields could not be computed", []
+        if isinstance(element, After):
+            return f"only set a timer{timer_fate(self._history, element, attempt)}", []
         return self._instead(program, element, bindings[HEAD]), []
 
     def _instead(self, program: Program, end: Element, row: Row) -> str:
@@ -255,8 +258,6 @@ class Inquiry:
         if "~" in name.removesuffix(RESTS):
             there = row[1] if name.endswith(">") else row[0]
             return f"matched so far, but the rest of its body, on {brief(there)}, did not follow"
-        if isinstance(end, After):
-            return f"only set a timer: {self._written(Pattern(name, row))}"
         if aggregates:
             [key] = [each.grouping.key for each in _aggregates(program, end)]
             results = matching(self._history, Pattern(name, (ANY,) * len(row)))

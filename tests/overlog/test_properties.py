@@ -254,3 +254,13 @@ def test_a_node_that_never_starts_does_not_hide_the_facts_of_the_others():
 def test_a_property_is_told_how_to_read_the_runtimes_events():
     with pytest.raises(p2node.RuleError, match="a property cannot read sys::linkReset"):
         compile_text("never reset :- sys::linkReset(@_, _).")
+
+
+def test_a_property_with_fields_is_told_that_it_takes_none():
+    with pytest.raises(p2node.RuleError, match="A property takes no fields"):
+        compile_text(LEADERS + "never led(T) :- leader(@_, T).")
+
+
+def test_a_property_reads_an_event_that_only_a_timer_delivers():
+    sim = start('sys::after(@N, "t", 0.05, ring(@N, 7)) :- go(@N). never rang :- ring(@_, X).')
+    assert broken_by(sim, ("go", "a")).bindings == {"X": 7}

@@ -357,3 +357,23 @@ def test_why_not_knows_of_a_tuple_that_was_sent_to_a_node_that_was_down():
     sim.crash("b")
     sim.send("t", "b", 1)
     assert "b was down" in str(sim.why_not('v("b", 1)'))
+
+
+@pytest.mark.parametrize(
+    ("then", "fate"),
+    [
+        (lambda sim: None, "is due at 5.000"),
+        (lambda sim: sim.restart("a"), "was lost in the crash at 1.000"),
+        (lambda sim: sim.send("stop", "a"), "was cancelled by cancel at 1.000"),
+    ],
+)
+def test_why_not_tells_what_became_of_a_timer(then, fate):
+    rules = """
+    arm    sys::after(@N, "t", 5, ring(@N)) :- go(@N).
+    cancel sys::after(@N, "t", null, null) :- stop(@N).
+    hear   heard(@N) :- ring(@N).
+    """
+    sim = simulate(rules, ("go", "a"))
+    then(sim)
+    sim.run(1)
+    assert fate in str(sim.why_not('heard("a")'))
