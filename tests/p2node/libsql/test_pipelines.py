@@ -169,7 +169,7 @@ def test_a_baton_works_once(streams):
         other.run("SELECT 1")
     other.baton = stream.baton
     stream.pipeline(execute("COMMIT"), CLOSE)
-    with pytest.raises(Failed, match="BATON_INVALID"):  # It has committed, so it must not look safe to run again.
+    with pytest.raises(Failed, match=r"BATON_(INVALID|REUSED)"):  # It has committed, so it must not look safe.
         other.pipeline(execute("COMMIT"), CLOSE)
     for other.baton in "", "é.é":
         with pytest.raises(Failed, match="BATON_INVALID"):

@@ -110,7 +110,8 @@ def test_broken_requests_harm_nothing(node):
 def test_in_a_browser_it_fits_and_refreshes_itself(node, browser):
     browser.open(f"http://{page_of(node)}/")
     assert browser.texts("#tables h3") == [NAME.strip(), "held"] and browser.texts("img") == []
-    assert browser.texts("#streams td.code") == [WATCHED] and len(browser.texts("#ring .node.me")) == 1
+    assert browser.texts("#streams td.code") == [WATCHED.replace(QUOTED, "?")]  # In double quotes, it may be a value.
+    assert len(browser.texts("#ring .node.me")) == 1
     assert browser.fits(1200) and browser.fits(360)
     browser.evaluate("document.querySelector('#health').textContent = 'old'")
     eventually(lambda: browser.texts("#health") == ["ok"])
