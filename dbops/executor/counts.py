@@ -48,7 +48,7 @@ class Counts:
         rowid = _NO_ROWID if self._start is None else self._connection.last_insert_rowid()
         return None if rowid == _NO_ROWID else rowid
 
-    def run_uncounted(self, sql: str, *values: object) -> None:
+    def run_uncounted(self, sql: str, *values: Any) -> None:
         connection = self._connection
         before, last_rowid = connection.total_changes(), connection.last_insert_rowid()
         connection.execute(sql, values)
