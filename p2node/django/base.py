@@ -83,6 +83,7 @@ def _naming_the_plugin() -> Iterator[None]:
 class DatabaseFeatures(features.DatabaseFeatures):
     # The parent asks this process's `sqlite3`, or the live database.
     can_alter_table_drop_column = can_return_columns_from_insert = supports_json_field = True
+    max_query_params = 999  # As in Django 5.2.
     test_db_allows_multiple_connections = True
 
 
