@@ -27,7 +27,7 @@ from p2node._backup.batches import Batch
 from p2node._backup.contents import BackupError, Declaration, timeless
 from p2node._backup.source import Source, is_virtual
 from p2node._backup.writer import strict_insert
-from p2node._loading.records import counted
+from p2node._terminal import counted
 
 _ORDER = ("table", "index", "view", "trigger")
 _SHADOWS = ("config", "content", "data", "docsize", "idx", "node", "parent", "rowid", "segdir", "segments", "stat")

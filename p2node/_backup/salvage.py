@@ -24,7 +24,7 @@ from p2node._backup.replicas import Replica, replicas_of
 from p2node._backup.spans import describe_span
 from p2node._backup.stores import StoppedNode, open_stopped
 from p2node._backup.writer import Row, Writer
-from p2node._loading.records import counted
+from p2node._terminal import counted
 
 
 def salvage(folders: Sequence[Path], path: Path, progress: Callable[[str, int], None]) -> Writer:

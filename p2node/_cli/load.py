@@ -13,10 +13,10 @@ from p2node._client.sockets import connect
 from p2node._garbage import rare_collections
 from p2node._loading.loader import Loader
 from p2node._loading.names import table_name
-from p2node._loading.records import counted, skipped
+from p2node._loading.records import skipped
 from p2node._loading.several import expanded
 from p2node._loading.target import Target
-from p2node._terminal import printable
+from p2node._terminal import counted, printable
 
 _NOTES_REMEMBERED = 100
 

@@ -21,7 +21,8 @@ from p2node._loading.quoting import (
     needs_quotes,
     quoted_cells,
 )
-from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, counted, shown
+from p2node._loading.records import PAUSE, BadRow, Chunk, InputError, Note, Options, shown
+from p2node._terminal import counted
 
 
 class Delimited:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from p2node._loading.names import column_names
 from p2node._loading.numbers import MISSING
 from p2node._loading.quoting import SEPARATORS, is_guarded, quoted_cells
-from p2node._loading.records import InputError, Note, Options, counted, shown
+from p2node._loading.records import InputError, Note, Options, shown
+from p2node._terminal import counted
 
 LINES_SEEN = 500
 NO_SEPARATOR = "\udfff"  # No decoded text has a lone surrogate.

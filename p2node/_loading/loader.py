@@ -20,10 +20,11 @@ from p2node._loading.conversion import Column, Type
 from p2node._loading.names import quoted
 from p2node._loading.read_ahead import MAX_ROWS, merged, read_ahead
 from p2node._loading.reader import Reader, SampleMisled
-from p2node._loading.records import BadRow, Batch, InputError, NoRecords, Note, Options, counted
+from p2node._loading.records import BadRow, Batch, InputError, NoRecords, Note, Options
 from p2node._loading.several import FileError, label, naming, notes_of, shared_columns, warn_of_partitions
 from p2node._loading.spellings import Ledger
 from p2node._loading.target import Target, declared_columns, make_plan
+from p2node._terminal import counted
 
 _FILES_LISTED = 5
 

@@ -15,10 +15,11 @@ from p2node._loading.conversion import Column, Misfit, Type
 from p2node._loading.format import Cells
 from p2node._loading.formats import open_format
 from p2node._loading.names import column_names, find_name
-from p2node._loading.records import BadRow, Batch, Chunk, InputError, NoRecords, Note, Options, counted, shown
+from p2node._loading.records import BadRow, Batch, Chunk, InputError, NoRecords, Note, Options, shown
 from p2node._loading.source import Source
 from p2node._loading.spellings import Ledger
 from p2node._loading.typed_cells import TypedCells
+from p2node._terminal import counted
 
 SAMPLE_CHARACTERS = 2**21
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from elements.errors import Error
+from p2node._terminal import counted
 
 Note: TypeAlias = Callable[[str], None]  # Tells the user of a guess.
 _SHOWN_CHARACTERS = 40
@@ -73,10 +74,6 @@ class Batch(NamedTuple):
 
 def shown(text: str) -> str:
     return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def skipped(left_out: Mapping[str, int]) -> str:

@@ -7,8 +7,9 @@ from p2node._client.connection import Connection
 from p2node._loading.conversion import Column, Type, type_for
 from p2node._loading.names import matched, quoted
 from p2node._loading.reader import Reader, find_column
-from p2node._loading.records import InputError, Note, counted
+from p2node._loading.records import InputError, Note
 from p2node._loading.several import settle_among
+from p2node._terminal import counted
 
 
 class Target(NamedTuple):
