@@ -25,7 +25,7 @@ from p2node._exploring.improviser import Faults
 from p2node._exploring.saved import SavedRun, Setup
 from p2node._exploring.search import Coverage, Search
 from p2node._exploring.shrinking import shrink, story
-from p2node._exploring.trial import STOPPED, Probe, Trial
+from p2node._exploring.trial import STOPPED, SearchingSimulation, Trial
 from p2node._exploring.workers import cores
 from p2node._programs import BUNDLED_FOLDERS
 from p2node._terminal import counted, printable
@@ -34,7 +34,7 @@ _LOG_EVERY_S = 10  # Where there is no terminal to rewrite a line on.
 _INTERRUPTED = 130
 
 
-class _Silent(Probe, NarratedSimulation):
+class _Silent(SearchingSimulation, NarratedSimulation):
     def _tell(self, address: str, what: str, text: str) -> None:
         pass
 

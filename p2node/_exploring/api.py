@@ -14,7 +14,7 @@ from p2node._exploring.saved import SavedRun, read_run
 from p2node._exploring.schedule import FAULTS
 from p2node._exploring.search import Coverage, Search
 from p2node._exploring.shrinking import shrink, story
-from p2node._exploring.trial import Outcome, Probe, Trial, missed_deviations
+from p2node._exploring.trial import Outcome, SearchingSimulation, Trial, missed_deviations
 from p2node._exploring.workers import cores
 
 DEFAULT_SECONDS = 30
@@ -69,8 +69,8 @@ def explore(
     for name, value, kind in ("seconds", seconds, int | float), ("runs", runs, int), ("jobs", jobs, int):
         if value is not None and not (isinstance(value, kind) and value > 0):
             raise ProgrammingError(f"{name} is a {'whole ' * (kind is int)}number above 0, not {value!r}")
-    trial = Trial(scenario, partial(Probe, **options))
-    explaining = Trial(scenario, partial(Probe, **options | {"lineage": True}))
+    trial = Trial(scenario, partial(SearchingSimulation, **options))
+    explaining = Trial(scenario, partial(SearchingSimulation, **options | {"lineage": True}))
     failed: Outcome | None
     if replay:
         if (saved := read_run(replay)).setup:

@@ -45,7 +45,7 @@ def missed_deviations(schedule: Schedule, applied: list[Applied]) -> str | None:
     return f"{missed} of the {len(schedule.deviations)} saved faults and delays never struck" if missed > 0 else None
 
 
-class Probe(DeviatingSimulation):
+class SearchingSimulation(DeviatingSimulation):
     """It adds the improviser's deviations from position `start`, and samples the tables at every `stride` points."""
 
     _improviser: Improviser | None = None
@@ -107,7 +107,7 @@ class Probe(DeviatingSimulation):
 @dataclass
 class Trial:
     scenario: Callable[[Any], object]
-    make: Callable[[Schedule], Probe]
+    make: Callable[[Schedule], SearchingSimulation]
     _programs: dict[object, Program] = field(default_factory=dict)  # Compiled once for all runs.
 
     def survey(self, seed: int) -> Outcome:
@@ -122,12 +122,12 @@ class Trial:
         sim._improviser, sim._start_position, sim._stride = improviser, start, stride
         return self._judge(sim, (BaseException,))  # pytest.fail raises no Exception.
 
-    def _simulation(self, schedule: Schedule) -> Probe:
+    def _simulation(self, schedule: Schedule) -> SearchingSimulation:
         sim = self.make(schedule)
         sim._programs = self._programs
         return sim
 
-    def _judge(self, sim: Probe, failures: tuple[type[BaseException], ...]) -> Outcome:
+    def _judge(self, sim: SearchingSimulation, failures: tuple[type[BaseException], ...]) -> Outcome:
         verdict, is_cut_short, warning = None, False, None
         try:
             try:
@@ -159,6 +159,6 @@ class Trial:
         return Outcome(schedule, applied, verdict, sim._position, names, states, sim.unmet, is_cut_short, warnings)
 
 
-def _verdict(sim: Probe, broken: PropertyBroken) -> Verdict:
+def _verdict(sim: SearchingSimulation, broken: PropertyBroken) -> Verdict:
     why = sim._recorder.lineage.why_in_brief(broken) if sim._recorder.lineage else []
     return Verdict(broken.name, "\n".join([str(broken), *why]), broken.time)
