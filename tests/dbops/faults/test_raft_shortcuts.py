@@ -139,15 +139,19 @@ def a_group_of_one_that_loses_its_entry(rules):
     scene.check_read(sim.submit(scene.c, READ))
 
 
+def _check_early_reply_is_not_taken(scene):
+    write = scene.sim.submit(scene.b, WRITE)
+    scene.sim.run(0.05)
+    require(not write.done, "an acknowledged write is synced on a majority", write)
+    assert scene.rows(scene.a, "foretold")
+
+
 def a_caller_that_has_not_synced_the_entry(rules):
     scene = Scene(rules)
     sim = scene.sim
     sim.crash(scene.c)
     sim._host(scene.b)._is_syncing = True  # And that never ends.
-    write = sim.submit(scene.b, WRITE)
-    sim.run(0.05)
-    require(not write.done, "an acknowledged write is synced on a majority", write)
-    assert scene.rows(scene.a, "foretold")
+    _check_early_reply_is_not_taken(scene)
 
 
 def a_caller_that_lacks_the_entry(rules):
@@ -155,10 +159,7 @@ def a_caller_that_lacks_the_entry(rules):
     sim = scene.sim
     sim.crash(scene.c)
     sim.delete("db::nextIndex", scene.a, GROUP, *scene.progress_of(scene.b))  # As while it is being probed.
-    write = sim.submit(scene.b, WRITE)
-    sim.run(0.05)
-    require(not write.done, "an acknowledged write is synced on a majority", write)
-    assert scene.rows(scene.a, "foretold")
+    _check_early_reply_is_not_taken(scene)
 
 
 def a_read_before_the_leader_knows_of_the_commit(rules):
