@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 FAULT_SEEDS ?= 30
 
-.PHONY: demo test lint faults soak suites
+.PHONY: demo test lint faults soak soak-seeded soak-timed suites
 
 demo: .venv/product
 	$(BIN)/p2node demo
@@ -24,7 +24,15 @@ faults: .venv/tools
 
 soak: .venv/tools
 	$(BIN)/pip install -q -e '.[soak]' || echo 'atheris cannot be installed here, so the fuzzers will be skipped'
-	$(BIN)/pytest -q -n 2 -m soak
+	$(BIN)/python -m compileall -q elements overlog chord dbops p2node
+	$(MAKE) -j 2 -k soak-seeded soak-timed
+
+soak-seeded: .venv/tools
+	$(BIN)/pytest -q -n 2 -m soak --ignore tests/soak
+
+# These run for a fixed time and mostly wait, so they run beside the others.
+soak-timed: .venv/tools
+	$(BIN)/pytest -q -m soak tests/soak
 
 suites: .venv/tools
 	$(BIN)/pip install -q Django==5.2.20 SQLAlchemy==2.1.10 libsql==0.1.11
