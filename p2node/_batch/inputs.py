@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 from typing import IO, Any, NamedTuple
 
@@ -18,7 +17,7 @@ from p2node._errors import DataError, ProgrammingError, Unavailable, error_named
 from p2node._loading.conversion import Column
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import InputError, NoRecords, Note, Options
-from p2node._loading.several import expanded, naming, notes_of, settle_among, shared_columns
+from p2node._loading.several import expanded, naming, notes_of, options_of, settle_among, shared_columns
 from p2node._loading.spellings import Ledger
 
 _BATCH_RECORDS = 5000
@@ -52,7 +51,7 @@ def from_files(
             shared = shared_columns(paths, settled, surveys_all, ledger) if ledger else []
             columns = shared
             for number, path in enumerate(paths):
-                own, own_note = replace(settled, from_line=1) if number else settled, notes_of(path, paths, note)
+                own, own_note = options_of(number, settled, shared), notes_of(path, paths, note)
                 with naming(path), suppress(NoRecords), Reader(path, own, own_note, surveys_all, ledger) as reader:
                     yield from _records(reader, shared, f"{path}: " if shared else "", surveys_all)
                     counts.update(reader.left_out)

@@ -58,6 +58,7 @@ reading_options = combined(
     click.option("--quote", metavar="CHARACTER", type=_character, default='"', help='Or none.  [default: "]'),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--pad", is_flag=True, help="Fill short rows with NULL."),
+    click.option("--only-cells", is_flag=True, help="Take no column from folders' names or pandas' range index."),
     click.option("--raw", is_flag=True, help="Neither take off nor add an apostrophe before text like a formula."),
     click.option(
         "--from-line", metavar="LINE", type=click.IntRange(1), default=1, help="Leave out the rows before it."

@@ -86,7 +86,7 @@ def _object(keys: list[Any], items: list[Any]) -> Any:
 def _times(array: Any) -> list[Any]:
     kind = array.type
     if types.is_interval(kind):
-        return [each and f"P{each[0]}M{each[1]}DT{iso.seconds(each[2], 9)}S" for each in array.to_pylist()]
+        return [each and iso.interval(each[0], each[1], each[2], 9) for each in array.to_pylist()]
     if types.is_duration(kind):
         ticks = array.cast(pa.int64()).to_pylist()
         return [None if each is None else iso.duration(each, _DIGITS[kind.unit]) for each in ticks]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from p2node._loading.names import column_names
+from p2node._loading.names import column_names, find_name
 from p2node._loading.numbers import MISSING
 from p2node._loading.quoting import SEPARATORS, is_guarded, quoted_cells
 from p2node._loading.records import InputError, Note, Options, shown
@@ -67,6 +67,12 @@ def find_layout(lines: Sequence[str], first_line: int, options: Options, note: N
         raise InputError(
             f"line {first.line} looks like data, not like names of columns: {shown(separator.join(first.cells))}. "
             "Give --no-header, or --header if these are the names."
+        )
+    is_named = any(find_name(name, options.columns) for name in names)
+    if options.header is None and options.columns and not is_named and not _tops_figures(first, rest):
+        raise InputError(  # With other names for the columns, nothing would show that a row is gone.
+            f"line {first.line} may be a row, or the header that --columns replaces: "
+            f"{shown(separator.join(first.cells))}. Give --no-header or --header."
         )
     if options.header is False:
         return Layout(dialect, [""] * len(first.cells), first.line, first.line, titles)
@@ -165,7 +171,8 @@ def _count_titles(records: Sequence[_Record], options: Options) -> int:
     first, *others = records[: titles or 1]
     is_table = len(others) > 1 and _tops_figures(first, others) and not any(map(_FIGURE.fullmatch, first.cells))
     is_table = is_table and all(other.filled == first.filled > 1 for other in others)
-    if (titles > _MAX_TITLES or is_table) and len(first.cells) > 1 and not first.is_comment:
+    may_be_rows = titles > _MAX_TITLES or is_table or (titles and options.header is False)
+    if may_be_rows and len(first.cells) > 1 and not first.is_comment:
         raise InputError(
             f"the lines before line {records[titles].line} may be titles, or rows with fewer cells. "
             f"Give --skip {records[titles].line - 1} or --skip 0."

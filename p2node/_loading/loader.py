@@ -21,7 +21,7 @@ from p2node._loading.names import quoted
 from p2node._loading.read_ahead import MAX_ROWS, merged, read_ahead
 from p2node._loading.reader import Reader, SampleMisled
 from p2node._loading.records import BadRow, Batch, InputError, NoRecords, Note, Options
-from p2node._loading.several import FileError, label, naming, notes_of, shared_columns, warn_of_partitions
+from p2node._loading.several import FileError, label, naming, notes_of, options_of, shared_columns
 from p2node._loading.spellings import Ledger
 from p2node._loading.target import Target, declared_columns, make_plan
 from p2node._terminal import counted
@@ -99,7 +99,7 @@ class Loader:
         elif ledger:
             shared = shared_columns(self._paths, self._options, surveys_all, ledger)
         for number, path in enumerate(self._paths):
-            options = replace(self._options, from_line=1) if number else self._options
+            options = options_of(number, self._options, shared)
             self._file, self._next_line, self._unit = number, options.from_line, "line"
             try:
                 reader = Reader(path, options, self._note, surveys_all, ledger)
@@ -110,8 +110,6 @@ class Loader:
             with reader:
                 self._unit = reader.unit
                 self._plan = make_plan(self._db, self._target, declared, reader, self._note, shared)
-                if not number:
-                    warn_of_partitions(path, reader.columns, self._shared_note)
                 self._load_file(reader, can_start_again=reader.source.can_reopen and not declared and not surveys_all)
 
     def _check_columns(self, declared: dict[str, Type]) -> None:

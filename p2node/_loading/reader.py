@@ -15,6 +15,7 @@ from p2node._loading.conversion import Column, Misfit, Type
 from p2node._loading.format import Cells
 from p2node._loading.formats import open_format
 from p2node._loading.names import column_names, find_name
+from p2node._loading.partitions import partitions
 from p2node._loading.records import BadRow, Batch, Chunk, InputError, NoRecords, Note, Options, shown
 from p2node._loading.source import Source
 from p2node._loading.spellings import Ledger
@@ -43,6 +44,7 @@ class Reader(ExitStack):
         self._least: Mapping[str, Type] = {}
         self._given: dict[str, Column] = {}
         self._columns: dict[int, Column] = {}  # By their place in the file.
+        self.partitions = {} if options.only_cells else partitions(path, options.nulls)
         with ExitStack() as opened:
             if surveys_all:
                 with Source(path) as source:
@@ -79,7 +81,8 @@ class Reader(ExitStack):
 
     @property
     def columns(self) -> list[Column]:
-        return list(self._columns.values())
+        """The file's own, and then those of its folders."""
+        return [*self._columns.values(), *map(self._partition_column, self.partitions)]
 
     @property
     def has_names(self) -> bool:
@@ -111,11 +114,14 @@ class Reader(ExitStack):
         inferred = {place: column for place, column in self._columns.items() if column.name not in self._given}
         self._cells.explain(inferred, self._sample[0])
         self._converters = self._cells.converters(self._columns)
+        self._constants = [each.value(self._partition_column(name)) for name, each in self.partitions.items()]
         return self.columns
 
     def own_types(self) -> dict[str, Type]:
         """After `settle`. What this file needs of columns that it shares with others."""
-        return {c.name: c.type if c.name in self._given else self._cells.type(p) for p, c in self._columns.items()}
+        types = {column.name: self._cells.type(place) for place, column in self._columns.items()}
+        types |= {name: each.type for name, each in self.partitions.items()}
+        return types | {name: column.type for name, column in self._given.items()}
 
     def batches(self, can_start_again: bool = False) -> Iterator[Batch]:
         """After `settle`. A row that the sample did not foresee is a bad row, or else raises SampleMisled."""
@@ -137,6 +143,7 @@ class Reader(ExitStack):
                 self._fill_unknown_types()
                 self._converters = self._cells.converters(self._columns)
                 values, fits = self._convert(chunk)
+            values += [[constant] * len(chunk.lines) for constant in self._constants]
             yield _batch(chunk, values, strays if fits else {**strays, **_misfits(values)})
         if last:
             self._cells.finish(last)
@@ -157,8 +164,9 @@ class Reader(ExitStack):
             raise InputError(f"there are {counted(len(places), 'column')}, but --columns names {len(options.columns)}")
         names = column_names(options.columns or [headings[place] for place in places])
         self._columns = {place: Column(name, Type.UNKNOWN) for place, name in zip(places, names, strict=True)}
+        self.partitions = {name: each for name, each in self.partitions.items() if not find_name(name, names)}
         for wanted, type_name in options.types.items():
-            if self._is_alone or find_name(wanted, names):
+            if self._is_alone or find_name(wanted, [*names, *self.partitions]):
                 name = find_column(wanted, self.columns, "--type")
                 self._given[name] = Column(name, Type(type_name), is_forced=True)
 
@@ -168,6 +176,10 @@ class Reader(ExitStack):
     def _inferred(self, place: int) -> Column:
         name = self._columns[place].name
         return settled(name, wider(self._least.get(name, Type.UNKNOWN), self._cells.type(place), self.is_typed))
+
+    def _partition_column(self, name: str) -> Column:
+        kind = wider(self._least.get(name, Type.UNKNOWN), self.partitions[name].type, is_typed=False)
+        return self._given.get(name) or settled(name, kind)
 
     def _has_new_types(self) -> bool:
         return any(c.name not in self._given and c != self._inferred(place) for place, c in self._columns.items())

@@ -33,10 +33,12 @@ class Options:
     header: bool | None = None
     columns: Sequence[str] = ()
     table_columns: Mapping[str, bool] = field(default_factory=dict)  # No flag. Whether each is declared for numbers.
+    shared_columns: Sequence[str] = ()  # No flag. Those of all the files, if there are several and no table yet.
     types: Mapping[str, str] = field(default_factory=dict)
     nulls: frozenset[str] = frozenset()
     pad: bool = False
     raw: bool = False
+    only_cells: bool = False
     from_line: int = 1
     to_line: int | None = None
 

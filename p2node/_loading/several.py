@@ -2,12 +2,12 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from p2node._loading.conversion import Column, Type
-from p2node._loading.names import find_name, matched
+from p2node._loading.names import matched
 from p2node._loading.reader import Reader, find_column, settled, wider
 from p2node._loading.records import InputError, NoRecords, Note, Options
 from p2node._loading.spellings import Ledger
@@ -54,11 +54,10 @@ def naming(path: str) -> Iterator[None]:
         raise FileError(f"{label(path)}: {error}") from None
 
 
-def warn_of_partitions(path: str, columns: Sequence[Column], note: Note) -> None:
-    """Spark and DuckDB keep a partitioning column in the names of folders, such as year=2019, and not in the files."""
-    for name in re.findall(r"([^/=]+)=[^/]*/", path):
-        if not find_name(name, [column.name for column in columns]):
-            note(f"{name} is only in the names of folders, so it is not loaded. Write the files with that column.")
+def options_of(number: int, options: Options, shared: Sequence[Column]) -> Options:
+    """For the file with that place among them."""
+    from_line = 1 if number else options.from_line
+    return replace(options, from_line=from_line, shared_columns=[column.name for column in shared])
 
 
 def shared_columns(paths: Sequence[str], options: Options, surveys_all: bool, ledger: Ledger) -> list[Column]:
@@ -70,7 +69,8 @@ def shared_columns(paths: Sequence[str], options: Options, surveys_all: bool, le
             reader.settle()
             is_typed, own = is_typed or reader.is_typed, reader.own_types()
             for ours, theirs in matched(list(own), list(types)).items():
-                types[theirs] = wider(types.get(theirs, Type.UNKNOWN), own[ours], is_typed)
+                keeps_types = is_typed and ours not in reader.partitions
+                types[theirs] = wider(types.get(theirs, Type.UNKNOWN), own[ours], keeps_types)
     if not (columns := [settled(name, kind) for name, kind in types.items()]):
         raise InputError("there is nothing to load")
     for wanted in options.types:

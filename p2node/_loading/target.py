@@ -6,6 +6,7 @@ from typing import NamedTuple
 from p2node._client.connection import Connection
 from p2node._loading.conversion import Column, Type, type_for
 from p2node._loading.names import matched, quoted
+from p2node._loading.pandas_metadata import UNNAMED_INDEX
 from p2node._loading.reader import Reader, find_column
 from p2node._loading.records import InputError, Note
 from p2node._loading.several import settle_among
@@ -72,16 +73,21 @@ def _definition(column: Column, key: list[str]) -> str:
 def _match(reader: Reader, theirs: list[str], table: str) -> dict[str, str]:
     """The table's column for each of the file's."""
     ours = [column.name for column in reader.columns]
+    matches = matched(ours if reader.has_names else list(reader.partitions), theirs)
+    if unknown := [name for name, match in matches.items() if match not in theirs]:
+        advice = "Rename the file's columns with --columns, give --no-header if it has no header"
+        if all(name in reader.partitions or name == UNNAMED_INDEX for name in unknown):
+            advice = "Give --only-cells to leave out what comes from folders' names or pandas' range index"
+        raise InputError(
+            f"{table} has no column {', '.join(unknown)}. It has {', '.join(theirs)}. {advice}, "
+            "or give another --table."
+        )
     if not reader.has_names:
+        ours = [name for name in ours if name not in matches]
+        theirs = [name for name in theirs if name not in matches.values()]
         if len(ours) != len(theirs):
             raise InputError(
                 f"the file has {counted(len(ours), 'column')}, and {table} has {len(theirs)}. Name them with --columns."
             )
-        return dict(zip(ours, theirs, strict=True))
-    matches = matched(ours, theirs)
-    if unknown := [name for name in ours if matches[name] not in theirs]:
-        raise InputError(
-            f"{table} has no column {', '.join(unknown)}. It has {', '.join(theirs)}. "
-            "Rename the file's columns with --columns, give --no-header if it has no header, or give another --table."
-        )
+        return dict(zip(ours, theirs, strict=True)) | matches
     return matches

@@ -41,7 +41,7 @@ _BARE_FORMULA = re.compile(rb'<c r="\w+"( s="\d+")?><f>[^<]*</f>(<v ?/>|<v></v>)
 def open_workbook(source: Source, options: Options, note: Note) -> Format:
     file = source.whole()
     with unpacking():
-        _inspect(file, note)
+        _inspect(file, options)
     file.seek(0)
     with _explained(), CalamineWorkbook.from_filelike(file) as book:
         sheet = _choose_sheet(book, options.sheet, note)
@@ -159,15 +159,18 @@ def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[in
         return []
 
 
-def _inspect(file: IO[bytes], note: Note) -> None:
+def _inspect(file: IO[bytes], options: Options) -> None:
     if not zipfile.is_zipfile(file):
         return
     with zipfile.ZipFile(file) as archive:
         members = [each for each in archive.infolist() if each.filename.endswith((".xml", ".bin"))]
         if sum(each.file_size for each in members) > MAX_UNPACKED_BYTES:
             raise InputError(f"unpacked, this workbook is over the limit of {MAX_UNPACKED_BYTES >> 20:,} MiB. Use CSV.")
-        if any(_has_bare_formulas(archive, member) for member in members):
-            note("some formulas have no saved result, and are NULL. A spreadsheet program would save them.")
+        if "" not in options.nulls and any(_has_bare_formulas(archive, member) for member in members):
+            raise InputError(
+                "some formulas of the workbook have no saved result. "
+                "Open and save it in a spreadsheet program, or give --null '' to load them as NULL."
+            )
 
 
 def _has_bare_formulas(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:

@@ -9,7 +9,9 @@ import sys
 import zipfile
 from decimal import Decimal
 
+import duckdb
 import openpyxl
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -184,6 +186,11 @@ def test_the_timestamps_of_spark_keep_their_range_or_their_nanoseconds(read, nes
     for array, text in (far, "9999-12-31 00:00:00"), (NANOSECONDS, "2023-11-14 22:13:20.000000001"):
         table = pa.table({"v": pa.StructArray.from_arrays([array], ["at"]) if nested else array})
         assert text in read(parquet(table, use_deprecated_int96_timestamps=True)).rows[0][0]
+    many = pa.array([datetime.datetime(1 + n, 2, 3, microsecond=n) for n in range(9999)])
+    rows = read(parquet(pa.table({"v": many}), use_deprecated_int96_timestamps=True)).rows
+    assert [datetime.datetime.fromisoformat(text) for (text,) in rows] == many.to_pylist()
+    with pytest.raises(InputError, match="cannot read both"):
+        read(parquet(pa.table({"far": far, "fine": NANOSECONDS}), use_deprecated_int96_timestamps=True))
 
 
 @pytest.mark.parametrize(("kind", "bits"), [(pa.date32(), 31), (pa.timestamp("us"), 63), (pa.timestamp("ns"), 63)])
@@ -205,10 +212,51 @@ def test_the_categories_of_polars(read):
     assert read(arrow(pa.table({"v": array}))).rows == [("b",), (None,)]
 
 
-def test_what_only_pandas_knows_is_noted(read):
-    described = {"index_columns": [{"name": "year"}], "columns": [{"name": "v", "numpy_type": "period[M]"}]}
-    notes = read(parquet(pa.table({"v": [648]}, metadata={"pandas": json.dumps(described)}))).notes
-    assert "index year" in notes[0] and "periods" in notes[1]
+@pytest.mark.parametrize("write", [parquet, arrow, lambda table: arrow(table, pa.ipc.new_stream)])
+@pytest.mark.parametrize(
+    ("index", "name"),
+    [
+        (pandas.RangeIndex(5000), None),
+        (pandas.RangeIndex(5000, name="id"), "id"),
+        (pandas.RangeIndex(5000, name="v"), "__index_level_0__"),
+        (pandas.RangeIndex(10_000, 0, -2), "__index_level_0__"),
+    ],
+)
+def test_a_range_index_is_a_column_unless_it_is_the_default(read, write, index, name):
+    content = write(pa.Table.from_pandas(pandas.DataFrame({"v": 1}, index)))
+    result = read(content)
+    assert (result.names, result.rows) == ((["v", name], [(1, n) for n in index]) if name else (["v"], [(1,)] * 5000))
+    assert read(content, only_cells=True).names == ["v"]
+
+
+def test_the_index_of_another_frame_is_not_used(read):
+    whole = pa.Table.from_pandas(pandas.DataFrame({"v": 1}, pandas.RangeIndex(3, name="id")))
+    for table in whole.slice(1), pa.concat_tables([whole, whole]):
+        assert read(parquet(table)).names == read(arrow(table)).names == ["v"]
+        with pytest.raises(InputError, match=r"another number of rows.*--only-cells"):
+            read(arrow(table, pa.ipc.new_stream))
+
+
+def test_the_periods_of_pandas(read, monkeypatch):
+    periods = {"M": "2024-01", "Q-MAR": "1969Q4", "W": "2024-01-01/2024-01-07", "h": "1970-01-01 00:00"}
+    frame = pandas.DataFrame({freq: pandas.PeriodIndex([text, None], freq=freq) for freq, text in periods.items()})
+    content = written(frame.to_parquet)
+    assert read(content).rows == [tuple(periods.values()), (None,) * 4] and read(content).types == ["text"] * 4
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(InputError, match=r"column M has periods.*--type M=integer"):
+        read(content)
+    assert read(content, types=dict.fromkeys(periods, "integer")).rows[0][0] == 648
+
+
+def test_the_intervals_of_duckdb(read, tmp_path):
+    def copied(cell):
+        duckdb.sql(f"COPY (SELECT unnest([{cell}, NULL]) AS v) TO '{tmp_path}/v.parquet'")
+        return (tmp_path / "v.parquet").read_bytes()
+
+    result = read(copied("INTERVAL '14 months 3 days 1000 hours 0.5 seconds'"))
+    assert result.rows == [("P14M3DT3600000.5S",), (None,)] and result.types == ["text"]
+    with pytest.raises(InputError, match="nested intervals"):
+        read(copied("[INTERVAL 1 DAY]"))
 
 
 def test_a_large_integer_beside_a_fraction_keeps_its_digits(read):
@@ -237,13 +285,16 @@ def test_a_missing_pyarrow_is_named(read, monkeypatch):
 def test_the_cells_of_a_sheet(read):
     at, header = datetime.datetime(2024, 1, 31, 12, 30), [None, "n", "at", "time", "span", "x"]
     first = [None, 1, at, at.time(), datetime.timedelta(hours=36), "#DIV/0!"]
-    result = read(xlsx(one=[["Prices"], [], header, first, [], header, [None, "#N/A", at.date(), None, None, "=1+1"]]))
+    content = xlsx(one=[["Prices"], [], header, first, [], header, [None, "#N/A", at.date(), None, None, "=1+1"]])
+    with pytest.raises(InputError, match=r"no saved result.*--null ''"):
+        read(content)
+    result = read(content, nulls=frozenset({""}))
     assert result.names == header[1:] and result.lines == [4, 7] and result.types[0] == "integer"
     assert result.rows == [
         (1, "2024-01-31 12:30:00", "12:30:00", "PT129600S", "#DIV/0!"),
         (None, "2024-01-31", None, None, None),
     ]
-    assert all(any(text in note for note in result.notes) for text in ("title row", "#DIV/0!", "no saved result"))
+    assert all(any(text in note for note in result.notes) for text in ("title row", "#DIV/0!"))
 
 
 def test_figures_that_a_sheet_has_as_text(read):

@@ -7,7 +7,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import duckdb
 import openpyxl
+import pandas
 import pyarrow.parquet
 import pytest
 
@@ -249,15 +251,77 @@ def test_a_stop_among_several_files_says_where_to_go_on(table):
     assert table.rows() == [(1,), (2,), (3,), (4,)]
 
 
-def test_a_partitioned_folder(table, tmp_path):
-    (folder := tmp_path / "year=2019").mkdir()
-    (folder / "part").write_text("n\n1\n")
-    Loader(
-        table.db, [f"{folder}/part"], Target(table.name), Options(), False, table.notes.append, lambda *_: None
-    ).run()
-    assert "year is only in the names of folders" in table.notes[0]
+def load_folder(table, folder, **options):
+    paths = sorted(str(path) for path in folder.rglob("*") if path.is_file())
+    Loader(table.db, paths, Target(table.name), Options(**options), False, table.notes.append, lambda *_: None).run()
+
+
+@pytest.mark.parametrize("options", ["FORMAT parquet", "FORMAT csv", "FORMAT parquet, WRITE_PARTITION_COLUMNS"])
+def test_the_folders_of_duckdb_give_columns(table, tmp_path, options):
+    rows = [(1, 2019, "01", "a/b=c 100%+é", 1.5), (2, None, "10", None, 2.0), (3, -5, "10", "NA", None)]
+    with duckdb.connect() as duck:
+        duck.execute("CREATE TABLE t (n INT, year INT, month TEXT, city TEXT, x DOUBLE)")
+        duck.executemany("INSERT INTO t VALUES (?, ?, ?, ?, ?)", rows)
+        duck.execute(f"COPY t TO '{tmp_path}/out' ({options}, PARTITION_BY (year, month, city, x))")
+    for _ in "new", "existing":
+        load_folder(table, tmp_path)
+        assert repr(table.rows()) == repr(rows)
+        table.db.execute(f"DELETE FROM {table.name}")
+    records = inputs.from_files([f"{tmp_path}/**/*"]).read(False)
+    assert sorted(tuple(record.values()) for _, record in records) == rows
+
+
+def test_a_folder_goes_by_name_into_an_existing_table(table, tmp_path):
+    (folder := tmp_path / "month=01").mkdir()
+    (folder / "part").write_text("7,8\n")
+    table.create("a INT, b INT")
+    with pytest.raises(LoadError, match=r"no column month.*--only-cells"):
+        load_folder(table, folder, header=False)
+    load_folder(table, folder, header=False, only_cells=True)
+    assert table.rows() == [(7, 8)]
+    table.name += "_by_month"
+    table.create("Month INT, a INT, b INT")
+    with pytest.raises(LoadError, match=r"'01' in column month would become 1.*--type month=integer"):
+        load_folder(table, folder, header=False)
+    load_folder(table, folder, header=False, types={"month": "integer"})
+    assert table.rows() == [(1, 7, 8)]
+
+
+def test_the_slices_of_a_frame_keep_their_index(table, tmp_path):
+    frame = pandas.DataFrame({"n": [5, 6, 7]})
+    frame[:2].to_parquet(tmp_path / "a")
+    frame[2:].to_parquet(tmp_path / "b")
+    load_folder(table, tmp_path)
+    assert table.rows() == [(5, 0), (6, 1), (7, 2)]
+
+
+def test_a_first_row_is_not_lost_as_a_header_or_a_title(table):
+    table.create("item TEXT, shop TEXT, city TEXT")
+    text, names = "jam,Coop,Bern\ntea,Aldi,Ulm\n", ["item", "shop", "city"]
+    assert "--no-header" in table.fail(text)
+    assert "--no-header or --header" in table.fail(text, columns=names)
+    assert "--skip 0" in table.fail("ale,,\n" + text, header=False)
+    table.load("ale,,\n" + text, header=False, skip=0)
+    table.load("Item,Laden,Ort\nzest,Spar,Graz\n", columns=names)
+    assert [row[0] for row in table.rows()] == ["ale", "jam", "tea", "zest"]
+
+
+def test_a_column_declared_for_numbers_merges_spellings_as_sqlite_does(table):
+    table.create("v REAL")
+    table.load("v\n3.1\n3.10\n")
+    assert table.rows() == [(3.1,), (3.1,)] and "stored alike" in table.notes[0]
+    assert "'007' in column v would become 7" in table.fail("v\n7\n007\n")
+
+
+def test_a_folder_that_is_not_utf_8_is_refused(table, tmp_path):
+    table.path = tmp_path / "city=Z%FCrich" / "part"
+    table.path.parent.mkdir()
+    assert "not UTF-8" in table.fail("n\n1\n")
+
+
+def test_a_folder_is_no_file(tmp_path):
     with pytest.raises(p2node.DataError, match=r"is a folder.*glob"):
-        list(inputs.from_files([str(folder)]).read(False))
+        list(inputs.from_files([str(tmp_path)]).read(False))
 
 
 def test_a_job_refuses_a_name_that_would_mislead(tmp_path):
