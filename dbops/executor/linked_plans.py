@@ -60,14 +60,20 @@ class LinkedPlan:
         return texts + [sql for table in self.tables.values() for sql in mirrors.exact(table, names_node=False)]
 
     @cached_property
+    def is_local(self) -> bool:
+        """Whether it names a LOCAL table and writes no other kind. It must then go on while this node is cut off."""
+        return all(table and table.placement == LOCAL for table in [self.statement.target, *self.written])
+
+    @cached_property
     def witnesses(self) -> list[set[int]]:
         """For each trigger that can keep a row from its own table, the tables that a change of that trigger fences."""
-        if self.written and all(table.placement == LOCAL for table in self.written):
-            return []  # It must go on while this node is cut off.
+        if self.is_local:
+            return []
         schema, found = self.consequences.schema, []
         for sql, name in self.consequences.fired.items():
             if not (table := schema.table(name)):
-                found.append({each.id for each in involved(schema, parse(sql).mentions).tables})
+                tables = involved(schema, parse(sql).mentions).tables
+                found.append({each.id for each in tables if each.placement != LOCAL})
             elif parse(sql).has("raise ("):
                 found.append({table.id})
         return found

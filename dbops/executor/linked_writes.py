@@ -16,7 +16,7 @@ from typing import Any
 
 import apsw
 
-from dbops.executor import inputs
+from dbops.executor import inputs, views
 from dbops.executor.counts import counts_of
 from dbops.executor.debts import Debt, debt_of
 from dbops.executor.demands import Demands
@@ -26,7 +26,7 @@ from dbops.executor.row_images import Fetched, Images, Outcome, Workbench, targe
 from dbops.executor.scratch import Scratch
 from dbops.model import positions
 from dbops.model.errors import SqlError, as_sql_error
-from dbops.model.needs import Attempt, Refresh, Restart, Steps
+from dbops.model.needs import Attempt, Steps
 from dbops.model.packing import pack
 from dbops.model.schema import Table, quote
 from dbops.planner.analysis import Analyst
@@ -81,7 +81,7 @@ class LinkedWrite:
         try:
             outcome = yield from self._numbering.run(self._run)
         except SqlError:
-            if not attempt.is_cancelled:
+            if not (attempt.is_cancelled or plan.is_local):
                 yield from self._confirm_schema([set(plan.tables), *plan.witnesses])
             raise
         yield from self._confirm_schema(plan.witnesses, outcome.edits)
@@ -91,10 +91,7 @@ class LinkedWrite:
         """A fragment's fence stops a write on an old schema. If it visits no table of some set, it asks the catalog."""
         visited = self._demands.visited | {edit.table.id for edit in edits}
         if any(map(visited.isdisjoint, witnesses)):
-            version = self._attempt.catalog.schema.version
-            yield Refresh()
-            if self._attempt.catalog.schema.version != version:
-                yield Restart("stale")
+            yield from views.ask_catalog(self._attempt)
 
     def _run(self) -> Steps[Outcome]:
         attempt, plan = self._attempt, self._plan

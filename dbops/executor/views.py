@@ -1,7 +1,7 @@
 """Keeps a statement from going by a view's old definition.
 
-A change of a view fences the fragments of the tables under it (cluster/commits.py). But a view may have no table, or
-the statement's conditions may rule out all those fragments. Then the catalog is asked instead.
+A change of a view fences the fragments of the tables under it (cluster/commits.py). But a view may have no table
+with fragments, or the statement's conditions may rule out all of them. Then the catalog is asked instead.
 """
 
 from collections.abc import Set
@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from dbops.model.catalog import Catalog, Group
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt, Columns, Fetch, Need, PinCut, Refresh, Restart, Rows, Steps, intercepted
-from dbops.model.schema import LOCAL
 from dbops.planner.analysis import Statement
 from dbops.syntax.parts import involved
 
@@ -19,10 +18,8 @@ _Result = TypeVar("_Result")
 
 def confirmed(attempt: Attempt, statement: Statement, steps: Steps[_Result]) -> Steps[_Result]:
     """The same steps, which give no result until the statement's views are known to be current."""
-    if not statement.views or attempt.snapshot or (attempt.options.reads == "stale" and not statement.target):
+    if not statement.views or (attempt.options.reads == "stale" and not statement.target):
         return steps
-    if statement.system_tables or any(table.placement == LOCAL for table in statement.schema.tables):
-        return steps  # Those must serve a node that is cut off.
     return _confirming(attempt, statement, steps)
 
 
@@ -33,7 +30,8 @@ def _confirming(attempt: Attempt, statement: Statement, steps: Steps[_Result]) -
         are_fenced = all(_is_fenced(attempt.catalog, view, visited) for view in unconfirmed)
         unconfirmed.clear()
         if not are_fenced:
-            yield from _ask_catalog(attempt)
+            yield from ask_catalog(attempt)
+            attempt.has_read_schema = True
 
     def meet(need: Need) -> Steps[Any]:
         if isinstance(need, Fetch):
@@ -55,10 +53,11 @@ def _is_fenced(catalog: Catalog, view: str, visited: Set[Group]) -> bool:
     return any(not visited.isdisjoint(catalog.fragments_of(table)) for table in [*tables, *entries])
 
 
-def _ask_catalog(attempt: Attempt) -> Steps[None]:
+def ask_catalog(attempt: Attempt) -> Steps[None]:
+    """The attempt goes on only if its schema is the newest."""
     planned_on, version = attempt.catalog, attempt.committed.schema.version
     if not (yield Refresh()):
-        raise SqlError("the catalog has no leader within reach, so a view may have changed", "Unavailable")
+        raise SqlError("the catalog has no leader within reach, so a view or a trigger may have changed", "Unavailable")
     if attempt.committed.schema.version != version:
         yield Restart("stale")
-    attempt.catalog, attempt.has_read_schema = planned_on, True
+    attempt.catalog = planned_on

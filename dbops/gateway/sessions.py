@@ -16,7 +16,7 @@ from dbops.executor.scope import Scope
 from dbops.gateway import statements
 from dbops.gateway.history import MAX_HISTORY_BYTES, History, Performed, RolledBack, Savepoint, Sent
 from dbops.gateway.scripts import Burst
-from dbops.model.catalog import is_imaginary
+from dbops.model.catalog import is_imaginary, read_catalog
 from dbops.model.errors import SqlError
 from dbops.model.needs import (
     Allotments,
@@ -66,6 +66,7 @@ class Transaction:
     has_defined: bool = False
     missed: Sequence[str] = ()  # Members without whose LOCAL rows it has shown a result. It may then write nothing.
     is_confirmed: bool = True  # All that it has read is known to be one consistent cut, and it has written nothing.
+    newest: bytes | None = None  # For a restricted client: the catalog with the last change of the schema since BEGIN.
 
 
 class Transactions(dict[Any, Transaction]):
@@ -100,10 +101,13 @@ def f_option(options: Value, name: str) -> Value:
 
 @element
 def Sessions(context: Context, event: Fact) -> None:
-    """enqueue(@N, Q, [Id, Text, Parameters, IsMany, Options]), endSession(@N, Q)"""
+    """enqueue(@N, Q, [Id, Text, Parameters, IsMany, Options]), newGrants(@N, Q, Catalog), endSession(@N, Q)"""
     transactions = context.shared(Transactions)
     if event.name == "endSession":
         transactions.pop(event.fields[1], None)
+        return
+    if event.name == "newGrants":
+        transactions[event.fields[1]].newest = event.fields[2]
         return
     transaction, (sent_id, text, packed, is_many, options) = transactions[event.fields[1]], event.fields[2]
     transaction.latest = text
@@ -130,6 +134,7 @@ class Session:
         self._attempt, self._transaction = attempt, attempt.shared(Transactions)[attempt.txn[:3]]
         self._scope, self._random = Scope(attempt, is_shown=True), attempt.random
         self._history, self._replayed = self._transaction.history, 0
+        self._is_schema_confirmed = False  # Of a read-only one: no change of the schema came before its snapshot.
 
     def run(self) -> Steps[None]:
         transaction, scope = self._transaction, self._scope
@@ -241,7 +246,9 @@ class Session:
             sent = sent._replace(options=sent.options.without_misses())
         if transaction.is_read_only and not self._scope.is_frozen:
             yield from self._scope.freeze()
-            yield from self._scope.meet(Refresh())  # The snapshot must not lack a table that is older than it.
+            yield from self._confirm_schema()
+        if self._scope.is_frozen and self._has_lost_grant():  # No fence tells a snapshot.
+            yield Restart("stale")
         yield from self._replay()
         entry = Performed(sent, self._attempt.system_clock(), self._random.getrandbits(62))
         outcome = yield from self._perform(entry, is_quiet=False)
@@ -257,6 +264,18 @@ class Session:
             transaction.missed = transaction.missed or outcome.missed
             return outcome
         raise _Over(outcome) if outcome.ends_transaction else outcome
+
+    def _confirm_schema(self) -> Steps[bool]:
+        """The schema is part of a snapshot, so the catalog need answer only once."""
+        self._is_schema_confirmed = self._is_schema_confirmed or (yield from self._scope.meet(Refresh()))
+        return self._is_schema_confirmed
+
+    def _has_lost_grant(self) -> bool:
+        client, newest, own = self._attempt.client, self._transaction.newest, self._attempt.catalog.schema
+        if not (client and newest):
+            return False
+        new = read_catalog(newest).schema
+        return new.version > own.version and not own.readable_by(client) <= new.readable_by(client)
 
     def _replay(self) -> Steps[None]:
         for entry in self._history.entries[self._replayed :]:
@@ -293,7 +312,7 @@ class Session:
             if is_quiet and isinstance(need, Rows | Columns):
                 return None
             if isinstance(need, Refresh) and self._transaction.is_read_only:
-                return True  # The schema is part of its snapshot.
+                return (yield from self._confirm_schema())
             if isinstance(need, Define):
                 yield from self._prepare_to_write()
             return (yield from scope.meet(need))

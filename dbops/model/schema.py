@@ -152,6 +152,12 @@ class Schema:
         objects: list[Table | View] = [*self.tables, *self.views]
         return {client for each in objects for client, _ in each.grants}
 
+    def readable_by(self, client: str) -> set[int | str]:
+        """The ids of tables and the names of views."""
+        grant = client, "SELECT"
+        tables = [table.id for table in self.tables if grant in table.grants]
+        return {*tables, *(fold(view.name) for view in self.views if grant in view.grants)}
+
     @property
     def triggers(self) -> list[str]:
         """The CREATE TRIGGER of each. They need the tables and views to be there."""

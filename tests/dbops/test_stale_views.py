@@ -1,5 +1,6 @@
 """A node that has missed a change of a view never answers by the old definition."""
 
+from contextlib import contextmanager
 from functools import reduce
 
 import pytest
@@ -24,18 +25,33 @@ def trio():
     return sim, db, sim.connect("n2", autocommit=True)
 
 
-@pytest.mark.parametrize("old", ["SELECT 0 AS k", "SELECT k FROM t WHERE k = NULL", "SELECT k - 1 AS k FROM t"])
+@contextmanager
+def cut_off(sim):
+    sim.partition(["n2"])
+    try:
+        yield
+    finally:
+        sim.heal()
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "SELECT 0 AS k",
+        "SELECT k FROM t WHERE k = NULL",
+        "SELECT k - 1 AS k FROM t",
+        "SELECT count(*) AS k FROM own WHERE _node = 'n2'",
+        "SELECT count(*) AS k FROM p2_tables",
+    ],
+)
 def test_a_node_that_is_cut_off_does_not_use_the_old_definition(trio, old):
     sim, db, far = trio
     db.executescript(f"DROP VIEW IF EXISTS v; CREATE VIEW v AS {old}")
     far.execute("SELECT * FROM v").fetchall()
-    sim.partition(["n2"], ["n0", "n1"])
-    try:
+    with cut_off(sim):
         db.executescript("DROP VIEW v; CREATE VIEW v AS SELECT k FROM t")
         with pytest.raises(p2node.Unavailable):
             far.execute("SELECT * FROM v").fetchall()
-    finally:
-        sim.heal()
     assert far.execute("SELECT * FROM v").fetchall() == [(1,)]
 
 
@@ -56,14 +72,68 @@ def test_a_change_of_a_view_fences_the_tables_whose_triggers_read_it():
     assert {table.name for table in _affected(old, rehearsed(old, "DROP VIEW v"))} == {"t"}
 
 
-def test_a_view_of_a_local_table_serves_a_node_that_is_cut_off(trio):
-    sim, _, far = trio
-    sim.partition(["n2"], ["n0", "n1"])
-    try:
-        far.execute("INSERT INTO own VALUES (7)")
-        assert far.execute("SELECT * FROM owned WHERE node = 'n2'").fetchall() == [(7, "n2")]
-    finally:
-        sim.heal()
+def test_a_snapshot_does_not_use_the_old_definition():
+    sim, db = cluster(3)
+    db.execute("CREATE VIEW v AS SELECT 'old'")
+    far = sim.connect("n2", autocommit=True)
+    with cut_off(sim):
+        db.executescript("DROP VIEW v; CREATE VIEW v AS SELECT 'new'")
+        far.execute("BEGIN READ ONLY")
+        assert far.execute("SELECT count(*) FROM p2_tables").fetchall() == [(0,)]
+        with pytest.raises(p2node.Unavailable, match="may have changed"):
+            far.execute("SELECT * FROM v").fetchall()
+    sim.run(5)
+    assert far.execute("SELECT * FROM v").fetchall() == [("new",)]
+    db.executescript("DROP VIEW v; CREATE VIEW v AS SELECT 'later'")
+    assert far.execute("SELECT * FROM v").fetchall() == [("new",)]
+
+
+@pytest.mark.parametrize(
+    "old",
+    [
+        "SELECT 1",
+        "SELECT RAISE(ABORT, 'closed')",
+        "DELETE FROM t WHERE k = NULL",
+        "INSERT INTO own VALUES (new.k)",
+    ],
+)
+def test_a_node_that_is_cut_off_does_not_fire_the_old_trigger_of_a_view(trio, old):
+    sim, db, far = trio
+    define = "DROP TRIGGER IF EXISTS g; CREATE TRIGGER g INSTEAD OF INSERT ON plain BEGIN {}; END".format
+    db.executescript(define(old))
+    far.execute("SELECT * FROM t").fetchall()
+    with cut_off(sim):
+        db.executescript(define("INSERT INTO t VALUES (new.k)"))
+        with pytest.raises(p2node.Unavailable):
+            far.execute("INSERT INTO plain VALUES (2)")
+    far.execute("INSERT INTO plain VALUES (2)")
+    assert db.execute("DELETE FROM t WHERE k = 2").rowcount == 1
+    assert far.execute("SELECT * FROM own WHERE _node = 'n2'").fetchall() == []
+
+
+def test_local_and_system_tables_serve_a_node_that_is_cut_off(trio):
+    sim, db, far = trio
+    db.executescript("""
+        CREATE TABLE even (k PRIMARY KEY) LOCAL;
+        CREATE TRIGGER odd BEFORE INSERT ON even WHEN new.k % 2 BEGIN SELECT RAISE(IGNORE); END
+    """)
+    far.execute("SELECT * FROM t").fetchall()
+    with cut_off(sim):
+        far.execute("INSERT INTO even VALUES (7), (8)")
+        with pytest.raises(p2node.IntegrityError):
+            far.execute("INSERT INTO even VALUES (8)")
+        assert far.execute("SELECT k FROM even WHERE _node = 'n2'").fetchall() == [(8,)]
+        assert far.execute("SELECT placement FROM p2_tables WHERE name = 'even'").fetchall() == [("local",)]
+
+
+def test_local_rows_are_written_from_a_view_and_through_one(trio):
+    _, db, far = trio
+    db.execute("CREATE VIEW door AS SELECT k FROM own")
+    db.execute("CREATE TRIGGER h INSTEAD OF INSERT ON door BEGIN INSERT INTO own VALUES (new.k); END")
+    far.execute("INSERT INTO door VALUES (10)")
+    far.execute("INSERT INTO own SELECT k + 1 FROM owned")
+    far.executescript("BEGIN; INSERT INTO door SELECT max(k) + 1 FROM own; COMMIT")
+    assert far.execute("SELECT k FROM owned WHERE node = 'n2' ORDER BY k").fetchall() == [(10,), (11,), (12,)]
 
 
 @pytest.mark.parametrize("sql", ["SELECT * FROM plain", "SELECT 1 AS plain", "UPDATE t SET k = (SELECT k FROM plain)"])

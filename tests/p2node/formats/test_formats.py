@@ -95,7 +95,7 @@ def test_stores_that_a_statement_had_blocked_open_and_are_backed_up(nodes):
 
 @pytest.mark.parametrize(
     ("module", "revisions", "pinned"),
-    [("ring", chord.REVISIONS, "2 18d77297db1a"), ("db", dbops.REVISIONS, "2 1107b3e80535")],
+    [("ring", chord.REVISIONS, "2 18d77297db1a"), ("db", dbops.REVISIONS, "2 bb1463daef3d")],
 )
 def test_a_change_of_the_messages_comes_with_a_new_revision(module, revisions, pinned):
     """Raise REVISIONS[0] with any change, and REVISIONS[1] too unless the old nodes still understand the new."""
