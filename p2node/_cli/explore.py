@@ -11,14 +11,16 @@ from typing import Any
 import click
 
 from elements.errors import Error
+from elements.program import Program
 from overlog import bundle
 from p2node._cli.check import compile_and_warn
 from p2node._cli.options import seconds
 from p2node._cli.progress_line import ProgressLine
 from p2node._cli.signals import interrupt_once
-from p2node._cli.sim import check_names, prepare, sim, writable_path
+from p2node._cli.sim import check_names, narrate, prepare, sim, writable_path
 from p2node._cli.sim_replay import rule_files
 from p2node._cli.sim_run import NarratedSimulation
+from p2node._cli.sim_script import follow_script
 from p2node._cli.sim_why import check_questions
 from p2node._exploring.api import DEFAULT_SECONDS, limits, parse_faults
 from p2node._exploring.improviser import Faults
@@ -46,8 +48,7 @@ def _faults(text: str) -> Faults:
         raise ValueError(printable(str(error))) from None
 
 
-def _trial(setup: Setup, options: dict[str, Any]) -> Trial:
-    program = compile_and_warn(setup.rules, setup.defines, setup.plugins)
+def _trial(program: Program, setup: Setup, options: dict[str, Any]) -> Trial:
     addresses, actions, until_s = prepare(program, setup.nodes, setup.script, setup.until_s)
     check_names(program, options["dumps"], ())
     check_questions(program, options["whys"], options["why_nots"])
@@ -55,10 +56,7 @@ def _trial(setup: Setup, options: dict[str, Any]) -> Trial:
     def scenario(run: _Silent) -> None:
         run.loss = setup.loss
         run.start(program, addresses)
-        for action in actions:
-            run.run_to(action.time)
-            action.perform(run)
-        run.run_to(until_s)
+        follow_script(run, actions, until_s)
 
     if not program.properties:
         click.echo("warning: the rules state no property, so only a node that stops is a failure", err=True)
@@ -112,7 +110,8 @@ def explore(
     rules = tuple(bundle(file, BUNDLED_FOLDERS) for file in rule_files(options))
     given: dict[str, Any] = options | {"rules": rules, "folder": os.getcwd()}
     setup = Setup(**{name: given[name] for name in Setup.__struct_fields__})
-    trial, line = _trial(setup, options), ProgressLine()
+    program = compile_and_warn(setup.rules, setup.defines, setup.plugins)
+    trial, line = _trial(program, setup, options), ProgressLine()
     search, show = Search(trial, options["seed"], faults), _progress(line)
     failed, status = None, _INTERRUPTED
     interrupt_once()
@@ -127,13 +126,13 @@ def explore(
         click.echo(printable(str(search.coverage)))
         raise SystemExit(status)
     click.echo(printable(story(failed, search.coverage.runs)))
-    saved = SavedRun("p2node run 1", failed.verdict.name, failed.schedule, setup)
     if save:
-        saved.write(save)
+        SavedRun("p2node run 1", failed.verdict.name, failed.schedule, setup).write(save)
     if failed.verdict.name == STOPPED:
         click.echo(printable(failed.verdict.text))
+    told = {name: value for name, value in options.items() if name not in ("files", "defines", "plugins")}
     with suppress(SystemExit):  # The replay tells the verdict and its why.
-        click.get_current_context().invoke(sim, **options | {"files": ()}, saved=saved)
+        narrate(program, **told | {"rules": rules, "seed": failed.schedule.seed, "schedule": failed.schedule})
         click.echo(printable(failed.verdict.text))
         click.echo("warning: the replay did not fail, so something here is random, such as a plugin", err=True)
     if save:

@@ -3,6 +3,7 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,7 @@ from p2node._cli.sim_replay import ReplayedSimulation, replayable
 from p2node._cli.sim_run import NarratedSimulation, written
 from p2node._cli.sim_script import Action, Script, find_relation, time_of
 from p2node._cli.sim_why import answer, check_questions, is_short, look_back, play
+from p2node._exploring.saved import MOST_NODES
 from p2node._exploring.schedule import Schedule
 from p2node._programs import RuleFile
 from p2node._terminal import printable
@@ -112,7 +114,7 @@ def check_names(program: Program, dumps: Sequence[str], followed: Sequence[str])
 @click.command(context_settings={"show_default": True})
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @rules_option
-@click.option("-n", "--nodes", type=click.IntRange(min=1), metavar="N", default=3, help="How many nodes.")
+@click.option("-n", "--nodes", type=click.IntRange(1, MOST_NODES), metavar="N", default=3, help="How many nodes.")
 @click.option("--seed", default=1, help="Fixes the whole run.")
 @click.option(
     "--until", "until_s", metavar="SECONDS", type=_amount, help="When to stop.  [default: 60 after the last --at]"
@@ -132,28 +134,7 @@ def check_names(program: Program, dumps: Sequence[str], followed: Sequence[str])
 @click.option("--loss", metavar="CHANCE", type=_chance, default="0", help="That a connection breaks at a send.")
 @compile_options
 @replayable
-def sim(
-    rules: tuple[RuleFile, ...],
-    nodes: int,
-    seed: int,
-    until_s: float | None,
-    script: tuple[str, ...],
-    watches: tuple[str, ...],
-    dumps: tuple[str, ...],
-    trace: bool,
-    traced: tuple[str, ...],
-    whys: tuple[str, ...],
-    why_nots: tuple[str, ...],
-    counters: bool,
-    elements: bool,
-    report: Path | None,
-    latency: tuple[float, float],
-    bandwidth: float | None,
-    loss: float,
-    defines: dict[str, str],
-    plugins: tuple[str, ...],
-    schedule: Schedule | None,
-) -> None:
+def sim(defines: dict[str, str], plugins: tuple[str, ...], **options: Any) -> None:
     """Run rules on simulated nodes n1...nN, which join through n1. A summary of traffic and errors goes to stderr.
 
     A FILE means --rules FILE. These are the actions, each after its time in seconds:
@@ -171,7 +152,31 @@ def sim(
     --at '60 send ping(@"n2", Client)'      Node stands for n1. Tuples for Client are printed.
     --at '70 delete link(@"n1", "n2")'
     """
-    program = compile_and_warn(rules, defines, plugins)
+    narrate(compile_and_warn(options["rules"], defines, plugins), **options)
+
+
+def narrate(
+    program: Program,
+    rules: tuple[RuleFile, ...],
+    nodes: int,
+    seed: int,
+    until_s: float | None,
+    script: tuple[str, ...],
+    watches: tuple[str, ...],
+    dumps: tuple[str, ...],
+    trace: bool,
+    traced: tuple[str, ...],
+    whys: tuple[str, ...],
+    why_nots: tuple[str, ...],
+    counters: bool,
+    elements: bool,
+    report: Path | None,
+    latency: tuple[float, float],
+    bandwidth: float | None,
+    loss: float,
+    schedule: Schedule | None,
+) -> None:
+    """Run once, and print what the options ask for. A run that fails ends in SystemExit."""
     addresses, actions, until_s = prepare(program, nodes, script, until_s)
     check_names(program, dumps, (*watches, *traced))
     check_questions(program, whys, why_nots)
@@ -187,7 +192,7 @@ def sim(
     if broken := play(run, actions, until_s):
         click.echo("\n".join(map(printable, str(broken).split("\n"))))
     diagram = None
-    if broken or (report and is_short(run, addresses)):
+    if (broken and broken.matches) or (report and is_short(run, addresses)):
         again = simulate(latency, bandwidth, lineage=True)
         again.loss = loss
         diagram = look_back(again, addresses, actions, until_s, program, draws=bool(report))

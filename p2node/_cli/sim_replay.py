@@ -74,12 +74,11 @@ def replayable(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --replay, and passes the command a `schedule`, and its FILEs among its `rules`."""
 
     @wraps(command)
-    def run(saved: str | SavedRun | None, **options: Any) -> None:
+    def run(saved: str | None, **options: Any) -> None:
         if saved is None:
             options |= {"rules": rule_files(options), "schedule": None}
         else:
-            saved = read_run(saved) if isinstance(saved, str) else saved
-            options |= _restored(saved, options)
+            options |= _restored(read_run(saved), options)
         del options["files"]
         command(**options)
 

@@ -134,10 +134,6 @@ class NarratedSimulation(Simulation):
             self._replay.take_frame(due)
         self._clock.run(time)
 
-    def finish(self) -> None:
-        if (warning := self._finish()) and not self.is_silent:
-            click.echo(f"warning: {warning}", err=True)
-
     def client(self, address: str) -> str:
         """The address of a client of this node, whose replies are printed."""
         channel = _LastingClient(f"{address}/client", self._host(address), self._clock, self._network, self._dial)

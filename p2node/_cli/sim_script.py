@@ -38,6 +38,14 @@ class Action(NamedTuple):
     perform: Callable[[NarratedSimulation], None]
 
 
+def follow_script(run: NarratedSimulation, actions: Sequence[Action], until_s: float) -> None:
+    for action in actions:
+        run.run_to(action.time)
+        run.note_action(action.text)
+        action.perform(run)
+    run.run_to(until_s)
+
+
 def find_relation(program: Program, name: str, *, is_table: bool = False) -> Relation:
     relation = program.relations.get(name)
     if relation and (relation.is_table or not is_table):

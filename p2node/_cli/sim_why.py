@@ -8,7 +8,7 @@ import click
 from elements.errors import Error
 from elements.program import Program
 from p2node._cli.sim_run import NarratedSimulation
-from p2node._cli.sim_script import Action
+from p2node._cli.sim_script import Action, follow_script
 from p2node._simulation.broken import PropertyBroken
 from p2node._simulation.simulation import Simulation
 from p2node._terminal import printable
@@ -34,12 +34,8 @@ def answer(run: Simulation, whys: Sequence[str], why_nots: Sequence[str]) -> Non
 def play(run: NarratedSimulation, actions: Sequence[Action], until_s: float) -> PropertyBroken | None:
     """To the end, or to the first property that breaks."""
     try:
-        for action in actions:
-            run.run_to(action.time)
-            run.note_action(action.text)
-            action.perform(run)
-        run.run_to(until_s)
-        run.finish()
+        follow_script(run, actions, until_s)
+        run._finish()
     except PropertyBroken as error:
         return error
     return None

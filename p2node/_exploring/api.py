@@ -76,8 +76,9 @@ def explore(
         if (saved := read_run(replay)).setup:
             raise ProgrammingError(f"the command saved that run: repeat it with p2node sim --replay {replay}")
         failed = explaining.run(saved.schedule)
-        coverage = Coverage(runs=1, cut_short=failed.is_cut_short, unmet=failed.unmet, warnings=failed.warnings)
-        coverage.warnings += filter(None, [missed_deviations(saved.schedule, failed.applied)])
+        coverage = Coverage(runs=1, cut_short=failed.is_cut_short, unmet=failed.unmet)
+        if not failed.verdict and (missed := missed_deviations(saved.schedule, failed.applied)):
+            warnings.warn(missed, stacklevel=2)  # A test that passes prints nothing else.
         coverage.deviations.update(each.kind for each in failed.schedule.deviations)
     else:
         search = Search(trial, seed, parse_faults(faults))
@@ -87,8 +88,6 @@ def explore(
             if (explained := explaining.run(failed.schedule)).verdict:
                 failed = explained
     if not (failed and failed.verdict):
-        for warning in coverage.warnings:  # A test that passes prints nothing else.
-            warnings.warn(warning, stacklevel=2)
         return coverage
     if save:
         SavedRun("p2node run 1", failed.verdict.name, failed.schedule).write(save)

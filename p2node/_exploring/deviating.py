@@ -108,7 +108,7 @@ class DeviatingSimulation(Simulation):
     def settle(self) -> None:
         """Give the nodes their calm, if the scenario has ended early."""
         if self._applied and (left_s := self._healed_s + self._schedule.calm_s - self.now) > 1e-6:
-            self.run(left_s)
+            self.run(left_s + 1e-9)  # Rounding must not leave the last fault standing.
 
     def _hand_over(self, node: Node, host: Host, name: str, row: Row) -> None:
         self._reach(host.address, host.address, INPUT, ())

@@ -11,11 +11,13 @@ from overlog import Source
 from p2node._exploring.schedule import Schedule, Seconds
 from p2node._new_file import output_file
 
+MOST_NODES = 100_000
+
 
 class Setup(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The options of `p2node sim` that shape a run. It holds the rules' text, and only the names of plugins."""
 
-    nodes: Annotated[int, msgspec.Meta(ge=1)]
+    nodes: Annotated[int, msgspec.Meta(ge=1, le=MOST_NODES)]
     until_s: Seconds | None
     script: tuple[str, ...]
     latency: tuple[Seconds, Seconds]

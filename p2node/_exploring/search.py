@@ -40,7 +40,6 @@ class Coverage:
     cut_short: int = 0
     deviations: Counter[str] = field(default_factory=Counter)
     unmet: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)  # What was not checked. One run's, so that they stay few.
 
     def __str__(self) -> str:
         tried = [
@@ -55,7 +54,6 @@ class Coverage:
             lines += [f"They reached {counted(self.states, 'state')} of tables, the last in run {self.last_new_run:,}."]
         if self.cut_short:
             lines += [f"{counted(self.cut_short, 'run')} ended early, at an OperationalError that was not caught."]
-        lines += [f"warning: {each}" for each in self.warnings]
         return "\n".join([*lines, *(f"sometimes {name} never held." for name in self.unmet)])
 
 
@@ -99,7 +97,6 @@ class Search:
         coverage.cut_short += outcome.is_cut_short
         coverage.deviations.update(each.kind for each in outcome.schedule.deviations)
         coverage.unmet = [name for name in coverage.unmet if name in outcome.unmet]
-        coverage.warnings = max(coverage.warnings, outcome.warnings, key=len)
         self._corpus.add(outcome)
         if len(self._corpus) > coverage.states:
             coverage.states, coverage.last_new_run = len(self._corpus), coverage.runs

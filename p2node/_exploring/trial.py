@@ -36,7 +36,6 @@ class Outcome:
     states: dict[State, int]  # The position at which each was first seen.
     unmet: list[str]
     is_cut_short: bool  # A fault made a client's call raise, and the scenario did not catch it.
-    warnings: list[str]  # What was not checked, or not tried.
 
 
 def missed_deviations(schedule: Schedule, applied: list[Applied]) -> str | None:
@@ -128,7 +127,7 @@ class Trial:
         return sim
 
     def _judge(self, sim: SearchingSimulation, failures: tuple[type[BaseException], ...]) -> Outcome:
-        verdict, is_cut_short, warning = None, False, None
+        verdict, is_cut_short = None, False
         try:
             try:
                 self.scenario(sim)
@@ -137,7 +136,7 @@ class Trial:
                     raise
             sim.settle()
             if not (is_cut_short or sim.stopped):
-                warning = sim._finish()
+                sim._finish()
         except PropertyBroken as error:
             verdict = _verdict(sim, error)
         except KeyboardInterrupt:
@@ -153,10 +152,7 @@ class Trial:
         applied = [each for each in sim.applied if not verdict or each.time <= verdict.time]
         schedule = sim._schedule.having(*(each.deviation for each in sorted(applied, key=lambda each: each.position)))
         names, states = sorted({name for _, _, name in sim._counts}), sim._states.positions
-        warnings = [warning] if warning else []
-        if failure := sim._checker.failure:
-            warnings.append(f"a property may have missed a match, since its expression failed: {failure}")
-        return Outcome(schedule, applied, verdict, sim._position, names, states, sim.unmet, is_cut_short, warnings)
+        return Outcome(schedule, applied, verdict, sim._position, names, states, sim.unmet, is_cut_short)
 
 
 def _verdict(sim: SearchingSimulation, broken: PropertyBroken) -> Verdict:

@@ -76,7 +76,7 @@ class Lineage:
         for absence in broken.absences:
             pattern = Pattern(absence.name, tuple([value_of(part, broken.bindings) for part in absence.parts]))
             trees.append(Inquiry(self.history, list(self._programs), most_depth).why_not(pattern))
-        return Explanation(f"{broken.kind} {broken.name} is broken", f"({rule.file}:{rule.line})", trees)
+        return Explanation(f"{broken.kind} {broken.name} {broken.verdict}", f"({rule.file}:{rule.line})", trees)
 
     def why_in_brief(self, broken: PropertyBroken) -> list[str]:
         """Nobody has asked, so it is only as deep as fits a screen."""

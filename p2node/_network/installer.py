@@ -110,4 +110,11 @@ class Installer:
         return warnings
 
     def _new_warnings(self, program: Program) -> list[str]:
-        return [warning for warning in program.warnings if warning not in self._rulebook.program.warnings]
+        known = _warnings(self._rulebook.program)
+        return [warning for warning in _warnings(program) if warning not in known]
+
+
+def _warnings(program: Program) -> list[str]:
+    advice = "is not checked on a running node. Give its file to p2node sim or p2node explore."
+    properties = program.properties.checks if program.properties else ()
+    return [*program.warnings, *(f"warning: {each.kind} {each.name} {advice}" for each in properties)]

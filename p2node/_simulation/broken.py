@@ -19,16 +19,26 @@ class MatchedRow(NamedTuple):
 
 
 class PropertyBroken(Error):
-    """A `never` or a `finally never` has a match."""
+    """A `never` or a `finally never` has a match, or a property cannot be checked, and then `obstacle` says why."""
 
-    def __init__(self, broken: Property, time: float, rows: Sequence[Row], shapes: dict[str, Shape]) -> None:
+    def __init__(
+        self,
+        broken: Property,
+        time: float,
+        rows: Sequence[Row] = (),
+        shapes: dict[str, Shape] | None = None,
+        *,
+        obstacle: str = "",
+    ) -> None:
         self.name, self.kind, self.rule, self.time = broken.name, broken.kind, broken.rule, time
-        self.absences = broken.absences
+        self.obstacle, self.verdict = obstacle, "cannot be checked" if obstacle else "is broken"
+        self.absences = broken.absences if rows else ()
         self.matches = [tuple(map(_matched, broken.atoms, row[2:])) for row in rows]
-        self.rows = self.matches[0]
-        self.bindings = dict(zip(broken.variables, rows[0][2 + len(broken.atoms) :], strict=True))
-        lines = [f"{self.kind} {self.name} ({self.rule.file}:{self.rule.line}) is broken at {time:.3f} s:"]
-        lines += [f"  {'ever ' * each.ever}{_written(each, shapes)}" for each in self.rows]
+        self.rows = self.matches[0] if rows else ()
+        self.bindings = dict(zip(broken.variables, rows[0][2 + len(broken.atoms) :], strict=True)) if rows else {}
+        lines = [f"{self.kind} {self.name} ({self.rule.file}:{self.rule.line}) {self.verdict} at {time:.3f} s:"]
+        lines += [f"  {obstacle}"] if obstacle else []
+        lines += [f"  {'ever ' * each.ever}{_written(each, shapes or {})}" for each in self.rows]
         if self.bindings:
             lines.append(f"  with {', '.join(f'{name} = {brief(value)}' for name, value in self.bindings.items())}")
         if len(rows) > 1:

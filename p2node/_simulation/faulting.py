@@ -95,13 +95,19 @@ class Faulting(World):
             self._fault(f"loss {chance:g}")
         self._network.loss = chance
 
-    def _finish(self) -> str | None:
-        """Check each `finally never`, or return a warning if a fault still stands. A node may stay down for good."""
+    def _finish(self) -> None:
+        """Check each `finally never`, which cannot be done while a fault stands. A node may stay down for good."""
         network = self._network
-        is_paused = any(host.node and not host.is_running for host in network.hosts.values())
-        faults = {"a partition": network.groups, "a cut": network.cuts, "loss": self.loss, "a pause": is_paused}
-        lasting = [name for name, stands in faults.items() if stands]
-        if lasting and self._checker.of_kind("finally never"):
-            return f"no finally never was checked, since the run ends during {lasting[0]}"
-        self._checker.check_finally()
-        return None
+        paused = [host.address for host in network.hosts.values() if host.node and not host.is_running]
+        faults = [
+            (network.groups, "a partition", "heal", "heal()"),
+            (network.cuts, "a cut", "heal", "heal()"),
+            (self.loss, "loss", "loss 0", "loss = 0"),
+            *((True, "a pause", f"resume {address}", f"resume({address!r})") for address in paused),
+        ]
+        obstacles = (
+            f"the run ends during {name}. End that in time to recover, with --at 'TIME {action}' or sim.{call}"
+            for stands, name, action, call in faults
+            if stands
+        )
+        self._checker.check_finally(next(obstacles, ""))

@@ -25,7 +25,7 @@ from p2node._simulation.snapshots import Snapshots, open_memory
 if TYPE_CHECKING:
     from p2node._simulation.clock import Clock
     from p2node._simulation.network import Link, Network
-    from p2node._simulation.properties import Probe
+    from p2node._simulation.properties import Tap
     from p2node._simulation.recorder import Recorder
 
 _JOB_DELAY_S = 0.0001
@@ -54,7 +54,7 @@ class Host:
         self._clock_offset_s = 0.0  # How far its system's clock is ahead of virtual time.
         self._epoch = 0.0  # The same for its node's monotonic time.
         self.cluster_id = ""
-        self.probe: Probe | None = None  # Once any node's rules have properties.
+        self.tap: Tap | None = None  # Once any node's rules have properties.
         self._held: list[tuple[Any, ...]] | None = None  # While it is paused: the calls that wait.
 
     @property
@@ -89,8 +89,8 @@ class Host:
         )
         for name in recorder.watches:
             node.watch(name, with_sends=False)
-        if self.probe:
-            self.probe.start(node)
+        if self.tap:
+            self.tap.start(node)
         self.node, self._wake_at, self._is_loaded = node, math.inf, False
         self._is_lingering = self._is_syncing = False
         # Its first step comes when time next runs, so that a watch made before then sees its facts.
@@ -108,8 +108,8 @@ class Host:
     def crash(self) -> None:
         if self.node:
             self.earlier.add_node(self.node)
-            if self.probe:
-                self.probe.crash()
+            if self.tap:
+                self.tap.crash()
             if self._recorder.lineage:
                 self._recorder.lineage.crashed(self.address)
             self.node.store.abandon()
@@ -133,8 +133,8 @@ class Host:
     def wipe(self, landmark: str) -> None:
         """A node's ID is made with its store, so the next node here is somebody else."""
         self._disk, self.cluster_id = cache(open_memory), ""
-        if self.probe:
-            self.probe.wipe()
+        if self.tap:
+            self.tap.wipe()
         self._identity = replace(self._identity, node_id=ID(self._random.getrandbits(ID_BITS)), landmark=landmark)
 
     def pause(self) -> None:
@@ -284,8 +284,8 @@ class Host:
         while effects.releases:
             self._snapshots.release(effects.releases.pop())
         node.store.sync()
-        if self.probe:
-            self.probe.note_sync()
+        if self.tap:
+            self.tap.note_sync()
         for job in effects.jobs:
             if isinstance(job, Snapshot):
                 self._snapshots.hold(job)

@@ -1,75 +1,29 @@
 """Evaluates the properties of rule files, outside the simulated network.
 
-Each node has a `Probe`, which passes on the net changes of whole steps. An observer is a hidden node that keeps the
-rows of all the others, and whose views are the properties.
+Each node has a `Tap`, which passes the net changes of whole steps on to the observers.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from random import Random
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING
 
-from elements.program import NODE_UP, Properties, Property
-from elements.runtime.effects import Failure, Observation
+from elements.program import NODE_UP, Property
+from elements.runtime.effects import Observation
 from elements.runtime.node import Node
-from elements.runtime.workspace import Identity
-from elements.shapes import Shape
-from elements.state.store import Store
-from elements.values import ID, Row
+from elements.values import Row
 from p2node._simulation.broken import PropertyBroken
-from p2node._simulation.snapshots import open_memory
+from p2node._simulation.observer import Observer, Rows, Step
 
 if TYPE_CHECKING:
     from p2node._simulation.clock import Clock
     from p2node._simulation.host import Host
-    from p2node._simulation.recorder import Recorder
 
-_OBSERVER = Identity("observer", ID(0), "observer")
 _LONGEST_START_S = 0.001  # A first step may wait for its sync, and that of a paused node for ever.
 
-Rows: TypeAlias = dict[tuple[str, Row], int]  # For a table's name and a row, its copies, or the change in their number.
 
-
-class _Step(NamedTuple):
-    changes: Rows
-    events: Sequence[Observation] = ()  # With each insert and delete.
-
-
-class _Observer:
-    def __init__(self, properties: Properties, shapes: dict[str, Shape]) -> None:
-        self.properties, self.shapes = properties, shapes
-        self._tables: dict[tuple[str, int, str | None], list[tuple[str, bool]]] = {}
-        for reading, table in properties.tables.items():
-            self._tables.setdefault((reading.relation, reading.arity, reading.change), []).append((table, reading.ever))
-        self.node = Node(_OBSERVER, Random(0), Store(open_memory, is_durable=False))
-        self.node.load(0.0, properties.observer)
-        self.node.change(0.0, (), [("always~", (_OBSERVER.address,))])
-        self.has_news = True
-        self.passing: list[tuple[str, Row]] = []  # The events of the last step.
-
-    def take(self, now: float, step: _Step, before: Rows) -> None:
-        deleted, inserted, here = self.passing, list[tuple[str, Row]](), _OBSERVER.address
-        self.passing = []
-        for (name, row), change in step.changes.items():
-            had = before.get((name, row), 0)
-            for table, ever in self._tables.get((name, len(row), None), ()):
-                if ever:
-                    inserted += [(table, (here, 0, *row))] * (change > 0)
-                else:
-                    inserted += [(table, (here, copy, *row)) for copy in range(had, had + change)]
-                    deleted += [(table, (here, copy, *row)) for copy in range(had + change, had)]
-        for kind, name, row, _ in step.events:
-            for table, ever in self._tables.get((name, len(row), kind), ()):
-                inserted.append((table, (here, 0, *row)))
-                self.passing += inserted[-1:] * (not ever)
-        if deleted or inserted:
-            self.node.change(now, deleted, inserted)
-            self.has_news = True
-
-
-class Probe:
+class Tap:
     """Follows one address, through crashes. A step counts once a crash can no longer take it back."""
 
     def __init__(self, checker: Checker, address: str) -> None:
@@ -77,7 +31,7 @@ class Probe:
         self._node: Node | None = None
         self._wiring: object = None  # It changes whenever the node fills its tables afresh.
         self._rows: Rows = {}  # As of its last step.
-        self._unsynced: list[_Step] = []
+        self._unsynced: list[Step] = []
         self._undo: Rows = {}  # What takes the durable tables back to the last sync.
         self._commits = 0
 
@@ -108,9 +62,9 @@ class Probe:
         if node.store.is_dirty or not is_refilled:  # A deferred change leaves the store clean.
             _add(self._undo, ((key, -change) for key, change in _durable(changes, node).items()))
         if node.store.is_dirty:
-            self._unsynced.append(_Step(changes, observations))
+            self._unsynced.append(Step(changes, observations))
         else:
-            self._checker.take(self._address, _Step(changes, observations))
+            self._checker.take(self._address, Step(changes, observations))
 
     def _read(self, node: Node) -> Rows:
         relations = node.program.relations
@@ -145,7 +99,7 @@ class Probe:
 
     def _keep(self, rows: Rows) -> None:
         changes, self._rows = self._differences(rows), rows
-        self._checker.take(self._address, _Step(changes))
+        self._checker.take(self._address, Step(changes))
 
 
 def _durable(rows: Rows, node: Node) -> Rows:
@@ -162,17 +116,17 @@ def _add(rows: Rows, changes: Iterable[tuple[tuple[str, Row], int]]) -> None:
 class Checker:
     """The properties of all the files that a simulation's nodes run. Each is over every node."""
 
-    def __init__(self, clock: Clock, recorder: Recorder) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.relations: dict[str, None] = {}  # Those that any property reads.
-        self.broken: list[PropertyBroken] = []  # Each `never` that has matched, even if its error was caught.
-        self.failure: Failure | None = None  # The first expression of a property to fail.
-        self._clock, self._recorder = clock, recorder
-        self._observers: list[_Observer] = []
+        self.broken: list[PropertyBroken] = []  # Even those whose errors were caught.
+        self._clock = clock
+        self._observers: list[Observer] = []
         self._rows: Rows = {}  # Of all nodes, as the observers know them.
         self._matched: set[Property] = set()
+        self._failed: set[Property] = set()
         self._raised = 0
         self._starting: set[str] = set()  # The new nodes, whose first steps count as one.
-        self._first_steps: list[_Step] = []
+        self._first_steps: list[Step] = []
 
     def add(self, new: Host, hosts: Iterable[Host]) -> None:
         """Call it before the new host, which is one of `hosts`, starts."""
@@ -180,19 +134,19 @@ class Checker:
         if properties and not any(each.properties.is_like(properties) for each in self._observers):
             self.relations |= dict.fromkeys([NODE_UP, *(reading.relation for reading in properties.tables)])
             for host in hosts:
-                host.probe = host.probe or Probe(self, host.address)
+                host.tap = host.tap or Tap(self, host.address)
                 if host.node:
-                    host.probe.start(host.node)
+                    host.tap.start(host.node)
                     if not host.node.program.relations:
                         self._starting.add(host.address)
-            self._observers.append(observer := _Observer(properties, new.program.shapes))
-            observer.take(self._clock.now, _Step(self._rows), {})
+            self._observers.append(observer := Observer(properties, new.program.shapes))
+            observer.take(self._clock.now, Step(self._rows), {})
         elif self._observers:
-            new.probe = Probe(self, new.address)
+            new.tap = Tap(self, new.address)
         if self._observers:
             self._starting.add(new.address)
 
-    def take(self, address: str, step: _Step) -> None:
+    def take(self, address: str, step: Step) -> None:
         if address not in self._starting:
             if self._first_steps:
                 self._end_start()
@@ -210,47 +164,61 @@ class Checker:
         if steps := self._first_steps:
             self._first_steps = []
             changes = {key: change for step in steps for key, change in step.changes.items()}
-            self._observe(_Step(changes, [event for step in steps for event in step.events]))
+            self._observe(Step(changes, [event for step in steps for event in step.events]))
 
-    def _observe(self, step: _Step) -> None:
+    def _observe(self, step: Step) -> None:
         for observer in self._observers:
             observer.take(self._clock.now, step, self._rows)
             if observer.has_news:
                 self._judge(observer)
         _add(self._rows, step.changes.items())
 
-    def _judge(self, observer: _Observer) -> None:
+    def _judge(self, observer: Observer) -> None:
         observer.has_news = False
-        if failures := observer.node.effects.failures:
-            self.failure = self.failure or failures[0]
-            self._recorder.fail(failures)
-            failures.clear()
         for each in observer.properties.checks:
-            if each.kind != "finally never" and each not in self._matched and (rows := observer.node.table(each.view)):
+            if each.kind == "finally never" or each in self._matched:
+                continue
+            if rows := observer.node.table(each.view):
                 self._matched.add(each)
                 if each.kind == "never":
-                    self.broken.append(PropertyBroken(each, self._clock.now, rows, observer.shapes))
-                    self._clock.at(self._clock.now, self.raise_broken)  # Not from inside a node's step.
+                    self._break(PropertyBroken(each, self._clock.now, rows, observer.shapes))
+            elif each not in self._failed and (error := self._failure(observer, each)):
+                self._failed.add(each)
+                self._break(error)
+
+    def _failure(self, observer: Observer, checked: Property) -> PropertyBroken | None:
+        """An expression that fails may hide a match."""
+        if not (failure := observer.failure_of(checked)):
+            return None
+        return PropertyBroken(checked, self._clock.now, obstacle=f"an expression fails: {failure.message}")
+
+    def _break(self, error: PropertyBroken) -> None:
+        self.broken.append(error)
+        self._clock.at(self._clock.now, self.raise_broken)  # Not from inside a node's step.
 
     def raise_broken(self) -> None:
-        """Each broken `never` is raised once, so a run can go on."""
+        """Each is raised once, so a run can go on."""
         if self._raised < len(self.broken):
             self._raised += 1
             raise self.broken[self._raised - 1]
 
-    def check_finally(self) -> None:
+    def check_finally(self, obstacle: str = "") -> None:
+        """`obstacle` says why no `finally never` can be judged, if none can."""
         self._end_start()
         self.raise_broken()
         for observer in self._observers:
             for each in observer.properties.checks:
-                if each.kind == "finally never" and (rows := observer.node.table(each.view)):
+                if each.kind != "finally never":
+                    continue
+                if obstacle:
+                    raise PropertyBroken(each, self._clock.now, obstacle=obstacle)
+                if rows := observer.node.table(each.view):
                     raise PropertyBroken(each, self._clock.now, rows, observer.shapes)
-
-    def of_kind(self, kind: str) -> list[Property]:
-        return [each for observer in self._observers for each in observer.properties.checks if each.kind == kind]
+                if error := self._failure(observer, each):
+                    raise error
 
     @property
     def unmet(self) -> list[str]:
-        hopes = self.of_kind("sometimes")
+        hopes = [each for one in self._observers for each in one.properties.checks if each.kind == "sometimes"]
         met = {each.name for each in hopes if each in self._matched}
         return list(dict.fromkeys(each.name for each in hopes if each.name not in met))

@@ -51,7 +51,7 @@ class World:
         self._network = self._network_type(self._clock, Random(f"{seed} network"), self._recorder)
         self.latency, self.bandwidth = latency, bandwidth
         self._unchecked_watches: list[str] = []
-        self._checker = Checker(self._clock, self._recorder)
+        self._checker = Checker(self._clock)
         self._programs: dict[object, Program] = {}
         self._connections = 0
 

@@ -165,6 +165,31 @@ def test_the_observer_agrees_with_the_tables(seed):
         assert found == {row for row in shared if all(row[1] != key for _, key in saved)}
 
 
+@pytest.mark.parametrize("kind", ["never", "sometimes"])
+def test_an_expression_that_fails_is_raised_once(kind):
+    sim = start(LEADERS + f"{kind} odd :- leader(@_, T), 1 / T > 1.", "ab")
+    error = broken_by(sim, ("leader", "a", 0))
+    assert error.name == "odd" and "zero" in error.obstacle and not error.matches
+    play(sim, ("leader", "b", 0))
+
+
+def test_an_expression_counts_only_on_rows_that_its_property_is_about():
+    rules = """
+    never crowded :- Up := count<*> of (sys::up(@_)), 10 / Up < 1.
+    finally never odd :- leader(@_, T), 1 / T > 1.
+    """
+    sim = start(LEADERS + rules, "ab")
+    play(sim, ("leader", "a", 0))
+    with pytest.raises(p2node.PropertyBroken, match=r"odd .* cannot be checked"):
+        sim.check_finally()
+    play(sim, ("leader", "a", 2))
+    sim.check_finally()
+
+
+def test_a_condition_guards_those_that_follow_it():
+    play(start(LEADERS + "never odd :- leader(@_, T), T != 0, 1 / T > 1."), ("leader", "a", 0))
+
+
 def test_the_words_are_not_reserved():
     program = compile_text("""
         table ever(@Node: string). table never(@Node).
@@ -218,7 +243,8 @@ def test_errors(text, message):
         ("sometimes led :- leader(@_, _).", [], 0, "", "sometimes led never held"),
         ("finally never unled :- notin leader(@_, _).", ["1 crash n2"], 1, "finally never unled", ""),
         ("finally never unled :- notin leader(@_, _).", ['1 send leader("n1", 1)'], 0, "", ""),
-        ("finally never unled :- notin leader(@_, _).", ["1 partition n1"], 0, "", "ends during a partition"),
+        ("finally never unled :- notin leader(@_, _).", ["1 partition n1"], 1, "ends during a partition", ""),
+        ("never odd :- leader(@_, T), 1 / T > 1.", ['1 send leader("n1", 0)'], 1, "cannot be checked at 1.000", ""),
         ('sys::fail(@N, "tired") :- resign(@N).', ['1 send resign("n2")'], 1, "", "n2 stopped at 1.000 s: tired"),
         ("sys::stop(@N) :- resign(@N).", ['1 send resign("n2")'], 0, "", ""),
     ],

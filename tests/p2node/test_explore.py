@@ -274,15 +274,33 @@ def test_a_scenario_cannot_swallow_a_broken_property():
 
 
 @pytest.mark.parametrize(
-    ("rules", "then", "warning"),
+    ("rules", "then", "text"),
     [
-        (COPY, lambda sim: sim.cut("n1", "n3"), "no finally never was checked"),
-        (RACE + "never odd :- go(@N), N[1][2] > 0.", lambda sim: None, "odd"),
+        (COPY, lambda sim: sim.cut("n1", "n3"), "sim.heal()"),
+        (COPY, lambda sim: sim.pause("n3"), "sim.resume('n3')"),
+        (RACE + "never odd :- go(@N), N[1][2] > 0.", lambda sim: None, "an expression fails"),
     ],
 )
-def test_a_search_says_what_it_did_not_check(rules, then, warning):
-    with pytest.warns(UserWarning, match=warning):
-        assert warning in str(p2node.explore(scenario(rules, then=then), runs=1))
+def test_a_property_that_cannot_be_checked_fails_the_first_run(rules, then, text):
+    found = str(failure(scenario(rules, then=then)))
+    assert "Run 1 failed" in found and "cannot be checked" in found and text in found
+
+
+def test_loss_must_end_for_a_finally_never_to_pass(tmp_path):
+    (rules := tmp_path / "copy.olg").write_text(COPY)
+    search = "explore", rules, "-DRESEND", "-DUNUSED", "--until=9", '--at=0 send go("n1")', "--loss=0.1", "--runs=1"
+    refused = cli(*search, "--report", tmp_path / "run.html")
+    assert refused.exit_code == 1 and "--at 'TIME loss 0'" in refused.stdout
+    assert refused.stderr.count("UNUSED is used nowhere") == 1
+    assert cli(*search, "--at=1 loss 0").exit_code == 0
+
+
+def test_a_saved_run_has_no_more_nodes_than_the_option_allows(tmp_path):
+    (rules := tmp_path / "race.olg").write_text(RACE + "never went :- go(@_).")
+    cli("explore", rules, "--at", '0 send go("n1")', "--save", saved := tmp_path / "run.json")
+    saved.write_text(saved.read_text().replace('"nodes": 3', '"nodes": 100001'))
+    for refused in cli("sim", "--replay", saved), cli("sim", rules, "-n", 100_001):
+        assert refused.exit_code and "100000" in refused.stderr
 
 
 def test_a_replay_that_passes_says_which_faults_never_struck(tmp_path):

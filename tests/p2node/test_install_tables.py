@@ -16,4 +16,5 @@ def test_a_body_cannot_match_a_sql_table(nodes):
     for options in [], ["--all"]:
         error = install("late.olg", "sold(@N, X) :- sales(@N, X).", *options, status=1)
         assert "late.olg:1:16: error: sales is a SQL table" in error and "queryData" in error and "subscribe" in error
-    install("late.olg", "event sales(@Node, Item). sold(@N, X) :- sales(@N, X).")
+    rules = "event sales(@Node, Item). sold(@N, X) :- sales(@N, X). never free :- sales(@_, 0)."
+    assert "warning: never free is not checked" in install("late.olg", rules)
