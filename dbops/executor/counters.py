@@ -9,7 +9,7 @@ from dbops.model import positions
 from dbops.model.catalog import CATALOG, OWN_ROWS, Group, read_catalog
 from dbops.model.needs import Attempt, Fetch, Read, Steps, TakeKeys
 from dbops.model.packing import unpack
-from dbops.model.schema import LOCAL, Table
+from dbops.model.schema import LOCAL, Schema, Table
 from dbops.storage.layout import HIDDEN, column_name, shape_of
 from dbops.storage.scans import Scan, table_name
 from dbops.syntax.rowids import has_autoincrement
@@ -18,6 +18,7 @@ from elements.registry import function
 Counter: TypeAlias = tuple[int, int]  # A table's id, and the epoch of its sequence.
 News: TypeAlias = tuple[Group, Counter, int, float]  # Which counter is to hear of which key, and after how long.
 Tops: TypeAlias = Mapping[Counter, tuple[Table, int]]
+Runs: TypeAlias = dict[Counter, tuple[Table, int, int]]  # The keys after the first number, up to the second.
 
 END = 2**63 - 2**40  # No counter goes on from here, which leaves room for the requests that are under way.
 _MAX_KNOWN = 4096  # What is forgotten is found out again.
@@ -42,10 +43,21 @@ class _Known:
     spare: tuple[int, int] | None = None  # The keys after the first, up to the second, were taken and never stored.
     is_surveyed: bool = False  # `last` is above what the table held when this node first generated a key for it.
     tell_at: float = 0
+    firm: int = 0  # With AUTOINCREMENT: the counter will never be below this, whatever fails or is given back.
 
     @property
     def floor(self) -> int:
         return self.spare[0] if self.spare and self.spare[1] == self.last else self.last
+
+    def reach(self, key: int) -> bool:
+        """The table has held this key. Returns whether that is news."""
+        if is_news := min(key, END) > self.floor:
+            self.last, self.spare = max(self.last, min(key, END)), None
+        return is_news
+
+    def give_back(self, floor: int, top: int) -> None:
+        if self.floor == top:
+            self.spare = floor, self.last
 
 
 class Counters(OrderedDict[Counter, _Known]):
@@ -61,12 +73,15 @@ class Counters(OrderedDict[Counter, _Known]):
     def stored(self, counter: Counter, group: Group, top: int, now: float) -> Iterator[News]:
         """Keys up to this one are committed. A load of explicit keys makes few requests."""
         known = self.known(counter, group)
-        if (key := min(top, END)) > known.floor:
-            known.last, known.spare = max(known.last, key), None
+        if known.reach(top):
             delay_s = max(known.tell_at - now, 0)
             if not delay_s:
                 known.tell_at = now + _TELL_EVERY_S
             yield known.group, counter, known.last, delay_s
+
+
+class _Skips(OrderedDict[tuple[Any, ...], Runs]):
+    """By attempt: the keys that counters skipped to reach its explicit ones. The next may have to give them back."""
 
 
 def _group_for(table: Table) -> Group:
@@ -79,7 +94,11 @@ class Ledger:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self.tops: Tops = {}  # The largest keys that it has written. Never changed in place, since marks keep it.
-        self._taken: dict[Counter, tuple[Table, int, int]] = {}  # Its latest run of keys.
+        self._taken: Runs = {}  # Its latest run of keys.
+        self._skipped: Runs = {}
+        self._is_secured = False  # It is about to commit what it has written.
+        if attempt.setback == "collision":  # So the attempt before it has certainly not committed.
+            self._skipped = attempt.shared(_Skips).pop((*attempt.txn[:3], attempt.txn[3] - 1), {})
         self.surveyed: set[Counter] = set()  # Of the private ones.
 
     @classmethod
@@ -116,8 +135,7 @@ class Ledger:
         if table.placement == LOCAL and not table.key and not largest:  # So that rowids differ from node to node.
             largest.append(self._attempt.random.getrandbits(30) << 32)
         known = self._known(table)
-        if (key := min(max(largest, default=0), END)) > known.floor:
-            known.last, known.spare = max(known.last, key), None
+        known.reach(max(largest, default=0))
         known.is_surveyed = True
 
     def take(self, table: Table, floor: int, count: int) -> Steps[int]:
@@ -155,25 +173,70 @@ class Ledger:
         _, start, end = self._taken.pop(counter := counter_of(table), (table, floor, top))
         if start < floor and end == top:
             self._taken[counter] = table, start, floor
-        known = self._known(table)
-        if known.floor == top:
-            known.spare = floor, known.last
+        self._known(table).give_back(floor, top)
 
     def note(self, table: Table, key: int) -> None:
         """It has written this key."""
         if key > self.tops.get(counter := counter_of(table), (table, 0))[1]:
-            self.tops = {**self.tops, counter: (table, key)}
+            self.tops, self._is_secured = {**self.tops, counter: (table, key)}, False
 
     def roll_back(self, tops: Tops) -> None:
         """To a mark. The id of a table that was made since may be given to another."""
         self.tops, self.surveyed = tops, set()
 
+    def _lasting_tops(self) -> Iterator[tuple[Table, int]]:
+        """Of the tables with AUTOINCREMENT that it has not dropped or given another counter since."""
+        for counter, (_, top) in self.tops.items():
+            table = self._attempt.catalog.schema.by_id.get(counter[0])
+            if table and counter_of(table) == counter and has_autoincrement(table):
+                yield table, min(top, END)
+
+    def secure(self) -> Steps[None]:
+        """Before a commit. No counter of a table with AUTOINCREMENT will hand out a key that it has written."""
+        for table, top in self._lasting_tops():
+            own = [run[2] for runs in (self._taken, self._skipped) if (run := runs.get(counter_of(table)))]
+            if not self.is_private(table) and top > max(self._known(table).firm, table.sequence[1], *own):
+                yield from self._skip_to(table, top)
+        if self._skipped:
+            skips = self._attempt.shared(_Skips)
+            skips[self._attempt.txn] = self._skipped
+            if len(skips) > _MAX_KNOWN:
+                skips.popitem(last=False)
+        self._is_secured = True
+
+    def _skip_to(self, table: Table, key: int) -> Steps[None]:
+        known = self._known(table)
+        last: int = yield TakeKeys(known.group, counter_of(table), 0, 0, None, key)
+        if last < key:
+            self._skipped[counter_of(table)] = table, known.floor if known.last == last else last, key
+        known.last = max(known.last, last, key)
+
+    def with_sequences(self, schema: Schema) -> Schema:
+        """For a commit. A private table has no counter yet, so the schema says where that is to start."""
+        for table, top in self._lasting_tops():
+            if self.is_private(table) and top > table.sequence[1]:
+                schema = schema.with_table(table._replace(sequence=(table.sequence[0], top)))
+        return schema
+
+    def _end_skips(self) -> Runs:
+        skipped, self._skipped = self._skipped, {}
+        if skipped:
+            self._attempt.shared(_Skips).pop(self._attempt.txn, None)
+        return skipped
+
     def aborted(self) -> None:
-        for table, floor, top in list(self._taken.values()):
-            self.give_back(table, floor, top)
+        for table, floor, top in [*self._end_skips().values(), *self._taken.values()]:
+            self._known(table).give_back(floor, top)
 
     def committed(self, has_rows: bool) -> Iterator[News]:
         """Even a commit without rows uses up what it took, as an ignored row does with AUTOINCREMENT."""
+        if self._is_secured:
+            self._end_skips()
+            for table, top in self._lasting_tops():
+                known = self._known(table)
+                known.reach(top)
+                known.firm = max(known.firm, top)
+        self._is_secured = False
         now, tops, self.tops, self._taken = self._attempt.clock(), self.tops, {}, {}
         for counter, (table, top) in tops.items() if has_rows else ():
             yield from self._attempt.shared(Counters).stored(counter, _group_for(table), top, now)

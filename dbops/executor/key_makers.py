@@ -98,9 +98,11 @@ class KeyMaker:
     def _end(self) -> None:
         self._leave_ignored()
         self.top = max(self.top, self._largest() or 0)
-        if self.count and self._is_sequence and (self._is_read or has_autoincrement(self.table)):
+        if self._is_sequence and ((self.count and self._is_read) or has_autoincrement(self.table)):
             query = "SELECT seq FROM sqlite_sequence WHERE name = ?"
-            self.top = max(self.top, self._connection.execute(query, (self.table.name,)).get)
+            last = self._connection.execute(query, (self.table.name,)).get
+            if self.count or last > self.floor:  # It also shows a given key whose row is gone again.
+                self.top = max(self.top, last)
         if self.first is not None and self.top < self.first:  # No row took it.
             self.first = None
 

@@ -51,7 +51,11 @@ class LinkedPlan:
         texts = [self.statement.sql, *consequences.fired, *(table.sql for table in self.written)]
         self.resolves = any(parse(text).resolves_conflicts for text in texts)
         self.may_fail = any(parse(sql).has("raise ( fail") for sql in consequences.fired)
-        self.counted = [table for table in self.written if rowids.is_counted(table)]
+        self.counted = [  # Those that may get new keys.
+            table
+            for table in filter(rowids.is_counted, self.written)
+            if not table.key or consequences.of(table, "INSERT") or consequences.updates(table, table.key)
+        ]
 
     @cached_property
     def _texts(self) -> list[str]:

@@ -222,7 +222,8 @@ class Scope:
         return intercepted(key_checks.before_commit(self._attempt), self.meet)
 
     def commit(self) -> Steps[None]:
-        private = self._private
+        private, ledger = self._private, Ledger.of(self._attempt)
+        yield from ledger.secure()
         if not (private and private.must_commit):
             if self._held or self.written.table_ids:
                 yield from commits.hold_schema(self._attempt)
@@ -231,6 +232,7 @@ class Scope:
         if self.written.table_ids:  # It may have taken long, and the fragments to fence may have changed.
             yield from self._refresh()
         yield from self._found({self._attempt.catalog.fragments[at].family for at in self.written.unplaced()})
+        private.define(ledger.with_sequences(private.schema))
 
         def meet(need: Need) -> Steps[Any]:
             return (yield from private.commit(need.parts)) if isinstance(need, Commit) else (yield need)

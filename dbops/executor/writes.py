@@ -50,6 +50,8 @@ def run(
             yield from _add(write_set, outcome)
         else:
             yield from write_set.add_all(outcome.more_edits)
+            if attempt.ledger:
+                yield from attempt.ledger.secure()
             yield from hold_schema(attempt)
             yield from write_set.commit(outcome.edits, outcome.at_leaders)
     except SqlError as error:

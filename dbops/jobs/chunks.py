@@ -13,6 +13,7 @@ import apsw
 
 from dbops.executor import reads, searches
 from dbops.executor.cached_tables import CachedTables
+from dbops.executor.counters import Ledger
 from dbops.executor.linked_writes import switch
 from dbops.executor.row_images import target_of
 from dbops.executor.scratch import Blueprint, Scratch
@@ -144,6 +145,11 @@ class _Chunk:
             elif parts is not None and not (attempt.collisions and (yield from self._find_rivals())):
                 break
         habit.learn(self._limit, self._taken_count, attempt.clock() - started)
+        ledger = Ledger.of(attempt)
+        for table, _, _, new_rows, *_ in self._edits if parts else ():
+            if table.has_integer_key and new_rows:
+                ledger.note(table, max(row[table.key[0]] for row in new_rows))
+        yield from ledger.secure()
         yield Commit(parts)
 
     def _lock(self, scratch: Scratch, replicated: Sequence[int]) -> Steps[bool]:

@@ -183,6 +183,7 @@ class TakeKeys(NamedTuple):
     floor: int
     number: int
     spare: tuple[int, int] | None
+    given: int = 0
 
 
 class Refresh(NamedTuple):
