@@ -131,8 +131,9 @@ def explore(
     if failed.verdict.name == STOPPED:
         click.echo(printable(failed.verdict.text))
     told = {name: value for name, value in options.items() if name not in ("files", "defines", "plugins")}
+    told |= {"rules": rules, "seed": failed.schedule.seed, "schedule": failed.schedule}
     with suppress(SystemExit):  # The replay tells the verdict and its why.
-        narrate(program, **told | {"rules": rules, "seed": failed.schedule.seed, "schedule": failed.schedule})
+        narrate(program, **told)
         click.echo(printable(failed.verdict.text))
         click.echo("warning: the replay did not fail, so something here is random, such as a plugin", err=True)
     if save:
