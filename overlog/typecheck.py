@@ -34,7 +34,6 @@ from overlog.syntax import (
     all_terms,
     rewrite,
     rewrite_term,
-    variables,
 )
 
 _CONSTANTS = {bool: "boolean", int: "integer", float: "float", ID: "id", str: "string", bytes: "bytes"}
@@ -79,7 +78,7 @@ class _Scope:
         self._clause, self._schema = clause, schema
         self._variables = dict(outer)
         atoms = [term for term in all_terms(clause.body) if isinstance(term, Atom) and self._declared(term)]
-        self._typed = set(variables(atoms))
+        self._typed = {part.name for atom in atoms for part, _, _ in self._demands(atom) if isinstance(part, Variable)}
 
     def _declared(self, thing: Atom | Expression) -> Shape | None:
         if isinstance(thing, MakeRecord):

@@ -50,6 +50,7 @@ def test_a_slip_is_named(text, complaint):
         'out(@N) :- go{@N, Ballot, Count}, Ballot > [1, "a"], Ballot != null, Count < 2.5, Count != NODEID.',
         "out(@N, Count > 0 ? Count : Ballot) :- go(@N, Ballot, Count).",
         'out(@N) :- other(@N), X := 1, X == "a".',
+        "event loose(@Node, Any). out(@N) :- loose(@N, X), X := f_now() % 4, X > [1].",
         "#define GET(Whole, Name) Whole.Name\nout(@N, GET(Ballot, Round)) :- go{@N, Ballot}.",
         "out(@N) :- other(@N, A), X := A > 1, X := 1, 1 := f_member([2], A).",
         "event tick(@Node). out(@N) :- tick(@N).",
