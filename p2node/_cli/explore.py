@@ -22,13 +22,13 @@ from p2node._cli.sim_replay import rule_files
 from p2node._cli.sim_run import NarratedSimulation
 from p2node._cli.sim_script import follow_script
 from p2node._cli.sim_why import check_questions
+from p2node._cores import cores
 from p2node._exploring.api import DEFAULT_SECONDS, limits, parse_faults
 from p2node._exploring.improviser import Faults
 from p2node._exploring.saved import SavedRun, Setup
 from p2node._exploring.search import Coverage, Search
 from p2node._exploring.shrinking import shrink, story
 from p2node._exploring.trial import STOPPED, SearchingSimulation, Trial
-from p2node._exploring.workers import cores
 from p2node._programs import BUNDLED_FOLDERS
 from p2node._terminal import counted, printable
 

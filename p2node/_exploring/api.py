@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from elements.suggestions import did_you_mean
+from p2node._cores import cores
 from p2node._errors import ProgrammingError
 from p2node._exploring.improviser import Faults
 from p2node._exploring.saved import SavedRun, read_run
@@ -15,7 +16,6 @@ from p2node._exploring.schedule import FAULTS
 from p2node._exploring.search import Coverage, Search
 from p2node._exploring.shrinking import shrink, story
 from p2node._exploring.trial import Outcome, SearchingSimulation, Trial, missed_deviations
-from p2node._exploring.workers import cores
 
 DEFAULT_SECONDS = 30
 

@@ -5,7 +5,6 @@ workers, and can hang when one dies or is stopped in mid-task.
 """
 
 import multiprocessing
-import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -21,10 +20,6 @@ _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 
 _TASKS_EACH = 2  # So that a worker need not wait for its next.
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _serve(work: Callable[[Any], Any], pipe: Connection, parents_ends: Iterable[Connection]) -> None:

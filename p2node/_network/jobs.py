@@ -1,6 +1,5 @@
 """Runs background jobs on threads, each on a snapshot of the store."""
 
-import os
 import threading
 import traceback
 from collections import deque
@@ -15,6 +14,7 @@ from elements.program import Relation
 from elements.runtime.stages import MAX_HELD_SNAPSHOTS, BackgroundJob, Snapshot
 from elements.state.sqlite import HEAP, rollback
 from elements.values import Row
+from p2node._cores import cores
 from p2node._network import descriptors
 from p2node._network.outbox import Outbox
 from p2node._network.priority import lower_priority
@@ -48,12 +48,12 @@ class _Lane:
     """Jobs of one priority, which wait only for each other.
 
     A thread that loses its core while it holds the GIL stalls the steps until its rivals for that core have run. So
-    only `cores` jobs start together, and the next when one has ended or has proved to be long.
+    only `spare_cores` jobs start together, and the next when one has ended or has proved to be long.
     """
 
-    def __init__(self, turns: int, cores: int, start_thread: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(self, turns: int, spare_cores: int, start_thread: Callable[[Callable[[], None]], None]) -> None:
         self.start_thread = start_thread
-        self.head_starts = trio.CapacityLimiter(cores)
+        self.head_starts = trio.CapacityLimiter(spare_cores)
         self.turns = trio.CapacityLimiter(turns)
         self.long_turns = trio.CapacityLimiter(_LONG_THREADS)
         self.threads = trio.CapacityLimiter(_MAX_PINS + MAX_HELD_SNAPSHOTS)  # Also of jobs that wait for a reader.
@@ -123,7 +123,7 @@ class Jobs:
         """`on_output` returns the congested queues that the output has added to."""
         self._nursery, self._open_reader = nursery, open_reader
         self._on_output, self._on_failure = on_output, on_failure
-        spare_cores = max(1, (os.cpu_count() or 1) - 1)
+        spare_cores = max(1, cores() - 1)
         self._lanes = (
             _Lane(_THREADS, spare_cores, _start_lowly),
             _Lane(_URGENT_THREADS, _URGENT_THREADS, _start_urgently),

@@ -1,6 +1,5 @@
 """What scans do to keyed reads, and what busy processes do to scans."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from p2node._bench.harness.processes import NODES, Cluster
 from p2node._bench.harness.report import Report, p99, spread
 from p2node._bench.harness.timing import lap, take_turns
 from p2node._bench.orders.shop import Shop
+from p2node._cores import cores
 
 _ROUNDS = 2
 _READS_PER_S = 200
@@ -83,13 +83,12 @@ def contention(report: Report, cluster: Cluster, db: Connection, customers: int,
                 with lap(busy if spinners else idle):
                     require(sum(count for _, count, _ in db.execute(_SCAN_SAMPLES)) == rows, "a scan missed rows")
 
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     rows, idle, busy = customers * _SAMPLES_PER_CUSTOMER, list[float](), list[float]()
     db.execute(f"CREATE TABLE samples (k INTEGER PRIMARY KEY, kind, value) WITH (fragments = {NODES})")
     for start in range(0, rows, _SAMPLES_PER_FILL):
         db.execute(_FILL, (start, min(_SAMPLES_PER_FILL, rows - start)))
     cluster.settle()
-    title = f"A scan of {rows:,} rows beside {cores} busy processes, one for each core"
-    take_turns(title, _ROUNDS, [0, cores], scan_beside)
+    title = f"A scan of {rows:,} rows beside {cores()} busy processes, one for each core"
+    take_turns(title, _ROUNDS, [0, cores()], scan_beside)
     db.execute("DROP TABLE samples")
     report.compare(title, "ms", "Idle", {"busy_ms": median(busy), "idle_ms": median(idle)})
