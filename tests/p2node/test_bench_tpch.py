@@ -19,11 +19,12 @@ def measure(folder, *arguments):
 
 
 @pytest.mark.soak
-def test_all_22_answers_are_right_and_compared_with_sqlite(tmp_path):
-    right, _, placed, _, faster, default, _, _, plain, _ = measure(tmp_path, "--only=queries")
+def test_all_22_answers_are_right_and_compared_with_sqlite_and_duckdb(tmp_path):
+    right, _, placed, _, faster, default, _, _, plain, _, duckdb = measure(tmp_path, "--only=queries")
     assert right["figure"] == "22 of 22"
-    for values in placed["values"], default["values"], plain["values"]:
+    for values in placed["values"], default["values"], plain["values"], duckdb["values"]:
         assert values["ratio"] == values["p2node_s"] / values["baseline_s"]
+    assert duckdb["values"]["p2node_s"] == default["values"]["p2node_s"]
     assert faster["values"]["baseline_s"] <= min(placed["values"]["baseline_s"], plain["values"]["baseline_s"])
 
 

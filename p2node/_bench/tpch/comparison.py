@@ -118,9 +118,11 @@ def compare(
         _against(report, ours, _INDEXED, results, nodes, baseline_limit)
         _worst(report, ours, results)
         _against(report, ours, _FASTER, results, nodes, baseline_limit)
-    for name in list(baselines)[1:]:
-        _against(report, _PLACED, name, results, nodes, baseline_limit)
-    if not duckdb:
+    _against(report, _PLACED, _PLAIN, results, nodes, baseline_limit)
+    if duckdb:
+        for ours in _PLACEMENTS:
+            _against(report, ours, _DUCKDB, results, nodes, baseline_limit)
+    else:
         report.add("Time over DuckDB's", "Not run: pip install duckdb")
 
 
