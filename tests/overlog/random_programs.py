@@ -163,7 +163,8 @@ class RandomProgram:
     def add_reactions(self):
         """Rules that fire, for a new event or table."""
         lower, tables = list(self.columns), list(self.tables)
-        lifetime = self.random.choice([math.inf, 2.5, 6.5])
+        # No chain of expiries ends on a whole second, when a test looks and a batch may still be waiting.
+        lifetime = self.random.choice([math.inf, 2.125, 6.125])
         head = self.relation("effect", keys=self.random.choice([None, ["row"], ["row", "none"]]), lifetime=lifetime)
         if self.is_declared and head in self.tables and self.chance(0.5):
             owner = self.random.choice(tables)

@@ -104,7 +104,7 @@ def test_events_triggers_and_soft_state(seeds, is_declared):
     for seed in seeds:
         program = RandomProgram(seed, domain=3, is_declared=is_declared)
         program.add_base()
-        program.add_base(lifetime=5.5, size=program.random.choice([2, 100]))
+        program.add_base(lifetime=5.125, size=program.random.choice([2, 100]))
         program.inputs.append(program.relation("event"))
         for _ in range(5):
             program.add_views(keys=["row", "none"]) if program.chance(0.3) else program.add_reactions()
