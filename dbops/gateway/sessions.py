@@ -40,8 +40,9 @@ from dbops.model.needs import (
 )
 from dbops.model.packing import unpack
 from dbops.model.requests import Asker, request
+from dbops.syntax.parts import involved
 from dbops.syntax.statement import Kind, Parsed
-from dbops.syntax.text import read
+from dbops.syntax.text import read, with_views
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import Fact, Row, Value
@@ -247,7 +248,7 @@ class Session:
         if transaction.is_read_only and not self._scope.is_frozen:
             yield from self._scope.freeze()
             yield from self._confirm_schema()
-        if self._scope.is_frozen and self._has_lost_grant():  # No fence tells a snapshot.
+        if self._scope.is_frozen and self._needs_lost_grant(sent.parsed):  # No fence tells a snapshot.
             yield Restart("stale")
         yield from self._replay()
         entry = Performed(sent, self._attempt.system_clock(), self._random.getrandbits(62))
@@ -270,12 +271,14 @@ class Session:
         self._is_schema_confirmed = self._is_schema_confirmed or (yield from self._scope.meet(Refresh()))
         return self._is_schema_confirmed
 
-    def _has_lost_grant(self) -> bool:
+    def _needs_lost_grant(self, parsed: Parsed) -> bool:
         client, newest, own = self._attempt.client, self._transaction.newest, self._attempt.catalog.schema
         if not (client and newest):
             return False
         new = read_catalog(newest).schema
-        return new.version > own.version and not own.readable_by(client) <= new.readable_by(client)
+        reads_unnamed_tables = parsed.pragma or "pragma_foreign_key_check" in with_views(own, parsed)[1]
+        used = own if reads_unnamed_tables else involved(own, parsed.mentions)
+        return new.version > own.version and not used.readable_by(client) <= new.readable_by(client)
 
     def _replay(self) -> Steps[None]:
         for entry in self._history.entries[self._replayed :]:

@@ -50,6 +50,29 @@ def test_a_snapshot_outlasts_other_changes_of_the_grants(world):
     assert client.execute("SELECT v FROM t").fetchall() == [("old",)]
 
 
+@pytest.mark.parametrize("change", ["REVOKE SELECT ON extra FROM a", "DROP TABLE extra"])
+def test_a_snapshot_outlasts_the_loss_of_what_it_does_not_read(world, change):
+    _, admin, client = world
+    admin.executescript("CREATE TABLE IF NOT EXISTS extra (k); GRANT SELECT ON extra TO a")
+    client.execute("BEGIN READ ONLY")
+    assert client.execute("SELECT v FROM shown").fetchall() == [("old",)]
+    admin.executescript(f"INSERT INTO t VALUES (2, 'new'); {change}")
+    assert client.execute("SELECT v FROM shown").fetchall() == [("old",)]
+
+
+@pytest.mark.parametrize("check", ["PRAGMA foreign_key_check", "SELECT * FROM pragma_foreign_key_check"])
+def test_a_snapshot_loses_a_grant_on_a_table_that_it_does_not_name(world, check):
+    _, admin, client = world
+    admin.executescript("CREATE TABLE child (k REFERENCES t); GRANT SELECT ON child TO a")
+    client.execute("BEGIN READ ONLY")
+    client.execute("SELECT * FROM cached").fetchall()
+    admin.execute("REVOKE SELECT ON child FROM a")
+    with pytest.raises(p2node.ProgrammingError, match="permission denied"):
+        client.execute(check).fetchall()
+    client.rollback()
+    admin.execute("DROP TABLE child")
+
+
 def test_a_node_that_is_cut_off_shows_no_replicated_row(world):
     sim, admin, client = world
     queries = ["SELECT * FROM t WHERE k = 1", "SELECT v FROM t WHERE v = 'old'", "SELECT * FROM cached"]
