@@ -120,6 +120,7 @@ class _Chunk:
         self._limit, self._taken_count = self._habit.limit, 0
         self._rivals: dict[int, dict[bytes, Row]] = {}  # Rows of other keys that hold a unique value which it wants.
         self._edits: list[Edit] = []  # Of the user's tables.
+        self._largest_keys: list[tuple[Table, int]] = []
         links = links_of(schema, self._inbox.family)
         self._outside = Outside(schema, self._inbox.family, links) if links else None
 
@@ -146,9 +147,8 @@ class _Chunk:
                 break
         habit.learn(self._limit, self._taken_count, attempt.clock() - started)
         ledger = Ledger.of(attempt)
-        for table, _, _, new_rows, *_ in self._edits if parts else ():
-            if table.has_integer_key and new_rows:
-                ledger.note(table, max(row[table.key[0]] for row in new_rows))
+        for table, key in self._largest_keys if parts else ():
+            ledger.note(table, key)
         yield from ledger.secure()
         yield Commit(parts)
 
@@ -240,6 +240,7 @@ class _Chunk:
             return None
         edits = [each.edit(hidden_keys) for each in held.values() if each.is_written]
         self._edits = [edit for edit in edits if edit.old_rows or edit.new_rows]
+        self._largest_keys = [(each.table, each.largest_key) for each in held.values() if each.largest_key]
         entries = [each for edit in self._edits for each in edits_for(attempt.catalog, edit.table, *edit[2:4])]
         return parts_of([*self._edits, *entries, *self._passed_on(writer, taken, calls)])
 

@@ -16,6 +16,7 @@ from dbops.model.schema import all_equal, quote
 from dbops.storage import scans
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
+from dbops.syntax.rowids import has_autoincrement
 from dbops.syntax.schema_clock import refuse_now
 from dbops.txn.edits import Edit
 
@@ -41,6 +42,7 @@ class Holding:
         self._chunk_keys = chunk_keys
         self.is_complete = False  # It has every row of the chunk's keys.
         self.is_written = self.is_loading = False
+        self.largest_key = 0  # After `edit`: of the integer keys that it has written.
         self._originals: dict[Any, Row] = {}  # By primary key. Without one, by a negative rowid.
         self._key_of = itemgetter(*table.key or [-1])
         self._prefixes: set[bytes] = set()
@@ -134,6 +136,11 @@ class Holding:
                 new_rows.append(row)
                 old_rows += [old] if old else []
         refuse_now(table, new_rows)
+        if table.has_integer_key:
+            self.largest_key = max(map(self._key_of, new_rows), default=0)
+        if has_autoincrement(table):  # Even those whose rows it has deleted again.
+            last = self._scratch.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)).get
+            self.largest_key = max(self.largest_key, last or 0)
         return Edit(table, self._group, [*old_rows, *left.values()], new_rows, absent)
 
 

@@ -49,7 +49,7 @@ def test_a_given_key_is_not_generated_after_its_row_is_deleted(three, db, script
     assert next_key(db) == next_key(oracle)
 
 
-@pytest.mark.parametrize("write", ["update", "upsert", "program", "executemany", "step"])
+@pytest.mark.parametrize("write", ["update", "upsert", "program", "executemany", "step", "step that deletes"])
 def test_other_ways_to_give_a_key(three, db, write):
     giver = three.sim.connect("n1", autocommit=True)
     db.execute(TABLE)
@@ -69,8 +69,10 @@ def test_other_ways_to_give_a_key(three, db, write):
         @job.step(table="t", key="id")
         def give(tx, records):
             tx.executemany("INSERT INTO t VALUES (:id, NULL)", records)
+            if write == "step that deletes":
+                tx.executemany("DELETE FROM t WHERE id = :id", records)
 
-        job.run(giver, [{"id": 70}, {"id": 700}], run="give")
+        job.run(giver, [{"id": 70}, {"id": 700}], run=write)
     giver.execute("DELETE FROM t")
     assert next_key(db) == 701
 
