@@ -15,7 +15,7 @@ class Partition(NamedTuple):
 
     @property
     def type(self) -> Type:
-        """Numbers only as a program prints them, so that no two folders come to mean the same."""
+        """Numbers only as a program prints them, so that a code such as 01 keeps its spelling."""
         if self.text is None or self.text in MISSING:
             return Type.UNKNOWN if self.text is None else Type.MARKERS
         if (number := parse_number(self.text, ".")) is None or repr(number) != self.text:

@@ -86,8 +86,9 @@ def _match(reader: Reader, theirs: list[str], table: str) -> dict[str, str]:
         ours = [name for name in ours if name not in matches]
         theirs = [name for name in theirs if name not in matches.values()]
         if len(ours) != len(theirs):
-            raise InputError(
-                f"the file has {counted(len(ours), 'column')}, and {table} has {len(theirs)}. Name them with --columns."
-            )
+            counts = f"the file has {counted(len(ours), 'column')}, and {table} has {len(theirs)}"
+            if matches:
+                raise InputError(f"{counts} besides those that folders give. Give --columns, or --only-cells.")
+            raise InputError(f"{counts}. Name them with --columns.")
         return dict(zip(ours, theirs, strict=True)) | matches
     return matches

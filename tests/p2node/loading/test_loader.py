@@ -279,6 +279,10 @@ def test_a_folder_goes_by_name_into_an_existing_table(table, tmp_path):
         load_folder(table, folder, header=False)
     load_folder(table, folder, header=False, only_cells=True)
     assert table.rows() == [(7, 8)]
+    table.name += "_narrow"
+    table.create("month TEXT, a INT")
+    with pytest.raises(LoadError, match=r"has 2 columns, and \w+ has 1 besides those that folders give"):
+        load_folder(table, folder, header=False)
     table.name += "_by_month"
     table.create("Month INT, a INT, b INT")
     with pytest.raises(LoadError, match=r"'01' in column month would become 1.*--type month=integer"):
