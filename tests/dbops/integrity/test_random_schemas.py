@@ -121,7 +121,8 @@ class Generator:
             f"{insert} VALUES {rows}",
             f"{insert} VALUES {rows}"
             + f" ON CONFLICT ({self.pick('id', 'u')}) DO UPDATE SET {change}" * (table != "v"),
-            f"{insert} SELECT id + 1, NULL, a, b FROM {self.table()} WHERE {self.condition(operand)} ORDER BY id",
+            # The + makes SQLite sort, and so read all rows before a cascade can delete some.
+            f"{insert} SELECT id + 1, NULL, a, b FROM {self.table()} WHERE {self.condition(operand)} ORDER BY +id",
             *[f"UPDATE {conflict} {table} SET {change} WHERE {self.condition(operand)}"] * 2,
             f"DELETE FROM {table} WHERE {self.condition(operand)}",
         )
@@ -151,3 +152,14 @@ def test_as_on_one_sqlite(pair, seed):
     for sql in f"DROP TABLE {generator.table()}", "COMMIT":
         pair.both(sql)
     pair.compare_tables()
+
+
+def test_a_replace_copies_even_the_rows_that_its_cascade_deletes(pair):
+    """SQLite does only if its plan happens to sort them."""
+    pair.db.executescript("""
+        CREATE TABLE parent (id INTEGER PRIMARY KEY); INSERT INTO parent VALUES (1);
+        CREATE TABLE child (id INTEGER PRIMARY KEY, up REFERENCES parent ON DELETE CASCADE);
+        INSERT INTO child VALUES (1, NULL), (2, 1);
+        REPLACE INTO parent SELECT id FROM child ORDER BY id""")
+    assert pair.db.execute("SELECT id FROM parent ORDER BY id").fetchall() == [(1,), (2,)]
+    assert pair.db.execute("SELECT id FROM child").fetchall() == [(1,)]
