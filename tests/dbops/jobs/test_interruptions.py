@@ -29,7 +29,8 @@ def test_each_record_takes_effect_once_through_faults(placement, seed, monkeypat
     sim.add("n4", join="n0")
 
     def disturb(*_):
-        fault = rng.choice(["crash", "client", "loss", None]) if faults.total() < 12 else None
+        kinds = ["crash", "client", "loss"] + [None] * (faults.total() >= 3)  # A short run must have its faults too.
+        fault = rng.choice(kinds) if faults.total() < 12 else None
         faults[fault] += bool(fault)
         sim.loss = 0.01 * (fault == "loss")
         if fault == "crash":
