@@ -46,6 +46,12 @@ class Shop(ExitStack):
         for action in self._weights:
             self._do(action)
 
+    def fill_caches(self, rounds):
+        """With texts and tables that never come again. In the usual mix, that would take an hour."""
+        for _ in range(rounds):
+            for action in [self._aggregate] * 4 + [self._watch] * 3 + [self._fail, self._define]:
+                action(self._rng.choice(self._connections), self._rng.randrange(CUSTOMERS))
+
     def do_one(self):
         self._do(*self._rng.choices(list(self._weights), list(self._weights.values())))
 

@@ -1,7 +1,7 @@
 """Memory and open files stay flat on three real nodes under a light mixed load.
 
-SOAK_RESOURCES_SECONDS is the length. Its first third is warm-up, in which caches fill, so a run of a few minutes
-fails. The samples stay in pytest's temporary folder.
+The nodes' caches are filled first. SOAK_RESOURCES_SECONDS is the length of the rest, whose first third is
+warm-up. The samples stay in pytest's temporary folder.
 """
 
 import os
@@ -20,7 +20,8 @@ pytestmark = pytest.mark.soak
 
 NODES, ACTIONS_PER_S, SAMPLES = 3, 12, 180
 LEAST_ACTIONS_PER_S = 2
-MOST_GROWTH, MOST_MORE_FILES = 0.05, 4
+FILLING_ROUNDS = 400  # Each node then has seen about twice as many statements as it keeps.
+MOST_MB, MOST_GROWTH, MOST_MORE_FILES = 180, 0.05, 4
 # Any burst adds to the pool of readers, each with the store and its log open. So those have a ceiling instead.
 MOST_STORE_FILES = 2 * _MAX_IDLE + 8
 
@@ -52,6 +53,7 @@ def test_memory_and_open_files_stay_flat(tmp_path, announce):
         with Shop(local.addresses, Random(seed)) as shop:
             shop.fill()
             local.settle()
+            shop.fill_caches(FILLING_ROUNDS)
             shop.do_each()
             started = time.monotonic()
             for _ in range(SAMPLES):
@@ -75,4 +77,4 @@ def test_memory_and_open_files_stay_flat(tmp_path, announce):
     assert shop.counts.total() >= LEAST_ACTIONS_PER_S * seconds, "too little was done"
     for line, (memory, store, files) in zip(lines, levels, strict=True):
         assert memory[1] <= memory[0] * (1 + MOST_GROWTH) and files[1] <= files[0] + MOST_MORE_FILES, line
-        assert store[1] <= MOST_STORE_FILES, line
+        assert memory[1] <= MOST_MB and store[1] <= MOST_STORE_FILES, line
