@@ -39,6 +39,12 @@ def after(edge: Edge) -> Edge:
     return (*edge[:-1], edge[-1] + BEYOND) if edge else (BEYOND,)
 
 
+def _after_text(start: bytes) -> bytes:
+    """BEYOND is too low within a text, since one that was made from a blob can have that byte."""
+    start = start.rstrip(BEYOND)
+    return start[:-1] + bytes([start[-1] + 1])
+
+
 class Interval(NamedTuple):
     prefix: Edge  # All in it start so.
     low: Edge
@@ -191,7 +197,7 @@ class Ranges:
         """Numbers and blobs are matched as text."""
         lows = [ordered_value("".join(each), self.terms[at].collation)[:-2] for each in product(*start)]
         may_be_number = self._affinities[at] != "TEXT" and (not start or start[0][0] in "-0123456789Ii")
-        return [*[_NUMBERS] * may_be_number, *((low, low + BEYOND) for low in lows), _BLOBS]
+        return [*[_NUMBERS] * may_be_number, *((low, _after_text(low)) for low in lows), _BLOBS]
 
     def admitted(self, values: Sequence[Any]) -> list[Expression]:
         """Conditions that about as many rows pass as lie in the intervals. Of a pattern, only its start counts."""

@@ -95,6 +95,16 @@ def test_the_cheapest_way_is_chosen_for_the_parameters(twin, sql, values, said):
     assert canonical(twin.cluster.sql(sql, values).rows) == canonical(twin.oracle.execute(sql, values))
 
 
+@pytest.mark.parametrize("test", ["LIKE '%'", "LIKE 'a%'", "GLOB 'a*'"])
+def test_a_pattern_finds_text_that_is_no_utf8(test):
+    twin, values = Twin(2), [b"\xff", b"a\xff", b"a\xff\xff", "a", "b", *(f"A{k}" for k in range(3)), *range(300)]
+    twin.create("t (id INTEGER PRIMARY KEY, b)", rows=list(enumerate(values)))
+    twin.both("CREATE INDEX i ON t (lower(b))")
+    sql = f"SELECT id FROM t WHERE lower(b) {test} ORDER BY lower(b) DESC LIMIT 3"
+    assert "index" in twin.cluster.explain(sql)
+    twin.check(sql, ordered=True)
+
+
 def test_a_walk_that_finds_too_little_ends_in_a_scan(twin):
     twin.check("SELECT id FROM sale WHERE at + 0 > 2000 ORDER BY at LIMIT 3", ordered=True)
     twin.check("SELECT at FROM sale s JOIN customer c ON c.id = at - 2500 ORDER BY at LIMIT 3", ordered=True)
