@@ -111,9 +111,11 @@ class Generator:
             order = pick([f"ORDER BY {order}"] * 4 + [""])
             ranks = dict(oracle.execute(f"SELECT id, dense_rank() OVER ({order}) {rest}", values))
             sql = f"SELECT {columns} {rest} {order} {limit}"
-            got, expected = (each.execute(sql, values).fetchall() for each in (db, oracle))
+            got = db.execute(sql, values).fetchall()
+            expected = oracle.execute(f"SELECT id {rest} {order} {limit}", values).fetchall()
             assert [ranks.get(row[0]) for row in got] == [ranks[row[0]] for row in expected], (sql, values)
-            assert len({*canonical(got)} & {*canonical(oracle.execute(f"SELECT {columns} {rest}", values))}) == len(got)
+            ids = ", ".join(str(row[0]) for row in got)  # Other rows may have text that cannot be returned.
+            assert canonical(got) == canonical(oracle.execute(f"SELECT {columns} {rest} AND id IN ({ids})", values))
 
     def check_write(self, db):
         (where, _, order), column = self.clauses(), self.random.choice("abc")
