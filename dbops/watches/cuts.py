@@ -64,8 +64,10 @@ class _Cut:
     def __init__(self, attempt: Attempt, key: ID, spec: Row, statement: Statement, bindings: Bindings) -> None:
         self.attempt, self.key, self.statement, self.bindings = attempt, key, statement, bindings
         self.shape, self.values = statement.derived(shape_of_watch), values_of(attempt, statement, bindings)
-        self.standing = attempt.shared(Running).setdefault(key, StandingQuery(spec))
-        self.journal = attempt.shared(AllJournals)[Fact("db::result", (key,))]
+        self.journal, running = attempt.shared(AllJournals)[Fact("db::result", (key,))], attempt.shared(Running)
+        if key not in running or running[key].journal is not self.journal:  # An earlier one may have failed to end.
+            running[key] = StandingQuery(spec, self.journal)
+        self.standing = running[key]
         self._headers: dict[Any, Header] = {}  # By source: a fragment, or a member's address.
         self._images, self._silent, attempt.is_query = Spool(), list[str](), True
 

@@ -11,6 +11,7 @@ from dbops.model.schema import LOCAL, fold
 from dbops.storage.spool import Spool
 from dbops.syntax.statement import parse
 from dbops.syntax.text import with_views
+from dbops.watches.journals import Journal
 from elements.registry import element, function
 from elements.runtime.stages import Context
 from elements.values import ID, Fact, Row, Value
@@ -21,6 +22,7 @@ MAX_WATCH_CHARACTERS = 2**18  # The text is read again, and sent again, for as l
 @dataclass
 class StandingQuery:
     spec: Row
+    journal: Journal  # Its state is of no use with another.
     tables: Sequence[int] = ()
     basis: Any = None  # All of the schema that its state depends on.
     is_incremental: bool = False
