@@ -159,7 +159,7 @@ def at_sites(attempt: Attempt, statement: Statement, bindings: Bindings, plan: P
     yield from driver.pin(is_last=False, more={group: [Lock(key, EXCLUSIVE)] for group in fragments})
     write, floor, heard = RemoteWrite.of(attempt, statement, _one_row(statement, plan)), 0, Heard()
     if not table.key:
-        floor = yield from numbering.take(attempt, table, 0, KEYS_PER_SITE * plan.last_inputs[0].home.size)
+        floor = yield from numbering.Numbering(attempt).block(table, KEYS_PER_SITE * plan.last_inputs[0].home.size)
     insertion = Insertion(write, floor, attempt.random.getrandbits(62), _unsettled(statement, plan))
     try:
         slot, origins, sites = yield from driver.deliver(insertion)

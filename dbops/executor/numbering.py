@@ -45,7 +45,7 @@ def current_floor(attempt: Attempt, table: Table) -> Steps[int]:
     return ledger.floor(table) if ledger.is_private(table) else (yield from ledger.take(table, 0, 0))
 
 
-def take(attempt: Attempt, table: Table, floor: int, count: int, *, is_behind: bool = False) -> Steps[int]:
+def _take(attempt: Attempt, table: Table, floor: int, count: int, *, is_behind: bool) -> Steps[int]:
     """Returns the key before them. `is_behind`: the table has been found to hold keys that are above the counter."""
     ledger = Ledger.of(attempt)
     yield from _survey(attempt, table, again=is_behind or attempt.collisions > 1)
@@ -143,7 +143,7 @@ class Numbering:
             return True
         is_behind = maker.limit is not None and expected > maker.floor
         self._give_back(table)
-        maker.floor = yield from take(attempt, table, expected, count, is_behind=is_behind)
+        maker.floor = yield from _take(attempt, table, expected, count, is_behind=is_behind)
         maker.limit = maker.floor + count
         if maker.limit > END:
             if has_autoincrement(table):

@@ -171,6 +171,14 @@ def test_many_random_transactions(seed, slice_bytes, monkeypatch):
     compare(seed, ["auto", "rehash", "distributed", "central"][seed % 4], 250)
 
 
+def test_a_copy_that_runs_again_keeps_its_hidden_keys():
+    db = shop().cluster.sim.connect("n0", strategy="distributed")
+    db.execute("INSERT INTO c SELECT n, s FROM a")
+    with pytest.raises(p2node.IntegrityError):  # To find out why, the transaction runs again.
+        db.execute("INSERT INTO a SELECT k + 10, n, s FROM a")
+    assert db.execute("SELECT count(*) FROM c").fetchall() == [(60,)]
+
+
 def test_a_query_after_a_write_keeps_its_plan_and_its_rounds(monkeypatch):
     monkeypatch.setattr(slices, "SLICE_BYTES", 2**19)
     sim, query = shop(rows=2000).cluster.sim, "SELECT n, count(*) FROM a GROUP BY n"
