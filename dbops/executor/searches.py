@@ -8,7 +8,7 @@ from dbops.executor import reads
 from dbops.executor.covering import row_maker
 from dbops.model import keys, positions
 from dbops.model.catalog import Catalog, Group
-from dbops.model.errors import as_sql_errors
+from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import EXCLUSIVE, MAX_KEY_LOCKS, SHARED, Attempt, Fetch, Lock, Read, Restart, Sink, Steps, Work
 from dbops.model.packing import length, pack, unpack
 from dbops.model.schema import Index, Table
@@ -28,6 +28,7 @@ from dbops.txn.index_entries import Locator
 
 _Result = TypeVar("_Result")
 
+_MAX_SOUGHT_BYTES = 15 * 2**20  # A scan has each value at both ends of an interval, and must fit in one frame.
 _MAX_IN_STEP = 500  # More keys than this are encoded and placed in the background.
 
 
@@ -153,6 +154,9 @@ def entry_read(
     mode: int = SHARED,
 ) -> Read:
     """Up to `limit` entries of each interval, in order. It locks all that could lie in them, in this fragment."""
+    if sum([len(value) for _, low, high in intervals for value in (*low, *high)]) > 2 * _MAX_SOUGHT_BYTES:
+        most = f"the limit of {_MAX_SOUGHT_BYTES >> 20} MiB, in which a zero byte counts twice"
+        raise SqlError(f"the values to look up in an index are over {most}", "DataError")
     table = attempt.catalog.schema.by_id[index.entries]
     access, sql = _ordered(table, is_descending)
     padding, width = (b"",) * len(table.key), len(table.key)

@@ -28,6 +28,9 @@ from elements.runtime.stages import Context
 from elements.state.sqlite import is_damage
 from elements.values import ID, Fact, Row, Value
 
+# A read's key is in its scan, its lock and its position, and all must fit in one frame. So a longer key gets its
+# table's lock, and its position is cut.
+_LONGEST_KEY = 2**16
 _STALE_TRIES = 6  # After that, the leaders are asked in the ordinary way.
 
 
@@ -294,8 +297,11 @@ class _Run:
         for slot, read in zip(self._expect([read.sink for read in fetch.reads]), fetch.reads, strict=True):
             self._phase = self._phase or read.phase
             locks, scans = by_group.setdefault(read.group, ([], []))
-            locks += [needs.Lock(key, needs.GLANCE) for key, _ in read.locks] if is_query else read.locks
-            scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, read.position))
+            for key, mode in read.locks:
+                start = key if len(key) <= _LONGEST_KEY else key[:4]
+                locks.append(needs.Lock(start, needs.GLANCE if is_query else mode))
+            position = read.position and read.position[:_LONGEST_KEY]
+            scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, position))
         reads = [(group, self._planned_on(group), *wanted) for group, wanted in by_group.items()]
         if reads and is_query and self._attempt.options.reads == "stale" and self._txn[3] < _STALE_TRIES:
             self._emit("glimpse", reads)

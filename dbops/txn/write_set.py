@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from dbops.model import keys
 from dbops.model.catalog import OWN_ROWS, Group, is_imaginary
 from dbops.model.needs import (
+    MAX_CHANGE_BYTES,
     WRITING,
     Commit,
     Dismiss,
@@ -356,9 +357,12 @@ def _stage(
 def _first_slices(rest: Iterator[tuple[Group, bytes, bytes | None]]) -> tuple[list[Any], bool]:
     """And whether they are all."""
     listed, size_bytes = [], 0
-    for each in rest:
-        listed.append(each)
-        if (size_bytes := size_bytes + len(each[1])) > _SLICES_AT_ONCE * slices.SLICE_BYTES:
+    for group, changes, guesses in rest:
+        if guesses and len(changes) + len(guesses) > MAX_CHANGE_BYTES:  # One huge key, which is in both.
+            listed += [(group, pack_changes(()), guesses), (group, changes, None)]
+        else:
+            listed.append((group, changes, guesses))
+        if (size_bytes := size_bytes + len(changes)) > _SLICES_AT_ONCE * slices.SLICE_BYTES:
             return listed, False
     return listed, True
 

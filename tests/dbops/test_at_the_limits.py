@@ -129,6 +129,22 @@ def test_a_wide_key_can_be_deleted():
     assert_healthy(sim)
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("size", "error", "said"), [(14, p2node.IntegrityError, "UNIQUE"), (17, p2node.DataError, "15 MiB")]
+)
+def test_a_huge_unique_value_is_checked_or_refused_at_once(size, error, said):
+    sim, _ = cluster(3)
+    db = sim.connect("n1", autocommit=True)
+    db.execute("CREATE TABLE t (k INTEGER PRIMARY KEY, v UNIQUE) WITH (fragments = 1)")
+    db.executemany("INSERT INTO t VALUES (?, ?)", [(1, "v" * size * MIB), (2, "w")])
+    assert db.execute("UPDATE t SET v = v || 'x'").rowcount == 2
+    with pytest.raises(error, match=said):
+        db.execute("UPDATE t SET v = printf('%.*c', ?, 'v') || 'x' WHERE k > 1", [size * MIB])
+    assert db.execute("SELECT length(v) FROM t ORDER BY k").fetchall() == [(size * MIB + 1,), (2,)]
+    assert_healthy(sim)
+
+
 def test_a_schema_cannot_outgrow_its_limit_but_can_always_shrink(monkeypatch):
     sim, db = cluster(3)
     for name in "abc":
