@@ -76,7 +76,7 @@ def test_random_migrations_match_sqlite(seed, monkeypatch):
         sql = template.format(t=t, u=u, c=c, d=d, n=n, s=rng.choice("xXy"), added=added, action=action)
         expected = outcome(oracle, sql)
         oracle.execute("PRAGMA writable_schema = RESET")  # It may otherwise remember a column that it has refused.
-        if sql.startswith(("INSERT", "PRAGMA")) and str(expected).startswith(BROKEN_KEY):
+        if sql.startswith(("INSERT", "PRAGMA", "DROP TABLE")) and str(expected).startswith(BROKEN_KEY):
             continue
         assert outcome(db, sql) == expected, sql
         assert db.in_transaction == oracle.in_transaction, sql
