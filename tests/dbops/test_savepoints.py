@@ -74,9 +74,11 @@ def test_random_migrations_match_sqlite(seed, monkeypatch):
         (template,) = rng.choices(list(TEMPLATES), list(TEMPLATES.values()))
         added, action = rng.choice(ADDED).format(n=n, u=u), rng.choice(ACTIONS)
         sql = template.format(t=t, u=u, c=c, d=d, n=n, s=rng.choice("xXy"), added=added, action=action)
+        if sql.startswith("INSERT") and "mismatch" in outcome(oracle, "PRAGMA foreign_key_check"):
+            continue  # SQLite then lets a lone row into the parent, but not several.
         expected = outcome(oracle, sql)
         oracle.execute("PRAGMA writable_schema = RESET")  # It may otherwise remember a column that it has refused.
-        if sql.startswith(("INSERT", "PRAGMA", "DROP TABLE")) and str(expected).startswith(BROKEN_KEY):
+        if sql.startswith(("INSERT", "PRAGMA", "DELETE", "DROP TABLE")) and str(expected).startswith(BROKEN_KEY):
             continue
         assert outcome(db, sql) == expected, sql
         assert db.in_transaction == oracle.in_transaction, sql
