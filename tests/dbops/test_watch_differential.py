@@ -32,7 +32,7 @@ def test_random_watches_give_sqlites_answer(seed):
             for write in writes:
                 db.execute(*write)
                 oracle.execute(*write)
-        sim.run(1.5)  # After a burst, the next cut can be a second away.
+        sim.run(3)  # After a burst, cuts can be a second apart, and a change may need the second of them.
         for query, parameters, watch, copy in watched:
             while changes := watch.poll(0.02):
                 for diff, row in changes:
