@@ -4,7 +4,6 @@ import json
 import resource
 import shutil
 import signal
-import sqlite3
 import sys
 import time
 from contextlib import closing, suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import p2node
-from p2node._disk import FORMAT_VERSION, STORE_FILE
+from p2node._disk import FORMAT_VERSION, STORE_FILE, store_file
 from tests.p2node.processes import cli, eventually
 
 soak = pytest.mark.soak
@@ -160,7 +159,7 @@ def test_a_directory_that_does_not_fit_is_refused_and_keeps_its_rows(cluster):
         return cli(*arguments, status=1).stderr
 
     def set_format(version):
-        with closing(sqlite3.connect(cluster.nodes.folder / "c" / STORE_FILE)) as store:
+        with closing(store_file.connect(cluster.nodes.folder / "c" / STORE_FILE, is_writable=True)) as store:
             store.execute(f"PRAGMA user_version = {version}")
 
     assert "in use by another node" in refusal("b")
