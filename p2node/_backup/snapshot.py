@@ -1,5 +1,6 @@
 """A backup of a running cluster: one read-only transaction on an ordinary connection."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +16,7 @@ from p2node._client.transaction import ROLLED_BACK
 from p2node._errors import Conflict
 
 _TRIES = 3
+_PAUSE_S = 1  # While a node empties its write-ahead log, every new snapshot is lost too.
 _CHANGED = "the schema has changed"
 
 
@@ -31,6 +33,7 @@ def back_up(
             cause = str(conflict).removesuffix(f"; {ROLLED_BACK}")
             if left:
                 note(f"{cause}; starting again")
+                time.sleep(_PAUSE_S)
     raise BackupError(f"{_TRIES} tries failed, the last because {cause}")
 
 
