@@ -42,22 +42,17 @@ def test_a_snapshot_loses_a_revoked_grant(world, name, first):
     assert client.in_transaction == (name not in first)
 
 
-def test_a_snapshot_outlasts_other_changes_of_the_grants(world):
-    _, admin, client = world
-    client.execute("BEGIN READ ONLY")
-    assert client.execute("SELECT v FROM t").fetchall() == [("old",)]
-    admin.executescript("INSERT INTO t VALUES (2, 'new'); REVOKE INSERT ON t FROM a; GRANT SELECT ON t TO b")
-    assert client.execute("SELECT v FROM t").fetchall() == [("old",)]
-
-
-@pytest.mark.parametrize("change", ["REVOKE SELECT ON extra FROM a", "DROP TABLE extra"])
-def test_a_snapshot_outlasts_the_loss_of_what_it_does_not_read(world, change):
+@pytest.mark.parametrize("name", ["t", "shown"])
+@pytest.mark.parametrize(
+    "change", ["REVOKE INSERT ON t FROM a; GRANT SELECT ON t TO b", "REVOKE SELECT ON extra FROM a", "DROP TABLE extra"]
+)
+def test_a_snapshot_outlasts_changes_of_grants_that_it_does_not_need(world, change, name):
     _, admin, client = world
     admin.executescript("CREATE TABLE IF NOT EXISTS extra (k); GRANT SELECT ON extra TO a")
     client.execute("BEGIN READ ONLY")
-    assert client.execute("SELECT v FROM shown").fetchall() == [("old",)]
+    assert client.execute(f"SELECT v FROM {name}").fetchall() == [("old",)]
     admin.executescript(f"INSERT INTO t VALUES (2, 'new'); {change}")
-    assert client.execute("SELECT v FROM shown").fetchall() == [("old",)]
+    assert client.execute(f"SELECT v FROM {name}").fetchall() == [("old",)]
 
 
 @pytest.mark.parametrize("check", ["PRAGMA foreign_key_check", "SELECT * FROM pragma_foreign_key_check"])
