@@ -48,10 +48,13 @@ async def test_a_quiet_watch_has_a_heartbeat(autojump_clock):
 def test_a_watcher_that_falls_too_far_behind_is_told_so(streams):
     writer = streams()
     writer.run("CREATE TABLE behind (k INTEGER PRIMARY KEY, v)")
-    watched = events_in(streams().post("/v3/events", sql="SELECT * FROM behind"))
+    slow, quick = [events_in(streams().post("/v3/events", sql="SELECT * FROM behind")) for _ in range(2)]
+    next(quick)
     for _ in range(60):
         writer.run("INSERT INTO behind (v) VALUES (randomblob(1000000))")
-    assert list(watched)[-1][1]["code"] == "WATCH_TOO_SLOW"
+        # Otherwise the rows might come in a few large changes, and the one that is being read does not count.
+        assert len(next(quick)[1]["changes"]) == 1
+    assert list(slow)[-1][1]["code"] == "WATCH_TOO_SLOW"
 
 
 @pytest.mark.soak
