@@ -14,6 +14,7 @@ import pytest
 
 pytestmark = [
     pytest.mark.soak,
+    pytest.mark.timeout(0),  # Its length is the user's choice.
     pytest.mark.skipif(not importlib.util.find_spec("atheris"), reason="needs atheris: pip install '.[soak]'"),
 ]
 

@@ -20,7 +20,7 @@ from tests.soak import bank
 from tests.soak.hosts import Hosts, Nemesis
 from tests.soak.network import Network
 
-pytestmark = pytest.mark.soak
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(0)]  # Its length is the user's choice.
 
 HOSTS, WRITERS, READERS = 5, "abcd", "xy"
 LEAST_PER_S = 0.5  # Of transfers, and of totals a fifth of that. A cluster that refuses everything shows no anomaly.

@@ -16,7 +16,7 @@ from p2node._local_cluster import LocalCluster
 from p2node._network.jobs import _MAX_IDLE
 from tests.soak.shop import Shop
 
-pytestmark = pytest.mark.soak
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(0)]  # Its length is the user's choice.
 
 NODES, ACTIONS_PER_S, SAMPLES = 3, 12, 180
 LEAST_ACTIONS_PER_S = 2
