@@ -8,6 +8,7 @@ from dbops.executor.counters import counter_of
 from dbops.executor.write_plans import WritePlan
 from dbops.model import keys, positions
 from dbops.model.brief import budget_for
+from dbops.model.caches import MAX_CACHED
 from dbops.model.errors import SqlError
 from dbops.model.needs import Shared
 from dbops.model.schema import HASH, RANGE, Schema, Table, fold, quote
@@ -23,7 +24,7 @@ from dbops.planner.reach import locates
 from dbops.storage.layout import shape_of
 from dbops.syntax import rowids
 from dbops.syntax.plain import only_row
-from dbops.syntax.statement import MAX_CACHED, Parsed, parse
+from dbops.syntax.statement import Parsed, parse
 
 VERBS = frozenset(["SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE"])
 

@@ -7,6 +7,7 @@ from dbops.executor.debts import debt_of
 from dbops.executor.key_makers import setup_for
 from dbops.executor.scratch import Blueprint
 from dbops.model.brief import budget_for
+from dbops.model.caches import MAX_CACHED, MAX_CACHED_CHARACTERS
 from dbops.model.errors import SqlError
 from dbops.model.needs import Attempt
 from dbops.model.schema import LOCAL, Schema, Table, quote
@@ -15,7 +16,7 @@ from dbops.planner.consequences import Consequences, Gates, Policy, changes_of, 
 from dbops.syntax import mirrors, pragma_functions, rowids
 from dbops.syntax.foreign_keys import enforceable, keys_from, parents_of
 from dbops.syntax.parts import involved
-from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, parse
+from dbops.syntax.statement import parse
 from dbops.syntax.trigger_rowids import with_hashes_in_views
 
 _MAX_SCHEMAS = 4

@@ -12,7 +12,6 @@ The encoding is frozen: the hash of it decides where every stored row lies. Each
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache
 from operator import itemgetter
 from struct import Struct
 from typing import Any
@@ -21,6 +20,7 @@ import apsw
 from mmh3 import hash64
 
 from dbops.model.brief import briefly, budget_for
+from dbops.model.caches import cache_if_short
 from dbops.model.records import MANY, planes_of, records_of
 from dbops.model.schema import HIDDEN_KEY, Column, Table
 
@@ -61,7 +61,7 @@ def calculate(query: str, values: Sequence[Any] = (), *, is_brief: bool = False)
         _IDLE_CALCULATORS.append(connection)
 
 
-@lru_cache(maxsize=256)
+@cache_if_short(256)
 def _ask_sqlite(query: str, value: str | bytes | float) -> Any:
     """Python rounds differently between reals and text."""
     return calculate(query, (value,))[0][0]

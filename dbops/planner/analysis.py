@@ -10,12 +10,13 @@ from weakref import ReferenceType, ref
 
 import apsw
 
+from dbops.model.caches import MAX_CACHED, MAX_CACHED_CHARACTERS
 from dbops.model.errors import SqlError, as_sql_error
 from dbops.model.schema import NEVER, Schema, Table, fold
 from dbops.planner.guard import SCHEMA_TABLE, Guard
 from dbops.syntax import listing, mirrors, pragma_functions, pragmas
 from dbops.syntax.parts import involved
-from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed, parse
+from dbops.syntax.statement import Parsed, parse
 from dbops.syntax.text import Bindings, Parameters, check_text, numbered, read, with_views
 from elements.state.sqlite import HEAP, readable_rows
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from dbops.model.caches import cache_if_short
 from dbops.model.keys import calculate
 from dbops.planner.expressions import (
     Collate,
@@ -50,7 +50,7 @@ class Value(NamedTuple):
             return cls(int(constant.text[1:]))
         if re.fullmatch(r"-?[0-9]{1,18}", constant.text):
             return cls(0, int(constant.text))
-        return cls(0, _literal(constant.text) if len(constant.text) < 100 else _literal.__wrapped__(constant.text))
+        return cls(0, _literal(constant.text))
 
     @classmethod
     def computed(cls, expression: Expression) -> "Value":
@@ -76,7 +76,7 @@ def is_arithmetic(operands: Sequence[Expression]) -> bool:
     )
 
 
-@lru_cache(maxsize=256)
+@cache_if_short(256)
 def _literal(text: str) -> Any:
     return calculate(f"SELECT {text}")[0][0]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import apsw
 
+from dbops.model.caches import cache_if_short
 from dbops.model.schema import Schema, Table, View, fold
 from dbops.model.system_tables import COLUMNS
 from dbops.syntax.definitions import finished
@@ -68,7 +69,7 @@ def _declarations(schema: Schema, name: str) -> tuple[str, ...]:
     return *texts, *views, *system
 
 
-@lru_cache(maxsize=8192)
+@cache_if_short(8192)
 def _ask(declarations: tuple[str, ...], query: str, *values: Any) -> Rows:
     with closing(apsw.Connection(":memory:")) as connection:
         for sql in declarations:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import apsw
 
+from dbops.model.caches import MAX_CACHED, MAX_CACHED_CHARACTERS
 from dbops.model.keys import calculate
 from dbops.model.schema import Schema
-from dbops.syntax.statement import MAX_CACHED, MAX_CACHED_CHARACTERS, Parsed
+from dbops.syntax.statement import Parsed
 from dbops.syntax.words import Word, cut_at_values, split_words
 
 _MAX_CHARACTERS, _MAX_LITERALS = 2**15, 1000  # A longer statement seldom comes again.

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import apsw
 
+from dbops.model.caches import cache_if_short
 from dbops.model.connection_state import Pairs
 from dbops.model.errors import SqlError, as_sql_errors
 from dbops.model.needs import Attempt
@@ -136,8 +137,8 @@ def with_header(schema: Schema, parsed: Parsed) -> Schema:
     return replace(schema, **{name: _tried(name, argument)[1]})
 
 
-@lru_cache(maxsize=64)
-def _tried(name: str, argument: str) -> tuple[tuple[str, ...], Any]:
+@cache_if_short(64)
+def _tried(name: str, argument: str | None) -> tuple[tuple[str, ...], Any]:
     """The columns that setting it returns, and what SQLite makes of the value."""
     sql = f"PRAGMA {name} = {apsw.format_sql_value(argument)}"
     with closing(apsw.Connection(":memory:")) as connection, as_sql_errors():

@@ -7,14 +7,13 @@ are cut only if the names leave a doubt. So a statement with megabytes of litera
 import re
 from collections import Counter
 from enum import Enum, auto
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from dbops.model.caches import cache_if_short
 from dbops.model.names import fold
 from dbops.syntax.words import Word, find_phrase, first_word, markers_in, names_in, outline_of, split_words
-
-MAX_CACHED, MAX_CACHED_CHARACTERS = 512, 16_000
 
 
 class Kind(Enum):
@@ -249,8 +248,6 @@ class Parsed:
         return " ".join(fold(word.name) for word in split_words(self.sql))
 
 
-_cached = lru_cache(MAX_CACHED)(Parsed)
-
-
+@cache_if_short()
 def parse(text: str) -> Parsed:
-    return _cached(text) if len(text) <= MAX_CACHED_CHARACTERS else Parsed(text)
+    return Parsed(text)

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgpack
 
+from dbops.model.caches import MAX_CACHED_CHARACTERS
 from dbops.model.routes import Hint, Term, position_of
-from dbops.syntax.statement import MAX_CACHED_CHARACTERS
 
 MOST_ITEMS = 4096  # Texts, spans and nodes that it has been told of. It then starts afresh.
 _LONGEST_BORDER_BYTES = 1024
