@@ -16,7 +16,7 @@ from dbops.executor.counts import counts_of
 from dbops.model.schema import Table, quote
 from dbops.syntax import mirrors
 from dbops.syntax.definitions import with_autoincrement
-from dbops.syntax.rowids import has_autoincrement, rowid_column
+from dbops.syntax.rowids import has_autoincrement, last_in_sequence, rowid_column
 
 
 def setup_for(table: Table, names_node: bool = False, address: str = "", *, is_exposed: bool = False) -> list[str]:
@@ -99,8 +99,7 @@ class KeyMaker:
         self._leave_ignored()
         self.top = max(self.top, self._largest() or 0)
         if self._is_sequence and ((self.count and self._is_read) or has_autoincrement(self.table)):
-            query = "SELECT seq FROM sqlite_sequence WHERE name = ?"
-            last = self._connection.execute(query, (self.table.name,)).get
+            last = last_in_sequence(self._connection, self.table)
             if self.count or last > self.floor:  # It also shows a given key whose row is gone again.
                 self.top = max(self.top, last)
         if self.first is not None and self.top < self.first:  # No row took it.

@@ -10,6 +10,7 @@ from dbops.executor.counters import Ledger, Tops
 from dbops.executor.executions import Pin
 from dbops.model.catalog import CATALOG, Catalog, Group, is_imaginary
 from dbops.model.errors import SqlError
+from dbops.model.keys import widened
 from dbops.model.needs import (
     GLANCE,
     WHOLE,
@@ -135,7 +136,7 @@ class Scope:
 
     def _missing(self, read: Read) -> list[Lock]:
         held = self._held.setdefault(read.group, set())
-        wanted = read.locks if len(held) < _MAX_LOCKS else [Lock(key[:4], mode) for key, mode in read.locks]
+        wanted = read.locks if len(held) < _MAX_LOCKS else [Lock(widened(key), mode) for key, mode in read.locks]
         missing = [lock for lock in dict.fromkeys(wanted) if lock not in held]
         held.update(missing)
         return missing

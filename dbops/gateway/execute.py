@@ -20,6 +20,7 @@ from dbops.model import needs
 from dbops.model.catalog import Group, read_catalog
 from dbops.model.clients import admin_in, name_in
 from dbops.model.errors import SqlError, described
+from dbops.model.keys import widened
 from dbops.model.packing import length
 from dbops.storage.pacing import Traffic
 from dbops.storage.scans import pack_request
@@ -298,7 +299,7 @@ class _Run:
             self._phase = self._phase or read.phase
             locks, scans = by_group.setdefault(read.group, ([], []))
             for key, mode in read.locks:
-                start = key if len(key) <= _LONGEST_KEY else key[:4]
+                start = key if len(key) <= _LONGEST_KEY else widened(key)
                 locks.append(needs.Lock(start, needs.GLANCE if is_query else mode))
             position = read.position and read.position[:_LONGEST_KEY]
             scans.append((slot, pack_request(read.scan), read.is_small, read.cached_version, position))

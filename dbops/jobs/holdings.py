@@ -16,7 +16,7 @@ from dbops.model.schema import all_equal, quote
 from dbops.storage import scans
 from dbops.storage.changes import Row
 from dbops.storage.layout import column_name
-from dbops.syntax.rowids import has_autoincrement
+from dbops.syntax.rowids import has_autoincrement, last_in_sequence
 from dbops.syntax.schema_clock import refuse_now
 from dbops.txn.edits import Edit
 
@@ -138,9 +138,8 @@ class Holding:
         refuse_now(table, new_rows)
         if table.has_integer_key:
             self.largest_key = max(map(self._key_of, new_rows), default=0)
-        if has_autoincrement(table):  # Even those whose rows it has deleted again.
-            last = self._scratch.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)).get
-            self.largest_key = max(self.largest_key, last or 0)
+        if has_autoincrement(table):
+            self.largest_key = max(self.largest_key, last_in_sequence(self._scratch, table))
         return Edit(table, self._group, [*old_rows, *left.values()], new_rows, absent)
 
 

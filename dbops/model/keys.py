@@ -24,6 +24,7 @@ from dbops.model.caches import cache_if_short
 from dbops.model.records import MANY, planes_of, records_of
 from dbops.model.schema import HIDDEN_KEY, Column, Table
 
+TABLE_BYTES = 4  # A lock's key starts with its table's id.
 _HIDDEN = (Column(-1, HIDDEN_KEY, "INTEGER"),)
 _INTEGER, _REAL, _LENGTH = Struct(">cq").pack, Struct(">cd").pack, Struct(">cI").pack
 _SHORT_INTEGER = re.compile(r"-?[0-9]{1,18}")
@@ -142,7 +143,12 @@ def lock_keys(table: Table, whole_keys: Sequence[Sequence[Any]]) -> list[bytes]:
 
 def lock_prefix(table: Table) -> bytes:
     """All of the table's rows in a fragment."""
-    return table.id.to_bytes(4)
+    return table.id.to_bytes(TABLE_BYTES)
+
+
+def widened(key: bytes) -> bytes:
+    """The `lock_prefix` of the table that a lock's key is in."""
+    return key[:TABLE_BYTES]
 
 
 def partition_key(table: Table, values: Sequence[Any]) -> bytes:

@@ -74,6 +74,11 @@ def has_autoincrement(table: Table) -> bool:
     return table.has_integer_key and parse(table.sql).has("autoincrement")
 
 
+def last_in_sequence(connection: apsw.Connection, table: Table) -> int:
+    """The largest key that SQLite has seen inserted there, even if its row is gone again."""
+    return connection.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)).get or 0
+
+
 def of_row(table: Table, row: Sequence[Any]) -> int | None:
     """Of a stored row."""
     return of_key(table, [row[at] for at in table.key or (-1,)])

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from itertools import repeat
 
 from dbops.model.catalog import CATALOG, OWN_ROWS, Group
+from dbops.model.keys import TABLE_BYTES
 from dbops.model.needs import MAX_KEY_LOCKS
 from dbops.model.packing import concatenated
-from dbops.txn.locks import TABLE_BYTES, Locks
+from dbops.txn.locks import Locks
 from dbops.txn.requests import KeyedUpdates, RowImages, as_fact, read_write
 from elements.registry import add_function
 from elements.values import Fact, Row

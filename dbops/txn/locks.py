@@ -7,6 +7,7 @@ a request finds all that clash with it by looking up a few pairs of a key and a 
 from collections.abc import Sequence
 from functools import lru_cache
 
+from dbops.model.keys import TABLE_BYTES
 from dbops.model.needs import EXCLUSIVE, GLANCE, SHARED, WHOLE, WRITING
 from elements.registry import add_function
 
@@ -23,7 +24,6 @@ _CLASHING = {  # By the mode that is wanted. FENCING clashes with all.
     FENCING: (WRITING,),
     VALIDATING: (),
 }
-TABLE_BYTES = 4
 _VALUE_BYTES = {ord("n"): 1, ord("i"): 9, ord("r"): 9}  # By the tags of model/keys.py.
 
 Locks = Sequence[tuple[bytes, int]]

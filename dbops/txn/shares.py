@@ -80,7 +80,8 @@ class Share:
 
     def hides_from(self, locks: Sequence[Lock]) -> bool:
         """Whether a read under these locks could miss a change."""
-        return any(int.from_bytes(key[:4]) in self.unshown if key != WHOLE else self.unshown for key, _ in locks)
+        unshown = self.unshown
+        return any(int.from_bytes(keys.widened(key)) in unshown if key != WHOLE else unshown for key, _ in locks)
 
     def show(self, on_collision: Sink) -> Read:
         guessing, changes = self._guessing(), [change_of(each.edit) for each in self.kept[self._shown :]]
