@@ -171,6 +171,10 @@ class _Run:
             steps, self._steps = self._steps, None
             steps.close()
 
+    def release(self) -> None:
+        """Breaks its cycles. Otherwise its request, which may be large, would wait for the collector."""
+        self._finish, self._result, self._attempt.ledger = _as_it_is, None, None
+
     def _take(self, pieces: Sequence[Row], streams: Sequence[Row]) -> None:
         self._inflow.expected.update(streams)
         for slot, rows in pieces:
@@ -423,6 +427,6 @@ class Execute:
         if not run.is_own:
             self._admission.note(txn, self._context.now, is_active=is_active, is_cut_short=name == "stop")
         if run.is_over and not run.is_working:
-            del self._runs[txn]
+            self._runs.pop(txn).release()
         outputs, run.outputs = run.outputs, []
         return outputs
