@@ -306,10 +306,11 @@ class WriteSet:
         for each in at_leaders:
             yield from self._add_bulk(each)
         if self._shares:
-            yield from self.add(last)
+            apart = [edit for edit in last if edit.lock]  # Merged with others, one would lose that lock.
+            yield from self.add([edit for edit in last if not edit.lock])
             overfull = self._overfull(self._shares)
             yield from self._spill([each for each in self._shares.values() if each.staged or each in overfull], False)
-            last = [edit for share in self._shares.values() for edit in share.net_edits()]
+            last = [edit for share in self._shares.values() for edit in share.net_edits()] + apart
             parts = yield from _sized(last, partial(parts_of, last))
         else:
             parts, large = yield from _sized(last, partial(_divided, last))

@@ -8,6 +8,8 @@ import pytest
 
 import p2node
 from dbops.jobs import chunks
+from dbops.model.keys import TABLE_BYTES
+from dbops.model.needs import WRITING
 from dbops.model.requests import REQUESTS
 from p2node._batch import inputs
 from p2node._batch.runner import Runner
@@ -153,3 +155,13 @@ def test_odd_records_reach_their_files(tmp_path):
     assert (tmp_path / "out.jsonl").read_text() == f'{{"by": {written}}}\n'
     assert list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines())) == [{"by": written}]
     assert output == [record]
+
+
+@pytest.mark.parametrize("note", ["", "x" * 2000], ids=["small records", "large records"])
+def test_feeding_locks_no_whole_inbox_against_the_chunks(note):
+    bank = Bank(nodes=3, size=500)
+    payments, asked = [each | {"note": note} for each in bank.payments(600)], bank.sim.watch("db::consider")
+    assert bank.job.run(bank.db, payments, run="june").conflicts == 0
+    whole = {key for each in asked for key, mode in each.fields[3] if mode == WRITING and len(key) == TABLE_BYTES}
+    assert len(whole) == 2  # Those of account and history, which the chunks write.
+    bank.check(payments)
