@@ -61,7 +61,8 @@ def _is_of_rows(error: apsw.Error) -> bool:
 class LinkedWrite:
     def __init__(self, attempt: Attempt, plan: LinkedPlan, parameter_sets: Sequence[Bindings], many: bool) -> None:
         self._attempt, self._plan, self._parameter_sets, self._many = attempt, plan, parameter_sets, many
-        self._demands = Demands(self._take, {table.id for table in plan.written}, len(parameter_sets))
+        take = partial(LinkedWrite._take, weakref.proxy(self))  # A cycle would keep its rows after the statement.
+        self._demands = Demands(take, {table.id for table in plan.written}, len(parameter_sets))
         self._demands.complete.update(table.id for table in plan.surveyed)
         self._fetched = Spool()  # Each table is an origin.
         self._row_count = 0
@@ -202,7 +203,7 @@ class LinkedWrite:
             except apsw.Error as error:
                 if not (isinstance(error, apsw.ConstraintError) or (self._demands.lacking and _is_of_rows(error))):
                     raise
-                first_error = first_error or error
+                first_error = first_error or error.with_traceback(None)  # That holds this frame.
                 if not (self._demands.lacking and connection.in_transaction):
                     break
         bench = self._benches.get(statement.target.id) if connection.in_transaction else None

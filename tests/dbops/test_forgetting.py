@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from dbops.model.needs import Attempt
 from tests.dbops.clusters import cluster
 
 SIZE = 200_000
@@ -45,3 +46,17 @@ def test_long_statements_are_not_kept(db, sql, value):
         assert held_after(range(2, 10)) - before < 4 * SIZE
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("column", ["up", "up REFERENCES t"])
+def test_a_batch_of_rows_does_not_wait_for_the_collector(db, column):
+    db.executescript(f"DROP TABLE IF EXISTS u; CREATE TABLE u ({column}, v)")
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        db.executemany("INSERT INTO u VALUES (1, ?)", [(n,) for n in range(2000)])
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, Attempt)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
