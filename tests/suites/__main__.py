@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -63,7 +64,8 @@ def run(part, database, folder):
             command += ["--noinput", "--settings=tests.suites.django_settings"]
         told["PYTHONPATH"] = os.pathsep.join(map(str, paths))
         log = stack.enter_context(outcomes.with_suffix(".log").open("w"))
-        options = {"stdout": log, "stderr": log, "cwd": folder, "env": os.environ | told, "timeout": LONGEST_PART_S}
+        own = stack.enter_context(TemporaryDirectory(dir=folder))  # Django would take Drizzle's migrations/ for an app.
+        options = {"stdout": log, "stderr": log, "cwd": own, "env": os.environ | told, "timeout": LONGEST_PART_S}
         subprocess.run(command, **options)
     if not outcomes.exists():
         raise click.ClickException(f"{part} did not finish on {database}; see {log.name}")
